@@ -1,0 +1,1 @@
+"""Tells you before launch whether a PyTorch training job will run out of GPU memory."""

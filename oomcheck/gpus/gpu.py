@@ -1,0 +1,19 @@
+"""The card that a job is held against."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    key: str
+    name: str
+    capacity_bytes: int
+    """What CUDA reports as the total."""
+    overhead_bytes: int
+    """Not available to the allocator: the context, NCCL, and what other processes hold."""
+    margin_bytes: int
+    capability: tuple[int, int]
+    multiprocessors: int
+    other_processes_bytes: int = 0
+    """The part of the overhead that other processes hold."""
+    assumptions: tuple[str, ...] = ()

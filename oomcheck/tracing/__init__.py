@@ -1,0 +1,1 @@
+"""Runs a job on meta tensors in a worker process and returns a Trace."""
