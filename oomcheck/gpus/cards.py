@@ -1,0 +1,81 @@
+"""The catalogue of cards in `cards.csv`."""
+
+import csv
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Card:
+    key: str
+    name: str
+    label_gb: int
+    """The size that the card is sold as."""
+    capacity_bytes: int
+    """What CUDA reports as the total."""
+    capability: tuple[int, int]
+    multiprocessors: int
+    overhead_bytes: int
+    """The CUDA context and loaded kernels of one process."""
+    overhead_from: str
+    """The key of the card on which the overhead was measured."""
+    aliases: tuple[str, ...]
+    source: str
+    """Where the capacity comes from."""
+
+    @property
+    def overhead_measured(self) -> bool:
+        """False when the overhead is borrowed from another card."""
+        return self.overhead_from == self.key
+
+
+def catalogue() -> list[Card]:
+    return [_card(row) for row in _rows()]
+
+
+def borrow_overhead(capability: tuple[int, int], multiprocessors: int) -> tuple[int, str]:
+    """The overhead of a card that has no measurement, and the key of the card it is taken from.
+
+    A context grows with the multiprocessors and with the generation. So this is the largest overhead among the
+    measured cards of the same major capability, or among all measured cards if none of those is as large as this one.
+    """
+    measured = [row for row in _rows() if row["overhead_mib"]]
+    peers = [row for row in measured if _capability(row)[0] == capability[0]]
+    if not any(int(row["multiprocessors"]) >= multiprocessors for row in peers):
+        peers = measured
+    lender = max(peers, key=lambda row: int(row["overhead_mib"]))
+    return int(lender["overhead_mib"]) * MIB, lender["key"]
+
+
+@cache
+def _rows() -> list[dict[str, str]]:
+    with Path(__file__).with_name("cards.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _capability(row: dict[str, str]) -> tuple[int, int]:
+    major, minor = row["capability"].split(".")
+    return int(major), int(minor)
+
+
+def _card(row: dict[str, str]) -> Card:
+    capability, multiprocessors = _capability(row), int(row["multiprocessors"])
+    if row["overhead_mib"]:
+        overhead, lender = int(row["overhead_mib"]) * MIB, row["key"]
+    else:
+        overhead, lender = borrow_overhead(capability, multiprocessors)
+    return Card(
+        key=row["key"],
+        name=row["name"],
+        label_gb=int(row["label_gb"]),
+        capacity_bytes=int(row["cuda_total_mib"]) * MIB,
+        capability=capability,
+        multiprocessors=multiprocessors,
+        overhead_bytes=overhead,
+        overhead_from=lender,
+        aliases=tuple(filter(None, row["aliases"].split("|"))),
+        source=row["capacity_source"],
+    )
