@@ -4,11 +4,23 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from oomcheck.config.limits import MAX_BATCH_SIZE, MAX_EPOCHS, MAX_LENGTH, MAX_ROWS, MAX_WORLD_SIZE
+
+LOSSES = ("model", "cross_entropy", "mse", "ctc", "rnnt", "asg")
+DYNAMIC_SAMPLERS = ("dynamic", "dynamic_sorted")
+SAMPLERS = ("sequential", "sorted", "shuffled", "sortagrad", "group_by_length", *DYNAMIC_SAMPLERS)
+
+Format = Literal[
+    "csv", "tsv", "json", "jsonl", "lines", "npy", "nemo", "lhotse", "kaldi", "fairseq", "espnet", "commonvoice",
+    "speechbrain", "deepspeech", "audio", "parquet", "arrow",
+]  # fmt: skip
 Dtype = Literal["float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
 
 
 class ModelSettings(Section):
@@ -78,7 +90,7 @@ class TrainingSettings(Section):
 
 class DistributedSettings(Section):
     strategy: Literal["ddp", "fsdp", "zero1", "zero2", "zero3"]
-    world_size: int = Field(ge=1)
+    world_size: int = Field(ge=1, le=MAX_WORLD_SIZE)
     wrap: list[str] = []
     """Names of the classes to shard as units."""
     gradient_as_bucket_view: bool = False
@@ -94,7 +106,7 @@ class DistributedSettings(Section):
 class GpuSettings(Section):
     name: str = "auto"
     """A card of the catalogue, or `auto` to ask CUDA."""
-    memory: int | None = None
+    memory: int | None = Field(None, gt=0)
     """Replaces the capacity. In bytes once loaded."""
     overhead: int | None = None
     """Replaces the memory taken outside the allocator. In bytes once loaded."""
@@ -110,26 +122,69 @@ class GpuSettings(Section):
 
 class DimSettings(Section):
     column: str | None = None
-    scale: float = 1.0
-    truncate_to: int | None = None
-    stretch: float = 1.0
-    add: int = 0
-    drop_above: int | None = None
-    multiple_of: int = 1
+    """The column of `data.file` that holds the lengths. Speech formats offer `duration`, in seconds."""
+    file: str | list[str] | None = None
+    """Another file that holds the column. Its rows are matched to those of `data.file` by id."""
+    measure: Literal["characters", "words", "tokens", "items"] | None = None
+    """How to measure a column that holds text or lists. A list is measured in items by default."""
+    tokenizer: str | None = None
+    """A hub id or a folder, for `measure: tokens`. Its special tokens count."""
+    min: float | None = Field(None, gt=0)
+    """With `median` and `max`, instead of a column: lengths are made up to match the three."""
+    median: float | None = Field(None, gt=0)
+    max: float | None = Field(None, gt=0)
+    scale: float = Field(1.0, gt=0)
+    """Multiplies each value, which is then rounded up."""
+    stretch: float = Field(1.0, ge=1)
+    """The most that augmentation lengthens a sample. Every sample is taken to be stretched so far."""
+    add: int = Field(0, ge=-MAX_LENGTH, le=MAX_LENGTH)
+    """Added after scaling: special tokens, or a prompt."""
+    drop_above: int | None = Field(None, ge=1, le=MAX_LENGTH)
+    """Leave out samples that are longer than this after `scale` and `add`, before any stretch."""
+    truncate_to: int | None = Field(None, ge=1, le=MAX_LENGTH)
+    """Cut longer samples to this length."""
+    multiple_of: int = Field(1, ge=1, le=MAX_LENGTH)
+    """Pad each batch up to a multiple of this."""
 
 
 class DataSettings(Section):
     file: str | list[str] | None = None
+    """A length file, a folder, a glob, or a list of them."""
+    format: Format | None = None
+    """Overrides the format that the file's name and content suggest."""
+    count: int | None = Field(None, ge=1, le=MAX_ROWS)
+    """The number of samples, when there is no file."""
+    id_column: str | None = None
+    """The column that names each sample, where it is not found by itself."""
+    sample_rate: float | None = Field(None, gt=0)
+    """Gives `duration` to a file that counts audio samples, as fairseq's and ESPnet's do."""
     sampler: str = "shuffled"
-    seed: int = 0
-    epochs: int = Field(1, ge=1)
+    """`sequential`, `sorted`, `shuffled`, `sortagrad`, `group_by_length`, `dynamic`, `dynamic_sorted`, or
+    `file.py:function`."""
+    sampler_args: dict[str, Any] = {}
+    """Further arguments of your own sampler."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    epochs: int = Field(1, ge=1, le=MAX_EPOCHS)
     exact_order: bool = False
+    """The real loader gives exactly this order, so other orders need no check."""
     drop_last: bool = False
-    budget: float | None = None
+    """Leave out each epoch's incomplete batches."""
+    group_size: int | None = Field(None, ge=1, le=MAX_ROWS)
+    """For `group_by_length`: the batches that are sorted together. The default is the Hugging Face Trainer's."""
+    budget: float | None = Field(None, gt=0)
+    """For the dynamic samplers: the most that samples x longest may be, in the first column's own unit."""
+    buckets: int | None = Field(None, ge=1, le=10_000)
+    """For `dynamic`: the number of buckets, each with an equal share of the total length."""
+    bucket_edges: list[float] | None = None
+    """For `dynamic`: the lengths at which a new bucket starts, in the unit of `budget`."""
+    max_batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
+    """For the dynamic samplers: the most samples in a batch."""
+    quadratic_length: float | None = Field(None, gt=0)
+    """Lhotse's `quadratic_duration`: a length d costs d + d^2 / this."""
 
 
 class EvaluationSettings(Section):
-    batch_size: int | None = Field(None, ge=1)
+    batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
     """Defaults to the training batch size."""
     dims: dict[str, int | DimSettings] = {}
     """Replace the training dims of the same name."""
@@ -147,7 +202,7 @@ class Settings(Section):
     model: ModelSettings
     models: dict[str, ModelSettings] = {}
     """Further models, for `training.step_function`. They are outside LoRA and the optimizer."""
-    batch_size: int = Field(1, ge=1)
+    batch_size: int = Field(1, ge=1, le=MAX_BATCH_SIZE)
     """On each GPU, for each forward pass."""
     dims: dict[str, int | DimSettings] = {}
     data: DataSettings | None = None

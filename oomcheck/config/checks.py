@@ -1,0 +1,107 @@
+"""Checks that involve more than one key."""
+
+import keyword
+from collections.abc import Mapping
+
+from oomcheck.config import arithmetic
+from oomcheck.config.data_checks import check_data
+from oomcheck.config.limits import MAX_DIMS, MAX_LENGTH, MAX_RANK
+from oomcheck.config.settings import LOSSES, DimSettings, ModelSettings, Settings, TensorSettings
+from oomcheck.config.suggest import suggest
+from oomcheck.errors import InputError
+
+
+def check_settings(settings: Settings) -> None:
+    """Raises an InputError, with its key, for the first thing that is wrong."""
+    _check_model(settings.model, "model")
+    for name, model in settings.models.items():
+        _check_model(model, f"models.{name}")
+    _check_dims(settings.dims, "dims")
+    check_data(settings.dims, settings.data, "")
+    _check_step(settings)
+    for section, tensors in (("inputs", settings.inputs), ("targets", settings.targets)):
+        for name, tensor in tensors.items() if isinstance(tensors, dict) else ():
+            _check_tensor(tensor, settings.dims, f"{section}.{name}")
+    _check_evaluation(settings)
+
+
+def _check_model(model: ModelSettings, key: str) -> None:
+    if model.factory is None and model.huggingface is None:
+        raise InputError("no model is named", "Set `factory: file.py:Name`, or `huggingface: ID`.", key=key)
+    if model.factory is not None and model.huggingface is not None:
+        remedy = "Keep one. To drop one that a base sets, give it the value null."
+        raise InputError("both `factory` and `huggingface` are set", remedy, key=key)
+
+
+def _check_dims(dims: Mapping[str, int | DimSettings], section: str) -> None:
+    if len(dims) > MAX_DIMS:
+        raise InputError(f"a job may have {MAX_DIMS} dims at most", "Write fixed sizes in the shapes.", key=section)
+    for name, dim in dims.items():
+        key = f"{section}.{name}"
+        if name == "batch":
+            raise InputError("`batch` is not a dim to define", "Remove it, and set `batch_size`.", key=key)
+        if not name.isidentifier() or keyword.iskeyword(name) or name == "kept":
+            remedy = "Use letters, digits and underscores, and neither a Python keyword nor `kept`."
+            raise InputError(f"{name!r} cannot be the name of a dim", remedy, key=key)
+        if isinstance(dim, int) and not 1 <= dim <= MAX_LENGTH:
+            raise InputError(f"{dim} is out of range", f"A dim is between 1 and {MAX_LENGTH:,}.", key=key)
+
+
+def _check_step(settings: Settings) -> None:
+    custom_step = settings.training.step_function is not None
+    if settings.models and not custom_step:
+        remedy = "Set `training.step_function: file.py:function`, which gets the models and the batch."
+        raise InputError("nothing says how these models are used", remedy, key="models")
+    if "model" in settings.models:
+        raise InputError("`model` is the name of the main model", "Choose another name.", key="models.model")
+    if settings.inputs is None and not (settings.model.huggingface and settings.model.task):
+        remedy = "Add `inputs: {x: {shape: [batch, 3, 224, 224]}}` with the names that forward takes"
+        remedy += ", or set `model.task`." if settings.model.huggingface else "."
+        raise InputError("the model's inputs are not described", remedy, key="inputs")
+    if settings.loss not in LOSSES and ":" not in settings.loss:
+        remedy = f"{suggest(settings.loss, LOSSES, 'built-in losses')} Your own is named as file.py:function."
+        raise InputError(f"there is no loss {settings.loss!r}", remedy, key="loss")
+    if settings.loss in LOSSES and settings.loss != "model" and "labels" not in settings.targets and not custom_step:
+        remedy = "Add `targets: {labels: {shape: [batch], dtype: int64}}`, with the shape and dtype of your labels."
+        raise InputError(f"{settings.loss} needs `targets.labels`", remedy, key="loss")
+
+
+def _check_tensor(tensor: TensorSettings, dims: Mapping[str, int | DimSettings], key: str) -> None:
+    given = [name for name in ("shape", "mask_of", "lengths_of") if getattr(tensor, name) is not None]
+    if len(given) != 1:
+        problem = f"both {given[0]} and {given[1]} are set" if given else "the tensor has no shape"
+        raise InputError(problem, "Set exactly one of `shape`, `mask_of` and `lengths_of`.", key=key)
+    if tensor.shape is None:
+        _check_defined(getattr(tensor, given[0]), list(dims), f"{key}.{given[0]}")
+        return
+    if len(tensor.shape) > MAX_RANK:
+        raise InputError(f"a shape may have {MAX_RANK} sizes at most", "Shorten it.", key=f"{key}.shape")
+    fixed = {name: dim for name, dim in dims.items() if isinstance(dim, int)}
+    for index, size in enumerate(tensor.shape):
+        try:
+            used = arithmetic.names(size)
+            for name in sorted(used):
+                _check_defined(name, ["batch", *dims], key)
+            if used <= fixed.keys() and not 0 <= (value := arithmetic.evaluate(size, fixed)) <= MAX_LENGTH:
+                raise InputError(f"{value} is out of range", f"Give the real size, between 0 and {MAX_LENGTH:,}.")
+        except InputError as error:
+            raise InputError(error.problem, error.remedy, key=f"{key}.shape.{index}") from None
+
+
+def _check_defined(name: str, known: list[str], key: str) -> None:
+    if name not in known:
+        remedy = f"{suggest(name, known, 'dims')} To define it, add `{name}: LENGTH` under `dims`."
+        raise InputError(f"the dim `{name}` is not defined", remedy, key=key)
+
+
+def _check_evaluation(settings: Settings) -> None:
+    evaluation = settings.evaluation
+    if evaluation is None:
+        return
+    _check_dims(evaluation.dims, "evaluation.dims")
+    for name in evaluation.dims if settings.dims or settings.inputs is not None else ():
+        _check_defined(name, list(settings.dims), f"evaluation.dims.{name}")
+    if evaluation.data is not None:
+        check_data({**settings.dims, **evaluation.dims}, evaluation.data, "evaluation.")
+    else:
+        check_data(evaluation.dims, settings.data, "evaluation.")

@@ -1,0 +1,104 @@
+"""Loads a config: its bases, then its own keys, then the overrides."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from oomcheck.config import yaml_reader
+from oomcheck.config.checks import check_settings
+from oomcheck.config.limits import MAX_BASES
+from oomcheck.config.normalize import normalize
+from oomcheck.config.paths import missing_file, nearest_path
+from oomcheck.config.settings import Settings
+from oomcheck.config.tree import Origin, Tree, assign, drop_nulls, expand_shorthands, from_python, merge
+from oomcheck.config.validation import validate
+from oomcheck.errors import InputError
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    path: Path | None
+    """The file that was loaded, or None for a dict."""
+    tree: Tree = field(repr=False, compare=False)
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "Config":
+        """A config with these dotted keys replaced, as `--set` does. None removes a key."""
+        return _build(self.tree, self.path, overrides)
+
+    def locate(self, error: InputError) -> InputError:
+        """Gives an error that has only a key the file and line that set the key, and returns it."""
+        return _locate(self.tree, error)
+
+
+def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Reads a YAML file, or takes a dict of the same keys. Raises InputError for anything wrong in it."""
+    if isinstance(source, Mapping):
+        return _build(_with_bases(from_python(source, Origin(Path.cwd())), (), []), None, overrides or {})
+    path = Path(os.path.expanduser(source))
+    if not os.path.exists(path):
+        raise InputError("there is no such config file", missing_file(path), file=str(path))
+    tree = _with_bases(yaml_reader.read_file(path), (path.resolve(),), [])
+    return _build(tree, path.absolute(), overrides or {})
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Splits `dotted.key=value`. The value is YAML, so `8`, `1e-4`, `[a, b]` and `null` mean what they do in a file."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise InputError(f"{text!r} is not an assignment", "Write dotted.key=value, as in training.precision=bf16.")
+    try:
+        return key, yaml_reader.read_text(value, Origin(Path.cwd())).plain()
+    except InputError as error:
+        raise InputError(error.problem, error.remedy, key=key) from None
+
+
+def _with_bases(tree: Tree, chain: tuple[Path, ...], read: list[Path]) -> Tree:
+    """`chain` holds the files that lead to this one, and `read` every base so far."""
+    if not isinstance(tree.value, dict):
+        problem = "the config is empty" if tree.value is None else "a config is a mapping of keys to values"
+        raise tree.error(problem, "Start with `model: {factory: file.py:Name}` or `model: {huggingface: ID}`.")
+    own = dict(expand_shorthands(tree).value)
+    bases = own.pop("_BASE_", None)
+    merged = Tree({}, tree.origin)
+    if bases is not None and bases.value is not None:
+        for base in bases.value if isinstance(bases.value, list) else [bases]:
+            path = _base_path(base, chain, read)
+            merged = merge(merged, _with_bases(yaml_reader.read_file(path), (*chain, path.resolve()), read))
+    return merge(merged, Tree(own, tree.origin))
+
+
+def _base_path(base: Tree, chain: tuple[Path, ...], read: list[Path]) -> Path:
+    if not isinstance(base.value, str):
+        raise base.error("expected the path of a YAML file", "Write `_BASE_: common.yaml`.", "_BASE_")
+    path = nearest_path(base.value, base.origin.folder)
+    if not os.path.isfile(path):
+        raise base.error(f"there is no file {path}", missing_file(path), "_BASE_")
+    if path.resolve() in chain:
+        cycle = " -> ".join(file.name for file in (*chain, path))
+        raise base.error(f"the bases form a cycle: {cycle}", "Remove one of these `_BASE_` keys.", "_BASE_")
+    read.append(path)
+    if len(read) > MAX_BASES:
+        raise base.error(f"a config may have {MAX_BASES} bases at most", "Merge some of them.", "_BASE_")
+    return path
+
+
+def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Config:
+    tree = drop_nulls(tree)
+    for key, value in overrides.items():
+        tree = drop_nulls(assign(tree, key, from_python(value, Origin(Path.cwd()), key)))
+    try:
+        settings = validate(normalize(tree))
+        check_settings(settings)
+    except InputError as error:
+        raise _locate(tree, error) from None
+    return Config(settings, path, tree)
+
+
+def _locate(tree: Tree, error: InputError) -> InputError:
+    if error.key and not error.file:
+        found = tree.nearest(error.key)
+        error.file, error.line = found.origin.file, None if found is tree else found.origin.line
+    return error

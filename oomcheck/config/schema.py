@@ -1,0 +1,52 @@
+"""The JSON Schema of a config file, for editors."""
+
+from typing import Any
+
+from oomcheck.config.normalize import DTYPE_ALIASES, PERCENT_PATTERN, PRECISION_ALIASES
+from oomcheck.config.settings import LOSSES, SAMPLERS, Settings
+from oomcheck.units import SIZE_PATTERN
+
+_TEXT = {"type": "string"}
+_SIZE = {"type": "string", "pattern": SIZE_PATTERN}
+_NULL = {"type": "null"}
+
+
+def json_schema() -> dict[str, Any]:
+    """Describes a file as people write it. Any key may be null or missing, since a base or a flag can set it."""
+    schema = Settings.model_json_schema()
+    sections = {"Settings": schema, **schema["$defs"]}
+    written: dict[tuple[str, str], list[dict[str, Any]]] = {
+        ("Settings", "gpu"): [_TEXT, {"type": "integer"}],
+        ("Settings", "optimizer"): [_TEXT],
+        ("Settings", "extensions"): [_TEXT],
+        ("Settings", "loss"): [{"enum": list(LOSSES)}],
+        ("DataSettings", "sampler"): [{"enum": list(SAMPLERS)}],
+        ("DimSettings", "column"): [{"type": "integer"}],
+        ("DistributedSettings", "wrap"): [_TEXT],
+        ("GpuSettings", "name"): [{"type": "integer"}],
+        ("GpuSettings", "memory"): [_SIZE],
+        ("GpuSettings", "overhead"): [_SIZE],
+        ("GpuSettings", "margin"): [_SIZE, {"type": "string", "pattern": PERCENT_PATTERN}],
+        ("TrainingSettings", "precision"): [{"enum": [*PRECISION_ALIASES, 32]}],
+    }
+    dtypes = [{"enum": list(DTYPE_ALIASES)}, {"type": "string", "pattern": r"^torch\.\w+$"}]
+    for title, section in sections.items():
+        section.pop("required", None)
+        for name, described in section["properties"].items():
+            extra = dtypes if name.endswith("dtype") else written.get((title, name), [])
+            section["properties"][name] = _widen(described, extra)
+    schema["properties"]["_BASE_"] = {
+        "description": "Configs to start from. This file's keys win.",
+        "anyOf": [_TEXT, {"type": "array", "items": _TEXT}, _NULL],
+    }
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "oomcheck config"}
+
+
+def _widen(described: dict[str, Any], extra: list[dict[str, Any]]) -> dict[str, Any]:
+    described.pop("title", None)
+    notes = {key: described.pop(key) for key in ("description", "default") if key in described}
+    forms = [form for form in described.get("anyOf", [described]) if form != _NULL]
+    for form in forms:
+        if isinstance(form.get("additionalProperties"), dict):
+            form["additionalProperties"] = _widen(form["additionalProperties"], [])
+    return {**notes, "anyOf": [*forms, *extra, _NULL]}
