@@ -241,7 +241,7 @@ class Result:
         return {"fits": 0, "tight": int(strict), "oom": 1, "unknown": 3}[self.verdict]
 
     def raise_for_overflow(self, *, strict: bool = False) -> None:
-        """Raises `PredictedOverflow` after `oom` (with `strict`, after `tight` too) and `TraceError` after `unknown`."""
+        """Raises `PredictedOverflow` after `oom` (with `strict`, `tight` too) and `TraceError` after `unknown`."""
         if self.verdict == "unknown":
             raise TraceError(self.reason, self.advice)
         if self.exit_code(strict=strict):

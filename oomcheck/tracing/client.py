@@ -1,0 +1,196 @@
+"""Gets traces: from the cache when it has them, and otherwise from a worker process that starts on first need."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from oomcheck.config.settings import Settings
+from oomcheck.errors import InputError, TraceError
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.tracing import wire
+from oomcheck.tracing.cache import Entry, TraceCache, job_key, parse_trace
+from oomcheck.tracing.fingerprints import in_library
+from oomcheck.tracing.trace import Shape, Trace
+
+TRACER = "oomcheck.tracing.session:trace_job"
+START_SECONDS = 300
+GRACE_SECONDS = 5
+"""The worker times a trace itself, so that it can say where it stood. The client only steps in after this much more."""
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_BOOT = "import sys; _, e, p, *sys.path = sys.argv; del sys.argv[1:]; import oomcheck.tracing.worker as w; w.main(e, int(p))"  # noqa: E501
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+class Tracer:
+    """Use it in a `with` block, which ends the worker."""
+
+    def __init__(self, cache: TraceCache | None = None, entry: str = TRACER) -> None:
+        self._cache, self._entry = cache, entry
+        self._worker: _Worker | None = None
+
+    def __enter__(self) -> "Tracer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.kill()
+            self._worker.close()
+            self._worker = None
+
+    def prepare(self, settings: Settings, gpu: Gpu) -> None:
+        """Lets a worker that is sure to be needed import torch while the caller reads the data."""
+        if not (self._cache and self._cache.entries(job_key(settings, gpu))):
+            self._started()
+
+    def trace(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> Trace:
+        """A trace that holds at `shape`. `holds` says whether a cached one does."""
+        key = job_key(settings, gpu)
+        if self._cache and (cached := self._cache.find(key, holds)):
+            return cached
+        request = {
+            "settings": wire.encode(settings.model_dump(exclude_unset=True)),
+            "gpu": wire.encode(asdict(gpu)),
+            "shape": dict(shape),
+            "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
+        }
+        worker = self._started()
+        try:
+            dependencies, text = worker.ask(request)
+        except BaseException as error:
+            if not isinstance(error, InputError | TraceError) or not worker.alive:
+                self.close()
+            raise
+        trace = parse_trace(text)
+        if self._cache:
+            self._cache.store(key, trace, text, dependencies)
+        return trace
+
+    def _started(self) -> "_Worker":
+        self._worker = self._worker or _Worker(self._entry)
+        return self._worker
+
+
+class _Worker:
+    def __init__(self, entry: str) -> None:
+        path = dict.fromkeys(os.path.abspath(folder) for folder in [*sys.path, os.path.dirname(_PACKAGE), ""])
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, entry, str(os.getpid()), *path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends the whole group
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self._ready = self._expired = self._killed = False
+
+    @property
+    def alive(self) -> bool:
+        return self._ready and not self._killed
+
+    def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+        """The trace's dependencies, and the trace as JSON."""
+        if not self._ready:
+            with self._deadline(START_SECONDS):
+                self._answer(START_SECONDS)
+            self._ready = True
+        with self._deadline(request["timeout"] + GRACE_SECONDS):
+            with contextlib.suppress(OSError):  # a dead worker shows in the answer
+                self._requests.write(json.dumps(request).encode() + b"\n")
+                self._requests.flush()
+            dependencies = self._answer(request["timeout"])["dependencies"]
+            text = self._answers.readline()
+            if not text.endswith(b"\n"):
+                raise self._death(b"", request["timeout"])
+            return dependencies, text
+
+    def kill(self) -> None:
+        if not self._killed:
+            self._killed = True
+            with contextlib.suppress(OSError):
+                if os.name == "posix":
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                else:
+                    self._process.kill()
+
+    def close(self) -> None:
+        for pipe in (self._requests, self._answers):
+            with contextlib.suppress(OSError):
+                pipe.close()
+        self._process.wait()
+
+    @contextlib.contextmanager
+    def _deadline(self, seconds: float) -> Iterator[None]:
+        def expire() -> None:
+            self._expired = True
+            self.kill()
+
+        timer = threading.Timer(seconds, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _answer(self, timeout: float) -> dict[str, Any]:
+        line = self._answers.readline()
+        if not (line.startswith(b"{") and line.endswith(b"\n")):
+            raise self._death(line, timeout)
+        answer = json.loads(line)
+        if "input" in answer:
+            raise InputError(**answer["input"])
+        if "error" in answer:
+            raise TraceError(*answer["error"])
+        if "raised" in answer:
+            raise TraceError(
+                f"The job stopped{_place(answer['frames'])} with {answer['raised']}",
+                "Check that this code runs with the inputs that the config describes.",
+            )
+        return answer
+
+    def _death(self, first_line: bytes, timeout: float) -> TraceError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.kill()
+        stack = (first_line + self._answers.read()).decode(errors="replace")
+        status = self._process.wait()
+        main_thread = stack.rpartition("hread 0x")[2]  # it is listed last
+        place = _place(_FRAME.findall(main_thread))
+        if self._expired or stack.startswith("Timeout"):
+            return TraceError(
+                f"The trace was still running{place} after {timeout:g} seconds.",
+                "If the code does not hang there, raise `trace_timeout`.",
+            )
+        if status >= 0:
+            return TraceError(
+                f"The job ended its process{place} with exit code {status}.",
+                "Move that call out of the code that builds and runs the model.",
+            )
+        if status == -signal.SIGKILL:
+            return TraceError(
+                "The process that traced the job was killed, perhaps for want of host memory.",
+                "Look for code that loads weights or data while the model is built.",
+            )
+        return TraceError(
+            f"The job crashed{place} with signal {-status} ({signal.strsignal(-status)}).",
+            "A traced tensor has no memory for native code to read. Declare such a call under `extensions`.",
+        )
+
+
+def _place(frames: Sequence[tuple[str, int | str]]) -> str:
+    """The user's own line among `frames`, which go from the innermost out; failing that, a library's."""
+    outside = [frame for frame in frames if not frame[0].startswith(("<", os.path.join(_PACKAGE, "")))]
+    chosen = [frame for frame in outside if not in_library(frame[0])] or outside or list(frames)
+    return f" at {chosen[0][0]}:{chosen[0][1]}" if chosen else ""

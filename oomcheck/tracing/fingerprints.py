@@ -1,0 +1,94 @@
+"""What a trace depended on outside the config, in a form that can be checked again without torch."""
+
+import hashlib
+import os
+import site
+import stat
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any
+
+LARGEST_HASHED = 64 * 2**20
+NETWORK_LIFETIME_SECONDS = 24 * 3600
+"""What came over the network, such as a hub config, is asked for again after this long."""
+
+ABSENT = "absent"
+_stat, _listdir = os.stat, os.listdir  # the worker wraps these to see what the job looks at
+
+
+@cache
+def library_folders() -> tuple[str, ...]:
+    folders = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
+    folders |= {*site.getsitepackages(), site.getusersitepackages()}
+    folders |= {entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")}
+    return tuple(os.path.join(form(folder), "") for folder in folders for form in (os.path.abspath, os.path.realpath))
+
+
+def in_library(path: str) -> bool:
+    return os.path.join(path, "").startswith(library_folders())
+
+
+def digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
+
+
+def of_text(text: str | None) -> str:
+    """Hashed, because the environment holds secrets."""
+    return ABSENT if text is None else digest(text.encode(errors="surrogateescape"))
+
+
+def of_status(path: str) -> str:
+    try:
+        status = _stat(path)
+    except (OSError, ValueError):
+        return ABSENT
+    return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else "other"
+
+
+def of_content(path: str) -> str:
+    try:
+        status = _stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_HASHED:
+            return of_status(path)
+        with open(path, "rb") as file:
+            return digest(file.read())
+    except (OSError, ValueError):
+        return ABSENT
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return sorted(name for name in _listdir(folder) if name != "__pycache__")
+    except (OSError, ValueError):
+        return []
+
+
+def of_listing(folder: str) -> str:
+    return of_text("/".join(names_in(folder)))
+
+
+def importable(names: Collection[str], sought: Collection[str]) -> list[str]:
+    """The entries of a folder that importing one of the `sought` modules could find."""
+    endings = ("py", "pyc", "so", "pyd")
+    return [name for name in names if name in sought or (name.split(".")[0] in sought and name.endswith(endings))]
+
+
+CHECKS: dict[str, Callable[[str], str]] = {
+    "content": of_content,
+    "status": of_status,
+    "listing": of_listing,
+    "environment": lambda name: of_text(os.environ.get(name)),
+}
+
+
+def still_true(dependencies: Mapping[str, Any]) -> bool:
+    used_network = dependencies["network"]
+    if used_network and not 0 <= time.time() - used_network < NETWORK_LIFETIME_SECONDS:
+        return False
+    sought = set(dependencies["sought"])
+    return all(
+        check(name) == value for kind, check in CHECKS.items() for name, value in dependencies[kind].items()
+    ) and all(importable(names_in(folder), sought) == names for folder, names in dependencies["imports"].items())
