@@ -1,0 +1,1 @@
+"""The mock GPU. See README.md."""
