@@ -1,0 +1,102 @@
+"""The tables of rules, and the vocabulary that rules are written in.
+
+A kernel rule is the CUDA kernel with the arithmetic left out: it makes the same tensors in the same order, and
+Python's reference counts free them as C++ would. It must depend only on its arguments' layouts, since it runs once
+for each. A composite rule replaces an operator above autograd, where PyTorch chooses among kernels by device.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from oomcheck.tracing.buffers import Buffer, Place, Request, is_meta, new_tensor, place_of
+from oomcheck.tracing.context import current
+from oomcheck.tracing.layouts import Layout, dense_strides, format_order, like
+from oomcheck.tracing.symbols import Size
+from oomcheck.tracing.trace import Certainty
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+KERNELS: dict[str, Callable[..., Any]] = {}
+COMPOSITES: dict[str, Callable[..., Any]] = {}
+TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
+HALF = (torch.float16, torch.bfloat16)
+aten = torch.ops.aten
+
+
+def _registrar(table: dict[str, Callable[..., Any]], names: Sequence[str]) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        for name in names:
+            qualified = name if "::" in name else f"aten::{name}"
+            if qualified in table:
+                raise ValueError(f"{qualified} has a rule already")
+            table[qualified] = rule
+        return rule
+
+    return register
+
+
+def kernel(*names: str) -> Callable[[Rule], Rule]:
+    """Registers a kernel rule for operators such as `sum.dim_IntList`."""
+    return _registrar(KERNELS, names)
+
+
+def composite(*names: str) -> Callable[[Rule], Rule]:
+    """Registers a composite rule. It returns NotImplemented to leave a call to PyTorch."""
+    return _registrar(COMPOSITES, names)
+
+
+def allocate(layout: Layout, request: Request | None = None) -> Tensor:
+    ledger = current().ledger
+    with torch._C._DisableTorchDispatch():
+        return new_tensor(layout, Buffer(ledger, ledger.allocate(request or Request.of(layout)), Place.GPU), False)
+
+
+def empty(shape: Sequence[Size], dtype: torch.dtype, memory_format: torch.memory_format | None = None) -> Tensor:
+    return permuted(shape, dtype, format_order(len(shape), memory_format))
+
+
+def permuted(shape: Sequence[Size], dtype: torch.dtype, order: Sequence[int]) -> Tensor:
+    """A dense tensor whose dimensions lie in this order, the fastest first."""
+    return allocate(Layout(tuple(shape), dense_strides(shape, order), 0, dtype))
+
+
+def empty_like(
+    tensor: Tensor, dtype: torch.dtype | None = None, memory_format: torch.memory_format | None = None
+) -> Tensor:
+    return allocate(like(tensor, dtype, memory_format))
+
+
+def scratch(
+    size: Size, certainty: Certainty = Certainty.EXACT, spread: float = 1.0, category: str = "workspace"
+) -> Tensor:
+    """Raw bytes. A size of 0 takes nothing, so `choose` can make a buffer conditional without a guard."""
+    return allocate(Layout((1,), (1,), 0, torch.uint8), Request(size, (), torch.uint8, category, certainty, spread))
+
+
+def noted(shape: Sequence[Size], dtype: torch.dtype, note: str) -> Tensor:
+    """A tensor with a sentence that the report shows when it fails or dominates."""
+    layout = Layout(tuple(shape), dense_strides(shape), 0, dtype)
+    return allocate(layout, Request.of(layout)._replace(note=note))
+
+
+def on_gpu(tensor: Any) -> bool:
+    return isinstance(tensor, Tensor) and is_meta(tensor) and place_of(tensor) is Place.GPU
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in HALF else dtype
+
+
+def capability() -> tuple[int, int]:
+    return current().gpu.capability
+
+
+def multiprocessors() -> int:
+    return current().gpu.multiprocessors
+
+
+def threads_per_multiprocessor() -> int:
+    version = capability()
+    return 1024 if version == (7, 5) else 1536 if (8, 6) <= version < (9, 0) or version >= (12, 0) else 2048

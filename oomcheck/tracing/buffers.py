@@ -1,0 +1,106 @@
+"""What stands behind a meta tensor: where its storage would be, and the allocation that ends when it dies."""
+
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import SymInt, Tensor
+
+from oomcheck.tracing.layouts import Layout
+from oomcheck.tracing.symbols import Size
+from oomcheck.tracing.trace import Certainty
+
+META = torch.device("meta")
+is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
+"""The truth, whatever `Tensor.is_meta` is made to say."""
+
+# A storage of symbolic size costs eight times as much to make as one that is simply large enough.
+_AMPLE = 1 << 56
+
+
+class Place(Enum):
+    """The device that the user's code sees."""
+
+    GPU = torch.device("cuda", 0)
+    HOST = torch.device("cpu")
+    NOWHERE = META
+
+
+class Request(NamedTuple):
+    size: Size
+    shape: tuple[Size, ...] = ()
+    dtype: torch.dtype = torch.uint8
+    category: str = ""
+    """Overrides the category of the code that is running."""
+    certainty: Certainty = Certainty.EXACT
+    spread: float = 1.0
+    note: str = ""
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Request":
+        return cls(layout.nbytes, layout.shape, layout.dtype)
+
+
+class Ledger(Protocol):
+    """Takes down allocations: the recorder of a trace, or the sketch of one operator."""
+
+    def allocate(self, request: Request) -> Any: ...
+    def free(self, allocation: Any) -> None: ...
+    def use_cublas(self, light: bool) -> None: ...
+
+
+class Buffer:
+    """Hangs on a storage and dies with it."""
+
+    __slots__ = ("allocation", "flat_weights", "ledger", "place", "value")
+
+    def __init__(self, ledger: Ledger | None, allocation: Any, place: Place) -> None:
+        self.ledger, self.allocation, self.place = ledger, allocation, place
+        self.value: Any = None
+        self.flat_weights = False
+
+    def release(self) -> None:
+        if self.allocation is not None and self.ledger is not None:
+            self.ledger.free(self.allocation)
+            self.allocation = None
+
+    __del__ = release
+
+
+def buffer_of(tensor: Tensor) -> Buffer:
+    """Of a meta tensor. One that C++ made behind the dispatcher's back is a small index on the GPU."""
+    storage: Any = tensor.untyped_storage()
+    try:
+        return storage.buffer
+    except AttributeError:
+        storage.buffer = Buffer(None, None, Place.GPU)
+        return storage.buffer
+
+
+def place_of(tensor: Tensor) -> Place:
+    if not is_meta(tensor):
+        return Place.HOST
+    inner = getattr(tensor, "_local_tensor", tensor) if type(tensor) is not Tensor else tensor
+    return buffer_of(inner).place
+
+
+def is_static(layout: Layout) -> bool:
+    return not any(type(size) is SymInt for size in (*layout.shape, *layout.strides, layout.offset))
+
+
+def new_tensor(layout: Layout, buffer: Buffer, exact: bool) -> Tensor:
+    """A meta tensor on a new storage. Call it with the dispatch mode off."""
+    if exact:
+        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=META)
+    else:
+        tensor = torch.empty(_AMPLE, dtype=layout.dtype, device=META)
+        tensor.as_strided_(layout.shape, layout.strides, layout.offset)
+    tensor.untyped_storage().buffer = buffer  # type: ignore[attr-defined]
+    return tensor
+
+
+def new_view(base: Tensor, layout: Layout) -> Tensor:
+    if layout.dtype == base.dtype:
+        return base.as_strided(layout.shape, layout.strides, layout.offset)
+    view = torch.empty(0, dtype=layout.dtype, device=META)
+    return view.set_(base.untyped_storage(), layout.offset, layout.shape, layout.strides)

@@ -1,0 +1,113 @@
+"""What an operator allocates when it has no rule: its results, and whatever its device-independent C++ makes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import DispatchKey, SymFloat, SymInt, Tensor
+from torch.utils._pytree import tree_leaves, tree_map
+
+from oomcheck.cuda.rules import KERNELS, allocate
+from oomcheck.tracing.buffers import Buffer, is_meta, new_tensor, place_of
+from oomcheck.tracing.context import current
+from oomcheck.tracing.layouts import Layout, dense_strides, elementwise, format_order, is_dense, suggested_format
+from oomcheck.tracing.plans import Sketch
+from oomcheck.tracing.symbols import hint
+from oomcheck.tracing.values import really
+
+# These hand TensorIterator their second argument first, so the result is laid out like it.
+_SECOND_LEADS = {"aten::threshold_backward"}
+
+
+class UntraceableOperator(Exception):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+
+def has_kernel(operator: Any, key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
+
+
+def _result_dtype(operator: Any, args: Any, kwargs: Any) -> torch.dtype:
+    """Type promotion has many special cases, so ask PyTorch with one element on the CPU."""
+
+    def tiny(value: Any) -> Any:
+        return torch.ones((1,) * min(value.dim(), 1), dtype=value.dtype) if isinstance(value, Tensor) else hint(value)
+
+    with really():
+        return operator(*map(tiny, args), **{name: tiny(value) for name, value in kwargs.items()}).dtype
+
+
+def _pointwise(operator: Any, args: Any, kwargs: Any) -> Tensor:
+    operands = [value for value in args if isinstance(value, Tensor) and (is_meta(value) or value.dim())]
+    if operator.name() in _SECOND_LEADS:
+        operands.reverse()
+    try:
+        dtype = _result_dtype(operator, args, kwargs)
+    except (RuntimeError, NotImplementedError):
+        return from_meta_kernel(operator, args, kwargs)
+    return allocate(elementwise(operands, dtype))
+
+
+def _own_layout(tensor: Tensor, trusted: bool) -> Layout:
+    """A decomposition may return a view or keep its input's strides, where a kernel makes a plain new tensor."""
+    layout = Layout.of(tensor)._replace(offset=0)
+    if trusted and is_dense(tensor):
+        return layout
+    return layout._replace(strides=dense_strides(layout.shape, format_order(tensor.dim(), suggested_format(tensor))))
+
+
+def meta_layouts(operator: Any, args: Any, kwargs: Any) -> Any:
+    """The result of the operator's meta kernel, with layouts in place of tensors."""
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "Meta"):
+        raise UntraceableOperator(operator.name())
+    tracing = current()
+    ledger, tracing.ledger = tracing.ledger, Sketch()
+    try:
+        result = operator._op_dk(DispatchKey.Meta, *args, **kwargs)
+    except NotImplementedError as error:
+        raise UntraceableOperator(operator.name()) from error
+    finally:
+        tracing.ledger = ledger
+    trusted = operator not in torch._decomp.decomposition_table or operator.namespace != "aten"
+    return tree_map(lambda value: _own_layout(value, trusted) if isinstance(value, Tensor) else value, result)
+
+
+def allocate_all(layouts: Any) -> Any:
+    if isinstance(layouts, Layout):
+        return allocate(layouts)
+    return type(layouts)(map(allocate_all, layouts)) if isinstance(layouts, list | tuple) else layouts
+
+
+def from_meta_kernel(operator: Any, args: Any, kwargs: Any) -> Any:
+    return allocate_all(meta_layouts(operator, args, kwargs))
+
+
+def _pinned(value: Any) -> Any:
+    if isinstance(value, SymInt | SymFloat):
+        return int(value) if isinstance(value, SymInt) else float(value)
+    if not isinstance(value, Tensor) or not value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
+        return value
+    layout = Layout(tuple(map(int, value.shape)), tuple(map(int, value.stride())), 0, value.dtype)
+    with torch._C._DisableTorchDispatch():
+        return new_tensor(layout, Buffer(None, None, place_of(value)), False)
+
+
+def pin_arguments(args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+    """Stand-ins with concrete sizes, for a kernel that cannot take symbols. None if there are no symbols."""
+    pinned = tree_map(_pinned, (args, kwargs))
+    changed = any(a is not b for a, b in zip(tree_leaves(pinned), tree_leaves((args, kwargs)), strict=True))
+    return pinned if changed else None
+
+
+def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
+    """A function of (args, kwargs) that makes what the operator makes on a GPU."""
+    if rule := KERNELS.get(operator.name()):
+        return lambda args, kwargs: rule(*args, **kwargs)
+    if operator.namespace == "aten":
+        if has_kernel(operator, "CompositeExplicitAutograd") and not has_kernel(operator, "CPU"):
+            return lambda args, kwargs: operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        if torch.Tag.pointwise in operator.tags and len(operator._schema.returns) == 1:
+            return lambda args, kwargs: _pointwise(operator, args, kwargs)
+    return lambda args, kwargs: from_meta_kernel(operator, args, kwargs)

@@ -1,0 +1,221 @@
+"""The dispatch mode that sees every operator below autograd and runs its plan in place of a kernel."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import DispatchKey, SymFloat, SymInt, Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from oomcheck.tracing import in_place, readouts
+from oomcheck.tracing.buffers import Place, buffer_of, is_meta, new_view
+from oomcheck.tracing.context import Tracing
+from oomcheck.tracing.inference import UntraceableOperator, has_kernel, pin_arguments, rule_for
+from oomcheck.tracing.layouts import Layout
+from oomcheck.tracing.plans import Plan, Sketch
+from oomcheck.tracing.special import SPECIAL
+from oomcheck.tracing.symbols import hint
+from oomcheck.tracing.values import Call, Origin, really
+from oomcheck.tracing.views import VIEWS
+
+LARGEST_REAL = 1 << 20
+"""CPU tensors with more elements than this are not really made."""
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
+    """A key that tells arguments apart by everything but values. Collects the tensors on the way."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or value is None:
+            key.append(value)
+        elif isinstance(value, Tensor):
+            tensors.append(value)
+            if value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
+                sizes = [size if type(size) is int else size.node for size in (*value.shape, *value.stride())]
+                key.append((value.dtype, *sizes))
+            else:
+                key.append((value.dtype, value.shape, value.stride(), is_meta(value)))
+        elif kind is list or kind is tuple:
+            key.append(_freeze(value, tensors))
+        elif kind is SymInt or kind is SymFloat:
+            key.append(value.node)
+        else:
+            key.append((kind, value))
+    return tuple(key)
+
+
+class Operator:
+    """What the mode needs to know about an operator, looked up once."""
+
+    def __init__(self, function: Any) -> None:
+        schema = function._schema
+        self.function, self.name = function, schema.name.removeprefix("aten::")
+        self.special: Callable[..., Any] | None = SPECIAL.get(function.name())
+        self.view = VIEWS.get(function)
+        self.written = [
+            (index, argument.name)
+            for index, argument in enumerate(schema.arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+        self.composite = has_kernel(function, "CompositeImplicitAutograd")
+        self.aliases = function.is_view and not self.view
+        self.random = torch.Tag.nondeterministic_seeded in function.tags
+        self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
+        self.rule = in_place.rule_for(function, self.written) if self.written else rule_for(function)
+
+
+class MemoryMode(TorchDispatchMode):
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__()
+        self.tracing = tracing
+        self._operators: dict[Any, Operator] = {}
+        self._plans: dict[Any, Plan] = {}
+        self._recipes: dict[Any, Any] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch._C._get_dispatch_mode(_FAKE) is not None:
+            return function(*args, **kwargs)
+        if types and any(kind not in _PLAIN for kind in types):
+            return NotImplemented
+        operator = self._operators.get(function)
+        if operator is None:
+            operator = self._operators[function] = Operator(function)
+        tracing = self.tracing
+        outermost = tracing.ledger is tracing.recorder
+        if outermost:
+            tracing.recorder.operator = operator.name
+            if torch.is_grad_enabled() or tracing.recorder.phase == "forward":
+                tracing.recorder.mark_forward()
+        if operator.aliases and not operator.composite:
+            return function(*args, **kwargs)
+        tensors: list[Tensor] = []
+        key = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
+        place = self._place(operator, tensors, args, kwargs)
+        if place is None:
+            return function(*args, **kwargs)
+        if operator.special and (result := operator.special(self, place, *args, **kwargs)) is not NotImplemented:
+            return result
+        if operator.view:
+            return self._view(operator, key, args, kwargs)
+        if operator.composite:
+            with self:
+                return function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
+            return self._write_to_real(function, args, kwargs)
+        plan = self._plans.get(key) or self._plan(operator, key, args, kwargs, tensors)
+        result = plan.run(tensors, tracing.ledger if place is Place.GPU or not outermost else None, place)
+        if operator.written:
+            in_place.resize_outputs(self, operator, args, kwargs)
+        if outermost:
+            self._follow_values(operator, key, args, kwargs, tensors, result)
+            if (tracing.in_place or tracing.recorder.phase == "backward") and operator.name in in_place.RESTORED:
+                in_place.restore(tracing, operator.name, args, result)
+        return result
+
+    def _place(self, operator: Operator, tensors: list[Tensor], args: Any, kwargs: Any) -> Place | None:
+        """Where the results are, or None for small work that is really done on the CPU."""
+        place = None
+        for tensor in tensors:
+            if is_meta(tensor) and (place := buffer_of(tensor).place) is Place.GPU:
+                break
+        device = kwargs.get("device")
+        if device is not None and device.type == "meta":
+            # C++ passes on the true device of our tensors. Only while building can it be the user's own choice.
+            return Place.NOWHERE if self.tracing.recorder.phase == "setup" and not self._nested else place or Place.GPU
+        if device is not None and device.type != "cpu":
+            return Place.GPU
+        if place is not None:
+            return place if device is None else Place.HOST
+        numbers = [number for value in args for number in (value if type(value) is list else [value])]
+        symbolic = any(type(number) is SymInt or type(number) is SymFloat for number in numbers)
+        sizes = next((value for value in args if type(value) is list and value and type(value[0]) is int), ())
+        large = not operator.view and (not tensors or not operator.reads_values) and math.prod(map(hint, sizes)) > LARGEST_REAL
+        drawn = operator.name == "rand" and self.tracing.recorder.phase != "setup"
+        return Place.HOST if (symbolic and not operator.view) or large or drawn else None
+
+    @property
+    def _nested(self) -> bool:
+        return self.tracing.ledger is not self.tracing.recorder
+
+    def _view(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
+        base = args[0]
+        offset = base.storage_offset()
+        key = key, offset if type(offset) is int else offset.node
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = Plan.of_views(operator.view(Layout.of(base), *args[1:], **kwargs))
+        if operator.written:
+            layout = plan.result.layout
+            return base.as_strided_(layout.shape, layout.strides, layout.offset)
+        return plan.run([base], None, Place.GPU) if type(plan.result) is list else new_view(base, plan.result.layout)
+
+    def _plan(self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
+        try:
+            plan = self._sketch(operator, args, kwargs, tensors)
+        except UntraceableOperator:
+            raise
+        except Exception:
+            pinned = None if self._nested else pin_arguments(args, kwargs)
+            if pinned is None:
+                raise
+            stand_ins: list[Tensor] = []
+            _freeze((pinned[0], list(pinned[1].values())), stand_ins)
+            plan = self._sketch(operator, *pinned, stand_ins)
+        self._plans[key] = plan
+        return plan
+
+    def _sketch(self, operator: Operator, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
+        tracing, sketch = self.tracing, Sketch()
+        outer, tracing.ledger = tracing.ledger, sketch
+        try:
+            with self:
+                result = operator.rule(args, kwargs)
+        finally:
+            tracing.ledger = outer
+        return Plan.of_sketch(sketch, result, tensors)
+
+    def _write_to_real(self, function: Any, args: Any, kwargs: Any) -> Any:
+        def real(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return readouts.as_real(value) if is_meta(value) else value
+            return [real(item) for item in value] if isinstance(value, list) else hint(value)
+
+        actual = [real(value) for value in args]
+        with really():
+            return function(*actual, **kwargs)
+
+    def _follow_values(self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any) -> None:
+        recipes = [buffer_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
+        if operator.written:
+            targets = in_place.written_tensors(operator.written, args, kwargs)
+            simple = operator.written[0][0] == 0 and len(targets) == 1 and all(recipes) and not self._noise(operator)
+            recipe = Call(operator.function, args, kwargs, Origin.CONSTANT).mutated() if simple else None
+            for target in targets:
+                if is_meta(target):
+                    buffer_of(target).value = recipe
+            return
+        if operator.reads_values and not all(recipes):
+            return
+        results = [result] if isinstance(result, Tensor) else result
+        if not isinstance(results, list | tuple) or not all(isinstance(each, Tensor) for each in results):
+            return
+        offsets = _freeze([tensor.storage_offset() for tensor in tensors], [])
+        key = key, offsets, tuple(recipes) if operator.reads_values else ()
+        if key not in self._recipes:
+            self._recipes[key] = in_place_free_recipes(operator, args, kwargs, results, self._noise(operator))
+        for each, recipe in zip(results, self._recipes[key], strict=True):
+            if is_meta(each):
+                buffer_of(each).value = recipe
+
+    def _noise(self, operator: Operator) -> bool:
+        """Random numbers drawn while the model is built are constants of the run; later ones are not."""
+        return operator.random and self.tracing.recorder.phase != "setup"

@@ -1,0 +1,95 @@
+"""Takes down allocations and frees in order, with the code that caused each."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from oomcheck.tracing.buffers import Request
+from oomcheck.tracing.sites import current_line
+from oomcheck.tracing.trace import Action
+
+
+class Site(NamedTuple):
+    module: str
+    line: str
+    category: str
+
+
+class Allocation:
+    __slots__ = ("category", "freed_in", "label", "made_in", "node", "operator", "phase", "request", "same_as", "site", "stream")  # fmt: skip
+
+    def __init__(self, request: Request, site: Site, recorder: "Recorder", node: int) -> None:
+        self.request, self.site, self.node = request, site, node
+        self.category = request.category or site.category
+        self.operator, self.phase, self.stream = recorder.operator, recorder.phase, recorder.stream
+        self.made_in = len(recorder.programs) - 1
+        self.freed_in: int | None = None
+        self.label = ""
+        """A name that does not depend on the path taken, such as a parameter's for its gradient."""
+        self.same_as: Allocation | None = None
+
+    @property
+    def actual(self) -> "Allocation":
+        return self.same_as or self
+
+
+Events = list[tuple[Action, Any]]
+_CATEGORY_OF_PHASE = {"setup": "other", "inputs": "inputs", "loss": "loss", "optimizer": "optimizer"}
+
+
+class Recorder:
+    def __init__(self, cublas_workspaces: Callable[[bool], list[int]]) -> None:
+        self.events: Events = []
+        self.programs: list[tuple[str, Events]] = [("setup", self.events)]
+        self.phase, self.category, self.operator, self.stream = "setup", "other", "", 0
+        self.modules = [""]
+        self._cublas_workspaces = cublas_workspaces
+        self._handles: set[tuple[bool, int, int]] = set()
+        self._forward_sites: dict[int, Site] = {}
+        self._reusable: tuple[Allocation, Allocation] | None = None
+
+    def begin(self, name: str) -> None:
+        self.events = []
+        self.programs.append((name, self.events))
+
+    def enter(self, phase: str) -> None:
+        self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, "activations")
+
+    def mark_forward(self) -> None:
+        """Remembers where the newest autograd node was made, to name what its backward allocates."""
+        number = torch._C._autograd._get_sequence_nr() - 1
+        if number not in self._forward_sites:
+            self._forward_sites[number] = Site(self.modules[-1], current_line(), self.category)
+
+    def allocate(self, request: Request) -> Allocation:
+        node = torch._C._current_autograd_node() if self.phase == "backward" else None
+        number = -1 if node is None else node._sequence_nr()
+        site = self._forward_sites.get(number) if len(self.modules) == 1 else None
+        allocation = Allocation(request, site or Site(self.modules[-1], current_line(), self.category), self, number)
+        self.events.append((Action.ALLOCATE, allocation))
+        return allocation
+
+    def free(self, allocation: Allocation) -> None:
+        allocation = allocation.actual
+        if self._reusable and self._reusable[0] is allocation and self.events and self.events[-1][1] is self._reusable[1]:
+            self.events.pop()[1].same_as = allocation
+        else:
+            allocation.freed_in = len(self.programs) - 1
+            self.events.append((Action.FREE, allocation))
+        self._reusable = None
+
+    def offer_reuse(self, old: Allocation, new: Allocation) -> None:
+        """If `old` dies next, the operator that made `new` ran in place on it."""
+        self._reusable = old.actual, new
+
+    def use_cublas(self, light: bool) -> None:
+        """Each thread keeps workspaces for each stream, and backward runs in a thread of its own."""
+        for index, size in enumerate(self._cublas_workspaces(light)):
+            handle = (torch._C._current_graph_task_id() != -1, self.stream, index)
+            if handle not in self._handles:
+                self._handles.add(handle)
+                self.allocate(Request(size, category="workspace")).operator = "cuBLAS workspace"
+
+    def empty_cache(self) -> None:
+        self.events.append((Action.EMPTY_CACHE, None))

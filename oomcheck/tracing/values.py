@@ -1,0 +1,189 @@
+"""The values of meta tensors, where they can be known: masks, lengths, positions and other constants.
+
+Nothing is computed until the model reads a value. Until then a storage only remembers the recipe that fills it, in
+terms of the symbols, so that it can be computed on the CPU at the traced shape and at others.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import Flag, auto
+from typing import Any, NamedTuple
+
+import torch
+from torch import SymFloat, SymInt, Tensor
+from torch.utils._pytree import tree_leaves
+
+from oomcheck.tracing.buffers import buffer_of, is_meta
+from oomcheck.tracing.layouts import Layout
+
+OUR_KEY = torch._C._parse_dispatch_key("AutocastPrivateUse1")
+"""A dispatch key above autograd that nothing else uses."""
+_LARGEST_BYTES = 1 << 28
+_DEEPEST = 150
+
+
+class Origin(Flag):
+    CONSTANT = 0
+    LENGTHS = auto()
+    """The lengths of the samples."""
+    STAND_IN = auto()
+    """Integer inputs, which are taken to be all ones."""
+    RANDOM = auto()
+    ROUTING = auto()
+
+
+class Point(NamedTuple):
+    """Where a recipe is computed."""
+
+    shape: tuple[tuple[str, int], ...]
+    high_draw: bool = True
+    """Whether random numbers come out near 1 or near 0."""
+
+
+class UnknownValue(Exception):
+    """The recipe cannot be computed here."""
+
+
+@contextmanager
+def really() -> Iterator[None]:
+    """Runs operators on the CPU, unseen by the trace."""
+    ours = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(OUR_KEY))
+    with torch._C._DisableTorchDispatch(), ours, torch.no_grad():
+        yield
+
+
+def _number(value: Any, shape: Mapping[str, int]) -> Any:
+    if isinstance(value, SymInt):
+        return value.node.evaluate(shape)
+    if isinstance(value, SymFloat) and value.node.ratio:
+        return value.node.ratio[0].evaluate(shape) / value.node.ratio[1].evaluate(shape)
+    return float(value) if isinstance(value, SymFloat) else value
+
+
+def _window(storage: Tensor, layout: Layout, shape: Mapping[str, int]) -> Tensor:
+    sizes, strides = ([_number(size, shape) for size in sizes] for sizes in (layout.shape, layout.strides))
+    typed = torch.empty(0, dtype=layout.dtype)
+    return typed.set_(storage.untyped_storage(), _number(layout.offset, shape), sizes, strides)
+
+
+class Recipe:
+    """The contents of one storage."""
+
+    __slots__ = ("_computed", "compute", "depth", "origin", "symbols")
+
+    def __init__(
+        self, compute: Callable[[Point], Tensor], symbols: frozenset[str], origin: Origin, depth: int = 0
+    ) -> None:
+        self.compute, self.symbols, self.origin, self.depth = compute, symbols, origin, depth
+        self._computed: dict[Point, Tensor] = {}
+
+    def storage(self, point: Point) -> Tensor:
+        if point not in self._computed:
+            self._computed[point] = self.compute(point)
+        return self._computed[point]
+
+
+class Source(NamedTuple):
+    """A tensor whose values are known."""
+
+    recipe: Recipe
+    layout: Layout
+
+    def at(self, point: Point) -> Tensor:
+        try:
+            with really():
+                return _window(self.recipe.storage(point), self.layout, dict(point.shape))
+        except (RuntimeError, IndexError, ValueError, KeyError) as error:
+            raise UnknownValue from error
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        return self.recipe.symbols | symbols_in(tuple(self.layout))
+
+
+def symbols_in(value: Any) -> frozenset[str]:
+    if isinstance(value, Source):
+        return value.symbols
+    if isinstance(value, SymInt | SymFloat):
+        nodes: Any = [value.node] if isinstance(value, SymInt) else value.node.sources
+        return frozenset().union(*(node.symbols for node in nodes))
+    return frozenset().union(*map(symbols_in, value)) if isinstance(value, list | tuple) else frozenset()
+
+
+def source_of(tensor: Tensor) -> Source | None:
+    if is_meta(tensor):
+        recipe = buffer_of(tensor).value
+        return recipe and Source(recipe, Layout.of(tensor))
+    with really():
+        copy = tensor.detach().clone()
+    return Source(Recipe(lambda _: copy, frozenset(), Origin.CONSTANT), Layout.of(copy))
+
+
+def _stored(values: Tensor, layout: Layout, point: Point) -> Tensor:
+    shape = dict(point.shape)
+    storage = torch.zeros(_number(layout.nbytes, shape), dtype=torch.uint8)
+    _window(storage, layout, shape).copy_(values)
+    return storage
+
+
+def define(tensor: Tensor, compute: Callable[[Point], Tensor], symbols: frozenset[str], origin: Origin) -> Tensor:
+    """Gives a new meta tensor its values."""
+    layout = Layout.of(tensor)
+    needed = symbols | symbols_in(layout.shape)
+    buffer_of(tensor).value = Recipe(lambda point: _stored(compute(point), layout, point), needed, origin)
+    return tensor
+
+
+class Call:
+    """An operator applied to known values."""
+
+    def __init__(self, operator: Any, args: Any, kwargs: Mapping[str, Any], origin: Origin) -> None:
+        self.operator, self.sources = operator, list[Source]()
+        self.args = self._remember(args)
+        self.kwargs = {name: self._remember(value) for name, value in kwargs.items() if name not in ("device", "generator")}
+        self.symbols = symbols_in([self.args, list(self.kwargs.values())])
+        self.depth = 1 + max((source.recipe.depth for source in self.sources), default=0)
+        self.origin = origin
+        for source in self.sources:
+            self.origin |= source.recipe.origin
+
+    def _remember(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            self.sources.append(source_of(value))  # type: ignore[arg-type]
+            return self.sources[-1]
+        return [self._remember(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def _run(self, point: Point, first: Tensor | None = None) -> Any:
+        shape = dict(point.shape)
+
+        def actual(value: Any) -> Any:
+            if isinstance(value, Source):
+                return _window(value.recipe.storage(point), value.layout, shape)
+            return [actual(item) for item in value] if isinstance(value, list) else _number(value, shape)
+
+        args = actual(self.args) if first is None else [first, *actual(self.args[1:])]
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            return self.operator(*args, **{name: actual(value) for name, value in self.kwargs.items()})
+
+    def _recipe(self, compute: Callable[[Point], Tensor]) -> Recipe | None:
+        return Recipe(compute, self.symbols, self.origin, self.depth) if self.depth < _DEEPEST else None
+
+    def result(self, index: int, layout: Layout) -> Recipe | None:
+        def compute(point: Point) -> Tensor:
+            if _number(layout.nbytes, dict(point.shape)) > _LARGEST_BYTES:
+                raise UnknownValue
+            return _stored(tree_leaves(self._run(point))[index], layout, point)
+
+        return self._recipe(compute)
+
+    def mutated(self) -> Recipe | None:
+        """The storage of the first argument after the call has written to it."""
+        target = self.sources[0]
+
+        def compute(point: Point) -> Tensor:
+            storage = target.recipe.storage(point).clone()
+            self._run(point, _window(storage, target.layout, dict(point.shape)))
+            return storage
+
+        return self._recipe(compute)
