@@ -1,0 +1,39 @@
+"""Notices lengths that look as if they are in the wrong unit."""
+
+import re
+
+import numpy as np
+
+from oomcheck.config.settings import DimSettings
+
+_SECONDS = re.compile(r"(^|[\W_])(duration|dur|seconds|secs?)($|[\W_])")
+_MILLISECONDS = re.compile(r"(^|[\W_])(ms|msec|millis(econds)?)($|[\W_])")
+_AUDIO_SAMPLES = re.compile(r"(^|[\W_])samples($|[\W_])")
+_FRAME_DIMS = re.compile(r"frame|time|mel|step")
+
+
+def unit_doubt(name: str, dim: DimSettings, values: np.ndarray) -> str | None:
+    """A sentence that says what looks wrong and what to change, or None."""
+    column = (dim.column or "").lower()
+    median, longest = float(np.median(values)), float(values.max())
+    scaled = median * dim.scale
+    start = f"The lengths of `{name}` may be in the wrong unit: `{dim.column}` has a median of {median:g}"
+    in_seconds = _SECONDS.search(column) and not _MILLISECONDS.search(column)
+    whole = bool((values == np.round(values)).all())
+    if dim.measure or dim.tokenizer:
+        return None
+    if dim.scale == 1 and (not whole or (in_seconds and median < 60)):
+        return f"{start}, which looks like seconds, and no `scale`. Set it to the frames or samples in a second."
+    if longest * dim.scale <= 2 and longest > values.min():
+        return f"{start}, and after `scale` no sample is longer than 2. Check `scale`."
+    if in_seconds and median >= 600 and dim.scale >= 20:
+        return f"{start}, which looks like milliseconds or audio samples, but `scale` suits seconds."
+    if _MILLISECONDS.search(column) and (dim.scale >= 50 or median < 60):
+        return (
+            f"{start}. It is named as milliseconds, but {'`scale` suits' if dim.scale >= 50 else 'looks like'} seconds."
+        )
+    if (in_seconds or _MILLISECONDS.search(column)) and scaled < 8:
+        return f"{start}, which `scale` turns into only {scaled:g}. Check `scale`."
+    if _AUDIO_SAMPLES.search(column) and scaled >= 20_000 and (dim.scale > 3 or _FRAME_DIMS.search(name.lower())):
+        return f"{start}, which counts audio samples. For frames, set `scale` to 1 / the hop length."
+    return None
