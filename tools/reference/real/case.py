@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 CARDS = Path(__file__).resolve().parents[3] / "oomcheck" / "gpus" / "cards.csv"
+CASES = Path(__file__).resolve().parents[1] / "cases"
 UNLIMITED_MIB = 2**21
 DATA_KEYS = "file sampler seed epochs exact_order drop_last"
 KNOWN = {
@@ -104,3 +105,7 @@ def require(given: Iterable[str | None], allowed: str) -> None:
 def mebibytes(size: int | str) -> int:
     text = str(size)
     return int(text.removesuffix("GiB")) * 1024 if text.endswith("GiB") else int(text.removesuffix("MiB"))
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / name
