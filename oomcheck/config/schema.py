@@ -29,7 +29,7 @@ def json_schema() -> dict[str, Any]:
         ("GpuSettings", "margin"): [_SIZE, {"type": "string", "pattern": PERCENT_PATTERN}],
         ("TrainingSettings", "precision"): [{"enum": [*PRECISION_ALIASES, 32]}],
     }
-    dtypes = [{"enum": list(DTYPE_ALIASES)}, {"type": "string", "pattern": r"^torch\.\w+$"}]
+    dtypes: list[dict[str, Any]] = [{"enum": list(DTYPE_ALIASES)}, {"type": "string", "pattern": r"^torch\.\w+$"}]
     for title, section in sections.items():
         section.pop("required", None)
         for name, described in section["properties"].items():
@@ -44,7 +44,7 @@ def json_schema() -> dict[str, Any]:
 
 def _widen(described: dict[str, Any], extra: list[dict[str, Any]]) -> dict[str, Any]:
     described.pop("title", None)
-    notes = {key: described.pop(key) for key in ("description", "default") if key in described}
+    notes: dict[str, Any] = {key: described.pop(key) for key in ("description", "default") if key in described}
     forms = [form for form in described.get("anyOf", [described]) if form != _NULL]
     for form in forms:
         if isinstance(form.get("additionalProperties"), dict):

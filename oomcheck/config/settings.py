@@ -69,11 +69,11 @@ class OptimizerSettings(Section):
 
 class TrainingSettings(Section):
     precision: Literal["fp32", "bf16-mixed", "fp16-mixed", "bf16", "fp16"] = "fp32"
-    gradient_accumulation: int = Field(1, ge=1)
+    gradient_accumulation: int = Field(default=1, ge=1)
     gradient_checkpointing: bool | list[str] = False
     """True for Hugging Face's switch, or the names of the module classes to recompute."""
     reentrant_checkpointing: bool = False
-    clip_grad_norm: float | None = Field(None, gt=0)
+    clip_grad_norm: float | None = Field(default=None, gt=0)
     keep_output: Literal["until_loss", "until_step_end", "until_next_forward"] = "until_next_forward"
     """How long the model's output stays referenced."""
     zero_grad: Literal["after_step", "before_forward", "before_backward"] = "after_step"
@@ -84,7 +84,7 @@ class TrainingSettings(Section):
     cudnn_benchmark: bool = False
     step_function: str | None = None
     """`file.py:function`, called as `function(models, batch)`, that returns the loss."""
-    max_steps: int | None = Field(None, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
     """Stop the run after this many batches."""
 
 
@@ -95,7 +95,7 @@ class DistributedSettings(Section):
     """Names of the classes to shard as units."""
     gradient_as_bucket_view: bool = False
     find_unused_parameters: bool = False
-    bucket_cap_mb: float | None = Field(None, gt=0)
+    bucket_cap_mb: float | None = Field(default=None, gt=0)
     reshard_after_forward: bool | None = None
     cpu_offload: bool = False
     param_dtype: Dtype | None = None
@@ -106,7 +106,7 @@ class DistributedSettings(Section):
 class GpuSettings(Section):
     name: str = "auto"
     """A card of the catalogue, or `auto` to ask CUDA."""
-    memory: int | None = Field(None, gt=0)
+    memory: int | None = Field(default=None, gt=0)
     """Replaces the capacity. In bytes once loaded."""
     overhead: int | None = None
     """Replaces the memory taken outside the allocator. In bytes once loaded."""
@@ -114,9 +114,9 @@ class GpuSettings(Section):
     """A share of the capacity when below 1, and otherwise bytes."""
     allocator: str = ""
     """The text of `PYTORCH_CUDA_ALLOC_CONF`."""
-    memory_fraction: float | None = Field(None, gt=0, le=1)
+    memory_fraction: float | None = Field(default=None, gt=0, le=1)
     """What `torch.cuda.set_per_process_memory_fraction` is given."""
-    cudnn_scratch_scale: float = Field(1.0, ge=0)
+    cudnn_scratch_scale: float = Field(default=1.0, ge=0)
     """Multiplies the buffers whose size only cuDNN knows."""
 
 
@@ -129,21 +129,21 @@ class DimSettings(Section):
     """How to measure a column that holds text or lists. A list is measured in items by default."""
     tokenizer: str | None = None
     """A hub id or a folder, for `measure: tokens`. Its special tokens count."""
-    min: float | None = Field(None, gt=0)
+    min: float | None = Field(default=None, gt=0)
     """With `median` and `max`, instead of a column: lengths are made up to match the three."""
-    median: float | None = Field(None, gt=0)
-    max: float | None = Field(None, gt=0)
-    scale: float = Field(1.0, gt=0)
+    median: float | None = Field(default=None, gt=0)
+    max: float | None = Field(default=None, gt=0)
+    scale: float = Field(default=1.0, gt=0)
     """Multiplies each value, which is then rounded up."""
-    stretch: float = Field(1.0, ge=1)
+    stretch: float = Field(default=1.0, ge=1)
     """The most that augmentation lengthens a sample. Every sample is taken to be stretched so far."""
-    add: int = Field(0, ge=-MAX_LENGTH, le=MAX_LENGTH)
+    add: int = Field(default=0, ge=-MAX_LENGTH, le=MAX_LENGTH)
     """Added after scaling: special tokens, or a prompt."""
-    drop_above: int | None = Field(None, ge=1, le=MAX_LENGTH)
+    drop_above: int | None = Field(default=None, ge=1, le=MAX_LENGTH)
     """Leave out samples that are longer than this after `scale` and `add`, before any stretch."""
-    truncate_to: int | None = Field(None, ge=1, le=MAX_LENGTH)
+    truncate_to: int | None = Field(default=None, ge=1, le=MAX_LENGTH)
     """Cut longer samples to this length."""
-    multiple_of: int = Field(1, ge=1, le=MAX_LENGTH)
+    multiple_of: int = Field(default=1, ge=1, le=MAX_LENGTH)
     """Pad each batch up to a multiple of this."""
 
 
@@ -152,46 +152,46 @@ class DataSettings(Section):
     """A length file, a folder, a glob, or a list of them."""
     format: Format | None = None
     """Overrides the format that the file's name and content suggest."""
-    count: int | None = Field(None, ge=1, le=MAX_ROWS)
+    count: int | None = Field(default=None, ge=1, le=MAX_ROWS)
     """The number of samples, when there is no file."""
     id_column: str | None = None
     """The column that names each sample, where it is not found by itself."""
-    sample_rate: float | None = Field(None, gt=0)
+    sample_rate: float | None = Field(default=None, gt=0)
     """Gives `duration` to a file that counts audio samples, as fairseq's and ESPnet's do."""
     sampler: str = "shuffled"
     """`sequential`, `sorted`, `shuffled`, `sortagrad`, `group_by_length`, `dynamic`, `dynamic_sorted`, or
     `file.py:function`."""
     sampler_args: dict[str, Any] = {}
     """Further arguments of your own sampler."""
-    seed: int = Field(0, ge=0, lt=2**63)
-    epochs: int = Field(1, ge=1, le=MAX_EPOCHS)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    epochs: int = Field(default=1, ge=1, le=MAX_EPOCHS)
     exact_order: bool = False
     """The real loader gives exactly this order, so other orders need no check."""
     drop_last: bool = False
     """Leave out each epoch's incomplete batches."""
-    group_size: int | None = Field(None, ge=1, le=MAX_ROWS)
+    group_size: int | None = Field(default=None, ge=1, le=MAX_ROWS)
     """For `group_by_length`: the batches that are sorted together. The default is the Hugging Face Trainer's."""
-    budget: float | None = Field(None, gt=0)
-    """For the dynamic samplers: the most that samples x longest may be, in the first column's own unit."""
-    buckets: int | None = Field(None, ge=1, le=10_000)
+    budget: float | None = Field(default=None, gt=0)
+    """For the dynamic samplers: the limit on samples x longest in a batch, in the first column's own unit."""
+    buckets: int | None = Field(default=None, ge=1, le=10_000)
     """For `dynamic`: the number of buckets, each with an equal share of the total length."""
     bucket_edges: list[float] | None = None
-    """For `dynamic`: the lengths at which a new bucket starts, in the unit of `budget`."""
-    max_batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
+    """For `dynamic`: the longest that each bucket but the last may hold, in the unit of `budget`."""
+    max_batch_size: int | None = Field(default=None, ge=1, le=MAX_BATCH_SIZE)
     """For the dynamic samplers: the most samples in a batch."""
-    quadratic_length: float | None = Field(None, gt=0)
+    quadratic_length: float | None = Field(default=None, gt=0)
     """Lhotse's `quadratic_duration`: a length d costs d + d^2 / this."""
 
 
 class EvaluationSettings(Section):
-    batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
+    batch_size: int | None = Field(default=None, ge=1, le=MAX_BATCH_SIZE)
     """Defaults to the training batch size."""
     dims: dict[str, int | DimSettings] = {}
     """Replace the training dims of the same name."""
     data: DataSettings | None = None
-    steps: int = Field(3, ge=1)
+    steps: int = Field(default=3, ge=1)
     """The number of batches, when there is no `data`."""
-    every: int | None = Field(None, ge=1)
+    every: int | None = Field(default=None, ge=1)
     """Evaluate after every so many training steps. The default is after each epoch."""
     no_grad: bool = True
     keep_outputs: bool = False
@@ -202,7 +202,7 @@ class Settings(Section):
     model: ModelSettings
     models: dict[str, ModelSettings] = {}
     """Further models, for `training.step_function`. They are outside LoRA and the optimizer."""
-    batch_size: int = Field(1, ge=1, le=MAX_BATCH_SIZE)
+    batch_size: int = Field(default=1, ge=1, le=MAX_BATCH_SIZE)
     """On each GPU, for each forward pass."""
     dims: dict[str, int | DimSettings] = {}
     data: DataSettings | None = None
@@ -219,5 +219,5 @@ class Settings(Section):
     extensions: list[str] = []
     """Python files that declare the memory of native extensions."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
-    trace_timeout: float = Field(240, gt=0)
+    trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""

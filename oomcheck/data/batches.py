@@ -51,9 +51,16 @@ class Batches:
 
 
 def make_batches(
-    samples: Samples, data: DataSettings, batch_size: int, world_size: int = 1, max_steps: int | None = None
+    samples: Samples,
+    data: DataSettings,
+    batch_size: int,
+    world_size: int = 1,
+    max_steps: int | None = None,
+    *,
+    accumulation: int = 1,
 ) -> Batches:
-    """The run that `data` describes, cut after `max_steps` steps.
+    """The run that `data` describes, cut after `max_steps` steps. `group_by_length` sorts over more
+    samples with gradient `accumulation`, as the Trainer does.
 
     Raises InputError if the user's sampler fails, or if there is no batch at all, as with `drop_last` and a batch
     size above `len(samples) // world_size`.
@@ -61,7 +68,9 @@ def make_batches(
     own: dict[int, Groups] = {}
 
     def groups_of(epoch: int) -> Groups:
-        groups = own[epoch] if epoch in own else epoch_batches(samples, data, batch_size, world_size, epoch)
+        if epoch in own:
+            return own[epoch]
+        groups = epoch_batches(samples, data, batch_size, world_size, epoch, accumulation=accumulation)
         # The user's function need not give the same batches twice.
         return own.setdefault(epoch, groups) if ":" in data.sampler else groups
 

@@ -12,7 +12,7 @@ def is_dynamic(data: DataSettings | None) -> bool:
 
 
 def bucket_edges(samples: Samples, data: DataSettings) -> np.ndarray:
-    """The lengths, in the unit of `samples.values`, at which the second and later buckets start.
+    """The longest that each bucket but the last may hold, in the unit of `samples.values`.
 
     With `data.buckets` these are Lhotse's: each bucket holds about an equal share of the total length.
     """
@@ -31,7 +31,7 @@ def bucket_edges(samples: Samples, data: DataSettings) -> np.ndarray:
 
 def bucket_of(samples: Samples, data: DataSettings) -> np.ndarray:
     """Each sample's bucket, from 0. A bucket may be empty."""
-    return np.searchsorted(bucket_edges(samples, data), samples.values, "right")
+    return np.searchsorted(bucket_edges(samples, data), samples.values)
 
 
 def room_for(values: np.ndarray, data: DataSettings) -> np.ndarray:

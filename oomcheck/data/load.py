@@ -9,9 +9,9 @@ from oomcheck.config.limits import MAX_LENGTH
 from oomcheck.config.settings import DataSettings, DimSettings
 from oomcheck.data.permutation import TorchGenerator
 from oomcheck.data.plausibility import unit_doubt
+from oomcheck.data.readers.source import Wanted
 from oomcheck.data.samples import Samples
 from oomcheck.data.table import Table, join_by_id, read_table
-from oomcheck.data.wanted import Wanted
 from oomcheck.errors import InputError
 
 

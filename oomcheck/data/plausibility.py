@@ -20,18 +20,18 @@ def unit_doubt(name: str, dim: DimSettings, values: np.ndarray) -> str | None:
     start = f"The lengths of `{name}` may be in the wrong unit: `{dim.column}` has a median of {median:g}"
     in_seconds = _SECONDS.search(column) and not _MILLISECONDS.search(column)
     whole = bool((values == np.round(values)).all())
+    if "features" in column and values.min() == longest and longest in (80, 128):
+        return f"{start} in every row, which looks like the number of mel bins. Give the frames as a number."
     if dim.measure or dim.tokenizer:
         return None
+    if in_seconds and median >= 600 and dim.scale >= 20:
+        return f"{start}, which looks like milliseconds or audio samples, but `scale` suits seconds."
     if dim.scale == 1 and (not whole or (in_seconds and median < 60)):
         return f"{start}, which looks like seconds, and no `scale`. Set it to the frames or samples in a second."
     if longest * dim.scale <= 2 and longest > values.min():
         return f"{start}, and after `scale` no sample is longer than 2. Check `scale`."
-    if in_seconds and median >= 600 and dim.scale >= 20:
-        return f"{start}, which looks like milliseconds or audio samples, but `scale` suits seconds."
-    if _MILLISECONDS.search(column) and (dim.scale >= 50 or median < 60):
-        return (
-            f"{start}. It is named as milliseconds, but {'`scale` suits' if dim.scale >= 50 else 'looks like'} seconds."
-        )
+    if _MILLISECONDS.search(column) and dim.scale >= 50:
+        return f"{start}, in milliseconds by its name, but `scale` suits seconds."
     if (in_seconds or _MILLISECONDS.search(column)) and scaled < 8:
         return f"{start}, which `scale` turns into only {scaled:g}. Check `scale`."
     if _AUDIO_SAMPLES.search(column) and scaled >= 20_000 and (dim.scale > 3 or _FRAME_DIMS.search(name.lower())):

@@ -16,7 +16,14 @@ Shuffle = Callable[[int], np.ndarray]
 
 
 def epoch_batches(
-    samples: Samples, data: DataSettings, size: int, world_size: int, epoch: int, shuffle: Shuffle | None = None
+    samples: Samples,
+    data: DataSettings,
+    size: int,
+    world_size: int,
+    epoch: int,
+    *,
+    accumulation: int = 1,
+    shuffle: Shuffle | None = None,
 ) -> Groups:
     """Step by step, and within a step rank by rank. Epochs count from 0. `shuffle` replaces the seeded order."""
     shuffle = shuffle or _seeded(samples, data.seed + epoch)
@@ -27,7 +34,7 @@ def epoch_batches(
     if data.sampler == "shuffled":
         return _strided(shuffle(len(samples)), size, world_size, data.drop_last)
     if data.sampler == "group_by_length":
-        order = length_grouped(samples.sort_key, shuffle(len(samples)), size, data.group_size)
+        order = length_grouped(samples.sort_key, shuffle(len(samples)), size * accumulation, data.group_size)
         return _consecutive(order, size, world_size, data.drop_last)
     if data.sampler == "sortagrad":
         groups = _consecutive(samples.ascending, size, 1, data.drop_last)

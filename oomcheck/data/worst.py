@@ -88,7 +88,8 @@ def _heaviest(samples: Samples, pool: np.ndarray, size: int, closer: np.ndarray 
 def _singles(samples: Samples, pool: np.ndarray) -> list[_Batch]:
     """Each sample that no other matches in every dim, and for each dim the longest that is padded."""
     table = np.stack([column[pool] for column in samples.lengths.values()], 1)
-    left, front = np.lexsort(table.T[::-1])[::-1], []
+    left = np.lexsort(table.T[::-1])[::-1]
+    front: list[np.intp] = []
     while len(left) and len(front) < _MOST_SINGLES:
         front.append(left[0])
         left = left[(table[left] > table[left[0]]).any(1)]
@@ -115,6 +116,5 @@ def _under_budget(samples: Samples, data: DataSettings) -> list[_Batch]:
         # Smaller batches draw on more samples, which matters only for another dim or for the total length.
         smallest = min(int(room[-1]), largest)
         for size in np.unique(np.geomspace(smallest, largest, 4).round().astype(int)).tolist()[::-1]:
-            for batch in _heaviest(samples, bucket[: allowing[size - 1]], size, bucket):
-                batches.append(batch)
+            batches += _heaviest(samples, bucket[: allowing[size - 1]], size, bucket)
     return batches

@@ -1,0 +1,171 @@
+"""CSV and TSV, with the manifests of SpeechBrain, Common Voice, s3prl and deepspeech.pytorch."""
+
+import csv
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from oomcheck.data.limits import MAX_LINE_CHARACTERS
+from oomcheck.data.readers import audio, names
+from oomcheck.data.readers.layout import SPACES, WHOLE_LINE, Layout, find_layout, is_blank, split
+from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
+from oomcheck.data.readers.source import Chunk, Source, Wanted, chunked
+from oomcheck.data.readers.text import numbered_lines
+
+Lines = Iterator[tuple[int, str]]
+Lookup = Callable[[int, str], Any]
+"""From a line number and a cell that names a file, to the wanted value."""
+
+_SNIFFED_LINES, _SNIFFED_CHARACTERS = 1000, 2**22
+_SUMMARY = re.compile(r"\s*((grand |sub)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
+_MEND = "Mend the row, and put quotes around a cell that holds the delimiter. A bad row is never skipped."
+
+
+def read_delimited(source: Source) -> Iterator[Chunk]:
+    previous_limit = csv.field_size_limit(MAX_LINE_CHARACTERS)
+    try:
+        lines = numbered_lines(source.path)
+        start = _start(lines)
+        filled = [(number, line) for number, line in start if not is_blank(line)]
+        if not filled:
+            return
+        layout = find_layout(source, [line for _, line in filled])
+        sample = [split(line, layout.delimiter) for _, line in filled[layout.start :]]
+        places, lookups = _places(source, layout, sample)
+        for number, line in filled[: max(layout.start - 1, 0)]:
+            if _looks_like_row(line, layout, places):
+                raise source.error("a row comes before the header", "Move the header to the top.", number)
+        first = filled[layout.start - 1][0] if layout.start else 0
+        body = itertools.chain((pair for pair in start if pair[0] > first), lines)
+        for chunk in chunked(_rows(source, layout, body, places)):
+            cells = list(chunk.cells)
+            for index, lookup in lookups.items():
+                cells[index] = list(map(lookup, chunk.lines, cells[index]))
+            yield chunk._replace(cells=cells)
+    finally:
+        csv.field_size_limit(previous_limit)
+
+
+def _start(lines: Lines) -> list[tuple[int, str]]:
+    start, size = [], 0
+    for pair in itertools.dropwhile(lambda pair: is_blank(pair[1]), lines):
+        start.append(pair)
+        if (size := size + len(pair[1])) > _SNIFFED_CHARACTERS or len(start) == _SNIFFED_LINES:
+            break
+    return start
+
+
+def _places(source: Source, layout: Layout, sample: list[list[str]]) -> tuple[list[int], dict[int, Lookup]]:
+    places, lookups = [], {}
+    for index, wanted in enumerate(source.wanted):
+        if located := names.locate(source, layout.names, index):
+            place, source.divisors[index] = located
+            _check_unique(source, layout, place)
+            column = [row[place] for row in sample if place < len(row)]
+            others = (cell for row in sample[:100] for cell in row)
+            source.decimals[index] = decimal_mark(column, others, layout.delimiter == ";")
+        elif listed := _listed(source, layout, sample, wanted.column):
+            place, lookups[index] = listed
+        else:
+            error = names.no_column(source, layout.names, index)
+            error.remedy += "" if layout.headed else " The file seems to have no header, so its columns are numbered."
+            raise error
+        places.append(place)
+    return places, lookups
+
+
+def _check_unique(source: Source, layout: Layout, place: int) -> None:
+    if layout.names.count(layout.names[place]) > 1:
+        raise source.error(f"two columns are named `{layout.names[place]}`", "Rename one of them.")
+
+
+def _listed(source: Source, layout: Layout, sample: list[list[str]], column: str) -> tuple[int, Lookup] | None:
+    """Where a manifest without lengths names the files that have them."""
+    place = next((place for row in sample[:1] for place, cell in enumerate(row) if audio.is_audio(cell)), None)
+    if place is None or place >= len(layout.names):
+        return None
+    durations = os.path.join(os.path.dirname(source.path), "clip_durations.tsv")
+    if names.plain(column) == "duration" and layout.names[place] == "path" and os.path.isfile(durations):
+        return place, _common_voice(source, durations)
+    if names.plain(column) in ("text", "transcript") and not layout.headed and len(layout.names) == 2:
+        place = 1
+    elif not audio.in_header(column) or (layout.headed and names.plain(column) != "duration"):
+        return None
+    return place, lambda line, cell: audio.listed_value(source, line, cell, column)
+
+
+def _common_voice(source: Source, path: str) -> Lookup:
+    data = source.data.model_copy(update={"id_column": None})
+    table = Source(path, [Wanted("duration", source.wanted[0].key)], data, source.key)
+    cells = {
+        clip.strip(): cell
+        for chunk in read_delimited(table)
+        for clip, cell in zip(chunk.ids, chunk.cells[0], strict=True)
+    }
+
+    def lookup(line: int, clip: str) -> float:
+        value = parse_number(cells.get(clip.strip(), ""), table.decimals[0])
+        if value is None:
+            raise source.error(f"{path} has no duration for {clip}", "Take both files from one release.", line)
+        return value / table.divisors[0]
+
+    return lookup
+
+
+def _rows(source: Source, layout: Layout, lines: Lines, places: list[int]) -> Iterator[list[Any]]:
+    delimiter, width = layout.delimiter, len(layout.names)
+    separator = None if delimiter == SPACES else delimiter
+    id_place = names.id_place(source, layout.names) if layout.headed else 0 if width > 1 and 0 not in places else None
+    probe = places[0] if places else 0
+    heading = layout.names[probe] if layout.headed else None
+    last: tuple[int, list[str]] = (0, [])
+    for number, line in lines:
+        cells = line.split(separator)
+        if len(cells) != width or '"' in line or not (first := cells[probe].strip()) or first == heading:
+            if is_blank(line):
+                continue
+            cells = _quoted(source, layout, number, line, lines, places) if '"' in line else cells
+            if line.lstrip().startswith("# ") and len(cells) != width:
+                continue
+            if len(cells) < width or any(map(str.strip, cells[width:])):
+                cut = "is cut short" if len(cells) < width else "is too wide"
+                raise source.error(f"the row {cut}: it has {len(cells)} cells, not {width}", _MEND, number)
+            if layout.headed and width > 1 and [cell.strip() for cell in cells[:width]] == layout.names:
+                continue
+        last = number, cells
+        yield [number, "" if id_place is None else cells[id_place], *[cells[place] for place in places]]
+    if last[1] and 0 not in places and _SUMMARY.fullmatch(last[1][0]):
+        raise source.error("the last row looks like a summary, and not a sample", "Remove it.", last[0])
+
+
+def _quoted(source: Source, layout: Layout, number: int, line: str, lines: Lines, places: list[int]) -> list[str]:
+    """A quoted cell may go on over further lines, but a stray quote must not swallow the rows that follow."""
+    delimiter, width = layout.delimiter, len(layout.names)
+    if delimiter == WHOLE_LINE:
+        delimiter = "\x1f"
+    cells = split(line, delimiter)
+    bare = line.split(delimiter)
+    if delimiter == "\t" and len(cells) != width == len(bare):
+        return bare
+    opens = cells == bare and any(cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in cells)
+    if not opens or (delimiter == "\t" and len(cells) == width):
+        return cells
+
+    def continued() -> Iterator[str]:
+        yield line + "\n"
+        for _, further in lines:
+            if _looks_like_row(further, layout, places):
+                return
+            yield further + "\n"
+
+    try:
+        return next(csv.reader(continued(), delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        raise source.error("a quote opens here and does not close", _MEND, number) from None
+
+
+def _looks_like_row(line: str, layout: Layout, places: Sequence[int]) -> bool:
+    cells = split(line, layout.delimiter)
+    return len(cells) == len(layout.names) and any(is_number(cells[place]) for place in places)

@@ -1,0 +1,105 @@
+"""Chooses the reader for a file, from `data.format` or from the file's name and content."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+
+from oomcheck.data.readers import keyed
+from oomcheck.data.readers.arrow import dataset_files, read_arrow
+from oomcheck.data.readers.audio import is_audio, read_audio
+from oomcheck.data.readers.delimited import read_delimited
+from oomcheck.data.readers.json_manifests import read_json
+from oomcheck.data.readers.layout import WHOLE_LINE, find_layout, is_blank
+from oomcheck.data.readers.names import locate
+from oomcheck.data.readers.npy import read_npy
+from oomcheck.data.readers.numbers import is_number
+from oomcheck.data.readers.source import Chunk, Source
+from oomcheck.data.readers.text import head
+
+Reader = Callable[[Source], Iterator[Chunk]]
+
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(("csv", "tsv", "commonvoice"), read_delimited),
+    **dict.fromkeys(("json", "jsonl", "nemo", "lhotse"), read_json),
+    **dict.fromkeys(("parquet", "arrow"), read_arrow),
+    "lines": keyed.read_lines,
+    "kaldi": keyed.read_kaldi,
+    "espnet": keyed.read_espnet,
+    "fairseq": keyed.read_fairseq,
+    "npy": read_npy,
+    "audio": read_audio,
+}
+_MAGIC = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_KALDI_NAME = re.compile(r"utt2dur|reco2dur|utt2num_frames|(^|[._-])segments$|^text$")
+_TABLE_NAME = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$")
+
+
+def read_chunks(source: Source) -> Iterator[Chunk]:
+    kind = source.data.format
+    if os.path.isdir(source.path):
+        return _folder_reader(source)(source)
+    if not os.path.isfile(source.path):
+        raise source.error("it is not a regular file", "Save the lengths to a file.")
+    # SpeechBrain and deepspeech.pytorch each have a CSV and a JSON form, which the content tells apart.
+    return _READERS[kind if kind in _READERS else _detect(source)](source)
+
+
+def _folder_reader(source: Source) -> Reader:
+    kind, folder = source.data.format, source.path
+    if kind in (None, "kaldi") and (file := keyed.kaldi_file(folder, [wanted.column for wanted in source.wanted])):
+        source.path = file
+        return keyed.read_kaldi
+    if kind in (None, "arrow", "parquet") and dataset_files(folder):
+        return read_arrow
+    if kind in (None, "audio"):
+        return read_audio
+    raise source.error(f"it is a folder with nothing in the format {kind}", "Name a file, or a pattern for several.")
+
+
+def _detect(source: Source) -> str:
+    name = os.path.basename(source.path).lower()
+    with open(source.path, "rb") as file:
+        start = file.read(8)
+    for magic, kind in _MAGIC.items():
+        if start.startswith(magic) or name.endswith(f".{kind}"):
+            return kind
+    if is_audio(name):
+        return "audio"
+    lines = head(source.path)
+    if lines and re.match(r'\s*(\{\s*("|\}|$)|\[\s*([-\d"{\[\]]|$))', lines[0]) and not _TABLE_NAME.search(name):
+        return "json"
+    lines = [line for line in lines if not is_blank(line)]
+    return _text_format(source, name, lines) if lines else "lines"
+
+
+def _text_format(source: Source, name: str, lines: list[str]) -> str:
+    layout = find_layout(source, lines)
+    found = [locate(source, layout.names, index) for index in range(len(source.wanted))]
+    if layout.headed and found and all(found):
+        return "csv"
+    if _KALDI_NAME.search(name) and not _TABLE_NAME.search(name):
+        return "kaldi"
+    rows = [line.strip() for line in lines if not line.startswith("# ")] or lines
+    if re.search(r"(^|_)shape(\.|$)", name) or _most(rows, r"[^\s,]+ \d+(,\d+){2,}"):
+        return "espnet"
+    if found and all(found) and not layout.headed and len(layout.names) > 1:
+        return "csv"
+    if is_number(rows[0].rstrip(",;")) and sum(is_number(row.rstrip(",;")) for row in rows) * 2 >= len(rows):
+        return "lines"
+    if "\t" not in rows[0] and rows[1:] and _most(rows[1:], r"[^\t]+\.\w{2,4}(:\d+:\d+)?\t\d+"):
+        return "fairseq"
+    if _TABLE_NAME.search(name) or source.data.format:
+        return "csv"
+    if any(wanted.measure or wanted.tokenizer for wanted in source.wanted):
+        return "lines"
+    if (
+        not layout.headed
+        and layout.delimiter != WHOLE_LINE
+        and _most(rows, r"[^\s,;]+\s+([\d.]+|\S+\s+[\d.]+\s+[-\d.]+)")
+    ):
+        return "kaldi"
+    return "csv"
+
+
+def _most(lines: list[str], pattern: str) -> bool:
+    return sum(bool(re.fullmatch(pattern, line[:2000])) for line in lines) * 2 > len(lines)

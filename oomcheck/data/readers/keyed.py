@@ -1,0 +1,180 @@
+"""Text files without a header: one number a line, and the lists of Kaldi, ESPnet and fairseq."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from oomcheck.data.readers import audio, names
+from oomcheck.data.readers.layout import is_blank
+from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
+from oomcheck.data.readers.source import Chunk, Source, chunked
+from oomcheck.data.readers.text import filled_lines, head
+from oomcheck.errors import InputError
+
+_FRAMES = ("num_frames", "frames", "n_frames", "length")
+_SAMPLES = ("num_samples", "samples", "length", "n_frames", "num_frames", "frames")
+_FRAME_SHIFT = 0.01
+_MEND = "Mend or remove the line. A bad line is never skipped, since it could be the longest."
+
+
+def read_lines(source: Source) -> Iterator[Chunk]:
+    """One number a line, or one text a line if the dim has a `measure`. The column may have any name."""
+    names.check_one_column(source)
+    lines = filled_lines(source.path)
+    if not any(wanted.measure or wanted.tokenizer for wanted in source.wanted):
+        lines = ((number, line.strip().rstrip(",;")) for number, line in lines if not _is_filler(line))
+        start = list(itertools.islice(lines, 1000))
+        mark = decimal_mark([line for _, line in start])
+        source.decimals = dict.fromkeys(range(len(source.wanted)), mark)
+        lines = itertools.chain(start, lines)
+    return chunked((number, "", *[line] * len(source.wanted)) for number, line in lines)
+
+
+def read_kaldi(source: Source) -> Iterator[Chunk]:
+    """Only the file's name tells the unit. A file of another name answers to any column name."""
+    name, start = os.path.basename(source.path).lower(), head(source.path)
+    if "segments" in name or (start and len(start[0].split()) == 4 and "utt2" not in name and name != "text"):
+        _offer(source, ["duration"])
+        return _copies(source, _segments(source))
+    if "num_frames" in name:
+        _offer(source, [*_FRAMES, "duration"])
+        if _wants_duration(source):
+            shift = _frame_shift(source)
+            _divide_duration(source, 1 / shift)
+            source.notes.append(f"Durations come from frame counts at {shift:g} s a frame, a little under the truth.")
+    elif "2dur" in name:
+        _offer(source, ["duration"])
+        if "reco2dur" in name:
+            source.notes.append("`reco2dur` holds whole recordings, which may be longer than the utterances.")
+    else:
+        names.check_one_column(source)
+    if any(wanted.measure or wanted.tokenizer for wanted in source.wanted):
+        texts = ((number, [*line.strip().split(None, 1), ""]) for number, line in filled_lines(source.path))
+        return _copies(source, ((number, cells[0], cells[1]) for number, cells in texts))
+    source.decimals = dict.fromkeys(range(len(source.wanted)), decimal_mark([line.split()[-1] for line in start]))
+    return _copies(source, ((number, *cells) for number, cells in _fields(source, (2,), "an id and a length")))
+
+
+def kaldi_file(folder: str, columns: Sequence[str]) -> str | None:
+    """The file of a Kaldi data folder that best gives these columns."""
+    choices = ["utt2dur", "segments", "utt2num_frames"]
+    if any(names.plain(column) != "duration" for column in columns):
+        choices.insert(0, choices.pop())
+    return next((path for name in choices if os.path.isfile(path := os.path.join(folder, name))), None)
+
+
+def read_espnet(source: Source) -> Iterator[Chunk]:
+    """A shape file. The length is the first number; a second is the feature or vocabulary size."""
+    names.check_one_column(source)
+    if _wants_duration(source):
+        if any("," in line.split()[-1] and not line.rstrip().endswith((",1", ",2")) for line in head(source.path)[:1]):
+            raise names.no_column(source, ["shape"], 0)
+        _divide_duration(source, _sample_rate(source))
+
+    def rows() -> Iterator[tuple[int, str, str]]:
+        for number, (name, shape) in _fields(source, (2,), "an id and a shape"):
+            if not all(size.isdecimal() for size in shape.split(",")):
+                raise source.error(f"{shape[:40]!r} is not a shape", _MEND, number)
+            yield number, name, shape.partition(",")[0]
+
+    return _copies(source, rows())
+
+
+def read_fairseq(source: Source) -> Iterator[Chunk]:
+    """The root folder on the first line, then a path, a tab and a number of audio samples."""
+    _offer(source, [*_SAMPLES, "duration"])
+    lines = filled_lines(source.path)
+    start = list(itertools.islice(lines, 2))
+    root = start.pop(0)[1].strip() if start and "\t" not in start[0][1].strip() else ""
+    if _wants_duration(source) and start:
+        first = os.path.join(os.path.dirname(source.path), root, start[0][1].partition("\t")[0])
+        _divide_duration(source, _sample_rate(source, first))
+
+    def rows() -> Iterator[tuple[int, str, str]]:
+        for number, line in itertools.chain(start, lines):
+            if len(cells := line.strip().split("\t")) != 2:
+                raise source.error("expected a path, a tab and a number of samples", _MEND, number)
+            yield number, cells[0], cells[1]
+
+    return _copies(source, rows())
+
+
+def _segments(source: Source) -> Iterator[tuple[int, str, float]]:
+    recordings: dict[str, str] | None = None
+    for number, (name, recording, *times) in _fields(source, (4, 5), "an id, a recording, a start and an end"):
+        start, end = (_time(source, number, time) for time in times[:2])
+        if end == -1:
+            recordings = _recordings(source) if recordings is None else recordings
+            if recording not in recordings:
+                remedy = "An end of -1 needs the recording's length in `reco2dur`, beside this file."
+                raise source.error(f"the length of the recording {recording} is not known", remedy, number)
+            end = _time(source, number, recordings[recording])
+        if not 0 <= start <= end:
+            raise source.error(f"the segment runs from {start:g} to {end:g}", _MEND, number)
+        yield number, name, round(end - start, 9)
+
+
+def _recordings(source: Source) -> dict[str, str]:
+    path = os.path.join(os.path.dirname(source.path), "reco2dur")
+    rows = _fields(replace(source, path=path), (2,), "an id and a length") if os.path.isfile(path) else ()
+    return {name: length for _, (name, length) in rows}
+
+
+def _time(source: Source, number: int, text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise source.error(f"{text[:40]!r} is not a time", _MEND, number) from None
+
+
+def _fields(source: Source, counts: tuple[int, ...], expected: str) -> Iterator[tuple[int, list[str]]]:
+    for number, line in filled_lines(source.path):
+        if not line.startswith("# "):
+            if len(cells := line.split()) not in counts:
+                raise source.error(f"expected {expected}, but got {line.strip()[:60]!r}", _MEND, number)
+            yield number, cells
+
+
+def _is_filler(line: str) -> bool:
+    return is_blank(line) or (line.startswith("#") and line[1:2] in " #" and not is_number(line[1:]))
+
+
+def _copies(source: Source, rows: Iterator[tuple[Any, ...]]) -> Iterator[Chunk]:
+    return (chunk._replace(cells=list(chunk.cells) * len(source.wanted)) for chunk in chunked(rows))
+
+
+def _offer(source: Source, offered: Sequence[str]) -> None:
+    for index, wanted in enumerate(source.wanted):
+        if names.find(offered, wanted.column) is None:
+            raise names.no_column(source, list(dict.fromkeys([offered[0], offered[-1]])), index)
+
+
+def _wants_duration(source: Source) -> bool:
+    return any(names.plain(wanted.column) == "duration" for wanted in source.wanted)
+
+
+def _divide_duration(source: Source, divisor: float) -> None:
+    source.divisors = {
+        at: divisor for at, wanted in enumerate(source.wanted) if names.plain(wanted.column) == "duration"
+    }
+
+
+def _frame_shift(source: Source) -> float:
+    path = os.path.join(os.path.dirname(source.path), "frame_shift")
+    shift = parse_number("".join(head(path)[:1]), ".") if os.path.isfile(path) else _FRAME_SHIFT
+    if shift is None or not 0 < shift <= 1:
+        raise InputError("this is not a frame shift", "Write it in seconds, as 0.01.", file=path, line=1)
+    return shift
+
+
+def _sample_rate(source: Source, first_audio: str = "") -> float:
+    if source.data.sample_rate:
+        return source.data.sample_rate
+    if os.path.isfile(first_audio):
+        rate = audio.read_header(first_audio)[1]
+        source.notes.append(f"Every audio file is taken to have the sample rate of the first, {rate:,} Hz.")
+        return rate
+    remedy = "Set `data.sample_rate`, or use the column `length` with a `scale` to match."
+    raise InputError(f"{source.path} counts samples, and does not give their rate", remedy, key=f"{source.key}.file")
