@@ -18,7 +18,7 @@ class Difference(NamedTuple):
 
 
 def in_standard_order(events: list[Event], least: int = 0) -> list[Event]:
-    """Without the events under `least` bytes. Each run of frees is sorted, as its order means nothing to the allocator."""
+    """Without events under `least` bytes. Each run of frees is sorted: its order means nothing to the allocator."""
     runs = groupby((event for event in events if abs(event.size) >= least), lambda event: event.size < 0)
     return [event for frees, run in runs for event in (sorted(run, key=token) if frees else run)]
 

@@ -1,0 +1,1 @@
+"""Common operators and layers, one at a time, with what each allocates on the mock GPU. See README.md."""

@@ -1,0 +1,20 @@
+"""Every case by name, such as `attention/causal`."""
+
+from tools.operators.case import Case
+from tools.operators.cases import (
+    attention,
+    elementwise,
+    indexing,
+    losses,
+    matrices,
+    norms,
+    recurrent,
+    reductions,
+    spatial,
+)
+
+CASES: dict[str, Case] = {
+    f"{family.__name__.rpartition('.')[2]}/{name}": case
+    for family in (attention, elementwise, indexing, losses, matrices, norms, recurrent, reductions, spatial)
+    for name, case in family.CASES.items()
+}
