@@ -150,6 +150,13 @@ class SafeBudget:
 
 
 @dataclass(frozen=True)
+class SmallestCard:
+    key: str
+    name: str
+    capacity_bytes: int
+
+
+@dataclass(frozen=True)
 class Leak:
     """Memory that every optimizer update leaves behind."""
 
@@ -215,7 +222,11 @@ class Result:
     max_likely_batch_size: int | None = None
     """Where `doubts` keep every batch size from `fits`: the largest that would fit but for them."""
     safe_length: SafeLength | None = None
+    """None when no dim varies."""
     safe_budget: SafeBudget | None = None
+    """For a dynamic sampler, which has no `max_safe_batch_size`."""
+    smallest_card: SmallestCard | None = None
+    """After `fits`, a smaller card that is enough too; otherwise the card among the remedies. None if there is none."""
     remedies: list[Remedy] = field(default_factory=list)
     """Least intrusive first."""
 

@@ -1,0 +1,49 @@
+"""The traces of one job, fetched as shapes call for them."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from oomcheck.analysis.expressions import Expressions
+from oomcheck.analysis.traced import Traced
+from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.tracing.cache import Entry
+from oomcheck.tracing.trace import Shape, Trace
+
+
+class TraceSource(Protocol):
+    def prepare(self, settings: Settings, gpu: Gpu) -> None: ...
+
+    def trace(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> Trace: ...
+
+
+class Library:
+    def __init__(self, source: TraceSource, announce: Callable[[], None]) -> None:
+        self._source, self._announce = source, announce
+        self._known: list[Traced] = []
+        self._refused: dict[tuple[int, ...], TraceError] = {}
+
+    def known_at(self, shape: Shape) -> Traced | None:
+        return next((traced for traced in self._known if traced.holds_at(shape)), None)
+
+    def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> Traced:
+        if traced := self.known_at(shape):
+            return traced
+        key = tuple(shape.values())
+        if key in self._refused:
+            raise self._refused[key]
+        self._announce()
+        try:
+            traced = Traced(self._source.trace(settings, gpu, shape, lambda entry: _holds(entry, shape)))
+        except TraceError as error:
+            self._refused[key] = error
+            raise
+        if not traced.holds_at(shape):
+            raise TraceError(f"The trace at {shape} does not hold at its own shape.", "This is a defect in oomcheck.")
+        self._known.append(traced)
+        return traced
+
+
+def _holds(entry: Entry, shape: Shape) -> bool:
+    return all(Expressions(entry.nodes, entry.guards).at(shape))

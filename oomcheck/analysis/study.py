@@ -1,0 +1,73 @@
+"""What the cases of one check share: traces, length files, and a place to report progress."""
+
+from collections.abc import Callable, Mapping
+
+from oomcheck.allocator import parse_settings
+from oomcheck.analysis.case import Case
+from oomcheck.analysis.library import Library, TraceSource
+from oomcheck.analysis.plan import Datasets
+from oomcheck.config.settings import DataSettings, DimSettings, Settings
+from oomcheck.data import Samples, load_samples
+from oomcheck.gpus import Gpu, resolve_gpu
+from oomcheck.tracing.cache import job_key
+
+Progress = Callable[[str, int, int | None], None]
+"""Gets what is being done, and how many of how many steps are over. The total is None when there is no count."""
+
+
+class Study:
+    def __init__(self, source: TraceSource, progress: Progress | None = None) -> None:
+        self._source, self._progress = source, progress
+        self._stage = ""
+        self._libraries: dict[str, Library] = {}
+        self._samples: dict[str, Samples] = {}
+        self._gpus: dict[str, Gpu] = {}
+
+    def begin(self, stage: str) -> None:
+        self._stage = stage
+        self._tick(0, None)
+
+    def gpu(self, settings: Settings) -> Gpu:
+        """A local card is asked once, so that every case meets the same one."""
+        key = repr((settings.gpu.name, settings.gpu.memory, settings.gpu.overhead, settings.gpu.margin))
+        key += repr(settings.distributed and settings.distributed.world_size)
+        if key not in self._gpus:
+            self._gpus[key] = resolve_gpu(settings.gpu, settings.distributed)
+        return self._gpus[key]
+
+    def case(self, settings: Settings, datasets: Datasets | None = None) -> Case:
+        """`datasets` stands in for the files that the settings name."""
+        parse_settings(settings.gpu.allocator, settings.gpu.memory_fraction)
+        gpu = self.gpu(settings)
+        key = job_key(settings, gpu)
+        if key not in self._libraries:
+            self._source.prepare(settings, gpu)
+            self._libraries[key] = Library(self._source, self._announce_trace)
+        return Case(settings, gpu, datasets or self._datasets(settings), self._libraries[key], self._tick)
+
+    def _datasets(self, settings: Settings) -> Datasets:
+        training = self._load(settings.dims, settings.data, "")
+        if (evaluation := settings.evaluation) is None:
+            return Datasets(training, None)
+        dims = {**settings.dims, **evaluation.dims}
+        return Datasets(training, self._load(dims, evaluation.data or settings.data, "evaluation."))
+
+    def _load(self, dims: Mapping[str, int | DimSettings], data: DataSettings | None, prefix: str) -> Samples | None:
+        if data is None:
+            return None
+        key = repr((dims, data.file, data.format, data.count, data.id_column, data.sample_rate, data.seed))
+        if key not in self._samples:
+            self._say("Reading the lengths")
+            self._samples[key] = load_samples(dims, data, prefix)
+        return self._samples[key]
+
+    def _announce_trace(self) -> None:
+        self._say("Tracing the model")
+
+    def _say(self, stage: str) -> None:
+        if self._progress:
+            self._progress(stage, 0, None)
+
+    def _tick(self, done: int, total: int | None) -> None:
+        if self._progress:
+            self._progress(self._stage, done, total)

@@ -1,0 +1,76 @@
+"""Checks from Python. The command line is a thin layer over these."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from oomcheck.analysis.answer import answer
+from oomcheck.analysis.study import Progress, Study
+from oomcheck.analysis.sweep import USUAL_GPUS, SweepRow
+from oomcheck.analysis.sweep import sweep as sweep_cases
+from oomcheck.config import Config, load_config
+from oomcheck.errors import InputError
+from oomcheck.result import Result
+from oomcheck.tracing.cache import TraceCache
+from oomcheck.tracing.client import Tracer
+
+Source = str | Path | Mapping[str, Any] | Config
+
+
+def check(
+    config: Source,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    gpu: str | None = None,
+    batch_size: int | None = None,
+    search: bool = True,
+    remedies: bool = True,
+    details: bool = False,
+    cache: bool = True,
+    progress: Progress | None = None,
+) -> Result:
+    """Says whether a job fits its card. The model runs in another process, so the caller's torch is left alone.
+
+    `config` is the path of a YAML file or a dict of the same keys, and `overrides` maps dotted keys to values.
+    `search` adds the largest safe batch, length and budget, `remedies` the changes that cure a job that does not fit,
+    and `details` what `explain`, the picture and the snapshot show.
+
+    Raises `InputError` if the config or a data file is wrong. A job that cannot be traced gives the verdict `unknown`.
+    """
+    loaded = _load(config, overrides, gpu, batch_size)
+    with _study(loaded, cache, progress) as study:
+        return answer(study, loaded, search=search, remedies=remedies, details=details)
+
+
+def sweep(
+    config: Source,
+    gpus: Sequence[str] | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    cache: bool = True,
+    progress: Progress | None = None,
+) -> list[SweepRow]:
+    """The largest safe batch on each of `gpus`, for each combination of the values that `vary` gives for dotted keys.
+
+    Each card has the catalogue's capacity and overhead, whatever the config says of its own.
+    """
+    loaded = _load(config, overrides, None, None)
+    with _study(loaded, cache, progress) as study:
+        return sweep_cases(study, loaded, [gpus] if isinstance(gpus, str) else gpus or USUAL_GPUS, vary or {})
+
+
+def _load(source: Source, overrides: Mapping[str, Any] | None, gpu: str | None, batch_size: int | None) -> Config:
+    named = {key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None}
+    changes = {**(overrides or {}), **named}
+    return source.with_overrides(changes) if isinstance(source, Config) else load_config(source, changes)
+
+
+@contextlib.contextmanager
+def _study(config: Config, cache: bool, progress: Progress | None) -> Iterator[Study]:
+    try:
+        with Tracer(TraceCache() if cache else None) as tracer:
+            yield Study(tracer, progress)
+    except InputError as error:
+        raise config.locate(error) from None
