@@ -1,6 +1,7 @@
-"""Which encoding a text file was saved in."""
+"""What saving or pasting does to a text file."""
 
 import codecs
+import re
 
 
 def detect_encoding(start: bytes) -> str:
@@ -15,3 +16,8 @@ def detect_encoding(start: bytes) -> str:
     if zeros == [True, False, True, False]:
         return "utf-16-be"
     return "utf-8-sig"
+
+
+def without_fences(text: str) -> str:
+    """Empties the lines that fence a block pasted from Markdown. The other lines keep their numbers."""
+    return re.sub(r"^```\w*[ \r]*$", "", text, flags=re.MULTILINE)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from oomcheck.config import paths
+from oomcheck.config.settings import LOSSES
 from oomcheck.config.tree import Tree
 from oomcheck.errors import InputError
 from oomcheck.units import parse_size
@@ -55,12 +56,25 @@ def _name(value: Any, folder: Path) -> Any:
 
 
 def _dtype(value: str, folder: Path) -> str:
-    name = value.removeprefix("torch.")
+    name = value.lower().removeprefix("torch.")
     return DTYPE_ALIASES.get(name, name)
 
 
+def _lower(value: str, folder: Path) -> str:
+    return value.lower()
+
+
+def _precision(value: Any, folder: Path) -> Any:
+    name = str(value).lower()
+    return PRECISION_ALIASES.get(name, name if isinstance(value, str) else value)
+
+
+def _loss(value: str, folder: Path) -> str:
+    return value.lower() if value.lower() in LOSSES else paths.name_or_reference(value, folder)
+
+
 def _sampler(value: str, folder: Path) -> str:
-    return paths.reference(value, folder) if ":" in value else value.replace("-", "_")
+    return paths.reference(value, folder) if ":" in value else value.lower().replace("-", "_")
 
 
 def _one_or_many(rule: Rule) -> Rule:
@@ -75,7 +89,8 @@ _MODEL = r"(model|models\.[^.]+)"
 _RUN = r"(evaluation\.)?"
 _RULES: list[tuple[str, Rule]] = [
     (rf"{_MODEL}\.factory|optimizer\.factory|training\.step_function|inputs", _text(paths.reference)),
-    (r"loss|optimizer\.name", _text(paths.name_or_reference)),
+    (r"loss", _text(_loss)),
+    (r"optimizer\.name", _text(paths.name_or_reference)),
     (rf"{_MODEL}\.huggingface|{_RUN}dims\.[^.]+\.tokenizer", _text(paths.hub_id_or_folder)),
     (rf"{_RUN}(data|dims\.[^.]+)\.file(\.\d+)?", _text(paths.data_file)),
     (rf"{_RUN}data\.sampler", _text(_sampler)),
@@ -86,7 +101,9 @@ _RULES: list[tuple[str, Rule]] = [
     (r"gpu\.margin", _margin),
     (rf"gpu\.name|{_RUN}dims\.[^.]+\.column", _name),
     (rf"({_MODEL}|(inputs|targets)\.[^.]+)\.dtype|distributed\.(param|reduce)_dtype", _text(_dtype)),
-    (r"training\.precision", lambda value, folder: PRECISION_ALIASES.get(str(value), value)),
+    (r"training\.precision", _precision),
+    (rf"{_RUN}(data\.format|dims\.[^.]+\.measure)|distributed\.strategy", _text(_lower)),
+    (rf"{_MODEL}\.(attention|quantization)|training\.(keep_output|zero_grad)", _text(_lower)),
 ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from oomcheck.config.encoding import detect_encoding
+from oomcheck.config.encoding import detect_encoding, without_fences
 from oomcheck.config.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
 from oomcheck.config.tree import Origin, Tree
 from oomcheck.errors import InputError
@@ -60,7 +60,7 @@ def read_file(path: Path) -> Tree:
         text = content.decode(encoding)
     except UnicodeDecodeError:
         text = content.decode("cp1252" if encoding == "utf-8-sig" else encoding, "replace")
-    return read_text(text, origin)
+    return read_text(without_fences(text), origin)
 
 
 def read_text(text: str, origin: Origin) -> Tree:

@@ -11,6 +11,8 @@ from oomcheck.data.samplers import epoch_batches
 from oomcheck.data.samples import Columns, Groups, Samples
 from oomcheck.errors import InputError
 
+_OWN_ORDER = "Only the batches that your sampler gave here were checked. With another seed it may give heavier ones."
+
 
 @dataclass(frozen=True, eq=False)
 class Batches:
@@ -95,7 +97,7 @@ def make_batches(
         step=np.concatenate([np.arange(count) // world_size + 1 for count in counts])[:rows],
         world_size=world_size,
         run_steps=whole_run // world_size,
-        assumptions=(cut,) if rows < whole_run else (),
+        assumptions=(cut,) * (rows < whole_run) + (_OWN_ORDER,) * (":" in data.sampler and not data.exact_order),
         samples=samples,
         groups_of=groups_of,
     )

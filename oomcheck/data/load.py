@@ -32,7 +32,7 @@ def load_samples(dims: Mapping[str, int | DimSettings], data: DataSettings, pref
             notes.append(f"The lengths of `{name}` are made up to match its minimum, median and maximum.")
         elif doubt := unit_doubt(name, dim, column):
             doubts.append(doubt)
-        within = _rounded_up(column * dim.scale) + dim.add <= (dim.drop_above or np.inf)
+        within = _rounded_up(column, dim.scale) + dim.add <= (dim.drop_above or np.inf)
         if not within.all():
             notes.append(f"{(~within).sum():,} of {table.count:,} samples are dropped: `{name}` > {dim.drop_above:,}.")
         if not (keep := keep & within).any():
@@ -72,14 +72,14 @@ def _as_tuple(files: str | Sequence[str]) -> tuple[str, ...]:
     return (files,) if isinstance(files, str) else tuple(files)
 
 
-def _rounded_up(values: np.ndarray) -> np.ndarray:
+def _rounded_up(values: np.ndarray, scale: float) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return np.ceil(np.round(values, 6))
+        return np.ceil(np.round(values * scale, 6))
 
 
 def _lengths(column: np.ndarray, dim: DimSettings, key: str) -> np.ndarray:
     """An empty sample counts as 1, since it takes a place in a batch."""
-    lengths = np.clip(_rounded_up(column * dim.scale * dim.stretch) + dim.add, 1, dim.truncate_to or np.inf)
+    lengths = np.clip(_rounded_up(column, dim.scale * dim.stretch) + dim.add, 1, dim.truncate_to or np.inf)
     if lengths.max() > MAX_LENGTH:
         problem = f"row {lengths.argmax() + 1:,} has the length {lengths.max():.4g}, above {MAX_LENGTH:,}"
         raise InputError(problem, "Check the column and `scale`.", key=key)

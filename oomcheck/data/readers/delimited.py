@@ -66,6 +66,8 @@ def _places(source: Source, layout: Layout, sample: list[list[str]]) -> tuple[li
             column = [row[place] for row in sample if place < len(row)]
             others = (cell for row in sample[:100] for cell in row)
             source.decimals[index] = decimal_mark(column, others, layout.delimiter == ";")
+            if layout.delimiter == ";" and not source.decimals[index] and any("." in cell for cell in column):
+                source.notes.append(f"In {source.path}, a point as in 1.234 was taken as a decimal point.")
         elif listed := _listed(source, layout, sample, wanted.column):
             place, lookups[index] = listed
         else:
@@ -121,6 +123,7 @@ def _rows(source: Source, layout: Layout, lines: Lines, places: list[int]) -> It
     probe = places[0] if places else 0
     heading = layout.names[probe] if layout.headed else None
     last: tuple[int, list[str]] = (0, [])
+    lines = itertools.tee(lines, 1)[0]  # From now on, another tee of it can look ahead.
     for number, line in lines:
         cells = line.split(separator)
         if len(cells) != width or '"' in line or not (first := cells[probe].strip()) or first == heading:
@@ -150,13 +153,18 @@ def _quoted(source: Source, layout: Layout, number: int, line: str, lines: Lines
     if delimiter == "\t" and len(cells) != width == len(bare):
         return bare
     opens = cells == bare and any(cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in cells)
-    if not opens or (delimiter == "\t" and len(cells) == width):
+    if not opens:
         return cells
+    # Common Voice does not quote, so a sentence may start with a quote that never closes.
+    if delimiter == "\t" and len(cells) == width:
+        following = next((text for _, text in itertools.tee(lines)[1] if text.strip()), None)
+        if following is None or following.count("\t") >= width - 1:
+            return cells
 
     def continued() -> Iterator[str]:
         yield line + "\n"
         for _, further in lines:
-            if _looks_like_row(further, layout, places):
+            if len(bare) >= width and _looks_like_row(further, layout, places):
                 return
             yield further + "\n"
 

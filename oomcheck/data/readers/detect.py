@@ -9,6 +9,7 @@ from oomcheck.data.readers.arrow import dataset_files, read_arrow
 from oomcheck.data.readers.audio import is_audio, read_audio
 from oomcheck.data.readers.delimited import read_delimited
 from oomcheck.data.readers.json_manifests import read_json
+from oomcheck.data.readers.json_records import is_comment
 from oomcheck.data.readers.layout import WHOLE_LINE, find_layout, is_blank
 from oomcheck.data.readers.names import locate
 from oomcheck.data.readers.npy import read_npy
@@ -66,7 +67,8 @@ def _detect(source: Source) -> str:
     if is_audio(name):
         return "audio"
     lines = head(source.path)
-    if lines and re.match(r'\s*(\{\s*("|\}|$)|\[\s*([-\d"{\[\]]|$))', lines[0]) and not _TABLE_NAME.search(name):
+    first = next((line for line in lines if not is_comment(line)), "")
+    if re.match(r'\s*(\{\s*("|\}|$)|\[\s*([-\d"{\[\]]|$))', first) and not _TABLE_NAME.search(name):
         return "json"
     lines = [line for line in lines if not is_blank(line)]
     return _text_format(source, name, lines) if lines else "lines"

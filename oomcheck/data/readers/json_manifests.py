@@ -44,9 +44,8 @@ class _Field:
         self.key, self.found = self.column, False
 
     def cells(self, lines: tuple[int, ...], records: tuple[dict[str, Any], ...]) -> list[Any]:
-        key = self.key
         cells = [
-            record[key] if key in record else self.elsewhere(line, record)
+            record[self.key] if self.key in record else self.elsewhere(line, record)
             for line, record in zip(lines, records, strict=True)
         ]
         self.found = self.found or any(cell is not _MISSING for cell in cells)
@@ -57,6 +56,11 @@ class _Field:
     def elsewhere(self, line: int, record: dict[str, Any]) -> Any:
         """The value in a record that has no key of exactly this name."""
         keys, column = list(record), names.plain(self.column)
+        # SpeechBrain calls the seconds `length`, beside `wav`.
+        if column == "duration" and "length" in record and "wav" in record and names.find(keys, column) is None:
+            self.source.notes.append("`length` was taken as the duration in seconds.")
+            self.key = "length"
+            return record["length"]
         if located := names.locate(self.source, keys, self.index):
             key, divisor = keys[located[0]], located[1]
             if divisor == 1:
@@ -78,10 +82,6 @@ class _Field:
                 raise self.source.error("this is not a whole Lhotse cut", "Write the manifest again.", line) from None
         if column == "text" and "normalized_text" in record:
             return record["normalized_text"]
-        # SpeechBrain calls the seconds `length`, beside `wav`.
-        if column == "duration" and "length" in record and "wav" in record:
-            self.source.notes[:] = {*self.source.notes, "`length` was taken as the duration in seconds."}
-            return record["length"]
         choices = _TRANSCRIPTS if column in ("text", "transcript") else names.AUDIO_PATHS
         place = names.first_of(keys, choices)
         # In a manifest that gives durations, a row without one is a bad row: it may be a part of its file.

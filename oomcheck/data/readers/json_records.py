@@ -15,7 +15,7 @@ Record = tuple[int, str, Any]
 
 _WRAPPERS = ("samples", "utts", "data", "rows", "records", "items", "cuts", "examples")
 _MOST_HEADER_KEYS = 64
-_SPACE = re.compile(r"\s*")
+_SPACE = re.compile(r"(?:\s+|(?://|#).*)*")
 _MEND = "Mend it, or write the file again if it was cut short. A bad row is never skipped."
 _decode = json.JSONDecoder(strict=False).raw_decode
 
@@ -27,16 +27,20 @@ class Records(NamedTuple):
 
 
 def read_records(source: Source) -> Records:
-    start = head(source.path)
+    start = [line for line in head(source.path) if not is_comment(line)]
     named = source.data.format in ("jsonl", "nemo") or re.search(r"\.(jsonl|ndjson)(\.\w+)?$", source.path)
     if not start or ((len(start) > 1 or (named and start[0].lstrip()[0] == "{")) and _is_value(start[0])):
         return Records(_lines(source), {})
     return _Document(source).records()
 
 
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("//", "#"))
+
+
 def _is_value(line: str) -> bool:
     try:
-        return _decode(line.strip())[1] == len(line.strip())
+        return _decode(line.strip())[1] == len(line.strip().removesuffix(","))
     except (ValueError, RecursionError):
         return False
 
@@ -47,8 +51,10 @@ def _lines(source: Source) -> Iterator[Record]:
         try:
             value, end = _decode(line)
         except (ValueError, RecursionError) as error:
+            if is_comment(line):
+                continue
             raise source.error(f"not valid JSON: {_reason(error)}", _MEND, number) from None
-        if end < len(line):
+        if end < len(line) and line[end:] != ",":
             raise source.error("not valid JSON: more follows the record on its line", _MEND, number)
         yield number, "", value
 
@@ -160,7 +166,7 @@ class _Document:
         self.at += 1
 
     def peek(self) -> str:
-        if (character := self.text[self.at : self.at + 1]).isspace() and (space := _SPACE.match(self.text, self.at)):
+        if (character := self.text[self.at : self.at + 1]) not in '{["' and (space := _SPACE.match(self.text, self.at)):
             self.at = space.end()
             return self.text[self.at : self.at + 1]
         return character

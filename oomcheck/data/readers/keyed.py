@@ -28,6 +28,8 @@ def read_lines(source: Source) -> Iterator[Chunk]:
         start = list(itertools.islice(lines, 1000))
         mark = decimal_mark([line for _, line in start])
         source.decimals = dict.fromkeys(range(len(source.wanted)), mark)
+        if mark == ",":
+            source.notes.append(f"{source.path} was read as one number a line, with decimal commas.")
         lines = itertools.chain(start, lines)
     return chunked((number, "", *[line] * len(source.wanted)) for number, line in lines)
 

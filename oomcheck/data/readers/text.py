@@ -6,12 +6,11 @@ import contextlib
 import gzip
 import io
 import lzma
-import os
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from oomcheck.config.encoding import detect_encoding
+from oomcheck.config.encoding import detect_encoding, without_fences
 from oomcheck.data import limits
 from oomcheck.errors import InputError
 
@@ -24,16 +23,12 @@ def byte_blocks(path: str) -> Iterator[bytes]:
     with open(path, "rb") as raw:
         start = raw.peek(8)
         opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
-        most = limits.MAX_FILE_BYTES
-        if opener:
-            most = min(most, max(os.path.getsize(path) * limits.MAX_EXPANSION, limits.FREE_EXPANSION_BYTES))
         with opener(raw) if opener else contextlib.nullcontext(raw) as file:
             done = 0
             try:
                 while block := file.read(_BLOCK_BYTES):
-                    if (done := done + len(block)) > most:
-                        remedy = "Unpack it, or keep only the lengths." if opener else "Keep only the lengths."
-                        raise InputError(f"it expands to more than {most:,} bytes", remedy, file=path)
+                    done += len(block)
+                    _check_size(path, done, raw.tell())
                     yield block
             except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
                 raise InputError(f"it is cut short or damaged: {error}", "Copy it again.", file=path) from None
@@ -41,13 +36,21 @@ def byte_blocks(path: str) -> Iterator[bytes]:
 
 def text_blocks(path: str) -> Iterator[str]:
     """The text in pieces, with every line ending as a newline."""
+    fenced = None
+    for text in _decoded(path):
+        # Files that were joined have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
+        text = text.replace("\ufeff", "").replace("\x1a", "")
+        fenced = text.startswith("```") if fenced is None else fenced
+        yield without_fences(text) if fenced else text
+
+
+def _decoded(path: str) -> Iterator[str]:
     decoder = None
     for block in byte_blocks(path):
         if decoder is None:
             characters = codecs.getincrementaldecoder(_encoding(path, block))("replace")
             decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-        # Files that were joined have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
-        yield decoder.decode(block).replace("\ufeff", "").replace("\x1a", "")
+        yield decoder.decode(block)
     if decoder:
         yield decoder.decode(b"", True)
 
@@ -56,13 +59,15 @@ def numbered_lines(path: str) -> Iterator[tuple[int, str]]:
     """Each line without its ending, numbered from 1."""
     number, rest = 1, ""
     for block in text_blocks(path):
+        if not rest and block.isspace() and block.endswith("\n"):
+            number += block.count("\n")
+            continue
         lines = (rest + block).split("\n")
         if len(lines[0]) > limits.MAX_LINE_CHARACTERS:
             problem = f"the line has more than {limits.MAX_LINE_CHARACTERS:,} characters"
             raise InputError(problem, "Check that this file has a line for each sample.", file=path, line=number)
         rest = lines.pop()
-        if not block.isspace() or any(map(str.strip, lines[:1])):
-            yield from enumerate(lines, number)
+        yield from enumerate(lines, number)
         number += len(lines)
     if rest:
         yield number, rest
@@ -78,6 +83,14 @@ def head(path: str) -> list[str]:
     return [line for line in start.lstrip().split("\n", 200)[:200] if line.strip()]
 
 
+def _check_size(path: str, unpacked: int, packed: int) -> None:
+    if unpacked > limits.MAX_FILE_BYTES:
+        raise InputError(f"it holds more than {limits.MAX_FILE_BYTES:,} bytes", "Keep only the lengths.", file=path)
+    if unpacked > max(packed * limits.MAX_EXPANSION, limits.FREE_EXPANSION_BYTES):
+        problem = f"it expands to more than {limits.MAX_EXPANSION} times its size"
+        raise InputError(problem, "If that is right, unpack it first.", file=path)
+
+
 def _encoding(path: str, start: bytes) -> str:
     for magic, kind in _OTHER_KINDS.items():
         if start.startswith(magic):
@@ -85,7 +98,7 @@ def _encoding(path: str, start: bytes) -> str:
     encoding = detect_encoding(start)
     if encoding != "utf-8-sig":
         return encoding
-    if b"\0" in start[:4096]:
+    if start[:4096].count(b"\0") * 50 > len(start[:4096]) + 50 or b"\0" in start[:8]:
         raise InputError("it is not text, or any known length format", "Save the lengths as CSV.", file=path)
     try:
         codecs.getincrementaldecoder(encoding)().decode(start)
