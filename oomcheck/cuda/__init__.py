@@ -1,1 +1,1 @@
-"""What CUDA does and meta does not: autocast, the choice of kernel, and the buffers inside kernels."""
+"""What CUDA does and the meta device does not: autocast, the choice of kernel, and the buffers inside kernels."""

@@ -25,7 +25,7 @@ HALF = (torch.float16, torch.bfloat16)
 aten = torch.ops.aten
 
 
-def _registrar(table: dict[str, Callable[..., Any]], names: Sequence[str]) -> Callable[[Rule], Rule]:
+def registrar(table: dict[str, Callable[..., Any]], names: Sequence[str]) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         for name in names:
             qualified = name if "::" in name else f"aten::{name}"
@@ -39,12 +39,12 @@ def _registrar(table: dict[str, Callable[..., Any]], names: Sequence[str]) -> Ca
 
 def kernel(*names: str) -> Callable[[Rule], Rule]:
     """Registers a kernel rule for operators such as `sum.dim_IntList`."""
-    return _registrar(KERNELS, names)
+    return registrar(KERNELS, names)
 
 
 def composite(*names: str) -> Callable[[Rule], Rule]:
     """Registers a composite rule. It returns NotImplemented to leave a call to PyTorch."""
-    return _registrar(COMPOSITES, names)
+    return registrar(COMPOSITES, names)
 
 
 def allocate(layout: Layout, request: Request | None = None) -> Tensor:
@@ -100,3 +100,24 @@ def multiprocessors() -> int:
 def threads_per_multiprocessor() -> int:
     version = capability()
     return 1024 if version == (7, 5) else 1536 if (8, 6) <= version < (9, 0) or version >= (12, 0) else 2048
+
+
+def operator_named(name: str) -> Any:
+    """The operator `aten::sum.dim_IntList`, or None if this version of PyTorch has none."""
+    base, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(aten, base, None), overload or "default", None)
+
+
+def use_cublas(light: bool = False) -> None:
+    """`light` is for calls that go through cuBLASLt."""
+    current().ledger.use_cublas(light)
+
+
+def in_place_adds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls a composite operator that adds in place on a GPU, but not on meta tensors."""
+    tracing = current()
+    before, tracing.in_place = tracing.in_place, True
+    try:
+        return function(*args, **kwargs)
+    finally:
+        tracing.in_place = before

@@ -80,8 +80,12 @@ def buffer_of(tensor: Tensor) -> Buffer:
 def place_of(tensor: Tensor) -> Place:
     if not is_meta(tensor):
         return Place.HOST
-    inner = getattr(tensor, "_local_tensor", tensor) if type(tensor) is not Tensor else tensor
-    return buffer_of(inner).place
+    return buffer_of(local_part(tensor)).place
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    """This rank's part of a sharded tensor."""
+    return tensor if type(tensor) is Tensor else getattr(tensor, "_local_tensor", tensor)
 
 
 def is_static(layout: Layout) -> bool:

@@ -68,9 +68,8 @@ class Tracer:
         worker = self._started()
         try:
             dependencies, text = worker.ask(request)
-        except BaseException as error:
-            if not isinstance(error, InputError | TraceError) or not worker.alive:
-                self.close()
+        except BaseException:
+            self.close()  # a job that stopped half way may have left torch in any state
             raise
         trace = parse_trace(text)
         if self._cache:
@@ -94,10 +93,6 @@ class _Worker:
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
         self._ready = self._expired = self._killed = False
-
-    @property
-    def alive(self) -> bool:
-        return self._ready and not self._killed
 
     def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         """The trace's dependencies, and the trace as JSON."""

@@ -35,6 +35,12 @@ class Tracing:
     kept: dict[Any, Any] = field(default_factory=dict)
     """Buffers that libraries keep for the life of the process."""
 
+    building: bool = True
+    """Whether the models are still being built. Only then can the meta device be the user's own choice."""
+    module_names: dict[int, str] = field(default_factory=dict)
+    native_calls: list[str] = field(default_factory=list)
+    """The lines that took a tensor's address for more than comparing it."""
+
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
 

@@ -1,6 +1,7 @@
 """What an operator allocates when it has no rule: its results, and whatever its device-independent C++ makes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,6 +24,10 @@ class UntraceableOperator(Exception):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.name = name
+
+
+class NeedsConcreteSizes(Exception):
+    """The operator's own code cannot take symbols."""
 
 
 def has_kernel(operator: Any, key: str) -> bool:
@@ -58,14 +63,14 @@ def _own_layout(tensor: Tensor, trusted: bool) -> Layout:
     return layout._replace(strides=dense_strides(layout.shape, format_order(tensor.dim(), suggested_format(tensor))))
 
 
-def meta_layouts(operator: Any, args: Any, kwargs: Any) -> Any:
+def meta_layouts(operator: Any, args: Any, kwargs: Any, decomposition: Any = None) -> Any:
     """The result of the operator's meta kernel, with layouts in place of tensors."""
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "Meta"):
         raise UntraceableOperator(operator.name())
     tracing = current()
     ledger, tracing.ledger = tracing.ledger, Sketch()
     try:
-        result = operator._op_dk(DispatchKey.Meta, *args, **kwargs)
+        result = (decomposition or partial(operator._op_dk, DispatchKey.Meta))(*args, **kwargs)
     except NotImplementedError as error:
         raise UntraceableOperator(operator.name()) from error
     finally:
@@ -84,21 +89,52 @@ def from_meta_kernel(operator: Any, args: Any, kwargs: Any) -> Any:
     return allocate_all(meta_layouts(operator, args, kwargs))
 
 
-def _pinned(value: Any) -> Any:
+def _pin(number: Any) -> Any:
+    return float(number) if isinstance(number, SymFloat) else int(number)
+
+
+def _concrete(value: Any, number: Callable[[Any], Any]) -> Any:
     if isinstance(value, SymInt | SymFloat):
-        return int(value) if isinstance(value, SymInt) else float(value)
+        return number(value)
     if not isinstance(value, Tensor) or not value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
         return value
-    layout = Layout(tuple(map(int, value.shape)), tuple(map(int, value.stride())), 0, value.dtype)
+    layout = Layout(tuple(map(number, value.shape)), tuple(map(number, value.stride())), 0, value.dtype)
     with torch._C._DisableTorchDispatch():
         return new_tensor(layout, Buffer(None, None, place_of(value)), False)
 
 
 def pin_arguments(args: Any, kwargs: Any) -> tuple[Any, Any] | None:
     """Stand-ins with concrete sizes, for a kernel that cannot take symbols. None if there are no symbols."""
-    pinned = tree_map(_pinned, (args, kwargs))
+    pinned = tree_map(lambda value: _concrete(value, _pin), (args, kwargs))
     changed = any(a is not b for a, b in zip(tree_leaves(pinned), tree_leaves((args, kwargs)), strict=True))
     return pinned if changed else None
+
+
+def _is_plain(operator: Any, args: Any, kwargs: Any) -> bool:
+    """Whether, at the traced shape, the operator's C++ allocates its results and nothing else."""
+    tracing, sketch = current(), Sketch()
+    ledger, tracing.ledger = tracing.ledger, sketch
+    try:
+        args, kwargs = tree_map(lambda value: _concrete(value, hint), (args, kwargs))
+        results = tree_leaves(operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs))
+        return sum(1 for request in sketch.requests if request.size) <= len(results)
+    finally:
+        tracing.ledger = ledger
+
+
+def _from_composite(operator: Any, args: Any, kwargs: Any) -> Any:
+    tracing = current()
+    sketch: Any = tracing.ledger
+    try:
+        return operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+    except RuntimeError as error:
+        if "symbolic" not in str(error).lower() and "symint" not in str(error).lower():
+            raise
+    if not _is_plain(operator, args, kwargs):
+        raise NeedsConcreteSizes
+    sketch.restart()
+    decomposition = torch._decomp.decomposition_table.get(operator)
+    return allocate_all(meta_layouts(operator, args, kwargs, decomposition))
 
 
 def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
@@ -107,7 +143,7 @@ def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
         return lambda args, kwargs: rule(*args, **kwargs)
     if operator.namespace == "aten":
         if has_kernel(operator, "CompositeExplicitAutograd") and not has_kernel(operator, "CPU"):
-            return lambda args, kwargs: operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+            return lambda args, kwargs: _from_composite(operator, args, kwargs)
         if torch.Tag.pointwise in operator.tags and len(operator._schema.returns) == 1:
             return lambda args, kwargs: _pointwise(operator, args, kwargs)
     return lambda args, kwargs: from_meta_kernel(operator, args, kwargs)

@@ -8,15 +8,16 @@ import torch
 from torch import DispatchKey, SymFloat, SymInt, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from oomcheck.tracing import in_place, readouts
+from oomcheck.cuda.rules import COMPOSITES, KERNELS
+from oomcheck.tracing import collectives, in_place, readouts
 from oomcheck.tracing.buffers import Place, buffer_of, is_meta, new_view
 from oomcheck.tracing.context import Tracing
 from oomcheck.tracing.inference import UntraceableOperator, has_kernel, pin_arguments, rule_for
 from oomcheck.tracing.layouts import Layout
 from oomcheck.tracing.plans import Plan, Sketch
-from oomcheck.tracing.special import SPECIAL
+from oomcheck.tracing.special import AFTER, SPECIAL
 from oomcheck.tracing.symbols import hint
-from oomcheck.tracing.values import Call, Origin, really
+from oomcheck.tracing.values import Call, really
 from oomcheck.tracing.views import VIEWS
 
 LARGEST_REAL = 1 << 20
@@ -61,11 +62,16 @@ class Operator:
             for index, argument in enumerate(schema.arguments)
             if argument.alias_info and argument.alias_info.is_write
         ]
-        self.composite = has_kernel(function, "CompositeImplicitAutograd")
+        self.composite = has_kernel(function, "CompositeImplicitAutograd") and function.name() not in KERNELS
+        self.choice = COMPOSITES.get(function.name())
+        self.collective = function.namespace == "c10d"
+        self.after = AFTER.get(self.name)
         self.aliases = function.is_view and not self.view
         self.random = torch.Tag.nondeterministic_seeded in function.tags
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
-        self.rule = in_place.rule_for(function, self.written) if self.written else rule_for(function)
+        self.rule = rule_for(function)
+        if self.written:
+            self.rule = in_place.rule_for(function, self.written, self.rule)
 
 
 class MemoryMode(TorchDispatchMode):
@@ -95,6 +101,8 @@ class MemoryMode(TorchDispatchMode):
             tracing.recorder.operator = operator.name
             if torch.is_grad_enabled() or tracing.recorder.phase == "forward":
                 tracing.recorder.mark_forward()
+        if operator.collective:
+            return collectives.finished(function, args)
         if operator.aliases and not operator.composite:
             return function(*args, **kwargs)
         tensors: list[Tensor] = []
@@ -102,24 +110,33 @@ class MemoryMode(TorchDispatchMode):
         place = self._place(operator, tensors, args, kwargs)
         if place is None:
             return function(*args, **kwargs)
-        if operator.special and (result := operator.special(self, place, *args, **kwargs)) is not NotImplemented:
-            return result
         if operator.view:
             return self._view(operator, key, args, kwargs)
-        if operator.composite:
+        if operator.special or operator.composite or (operator.written and kwargs):
             with self:
-                return function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                result = self._without_plan(operator, place, args, kwargs)
+            if result is not NotImplemented:
+                return result
         if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
             return self._write_to_real(function, args, kwargs)
         plan = self._plans.get(key) or self._plan(operator, key, args, kwargs, tensors)
         result = plan.run(tensors, tracing.ledger if place is Place.GPU or not outermost else None, place)
-        if operator.written:
-            in_place.resize_outputs(self, operator, args, kwargs)
         if outermost:
             self._follow_values(operator, key, args, kwargs, tensors, result)
-            if (tracing.in_place or tracing.recorder.phase == "backward") and operator.name in in_place.RESTORED:
+            if operator.after:
+                operator.after(result, *args, **kwargs)
+            if operator.name in in_place.RESTORED and (tracing.in_place or torch._C._current_graph_task_id() != -1):
                 in_place.restore(tracing, operator.name, args, result)
         return result
+
+    def _without_plan(self, operator: Operator, place: Place, args: Any, kwargs: Any) -> Any:
+        if operator.special:
+            return operator.special(place, *args, **kwargs)
+        if not operator.composite:
+            return in_place.fill_empty_outputs(operator.function, operator.written, args, kwargs)
+        if operator.choice and place is Place.GPU and (result := operator.choice(*args, **kwargs)) is not NotImplemented:
+            return result
+        return operator.function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
     def _place(self, operator: Operator, tensors: list[Tensor], args: Any, kwargs: Any) -> Place | None:
         """Where the results are, or None for small work that is really done on the CPU."""
@@ -130,7 +147,7 @@ class MemoryMode(TorchDispatchMode):
         device = kwargs.get("device")
         if device is not None and device.type == "meta":
             # C++ passes on the true device of our tensors. Only while building can it be the user's own choice.
-            return Place.NOWHERE if self.tracing.recorder.phase == "setup" and not self._nested else place or Place.GPU
+            return place or (Place.NOWHERE if self.tracing.building and not self._nested else Place.GPU)
         if device is not None and device.type != "cpu":
             return Place.GPU
         if place is not None:
@@ -198,12 +215,12 @@ class MemoryMode(TorchDispatchMode):
         if operator.written:
             targets = in_place.written_tensors(operator.written, args, kwargs)
             simple = operator.written[0][0] == 0 and len(targets) == 1 and all(recipes) and not self._noise(operator)
-            recipe = Call(operator.function, args, kwargs, Origin.CONSTANT).mutated() if simple else None
+            recipe = Call(operator.function, args, kwargs).mutated() if simple else None
             for target in targets:
                 if is_meta(target):
                     buffer_of(target).value = recipe
             return
-        if operator.reads_values and not all(recipes):
+        if (operator.reads_values and not all(recipes)) or self._noise(operator):
             return
         results = [result] if isinstance(result, Tensor) else result
         if not isinstance(results, list | tuple) or not all(isinstance(each, Tensor) for each in results):
@@ -211,7 +228,8 @@ class MemoryMode(TorchDispatchMode):
         offsets = _freeze([tensor.storage_offset() for tensor in tensors], [])
         key = key, offsets, tuple(recipes) if operator.reads_values else ()
         if key not in self._recipes:
-            self._recipes[key] = in_place_free_recipes(operator, args, kwargs, results, self._noise(operator))
+            call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)
+            self._recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]
         for each, recipe in zip(results, self._recipes[key], strict=True):
             if is_meta(each):
                 buffer_of(each).value = recipe

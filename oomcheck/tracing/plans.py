@@ -27,6 +27,11 @@ class Sketch:
     def free(self, allocation: int) -> None:
         self.steps.append((_FREE, allocation))
 
+    def restart(self) -> None:
+        """Forgets an attempt that failed, once its tensors are gone."""
+        self.steps.clear()
+        self.requests.clear()
+
     def use_cublas(self, light: bool) -> None:
         self.steps.append((_CUBLAS, light))
 

@@ -6,7 +6,7 @@ linear function of the dims, the trace holds across that range; otherwise the sy
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -14,7 +14,9 @@ import torch
 from torch import Tensor
 
 from oomcheck.tracing.algebra import GUESS
+from oomcheck.tracing.buffers import Buffer, Place, new_tensor
 from oomcheck.tracing.context import current
+from oomcheck.tracing.layouts import Layout, dense_strides
 from oomcheck.tracing.sites import current_line
 from oomcheck.tracing.symbols import Size
 from oomcheck.tracing.values import Origin, Point, Source, UnknownValue, really, source_of
@@ -83,7 +85,7 @@ def _fit(value: int, readings: list[tuple[Point, Any]], names: list[str]) -> tup
     return None
 
 
-def _generalise(source: Source, reader: Reader, value: Any) -> Any:
+def _generalise(source: Source, reader: Reader, value: Any, only_linear: bool) -> Any:
     tracing = current()
     symbols = {name: tracing.algebra.symbol(name, tracing.shape[name]) for name in source.symbols & tracing.shape.keys()}
     names = sorted(symbols)
@@ -108,6 +110,8 @@ def _generalise(source: Source, reader: Reader, value: Any) -> Any:
         slope, product = line
         change = math.prod(symbols[name].value for name in product) - math.prod(tracing.shape[name] for name in product)
         return value + int(slope) * change
+    if only_linear:
+        return None
     for name, others in directions:
         same = next((other for other in others if read(name, other)[1] == value), None)
         if same is not None:
@@ -120,8 +124,11 @@ def _generalise(source: Source, reader: Reader, value: Any) -> Any:
     return value
 
 
-def known(tensor: Tensor, reader: Reader, *, pin: bool = False) -> Any:
-    """What `reader` makes of the tensor's values, or None if they cannot be known. An int may come back symbolic."""
+def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: bool = False) -> Any:
+    """What `reader` makes of the tensor's values, or None if they cannot be known. An int may come back symbolic.
+
+    With `only_linear`, an int that is no linear function of the symbols gives None in place of pinning them.
+    """
     source = source_of(tensor)
     value = None if source is None else _read_at(source, reader, _point())
     if source is None or value is None:
@@ -140,7 +147,7 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False) -> Any:
             "rest go to as few experts as possible."
         )
     if not pin:
-        return _generalise(source, reader, value)
+        return _generalise(source, reader, value, only_linear)
     for name in source.symbols & tracing.shape.keys():
         tracing.algebra.symbol(name, tracing.shape[name]).int_()
     return value
@@ -180,13 +187,22 @@ def as_real(tensor: Tensor) -> Tensor:
         return torch.full(shape, int(fill), dtype=tensor.dtype)
 
 
-def count(tensor: Tensor, reader: Reader, upper_bound: Size, what: str) -> Size:
-    """A size that depends on values: the true one where no input decides it, and otherwise its upper bound."""
+def count(tensor: Tensor, reader: Reader | None, upper_bound: Size, what: str) -> tuple[Size, bool]:
+    """A size that depends on values: the true one where no input decides it, and otherwise its upper bound.
+
+    The second result says whether it is the true one.
+    """
     tracing, source = current(), source_of(tensor)
-    varies = Origin.LENGTHS | Origin.STAND_IN | Origin.RANDOM
-    if source is not None and (tracing.literal_counts or not source.recipe.origin & varies):
+    varies = Origin.STAND_IN | Origin.RANDOM
+    if reader and source is not None and (tracing.literal_counts or not source.recipe.origin & varies):
         value = known(tensor, reader)
         if value is not None:
-            return value
+            return value, True
     tracing.assume(f"The size of what {what} returns depends on values, so its upper bound is assumed.")
-    return upper_bound
+    return upper_bound, False
+
+
+def on_host(shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
+    """A CPU tensor that is not really made."""
+    with torch._C._DisableTorchDispatch():
+        return new_tensor(Layout(tuple(shape), dense_strides(shape), 0, dtype), Buffer(None, None, Place.HOST), False)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oomcheck.tracing.buffers import Request
-from oomcheck.tracing.sites import current_line
+from oomcheck.tracing.sites import current_site
 from oomcheck.tracing.trace import Action
 
 
@@ -14,6 +14,7 @@ class Site(NamedTuple):
     module: str
     line: str
     category: str
+    section: str
 
 
 class Allocation:
@@ -22,7 +23,7 @@ class Allocation:
     def __init__(self, request: Request, site: Site, recorder: "Recorder", node: int) -> None:
         self.request, self.site, self.node = request, site, node
         self.category = request.category or site.category
-        self.operator, self.phase, self.stream = recorder.operator, recorder.phase, recorder.stream
+        self.operator, self.phase, self.stream = site.section or recorder.operator, recorder.phase, recorder.stream
         self.made_in = len(recorder.programs) - 1
         self.freed_in: int | None = None
         self.label = ""
@@ -43,7 +44,7 @@ class Recorder:
         self.events: Events = []
         self.programs: list[tuple[str, Events]] = [("setup", self.events)]
         self.phase, self.category, self.operator, self.stream = "setup", "other", "", 0
-        self.modules = [""]
+        self.modules, self.section = [""], ""
         self._cublas_workspaces = cublas_workspaces
         self._handles: set[tuple[bool, int, int]] = set()
         self._forward_sites: dict[int, Site] = {}
@@ -56,17 +57,21 @@ class Recorder:
     def enter(self, phase: str) -> None:
         self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, "activations")
 
+    def _site(self) -> Site:
+        line, in_loss = current_site()
+        return Site(self.modules[-1], line, "loss" if in_loss and self.category == "activations" else self.category, self.section)
+
     def mark_forward(self) -> None:
         """Remembers where the newest autograd node was made, to name what its backward allocates."""
         number = torch._C._autograd._get_sequence_nr() - 1
         if number not in self._forward_sites:
-            self._forward_sites[number] = Site(self.modules[-1], current_line(), self.category)
+            self._forward_sites[number] = self._site()
 
     def allocate(self, request: Request) -> Allocation:
-        node = torch._C._current_autograd_node() if self.phase == "backward" else None
+        node = torch._C._current_autograd_node()
         number = -1 if node is None else node._sequence_nr()
         site = self._forward_sites.get(number) if len(self.modules) == 1 else None
-        allocation = Allocation(request, site or Site(self.modules[-1], current_line(), self.category), self, number)
+        allocation = Allocation(request, site or self._site(), self, number)
         self.events.append((Action.ALLOCATE, allocation))
         return allocation
 

@@ -16,10 +16,13 @@ from torch.utils._pytree import tree_leaves
 from oomcheck.tracing.buffers import buffer_of, is_meta
 from oomcheck.tracing.layouts import Layout
 
-OUR_KEY = torch._C._parse_dispatch_key("AutocastPrivateUse1")
-"""A dispatch key above autograd that nothing else uses."""
+AUTOCAST_KEY = torch._C._parse_dispatch_key("AutocastPrivateUse1")
+"""A dispatch key above autograd that nothing else uses. Our copy of CUDA autocast runs on it."""
 _LARGEST_BYTES = 1 << 28
+_LARGEST_COPY = 1 << 24
 _DEEPEST = 150
+_LEFT_OUT = ("device", "generator", "pin_memory")
+_UNFILLED = {f"aten::{name}" for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")}
 
 
 class Origin(Flag):
@@ -47,7 +50,7 @@ class UnknownValue(Exception):
 @contextmanager
 def really() -> Iterator[None]:
     """Runs operators on the CPU, unseen by the trace."""
-    ours = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(OUR_KEY))
+    ours = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(AUTOCAST_KEY))
     with torch._C._DisableTorchDispatch(), ours, torch.no_grad():
         yield
 
@@ -114,9 +117,24 @@ def source_of(tensor: Tensor) -> Source | None:
     if is_meta(tensor):
         recipe = buffer_of(tensor).value
         return recipe and Source(recipe, Layout.of(tensor))
+    if tensor.numel() * tensor.dtype.itemsize > _LARGEST_COPY:
+        return None
     with really():
         copy = tensor.detach().clone()
     return Source(Recipe(lambda _: copy, frozenset(), Origin.CONSTANT), Layout.of(copy))
+
+
+def _unknown(tensor: Tensor) -> Source:
+    def compute(_: Point) -> Tensor:
+        raise UnknownValue
+
+    return Source(Recipe(compute, frozenset(), Origin.CONSTANT), Layout.of(tensor))
+
+
+def _shape_only(tensor: Tensor) -> Source:
+    """Stands in for the argument of an operator such as `ones_like`."""
+    layout = Layout.of(tensor)._replace(strides=(0,) * tensor.dim(), offset=0)
+    return Source(Recipe(lambda _: torch.zeros(16, dtype=torch.uint8), frozenset(), Origin.CONSTANT), layout)
 
 
 def _stored(values: Tensor, layout: Layout, point: Point) -> Tensor:
@@ -137,19 +155,19 @@ def define(tensor: Tensor, compute: Callable[[Point], Tensor], symbols: frozense
 class Call:
     """An operator applied to known values."""
 
-    def __init__(self, operator: Any, args: Any, kwargs: Mapping[str, Any], origin: Origin) -> None:
-        self.operator, self.sources = operator, list[Source]()
+    def __init__(self, operator: Any, args: Any, kwargs: Mapping[str, Any], *, reads_values: bool = True) -> None:
+        self.operator, self.sources, self.reads_values = operator, list[Source](), reads_values
         self.args = self._remember(args)
-        self.kwargs = {name: self._remember(value) for name, value in kwargs.items() if name not in ("device", "generator")}
+        self.kwargs = {name: self._remember(value) for name, value in kwargs.items() if name not in _LEFT_OUT}
         self.symbols = symbols_in([self.args, list(self.kwargs.values())])
         self.depth = 1 + max((source.recipe.depth for source in self.sources), default=0)
-        self.origin = origin
+        self.origin = Origin.CONSTANT
         for source in self.sources:
             self.origin |= source.recipe.origin
 
     def _remember(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            self.sources.append(source_of(value))  # type: ignore[arg-type]
+            self.sources.append((source_of(value) or _unknown(value)) if self.reads_values else _shape_only(value))
             return self.sources[-1]
         return [self._remember(item) for item in value] if isinstance(value, list | tuple) else value
 
@@ -161,6 +179,8 @@ class Call:
                 return _window(value.recipe.storage(point), value.layout, shape)
             return [actual(item) for item in value] if isinstance(value, list) else _number(value, shape)
 
+        if self.operator._schema.name in _UNFILLED:
+            return torch.zeros(())
         args = actual(self.args) if first is None else [first, *actual(self.args[1:])]
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
@@ -187,3 +207,10 @@ class Call:
             return storage
 
         return self._recipe(compute)
+
+
+def set_result(tensor: Tensor, operator: Any, args: Any, kwargs: Mapping[str, Any], index: int) -> None:
+    """Gives a meta tensor the values of one of an operator's results, if those of its arguments are known."""
+    given = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
+    if all(not is_meta(value) or buffer_of(value).value for value in given):
+        buffer_of(tensor).value = Call(operator, args, kwargs).result(index, Layout.of(tensor))

@@ -1,0 +1,249 @@
+"""Scaled dot product attention: the kernel that the card would choose, and what each kernel allocates."""
+
+import math
+import os
+from typing import Any
+
+import torch
+from torch import DispatchKey, Tensor
+from torch.nn.functional import pad
+
+from oomcheck.cuda.rules import (
+    HALF,
+    TORCH,
+    aten,
+    capability,
+    composite,
+    empty,
+    empty_like,
+    in_place_adds,
+    kernel,
+    multiprocessors,
+    scratch,
+)
+from oomcheck.tracing.context import current
+from oomcheck.tracing.layouts import is_dense
+from oomcheck.tracing.symbols import Size, ceil_div, choose, hint, larger, round_up
+from oomcheck.tracing.trace import Certainty
+
+_NEWEST = (12, 1)
+_SCALE = 10**6
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
+    if not q.dim() == k.dim() == v.dim() == 4 or not q.shape[0] == k.shape[0] == v.shape[0]:
+        return False
+    heads = q.shape[1] % k.shape[1] == 0 and k.shape[1] == v.shape[1] if grouped else q.shape[1] == k.shape[1] == v.shape[1]
+    return bool(heads and hint(q.shape[2]) and hint(k.shape[2]) and all(each.stride(3) == 1 for each in (q, k, v)))
+
+
+def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
+    card, width = capability(), q.shape[-1]
+    if not (torch.backends.cuda.flash_sdp_enabled() and (8, 0) <= card <= _NEWEST and q.dtype in HALF and mask is None):
+        return False
+    small_memory = (8, 6) <= card <= (8, 9) or card[0] == 12
+    if small_memory and _needs_gradient(q, k, v) and (192 < width <= 224 or (width > 224 and dropout > 0)):
+        return False
+    return _fusable(q, k, v, gqa) and width == k.shape[3] == v.shape[3] <= 256 and not (causal and q.shape[2] != k.shape[2])
+
+
+def _efficient_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
+    card = capability()
+    dtypes = (torch.float32, *HALF) if card >= (8, 0) else (torch.float32, torch.float16)
+    if not (torch.backends.cuda.mem_efficient_sdp_enabled() and (5, 0) <= card <= _NEWEST and q.dtype in dtypes):
+        return False
+    tensor_cores = card >= (8, 0) or (card >= (7, 0) and q.dtype in HALF)
+    alignment = 16 // q.dtype.itemsize if tensor_cores else 1
+    if not _fusable(q, k, v, gqa and TORCH >= (2, 14)) or (mask is not None and mask.stride(-1) != 1):
+        return False
+    return bool(q.shape[3] % alignment == 0 and v.shape[3] % alignment == 0)
+
+
+def _cudnn_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
+    if not (torch.backends.cuda.cudnn_sdp_enabled() and (8, 0) <= capability() <= _NEWEST and q.dtype in HALF):
+        return False
+    if torch.are_deterministic_algorithms_enabled() or _needs_gradient(mask) or not _fusable(q, k, v, gqa):
+        return False
+    if (TORCH >= (2, 14) and dropout * 16 % 1) or k.shape[2] == 1:
+        return False
+    widths = hint(q.shape[3]), hint(v.shape[3])
+    wide = capability()[0] in (9, 10) and widths in ((192, 128), (256, 256))
+    return wide or all(width <= 128 and width % 8 == 0 for width in widths)
+
+
+def _additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if mask is None or mask.dtype != torch.bool:
+        return mask
+    hidden = torch.scalar_tensor(-math.inf, dtype=dtype, device=mask.device)
+    return torch.where(mask, 0.0, hidden)
+
+
+def _aligned(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
+    if any(stride % 8 != 0 for stride in mask.stride()[:-1]):
+        mask = pad(mask, (0, 8 - mask.shape[-1] % 8))[..., : mask.shape[-1]]
+    return mask.expand(*q.shape[:3], k.shape[2])
+
+
+@composite("scaled_dot_product_attention")
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if not q.dtype == k.dtype == v.dtype:
+        raise RuntimeError(f"Expected query, key, and value to have the same dtype, but got {q.dtype}, {k.dtype}, {v.dtype}")
+    kernels = [_flash_can, _efficient_can]
+    if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
+        kernels.insert(0, _cudnn_can)
+    elif not torch.backends.cuda.math_sdp_enabled():
+        kernels.append(_cudnn_can)
+    chosen = next((can for can in kernels if can(q, k, v, attn_mask, dropout_p, is_causal, enable_gqa)), None)
+    mask, training = _additive(attn_mask, q.dtype), _needs_gradient(q, k, v)
+    if chosen is _flash_can:
+        return flash(q, k, v, dropout_p, is_causal)
+    if chosen is _efficient_can:
+        mask = mask if mask is None else _aligned(mask, q, k)
+        return aten._scaled_dot_product_efficient_attention.default(q, k, v, mask, training, dropout_p, is_causal)[0]
+    if chosen is _cudnn_can:
+        return aten._scaled_dot_product_cudnn_attention.default(q, k, v, mask, training, dropout_p, is_causal)[0]
+    plain = aten._scaled_dot_product_attention_math.default._op_dk
+    arguments = DispatchKey.CompositeImplicitAutograd, q, k, v, mask, dropout_p, is_causal
+    return in_place_adds(plain, *arguments, scale=scale, enable_gqa=enable_gqa)[0]
+
+
+def flash(q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool) -> Tensor:
+    width = q.shape[3]
+    padded = [pad(each, (0, -width % 8)) if width % 8 else each for each in (q, k, v)]
+    output = aten._scaled_dot_product_flash_attention.default(*padded, dropout, causal)[0]
+    return output[..., :width] if width % 8 else output
+
+
+def _heads_inside(shape: Any, dtype: torch.dtype) -> Tensor:
+    """[batch, heads, length, width], laid out as [batch, length, heads, width]."""
+    return empty((shape[0], shape[2], shape[1], shape[3]), dtype).transpose(1, 2)
+
+
+def _rounded_width(width: Size) -> Size:
+    return round_up(width, 32 if width <= 128 else 64)
+
+
+def _key_splits(q: Tensor, k: Tensor) -> Size:
+    """Into how many parts flash attention cuts the keys, to fill a card that the queries alone would not."""
+    batch, heads, length, width = q.shape
+    work, slots = batch * heads * ceil_div(length, 64), 2 * multiprocessors()
+    blocks = ceil_div(k.shape[2], 256 if width <= 64 else 128 if width <= 128 else 64)
+    if isinstance(work, int) and 5 * work >= 4 * slots:
+        return 1
+    most = min(blocks, 128) if isinstance(blocks, int) else 16 if (blocks <= 16) | (5 * work >= 4 * slots) else 128
+    efficiencies = {}
+    for parts in range(1, most + 1):
+        differs = parts == 1 or (ceil_div(blocks, parts) != ceil_div(blocks, parts - 1)) & (blocks >= parts)
+        efficiencies[parts] = choose(differs, work * parts * _SCALE // (slots * ceil_div(work * parts, slots)), 0)
+    best, chosen = 0, 1
+    for efficiency in efficiencies.values():
+        best = larger(best, efficiency)
+    for parts, efficiency in reversed(efficiencies.items()):
+        chosen = choose(100 * efficiency >= 85 * best, parts, chosen)
+    return choose(5 * work >= 4 * slots, 1, chosen)
+
+
+@kernel("_scaled_dot_product_flash_attention")
+def _flash(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0, *_: Any, **__: Any) -> Any:
+    output, sums = empty_like(q), empty(q.shape[:3], torch.float32)
+    if not dropout:
+        parts = _key_splits(q, k)
+        rows = choose(parts > 1, parts, 0) * math.prod(q.shape[:3])
+        _partial_sums, _partial_outputs = scratch(4 * rows), scratch(4 * rows * _rounded_width(q.shape[3]))
+    state, unused = empty((2,), torch.uint64), empty((), torch.uint64)
+    return output, sums, None, None, q.shape[2], k.shape[2], state, unused, empty((0,), q.dtype)
+
+
+def _by_position(tensor: Tensor) -> Tensor:
+    return tensor.transpose(1, 2).contiguous()
+
+
+@kernel("_scaled_dot_product_flash_attention_backward")
+def _flash_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any) -> Any:
+    _gradient, _output = _by_position(gradient), _by_position(output)
+    results = tuple(empty_like(each.transpose(1, 2)).transpose(1, 2) for each in (q, k, v))
+    batch, heads, length, width = q.shape
+    rows = batch * heads * round_up(length, 128)
+    copies = ceil_div(multiprocessors(), batch * heads) if torch.are_deterministic_algorithms_enabled() else 1
+    _sums, _accumulated = scratch(4 * rows), scratch(4 * copies * rows * _rounded_width(width))
+    if k.shape[1] != heads:
+        _expanded = [scratch(batch * heads * k.shape[2] * width * q.dtype.itemsize) for _ in range(2)]
+    return results
+
+
+@kernel("_scaled_dot_product_efficient_attention")
+def _efficient(q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, *_: Any, **__: Any) -> Any:
+    output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
+    sums = empty((*q.shape[:2], round_up(q.shape[2], 32) if training else 0), torch.float32)
+    if q.dtype in HALF and v.shape[3] > 128:
+        scratch(4 * output.numel())
+    return output, sums, empty((0,), torch.int64), empty((0,), torch.int64)
+
+
+def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
+    """Follows the tiles of the kernel that PyTorch picks for this head size and card."""
+    batch, heads, length, width = q.shape
+    widest, half = max(width, v.shape[3]), q.dtype in HALF
+    large_tiles = capability() >= (8, 0) and half and 64 < widest <= 128 and capability()[1] == 0
+    down, across = (128, 128) if large_tiles else (128 if capability() >= (7, 0) and widest > 64 else 64, 64)
+    elements = ceil_div(length, down) * ceil_div(width, across) * (down * across + 4)
+    if half and widest > 128:
+        elements += round_up(k.shape[2], across) * (round_up(width, down) + round_up(v.shape[3], down))
+    return 4 * batch * heads * elements
+
+
+@kernel("_scaled_dot_product_efficient_attention_backward")
+def _efficient_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Any, output: Tensor, *rest: Any, **_: Any) -> Any:
+    wanted = next(value for value in rest if isinstance(value, list))
+    dense = _by_position(gradient)
+    results = [_heads_inside((each.shape[0], q.shape[1], *each.shape[2:]), q.dtype) for each in (q, k, v)]
+    of_bias = None
+    if bias is not None and wanted[3]:
+        of_bias = empty((*bias.shape[:3], round_up(bias.shape[3], 16)), bias.dtype)[..., : bias.shape[3]]
+    if q.dtype in HALF and capability() >= (8, 0):
+        _sums = empty(q.shape[:3], torch.float32)
+    else:
+        _sums = (dense.float() * output.transpose(1, 2).float()).sum(-1).transpose(1, 2).contiguous()
+    scratch(_efficient_workspace(q, k, v))
+    if k.shape[1] != q.shape[1]:
+        results[1:] = [_heads_inside(each.shape, q.dtype) for each in (k, v)]
+    return *results, of_bias
+
+
+def _like_query(q: Tensor, width: Size) -> Tensor:
+    if q.shape[3] == width and is_dense(q):
+        return empty_like(q)
+    shape = (*q.shape[:3], width)
+    return _heads_inside(shape, q.dtype) if hint(q.stride(1)) < hint(q.stride(2)) else empty(shape, q.dtype)
+
+
+@kernel("_scaled_dot_product_cudnn_attention")
+def _cudnn(q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, *_: Any, **__: Any) -> Any:
+    seed, offset = empty((), torch.int64), empty((), torch.int64)
+    output, sums = _like_query(q, v.shape[3]), empty((*q.shape[:3], 1), torch.float32) if training else None
+    return output, sums, None, None, q.shape[2], k.shape[2], seed, offset, None
+
+
+@kernel("_scaled_dot_product_cudnn_attention_backward")
+def _cudnn_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any) -> Any:
+    results = empty_like(q), empty_like(k), empty_like(v)
+    if gradient.stride(3) != 1:
+        gradient = empty_like(output)
+    batch, heads, length, width = q.shape
+    expanded = 2 * batch * heads * k.shape[2] * width * q.dtype.itemsize if k.shape[1] != heads else 0
+    current().assume("cuDNN's attention workspace is estimated from its fp32 accumulators, and may be twice as large.")
+    scratch(4 * batch * heads * length * (width + 1) + expanded, Certainty.ESTIMATE, 2.0)
+    return results

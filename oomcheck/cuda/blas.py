@@ -1,0 +1,105 @@
+"""Matrix products: the copies that cuBLAS needs of oddly strided matrices, and its workspaces."""
+
+import os
+import re
+from typing import Any
+
+import torch
+from torch import DispatchKey, Tensor
+
+from oomcheck.cuda.rules import TORCH, aten, capability, composite, empty, in_place_adds, kernel, use_cublas
+from oomcheck.tracing.layouts import is_dense
+
+_KIB = 1024
+
+
+def workspaces(light: bool) -> list[int]:
+    """The sizes of what one thread keeps for one stream, from its first product on."""
+    major = capability()[0]
+    size = 32 * _KIB**2 if major == 9 or (major > 9 and TORCH >= (2, 12)) else (4096 * 2 + 16 * 8) * _KIB
+    if asked := re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
+        size = sum(int(kibibytes) * int(count) for kibibytes, count in asked) * _KIB
+    return [size, _KIB**2] if light and TORCH < (2, 12) else [size]
+
+
+def _has_leading_dimension(matrix: Tensor) -> bool:
+    (rows, columns), (down, across) = matrix.shape[-2:], matrix.stride()[-2:]
+    if across == 1 and (down >= columns or (matrix.dim() == 3 and rows == 1)):
+        return True
+    return bool(down == 1 and (across >= rows or (matrix.dim() == 3 and columns == 1)))
+
+
+def _prepared(matrix: Tensor) -> Tensor:
+    usable = _has_leading_dimension(matrix) or (matrix.dim() == 2 and is_dense(matrix))
+    return matrix if usable else matrix.contiguous()
+
+
+def _check(a: Tensor, b: Tensor) -> None:
+    if a.shape[-1] != b.shape[-2] or a.shape[:-2] != b.shape[:-2]:
+        raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({list(a.shape)} and {list(b.shape)})")
+    if a.dtype != b.dtype:
+        raise RuntimeError(f"mat1 and mat2 must have the same dtype, but got {a.dtype} and {b.dtype}")
+
+
+def _multiply(a: Tensor, b: Tensor, light: bool = False) -> None:
+    _b, _a = _prepared(b), _prepared(a)
+    use_cublas(light)
+
+
+@kernel("mm", "bmm", "mm.dtype", "bmm.dtype")
+def _product(a: Tensor, b: Tensor, dtype: torch.dtype | None = None, light: bool = False) -> Tensor:
+    _check(a, b)
+    result = empty((*a.shape[:-1], b.shape[-1]), dtype or a.dtype)
+    _multiply(a, b, light)
+    return result
+
+
+@kernel("addmm", "baddbmm", "_addmm_activation")
+def _product_and_sum(bias: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+    return _product(a, b, light=bias.dim() == 1 and a.dim() == 2)
+
+
+@kernel("addmm_", "baddbmm_")
+def _product_into(total: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+    _multiply(a, b)
+    return total
+
+
+@kernel("mm.out", "bmm.out", "addmm.out", "baddbmm.out")
+def _product_out(*tensors: Tensor, out: Tensor, **_: Any) -> Tensor:
+    return _product_into(out, *tensors[-2:])
+
+
+@kernel("mv", "addmv")
+def _matrix_vector(*tensors: Tensor, **_: Any) -> Tensor:
+    matrix, vector = tensors[-2:]
+    result = empty(matrix.shape[:1], matrix.dtype)
+    _vector = vector.contiguous() if vector.stride(0) == 0 else vector
+    _matrix = _prepared(matrix)
+    use_cublas()
+    return result
+
+
+@kernel("dot", "vdot")
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    result = empty((), a.dtype)
+    use_cublas()
+    return result
+
+
+@composite("linear")
+def _linear(tensor: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if bias is None:
+        return NotImplemented
+    return in_place_adds(aten.linear.default._op_dk, DispatchKey.CompositeImplicitAutograd, tensor, weight, bias)
+
+
+@kernel("_grouped_mm")
+def _grouped(a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Any = None, out_dtype: Any = None) -> Tensor:
+    if a.dim() == b.dim():
+        shape = (a.shape[0] if offs is None else offs.shape[0], a.shape[-2], b.shape[-1])
+    else:
+        shape = (a.shape[-2], b.shape[-1])  # type: ignore[assignment]
+    result = empty(shape, out_dtype or a.dtype)
+    use_cublas()
+    return result

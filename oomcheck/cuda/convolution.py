@@ -1,0 +1,110 @@
+"""Convolutions: the layout that cuDNN works in, the copies made to reach it, and an estimate of its workspace."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.cuda.rules import HALF, empty, kernel, scratch
+from oomcheck.tracing.context import current
+from oomcheck.tracing.layouts import suggested_format
+from oomcheck.tracing.symbols import Size, hint, round_up
+from oomcheck.tracing.trace import Certainty
+
+ESTIMATED = (
+    "cuDNN's convolution workspaces are estimated from the sizes of the operands. They never cause a failure, since "
+    "cuDNN takes a smaller plan when one does not fit."
+)
+# FFT plans, the hungriest that benchmark mode tries, have been seen to ask for 24 times their input.
+_TRIAL_FACTOR = 24
+
+
+def _memory_format(tensor: Tensor, weight: Tensor) -> torch.memory_format:
+    formats = {suggested_format(tensor), suggested_format(weight)} - {torch.contiguous_format}
+    return formats.pop() if formats and tensor.dtype != torch.float64 else torch.contiguous_format
+
+
+def _converted_bytes(tensor: Tensor) -> Size:
+    """Tensor cores read channels last, in groups of 16 bytes."""
+    channels = round_up(tensor.shape[1], 16 // tensor.dtype.itemsize)
+    return tensor.shape[0] * channels * math.prod(tensor.shape[2:]) * tensor.dtype.itemsize
+
+
+def _workspace(tensor: Tensor, weight: Tensor, output: Tensor, groups: int, stride: Sequence[Size]) -> None:
+    channels_last = _memory_format(tensor, weight) != torch.contiguous_format
+    if groups > 1 and groups == tensor.shape[1] and not channels_last:
+        return
+    current().assume(ESTIMATED)
+    if all(hint(size) == 1 for size in (*weight.shape[2:], *stride)):
+        return
+    if torch.backends.cudnn.benchmark:
+        scratch(_TRIAL_FACTOR * (_converted_bytes(tensor) + _converted_bytes(output)), Certainty.TRIAL)
+    converted = [weight] if channels_last else [weight, tensor, output] if tensor.dtype in HALF else [weight, tensor]
+    scratch(sum(map(_converted_bytes, converted)), Certainty.ELASTIC)
+
+
+def _each(values: Sequence[Size], count: int) -> Sequence[Size]:
+    return list(values) * count if len(values) == 1 else values
+
+
+def _as_images(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.unsqueeze(2) for tensor in tensors]
+
+
+@kernel("convolution", "_convolution")
+def _convolution(
+    tensor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[Size],
+    padding: Sequence[Size],
+    dilation: Sequence[Size],
+    transposed: bool,
+    output_padding: Sequence[Size],
+    groups: int,
+    *_: Any,
+) -> Tensor:
+    if tensor.dim() != weight.dim() or tensor.shape[1] != (weight.shape[0] if transposed else weight.shape[1] * groups):
+        raise RuntimeError(f"a convolution with weight {list(weight.shape)} cannot take input {list(tensor.shape)}")
+    if tensor.dtype != weight.dtype:
+        raise RuntimeError(f"Input type ({tensor.dtype}) and weight type ({weight.dtype}) should be the same")
+    if tensor.dim() == 3:
+        geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
+        return _convolution(*_as_images(tensor.contiguous(), weight), bias, *geometry).squeeze(2)  # type: ignore[call-arg]
+    shape = [tensor.shape[0], weight.shape[1] * groups if transposed else weight.shape[0]]
+    settings = (_each(values, tensor.dim() - 2) for values in (stride, padding, dilation, output_padding))
+    for size, width, step, pad, spacing, extra in zip(tensor.shape[2:], weight.shape[2:], *settings, strict=True):
+        reach = spacing * (width - 1) + 1
+        if not transposed and size + 2 * pad < reach:
+            raise RuntimeError(f"Kernel size ({reach}) can't be greater than actual input size ({size + 2 * pad})")
+        shape.append((size - 1) * step - 2 * pad + reach + extra if transposed else (size + 2 * pad - reach) // step + 1)
+    memory_format = _memory_format(tensor, weight)
+    tensor, weight = tensor.contiguous(memory_format=memory_format), weight.contiguous(memory_format=memory_format)
+    output = empty(shape, tensor.dtype, memory_format)
+    _workspace(tensor, weight, output, groups, stride)
+    return output
+
+
+@kernel("convolution_backward")
+def _backward(
+    gradient: Tensor, tensor: Tensor, weight: Tensor, bias_sizes: Any, stride: Sequence[Size], *rest: Any
+) -> tuple[Tensor | None, ...]:
+    groups, wanted = rest[-2:]
+    if tensor.dim() == 3:
+        images = _as_images(gradient.contiguous(), tensor.contiguous(), weight)
+        *first, of_bias = _backward(*images, bias_sizes, stride, *rest)  # type: ignore[call-arg]
+        return *(each if each is None else each.squeeze(2) for each in first), of_bias
+    memory_format = _memory_format(tensor, weight)
+
+    def operand_gradients() -> list[Tensor | None]:
+        operands = [each.contiguous(memory_format=memory_format) for each in (tensor, weight, gradient)]
+        results: list[Tensor | None] = [None, None]
+        for index in (0, 1):
+            if wanted[index]:
+                results[index] = empty(operands[index].shape, tensor.dtype, memory_format)
+                _workspace(*operands, groups, stride)  # type: ignore[call-arg]
+        return results
+
+    return *operand_gradients(), gradient.sum([0, *range(2, gradient.dim())]) if wanted[2] else None

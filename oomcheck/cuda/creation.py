@@ -1,0 +1,242 @@
+"""Operators that make, copy, join and pad tensors."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import SymFloat, Tensor
+
+from oomcheck.cuda.rules import allocate, aten, composite, empty, empty_like, kernel, permuted, scratch
+from oomcheck.tracing.layouts import Layout, elementwise, suggested_format
+from oomcheck.tracing.symbols import Size, ceil_div, hint
+
+
+def _dtype_of(*numbers: Any) -> torch.dtype:
+    if any(isinstance(number, float | SymFloat) for number in numbers):
+        return torch.get_default_dtype()
+    return torch.bool if all(isinstance(number, bool) for number in numbers) else torch.int64
+
+
+@kernel("empty.memory_format", "zeros", "ones", "rand", "rand.generator", "randn", "randn.generator")
+def _sized(size: Sequence[Size], dtype: Any = None, memory_format: Any = None, **_: Any) -> Tensor:
+    if any(hint(length) < 0 for length in size):
+        raise RuntimeError(f"Trying to create tensor with negative dimension: {size}")
+    return empty(size, dtype or torch.get_default_dtype(), memory_format)
+
+
+@kernel("full")
+def _full(size: Sequence[Size], value: Any, dtype: Any = None, **_: Any) -> Tensor:
+    return empty(size, dtype or _dtype_of(value))
+
+
+@kernel("scalar_tensor")
+def _scalar(value: Any, dtype: Any = None, **_: Any) -> Tensor:
+    return empty((), dtype or torch.get_default_dtype())
+
+
+@kernel("randint", "randint.generator", "randint.low", "randint.low_generator")
+def _randint(*args: Any, dtype: Any = None, **_: Any) -> Tensor:
+    return empty(args[-1], dtype or torch.int64)
+
+
+@kernel("randperm", "randperm.generator")
+def _randperm(count: Size, dtype: Any = None, **_: Any) -> Tensor:
+    result = empty((count,), dtype or torch.int64)
+    _range, _keys, _sorted = empty_like(result), scratch(8 * count), scratch(8 * count)
+    return result
+
+
+@kernel("empty_strided")
+def _strided(size: Sequence[Size], stride: Sequence[Size], dtype: Any = None, **_: Any) -> Tensor:
+    return allocate(Layout(tuple(size), tuple(stride), 0, dtype or torch.get_default_dtype()))
+
+
+@kernel("empty_permuted")
+def _permuted(size: Sequence[Size], order: Sequence[int], dtype: Any = None, **_: Any) -> Tensor:
+    return permuted(size, dtype or torch.get_default_dtype(), order[::-1])
+
+
+@kernel("arange", "arange.start", "arange.start_step")
+def _arange(*bounds: Any, dtype: Any = None, **_: Any) -> Tensor:
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    natural = _dtype_of(start, end, step)
+    if natural.is_floating_point:
+        count = math.ceil((end - start) / step)
+    else:
+        count = ceil_div(end - start, step) if step > 0 else ceil_div(start - end, -step)
+    if count < 0:
+        raise RuntimeError("upper bound and lower bound inconsistent with step sign")
+    return empty((count,), dtype or natural)
+
+
+@kernel("linspace", "logspace")
+def _linspace(start: Any, end: Any, steps: Size, *_: Any, dtype: Any = None, **__: Any) -> Tensor:
+    return empty((steps,), dtype or torch.get_default_dtype())
+
+
+@kernel("eye", "eye.m")
+def _eye(*sizes: Size, dtype: Any = None, **_: Any) -> Tensor:
+    return empty((sizes[0], sizes[-1]), dtype or torch.get_default_dtype())
+
+
+@kernel("empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "randint_like")
+@kernel("randint_like.low_dtype", "clone", "_to_copy", "bernoulli", "bernoulli.p", "fill.Scalar", "fill.Tensor", "copy")
+def _like(tensor: Tensor, *_: Any, dtype: Any = None, memory_format: Any = None, **__: Any) -> Tensor:
+    return empty_like(tensor, dtype, memory_format)
+
+
+@kernel("new_empty", "new_zeros", "new_ones", "new_full")
+def _new(tensor: Tensor, size: Sequence[Size], *_: Any, dtype: Any = None, **__: Any) -> Tensor:
+    return empty(size, dtype or tensor.dtype)
+
+
+@kernel("new_empty_strided")
+def _new_strided(tensor: Tensor, size: Sequence[Size], stride: Sequence[Size], dtype: Any = None, **_: Any) -> Tensor:
+    return _strided(size, stride, dtype or tensor.dtype)
+
+
+@kernel("cat")
+def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
+    parts = [tensor for tensor in tensors if tensor.dim() != 1 or hint(tensor.shape[0])]
+    if not parts:
+        return empty((0,), dtype)
+    shape = list(parts[0].shape)
+    dim = range(len(shape))[dim]
+    for part in parts[1:]:
+        if part.dim() != len(shape) or any(d != dim and size != shape[d] for d, size in enumerate(part.shape)):
+            raise RuntimeError(f"Sizes of tensors must match except in dimension {dim}: {shape} and {list(part.shape)}")
+        shape[dim] = shape[dim] + part.shape[dim]
+    formats = {suggested_format(tensor) for tensor in tensors}
+    return empty(shape, dtype, formats.pop() if len(formats) == 1 else None)
+
+
+@kernel("stack")
+def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    dim = range(tensors[0].dim() + 1)[dim]
+    if any(tensor.shape != tensors[0].shape for tensor in tensors):
+        raise RuntimeError("stack expects each tensor to be equal size")
+    if dim == tensors[0].dim():
+        return _cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+    return _cat(tensors, dim).unflatten(dim, (len(tensors), tensors[0].shape[dim]))
+
+
+def _padded(shape: Sequence[Size], pad: Sequence[Size], sign: int = 1) -> list[Size]:
+    sizes = list(shape)
+    for index in range(len(pad) // 2):
+        sizes[-1 - index] = sizes[-1 - index] + sign * (pad[2 * index] + pad[2 * index + 1])
+    return sizes
+
+
+@kernel("constant_pad_nd")
+def _constant_pad(tensor: Tensor, pad: Sequence[Size], value: Any = 0) -> Tensor:
+    if any(amount > 0 for amount in pad):
+        return empty(_padded(tensor.shape, pad), tensor.dtype, suggested_format(tensor))
+    return empty_like(tensor.as_strided(_padded(tensor.shape, pad), tensor.stride()))
+
+
+@kernel(*(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)))
+def _edge_pad(tensor: Tensor, pad: Sequence[Size]) -> Tensor:
+    result = empty(_padded(tensor.shape, pad), tensor.dtype)
+    tensor.contiguous()
+    return result
+
+
+@kernel("repeat")
+def _repeat(tensor: Tensor, repeats: Sequence[Size]) -> Tensor:
+    shape = (1,) * (len(repeats) - tensor.dim()) + tuple(tensor.shape)
+    return empty([size * times for size, times in zip(shape, repeats, strict=True)], tensor.dtype)
+
+
+@kernel("slice_backward", "select_backward", "diagonal_backward", "unfold_backward")
+def _into_zeros(gradient: Tensor, sizes: Sequence[Size], *_: Any) -> Tensor:
+    return empty(sizes, gradient.dtype)
+
+
+@kernel("flip")
+def _flip(tensor: Tensor, dims: Sequence[int]) -> Tensor:
+    return empty_like(tensor)
+
+
+@kernel("roll")
+def _roll(tensor: Tensor, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Tensor:
+    if len(dims) > 1:
+        return _roll(_roll(tensor, shifts[:1], dims[:1]), shifts[1:], dims[1:])
+    return empty_like(tensor.contiguous())
+
+
+@kernel("tril", "triu")
+def _triangle(tensor: Tensor, diagonal: Size = 0) -> Tensor:
+    return empty(tensor.shape, tensor.dtype)
+
+
+@kernel("masked_fill.Scalar", "masked_fill.Tensor")
+def _masked_fill(tensor: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return empty(elementwise([tensor, mask], tensor.dtype).shape, tensor.dtype)
+
+
+@kernel("where.self")
+def _where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    dtype = torch.result_type(chosen, other)
+    operands = [condition, *(each if each.dtype == dtype else empty_like(each, dtype) for each in (chosen, other))]
+    return allocate(elementwise(operands, dtype))
+
+
+@kernel("gelu", "softplus", "hardswish", "hardsigmoid", "leaky_relu", "elu", "mish", "threshold", "softshrink")
+def _activation(tensor: Tensor, *_: Any, **__: Any) -> Tensor:
+    return allocate(elementwise([tensor], tensor.dtype))
+
+
+@kernel("hardtanh")
+def _hardtanh(tensor: Tensor, *_: Any) -> Tensor:
+    return empty_like(tensor)
+
+
+@kernel("gelu_backward", "softplus_backward", "hardswish_backward", "hardsigmoid_backward", "hardtanh_backward")
+@kernel("elu_backward", "mish_backward", "silu_backward", "softshrink_backward", "_prelu_kernel")
+def _activation_backward(*args: Any, **_: Any) -> Tensor:
+    return allocate(elementwise([value for value in args if isinstance(value, Tensor)], args[0].dtype))
+
+
+@kernel("leaky_relu_backward")
+def _leaky_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+    return allocate(elementwise([tensor, gradient], gradient.dtype))
+
+
+@kernel("_prelu_kernel_backward")
+def _prelu_backward(gradient: Tensor, tensor: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    layout = elementwise([tensor, weight, gradient], gradient.dtype)
+    return allocate(layout), allocate(layout)
+
+
+@kernel("glu")
+def _glu(tensor: Tensor, dim: int = -1) -> Tensor:
+    return allocate(elementwise([tensor.narrow(dim, 0, tensor.shape[dim] // 2)], tensor.dtype))
+
+
+@kernel("glu_backward")
+def _glu_backward(gradient: Tensor, tensor: Tensor, dim: int) -> Tensor:
+    return empty(tensor.shape, tensor.dtype)
+
+
+@kernel("log_sigmoid_forward")
+def _log_sigmoid(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    return empty_like(tensor), empty((0,), tensor.dtype)
+
+
+@composite("dropout")
+def _dropout(tensor: Tensor, p: float, train: bool) -> Any:
+    return aten.native_dropout.default(tensor, p, train)[0] if train and 0 < p < 1 else NotImplemented
+
+
+@kernel("native_dropout")
+def _native_dropout(tensor: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    mask = empty_like(tensor, torch.bool)
+    return empty_like(tensor), mask
+
+
+@kernel("native_dropout_backward")
+def _dropout_backward(gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
+    return empty(gradient.shape, gradient.dtype, suggested_format(gradient))

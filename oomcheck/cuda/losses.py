@@ -1,0 +1,145 @@
+"""The kernels of losses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.cuda.rules import allocate, aten, composite, empty, empty_like, kernel, noted, on_gpu, scratch
+from oomcheck.tracing import readouts
+from oomcheck.tracing.buffers import Request
+from oomcheck.tracing.context import current
+from oomcheck.tracing.layouts import Layout, elementwise
+from oomcheck.tracing.symbols import Size, choose, hint, larger
+from oomcheck.tracing.trace import Certainty
+
+_NONE, _MEAN = 0, 1
+_LATTICE = "CTC keeps a score for every frame and label position: batch x frames x (2 x labels + 1)."
+
+
+@kernel("nll_loss_forward", "nll_loss2d_forward")
+def _nll(scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Size) -> tuple[Tensor, Tensor]:
+    if scores.dim() > 1 and (scores.shape[0], *scores.shape[2:]) != tuple(target.shape):
+        raise ValueError(f"Expected input of size {list(scores.shape)} to match target of size {list(target.shape)}")
+    results = empty(target.shape if reduction == _NONE else (), scores.dtype), empty((), scores.dtype)
+    if reduction != _NONE:
+        _dense = scores.contiguous(), target.contiguous()
+    return results
+
+
+@kernel("nll_loss_backward", "nll_loss2d_backward")
+def _nll_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) -> Tensor:
+    result = empty(scores.shape, scores.dtype)
+    target.contiguous()
+    return result
+
+
+@kernel("mse_loss", "smooth_l1_loss")
+def _distance(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> Tensor:
+    """The reduced loss is a scalar that keeps the storage of the unreduced one."""
+    each = elementwise([output, target], torch.result_type(output, target))
+    if reduction == _NONE:
+        return allocate(each)
+    result = allocate(Layout((), (), 0, each.dtype), Request.of(each))
+    allocate(each).sum()
+    return result
+
+
+@kernel("huber_loss", "soft_margin_loss")
+def _huber(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> Tensor:
+    each = empty_like(output)
+    if reduction == _NONE:
+        return each
+    each.sum()
+    return each.as_strided((), ())
+
+
+@kernel("binary_cross_entropy")
+def _binary(output: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN) -> Tensor:
+    return _huber(output, target, reduction)
+
+
+@kernel("mse_loss_backward", "smooth_l1_loss_backward", "huber_loss_backward", "binary_cross_entropy_backward")
+def _distance_backward(gradient: Tensor, output: Tensor, *_: Any) -> Tensor:
+    return empty(output.shape, output.dtype)
+
+
+def _longest(lengths: Tensor, bound: Size) -> Size:
+    known = readouts.known(lengths, lambda values: int(values.max()), pin=False, only_linear=True)
+    return bound if known is None else known
+
+
+def _suits_cudnn(scores: Tensor, targets: Tensor, frames: Tensor, longest: Size, blank: int) -> bool:
+    if not (torch.backends.cudnn.enabled and scores.dtype == torch.float32 and blank == 0):
+        return False
+    if targets.dim() != 1 or targets.dtype != torch.int32 or on_gpu(targets) != on_gpu(frames):
+        return False
+    return bool(readouts.known(frames == scores.shape[0], lambda same: bool(same.all())) and longest < 256)
+
+
+@composite("ctc_loss.IntList")
+def _ctc_with_lists(scores: Tensor, targets: Tensor, frames: Sequence[int], labels: Sequence[int], *rest: Any) -> Tensor:
+    return _ctc(scores, targets, torch.tensor(frames), torch.tensor(labels), *rest)
+
+
+@composite("ctc_loss.Tensor")
+def _ctc(
+    scores: Tensor,
+    targets: Tensor,
+    frames: Tensor,
+    labels: Tensor,
+    blank: int = 0,
+    reduction: int = _MEAN,
+    zero_infinity: bool = False,
+) -> Tensor:
+    batched = scores.dim() == 3
+    scores = scores if batched else scores.unsqueeze(1)
+    spread_evenly = larger(targets.shape[-1] // scores.shape[1], 1)
+    longest = _longest(labels, targets.shape[-1] if targets.dim() == 2 else spread_evenly)
+    if _suits_cudnn(scores, targets, frames, longest, blank):
+        current().assume("cuDNN's CTC workspace is estimated as two score lattices, and may be twice as large.")
+        losses = aten._cudnn_ctc_loss.default(scores, targets, [], [hint(longest)], blank, True, zero_infinity)[0]
+        _workspace = scratch(8 * scores.shape[0] * scores.shape[1] * (2 * longest + 1), Certainty.ESTIMATE, 2.0, "loss")
+    else:
+        losses = _NativeCtc.apply(scores, targets.cuda(), longest, zero_infinity)
+        if zero_infinity:
+            losses = torch.where(losses == float("inf"), losses.new_zeros(()), losses)
+    if reduction == _MEAN:
+        return (losses / losses.new_empty(losses.shape).clamp_min(1)).mean()
+    return losses.sum() if reduction != _NONE else losses if batched else losses.squeeze(0)
+
+
+def _lengths(batch: Size) -> list[Tensor]:
+    return [empty((batch,), torch.int64) for _ in range(3)]
+
+
+class _NativeCtc(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, scores: Tensor, targets: Tensor, longest: Size, zero_infinity: bool) -> Tensor:
+        current().recorder.operator = "ctc_loss"
+        frames, batch, _ = scores.shape
+        _held = _lengths(batch)
+        lattice, losses = noted((batch, frames, 2 * longest + 1), scores.dtype, _LATTICE), empty((batch,), scores.dtype)
+        context.save_for_backward(scores, targets, lattice, losses)
+        context.zero_infinity = zero_infinity
+        return losses
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        current().recorder.operator = "ctc_loss_backward"
+        scores, _, lattice, _ = context.saved_tensors
+        frames, batch, classes = scores.shape
+        _held, _backward = _lengths(batch), noted(lattice.shape, scores.dtype, _LATTICE)
+        result = empty(scores.shape, scores.dtype)
+        large = choose(2 * frames + 24 * batch // 10 + 2 * classes // 10 > 450, scores.dtype.itemsize, 0)
+        blanks = [scratch(large * batch * frames * (lattice.shape[2] // 2 + 1), category="loss") for _ in range(2)]
+        del blanks
+        if context.zero_infinity:
+            scratch(large * scores.numel(), category="loss")
+        return result, None, None, None
+
+
+@kernel("_cudnn_ctc_loss")
+def _cudnn_ctc(scores: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return empty(scores.shape[1:2], scores.dtype), empty(scores.shape, scores.dtype)

@@ -1,0 +1,101 @@
+"""Packed sequences, whose size is the sum of the batch's true lengths."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.cuda.rules import empty, on_gpu, scratch
+from oomcheck.tracing import readouts
+from oomcheck.tracing.context import current
+from oomcheck.tracing.symbols import Size, ceil_div, smaller
+from oomcheck.tracing.values import define, source_of
+
+
+def _read(lengths: Tensor, reader: Any) -> Size | None:
+    return readouts.known(lengths, lambda values: int(reader(values)), only_linear=True)
+
+
+def _positions(lengths: Tensor, time: Size, batch: Size) -> Size:
+    total = _read(lengths, torch.sum)
+    if total is not None:
+        return total
+    tracing, source = current(), source_of(lengths)
+    totals = [name for name in (source.symbols if source else ()) if name.endswith(".total")]
+    if len(totals) != 1:
+        tracing.assume("The lengths of a packed sequence are not known, so every sample is taken to be the longest.")
+        return time * batch
+    tracing.assume("The lengths of a packed sequence are taken to shrink as the padded length does, rounded up.")
+    total, padded = (tracing.algebra.symbol(name, tracing.shape[name]).value for name in (totals[0], totals[0][:-6]))
+    return smaller(ceil_div(total * time, padded) + batch, time * batch)
+
+
+def _batch_sizes(lengths: Tensor, time: Size, batch: Size) -> Tensor:
+    """How many samples reach each step."""
+    sizes, source = readouts.on_host((time,), torch.int64), source_of(lengths)
+
+    def compute(point: Any) -> Tensor:
+        steps, count = (each if isinstance(each, int) else each.node.evaluate(dict(point.shape)) for each in (time, batch))
+        if source is None:
+            return torch.full((steps,), count)
+        return (source.at(point).clamp_min(1) > torch.arange(steps)[:, None]).sum(1)
+
+    symbols = getattr(getattr(batch, "node", None), "symbols", frozenset()) | (source.symbols if source else frozenset())
+    return define(sizes, compute, symbols, source.recipe.origin if source else readouts.Origin.CONSTANT)
+
+
+class _Pack(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, padded: Tensor, positions: Size, batch_first: bool) -> Tensor:
+        context.shape, context.batch_first = padded.shape, batch_first
+        _dense = (padded.transpose(0, 1) if batch_first else padded).contiguous()
+        current().recorder.operator = "pack_padded_sequence"
+        return empty((positions, *padded.shape[2:]), padded.dtype)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        first, second, *rest = context.shape
+        if context.batch_first:
+            return gradient.new_zeros((second, first, *rest)).transpose(0, 1), None, None
+        return gradient.new_zeros(context.shape), None, None
+
+
+class _Pad(torch.autograd.Function):
+    """PyTorch copies one slice for each distinct length, and the backward of each copy remakes the whole gradient."""
+
+    @staticmethod
+    def forward(context: Any, packed: Tensor, time: Size, batch: Size) -> Tensor:
+        context.shape = packed.shape
+        return packed.new_zeros((time, batch, *packed.shape[1:]))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        current().recorder.operator = "pad_packed_sequence_backward"
+        whole, result = empty(gradient.shape, gradient.dtype), empty(context.shape, gradient.dtype)
+        _next = scratch(gradient.numel() * gradient.dtype.itemsize, category="")
+        del whole
+        return result, None, None
+
+
+def _pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> Any:
+    if not on_gpu(padded):
+        return torch._C._VariableFunctions._pack_padded_sequence(padded, lengths, batch_first)  # type: ignore[attr-defined]
+    time, batch = padded.shape[:2][::-1] if batch_first else padded.shape[:2]
+    longest = _read(lengths, torch.max)
+    time = time if longest is None else longest
+    return _Pack.apply(padded, _positions(lengths, time, batch), batch_first), _batch_sizes(lengths, time, batch)
+
+
+def _pad(packed: Tensor, batch_sizes: Tensor, batch_first: bool, padding: Any, time: Size) -> tuple[Tensor, Tensor]:
+    batch = batch_sizes[0].item()
+    padded = _Pad.apply(packed, time if time > 0 else batch_sizes.shape[0], batch)
+    lengths = (batch_sizes > torch.arange(batch)[:, None]).sum(1)
+    return padded.transpose(0, 1) if batch_first else padded, lengths
+
+
+def install() -> None:
+    variable_functions: Any = torch._VF
+    variable_functions._pack_padded_sequence = _pack
+    variable_functions._pad_packed_sequence = lambda packed, *rest: (
+        _pad if on_gpu(packed) else torch._C._VariableFunctions._pad_packed_sequence  # type: ignore[attr-defined]
+    )(packed, *rest)

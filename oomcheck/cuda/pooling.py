@@ -1,0 +1,198 @@
+"""Pooling, resampling and unfolding."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.cuda.rules import aten, composite, empty, kernel
+from oomcheck.tracing.layouts import suggested_format
+from oomcheck.tracing.symbols import Size, choose, hint
+
+
+def _pooled(tensor: Tensor, rank: int, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> list[Size]:
+    shape = list(tensor.shape[:-rank])
+    settings = ([each] if isinstance(each, int) else list(each) for each in (window, stride or window, padding, dilation))
+    spread = (each * rank if len(each) == 1 else each for each in settings)
+    for size, width, step, pad, spacing in zip(tensor.shape[-rank:], *spread, strict=True):
+        count = (size + 2 * pad - spacing * (width - 1) - 1 + (step - 1 if ceil else 0)) // step + 1
+        shape.append(choose((count - 1) * step >= size + pad, count - 1, count) if ceil else count)
+        if shape[-1] < 1:
+            raise RuntimeError(f"Given input size {list(tensor.shape)}, the pooled output size is too small")
+    return shape
+
+
+def _format(tensor: Tensor, rank: int) -> torch.memory_format:
+    return suggested_format(tensor) if tensor.dim() == rank + 2 else torch.contiguous_format
+
+
+def _register(rank: int) -> None:
+    @kernel(f"max_pool{rank}d_with_indices")
+    def maximum(tensor: Tensor, window: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
+        shape, memory_format = _pooled(tensor, rank, window, stride, padding, dilation, ceil), _format(tensor, rank)
+        results = empty(shape, tensor.dtype, memory_format), empty(shape, torch.int64, memory_format)
+        tensor.contiguous(memory_format=memory_format)
+        return results
+
+    @kernel(f"max_pool{rank}d_with_indices_backward", *(["avg_pool2d_backward"] if rank == 2 else []))
+    def backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+        memory_format = _format(tensor, rank)
+        result = empty(tensor.shape, tensor.dtype, memory_format)
+        _dense = [each.contiguous(memory_format=memory_format) for each in (tensor, gradient)]
+        return result
+
+    @kernel(f"avg_pool{rank}d")
+    def average(tensor: Tensor, window: Any, stride: Any = (), padding: Any = 0, ceil: bool = False, *_: Any) -> Tensor:
+        return _resampled(tensor, _pooled(tensor, rank, window, stride, padding, 1, ceil)[-rank:], rank == 2)
+
+    @kernel(f"_adaptive_avg_pool{rank}d")
+    def adaptive_average(tensor: Tensor, size: Sequence[Size]) -> Tensor:
+        return _resampled(tensor, size, rank == 2)
+
+    @kernel(f"adaptive_max_pool{rank}d")
+    def adaptive_maximum(tensor: Tensor, size: Sequence[Size]) -> tuple[Tensor, Tensor]:
+        shape, memory_format = (*tensor.shape[:-rank], *size), _format(tensor, rank)
+        return empty(shape, tensor.dtype, memory_format), empty(shape, torch.int64, memory_format)
+
+
+_register(2)
+_register(3)
+
+
+def _resampled(tensor: Tensor, size: Sequence[Size], keeps_format: bool = True) -> Tensor:
+    memory_format = _format(tensor, len(size)) if keeps_format else torch.contiguous_format
+    result = empty((*tensor.shape[: -len(size)], *size), tensor.dtype, memory_format)
+    tensor.contiguous(memory_format=memory_format)
+    return result
+
+
+@kernel("_adaptive_avg_pool2d_backward", "adaptive_max_pool2d_backward")
+def _adaptive_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+    result = empty(tensor.shape, tensor.dtype, _format(tensor, 2))
+    gradient.contiguous(memory_format=_format(tensor, 2))
+    return result
+
+
+@kernel("_adaptive_avg_pool3d_backward", "adaptive_max_pool3d_backward", "avg_pool3d_backward")
+@kernel(*(f"{kind}_pad{rank}d_backward" for kind in ("reflection", "replication") for rank in (1, 2, 3)))
+def _plain_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+    result = empty(tensor.shape, tensor.dtype)
+    gradient.contiguous()
+    return result
+
+
+@composite("max_pool1d")
+def _max_pool1d(tensor: Tensor, *args: Any) -> Tensor:
+    return _max_pool1d_with_indices(tensor, *args)[0]
+
+
+@composite("max_pool1d_with_indices")
+def _max_pool1d_with_indices(
+    tensor: Tensor, window: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil: bool = False
+) -> tuple[Tensor, Tensor]:
+    settings = [1, *window], [1, *(stride or window)], [0, *padding], [1, *dilation]
+    values, indices = aten.max_pool2d_with_indices.default(tensor.unsqueeze(-2), *settings, ceil)
+    return values.squeeze(-2), indices.squeeze(-2)
+
+
+_RESAMPLERS = """
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa upsample_bicubic2d
+    _upsample_bicubic2d_aa upsample_trilinear3d
+"""
+
+
+def _register_resampler(name: str) -> None:
+    has_channels_last_kernel = name.endswith(("nearest2d", "exact2d", "bilinear2d"))
+
+    @composite(f"{name}.vec")
+    def by_size_or_scale(tensor: Tensor, size: Any, *rest: Any) -> Tensor:
+        *corners, scales = rest
+        if size is None:
+            size = [math.floor(length * scale) for length, scale in zip(tensor.shape[2:], scales, strict=True)]
+        return getattr(aten, name).default(tensor, size, *corners, *(scales or ()))
+
+    @kernel(name)
+    def forward(tensor: Tensor, size: Sequence[Size], *_: Any) -> Tensor:
+        if has_channels_last_kernel or "nearest" in name:
+            return _resampled(tensor, size)
+        return empty((*tensor.shape[:2], *size), tensor.dtype, suggested_format(tensor))
+
+    @kernel(f"{name}_backward")
+    def backward(gradient: Tensor, output_size: Any, input_size: Sequence[Size], *_: Any) -> Tensor:
+        memory_format = suggested_format(gradient) if has_channels_last_kernel else torch.contiguous_format
+        result = empty(input_size, gradient.dtype, memory_format)
+        gradient.contiguous(memory_format=memory_format)
+        return result
+
+
+for _name in _RESAMPLERS.split():
+    _register_resampler(_name)
+
+
+@kernel("im2col")
+def _unfold(tensor: Tensor, window: Any, dilation: Any, padding: Any, stride: Any) -> Tensor:
+    _dense = tensor.contiguous()
+    *leading, channels, height, width = _pooled(tensor, 2, window, stride, padding, dilation, False)
+    return empty((*leading, channels * math.prod(window), height * width), tensor.dtype)
+
+
+@kernel("col2im")
+def _fold(tensor: Tensor, size: Sequence[Size], window: Any, *_: Any) -> Tensor:
+    _dense = tensor.contiguous()
+    return empty((*tensor.shape[:-2], tensor.shape[-2] // math.prod(window), *size), tensor.dtype)
+
+
+@kernel("pixel_shuffle")
+def _pixel_shuffle(tensor: Tensor, factor: int) -> Tensor:
+    *leading, channels, height, width = tensor.shape
+    _reshaped = empty(tensor.shape, tensor.dtype) if factor > 1 and not tensor.is_contiguous() else None
+    return empty((*leading, channels // factor**2, height * factor, width * factor), tensor.dtype)
+
+
+@kernel("pixel_unshuffle")
+def _pixel_unshuffle(tensor: Tensor, factor: int) -> Tensor:
+    *leading, channels, height, width = tensor.shape
+    return empty((*leading, channels * factor**2, height // factor, width // factor), tensor.dtype)
+
+
+@composite("grid_sampler")
+def _choose_sampler(tensor: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    if tensor.dim() == 4 and (mode, padding, corners) == (0, 0, True) and hint(tensor.shape[1]) <= 1024:
+        return aten.cudnn_grid_sampler.default(tensor, grid)
+    return (aten.grid_sampler_2d if tensor.dim() == 4 else aten.grid_sampler_3d).default(tensor, grid, mode, padding, corners)
+
+
+@kernel("grid_sampler_2d", "grid_sampler_3d")
+def _sample(tensor: Tensor, grid: Tensor, *_: Any) -> Tensor:
+    return empty((*tensor.shape[:2], *grid.shape[1:-1]), tensor.dtype)
+
+
+@kernel("grid_sampler_2d_backward", "grid_sampler_3d_backward")
+def _sample_backward(gradient: Tensor, tensor: Tensor, grid: Tensor, *rest: Any) -> Any:
+    return empty(tensor.shape, tensor.dtype) if rest[-1][0] else None, empty(grid.shape, grid.dtype)
+
+
+@kernel("cudnn_grid_sampler")
+def _cudnn_sample(tensor: Tensor, grid: Tensor) -> Tensor:
+    return _sample(tensor, grid.contiguous())
+
+
+@kernel("cudnn_grid_sampler_backward")
+def _cudnn_sample_backward(tensor: Tensor, grid: Tensor, gradient: Tensor) -> Any:
+    _gradient = gradient.contiguous() if 0 in map(hint, gradient.stride()) else gradient
+    return _sample_backward(gradient, tensor, grid.contiguous(), [True])
+
+
+@kernel("torchvision::roi_align")
+def _roi_align(tensor: Tensor, boxes: Tensor, scale: float, height: Size, width: Size, *_: Any) -> Tensor:
+    result = empty((boxes.shape[0], tensor.shape[1], height, width), tensor.dtype)
+    tensor.contiguous()
+    return result
+
+
+@kernel("torchvision::_roi_align_backward")
+def _roi_align_backward(gradient: Tensor, boxes: Tensor, scale: float, height: Size, width: Size, *rest: Any) -> Tensor:
+    return empty(rest[:4], gradient.dtype)

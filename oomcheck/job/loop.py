@@ -1,0 +1,128 @@
+"""The training loop that a config means."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oomcheck.config.references import resolve
+from oomcheck.config.settings import Settings
+from oomcheck.job import distributed, losses, models, optimizers, weightless
+from oomcheck.job.batches import Batches
+from oomcheck.job.host import Sizes, host
+from oomcheck.job.task_inputs import usual_inputs
+
+
+class Job:
+    def __init__(self, settings: Settings) -> None:
+        weightless.install()
+        self.settings, self.training = settings, settings.training
+        torch.backends.cudnn.benchmark = self.training.cudnn_benchmark
+        strategy = settings.distributed and settings.distributed.strategy
+        model = models.build_main(settings, sharded=strategy in distributed.SHARDED)
+        self.models = {"model": model, **{name: models.build_other(name, settings) for name in settings.models}}
+        host().built(self.models)
+        inputs = usual_inputs(settings, model) if settings.inputs is None else settings.inputs
+        self.batches = Batches(settings, inputs, models.weights_dtype(settings.model, self.training))
+        self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and strategy not in distributed.SHARDED else None
+        self.model = self.models["model"] = distributed.distribute(model, settings.distributed)
+        self._average = self._averaged_weights()
+        self.optimizer = optimizers.build(settings.optimizer, model)
+        self.scaler = torch.amp.GradScaler(enabled=self.training.precision == "fp16-mixed")
+        self._loss = losses.loss_function(settings.loss)
+        step = self.training.step_function
+        self._step_function = resolve(step, "training.step_function") if step else None
+        self._output: Any = None
+        self._updated = False
+
+    def _averaged_weights(self) -> list[Tensor]:
+        if self.ema is not None:
+            return list(self.ema.parameters())
+        return [parameter.detach().clone() for parameter in self.model.parameters()] if self.training.ema else []
+
+    def _autocast(self) -> torch.autocast:
+        precision = self.training.precision
+        mixed = precision.endswith("-mixed")
+        return torch.autocast("cuda", models.HALF[precision[:4]] if mixed else None, enabled=mixed)
+
+    def _forward(self, inputs: Any, targets: Mapping[str, Tensor]) -> Any:
+        if self._step_function:
+            return self._step_function(self.models, {**inputs, **targets} if targets else inputs)
+        if isinstance(inputs, Mapping):
+            return self.model(**inputs)
+        return self.model(*inputs) if isinstance(inputs, tuple) else self.model(inputs)
+
+    def _loss_of(self, output: Any, targets: Mapping[str, Tensor]) -> Tensor:
+        if self._step_function:
+            return losses.own_loss(output)
+        return self._loss(losses.choose_output(output, self.settings.model.output), **targets)
+
+    def _zero_grad(self, moment: str) -> None:
+        if self._updated and self.training.zero_grad == moment:
+            self.optimizer.zero_grad(set_to_none=self.training.set_to_none)
+            self._updated = False
+
+    def step(self, sizes: Sizes, *, update: bool) -> None:
+        training, enter = self.training, host().enter
+        enter("inputs")
+        self._zero_grad("before_forward")
+        inputs, targets = self.batches.inputs(sizes), self.batches.targets(sizes)
+        with self._autocast():
+            enter("forward")
+            self._output = self._forward(inputs, targets)
+            enter("loss")
+            loss = self._loss_of(self._output, targets)
+        if training.keep_output == "until_loss":
+            self._output = None
+        self._zero_grad("before_backward")
+        enter("backward")
+        accumulation = training.gradient_accumulation
+        self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()
+        enter("optimizer")
+        if update:
+            self._update()
+        if training.keep_output == "until_step_end":
+            self._output = None
+
+    def _update(self) -> None:
+        if self.training.clip_grad_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip_grad_norm)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self._updated = True
+        self._zero_grad("after_step")
+        if self._average:
+            with torch.no_grad():
+                torch._foreach_lerp_(self._average, list(self.model.parameters()), 0.001)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        evaluation = self.settings.evaluation
+        host().enter("evaluation")
+        self.model.eval()
+        with torch.set_grad_enabled(evaluation is not None and not evaluation.no_grad):
+            yield
+        self.model.train()
+
+    def evaluate(self, sizes: Sizes, keep: Any) -> None:
+        """One batch. `keep` is handed the name and value of each tensor that metrics need."""
+        inputs, targets = self.batches.inputs(sizes), self.batches.targets(sizes)
+        with self._autocast():
+            output = self._forward(inputs, targets)
+            _loss = self._loss_of(output, targets)
+        if self.settings.evaluation and self.settings.evaluation.keep_outputs:
+            given = {**inputs, **targets} if isinstance(inputs, Mapping) else targets
+            for name, tensor in (("scores", self._scores(output)), ("labels", given.get("labels"))):
+                if isinstance(tensor, Tensor):
+                    keep(name, tensor.detach())
+
+    def _scores(self, output: Any) -> Tensor | None:
+        """The logits, or else the largest tensor that forward returned."""
+        if hasattr(output, "logits"):
+            return output.logits
+        tensors = [leaf for leaf in torch.utils._pytree.tree_leaves(output) if isinstance(leaf, Tensor) and leaf.dim()]
+        return max(tensors, key=Tensor.numel, default=None)

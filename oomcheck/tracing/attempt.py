@@ -1,0 +1,189 @@
+"""One run of a job under the tracer, from set-up to its steady state."""
+
+import gc
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import SymInt, Tensor
+
+from oomcheck.config.settings import Settings
+from oomcheck.cuda import blas
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.job import extensions
+from oomcheck.job.host import Sizes, hosted_by
+from oomcheck.job.loop import Job
+from oomcheck.tracing import chance, failures, programs
+from oomcheck.tracing.algebra import Algebra, NodeTable
+from oomcheck.tracing.buffers import Buffer, Place, Request
+from oomcheck.tracing.context import Tracing, slot
+from oomcheck.tracing.host import TracingHost
+from oomcheck.tracing.layouts import numel
+from oomcheck.tracing.mode import MemoryMode
+from oomcheck.tracing.nodes import Integer
+from oomcheck.tracing.recorder import Recorder
+from oomcheck.tracing.trace import Shape, Trace
+
+_MOST_CYCLES = 4
+_LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
+
+
+class Choices(NamedTuple):
+    symbolic: bool
+    literal_counts: bool = False
+    flipped: frozenset[str] = frozenset()
+
+
+class Attempt(NamedTuple):
+    trace: Trace
+    choices: Choices
+    peak: int
+    branches: list[str]
+
+
+class Cycles(NamedTuple):
+    count: int
+    first: int
+    last: int
+    """The first and last program of the last cycle."""
+    growing: Counter[str]
+    job: Job
+    """Held so that nothing of it is freed before the trace is written."""
+
+
+def _cycle(job: Job, sizes: Sizes, tracing: Tracing, number: int) -> None:
+    accumulation = job.training.gradient_accumulation
+    for kind in ("first", "middle", "update") if accumulation > 1 else ("update",):
+        tracing.recorder.begin(f"{number}.{kind}")
+        chance.seed()
+        job.step(sizes, update=kind == "update")
+        gc.collect(0)
+        if tracing.native_calls:
+            raise failures.native_call(tracing.native_calls[0])
+
+
+def _evaluate(job: Job, sizes: Sizes, tracing: Tracing) -> None:
+    """Kept outputs are joined anew for each batch, so their size follows the symbols `kept.*`."""
+    algebra, recorder = tracing.algebra, tracing.recorder
+    names = {"batch": "rows", **{name: name for name in job.settings.dims}}
+    wider = {name: algebra.symbol(f"kept.{kept}", tracing.shape[name]) for name, kept in names.items()}
+    kept: dict[str, Any] = {}
+
+    def keep(name: str, tensor: Tensor) -> None:
+        if name not in kept:
+            kept[name] = tensor
+            return
+        shape = [algebra.substitute(size.node, wider).value if type(size) is SymInt else size for size in tensor.shape]
+        if type(tensor.shape[0]) is not SymInt:
+            shape[0] = tensor.shape[0] * wider["batch"].value // tracing.shape["batch"]
+        recorder.operator = "cat"
+        allocation = recorder.allocate(Request(numel(shape) * tensor.dtype.itemsize, tuple(shape), tensor.dtype, "other"))
+        kept[name] = Buffer(recorder, allocation, Place.GPU)
+
+    def keep_labelled(name: str, tensor: Tensor) -> None:
+        keep(name, tensor)
+        holder = kept[name] if isinstance(kept[name], Buffer) else getattr(tensor.untyped_storage(), "buffer", None)
+        if holder is not None and holder.allocation is not None:
+            holder.allocation.actual.label = f"{name} kept for metrics"
+
+    recorder.begin("evaluation.first")
+    with job.evaluating():
+        job.evaluate(sizes, keep_labelled)
+        recorder.begin("evaluation.next")
+        job.evaluate(sizes, keep_labelled)
+        recorder.begin("evaluation.end")
+        kept.clear()
+
+
+def run_job(settings: Settings, sizes: Sizes, tracer: TracingHost) -> Cycles:
+    """Traces optimizer updates until one leaves behind just what it found, or until it is clear that none will."""
+    job = Job(settings)
+    extensions.apply_declarations()
+    recorder = tracer.recorder
+    least = 3 if settings.distributed and settings.distributed.strategy == "ddp" else 2
+    gc.collect(0)
+    for number in range(_MOST_CYCLES):
+        first = len(recorder.programs)
+        _cycle(job, sizes, tracer.tracing, number)
+        balance = programs.left_behind(recorder, first)
+        if number + 1 >= least and not balance:
+            break
+    last = len(recorder.programs) - 1
+    if settings.evaluation:
+        _evaluate(job, sizes, tracer.tracing)
+    return Cycles(number + 1, first, last, +balance, job)
+
+
+def _sizes(algebra: Algebra, shape: Shape, symbolic: bool) -> dict[str, Any]:
+    """A size of 1 broadcasts and has no stride of its own, so it is always pinned."""
+    sizes = {}
+    for name, value in shape.items():
+        symbol = algebra.symbol(name, value)
+        if "." in name:
+            sizes[name] = symbol.value
+        elif not symbolic or value < 2:
+            sizes[name] = symbol.int_()
+        else:
+            sizes[name] = symbol.value
+            bool(symbol.value >= 2)
+    return sizes
+
+
+def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
+    """The symbols that cannot move a little either way, not even by a step that keeps them aligned."""
+
+    def holds(name: str, value: int) -> bool:
+        moved = {**shape, name: value}
+        guards = (item for item in algebra.guards.items() if name in item[0].symbols and item[0].symbols <= shape.keys())
+        return all(bool(condition.evaluate(moved)) == truth for condition, truth in guards)
+
+    def free(name: str) -> bool:
+        value = shape[name]
+        return any(holds(name, other) for other in (value + 1, value - 1, value + 64, value - 64, 2 * value) if other > 1)
+
+    return [name for name, value in shape.items() if value > 1 and not name.endswith(".padded") and not free(name)]
+
+
+def _write(tracing: Tracing, tracer: TracingHost, cycles: Cycles | None) -> Trace:
+    table = NodeTable()
+    assembler = programs.Assembler(tracing.recorder, table)
+    written = assembler.programs()
+    guards = [
+        table.index(condition) if truth else table.node("not", table.index(condition))
+        for condition, truth in tracing.algebra.guards.items()
+    ]
+    growth = assembler.growth(cycles.first, cycles.last, cycles.growing.elements()) if cycles else []
+    guessed = [f"The code {where} takes a size from values that cannot be known; 1 was used." for where in sorted(table.guesses)]
+    return Trace(
+        nodes=table.nodes,
+        guards=guards,
+        example=dict(tracing.shape),
+        pinned=_pinned(tracing.algebra, tracing.shape),
+        programs=written,
+        cycles=cycles.count if cycles else 0,
+        growth=growth,
+        assumptions=list(tracing.assumptions),
+        doubts=[*tracing.doubts, *guessed],
+        parameters=tracer.parameters,
+        trainable_parameters=tracer.trainable,
+        repeated_blocks=tracer.repeated_blocks,
+        versions={name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules},
+    )
+
+
+def run_attempt(
+    job: Callable[[Sizes, TracingHost], Cycles | None], gpu: Gpu, shape: Shape, choices: Choices
+) -> Attempt:
+    algebra, recorder = Algebra(Integer), Recorder(blas.workspaces)
+    tracing = Tracing(gpu, dict(shape), algebra, recorder, recorder, choices.flipped, choices.literal_counts)
+    tracer = TracingHost(tracing)
+    slot.tracing = tracing
+    chance.seed()
+    try:
+        with hosted_by(tracer), MemoryMode(tracing), torch.enable_grad():
+            cycles = job(_sizes(algebra, shape, choices.symbolic), tracer)
+            return Attempt(_write(tracing, tracer, cycles), choices, programs.peak(recorder), list(tracing.branches))
+    finally:
+        slot.tracing = None

@@ -1,0 +1,43 @@
+"""Says why a job could not be traced, and the way out."""
+
+import re
+
+from oomcheck.errors import TraceError
+from oomcheck.tracing.inference import UntraceableOperator
+from oomcheck.tracing.sites import failing_line
+
+_NATIVE = re.compile(r"cuda|\bmeta\b|pointer|triton|nvcc|\.so\b|No module named", re.IGNORECASE)
+
+
+def declaration(target: str) -> str:
+    return f'''Declare its memory in a file, and list that file under `extensions` in the config:
+
+    import oomcheck
+
+    @oomcheck.extension("{target}")
+    def declared(memory, x, *args, **kwargs):
+        memory.scratch(4 * x.numel())          # bytes that it holds while it runs
+        memory.save(x)                         # what it keeps for backward
+        return memory.tensor(x.shape, x.dtype)  # what it returns'''
+
+
+def _at(line: str) -> str:
+    return f" at {line}" if line else ""
+
+
+def native_call(line: str) -> TraceError:
+    reason = f"The code{_at(line)} hands a tensor's address to native code, whose memory cannot be traced."
+    return TraceError(reason, declaration("package.module:function"))
+
+
+def explain(error: BaseException) -> TraceError:
+    where = _at(failing_line(error))
+    if isinstance(error, UntraceableOperator):
+        return TraceError(f"The operator {error.name}{where} cannot be traced.", declaration(error.name))
+    if isinstance(error, SystemExit):
+        return TraceError(f"The job called exit({error.code!r}){where}.", "Keep that call out of the code that the config names.")
+    message = ": ".join(part for part in (type(error).__name__, str(error).strip().split("\n")[0][:400]) if part)
+    remedy = "Check that the job runs with the shapes and dtypes in the config."
+    if _NATIVE.search(message):
+        remedy += f" If that line needs a native extension: {declaration('package.module:function')}"
+    return TraceError(f"The job raised {message.rstrip('.')}{where}.", remedy)

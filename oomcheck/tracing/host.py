@@ -1,0 +1,124 @@
+"""The tracer as the place where a job runs: it follows phases and modules, and names what it finds."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oomcheck.job.host import Host, Sizes, spread_lengths
+from oomcheck.tracing import readouts
+from oomcheck.tracing.buffers import buffer_of, is_meta, local_part
+from oomcheck.tracing.context import Tracing, slot
+from oomcheck.tracing.recorder import Allocation
+from oomcheck.tracing.values import Origin, Point, define
+
+
+def _allocation(tensor: Tensor) -> Allocation | None:
+    held = buffer_of(local_part(tensor)).allocation if is_meta(tensor) else None
+    return held and held.actual
+
+
+class TracingHost(Host):
+    def __init__(self, tracing: Tracing) -> None:
+        self.tracing, self.recorder = tracing, tracing.recorder
+        self.models: dict[str, nn.Module] = {}
+
+    def enter(self, phase: str) -> None:
+        if self.recorder.phase == "setup":
+            self._label_weights()
+        if self.recorder.phase == "backward":
+            for name, parameter in self._named("named_parameters"):
+                if parameter.grad is not None:
+                    self.label(parameter.grad, "gradients", f"gradient of {name}")
+        self.recorder.enter(phase)
+
+    def _named(self, method: str) -> Iterator[tuple[str, Any]]:
+        for prefix, model in self.models.items():
+            yield from getattr(model, method)(prefix="" if prefix == "model" else prefix)
+
+    def _label_weights(self) -> None:
+        for name, tensor in (*self._named("named_parameters"), *self._named("named_buffers")):
+            self.label(tensor, "parameters", name)
+            if allocation := _allocation(tensor):
+                allocation.site = allocation.site._replace(module=name.rpartition(".")[0])
+            if isinstance(tensor, nn.Parameter) and is_meta(tensor):
+                buffer_of(local_part(tensor)).value = None
+
+    def assume(self, sentence: str) -> None:
+        self.tracing.assume(sentence)
+
+    def doubt(self, sentence: str) -> None:
+        self.tracing.doubts[sentence] = None
+
+    def built(self, models: Mapping[str, nn.Module]) -> None:
+        self.models, self.tracing.building = dict(models), False
+        self.tracing.module_names = {id(module): name for name, module in self._named("named_modules")}
+        parameters = list(models["model"].parameters())
+        self.parameters = sum(parameter.numel() for parameter in parameters)
+        self.trainable = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
+        self.repeated_blocks = _repeated_blocks(models["model"])
+
+    def note(self, tensor: Tensor, sentence: str) -> Tensor:
+        if allocation := _allocation(tensor):
+            allocation.request = allocation.request._replace(note=sentence)
+        return tensor
+
+    def label(self, tensor: Tensor, category: str, name: str = "") -> None:
+        allocation = _allocation(tensor)
+        if allocation and not allocation.label:
+            allocation.category, allocation.label = category, name
+
+    def stand_in(self, tensor: Tensor) -> Tensor:
+        if tensor.is_floating_point():
+            buffer_of(tensor).value = None
+            return tensor
+        return define(tensor, lambda _: torch.ones(()), frozenset(), Origin.STAND_IN)
+
+    def lengths(self, sizes: Sizes, dim: str) -> Tensor:
+        def compute(point: Point) -> Tensor:
+            shape = dict(point.shape)
+            return spread_lengths(shape["batch"], shape[dim], shape[f"{dim}.total"])
+
+        symbols = frozenset({"batch", dim, f"{dim}.total", f"{dim}.padded"})
+        return define(readouts.on_host((sizes["batch"],), torch.int64), compute, symbols, Origin.LENGTHS)
+
+    @contextmanager
+    def section(self, operator: str, category: str = "") -> Iterator[None]:
+        recorder = self.recorder
+        before = recorder.section, recorder.category
+        recorder.section, recorder.category = operator, category or recorder.category
+        try:
+            yield
+        finally:
+            recorder.section, recorder.category = before
+
+
+def _repeated_blocks(model: nn.Module) -> list[str]:
+    """Classes of which some module has several children that hold modules and weights of their own."""
+    found: dict[str, None] = {}
+    for module in model.modules():
+        blocks = [child for child in module.children() if next(child.children(), None) is not None]
+        plain = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+        counts = Counter(type(child) for child in blocks if type(child) not in plain and any(True for _ in child.parameters()))
+        found.update({kind.__name__: None for kind, count in counts.items() if count > 1})
+    return list(found)
+
+
+def install() -> None:
+    call = nn.Module._call_impl
+
+    def tracked(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        name = slot.tracing and slot.tracing.module_names.get(id(module))
+        if name is None or slot.tracing is None:
+            return call(module, *args, **kwargs)
+        running = slot.tracing.recorder.modules
+        running.append(name)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            running.pop()
+
+    nn.Module._call_impl = tracked  # type: ignore[method-assign, assignment]

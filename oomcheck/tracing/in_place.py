@@ -1,0 +1,88 @@
+"""Operators that write to their arguments, and those that would on a GPU but do not while they are traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.cuda.rules import KERNELS
+from oomcheck.tracing.buffers import Place, buffer_of, is_meta
+from oomcheck.tracing.context import Tracing
+from oomcheck.tracing.layouts import Layout, is_dense
+from oomcheck.tracing.symbols import hint
+
+Written = Sequence[tuple[int, str]]
+"""The position and name of each argument that an operator writes to."""
+
+RESTORED = frozenset({"add", "scatter_add", "index_put", "index_add", "scatter", "masked_scatter"})
+"""PyTorch calls these in place of their in-place forms whenever a dispatch mode is on."""
+
+
+def _given(written: Written, args: Any, kwargs: Any) -> list[Any]:
+    return [args[index] if index < len(args) else kwargs.get(name) for index, name in written]
+
+
+def written_tensors(written: Written, args: Any, kwargs: Any) -> list[Tensor]:
+    values = _given(written, args, kwargs)
+    return [each for value in values for each in (value if isinstance(value, list) else [value]) if each is not None]
+
+
+def rule_for(function: Any, written: Written, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Without a rule of its own, an operator that returns only what it writes to allocates nothing."""
+    returns = function._schema.returns
+    if function.name() in KERNELS or any(value.alias_info is None for value in returns):
+        return otherwise
+
+    def rule(args: Any, kwargs: Any) -> Any:
+        results = _given(written, args, kwargs)[: len(returns)]
+        return results[0] if len(returns) == 1 else tuple(results) or None
+
+    return rule
+
+
+def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
+    """Moves a tensor onto another's storage."""
+    layout = Layout.of(donor)
+    with torch._C._DisableTorchDispatch():
+        return tensor.set_(donor.untyped_storage(), layout.offset, layout.shape, layout.strides)
+
+
+def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) -> Any:
+    """An `out=` tensor with no elements is resized, which allocates as the plain operator does."""
+    names = [name for _, name in written if isinstance(kwargs.get(name), Tensor)]
+    if not names or any(hint(kwargs[name].numel()) for name in names):
+        return NotImplemented
+    rest = {name: value for name, value in kwargs.items() if name not in names}
+    if not any(isinstance(value, Tensor) or (isinstance(value, list) and value and isinstance(value[0], Tensor)) for value in args):
+        rest.update(dtype=kwargs[names[0]].dtype, device=Place.GPU.value)
+    results = function.overloadpacket(*args, **rest)
+    if len(names) == 1:
+        return adopt(kwargs[names[0]], results)
+    return tuple(adopt(kwargs[name], result) for name, result in zip(names, results, strict=True))
+
+
+def restore(tracing: Tracing, name: str, args: Any, result: Tensor) -> None:
+    """Lets the result take its first argument's memory, if a real run would have worked in place on it."""
+    first = args[0]
+    if not isinstance(first, Tensor) or not is_meta(first) or first.dtype != result.dtype:
+        return
+    old, new = buffer_of(first).allocation, buffer_of(result).allocation
+    if old is None or new is None or first.shape != result.shape:
+        return
+    if name == "add" and not tracing.in_place and not _is_first_gradient(first, args[1], old.actual.node, new.node):
+        return
+    if first.stride() != result.stride():
+        result.as_strided_(first.shape, first.stride(), first.storage_offset())
+    tracing.recorder.offer_reuse(old, new)
+
+
+def _is_first_gradient(first: Tensor, second: Any, made_by: int, running: int) -> bool:
+    """Whether autograd is summing two gradients of one tensor, and may add the second into the first."""
+    node = torch._C._current_autograd_node()
+    if node is None or torch.is_grad_enabled() or not isinstance(second, Tensor):
+        return False
+    if first._is_view() or not is_dense(first):
+        return False
+    edges = [edge for edge in node.next_functions if edge[0] is not None]
+    return made_by != running or len(set(edges)) < len(edges)

@@ -1,0 +1,129 @@
+"""Traces a job: with symbols if it can, and down whichever unknown branches need the most memory."""
+
+import functools
+import gc
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+import oomcheck.cuda.install
+from oomcheck.config.references import import_file
+from oomcheck.config.settings import Settings
+from oomcheck.errors import OomcheckError
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.job import extensions, lattices, weightless
+from oomcheck.job.hooks import when_imported
+from oomcheck.tracing import chance, collectives, devices, failures, host, runtime, symbols
+from oomcheck.tracing.attempt import Attempt, Choices, run_attempt, run_job
+from oomcheck.tracing.sites import failing_line, is_deliberate
+from oomcheck.tracing.trace import Shape, Trace
+
+_MOST_BRANCHES = 6
+
+
+@functools.cache
+def install() -> None:
+    """Patches torch for the rest of this process."""
+    for part in (symbols, devices, runtime, chance, collectives, host, weightless, oomcheck.cuda.install):
+        part.install()
+    when_imported("torchaudio.functional", lattices.patch_torchaudio)
+    when_imported("torch_asg", lattices.patch_torch_asg)
+    # A Python loop over time builds a graph as deep as the sequence is long.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """When the collector frees a cycle is a matter of chance, so it only runs between steps."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _first_that_works(attempt: Callable[[Choices], Attempt], symbolic: bool) -> Attempt:
+    ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), Choices(symbolic=False, literal_counts=True)]
+    errors: list[BaseException] = []
+    for choices in ways:
+        try:
+            done = attempt(choices)
+        except OomcheckError:
+            raise
+        except (Exception, SystemExit) as error:
+            errors.append(error)
+            continue
+        if choices.literal_counts:
+            done.trace.doubts.append("Sizes that depend on values follow the stand-in inputs, and not their upper bounds.")
+        if errors and symbolic:
+            done.trace.assumptions.append(
+                f"The code at {failing_line(errors[0]) or 'one line'} needs concrete sizes, so each shape is traced on its own."
+            )
+        return done
+    raise failures.explain(errors[symbolic]) from errors[symbolic]
+
+
+def _hungriest(attempt: Callable[[Choices], Attempt], best: Attempt) -> Trace:
+    """Flips each branch on an unknown value in turn, and keeps the flip if the peak rises."""
+    tried: list[str] = []
+    failed: list[str] = []
+    while (waiting := [line for line in best.branches if line not in tried]) and len(tried) < _MOST_BRANCHES:
+        tried.append(waiting[0])
+        try:
+            other = attempt(best.choices._replace(flipped=best.choices.flipped | {waiting[0]}))
+        except (Exception, SystemExit) as error:
+            if not is_deliberate(error):
+                failed.append(waiting[0])
+            continue
+        best = other if other.peak > best.peak else best
+    for line in best.branches:
+        where = f"The code at {line}" if line else "PyTorch"
+        if line in tried and line not in failed:
+            best.trace.assumptions.append(f"{where} branches on a value; the side that needs more memory is assumed.")
+        else:
+            best.trace.doubts.append(f"{where} branches on a value, and only one side was traced.")
+    return best.trace
+
+
+def trace_job(settings: Settings, gpu: Gpu, shape: Shape, *, symbolic: bool = True) -> Trace:
+    """Raises InputError or TraceError."""
+    install()
+
+    def job(shape: Any, tracer: host.TracingHost) -> Any:
+        for file in settings.extensions:
+            import_file(file)
+        extensions.apply_declarations()
+        return run_job(settings, shape, tracer)
+
+    attempt = functools.partial(run_attempt, job, gpu, shape)
+    with _without_collection():
+        return _hungriest(attempt, _first_that_works(attempt, symbolic))
+
+
+def trace_function(function: Callable[..., Any], gpu: Gpu, shape: Shape | None = None, *, symbolic: bool = True) -> Trace:
+    """Traces `function(measure, **sizes)`. What it does inside `with measure():` becomes the program `measured`."""
+    install()
+
+    def job(sizes: Any, tracer: host.TracingHost) -> None:
+        recorder = tracer.recorder
+
+        @contextmanager
+        def measure() -> Iterator[None]:
+            recorder.begin("measured")
+            recorder.enter("forward")
+            yield
+            recorder.begin("rest")
+
+        tracer.built({"model": torch.nn.Module()})
+        function(measure, **sizes)
+
+    with _without_collection():
+        return run_attempt(job, gpu, shape or {}, Choices(symbolic)).trace
