@@ -29,6 +29,7 @@ FORMATS = {
     "csv": ("train.csv", "id,duration,text\n", "{id},{seconds}," + TEXT, "\n", "\n"),
     "quoted-csv": ("quoted.csv", "id;duration\n", '"{id}";"{comma}"', "\n", "\n"),
     "kaldi": ("utt2dur", "", "{id} {seconds}", "\n", "\n"),
+    "fairseq": ("train.tsv", "/corpus/train\n", "{id}.flac\t{samples}", "\n", "\n"),
     "nemo": ("manifest.json", "", NEMO, "\n", "\n"),
     "lhotse": ("cuts.jsonl.gz", "", CUT, "\n", "\n"),
     "json": ("array.json", "[", NEMO, ",\n", "]"),
@@ -37,7 +38,7 @@ READ = """
 import sys
 from oomcheck.config.settings import DataSettings, DimSettings
 from oomcheck.data import load_samples, make_batches, worst_possible
-data = DataSettings(file=sys.argv[1])
+data = DataSettings(file=sys.argv[1], sample_rate=16000)
 samples = load_samples({"frames": DimSettings(column="duration", scale=100)}, data)
 assert len(samples) == int(sys.argv[2])
 make_batches(samples, data, 32), worst_possible(samples, data, 32)
@@ -50,7 +51,8 @@ def write_manifest(folder: Path, name: str, rows: int) -> Path:
     with gzip.open(path, "wt", compresslevel=1) if path.suffix == ".gz" else path.open("w") as file:
         for index in range(rows):
             seconds = str(round(rng.uniform(1, 30), 2))
-            line = row.format(id=f"utt-{index:09}", seconds=seconds, comma=seconds.replace(".", ","))
+            comma, samples = seconds.replace(".", ","), round(float(seconds) * 16000)
+            line = row.format(id=f"utt-{index:09}", seconds=seconds, comma=comma, samples=samples)
             file.write((separator if index else start) + line)
         file.write(end)
     return path

@@ -40,10 +40,13 @@ def _plain_numbers(cells: Sequence[Any] | np.ndarray, wanted: Wanted, decimal: s
     if isinstance(cells, np.ndarray):
         # A float32 of 12.3 is 12.30000019, which would round up to one frame more than 12.3 does.
         values = (cells.astype(str) if cells.dtype == np.float32 else cells).astype(float)
-    elif wanted.measure or wanted.tokenizer or decimal == "," or not set(map(type, cells)) <= {str, int, float}:
+    elif wanted.measure or wanted.tokenizer or not set(map(type, cells)) <= {str, int, float}:
         return None
     else:
         try:
+            if decimal == ",":
+                # A point would separate thousands, and is left for the careful way.
+                cells = [cell.replace(".", "?").replace(",", ".") for cell in cells]
             values = np.fromiter(map(float, cells), float, len(cells))
         except (ValueError, OverflowError):
             return None

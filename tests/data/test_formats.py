@@ -60,6 +60,7 @@ TEXT_FILES = {
     "segments": lines("{id} rec 2.5 {end}"),
     "durations.list": lines("{id} {s}"),
     "fairseq.tsv": lines("a b/{id}.flac\t{n}", "/corpus/train\n"),
+    "fairseq_quoted.tsv": lines('"{id}.flac";"{n:,}.0"', 'Training set\n"/corpus/train"\n'),
     "speech_shape": lines("{id} {n}"),
     "nemo.json": jsonl(lambda name, seconds: {"audio_filepath": f"{name}.wav", "duration": seconds, "offset": 3}),
     "cuts.jsonl.gz": gzip.compress(jsonl(cut).encode()),

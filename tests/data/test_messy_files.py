@@ -48,6 +48,7 @@ BAD = {
     "stray quotes": ("a.csv", 'id,duration,text\na,1,"x\nb,99,y\nc,2,z"\n', 2),
     "row above the header": ("a.csv", "z,99\nid,duration\na,1\n", 1),
     "total": ("a.csv", "id,duration\na,1\nb,2\nTotal,3\n", 4),
+    "fairseq total": ("train.tsv", "/root\na.wav\t1\nb.wav\t2\nTotal\t3\n", 4),
     "lines": ("a.txt", "1\n2\nthree\n4\n", 3),
     "kaldi": ("utt2dur", "a 1\nb\nc 2\n", 2),
     "backwards segment": ("segments", "a r 0 1\nb r 5 2\n", 2),
@@ -88,7 +89,7 @@ def test_bad_row(fault, read, write):
     name, content, line = BAD[fault]
     path = write(name, content)
     with pytest.raises(InputError) as caught:
-        read(path)
+        read(path, data={"sample_rate": 1})
     assert (caught.value.file, caught.value.line) == (str(path), line)
     assert caught.value.remedy
 

@@ -3,13 +3,12 @@
 import csv
 import itertools
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oomcheck.data.limits import MAX_LINE_CHARACTERS
 from oomcheck.data.readers import audio, names
-from oomcheck.data.readers.layout import SPACES, WHOLE_LINE, Layout, find_layout, is_blank, split
+from oomcheck.data.readers.layout import SPACES, WHOLE_LINE, Layout, find_layout, is_blank, is_summary, split
 from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
 from oomcheck.data.readers.source import Chunk, Source, Wanted, chunked
 from oomcheck.data.readers.text import numbered_lines
@@ -19,7 +18,6 @@ Lookup = Callable[[int, str], Any]
 """From a line number and a cell that names a file, to the wanted value."""
 
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 1000, 2**22
-_SUMMARY = re.compile(r"\s*((grand |sub)?totals?|sum|average|mean)\s*:?\s*", re.IGNORECASE)
 _MEND = "Mend the row, and put quotes around a cell that holds the delimiter. A bad row is never skipped."
 
 
@@ -139,7 +137,7 @@ def _rows(source: Source, layout: Layout, lines: Lines, places: list[int]) -> It
                 continue
         last = number, cells
         yield [number, "" if id_place is None else cells[id_place], *[cells[place] for place in places]]
-    if last[1] and 0 not in places and _SUMMARY.fullmatch(last[1][0]):
+    if last[1] and 0 not in places and is_summary(last[1][0]):
         raise source.error("the last row looks like a summary, and not a sample", "Remove it.", last[0])
 
 
@@ -149,6 +147,8 @@ def _quoted(source: Source, layout: Layout, number: int, line: str, lines: Lines
     if delimiter == WHOLE_LINE:
         delimiter = "\x1f"
     cells = split(line, delimiter)
+    if len(cells) == width and '"' not in "".join(cells):
+        return cells
     bare = line.split(delimiter)
     if delimiter == "\t" and len(cells) != width == len(bare):
         return bare

@@ -32,6 +32,7 @@ _READERS: dict[str, Reader] = {
 }
 _MAGIC = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _KALDI_NAME = re.compile(r"utt2dur|reco2dur|utt2num_frames|(^|[._-])segments$|^text$")
+_FAIRSEQ_ROW = r'[^\t]+\.[a-zA-Z]\w{1,3}(:\d+:\d+)?"?[\t;,]+"?\d[\d.,eE+\s]*"?[\t;,]*'
 _TABLE_NAME = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$")
 
 
@@ -88,7 +89,7 @@ def _text_format(source: Source, name: str, lines: list[str]) -> str:
         return "csv"
     if is_number(rows[0].rstrip(",;")) and sum(is_number(row.rstrip(",;")) for row in rows) * 2 >= len(rows):
         return "lines"
-    if "\t" not in rows[0] and rows[1:] and _most(rows[1:], r"[^\t]+\.\w{2,4}(:\d+:\d+)?\t\d+"):
+    if not layout.headed and not re.fullmatch(_FAIRSEQ_ROW, rows[0][:2000]) and _most(rows[1:], _FAIRSEQ_ROW):
         return "fairseq"
     if _TABLE_NAME.search(name) or source.data.format:
         return "csv"

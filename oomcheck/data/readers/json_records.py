@@ -166,7 +166,9 @@ class _Document:
         self.at += 1
 
     def peek(self) -> str:
-        if (character := self.text[self.at : self.at + 1]) not in '{["' and (space := _SPACE.match(self.text, self.at)):
+        if (character := self.text[self.at : self.at + 1]) in " \t\n/#\N{NO-BREAK SPACE}" and (
+            space := _SPACE.match(self.text, self.at)
+        ):
             self.at = space.end()
             return self.text[self.at : self.at + 1]
         return character

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from oomcheck.data.readers import audio, names
-from oomcheck.data.readers.layout import is_blank
+from oomcheck.data.readers.layout import is_blank, is_summary, split
 from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
 from oomcheck.data.readers.source import Chunk, Source, chunked
 from oomcheck.data.readers.text import filled_lines, head
@@ -87,16 +87,30 @@ def read_espnet(source: Source) -> Iterator[Chunk]:
 def read_fairseq(source: Source) -> Iterator[Chunk]:
     """The root folder on the first line, then a path, a tab and a number of audio samples."""
     _offer(source, [*_SAMPLES, "duration"])
-    lines = filled_lines(source.path)
-    start = list(itertools.islice(lines, 2))
-    root = start.pop(0)[1].strip() if start and "\t" not in start[0][1].strip() else ""
-    if _wants_duration(source) and start:
-        first = os.path.join(os.path.dirname(source.path), root, start[0][1].partition("\t")[0])
-        _divide_duration(source, _sample_rate(source, first))
+    start = [line for line in head(source.path) if not is_blank(line)]
+    delimiter = next((mark for mark in "\t;," if any(mark in line for line in start[-2:])), "\t")
+
+    def cells_of(line: str) -> list[str]:
+        return [cell.strip() for cell in split(line, delimiter) if cell.strip()]
+
+    def is_heading(cells: list[str]) -> bool:
+        return not (audio.is_audio(cells[0]) or is_number(cells[-1]))
+
+    table = list(filter(None, map(cells_of, start)))
+    headings = list(itertools.takewhile(is_heading, table))
+    if table := table[len(headings) :]:
+        mark = decimal_mark([cells[-1] for cells in table], (), delimiter == ";")
+        # Counts are whole, so a lone separator can only mark thousands.
+        mark = mark or ("," if any("." in cells[-1] for cells in table) else ".")
+        source.decimals = dict.fromkeys(range(len(source.wanted)), mark)
+        if _wants_duration(source):
+            first = os.path.join(os.path.dirname(source.path), headings[-1][0] if headings else "", table[0][0])
+            _divide_duration(source, _sample_rate(source, first))
 
     def rows() -> Iterator[tuple[int, str, str]]:
-        for number, line in itertools.chain(start, lines):
-            if len(cells := line.strip().split("\t")) != 2:
+        lines = ((number, cells_of(line)) for number, line in filled_lines(source.path) if not is_blank(line))
+        for number, cells in itertools.islice((pair for pair in lines if pair[1]), len(headings), None):
+            if len(cells) != 2 or is_summary(cells[0]):
                 raise source.error("expected a path, a tab and a number of samples", _MEND, number)
             yield number, cells[0], cells[1]
 

@@ -1,6 +1,7 @@
 """Works out from its first lines how a delimited file is laid out."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,6 +41,10 @@ def split(line: str, delimiter: str) -> list[str]:
 
 def is_blank(line: str) -> bool:
     return not line.strip(' \t,;|"\N{NO-BREAK SPACE}')
+
+
+def is_summary(label: str) -> bool:
+    return bool(re.fullmatch(r"((grand |sub)?totals?|sum|average|mean) ?:?", label.strip(), re.IGNORECASE))
 
 
 def find_layout(source: Source, lines: Sequence[str]) -> Layout:
