@@ -42,6 +42,10 @@ class Bound:
             peaks = np.maximum(peaks, self._highest(columns, weights, more)) if more else peaks
         return peaks
 
+    def before(self, columns: Columns, weights: np.ndarray) -> np.ndarray:
+        """What is alive when `programs` start."""
+        return self._highest(columns, weights, {self._start - 1})
+
     def _moments(self, columns: Columns, weights: np.ndarray) -> set[int]:
         return {
             self._start + int(np.cumsum(blocks[self._slots] * self._signs)[self._start :].argmax())

@@ -126,7 +126,8 @@ class Case:
     def estimate(self) -> float:
         """About the room that `survives` needs, without fragmentation. It takes no replay and one trace at most."""
         plan = self._given_plan
-        traced = self.trace_at(shape_at(plan.shapes, heaviest(plan.shapes, np.arange(len(plan.shapes["batch"])))))
+        rows = np.concatenate([plan.training.rows, plan.training.worst_rows])
+        traced = self.trace_at(shape_at(plan.shapes, heaviest(plan.shapes, rows)))
         held = np.where(traced.holds_over(plan.shapes), 0, -1)
         coverage = Coverage(plan.shapes, [traced], held, np.zeros(len(held), bool), [])
         weights = weigh(plan, coverage, self.scratch(1), self.settings.training.gradient_accumulation)

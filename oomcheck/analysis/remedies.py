@@ -23,8 +23,6 @@ _TRIES = 3
 """Of one kind of change at ever greater strength."""
 _COMBINATIONS_TRIED = 6
 _REAL_SAVING = 0.99
-_HOPELESS = 1.1
-"""A case whose estimate is this many times the room is not replayed."""
 
 
 class Cure(NamedTuple):
@@ -110,7 +108,8 @@ class _Finder:
 
     def dead_ends(self) -> Iterator[str]:
         """Why the first thing that people try will not help."""
-        if self._safe or leak_is_cause(self._case):
+        stop = self._case.stop
+        if self._safe or leak_is_cause(self._case) or (stop and stop.place.kind == "evaluation"):
             return
         state, room = self._profile.most("state"), format_bytes(self._room)
         if state > self._room:
@@ -200,6 +199,4 @@ class _Finder:
             return None
 
     def _confirm(self, change: Change, case: Case) -> Cure | None:
-        if case.estimate() > case.usable(safe_room(case.gpu)) * _HOPELESS or not case.survives():
-            return None
-        return Cure(change, case)
+        return Cure(change, case) if case.survives() else None

@@ -78,6 +78,10 @@ class Traced:
         shapes, rows = distinct({name: symbol_value(columns, name) for name in sorted(used)})
         return bound.peaks(shapes, self.sizes.weights(scratch, elastic=elastic))[rows]
 
+    def resting_over(self, columns: Columns, scratch: Scratch) -> np.ndarray:
+        """What training at each shape holds when an evaluation starts."""
+        return self.evaluation_bound.before(columns, self.sizes.weights(scratch, elastic=False))
+
     @cached_property
     def training_bound(self) -> Bound:
         return Bound(self.sizes, [self.trace.programs["setup"]], self.updates())

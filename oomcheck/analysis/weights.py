@@ -38,6 +38,10 @@ def weigh(plan: Plan, coverage: Coverage, scratch: Scratch, accumulation: int) -
     kept = {f"kept.{name}": np.maximum.accumulate(coverage.shapes[name][rows]) for name in dims_of(plan.shapes)}
     kept["kept.rows"] = np.append(np.cumsum(sizes), np.full(len(plan.evaluation.worst_rows), sizes.sum()))
     evaluation = coverage.part(rows, kept).compute(
-        lambda traced, shapes: traced.peaks_over(shapes, scratch, elastic=False, evaluation=True)
+        lambda traced, shapes: (
+            traced.peaks_over(shapes, scratch, elastic=False, evaluation=True) - traced.resting_over(shapes, scratch)
+        )
     )
-    return Weights(training, growth, evaluation, kept)
+    heaviest = plan.training.rows[[training[plan.training.rows].argmax()]]
+    resting = coverage.part(heaviest, {}).compute(lambda traced, shapes: traced.resting_over(shapes, scratch))
+    return Weights(training, growth, evaluation + resting, kept)
