@@ -186,11 +186,12 @@ def _flash_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: T
 
 @kernel("_scaled_dot_product_efficient_attention")
 def _efficient(q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, *_: Any, **__: Any) -> Any:
+    seed, offset = empty((), torch.int64), empty((), torch.int64)
     output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
     sums = empty((*q.shape[:2], round_up(q.shape[2], 32) if training else 0), torch.float32)
     if q.dtype in HALF and v.shape[3] > 128:
         scratch(4 * output.numel())
-    return output, sums, empty((0,), torch.int64), empty((0,), torch.int64)
+    return output, sums, seed, offset
 
 
 def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:

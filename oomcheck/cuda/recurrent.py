@@ -196,6 +196,17 @@ def _fused_gru_cell_backward(of_hidden: Tensor, kept: Tensor, biased: bool) -> A
     return *of_gates, empty((batch, width), kept.dtype), *(each.sum(0) if biased else None for each in of_gates)
 
 
+def _checked_unless_packed(check: Any) -> Any:
+    """The check of a packed sequence's states turns the batch size into a plain number."""
+
+    def checked(module: Any, data: Tensor, states: Any, batch_sizes: Tensor | None) -> None:
+        return check(module, data, states, None) if batch_sizes is None else module.check_input(data, batch_sizes)
+
+    return checked
+
+
 def install() -> None:
+    for kind in (torch.nn.RNNBase, torch.nn.LSTM):
+        kind.check_forward_args = _checked_unless_packed(kind.check_forward_args)  # type: ignore[method-assign]
     torch.nn.RNNBase.flatten_parameters = _flatten_parameters  # type: ignore[method-assign, assignment]
     packing.install()

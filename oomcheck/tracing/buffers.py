@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import SymInt, Tensor
 
+from oomcheck.tracing.context import slot
 from oomcheck.tracing.layouts import Layout
 from oomcheck.tracing.symbols import Size
 from oomcheck.tracing.trace import Certainty
@@ -73,7 +74,7 @@ def buffer_of(tensor: Tensor) -> Buffer:
     try:
         return storage.buffer
     except AttributeError:
-        storage.buffer = Buffer(None, None, Place.GPU)
+        storage.buffer = Buffer(None, None, Place.GPU if slot.tracing else Place.NOWHERE)
         return storage.buffer
 
 

@@ -27,6 +27,7 @@ SIZE_LIMIT = 512 * 2**20
 
 _NATIVE_VARIABLES = ("TORCH", "PYTORCH", "CUBLAS", "CUDNN", "NCCL", "LD_", "PYTHON")
 """Prefixes of variables that native code reads, which the worker cannot see it do."""
+_READERS_OF_TRACES = ("allocator", "analysis", "cli", "report")
 _OWN_FILE = re.compile(r"[0-9a-f]{32}-\w+\.(trace|partial)")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -60,7 +61,8 @@ def job_key(settings: Settings, gpu: Gpu) -> str:
 def _own_source() -> str:
     package = Path(__file__).parent.parent
     files = sorted(path for pattern in ("*.py", "*.csv") for path in package.rglob(pattern))
-    return digest(" ".join(of_content(str(path)) for path in files).encode())
+    tracing = (path for path in files if path.relative_to(package).parts[0] not in _READERS_OF_TRACES)
+    return digest(" ".join(of_content(str(path)) for path in tracing).encode())
 
 
 def parse_trace(text: bytes) -> Trace:

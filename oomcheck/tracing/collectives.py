@@ -4,9 +4,11 @@ from typing import Any
 
 import torch
 from torch import UntypedStorage
+from torch.utils._python_dispatch import _disable_current_modes
 
+from oomcheck.job.hooks import when_imported
 from oomcheck.tracing.buffers import Place, Request
-from oomcheck.tracing.context import current
+from oomcheck.tracing.context import current, slot
 from oomcheck.tracing.symbols import hint
 
 
@@ -17,7 +19,23 @@ def finished(function: Any, args: Any) -> Any:
     return (args[0], work) if returns == 2 else work if returns else None
 
 
+def _propagate_untraced(module: Any) -> None:
+    """DTensor works out the shapes of results on fake tensors, which take no memory."""
+    propagate = module.ShardingPropagator._propagate_tensor_meta_non_cached
+
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        tracing, slot.tracing = slot.tracing, None
+        try:
+            with _disable_current_modes():
+                return propagate(*args, **kwargs)
+        finally:
+            slot.tracing = tracing
+
+    module.ShardingPropagator._propagate_tensor_meta_non_cached = untraced
+
+
 def install() -> None:
+    when_imported("torch.distributed.tensor._sharding_prop", _propagate_untraced)
     resize, size = UntypedStorage.resize_, UntypedStorage.nbytes
 
     def resized(storage: Any, count: Any) -> Any:

@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.rules import KERNELS
 from oomcheck.tracing.buffers import Place, buffer_of, is_meta
 from oomcheck.tracing.context import Tracing
+from oomcheck.tracing.inference import pin_arguments
 from oomcheck.tracing.layouts import Layout, is_dense
 from oomcheck.tracing.symbols import hint
 
@@ -17,6 +19,9 @@ Written = Sequence[tuple[int, str]]
 
 RESTORED = frozenset({"add", "scatter_add", "index_put", "index_add", "scatter", "masked_scatter"})
 """PyTorch calls these in place of their in-place forms whenever a dispatch mode is on."""
+
+
+_filling: set[Any] = set()
 
 
 def _given(written: Written, args: Any, kwargs: Any) -> list[Any]:
@@ -48,15 +53,32 @@ def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
         return tensor.set_(donor.untyped_storage(), layout.offset, layout.shape, layout.strides)
 
 
+def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
+    """For an operator whose plain form only calls its `out=` form."""
+    args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
+    with torch._C._DisableTorchDispatch():
+        outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device="meta") for name in names}
+        function(*args, **{**kwargs, **outs})
+    results = [torch.empty(out.shape, dtype=out.dtype, device=Place.GPU.value) for out in outs.values()]
+    return results[0] if len(results) == 1 else results
+
+
 def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) -> Any:
     """An `out=` tensor with no elements is resized, which allocates as the plain operator does."""
     names = [name for _, name in written if isinstance(kwargs.get(name), Tensor)]
     if not names or any(hint(kwargs[name].numel()) for name in names):
         return NotImplemented
     rest = {name: value for name, value in kwargs.items() if name not in names}
-    if not any(isinstance(value, Tensor) or (isinstance(value, list) and value and isinstance(value[0], Tensor)) for value in args):
+    if not any(isinstance(leaf, Tensor) for leaf in tree_leaves(args)):
         rest.update(dtype=kwargs[names[0]].dtype, device=Place.GPU.value)
-    results = function.overloadpacket(*args, **rest)
+    if function in _filling:
+        results = _sized_by_meta_kernel(function, args, kwargs, names)
+    else:
+        _filling.add(function)
+        try:
+            results = function.overloadpacket(*args, **rest)
+        finally:
+            _filling.discard(function)
     if len(names) == 1:
         return adopt(kwargs[names[0]], results)
     return tuple(adopt(kwargs[name], result) for name, result in zip(names, results, strict=True))

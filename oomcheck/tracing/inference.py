@@ -13,7 +13,7 @@ from oomcheck.tracing.buffers import Buffer, is_meta, new_tensor, place_of
 from oomcheck.tracing.context import current
 from oomcheck.tracing.layouts import Layout, dense_strides, elementwise, format_order, is_dense, suggested_format
 from oomcheck.tracing.plans import Sketch
-from oomcheck.tracing.symbols import hint
+from oomcheck.tracing.symbols import hint, simplest
 from oomcheck.tracing.values import really
 
 # These hand TensorIterator their second argument first, so the result is laid out like it.
@@ -89,25 +89,33 @@ def from_meta_kernel(operator: Any, args: Any, kwargs: Any) -> Any:
     return allocate_all(meta_layouts(operator, args, kwargs))
 
 
-def _pin(number: Any) -> Any:
-    return float(number) if isinstance(number, SymFloat) else int(number)
-
-
-def _concrete(value: Any, number: Callable[[Any], Any]) -> Any:
+def _stand_in(value: Any, number: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return [_stand_in(item, number) for item in value]
     if isinstance(value, SymInt | SymFloat):
         return number(value)
-    if not isinstance(value, Tensor) or not value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
+    if not isinstance(value, Tensor) or not is_meta(value):
         return value
     layout = Layout(tuple(map(number, value.shape)), tuple(map(number, value.stride())), 0, value.dtype)
     with torch._C._DisableTorchDispatch():
         return new_tensor(layout, Buffer(None, None, place_of(value)), False)
 
 
+def stand_ins(args: Any, kwargs: Any, number: Callable[[Any], Any] = simplest) -> tuple[Any, Any]:
+    """Arguments for a rule to run on, so that nothing in it can keep the real ones alive."""
+    return _stand_in(args, number), {name: _stand_in(value, number) for name, value in kwargs.items()}
+
+
 def pin_arguments(args: Any, kwargs: Any) -> tuple[Any, Any] | None:
     """Stand-ins with concrete sizes, for a kernel that cannot take symbols. None if there are no symbols."""
-    pinned = tree_map(lambda value: _concrete(value, _pin), (args, kwargs))
-    changed = any(a is not b for a, b in zip(tree_leaves(pinned), tree_leaves((args, kwargs)), strict=True))
-    return pinned if changed else None
+    seen: list[Any] = []
+
+    def pin(number: Any) -> Any:
+        seen.append(number)
+        return float(number) if isinstance(number, SymFloat) else int(number)
+
+    pinned = stand_ins(args, kwargs, pin)
+    return pinned if any(type(number) is not int for number in seen) else None
 
 
 def _is_plain(operator: Any, args: Any, kwargs: Any) -> bool:
@@ -115,7 +123,7 @@ def _is_plain(operator: Any, args: Any, kwargs: Any) -> bool:
     tracing, sketch = current(), Sketch()
     ledger, tracing.ledger = tracing.ledger, sketch
     try:
-        args, kwargs = tree_map(lambda value: _concrete(value, hint), (args, kwargs))
+        args, kwargs = stand_ins(args, kwargs, hint)
         results = tree_leaves(operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs))
         return sum(1 for request in sketch.requests if request.size) <= len(results)
     finally:
@@ -137,13 +145,17 @@ def _from_composite(operator: Any, args: Any, kwargs: Any) -> Any:
     return allocate_all(meta_layouts(operator, args, kwargs, decomposition))
 
 
+def is_written_in_operators(operator: Any) -> bool:
+    return has_kernel(operator, "CompositeExplicitAutograd") and not has_kernel(operator, "CPU")
+
+
 def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
     """A function of (args, kwargs) that makes what the operator makes on a GPU."""
     if rule := KERNELS.get(operator.name()):
         return lambda args, kwargs: rule(*args, **kwargs)
     if operator.namespace == "aten":
-        if has_kernel(operator, "CompositeExplicitAutograd") and not has_kernel(operator, "CPU"):
-            return lambda args, kwargs: _from_composite(operator, args, kwargs)
         if torch.Tag.pointwise in operator.tags and len(operator._schema.returns) == 1:
             return lambda args, kwargs: _pointwise(operator, args, kwargs)
+        if is_written_in_operators(operator):
+            return lambda args, kwargs: _from_composite(operator, args, kwargs)
     return lambda args, kwargs: from_meta_kernel(operator, args, kwargs)

@@ -12,7 +12,7 @@ from oomcheck.cuda.rules import COMPOSITES, KERNELS
 from oomcheck.tracing import collectives, in_place, readouts
 from oomcheck.tracing.buffers import Place, buffer_of, is_meta, new_view
 from oomcheck.tracing.context import Tracing
-from oomcheck.tracing.inference import UntraceableOperator, has_kernel, pin_arguments, rule_for
+from oomcheck.tracing.inference import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.layouts import Layout
 from oomcheck.tracing.plans import Plan, Sketch
 from oomcheck.tracing.special import AFTER, SPECIAL
@@ -119,7 +119,7 @@ class MemoryMode(TorchDispatchMode):
                 return result
         if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
             return self._write_to_real(function, args, kwargs)
-        plan = self._plans.get(key) or self._plan(operator, key, args, kwargs, tensors)
+        plan = self._plans.get(key) or self._plan(operator, key, args, kwargs)
         result = plan.run(tensors, tracing.ledger if place is Place.GPU or not outermost else None, place)
         if outermost:
             self._follow_values(operator, key, args, kwargs, tensors, result)
@@ -175,23 +175,22 @@ class MemoryMode(TorchDispatchMode):
             return base.as_strided_(layout.shape, layout.strides, layout.offset)
         return plan.run([base], None, Place.GPU) if type(plan.result) is list else new_view(base, plan.result.layout)
 
-    def _plan(self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
+    def _plan(self, operator: Operator, key: Any, args: Any, kwargs: Any) -> Plan:
         try:
-            plan = self._sketch(operator, args, kwargs, tensors)
+            plan = self._sketch(operator, *stand_ins(args, kwargs))
         except UntraceableOperator:
             raise
         except Exception:
             pinned = None if self._nested else pin_arguments(args, kwargs)
             if pinned is None:
                 raise
-            stand_ins: list[Tensor] = []
-            _freeze((pinned[0], list(pinned[1].values())), stand_ins)
-            plan = self._sketch(operator, *pinned, stand_ins)
+            plan = self._sketch(operator, *pinned)
         self._plans[key] = plan
         return plan
 
-    def _sketch(self, operator: Operator, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
-        tracing, sketch = self.tracing, Sketch()
+    def _sketch(self, operator: Operator, args: Any, kwargs: Any) -> Plan:
+        tracing, sketch, tensors = self.tracing, Sketch(), list[Tensor]()
+        _freeze((args, list(kwargs.values())), tensors)
         outer, tracing.ledger = tracing.ledger, sketch
         try:
             with self:

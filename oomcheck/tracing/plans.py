@@ -60,26 +60,12 @@ class Plan:
 
     @classmethod
     def of_sketch(cls, sketch: Sketch, result: Any, arguments: list[Tensor]) -> "Plan":
-        def describe(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return (list if isinstance(value, list) else tuple)(describe(item) for item in value)
-            if not isinstance(value, Tensor) or not is_meta(value):
-                return value
-            buffer, layout = buffer_of(value), Layout.of(value)
-            if buffer.ledger is sketch:
-                whole = is_static(layout) and not layout.offset
-                exact = whole and hint(sketch.requests[buffer.allocation].size) == layout.nbytes
-                return _Fresh(buffer.allocation, layout, exact)
-            for index, argument in enumerate(arguments):
-                if argument is value:
-                    return _Alias(index, None)
-            for index, argument in enumerate(arguments):
-                if is_meta(argument) and buffer_of(argument) is buffer:
-                    return _Alias(index, layout)
-            return _Fresh(sketch.allocate(Request.of(layout)), layout, False)
-
-        described = describe(result)
-        return cls(sketch.steps, described)
+        """Whatever the rule made and did not return is freed, even if a reference cycle still holds it."""
+        returned: set[int] = set()
+        described = _describe(result, sketch, arguments, returned)
+        freed = {operand for action, operand in sketch.steps if action == _FREE}
+        left = [(_FREE, slot) for slot in range(len(sketch.requests)) if slot not in returned | freed]
+        return cls([*sketch.steps, *left], described)
 
     def run(self, arguments: list[Tensor], ledger: Ledger | None, place: Place) -> Any:
         """Enters the allocations in the ledger, if there is one, and makes the results."""
@@ -93,6 +79,26 @@ class Plan:
                 else:
                     ledger.use_cublas(operand)
         return _make(self.result, arguments, ledger, place, allocations, {})
+
+
+def _describe(value: Any, sketch: Sketch, arguments: list[Tensor], returned: set[int]) -> Any:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)([_describe(item, sketch, arguments, returned) for item in value])
+    if not isinstance(value, Tensor) or not is_meta(value):
+        return value
+    buffer, layout = buffer_of(value), Layout.of(value)
+    if buffer.ledger is sketch:
+        returned.add(buffer.allocation)
+        whole = is_static(layout) and not layout.offset
+        return _Fresh(buffer.allocation, layout, whole and hint(sketch.requests[buffer.allocation].size) == layout.nbytes)
+    for index, argument in enumerate(arguments):
+        if argument is value:
+            return _Alias(index, None)
+    for index, argument in enumerate(arguments):
+        if is_meta(argument) and buffer_of(argument) is buffer:
+            return _Alias(index, layout)
+    returned.add(slot := sketch.allocate(Request.of(layout)))
+    return _Fresh(slot, layout, False)
 
 
 def _make(

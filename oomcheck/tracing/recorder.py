@@ -64,7 +64,7 @@ class Recorder:
     def mark_forward(self) -> None:
         """Remembers where the newest autograd node was made, to name what its backward allocates."""
         number = torch._C._autograd._get_sequence_nr() - 1
-        if number not in self._forward_sites:
+        if number >= 0 and number not in self._forward_sites:
             self._forward_sites[number] = self._site()
 
     def allocate(self, request: Request) -> Allocation:

@@ -60,6 +60,9 @@ class Stream:
     def query(self) -> bool:
         return True
 
+    def is_capturing(self) -> bool:
+        return False
+
 
 def _set_stream(stream: Stream) -> None:
     current().recorder.stream = stream.stream_id

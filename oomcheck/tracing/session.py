@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch._dynamo  # every optimizer imports it, and it refuses to load once torch is patched
 
 import oomcheck.cuda.install
 from oomcheck.config.references import import_file

@@ -34,6 +34,7 @@ def main(entry: str, parent: int) -> NoReturn:
     _show_stack_at_death(answers)
     reads = Reads(os.environ)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     reads.watch()
     try:
         tracer = _import_quickly(entry)
