@@ -31,8 +31,7 @@ def grow(device: Device, pool: Pool, size: int) -> Block | None:
 def unmap_free_pages(device: Device, pool: Pool) -> None:
     page = _page(device, pool)
     for block in list(pool.blocks):
-        base = max(address for address in pool.heads if address <= block.address)
-        offset = block.address - base
+        offset = block.address - _range_start(block)
         start, stop = round_up(offset, page), (offset + block.size) // page * page
         if start >= stop:
             continue
@@ -51,13 +50,20 @@ def _room(block: Block) -> int:
     return block.size + after.size if after and after.state == UNMAPPED else block.size
 
 
+def _range_start(block: Block) -> int:
+    return max(address for address in block.pool.heads if address <= block.address)
+
+
 def _page(device: Device, pool: Pool) -> int:
     return SMALL_SEGMENT if pool.small else device.settings.large_segment_size
 
 
 def _find_space(pool: Pool, size: int) -> Block | None:
-    """The start of the first run of free and unmapped blocks that is long enough."""
-    for gap in sorted(pool.unmapped, key=lambda gap: gap.address):
+    """The start of the first run of free and unmapped blocks that is long enough.
+
+    PyTorch searches by address, and each new range lies below the earlier ones, so the newest range comes first.
+    """
+    for gap in sorted(pool.unmapped, key=lambda gap: (-_range_start(gap), gap.address)):
         start = gap.previous if gap.previous and gap.previous.state == FREE else gap
         block: Block | None = start
         length = 0

@@ -2,7 +2,8 @@
 
 Usage: PYTHON -m tools.operators.check [PATTERN...]
 
-A pattern is part of a variant's name, such as `norms/layer:` or `float16:strided`, or a glob. Exits 1 if a peak differs.
+A pattern is part of a variant's name, such as `norms/layer:` or `float16:strided`, or a glob.
+Exits 1 if a peak differs.
 """
 
 import argparse

@@ -77,7 +77,8 @@ def speech_inputs(config: dict[str, Any], class_name: str) -> tuple[dict[str, in
     if "num_mel_bins" in config and "max_source_positions" in config:  # a window of fixed length, time last
         features = ["batch", width, 2 * config["max_source_positions"]]
         return {"tokens": LABELS}, {"input_features": {"shape": features}, **labels}
-    return {"frames": FRAMES, "tokens": LABELS}, {"input_features": {"shape": ["batch", "frames", width]}, **labels}
+    inputs = {"input_features": {"shape": ["batch", "frames", width]}, "attention_mask": {"mask_of": "frames"}}
+    return {"frames": FRAMES, "tokens": LABELS}, {**inputs, **labels}
 
 
 def write_folder(task: str, kind: str, config: dict[str, Any]) -> Path:

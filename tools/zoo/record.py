@@ -28,24 +28,21 @@ def measure(config: dict[str, Any], snapshot: str | None) -> dict[str, Any]:
 
     if snapshot:
         torch.cuda.memory._record_memory_history(stacks="python")
-    routed = []
 
     def note_routing(module: torch.nn.Module, inputs: Any) -> None:
         if ROUTERS.search(type(module).__name__) and hasattr(module, "experts") | hasattr(module, "num_experts"):
-            routed.append(True)
+            raise NotImplementedError(ROUTING)
 
     torch.nn.modules.module.register_module_forward_pre_hook(note_routing)
     try:
         Run(Case(config, Path.cwd())).train({})
     except Exception as error:
         reason = summary(error)
-        if routed:
-            return {"status": "unjudged", "reason": f"{ROUTING}; the run ended in {reason}"}
+        if ROUTING in reason:
+            return {"status": "unjudged", "reason": ROUTING}
         return {"status": "unjudged" if MOCK_LIMITS.search(reason) else "invalid", "reason": reason}
     if snapshot:
         torch.cuda.memory._dump_snapshot(snapshot)
-    if routed:
-        return {"status": "unjudged", "reason": ROUTING}
     return {
         "status": "measured",
         "peak_allocated_bytes": torch.cuda.max_memory_allocated(),

@@ -73,7 +73,8 @@ def fill_gaps(config: dict[str, Any]) -> None:
     heads, width = config.get("num_attention_heads"), config.get("hidden_size")
     if "vocab_size" in config:
         config["vocab_size"] = config["vocab_size"] or 32000
-        if type(config.get("pad_token_id")) is int and config["pad_token_id"] >= config["vocab_size"]:
+        pad = config.get("pad_token_id", 0)
+        if pad in (None, 1) or (type(pad) is int and pad >= config["vocab_size"]):  # the inputs are all ones
             config["pad_token_id"] = 0
     if config.get("is_encoder_decoder"):
         config.update({key: 0 for key in ("pad_token_id", "decoder_start_token_id") if config.get(key) is None})

@@ -15,8 +15,8 @@ Sizes = dict[str, list[int]]
 
 
 def training_epochs(case: Case) -> Iterator[list[Sizes]]:
-    steps = 3 * case.section("training").get("gradient_accumulation", 1)
-    return epochs(case.folder, case.section("data"), case.section("dims"), case.config["batch_size"], steps)
+    size, accumulation = case.config["batch_size"], case.section("training").get("gradient_accumulation", 1)
+    return epochs(case.folder, case.section("data"), case.section("dims"), size, 3 * accumulation, accumulation)
 
 
 def evaluation_dims(case: Case) -> dict[str, Any]:
@@ -29,7 +29,9 @@ def evaluation_batches(case: Case) -> list[Sizes]:
     return next(epochs(case.folder, spec.get("data", {}), evaluation_dims(case), size, spec.get("steps", 3)))
 
 
-def epochs(folder: Path, data: dict[str, Any], dims: dict[str, Any], size: int, steps: int) -> Iterator[list[Sizes]]:
+def epochs(
+    folder: Path, data: dict[str, Any], dims: dict[str, Any], size: int, steps: int, accumulation: int = 1
+) -> Iterator[list[Sizes]]:
     """`steps` counts only when there is no data."""
     if not data:
         yield [{name: [length] * size for name, length in {"batch": size, **dims}.items()}] * steps
@@ -38,24 +40,30 @@ def epochs(folder: Path, data: dict[str, Any], dims: dict[str, Any], size: int, 
     with path.open() as file:
         rows = list(csv.DictReader(file, delimiter="\t" if path.suffix == ".tsv" else ","))
     lengths = {name: [length_of(row, dim) for row in rows] for name, dim in dims.items()}
-    sampler = data.get("sampler", "shuffled")
+    sampler, first = data.get("sampler", "shuffled"), next(iter(lengths.values()))
     for epoch in range(data.get("epochs", 1)):
         order = list(range(len(rows)))
-        if sampler == "sorted":
-            order.sort(key=next(iter(lengths.values())).__getitem__)
+        generator = torch.Generator().manual_seed(data.get("seed", 0) + epoch)
+        if sampler in ("sorted", "sortagrad"):
+            order.sort(key=first.__getitem__)
         if sampler == "shuffled":
-            generator = torch.Generator().manual_seed(data.get("seed", 0) + epoch)
             order = torch.randperm(len(rows), generator=generator).tolist()
+        if sampler == "group_by_length":
+            from transformers.trainer_pt_utils import get_length_grouped_indices
+
+            order = get_length_grouped_indices(first, size * accumulation, generator=generator)
         groups = [order[start : start + size] for start in range(0, len(order), size)]
+        groups = [group for group in groups if len(group) == size or not data.get("drop_last")]
+        if sampler == "sortagrad" and epoch:
+            groups = [groups[index] for index in torch.randperm(len(groups), generator=generator).tolist()]
         yield [
             {"batch": [len(group)] * len(group), **{name: [all_[i] for i in group] for name, all_ in lengths.items()}}
             for group in groups
-            if len(group) == size or not data.get("drop_last")
         ]
 
 
 def length_of(row: dict[str, str], dim: int | dict[str, Any]) -> int:
     if isinstance(dim, int):
         return dim
-    length = math.ceil(round(float(row[dim["column"]]) * dim.get("scale", 1), 6))
+    length = math.ceil(round(float(row[dim["column"]]) * dim.get("scale", 1), 6)) + dim.get("add", 0)
     return min(length, dim.get("truncate_to", length))

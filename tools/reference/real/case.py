@@ -63,9 +63,9 @@ class Case:
             require(self.section(name) if name else self.config, keys)
         for part in (self.config, evaluation):
             require(part.get("data", {}), DATA_KEYS)
-            require([part.get("data", {}).get("sampler")], "sequential sorted shuffled")
+            require([part.get("data", {}).get("sampler")], "sequential sorted shuffled sortagrad group_by_length")
             for dim in part.get("dims", {}).values():
-                require(dim if isinstance(dim, dict) else (), "column scale truncate_to")
+                require(dim if isinstance(dim, dict) else (), "column scale add truncate_to")
         require([training.get("precision")], "fp32 bf16 fp16 bf16-mixed fp16-mixed")
         require([training.get("keep_output")], "until_loss until_step_end until_next_forward")
         require([training.get("zero_grad")], "after_step before_forward before_backward")

@@ -1,0 +1,1 @@
+"""Holds the replica of the caching allocator against PyTorch's own."""
