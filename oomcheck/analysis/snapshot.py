@@ -11,13 +11,14 @@ from oomcheck.tracing.trace import Tensor
 
 
 class _Logging(CachingAllocator):
-    """Takes down what it does since `log` was last cleared."""
+    """Takes down what it does while it has a `log`."""
 
     __slots__ = ("log",)
-    log: list[dict[str, Any]]
+    log: list[dict[str, Any]] | None
 
     def note(self, action: str, address: int, size: int, stream: int) -> None:
-        self.log.append({"action": action, "addr": address, "size": size, "stream": stream, "frames": []})
+        if self.log is not None:
+            self.log.append({"action": action, "addr": address, "size": size, "stream": stream, "frames": []})
 
     def malloc(self, size: int, stream: int = 0) -> Block:
         block = super().malloc(size, stream)
@@ -25,7 +26,7 @@ class _Logging(CachingAllocator):
         return block
 
     def free(self, block: Block) -> None:
-        for action in ("free_requested", "free_completed"):
+        for action in ("free_requested", "free_completed") if self.log is not None else ():
             self.note(action, block.address, block.requested, block.pool.stream)
         super().free(block)
 
@@ -36,11 +37,11 @@ def snapshot(case: Case) -> dict[str, Any]:
     place, visits = case.reported.peak[0], case.reported_run.visits
     last = next(index for index, visit in enumerate(visits) if visit.place is place)
     allocator = _Logging(case.reported_room, case.memory(None).allocator.settings, case.gpu.capacity_bytes)
-    allocator.log, allocator.listener = [], allocator.note
+    allocator.log, allocator.listener = None, allocator.note
     memory = Memory(allocator, full_room(case.gpu))
-    replay(visits[:last], memory, case.scratch(), lambda done, total: allocator.log.clear())
+    replay(visits[:last], memory, case.scratch())
     frames = {resident.block.address: _frames(resident.tensor) for resident in memory.residents() if resident.block}
-    allocator.log.clear()
+    allocator.log = []
     replay(visits[last : last + 1], memory, case.scratch())
 
     assert memory.latest

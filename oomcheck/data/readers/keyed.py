@@ -94,7 +94,8 @@ def read_fairseq(source: Source) -> Iterator[Chunk]:
         return [cell.strip() for cell in split(line, delimiter) if cell.strip()]
 
     def is_heading(cells: list[str]) -> bool:
-        return not (audio.is_audio(cells[0]) or is_number(cells[-1]))
+        names_file = audio.is_audio(cells[0]) or (len(cells) > 1 and "." in cells[0])
+        return not (names_file or is_number(cells[-1]))
 
     table = list(filter(None, map(cells_of, start)))
     headings = list(itertools.takewhile(is_heading, table))
