@@ -37,7 +37,9 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
 def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
     if not q.dim() == k.dim() == v.dim() == 4 or not q.shape[0] == k.shape[0] == v.shape[0]:
         return False
-    heads = q.shape[1] % k.shape[1] == 0 and k.shape[1] == v.shape[1] if grouped else q.shape[1] == k.shape[1] == v.shape[1]
+    heads = (
+        q.shape[1] % k.shape[1] == 0 and k.shape[1] == v.shape[1] if grouped else q.shape[1] == k.shape[1] == v.shape[1]
+    )
     return bool(heads and hint(q.shape[2]) and hint(k.shape[2]) and all(each.stride(3) == 1 for each in (q, k, v)))
 
 
@@ -48,10 +50,16 @@ def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: fl
     small_memory = (8, 6) <= card <= (8, 9) or card[0] == 12
     if small_memory and _needs_gradient(q, k, v) and (192 < width <= 224 or (width > 224 and dropout > 0)):
         return False
-    return _fusable(q, k, v, gqa) and width == k.shape[3] == v.shape[3] <= 256 and not (causal and q.shape[2] != k.shape[2])
+    return (
+        _fusable(q, k, v, gqa)
+        and width == k.shape[3] == v.shape[3] <= 256
+        and not (causal and q.shape[2] != k.shape[2])
+    )
 
 
-def _efficient_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
+def _efficient_can(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool
+) -> bool:
     card = capability()
     dtypes = (torch.float32, *HALF) if card >= (8, 0) else (torch.float32, torch.float16)
     if not (torch.backends.cuda.mem_efficient_sdp_enabled() and (5, 0) <= card <= _NEWEST and q.dtype in dtypes):
@@ -100,7 +108,9 @@ def attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     if not q.dtype == k.dtype == v.dtype:
-        raise RuntimeError(f"Expected query, key, and value to have the same dtype, but got {q.dtype}, {k.dtype}, {v.dtype}")
+        raise RuntimeError(
+            f"Expected query, key, and value to have the same dtype, but got {q.dtype}, {k.dtype}, {v.dtype}"
+        )
     kernels = [_flash_can, _efficient_can]
     if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
         kernels.insert(0, _cudnn_can)
@@ -207,7 +217,9 @@ def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
 
 
 @kernel("_scaled_dot_product_efficient_attention_backward")
-def _efficient_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Any, output: Tensor, *rest: Any, **_: Any) -> Any:
+def _efficient_backward(
+    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Any, output: Tensor, *rest: Any, **_: Any
+) -> Any:
     wanted = next(value for value in rest if isinstance(value, list))
     dense = _by_position(gradient)
     results = [_heads_inside((each.shape[0], q.shape[1], *each.shape[2:]), q.dtype) for each in (q, k, v)]

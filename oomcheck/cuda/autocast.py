@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from oomcheck.cuda.rules import aten, on_gpu, operator_named
 from oomcheck.tracing.context import current, slot

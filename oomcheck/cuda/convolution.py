@@ -79,7 +79,9 @@ def _convolution(
         reach = spacing * (width - 1) + 1
         if not transposed and size + 2 * pad < reach:
             raise RuntimeError(f"Kernel size ({reach}) can't be greater than actual input size ({size + 2 * pad})")
-        shape.append((size - 1) * step - 2 * pad + reach + extra if transposed else (size + 2 * pad - reach) // step + 1)
+        shape.append(
+            (size - 1) * step - 2 * pad + reach + extra if transposed else (size + 2 * pad - reach) // step + 1
+        )
     memory_format = _memory_format(tensor, weight)
     tensor, weight = tensor.contiguous(memory_format=memory_format), weight.contiguous(memory_format=memory_format)
     output = empty(shape, tensor.dtype, memory_format)

@@ -19,7 +19,9 @@ _UNSORTED_INDICES, _ROWS_A_THREAD = 3072, 10
 @kernel("embedding")
 def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
     if indices.dtype not in (torch.int64, torch.int32):
-        raise RuntimeError(f"an embedding needs integer indices, but got {indices.dtype}; set the input's dtype to int64")
+        raise RuntimeError(
+            f"an embedding needs integer indices, but got {indices.dtype}; set the input's dtype to int64"
+        )
     _flat = indices.reshape(-1)
     return empty((*indices.shape, weight.shape[1]), weight.dtype)
 

@@ -79,7 +79,9 @@ def _suits_cudnn(scores: Tensor, targets: Tensor, frames: Tensor, longest: Size,
 
 
 @composite("ctc_loss.IntList")
-def _ctc_with_lists(scores: Tensor, targets: Tensor, frames: Sequence[int], labels: Sequence[int], *rest: Any) -> Tensor:
+def _ctc_with_lists(
+    scores: Tensor, targets: Tensor, frames: Sequence[int], labels: Sequence[int], *rest: Any
+) -> Tensor:
     return _ctc(scores, targets, torch.tensor(frames), torch.tensor(labels), *rest)
 
 

@@ -21,7 +21,15 @@ def _check_channels(tensor: Tensor, weight: Tensor | None) -> None:
 
 @composite("batch_norm")
 def _batch_norm(
-    tensor: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, momentum: float, eps: float, cudnn: bool
+    tensor: Tensor,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    var: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn: bool,
 ) -> Any:
     _check_channels(tensor, weight)
     affine = weight is not None and bias is not None and tensor.dim() >= 3 and tensor.dtype != torch.bfloat16
@@ -81,10 +89,15 @@ def _layer_norm(tensor: Tensor, normalized: Sequence[Size], *_: Any) -> tuple[Te
     return empty_like(dense), _row_statistic(dense, normalized), _row_statistic(dense, normalized)
 
 
-def _row_gradients(gradient: Tensor, tensor: Tensor, normalized: Sequence[Size], wanted: Sequence[bool], weight: Any) -> Any:
+def _row_gradients(
+    gradient: Tensor, tensor: Tensor, normalized: Sequence[Size], wanted: Sequence[bool], weight: Any
+) -> Any:
     dense = tensor.contiguous()
     dtype = tensor.dtype if weight is None else weight.dtype
-    results = [empty_like(dense) if wanted[0] else None, *(empty(normalized, dtype) if each else None for each in wanted[1:])]
+    results = [
+        empty_like(dense) if wanted[0] else None,
+        *(empty(normalized, dtype) if each else None for each in wanted[1:]),
+    ]
     _gradient = gradient.contiguous()
     width = math.prod(normalized)
     rows = tensor.numel() // width
@@ -97,7 +110,14 @@ def _row_gradients(gradient: Tensor, tensor: Tensor, normalized: Sequence[Size],
 
 @kernel("native_layer_norm_backward")
 def _layer_norm_backward(
-    gradient: Tensor, tensor: Tensor, normalized: Sequence[Size], mean: Any, rstd: Any, weight: Any, bias: Any, wanted: Any
+    gradient: Tensor,
+    tensor: Tensor,
+    normalized: Sequence[Size],
+    mean: Any,
+    rstd: Any,
+    weight: Any,
+    bias: Any,
+    wanted: Any,
 ) -> Gradients:
     return _row_gradients(gradient, tensor, normalized, wanted, weight)
 
@@ -114,12 +134,16 @@ def _rms_norm(tensor: Tensor, normalized: Sequence[Size], *_: Any) -> tuple[Tens
 
 
 @kernel("_fused_rms_norm_backward")
-def _rms_norm_backward(gradient: Tensor, tensor: Tensor, normalized: Any, rstd: Any, weight: Any, wanted: Any) -> Gradients:
+def _rms_norm_backward(
+    gradient: Tensor, tensor: Tensor, normalized: Any, rstd: Any, weight: Any, wanted: Any
+) -> Gradients:
     return _row_gradients(gradient, tensor, normalized, wanted, weight)
 
 
 @kernel("native_group_norm")
-def _group_norm(tensor: Tensor, weight: Any, bias: Any, batch: Size, channels: Size, area: Size, groups: int, eps: float) -> Any:
+def _group_norm(
+    tensor: Tensor, weight: Any, bias: Any, batch: Size, channels: Size, area: Size, groups: int, eps: float
+) -> Any:
     dense = tensor.contiguous()
     results = empty_like(dense), empty((batch, groups), tensor.dtype), empty((batch, groups), tensor.dtype)
     if weight is not None or bias is not None:
@@ -128,7 +152,9 @@ def _group_norm(tensor: Tensor, weight: Any, bias: Any, batch: Size, channels: S
 
 
 @kernel("native_group_norm_backward")
-def _group_norm_backward(gradient: Tensor, tensor: Tensor, mean: Tensor, rstd: Tensor, weight: Any, *rest: Any) -> Gradients:
+def _group_norm_backward(
+    gradient: Tensor, tensor: Tensor, mean: Tensor, rstd: Tensor, weight: Any, *rest: Any
+) -> Gradients:
     batch, channels, _, groups, wanted = rest
     _gradient, dense = gradient.contiguous(), tensor.contiguous()
     results = empty_like(dense) if wanted[0] else None, *(empty_like(weight) if each else None for each in wanted[1:])

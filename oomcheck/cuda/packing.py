@@ -35,12 +35,16 @@ def _batch_sizes(lengths: Tensor, time: Size, batch: Size) -> Tensor:
     sizes, source = readouts.on_host((time,), torch.int64), source_of(lengths)
 
     def compute(point: Any) -> Tensor:
-        steps, count = (each if isinstance(each, int) else each.node.evaluate(dict(point.shape)) for each in (time, batch))
+        steps, count = (
+            each if isinstance(each, int) else each.node.evaluate(dict(point.shape)) for each in (time, batch)
+        )
         if source is None:
             return torch.full((steps,), count)
         return (source.at(point).clamp_min(1) > torch.arange(steps)[:, None]).sum(1)
 
-    symbols = getattr(getattr(batch, "node", None), "symbols", frozenset()) | (source.symbols if source else frozenset())
+    symbols = getattr(getattr(batch, "node", None), "symbols", frozenset()) | (
+        source.symbols if source else frozenset()
+    )
     return define(sizes, compute, symbols, source.recipe.origin if source else readouts.Origin.CONSTANT)
 
 

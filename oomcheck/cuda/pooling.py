@@ -14,7 +14,9 @@ from oomcheck.tracing.symbols import Size, choose, hint
 
 def _pooled(tensor: Tensor, rank: int, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> list[Size]:
     shape = list(tensor.shape[:-rank])
-    settings = ([each] if isinstance(each, int) else list(each) for each in (window, stride or window, padding, dilation))
+    settings = (
+        [each] if isinstance(each, int) else list(each) for each in (window, stride or window, padding, dilation)
+    )
     spread = (each * rank if len(each) == 1 else each for each in settings)
     for size, width, step, pad, spacing in zip(tensor.shape[-rank:], *spread, strict=True):
         count = (size + 2 * pad - spacing * (width - 1) - 1 + (step - 1 if ceil else 0)) // step + 1
@@ -30,7 +32,9 @@ def _format(tensor: Tensor, rank: int) -> torch.memory_format:
 
 def _register(rank: int) -> None:
     @kernel(f"max_pool{rank}d_with_indices")
-    def maximum(tensor: Tensor, window: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
+    def maximum(
+        tensor: Tensor, window: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+    ) -> Any:
         shape, memory_format = _pooled(tensor, rank, window, stride, padding, dilation, ceil), _format(tensor, rank)
         results = empty(shape, tensor.dtype, memory_format), empty(shape, torch.int64, memory_format)
         tensor.contiguous(memory_format=memory_format)
@@ -162,7 +166,9 @@ def _pixel_unshuffle(tensor: Tensor, factor: int) -> Tensor:
 def _choose_sampler(tensor: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
     if tensor.dim() == 4 and (mode, padding, corners) == (0, 0, True) and hint(tensor.shape[1]) <= 1024:
         return aten.cudnn_grid_sampler.default(tensor, grid)
-    return (aten.grid_sampler_2d if tensor.dim() == 4 else aten.grid_sampler_3d).default(tensor, grid, mode, padding, corners)
+    return (aten.grid_sampler_2d if tensor.dim() == 4 else aten.grid_sampler_3d).default(
+        tensor, grid, mode, padding, corners
+    )
 
 
 @kernel("grid_sampler_2d", "grid_sampler_3d")

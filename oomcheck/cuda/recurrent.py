@@ -93,7 +93,17 @@ def _run(cell: Cell, data: Tensor, batch: Size, states: Any, weights: Sequence[T
             flat = data.new_empty((_flat_size(weights, group),), dtype=torch.float16)
         memory, hidden, data = (autocast.cast(each, torch.float16) for each in (memory, hidden, data))
     projection = hidden.shape[2] if hidden.shape[2] != width else 0
-    sizes = cell.mode, width, projection, layers, batch_first, dropout, train, bidirectional, [] if batch is None else [batch]
+    sizes = (
+        cell.mode,
+        width,
+        projection,
+        layers,
+        batch_first,
+        dropout,
+        train,
+        bidirectional,
+        [] if batch is None else [batch],
+    )
     results = aten._cudnn_rnn.default(data, weights, group, flat, hidden, memory, *sizes, None)
     return results[: 3 if cell.mode == 2 else 2]
 
@@ -173,7 +183,9 @@ def _fused_lstm_cell(input_gates: Tensor, hidden_gates: Tensor, memory: Tensor, 
 
 
 @kernel("_thnn_fused_lstm_cell_backward_impl")
-def _fused_lstm_cell_backward(of_hidden: Any, of_memory: Any, memory: Tensor, _: Tensor, kept: Tensor, biased: bool) -> Any:
+def _fused_lstm_cell_backward(
+    of_hidden: Any, of_memory: Any, memory: Tensor, _: Tensor, kept: Tensor, biased: bool
+) -> Any:
     of_gates = empty_like(kept)
     return of_gates, empty(memory.shape, memory.dtype), of_gates.sum(0) if biased else None
 

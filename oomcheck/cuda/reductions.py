@@ -170,7 +170,9 @@ def _fused_cast(operator: Any) -> Any:
     """From fp16, and from nothing else, softmax writes fp32 without casting its input."""
 
     def rule(tensor: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
-        return operator(tensor, dim, True) if (tensor.dtype, dtype) == (torch.float16, torch.float32) else NotImplemented
+        return (
+            operator(tensor, dim, True) if (tensor.dtype, dtype) == (torch.float16, torch.float32) else NotImplemented
+        )
 
     return rule
 

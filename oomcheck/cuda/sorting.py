@@ -38,7 +38,9 @@ def _topk(tensor: Tensor, k: Size, dim: int = -1, largest: bool = True, ordered:
     values, indices = empty(shape, tensor.dtype), empty(shape, torch.int64)
     tensor.contiguous()
     if ordered:
-        _copies = [scratch(choose(k > _SORTED_IN_PLACE, values.numel() * each, 0)) for each in (8, tensor.dtype.itemsize)]
+        _copies = [
+            scratch(choose(k > _SORTED_IN_PLACE, values.numel() * each, 0)) for each in (8, tensor.dtype.itemsize)
+        ]
     return values, indices
 
 

@@ -16,7 +16,9 @@ def choose_output(output: Any, choice: int | str | None) -> Any:
     if choice is None:
         return output
     try:
-        return getattr(output, choice) if isinstance(choice, str) and not isinstance(output, Mapping) else output[choice]
+        return (
+            getattr(output, choice) if isinstance(choice, str) and not isinstance(output, Mapping) else output[choice]
+        )
     except (AttributeError, LookupError, TypeError):
         keys = f" with the keys {', '.join(map(str, output))}" if isinstance(output, Mapping) else ""
         problem = f"forward returned a {type(output).__name__}{keys}, which has no {choice!r}"

@@ -58,7 +58,9 @@ def _speech(settings: Settings, model: Any) -> Specs:
         # These models pad every clip to their whole window, so the last dim is the labels' length.
         sound = {"input_features": _floats(config.num_mel_bins, 2 * config.max_source_positions)}
         labels = max(len(settings.dims) - 1, 0)
-    elif width := getattr(config, "feature_projection_input_dim", None) or getattr(config, "input_feat_per_channel", None):
+    elif width := getattr(config, "feature_projection_input_dim", None) or getattr(
+        config, "input_feat_per_channel", None
+    ):
         sound = {"input_features": _floats(_dim(settings, 0, _FRAMES, "length in frames"), width)}
     else:
         raise _not_known(settings)

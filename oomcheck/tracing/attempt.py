@@ -79,7 +79,9 @@ def _evaluate(job: Job, sizes: Sizes, tracing: Tracing) -> None:
         if type(tensor.shape[0]) is not SymInt:
             shape[0] = tensor.shape[0] * wider["batch"].value // tracing.shape["batch"]
         recorder.operator = "cat"
-        allocation = recorder.allocate(Request(numel(shape) * tensor.dtype.itemsize, tuple(shape), tensor.dtype, "other"))
+        allocation = recorder.allocate(
+            Request(numel(shape) * tensor.dtype.itemsize, tuple(shape), tensor.dtype, "other")
+        )
         kept[name] = Buffer(recorder, allocation, Place.GPU)
 
     def keep_labelled(name: str, tensor: Tensor) -> None:
@@ -136,12 +138,16 @@ def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
 
     def holds(name: str, value: int) -> bool:
         moved = {**shape, name: value}
-        guards = (item for item in algebra.guards.items() if name in item[0].symbols and item[0].symbols <= shape.keys())
+        guards = (
+            item for item in algebra.guards.items() if name in item[0].symbols and item[0].symbols <= shape.keys()
+        )
         return all(bool(condition.evaluate(moved)) == truth for condition, truth in guards)
 
     def free(name: str) -> bool:
         value = shape[name]
-        return any(holds(name, other) for other in (value + 1, value - 1, value + 64, value - 64, 2 * value) if other > 1)
+        return any(
+            holds(name, other) for other in (value + 1, value - 1, value + 64, value - 64, 2 * value) if other > 1
+        )
 
     return [name for name, value in shape.items() if value > 1 and not name.endswith(".padded") and not free(name)]
 
@@ -155,7 +161,10 @@ def _write(tracing: Tracing, tracer: TracingHost, cycles: Cycles | None) -> Trac
         for condition, truth in tracing.algebra.guards.items()
     ]
     growth = assembler.growth(cycles.first, cycles.last, cycles.growing.elements()) if cycles else []
-    guessed = [f"The code {where} takes a size from values that cannot be known; 1 was used." for where in sorted(table.guesses)]
+    guessed = [
+        f"The code {where} takes a size from values that cannot be known; 1 was used."
+        for where in sorted(table.guesses)
+    ]
     return Trace(
         nodes=table.nodes,
         guards=guards,

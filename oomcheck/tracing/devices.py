@@ -20,6 +20,9 @@ from oomcheck.tracing.values import Origin, define, really, source_of, symbols_i
 aten = torch.ops.aten
 _true_device = TensorBase.device.__get__  # type: ignore[attr-defined]
 _data: Any = TensorBase.data
+_INITIALISERS = """
+    uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac
+"""
 
 
 def _place(device: torch.device) -> Place:
@@ -57,7 +60,9 @@ def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
         return aten._to_copy.default(self, dtype=dtype, memory_format=memory_format)
     if place is not Place.NOWHERE:
         return aten._to_copy.default(self, dtype=dtype, device=place.value, memory_format=memory_format)
-    return torch.empty(self.shape, dtype=dtype, device="meta").requires_grad_(self.requires_grad and torch.is_grad_enabled())
+    return torch.empty(self.shape, dtype=dtype, device="meta").requires_grad_(
+        self.requires_grad and torch.is_grad_enabled()
+    )
 
 
 def _type(self: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -205,8 +210,7 @@ def _install_parameters() -> None:
         return initialise
 
     torch.nn.Parameter.__new__ = make  # type: ignore[method-assign]
-    drawn = "uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac"
-    for name in drawn.split():
+    for name in _INITIALISERS.split():
         setattr(torch.nn.init, f"{name}_", skip(getattr(torch.nn.init, f"{name}_")))
 
 

@@ -35,7 +35,9 @@ def explain(error: BaseException) -> TraceError:
     if isinstance(error, UntraceableOperator):
         return TraceError(f"The operator {error.name}{where} cannot be traced.", declaration(error.name))
     if isinstance(error, SystemExit):
-        return TraceError(f"The job called exit({error.code!r}){where}.", "Keep that call out of the code that the config names.")
+        return TraceError(
+            f"The job called exit({error.code!r}){where}.", "Keep that call out of the code that the config names."
+        )
     message = ": ".join(part for part in (type(error).__name__, str(error).strip().split("\n")[0][:400]) if part)
     remedy = "Check that the job runs with the shapes and dtypes in the config."
     if _NATIVE.search(message):

@@ -102,7 +102,9 @@ def _repeated_blocks(model: nn.Module) -> list[str]:
     for module in model.modules():
         blocks = [child for child in module.children() if next(child.children(), None) is not None]
         plain = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-        counts = Counter(type(child) for child in blocks if type(child) not in plain and any(True for _ in child.parameters()))
+        counts = Counter(
+            type(child) for child in blocks if type(child) not in plain and any(True for _ in child.parameters())
+        )
         found.update({kind.__name__: None for kind, count in counts.items() if count > 1})
     return list(found)
 

@@ -134,7 +134,11 @@ class MemoryMode(TorchDispatchMode):
             return operator.special(place, *args, **kwargs)
         if not operator.composite:
             return in_place.fill_empty_outputs(operator.function, operator.written, args, kwargs)
-        if operator.choice and place is Place.GPU and (result := operator.choice(*args, **kwargs)) is not NotImplemented:
+        if (
+            operator.choice
+            and place is Place.GPU
+            and (result := operator.choice(*args, **kwargs)) is not NotImplemented
+        ):
             return result
         return operator.function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
@@ -155,7 +159,11 @@ class MemoryMode(TorchDispatchMode):
         numbers = [number for value in args for number in (value if type(value) is list else [value])]
         symbolic = any(type(number) is SymInt or type(number) is SymFloat for number in numbers)
         sizes = next((value for value in args if type(value) is list and value and type(value[0]) is int), ())
-        large = not operator.view and (not tensors or not operator.reads_values) and math.prod(map(hint, sizes)) > LARGEST_REAL
+        large = (
+            not operator.view
+            and (not tensors or not operator.reads_values)
+            and math.prod(map(hint, sizes)) > LARGEST_REAL
+        )
         drawn = operator.name == "rand" and self.tracing.recorder.phase != "setup"
         return Place.HOST if (symbolic and not operator.view) or large or drawn else None
 
@@ -209,7 +217,9 @@ class MemoryMode(TorchDispatchMode):
         with really():
             return function(*actual, **kwargs)
 
-    def _follow_values(self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any) -> None:
+    def _follow_values(
+        self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any
+    ) -> None:
         recipes = [buffer_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
         if operator.written:
             targets = in_place.written_tensors(operator.written, args, kwargs)

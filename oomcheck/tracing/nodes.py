@@ -137,9 +137,9 @@ class Integer(Expr, _Node):  # type: ignore[misc]
     def _dense_in(self, sizes: Sequence[Integer], strides: Sequence[Integer], order: Sequence[int]) -> Truth:
         expected = self.wrap_int(1)
         for dim in order:
-            if strides[dim] is not expected and sizes[dim].ne(self.wrap_int(1)).bool_():
-                if strides[dim].ne(expected).bool_():
-                    return self.wrap_bool(any(size.hint == 0 for size in sizes))
+            matters = strides[dim] is not expected and sizes[dim].ne(self.wrap_int(1)).bool_()
+            if matters and strides[dim].ne(expected).bool_():
+                return self.wrap_bool(any(size.hint == 0 for size in sizes))
             expected = expected.mul(sizes[dim])
         return self.wrap_bool(True)
 

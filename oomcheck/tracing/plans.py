@@ -83,14 +83,18 @@ class Plan:
 
 def _describe(value: Any, sketch: Sketch, arguments: list[Tensor], returned: set[int]) -> Any:
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)([_describe(item, sketch, arguments, returned) for item in value])
+        return (list if isinstance(value, list) else tuple)(
+            [_describe(item, sketch, arguments, returned) for item in value]
+        )
     if not isinstance(value, Tensor) or not is_meta(value):
         return value
     buffer, layout = buffer_of(value), Layout.of(value)
     if buffer.ledger is sketch:
         returned.add(buffer.allocation)
         whole = is_static(layout) and not layout.offset
-        return _Fresh(buffer.allocation, layout, whole and hint(sketch.requests[buffer.allocation].size) == layout.nbytes)
+        return _Fresh(
+            buffer.allocation, layout, whole and hint(sketch.requests[buffer.allocation].size) == layout.nbytes
+        )
     for index, argument in enumerate(arguments):
         if argument is value:
             return _Alias(index, None)

@@ -16,7 +16,9 @@ def _made(events: Events) -> list[Allocation]:
 
 
 def _kind(allocation: Allocation) -> str:
-    return allocation.label or f"{allocation.phase}|{allocation.site.module}|{allocation.operator}|{allocation.site.line}"
+    return (
+        allocation.label or f"{allocation.phase}|{allocation.site.module}|{allocation.operator}|{allocation.site.line}"
+    )
 
 
 def left_behind(recorder: Recorder, first: int) -> Counter[str]:

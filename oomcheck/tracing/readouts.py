@@ -87,7 +87,9 @@ def _fit(value: int, readings: list[tuple[Point, Any]], names: list[str]) -> tup
 
 def _generalise(source: Source, reader: Reader, value: Any, only_linear: bool) -> Any:
     tracing = current()
-    symbols = {name: tracing.algebra.symbol(name, tracing.shape[name]) for name in source.symbols & tracing.shape.keys()}
+    symbols = {
+        name: tracing.algebra.symbol(name, tracing.shape[name]) for name in source.symbols & tracing.shape.keys()
+    }
     names = sorted(symbols)
     for name in names:
         if name.endswith(".padded") or (name == "batch" and tracing.shape[name] == 1):
@@ -104,7 +106,9 @@ def _generalise(source: Source, reader: Reader, value: Any, only_linear: bool) -
         elif not name.endswith(".total"):
             bool(symbols[name].value >= other if other < tracing.shape[name] else symbols[name].value <= other)
 
-    if type(value) is int and (line := _fit(value, [read(name, others[0]) for name, others in directions], list(symbols))):
+    if type(value) is int and (
+        line := _fit(value, [read(name, others[0]) for name, others in directions], list(symbols))
+    ):
         for name, others in directions:
             confine(name, others[0])
         slope, product = line

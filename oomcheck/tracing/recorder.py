@@ -18,8 +18,6 @@ class Site(NamedTuple):
 
 
 class Allocation:
-    __slots__ = ("category", "freed_in", "label", "made_in", "node", "operator", "phase", "request", "same_as", "site", "stream")  # fmt: skip
-
     def __init__(self, request: Request, site: Site, recorder: "Recorder", node: int) -> None:
         self.request, self.site, self.node = request, site, node
         self.category = request.category or site.category
@@ -59,7 +57,12 @@ class Recorder:
 
     def _site(self) -> Site:
         line, in_loss = current_site()
-        return Site(self.modules[-1], line, "loss" if in_loss and self.category == "activations" else self.category, self.section)
+        return Site(
+            self.modules[-1],
+            line,
+            "loss" if in_loss and self.category == "activations" else self.category,
+            self.section,
+        )
 
     def mark_forward(self) -> None:
         """Remembers where the newest autograd node was made, to name what its backward allocates."""
@@ -77,7 +80,12 @@ class Recorder:
 
     def free(self, allocation: Allocation) -> None:
         allocation = allocation.actual
-        if self._reusable and self._reusable[0] is allocation and self.events and self.events[-1][1] is self._reusable[1]:
+        if (
+            self._reusable
+            and self._reusable[0] is allocation
+            and self.events
+            and self.events[-1][1] is self._reusable[1]
+        ):
             self.events.pop()[1].same_as = allocation
         else:
             allocation.freed_in = len(self.programs) - 1

@@ -72,8 +72,13 @@ def _properties(device: Any = None) -> SimpleNamespace:
     gpu = current().gpu
     major, minor = gpu.capability
     return SimpleNamespace(
-        name=gpu.name, major=major, minor=minor, multi_processor_count=gpu.multiprocessors, total_memory=_total(), warp_size=32
-    )  # fmt: skip
+        name=gpu.name,
+        major=major,
+        minor=minor,
+        multi_processor_count=gpu.multiprocessors,
+        total_memory=_total(),
+        warp_size=32,
+    )
 
 
 def _total() -> int:
@@ -112,7 +117,9 @@ def install() -> None:
     cuda = {
         **shared,
         **dict.fromkeys(counters, _constant(0)),
-        **dict.fromkeys((*ignored.split(), "reset_peak_memory_stats", "set_per_process_memory_fraction"), _constant(None)),
+        **dict.fromkeys(
+            (*ignored.split(), "reset_peak_memory_stats", "set_per_process_memory_fraction"), _constant(None)
+        ),
         "is_initialized": _is_available,
         "is_current_stream_capturing": _constant(False),
         "is_bf16_supported": lambda including_emulation=True: including_emulation or _properties().major >= 8,
@@ -135,7 +142,11 @@ def install() -> None:
         "set_device_index": _constant(None),
         "device_index": _on_device,
     }
-    cudnn = {"is_available": _constant(True), "version": _constant(_CUDNN), "is_acceptable": lambda tensor: tensor.is_cuda}
+    cudnn = {
+        "is_available": _constant(True),
+        "version": _constant(_CUDNN),
+        "is_acceptable": lambda tensor: tensor.is_cuda,
+    }
     for module, patches in ((torch.cuda, cuda), (torch.accelerator, accelerator), (torch.backends.cudnn.m, cudnn)):  # type: ignore[attr-defined]
         for name, patch in patches.items():
             setattr(module, name, patch)

@@ -63,11 +63,12 @@ def _first_that_works(attempt: Callable[[Choices], Attempt], symbolic: bool) -> 
             errors.append(error)
             continue
         if choices.literal_counts:
-            done.trace.doubts.append("Sizes that depend on values follow the stand-in inputs, and not their upper bounds.")
-        if errors and symbolic:
-            done.trace.assumptions.append(
-                f"The code at {failing_line(errors[0]) or 'one line'} needs concrete sizes, so each shape is traced on its own."
+            done.trace.doubts.append(
+                "Sizes that depend on values follow the stand-in inputs, and not their upper bounds."
             )
+        if errors and symbolic:
+            line = failing_line(errors[0]) or "one line"
+            done.trace.assumptions.append(f"The code at {line} needs concrete sizes, so each shape is traced alone.")
         return done
     raise failures.explain(errors[symbolic]) from errors[symbolic]
 
@@ -109,7 +110,9 @@ def trace_job(settings: Settings, gpu: Gpu, shape: Shape, *, symbolic: bool = Tr
         return _hungriest(attempt, _first_that_works(attempt, symbolic))
 
 
-def trace_function(function: Callable[..., Any], gpu: Gpu, shape: Shape | None = None, *, symbolic: bool = True) -> Trace:
+def trace_function(
+    function: Callable[..., Any], gpu: Gpu, shape: Shape | None = None, *, symbolic: bool = True
+) -> Trace:
     """Traces `function(measure, **sizes)`. What it does inside `with measure():` becomes the program `measured`."""
     install()
 

@@ -140,7 +140,9 @@ def _unique(function: Any) -> Callable[..., Any]:
         dim = given.get("dim")
 
         def shapes(size: Size) -> list[tuple[Sequence[Size], torch.dtype]]:
-            values = [size] if dim is None else [size if d == dim % tensor.dim() else n for d, n in enumerate(tensor.shape)]
+            values = (
+                [size] if dim is None else [size if d == dim % tensor.dim() else n for d, n in enumerate(tensor.shape)]
+            )
             inverse = (tensor.shape if dim is None else [tensor.shape[dim]]) if given.get("return_inverse") else [0]
             counts = [size if given.get("return_counts") else 0]
             return [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]

@@ -120,7 +120,9 @@ def install() -> None:
     for name in ("add", "sub", "mul", "floordiv", "mod", "truediv", "pow"):
         for prefix in ("", "r"):
             reals[prefix + name] = _on_reals(name, bool(prefix))
-            integers[prefix + name] = _on_integers(name, bool(prefix)) if hasattr(Integer, name) else reals[prefix + name]
+            integers[prefix + name] = (
+                _on_integers(name, bool(prefix)) if hasattr(Integer, name) else reals[prefix + name]
+            )
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "sym_max", "sym_min"):
         integers[name], reals[name] = _on_integers(name, False), _on_reals(name, False)
     for name in ("and", "or", "xor", "lshift", "rshift", "rand", "ror", "rlshift", "rrshift", "format"):
@@ -133,7 +135,9 @@ def install() -> None:
     reals.update(int=lambda self: int(self.__trunc__()), float=lambda self: self.node.guard_float())
     reals.update(round=_concretely(round, float), bool=_concretely(bool, float), format=_concretely(format, hint))
     reals["sym_sqrt"] = lambda self: self**0.5
-    truths: dict[str, Any] = {name: _on_truths(f"sym_{name.removeprefix('r')}") for name in ("and", "or", "rand", "ror")}
+    truths: dict[str, Any] = {
+        name: _on_truths(f"sym_{name.removeprefix('r')}") for name in ("and", "or", "rand", "ror")
+    }
     truths["sym_not"] = lambda self: self.node.negation.value
     truths["sym_ite"] = lambda self, chosen, other: chosen if self else other
     for name in ("eq", "ne", "add", "radd", "sub", "rsub", "mul", "rmul"):

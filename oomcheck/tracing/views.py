@@ -22,7 +22,9 @@ def _view(*operators: Any) -> Callable[[Any], Any]:
 
 
 def _with_dims(base: Layout, dims: Sequence[tuple[Size, Size]], skipped: Size = 0) -> Layout:
-    return Layout(tuple(size for size, _ in dims), tuple(stride for _, stride in dims), base.offset + skipped, base.dtype)
+    return Layout(
+        tuple(size for size, _ in dims), tuple(stride for _, stride in dims), base.offset + skipped, base.dtype
+    )
 
 
 def _dims(base: Layout) -> list[tuple[Size, Size]]:
@@ -189,7 +191,9 @@ def view_dtype(base: Layout, dtype: torch.dtype) -> Layout:
 
 @_view(aten.view_as_real.default)
 def view_as_real(base: Layout) -> Layout:
-    return Layout((*base.shape, 2), (*(2 * stride for stride in base.strides), 1), 2 * base.offset, base.dtype.to_real())
+    return Layout(
+        (*base.shape, 2), (*(2 * stride for stride in base.strides), 1), 2 * base.offset, base.dtype.to_real()
+    )
 
 
 @_view(aten.view_as_complex.default)
