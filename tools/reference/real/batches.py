@@ -19,6 +19,12 @@ def training_epochs(case: Case) -> Iterator[list[Sizes]]:
     return epochs(case.folder, case.section("data"), case.section("dims"), size, 3 * accumulation, accumulation)
 
 
+def largest_batch(case: Case) -> Sizes:
+    """The batch of the run whose padded dims have the largest product."""
+    batches = (sizes for epoch in training_epochs(case) for sizes in epoch)
+    return max(batches, key=lambda sizes: math.prod(map(max, sizes.values())))
+
+
 def evaluation_dims(case: Case) -> dict[str, Any]:
     return {**case.section("dims"), **case.section("evaluation").get("dims", {})}
 

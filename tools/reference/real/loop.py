@@ -10,7 +10,7 @@ from tools.reference.real.batches import Sizes, evaluation_batches, evaluation_d
 from tools.reference.real.case import Case
 from tools.reference.real.distributed import distribute
 from tools.reference.real.losses import chosen_output, compute_loss
-from tools.reference.real.model import build_model
+from tools.reference.real.model import build_model, make_optimizer
 from tools.reference.real.tensors import HALF, make_tensors
 
 
@@ -22,10 +22,7 @@ class Run:
         model = build_model(case)
         self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.get("ema") else None
         self.model = distribute(case, model)
-        name = case.section("optimizer").get("name", "adamw").lower()
-        kind = next(kind for key, kind in vars(torch.optim).items() if key.lower() == name and isinstance(kind, type))
-        trainable = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        self.optimizer = kind(trainable, **case.section("optimizer").get("args", {}))
+        self.optimizer = make_optimizer(case, self.model)
         self.precision = self.training.get("precision", "fp32")
         self.scaler = torch.amp.GradScaler(enabled=self.precision == "fp16-mixed")
         self.accumulation = self.training.get("gradient_accumulation", 1)

@@ -1,4 +1,4 @@
-"""Builds the model and puts it on the GPU."""
+"""Builds the model and its optimizer, and puts them on the GPU."""
 
 import functools
 from fnmatch import fnmatchcase
@@ -84,3 +84,10 @@ def recompute(module: nn.Module, reentrant: bool) -> None:
         return checkpoint(functools.partial(forward, **kwargs), *args, use_reentrant=reentrant)
 
     module.forward = checkpointed
+
+
+def make_optimizer(case: Case, model: nn.Module) -> torch.optim.Optimizer:
+    name = case.section("optimizer").get("name", "adamw").lower()
+    kind = next(kind for key, kind in vars(torch.optim).items() if key.lower() == name and isinstance(kind, type))
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    return kind(trainable, **case.section("optimizer").get("args", {}))

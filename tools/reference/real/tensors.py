@@ -23,11 +23,13 @@ def weights_dtype(case: Case) -> torch.dtype:
     return HALF.get(case.section("training").get("precision", "fp32"), torch.float32)
 
 
-def make_tensors(case: Case, section: str, sizes: Sizes, dims: dict[str, Any]) -> dict[str, torch.Tensor]:
-    return {name: make_tensor(case, spec, sizes, dims) for name, spec in case.section(section).items()}
+def make_tensors(
+    case: Case, section: str, sizes: Sizes, dims: dict[str, Any], device: str = "cuda"
+) -> dict[str, torch.Tensor]:
+    return {name: make_tensor(case, spec, sizes, dims, device) for name, spec in case.section(section).items()}
 
 
-def make_tensor(case: Case, spec: dict[str, Any], sizes: Sizes, dims: dict[str, Any]) -> torch.Tensor:
+def make_tensor(case: Case, spec: dict[str, Any], sizes: Sizes, dims: dict[str, Any], device: str) -> torch.Tensor:
     if "lengths_of" in spec:
         return torch.tensor(sizes[spec["lengths_of"]])
     if "mask_of" in spec:
@@ -35,12 +37,12 @@ def make_tensor(case: Case, spec: dict[str, Any], sizes: Sizes, dims: dict[str, 
         mask = (torch.arange(int(lengths.max())) < lengths[:, None]).long()
         if isinstance(dims[spec["mask_of"]], int) and spec.get("padded", True):
             mask[-1, -1] = 0
-        return mask.cuda()
+        return mask.to(device)
     shape = [value_of(ast.parse(str(dim), mode="eval").body, sizes) for dim in spec["shape"]]
     dtype = getattr(torch, spec["dtype"]) if "dtype" in spec else weights_dtype(case)
     if len(shape) == 4 and case.section("training").get("channels_last"):
-        return torch.empty(shape, dtype=dtype, device="cuda", memory_format=torch.channels_last).fill_(1)
-    return torch.ones(shape, dtype=dtype, device="cuda")
+        return torch.empty(shape, dtype=dtype, device=device, memory_format=torch.channels_last).fill_(1)
+    return torch.ones(shape, dtype=dtype, device=device)
 
 
 def value_of(node: ast.expr, sizes: Sizes) -> int:
