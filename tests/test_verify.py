@@ -1,0 +1,53 @@
+import json
+
+import pytest
+from mock import needs_mock, run_on_mock
+
+from oomcheck import InputError
+from oomcheck.verification import verify
+
+JOB = {
+    "model": {"factory": "torch.nn:Linear", "args": {"in_features": 512, "out_features": 4096}},
+    "batch_size": 8,
+    "dims": {"frames": {"min": 50, "median": 200, "max": 900}},
+    "data": {"count": 64, "sampler": "sorted"},
+    "inputs": {"input": {"shape": ["batch", "frames", 512]}},
+    "targets": {"labels": {"shape": ["batch", "frames"], "dtype": "int64"}},
+    "loss": "cross_entropy",
+    "training": {"precision": "fp16-mixed"},
+    "gpu": "h100",
+}
+SCRIPT = """
+import json, sys
+from oomcheck.verification import verify
+print(json.dumps(verify(json.loads(sys.argv[1]), json.loads(sys.argv[2]), cache=False).to_dict()))
+"""
+
+
+def verify_on_mock(overrides):
+    done = run_on_mock("-c", SCRIPT, json.dumps(JOB), json.dumps(overrides), mib=8000)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@needs_mock
+def test_the_worst_batch_is_measured_on_the_local_card():
+    result = verify_on_mock({})
+    assert (result["batch_size"], result["dims"]) == (8, {"frames": 900})
+    assert result["capacity_bytes"] == 8000 << 20
+    assert (result["verdict"], result["overflowed"], result["agrees"]) == ("fits", False, True)
+    assert result["predicted"] == pytest.approx(result["measured"], rel=0.01)
+
+
+@needs_mock
+def test_a_real_overflow_is_an_answer():
+    result = verify_on_mock({"dims.frames.max": 90_000})
+    assert (result["verdict"], result["agrees"]) == ("oom", True)
+    assert "Tried to allocate" in result["overflow"]
+
+
+def test_without_a_gpu_it_says_what_to_run_instead(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(InputError, match=r"found no GPU \(no device is visible") as caught:
+        verify(JOB)
+    assert "oomcheck run" in caught.value.remedy
