@@ -1,21 +1,26 @@
-"""Checks from Python. The command line is a thin layer over these."""
+"""Checks from Python. The command line is a thin layer over these.
+
+The config and analysis modules are imported only once the worker has been started, so that both import at one time.
+"""
+
+from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from oomcheck.analysis.answer import answer
-from oomcheck.analysis.study import Progress, Study
-from oomcheck.analysis.sweep import USUAL_GPUS, SweepRow
-from oomcheck.analysis.sweep import sweep as sweep_cases
-from oomcheck.config import Config, load_config
 from oomcheck.errors import InputError
-from oomcheck.result import Result
 from oomcheck.tracing.cache import TraceCache
 from oomcheck.tracing.client import Tracer
 
-Source = str | Path | Mapping[str, Any] | Config
+if TYPE_CHECKING:
+    from oomcheck.analysis.study import Progress, Study
+    from oomcheck.analysis.sweep import SweepRow
+    from oomcheck.config import Config
+    from oomcheck.result import Result
+
+    Source = str | Path | Mapping[str, Any] | Config
 
 
 def check(
@@ -38,8 +43,10 @@ def check(
 
     Raises `InputError` if the config or a data file is wrong. A job that cannot be traced gives the verdict `unknown`.
     """
-    loaded = _load(config, overrides, gpu, batch_size)
-    with _study(loaded, cache, progress) as study:
+    named = {key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None}
+    with _study(config, {**(overrides or {}), **named}, cache, progress) as (study, loaded):
+        from oomcheck.analysis.answer import answer
+
         return answer(study, loaded, search=search, remedies=remedies, details=details)
 
 
@@ -56,21 +63,26 @@ def sweep(
 
     Each card has the catalogue's capacity and overhead, whatever the config says of its own.
     """
-    loaded = _load(config, overrides, None, None)
-    with _study(loaded, cache, progress) as study:
+    with _study(config, overrides or {}, cache, progress) as (study, loaded):
+        from oomcheck.analysis.sweep import USUAL_GPUS
+        from oomcheck.analysis.sweep import sweep as sweep_cases
+
         return sweep_cases(study, loaded, [gpus] if isinstance(gpus, str) else gpus or USUAL_GPUS, vary or {})
 
 
-def _load(source: Source, overrides: Mapping[str, Any] | None, gpu: str | None, batch_size: int | None) -> Config:
-    named = {key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None}
-    changes = {**(overrides or {}), **named}
-    return source.with_overrides(changes) if isinstance(source, Config) else load_config(source, changes)
-
-
 @contextlib.contextmanager
-def _study(config: Config, cache: bool, progress: Progress | None) -> Iterator[Study]:
-    try:
-        with Tracer(TraceCache() if cache else None) as tracer:
-            yield Study(tracer, progress)
-    except InputError as error:
-        raise config.locate(error) from None
+def _study(
+    source: Source, changes: Mapping[str, Any], cache: bool, progress: Progress | None
+) -> Iterator[tuple[Study, Config]]:
+    with Tracer(TraceCache() if cache else None) as tracer:
+        tracer.expect()
+        from oomcheck.config import Config, load_config
+
+        config = source.with_overrides(changes) if isinstance(source, Config) else load_config(source, changes)
+        try:
+            tracer.expect(config.settings)
+            from oomcheck.analysis.study import Study
+
+            yield Study(tracer, progress), config
+        except InputError as error:
+            raise config.locate(error) from None

@@ -15,20 +15,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from oomcheck.config.settings import Settings
-from oomcheck.gpus.gpu import Gpu
 from oomcheck.tracing import wire
 from oomcheck.tracing.fingerprints import digest, of_content, still_true
 from oomcheck.tracing.trace import Node, Trace
+
+if TYPE_CHECKING:
+    from oomcheck.config.settings import Settings
+    from oomcheck.gpus.gpu import Gpu
 
 SIZE_LIMIT = 512 * 2**20
 
 _NATIVE_VARIABLES = ("TORCH", "PYTORCH", "CUBLAS", "CUDNN", "NCCL", "LD_", "PYTHON")
 """Prefixes of variables that native code reads, which the worker cannot see it do."""
 _READERS_OF_TRACES = ("allocator", "analysis", "cli", "report")
-_OWN_FILE = re.compile(r"[0-9a-f]{32}-\w+\.(trace|partial)")
+_OWN_FILE = re.compile(r"[0-9a-f]{40}-\w+\.(trace|partial)")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -39,7 +41,7 @@ def default_folder() -> Path:
     return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual), "oomcheck")
 
 
-def job_settings(settings: Settings) -> dict[str, Any]:
+def job_settings(settings: "Settings") -> dict[str, Any]:
     """The settings that can change a trace. What is known not to is taken out, so that a new key is covered."""
     job = settings.model_dump(exclude={"batch_size", "data", "gpu", "trace_timeout"})
     job["dims"] = {name: isinstance(dim, int) for name, dim in settings.dims.items()}
@@ -50,11 +52,15 @@ def job_settings(settings: Settings) -> dict[str, Any]:
     return job
 
 
-def job_key(settings: Settings, gpu: Gpu) -> str:
+def job_key(settings: "Settings", gpu: "Gpu") -> str:
+    return key_on_any_card(settings) + digest(json.dumps([gpu.capability, gpu.multiprocessors]).encode())[:8]
+
+
+def key_on_any_card(settings: "Settings") -> str:
+    """The start of `job_key`."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_NATIVE_VARIABLES))
     process = [sys.executable, sys.version, sys.path, os.getcwd(), variables, _own_source()]
-    job = [wire.encode(job_settings(settings)), gpu.capability, gpu.multiprocessors]
-    return digest(json.dumps([job, process], default=str).encode())
+    return digest(json.dumps([wire.encode(job_settings(settings)), process], default=str).encode())
 
 
 @cache
@@ -93,6 +99,9 @@ class TraceCache:
         self.folder, self._size_limit = folder or default_folder(), size_limit
         self._entries: dict[str, list[Entry]] = {}
         self._verdicts: dict[str, bool] = {}
+
+    def may_hold(self, start_of_key: str) -> bool:
+        return any(path.name.startswith(start_of_key) for path in self._files())
 
     def entries(self, key: str) -> list[Entry]:
         if key not in self._entries:

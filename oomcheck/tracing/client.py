@@ -10,15 +10,17 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError, TraceError
-from oomcheck.gpus.gpu import Gpu
 from oomcheck.tracing import wire
-from oomcheck.tracing.cache import Entry, TraceCache, job_key, parse_trace
+from oomcheck.tracing.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
 from oomcheck.tracing.fingerprints import in_library
 from oomcheck.tracing.trace import Shape, Trace
+
+if TYPE_CHECKING:
+    from oomcheck.config.settings import Settings
+    from oomcheck.gpus.gpu import Gpu
 
 TRACER = "oomcheck.tracing.session:trace_job"
 START_SECONDS = 300
@@ -49,12 +51,17 @@ class Tracer:
             self._worker.close()
             self._worker = None
 
-    def prepare(self, settings: Settings, gpu: Gpu) -> None:
+    def expect(self, settings: "Settings | None" = None) -> None:
+        """Like `prepare`, before the card or even the config is known."""
+        if not (self._cache and self._cache.may_hold(key_on_any_card(settings) if settings else "")):
+            self._started()
+
+    def prepare(self, settings: "Settings", gpu: "Gpu") -> None:
         """Lets a worker that is sure to be needed import torch while the caller reads the data."""
         if not (self._cache and self._cache.entries(job_key(settings, gpu))):
             self._started()
 
-    def trace(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> Trace:
+    def trace(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> Trace:
         """A trace that holds at `shape`. `holds` says whether a cached one does."""
         key = job_key(settings, gpu)
         if self._cache and (cached := self._cache.find(key, holds)):
@@ -120,10 +127,11 @@ class _Worker:
                     self._process.kill()
 
     def close(self) -> None:
+        """A killed process takes a while to give its memory back, which nobody need wait for."""
         for pipe in (self._requests, self._answers):
             with contextlib.suppress(OSError):
                 pipe.close()
-        self._process.wait()
+        threading.Thread(target=self._process.wait, daemon=True).start()
 
     @contextlib.contextmanager
     def _deadline(self, seconds: float) -> Iterator[None]:
