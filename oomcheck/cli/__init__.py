@@ -1,48 +1,15 @@
-"""The command line."""
+"""The command line. Each command imports what it needs when it runs, so that a cached check starts at once."""
 
-import json
 import sys
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
-
-from oomcheck.errors import InputError
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+from oomcheck.cli.exits import exit_code_of
 
 
-@app.callback()
-def root() -> None:
-    """Tells you before launch whether a PyTorch training job will run out of GPU memory."""
+def main(arguments: Sequence[str] | None = None) -> None:
+    def start() -> None:
+        from oomcheck.cli.app import app
 
+        app(args=arguments, prog_name="oomcheck")
 
-@app.command()
-def run(
-    config: str,
-    format: str = "json",
-    gpu: str | None = None,
-    batch_size: int | None = None,
-    assignments: Annotated[list[str] | None, typer.Option("--set")] = None,
-    strict: bool = False,
-    cache: bool = True,
-    search: bool = True,
-    remedies: bool = True,
-) -> None:
-    """Checks a config."""
-    from oomcheck.api import check
-    from oomcheck.config import parse_assignment
-
-    if format != "json":
-        raise InputError(f"there is no format {format!r}", "Use --format json.")
-    overrides = dict(map(parse_assignment, assignments or []))
-    result = check(config, overrides, gpu=gpu, batch_size=batch_size, cache=cache, search=search, remedies=remedies)
-    print(json.dumps(result.to_dict(), indent=2))
-    raise typer.Exit(result.exit_code(strict=strict))
-
-
-def main() -> None:
-    try:
-        app()
-    except InputError as error:
-        print(error, file=sys.stderr)
-        sys.exit(2)
+    sys.exit(exit_code_of(start))

@@ -1,0 +1,57 @@
+"""`oomcheck init`."""
+
+import os
+import shlex
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oomcheck.cli import files, options
+from oomcheck.cli.exits import Exit
+from oomcheck.cli.terminal import Progress, screen_for, show, working
+from oomcheck.errors import InputError
+from oomcheck.report.outcome import PASSED, UNKNOWN
+
+
+def init(
+    model: Annotated[str, Argument(metavar="MODEL", help="file.py:Class, package.module:name, a hub id or a folder.")],
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The config to write.")] = "oomcheck.yaml",
+    arguments: Annotated[
+        list[str] | None, Option("--arg", metavar="NAME=VALUE", help="An argument of the model. May be repeated.")
+    ] = None,
+    task: Annotated[str | None, Option("--task", metavar="NAME", help="The Hugging Face head, such as ctc.")] = None,
+    gpu: options.Gpu = None,
+    no_check: Annotated[bool, Option("--no-check", help="Do not try the config once it is written.")] = False,
+) -> None:
+    """Write a commented config for a model. No file is ever overwritten."""
+    from oomcheck.starter import draft_config
+
+    files.refuse_existing(output)
+    files.check_writable(output)
+    with working() as progress:
+        if progress:
+            progress("Looking at the model", 0, None)
+        text = draft_config(model, os.path.dirname(os.path.abspath(output)), options.overrides(arguments), task, gpu)
+        files.write_new(output, text.encode())
+        problem = "" if no_check else _problem(output, progress)
+    screen = screen_for(sys.stdout)
+    if problem:
+        screen.wrap(f"Wrote {output}, but it does not run yet. Start with the lines marked `guess`.")
+        screen.verbatim(problem)
+    else:
+        screen.wrap(f"Wrote {output}. Put your own values in the lines marked `guess`, then:")
+    screen.add("  ", screen.paint(f"oomcheck run {shlex.quote(output)}", "code"))
+    show(screen.text())
+    raise Exit(UNKNOWN if problem else PASSED)
+
+
+def _problem(config: str, progress: Progress | None) -> str:
+    """The trace is cached, so the first real run gets this time back."""
+    from oomcheck import api
+
+    try:
+        result = api.check(config, search=False, remedies=False, progress=progress)
+    except InputError as error:
+        return str(error)
+    return f"{result.reason}\n{result.advice}".strip() if result.verdict == "unknown" else ""

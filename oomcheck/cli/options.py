@@ -1,0 +1,38 @@
+"""The arguments and flags that several commands share."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+class TextOrJson(str, Enum):
+    text = "text"
+    json = "json"
+
+
+ConfigPath = Annotated[str, Argument(metavar="CONFIG", help="A YAML file that describes the job.")]
+Gpu = Annotated[str | None, Option("--gpu", metavar="NAME", help="A card of `oomcheck gpus`, or auto to ask CUDA.")]
+BatchSize = Annotated[int | None, Option("--batch-size", "-b", metavar="N", help="Replace the config's batch size.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace any dotted key. May be repeated.")
+]
+NoCache = Annotated[bool, Option("--no-cache", help="Trace again, and store nothing.")]
+PlainFormat = Annotated[TextOrJson, Option("--format", "-f", help="What to print.")]
+Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write to a file, whole or not at all.")]
+
+
+def overrides(
+    assignments: Sequence[str] | None, gpu: str | None = None, batch_size: int | None = None
+) -> dict[str, Any]:
+    """A later `--set` wins over an earlier one and over the short flags, so a remedy can be added to any command."""
+    from oomcheck.config import parse_assignment
+
+    changes: dict[str, Any] = {
+        key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None
+    }
+    for key, value in map(parse_assignment, assignments or ()):
+        changes.pop(key, None)
+        changes[key] = value
+    return changes

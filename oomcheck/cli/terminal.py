@@ -1,0 +1,86 @@
+"""Standard output and standard error: colour, width, and the progress bar."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TextIO
+
+from oomcheck.errors import InputError
+
+if TYPE_CHECKING:
+    from oomcheck.report.screen import Screen
+
+Progress = Callable[[str, int, int | None], None]
+_NARROWEST, _WIDEST = 40, 110
+
+
+def _is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def screen_for(stream: TextIO | None) -> "Screen":
+    """None stands for a file."""
+    from oomcheck.report.screen import Screen
+
+    if stream is None:
+        return Screen()
+    screen = Screen(unicode=(stream.encoding or "").lower().startswith("utf"))
+    screen.colour = not os.environ.get("NO_COLOR") and (_is_terminal(stream) or bool(os.environ.get("FORCE_COLOR")))
+    with contextlib.suppress(OSError, ValueError):
+        screen.width = min(max(os.get_terminal_size(stream.fileno()).columns or screen.width, _NARROWEST), _WIDEST)
+    return screen
+
+
+def show(text: str) -> None:
+    """Writes to standard output, with escapes for what its encoding lacks."""
+    if sys.stdout is None:
+        raise BrokenPipeError
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the last flush fails too, and changes the exit code
+        raise InputError(f"standard output cannot be written: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def working(title: str = "") -> Iterator[Progress | None]:
+    """Shows progress on a terminal, and keeps whatever a user's code prints off standard output."""
+    with contextlib.redirect_stdout(sys.stderr):
+        if _is_terminal(sys.stderr):
+            with _progress_bar(title) as progress:
+                yield progress
+        else:
+            yield None
+
+
+@contextlib.contextmanager
+def _progress_bar(title: str) -> Iterator[Progress]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    from oomcheck.report.wording import printable
+
+    console = Console(stderr=True)
+    columns = (
+        bars.SpinnerColumn("line" if console.options.ascii_only else "dots"),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=20),
+        bars.TextColumn("{task.fields[count]}"),
+    )
+    prefix = f"{printable(title)}: " if title else ""
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        bar.add_task(f"{prefix}Starting", total=None, count="")
+        task = bar.tasks[0]
+
+        def update(stage: str, done: int, total: int | None) -> None:
+            task.total, task.finished_time = total, None  # `update` cannot take a total away again
+            bar.update(
+                task.id, description=prefix + stage, completed=done, count=f"{done:,}/{total:,}" if total else ""
+            )
+
+        yield update

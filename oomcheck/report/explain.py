@@ -1,0 +1,73 @@
+"""Where the memory goes: the module tree, the largest tensors and the peak as a formula."""
+
+from collections.abc import Iterator
+
+from oomcheck.analysis.details import Formula
+from oomcheck.report import facts, text
+from oomcheck.report.modules import Branch, condense
+from oomcheck.report.outcome import Outcome
+from oomcheck.report.screen import Screen
+from oomcheck.report.wording import percent, place, tensor
+from oomcheck.result import Buffer
+from oomcheck.units import format_bytes as size
+
+
+def render(outcome: Outcome, screen: Screen, *, depth: int, top: int, everything: bool) -> str:
+    text.headline(screen, outcome)
+    result = outcome.result
+    if not (result and result.details):
+        return screen.text()
+    details = result.details
+    screen.facts([*facts.memory(result)])
+    text.breakdown(screen, result)
+    screen.facts(fact for fact in facts.events(result) if fact.label == "Worst batch")
+    screen.heading("Modules at the peak")
+    _tree(screen, condense(details.module_tree, everything=everything), depth)
+    screen.heading("Largest tensors at the peak")
+    for buffer in details.largest_tensors[:top]:
+        _tensor(screen, buffer)
+    if details.formula:
+        screen.heading("The allocated peak as a formula")
+        screen.wrap(details.formula.text, "code", lead="  ")
+        screen.wrap(validity(details.formula), "dim", lead="  ")
+    return screen.text()
+
+
+def validity(formula: Formula) -> str:
+    spans = [f"{name} {low:,} to {high:,}" for name, (low, high) in formula.ranges.items() if low < high]
+    at = ", ".join(f"{name} {value:,}" for name, value in formula.at.items())
+    if not spans:
+        return f"Holds at {at}."
+    sentence = f"Within {formula.tolerance * 100:g}% for {' or '.join(spans)}"
+    return f"{sentence}, changing one at a time from {at}." if len(formula.at) > 1 else f"{sentence}."
+
+
+def origin(buffer: Buffer) -> str:
+    return " · ".join(filter(None, [buffer.operator, buffer.module, place(buffer.line)]))
+
+
+def _tensor(screen: Screen, buffer: Buffer) -> None:
+    what = f"{buffer.count} × " * (buffer.count > 1) + (tensor(buffer.shape, buffer.dtype) or "buffer")
+    category = screen.paint(buffer.category.ljust(13), buffer.category)
+    screen.add(f"{size(buffer.bytes * buffer.count):>12}  ", category, screen.paint(what))
+    screen.wrap(origin(buffer), "dim", lead=" " * 14)
+
+
+def _tree(screen: Screen, root: Branch, depth: int) -> None:
+    rows = list(_rows(root, "", "", depth))
+    widest = min(max(len(label) for label, _ in rows), screen.width // 2)
+    for label, branch in rows:
+        share = branch.bytes / (root.bytes or 1)
+        main = max(branch.breakdown, key=branch.breakdown.__getitem__, default="other")
+        mostly = f"{percent(branch.breakdown.get(main, 0) / (branch.bytes or 1))} {main}"
+        figures = f" {size(branch.bytes):>11} {share:4.0%} "
+        screen.add(
+            screen.paint(label.ljust(widest)), figures, screen.bar(share, 8, main), " ", screen.paint(mostly, "dim")
+        )
+
+
+def _rows(branch: Branch, first: str, rest: str, depth: int) -> Iterator[tuple[str, Branch]]:
+    yield first + branch.label, branch
+    for child in branch.children if depth else ():
+        last = child is branch.children[-1]
+        yield from _rows(child, rest + ("└ " if last else "├ "), rest + ("  " if last else "│ "), depth - 1)

@@ -1,0 +1,176 @@
+"""A result in words: the labelled lines that every report for people shows."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from oomcheck.report.wording import counted, percent, place, rounded_count, signed_bytes, tensor
+from oomcheck.result import Batch, Failure, Result
+from oomcheck.units import format_bytes as size
+
+if TYPE_CHECKING:
+    from oomcheck.analysis.baseline import Comparison
+
+_ALWAYS_SHOWN = ("parameters", "gradients", "optimizer", "activations", "loss", "workspace")
+_MOST_IDS = 3
+_MOST_CHANGES = 4
+
+
+class Fact(NamedTuple):
+    label: str
+    text: str
+
+
+class Part(NamedTuple):
+    """A category's part of the allocated peak."""
+
+    category: str
+    bytes: int
+    share: float
+    remark: str
+
+
+def job(result: Result) -> str:
+    """`RTX 3090 · 124M parameters · batch 8 · bf16-mixed`."""
+    parts = [result.gpu.name] if result.gpu else []
+    if run := result.run:
+        if run.world_size > 1:
+            parts = [f"{run.world_size:,} × {name}" for name in parts]
+        trained = f" ({rounded_count(run.trainable_parameters)} trained)" * (run.trainable_parameters < run.parameters)
+        batch = "dynamic batches" if (run.sampler or "").startswith("dynamic") else f"batch {run.batch_size:,}"
+        parts += [f"{rounded_count(run.parameters)} parameters{trained}", batch, run.precision]
+        if run.samples:
+            parts.append(f"{counted(run.samples, 'sample')}, {place(run.sampler or '')}")
+    return " · ".join(parts)
+
+
+def memory(result: Result) -> Iterator[Fact]:
+    need, capacity = result.need_bytes, result.capacity_bytes
+    if need is None or not capacity:
+        return
+    text = f"{size(need)} of {size(capacity)} ({percent(need / capacity)})"
+    if result.overhead_bytes:
+        others = result.gpu.other_processes_bytes if result.gpu else 0
+        text += f", with {size(result.overhead_bytes)} outside PyTorch"
+        text += f" ({size(others)} held by other processes)" if others else ""
+    yield Fact("Need", text)
+    peaks = (
+        f"{size(result.peak_allocated_bytes or 0)} allocated · {size(result.peak_reserved_bytes or 0)} reserved · "
+        f"{size(result.nvidia_smi_bytes or 0)} in nvidia-smi"
+    )
+    yield Fact("Peak", peaks + " (given room)" * (result.verdict == "oom"))
+
+
+def parts(result: Result) -> Iterator[Part]:
+    total = sum(result.breakdown.values()) or 1
+    for category, held in result.breakdown.items():
+        if held or category in _ALWAYS_SHOWN:
+            yield Part(category, held, held / total, _loss_remark(result) if category == "loss" else "")
+
+
+def _loss_remark(result: Result) -> str:
+    if not result.loss_workspaces:
+        return ""
+    largest = max(result.loss_workspaces, key=lambda buffer: buffer.bytes)
+    what = f"{tensor(largest.shape, largest.dtype) or largest.operator}, {size(largest.bytes)}"
+    return f"largest: {what}" + ", off the peak" * (largest.bytes > result.breakdown["loss"])
+
+
+def events(result: Result) -> Iterator[Fact]:
+    """What happens in the run."""
+    if batch := result.worst_batch:
+        yield Fact("Worst batch", _worst(result, batch))
+    other = result.worst_possible_batch
+    if other and batch and other.peak_allocated_bytes > batch.peak_allocated_bytes:
+        peak = size(other.peak_allocated_bytes)
+        yield Fact("Worst possible", f"{_shape(other)} in another order, with {peak} allocated")
+    if failure := result.failure:
+        yield from _failure(result, failure)
+    if leak := result.leak:
+        source = ", ".join(filter(None, [leak.module, place(leak.line)]))
+        text = f"{size(leak.bytes_per_update)} for each update" + (f", from {source}" if source else "")
+        yield Fact("Leak", text + (f"; the card is full at step {leak.overflow_step:,}" if leak.overflow_step else ""))
+
+
+def _shape(batch: Batch | Failure) -> str:
+    return " × ".join([f"batch {batch.batch_size:,}", *(f"{dim} {value:,}" for dim, value in batch.dims.items())])
+
+
+def _when(result: Result, batch: Batch | Failure) -> str:
+    if batch.epoch is None:
+        return "a batch that only another order makes"
+    if not batch.epoch:
+        return "set-up"
+    when = f"epoch {batch.epoch:,}, " if result.run and result.run.samples else ""
+    when += f"{'evaluation after ' * (batch.phase == 'evaluation')}step {batch.step:,}"
+    return when + (f", rank {batch.rank}" if batch.rank else "")
+
+
+def _worst(result: Result, batch: Batch) -> str:
+    if batch.epoch == 0:
+        return "none: the peak is in the set-up"
+    phase = "" if batch.phase == "evaluation" else f" ({batch.phase})"
+    return f"{_shape(batch)}, at {_when(result, batch)}{phase}"
+
+
+def _failure(result: Result, failure: Failure) -> Iterator[Fact]:
+    when = _when(result, failure)
+    if failure.progress and result.run and result.run.samples:
+        when += f", {percent(failure.progress)} into the run"
+    yield Fact("Fails at", when if failure.epoch == 0 else f"{when}: {_shape(failure)}")
+    what = " ".join(filter(None, [size(failure.tensor_bytes), tensor(failure.shape, failure.dtype)]))
+    where = f" by {failure.operator}" * bool(failure.operator) + f" in {failure.module}" * bool(failure.module)
+    yield Fact("Asked for", what + where + (f" ({place(failure.line)})" if failure.line else ""))
+    if failure.fragmentation:
+        yield Fact("Fragmentation", f"{size(failure.free_bytes)} is free, but in pieces that are too small")
+    if failure.sample_ids:
+        yield Fact("Longest samples", ", ".join(failure.sample_ids[:_MOST_IDS]))
+    if result.chance_of_failure and result.chance_of_failure < 1:
+        yield Fact("Chance", f"{percent(result.chance_of_failure)} that a random order fails")
+
+
+def limits(result: Result) -> Iterator[Fact]:
+    """What the searches found."""
+    if result.max_likely_batch_size:
+        yield Fact("Safe batch", f"none is certain; {result.max_likely_batch_size:,} but for the doubts below")
+    elif result.max_safe_batch_size is not None:
+        yield Fact("Safe batch", f"up to {result.max_safe_batch_size:,}" if result.max_safe_batch_size else "none")
+    if budget := result.safe_budget:
+        most = f"up to {budget.max_safe_budget:,.10g}" if budget.max_safe_budget else "none"
+        yield Fact("Safe budget", f"{most} (now {budget.budget:,.10g})")
+        if budget.buckets:
+            sizes = ", ".join(f"{bucket.longest:,}: {bucket.max_safe_batch_size:,}" for bucket in budget.buckets)
+            yield Fact("Safe buckets", f"batch size by longest {budget.dim}: {sizes}")
+    if length := result.safe_length:
+        if not length.length:
+            text = "none at this batch size"
+        elif length.samples_above:
+            above = f"{counted(length.samples_above, 'sample')} ({percent(length.share_above)})"
+            text = f"{length.dim} up to {length.length:,}, which leaves out {above}; the longest is {length.longest:,}"
+        else:
+            text = f"every sample ({length.dim} up to {length.longest:,})"
+        yield Fact("Safe length", text)
+    if card := result.smallest_card:
+        yield Fact("Smallest card", f"{card.name} ({size(card.capacity_bytes)})")
+
+
+def growth_sentence(comparison: "Comparison") -> str:
+    peak = comparison.peak
+    if not peak.bytes:
+        return f"The allocated peak is unchanged at {size(peak.after)}."
+    change = f"{'grew' if peak.bytes > 0 else 'shrank'} by {percent(abs(comparison.growth))}"
+    beyond = ", more than --max-growth allows" * comparison.exceeded
+    return f"The allocated peak {change}, from {size(peak.before)} to {size(peak.after)}{beyond}."
+
+
+def growth(comparison: "Comparison | None") -> Iterator[Fact]:
+    if comparison is None:
+        return
+    yield Fact("Baseline", growth_sentence(comparison))
+    for label, changes in (("By category", comparison.categories), ("By module", comparison.modules)):
+        largest = sorted(changes, key=lambda change: -abs(change.bytes))[:_MOST_CHANGES]
+        if largest:
+            yield Fact(label, ", ".join(f"{each.name or '(model)'} {signed_bytes(each.bytes)}" for each in largest))
+
+
+def everything(result: Result, comparison: "Comparison | None") -> list[Fact]:
+    return [*memory(result), *events(result), *limits(result), *growth(comparison)]

@@ -1,0 +1,53 @@
+"""Workflow commands that GitHub Actions shows as annotations."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from oomcheck.errors import InputError
+from oomcheck.report import facts
+from oomcheck.report.outcome import Outcome
+from oomcheck.report.wording import nearby, printable, printable_lines, set_flags
+from oomcheck.result import Result
+
+_MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
+_PROPERTY = str.maketrans({"%": "%25", ":": "%3A", ",": "%2C"})
+
+
+def render(outcomes: Sequence[Outcome]) -> str:
+    return "".join(line for outcome in outcomes for line in _annotations(outcome))
+
+
+def _annotations(outcome: Outcome) -> Iterator[str]:
+    if result := outcome.result:
+        failed = result.exit_code(strict=outcome.strict)
+        level = "error" if failed else "warning" if result.verdict == "tight" else "notice"
+        yield _command(level, outcome.name, None, result.verdict, "\n".join(_message(outcome.name, result)))
+    if outcome.comparison and outcome.comparison.peak.bytes:
+        message = "\n".join(f"{label}: {text}" for label, text in facts.growth(outcome.comparison))
+        yield _command("error" if outcome.grew else "notice", outcome.name, None, "against the baseline", message)
+    if isinstance(error := outcome.error, InputError):
+        yield _command("error", error.file or outcome.name, error.line, "bad input", outcome.problem)
+    elif error:
+        yield _command("error", outcome.name, None, "internal fault", outcome.problem)
+
+
+def _message(name: str, result: Result) -> Iterator[str]:
+    yield f"{name}: {result.reason}"
+    if result.advice:
+        yield result.advice
+    yield from (f"{label}: {text}" for label, text in facts.everything(result, None))
+    yield from (f"Remedy: {remedy.description} {set_flags(remedy.set)}" for remedy in result.remedies)
+    yield from (f"Doubt: {doubt}" for doubt in result.doubts)
+    yield from result.notes
+
+
+def _command(level: str, file: str, line: int | None, title: str, message: str) -> str:
+    properties = {"file": _in_repository(file), "line": str(line or 1), "title": f"oomcheck: {title}"}
+    written = ",".join(f"{name}={printable(value).translate(_PROPERTY)}" for name, value in properties.items())
+    return f"::{level} {written}::{printable_lines(nearby(message)).translate(_MESSAGE)}\n"
+
+
+def _in_repository(file: str) -> str:
+    """GitHub places an annotation by its path from the root of the checkout."""
+    root = os.path.join(os.path.realpath(os.environ.get("GITHUB_WORKSPACE", ".")), "")
+    return os.path.realpath(file).removeprefix(root).replace(os.sep, "/")

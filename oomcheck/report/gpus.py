@@ -1,0 +1,28 @@
+"""The table of the catalogue."""
+
+from collections.abc import Sequence
+
+from oomcheck.gpus import Card
+from oomcheck.report.screen import Screen
+from oomcheck.units import format_bytes
+
+
+def render(cards: Sequence[Card], screen: Screen) -> str:
+    rows = [
+        [
+            screen.paint(card.key, "code"),
+            card.name,
+            format_bytes(card.capacity_bytes),
+            ".".join(map(str, card.capability)),
+            f"{'' if card.overhead_measured else '~'}{card.overhead_bytes >> 20} MiB",
+        ]
+        for card in cards
+    ]
+    screen.table(["Key", "Name", "Capacity", "Compute", "Overhead"], rows, "llrrr")
+    screen.gap()
+    screen.wrap(
+        "Capacity is what CUDA reports. Overhead is the CUDA context; with ~ it is borrowed from a similar card. "
+        "For a card that is not here, name the nearest and set gpu.memory.",
+        "dim",
+    )
+    return screen.text()

@@ -1,0 +1,61 @@
+"""The module tree as people want to read it: the layers of a stack as one, and no trifles."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oomcheck.analysis.details import ModuleMemory
+
+LEAST_SHARE = 0.01
+"""Of the peak. Smaller siblings are summed into one row."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    label: str
+    bytes: int
+    breakdown: dict[str, int]
+    children: list["Branch"]
+
+
+def condense(root: ModuleMemory, *, everything: bool = False) -> Branch:
+    """`everything` keeps each module apart, however small."""
+    return _branch("model", [root], 0 if everything else root.bytes * LEAST_SHARE, "(outside any submodule)")
+
+
+def _branch(label: str, modules: Sequence[ModuleMemory], least: float, rest: str = "(itself)") -> Branch:
+    groups = defaultdict(list)
+    for child in (child for module in modules for child in module.children):
+        groups["*" if least and child.name.isdigit() and _has_twin(child, modules) else child.name].append(child)
+    children = [_branch(_label(name, group), group, least) for name, group in groups.items()]
+    total = _sum(modules)
+    if children and (own := total - _sum(children)).total() > least:
+        children.append(Branch(rest, own.total(), dict(own), []))
+    children.sort(key=lambda child: -child.bytes)
+    large, small = [each for each in children if each.bytes >= least], [each for each in children if each.bytes < least]
+    if len(small) > 1:
+        small = [Branch(f"({len(small)} smaller)", _sum(small).total(), dict(_sum(small)), [])]
+    return Branch(label, total.total(), dict(total), [*large, *small] if large else [])
+
+
+def _has_twin(child: ModuleMemory, parents: Sequence[ModuleMemory]) -> bool:
+    """Whether a numbered sibling has as many weights, which marks the two as layers of one stack."""
+    weights = child.breakdown.get("parameters", 0)
+    return any(
+        other.name.isdigit() and other.name != child.name and _close(other.breakdown.get("parameters", 0), weights)
+        for parent in parents
+        for other in parent.children
+    )
+
+
+def _close(a: int, b: int) -> bool:
+    """The allocator rounds equal tensors to unequal blocks."""
+    return abs(a - b) <= max(a, b) / 4
+
+
+def _label(name: str, group: Sequence[ModuleMemory]) -> str:
+    return f"* ({len({module.name for module in group})} layers)" if name == "*" else name
+
+
+def _sum(parts: Sequence[ModuleMemory | Branch]) -> Counter[str]:
+    return sum((Counter(part.breakdown) for part in parts), Counter())

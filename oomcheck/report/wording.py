@@ -1,0 +1,82 @@
+"""Small pieces of text that every format writes alike."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oomcheck.config import parse_assignment
+from oomcheck.errors import InputError
+from oomcheck.units import format_bytes
+
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out, so that a name cannot steer a terminal or break XML."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def nearby(text: str) -> str:
+    """Writes the paths below the working folder relative to it."""
+    try:
+        folder = os.path.join(os.getcwd(), "")
+    except OSError:
+        return text
+    return re.sub(rf"(?<![\w./\\-]){re.escape(folder)}", "", text) if len(folder) > 1 else text
+
+
+def place(line: str) -> str:
+    """`file.py:12`, short enough for a table: an installed library's is given from its package on."""
+    return nearby(re.split(r"[/\\](?:site|dist)-packages[/\\]", line)[-1])
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded_count(number: int) -> str:
+    """`124M`, `8.03B`."""
+    for scale, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K")):
+        if number >= scale * 0.9995:
+            return f"{number / scale:.3g}{letter}"
+    return str(number)
+
+
+def percent(share: float) -> str:
+    """Never rounds something to nothing, or nearly all to all."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def signed_bytes(change: int) -> str:
+    return f"{'-' if change < 0 else '+'}{format_bytes(abs(change))}"
+
+
+def tensor(shape: Sequence[int], dtype: str) -> str:
+    """`float32[20, 1650, 29]`; a buffer inside a kernel has no shape."""
+    return f"{dtype.removeprefix('torch.')}{list(shape)}" if shape else ""
+
+
+def set_flags(changes: Mapping[str, Any]) -> str:
+    """The flags that make these changes, ready to paste into a shell."""
+    return " ".join(f"--set {shlex.quote(f'{key}={yaml_value(value)}')}" for key, value in changes.items())
+
+
+def yaml_value(value: Any) -> str:
+    """Text that `--set` reads back as `value`."""
+    try:
+        if isinstance(value, str) and parse_assignment(f"key={value}")[1] == value:
+            return value
+    except InputError:
+        pass
+    return json.dumps(value, ensure_ascii=False, default=str)
