@@ -11,6 +11,8 @@ from typing import Any
 
 import yaml
 
+from tools.reference import lengths
+
 CARDS = Path(__file__).resolve().parents[3] / "oomcheck" / "gpus" / "cards.csv"
 CASES = Path(__file__).resolve().parents[1] / "cases"
 UNLIMITED_MIB = 2**21
@@ -38,6 +40,8 @@ class Case:
     def load(cls, path: Path) -> "Case":
         case = cls(yaml.safe_load(path.read_text()), path.resolve().parent)
         case.refuse_unknown_keys()
+        if borrowed := lengths.borrowed_file(case.config):
+            case.config["data"]["file"] = str(borrowed)
         return case
 
     def section(self, name: str) -> dict[str, Any]:
