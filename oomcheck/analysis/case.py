@@ -40,41 +40,61 @@ class Case:
     library: Library
     tick: Callable[[int, int], None]
     _outcomes: dict[tuple[Itinerary, int, int | None], Outcome] = field(default_factory=dict, init=False)
+    _peaks: dict[tuple[Itinerary, int, int], int | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def verdict(self) -> Verdict:
         if self.stop is None:
             return "fits" if not self.doubts and self.survives() else "tight"
-        return "tight" if Certainty.ELASTIC in self.certainties and not self.stop_at(full_room(self.gpu), -1) else "oom"
+        return "tight" if Certainty.ELASTIC in self.certainties and self.passes(full_room(self.gpu), [-1]) else "oom"
 
     @cached_property
     def stop(self) -> Stop | None:
         """The first allocation that fails on the whole card."""
-        return self.stop_at(full_room(self.gpu))
+        room = full_room(self.gpu)
+        stops = [stop for run in self.runs if (stop := self.outcome(run, room).stop)]
+        if not stops and self.other_orders:
+            return self.outcome(self.other_orders, room).stop
+        return min(stops, key=_lateness, default=None)
 
     def survives(self, card: Gpu | None = None) -> bool:
         """Whether the verdict is `fits` but for doubts. On another `card`, the job keeps the kernels of its own."""
         card = card or self.gpu
-        return self.keeps_margin(card) and self._passes([0], full_room(card), card)
+        return self.keeps_margin(card) and self.passes(full_room(card), [0], card)
 
     def keeps_margin(self, card: Gpu | None = None) -> bool:
         """Nearly always the same as `survives`, but more room can make for a layout that fragments."""
         card = card or self.gpu
-        return self._passes([1, 0] if self.spread > 1 else [0], safe_room(card), card)
+        return self.passes(safe_room(card), [1, 0] if self.spread > 1 else [0], card)
 
-    def _passes(self, leans: list[int], room: int, card: Gpu) -> bool:
+    def passes(self, room: int, leans: list[int], card: Gpu | None = None) -> bool:
         if self.weights.growth[self.plan.training.rows[:: self.plan.ranks]].sum() > 2 * room:
             return False
-        early = [self.other_orders] if self.other_orders else []
-        return not any(self.outcome(run, room, lean, card).stop for run in early for lean in leans) and not any(
-            self.outcome(run, room, lean, card).stop for run in self.runs for lean in leans
-        )
+        early = self.other_orders
+        if early and any(self._peak(early, room, lean, card) is None for lean in leans):
+            return False
+        return all(self._peak(run, room, lean, card) is not None for run in self.runs for lean in leans)
 
-    def stop_at(self, room: int, lean: int = 0) -> Stop | None:
-        stops = [stop for run in self.runs if (stop := self.outcome(run, room, lean).stop)]
-        if not stops and self.other_orders:
-            return self.outcome(self.other_orders, room, lean).stop
-        return min(stops, key=_lateness, default=None)
+    @property
+    def surviving_peak(self) -> int:
+        """`reported.allocated` of a case that survives, without the records."""
+        return max(self._peak(run, full_room(self.gpu), 0, None) or 0 for run in self.runs)
+
+    def _peak(self, itinerary: Itinerary, room: int, lean: int, card: Gpu | None) -> int | None:
+        """The allocated peak of the run itself, or None if an allocation fails."""
+        key, visits = (itinerary, lean, room), itinerary.visits
+        if key not in self._peaks:
+            like, peaks = self.memory(room, card).allocator, None
+            if key not in self._outcomes:
+                peaks = self.library.native.peaks(visits, like, self.scratch(lean), self.tick)
+            if peaks is None:
+                outcome = self.outcome(itinerary, room, lean, card)
+                self._peaks[key] = None if outcome.stop else outcome.allocated
+            elif len(peaks) < len(visits):
+                self._peaks[key] = None
+            else:
+                self._peaks[key] = max(peak for peak, visit in zip(peaks, visits, strict=True) if visit.place.in_run)
+        return self._peaks[key]
 
     def outcome(self, itinerary: Itinerary, room: int | None, lean: int = 0, card: Gpu | None = None) -> Outcome:
         """A room of None is a card without limit."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from oomcheck.analysis.expressions import Expressions
+from oomcheck.analysis.native import NativeReplay
 from oomcheck.analysis.traced import Traced
 from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
@@ -21,6 +22,7 @@ class TraceSource(Protocol):
 class Library:
     def __init__(self, source: TraceSource, announce: Callable[[], None]) -> None:
         self._source, self._announce = source, announce
+        self.native = NativeReplay()
         self._known: list[Traced] = []
         self._refused: dict[tuple[int, ...], TraceError] = {}
 

@@ -15,7 +15,7 @@ from oomcheck.config import Config
 from oomcheck.data import is_dynamic
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import Gpu
-from oomcheck.result import Remedy, Result, SmallestCard
+from oomcheck.result import Remedy, Result, SmallestCard, Verdict
 from oomcheck.units import format_bytes
 
 MOST_RANKS = 1024
@@ -30,10 +30,9 @@ class Cure(NamedTuple):
     case: Case
 
     def remedy(self) -> Remedy:
-        action = self.change.action
-        return Remedy(
-            f"{action[0].upper()}{action[1:]}.", self.change.set, self.case.verdict, self.case.reported.allocated
-        )
+        action, case = self.change.action, self.case
+        verdict: Verdict = "tight" if case.doubts else "fits"
+        return Remedy(f"{action[0].upper()}{action[1:]}.", self.change.set, verdict, case.surviving_peak)
 
 
 def with_remedies(study: Study, config: Config, case: Case, result: Result) -> Result:

@@ -19,13 +19,15 @@ def reason(case: Case, failure: Failure | None, leak: Leak | None) -> str:
     need = f"{size(needed(case) + gpu.overhead_bytes)} of the {size(gpu.capacity_bytes)} on the {gpu.name}"
     if failure:
         return _failure_reason(case, failure, leak)
+    if case.verdict == "fits" and not gpu.margin_bytes:
+        return f"The job needs {need}, and survives."
     if case.verdict == "fits":
         return f"The job needs {need}, and survives with the margin of {size(gpu.margin_bytes)} left unused."
     if case.stop:
         return f"The job needs about {need}, and survives only if cuDNN's workspaces are smaller than estimated."
     if case.survives():
         return f"What could be traced needs {need}, but that may be too low: {_as_clause(case.doubts[0])}"
-    if case.stop_at(safe_room(gpu)):
+    if not case.passes(safe_room(gpu), [0]):
         return f"The job needs {need}, and survives only by using the margin of {size(gpu.margin_bytes)}."
     return f"The job needs about {need}, but not if cuDNN's buffers are {case.spread:g} times their estimate."
 
@@ -45,8 +47,10 @@ def _failure_reason(case: Case, failure: Failure, leak: Leak | None) -> str:
     if leak and leak_is_cause(case):
         kept = f"each update leaves {size(leak.bytes_per_update)} behind{_from(leak.line)}"
         return f"{asks} and the {case.gpu.name} is full, because {kept}."
-    if failure.fragmentation:
+    if failure.fragmentation and needed(case) <= case.usable(full_room(case.gpu)):
         return f"{asks} and fails from fragmentation: {size(failure.free_bytes)} is free, but not in one piece."
+    if failure.fragmentation:
+        return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free, in smaller pieces."
     return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free."
 
 
@@ -76,7 +80,8 @@ def notes(
             f"The tensors never need more than {size(need)} of the {size(room)} available, so fragmentation is the "
             "only cause."
             if need <= room
-            else f"Without fragmentation the job would still fail: its tensors need {size(need)} of {size(room)}."
+            else f"Fragmentation brings the failure forward, but the job would fail without it too: its tensors need "
+            f"{size(need)} of the {size(room)} available."
         )
     if leak and not leak_is_cause(case):
         yield f"Each update leaves {size(leak.bytes_per_update)} behind{_from(leak.line)}."
@@ -90,10 +95,11 @@ def notes(
 
 def chance_note(chance: Chance, epochs: int) -> str:
     span = f"{epochs:,} epochs" if epochs > 1 else "one epoch"
+    if chance.estimate == 1:
+        return f"Each of {chance.trials:,} random orders met a batch that is too large in {span}."
     if chance.estimate:
-        return (
-            f"The chance that a random order meets a batch that is too large in {span} is about {chance.estimate:.1%}."
-        )
+        share = f"{100 * chance.estimate:.3g}%"
+        return f"The chance that a random order meets a batch that is too large in {span} is about {share}."
     return (
         f"None of {chance.trials:,} random orders made a batch that is too large, so the chance of one in {span} is "
         f"below {chance.at_most:.1%}."

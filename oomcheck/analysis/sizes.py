@@ -45,6 +45,11 @@ class Sizes:
             sizes[slot] = math.ceil(sizes[slot] * scratch.factor(*kind))
         return sizes
 
+    def over(self, columns: Columns, scratch: Scratch) -> np.ndarray:
+        """`at` for many shapes: a row for each slot and a column for each shape."""
+        factors = np.array([scratch.factor(*kind[1:]) for kind in self.kinds], float)
+        return np.ceil(np.maximum(self.expressions.over(columns), 0) * factors[:, None])
+
     def weights(self, scratch: Scratch, *, elastic: bool) -> np.ndarray:
         """What each slot counts for in a bound. Benchmark trials take what there is, so they never count."""
         counted = (Certainty.EXACT, Certainty.ESTIMATE, *([Certainty.ELASTIC] if elastic else []))

@@ -1,0 +1,77 @@
+"""The replay in C gives the answers of the one in Python."""
+
+import random
+
+import pytest
+from analysis.toy import KIB, MIB, check, config, lengths
+
+from oomcheck.allocator import CachingAllocator, OutOfMemory, parse_settings
+from oomcheck.analysis import native
+from oomcheck.analysis.memory import Memory
+from oomcheck.analysis.replay import Place, Visit
+from oomcheck.analysis.sizes import Scratch
+from oomcheck.analysis.traced import Traced
+from oomcheck.tracing.trace import Action, Certainty, Program, Survivor, Tensor, Trace
+
+pytestmark = pytest.mark.skipif(not native.BUILT, reason="installed without a compiler")
+ALLOCATORS = ["", "expandable_segments:True"]
+
+
+def random_script(rng):
+    """Most of it is elastic, so that the replay goes on after the card has been full."""
+    sizes = [0, *(int(2 ** rng.uniform(4, 21)) for _ in range(30))]
+    nodes = [("symbol", "batch"), *(("const", size) for size in sizes), *(("mul", 0, at + 1) for at in range(31))]
+    tensors, events, live, names = [], [], [], list("abcdefgh")
+    for _ in range(150):
+        draw = rng.random()
+        if draw < 0.47:
+            certainty = Certainty.ELASTIC if rng.random() < 0.98 else Certainty.EXACT
+            stream = int(rng.random() < 0.1)
+            live.append(len(tensors))
+            events.append((Action.ALLOCATE, len(tensors)))
+            tensors.append(Tensor(rng.randrange(32, 63), "other", "forward", "", "", "", (), "", stream, certainty))
+        elif draw < 0.92 and live:
+            events.append((Action.FREE, live.pop(rng.randrange(len(live)))))
+        elif draw < 0.995:
+            events.append((Action.FREE_EARLIER, rng.randrange(len(names))))
+        else:
+            events.append((Action.EMPTY_CACHE, 0))
+    program = Program(tensors, events, names, [Survivor(at, rng.choice(names), rng.random() < 0.5) for at in live])
+    traced = Traced(Trace(nodes, [], {"batch": 1}, [], {"step": program}, 1, [], [], [], 0, 0, [], {}))
+    return traced.script(program)
+
+
+@pytest.mark.parametrize("text", ALLOCATORS)
+@pytest.mark.parametrize("seed", range(40))
+def test_random_steps_have_the_same_peaks_and_the_same_failure(seed, text):
+    rng = random.Random(seed)
+    scripts = [random_script(rng) for _ in range(3)]
+    shapes = [{"batch": rng.randint(1, 60)} for _ in range(60)]
+    visits = [
+        Visit(rng.choice(scripts), shape, Place(rng.choice(["training", "evaluation"]), shape)) for shape in shapes
+    ]
+    capacity, scratch = rng.randint(100, 900) * MIB, Scratch(rng.choice([1, 0.7]))
+    allocator = CachingAllocator(capacity, parse_settings(text, rng.choice([None, 0.8])), capacity + 50 * MIB)
+    found = native.NativeReplay().peaks(visits, allocator, scratch, lambda *_: None)
+
+    memory, expected = Memory(allocator, capacity), []
+    for script, shape, place, _ in visits:
+        allocator.peak_allocated = allocator.allocated
+        try:
+            memory.run(script, shape, script.traced.sizes.at(shape, scratch), place.kind)
+        except OutOfMemory:
+            break
+        expected.append(allocator.peak_allocated)
+    assert found == expected
+
+
+@pytest.mark.parametrize("text", [*ALLOCATORS, "max_split_size_mb:32"])
+@pytest.mark.parametrize("batch_size", [8, 40])
+def test_a_check_is_the_same_without_it(tmp_path, monkeypatch, text, batch_size):
+    rng = random.Random(0)
+    data = lengths(tmp_path, [int(rng.lognormvariate(3.5, 0.6)) + 1 for _ in range(300)])
+    more = {"gpu.allocator": text, "batch_size": batch_size, "evaluation.keep_outputs": True}
+    job = config({**data, **more}, output=4 * KIB)
+    with_it = check(job, search=True, remedies=True)
+    monkeypatch.setattr(native, "BUILT", False)
+    assert check(job, search=True, remedies=True) == with_it
