@@ -68,7 +68,7 @@ class Screen:
 
     def verbatim(self, text: str) -> None:
         """Text in which an indented line is code."""
-        for line in text.split("\n"):
+        for line in text.split("\n") if text else ():
             if line[:1].isspace() or not line:
                 self.add(self.paint(line, "code"))
             else:

@@ -1,0 +1,5 @@
+"""Drafts a first config for a model."""
+
+from oomcheck.starter.draft import draft_config
+
+__all__ = ["draft_config"]
