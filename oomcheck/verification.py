@@ -92,7 +92,7 @@ def verify(
             whole = study.case(loaded.settings)
             shape = _worst_shape(whole)
             case = _repeating(study, whole, shape)
-            verdict, predicted = case.verdict, Peaks(case.reported.allocated, case.reported.most_reserved)
+            verdict, predicted = case.verdict, Peaks(case.reported.allocated, case.reported.reserved)
         study.begin("Running on the GPU")
         real = _measure(case.settings, shape, case.plan.run_steps)
     except InputError as error:

@@ -101,6 +101,12 @@ class DistributedSettings(Section):
     param_dtype: Dtype | None = None
     """FSDP's mixed precision: the dtype of gathered parameters."""
     reduce_dtype: Dtype | None = None
+    reduce_bucket_size: float = Field(default=5e8, ge=1, le=1e12)
+    """ZeRO: the elements in a bucket of gradients."""
+    overlap_comm: bool = False
+    """ZeRO 1 and 2: keep two buckets."""
+    max_live_parameters: float = Field(default=1e9, ge=0)
+    """ZeRO 3: the most elements that stay gathered."""
 
 
 class GpuSettings(Section):

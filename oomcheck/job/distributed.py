@@ -7,10 +7,18 @@ import torch.distributed as dist
 from torch import nn
 
 from oomcheck.config.settings import DistributedSettings
+from oomcheck.job import zero
 from oomcheck.job.host import host
 from oomcheck.job.models import modules_of_classes
 
 SHARDED = ("fsdp", "zero3")
+_KEYS = {
+    "ddp": {"gradient_as_bucket_view", "find_unused_parameters", "bucket_cap_mb"},
+    "fsdp": {"wrap", "reshard_after_forward", "cpu_offload", "param_dtype", "reduce_dtype"},
+    "zero1": {"cpu_offload", "reduce_bucket_size", "overlap_comm"},
+    "zero2": {"cpu_offload", "reduce_bucket_size", "overlap_comm"},
+    "zero3": {"cpu_offload", "reduce_bucket_size", "max_live_parameters"},
+}
 
 
 def _join(world_size: int) -> None:
@@ -67,7 +75,14 @@ def _shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
 
 
 def distribute(model: nn.Module, spec: DistributedSettings | None) -> nn.Module:
+    """ZeRO leaves the model as it is here, and takes it over together with the optimizer."""
     if spec is None:
         return model
+    for key in sorted(
+        spec.model_dump(exclude_defaults=True).keys() - {"strategy", "world_size", *_KEYS[spec.strategy]}
+    ):
+        host().assume(f"`distributed.{key}` has no effect under {spec.strategy}.")
     _join(spec.world_size)
-    return _shard(model, spec) if spec.strategy in SHARDED else _replicate(model, spec)
+    if spec.strategy in zero.STRATEGIES:
+        return model
+    return _shard(model, spec) if spec.strategy == "fsdp" else _replicate(model, spec)

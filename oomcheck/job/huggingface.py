@@ -12,6 +12,8 @@ from torch import nn
 from oomcheck.config.settings import ModelSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError, TraceError
+from oomcheck.job import quantization
+from oomcheck.job.host import host
 
 TASKS = {
     "base": "AutoModel",
@@ -40,7 +42,9 @@ def require(library: str, key: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name != library:
             raise
-        raise InputError(f"this needs {library}, which is not installed", f"Run `pip install {library}`.", key=key) from None
+        raise InputError(
+            f"this needs {library}, which is not installed", f"Run `pip install {library}`.", key=key
+        ) from None
 
 
 @contextlib.contextmanager
@@ -111,9 +115,30 @@ def build(spec: ModelSettings, dtype: torch.dtype, key: str) -> nn.Module:
     except ValueError as error:
         if "Unrecognized configuration class" not in str(error):
             raise
-        raise InputError(f"a {config.model_type} model has no {task} head", "Choose another task.", key=f"{key}.task") from None
+        raise InputError(
+            f"a {config.model_type} model has no {task} head", "Choose another task.", key=f"{key}.task"
+        ) from None
     model.tie_weights()
     return model
+
+
+def _quantize_as_asked(model: Any, asked: dict[str, Any]) -> None:
+    """`asked` holds the fields of a `BitsAndBytesConfig`."""
+    if not (asked.get("load_in_4bit") or asked.get("load_in_8bit")):
+        reason = (
+            f"The factory loads a model quantised with {asked.get('quant_method')}, whose kernels cannot be traced."
+        )
+        raise TraceError(reason, "Load the unquantised model, and set `model.quantization`.")
+    kind = "nf4" if asked.get("load_in_4bit") else "int8"
+    dtype = _as_dtype(asked.get("bnb_4bit_compute_dtype") or torch.float32)
+    double = bool(asked.get("bnb_4bit_use_double_quant"))
+    quantization.quantize(quantization.eligible_layers(model), kind, dtype, double=double)
+    model.config._is_quantized = True
+    setattr(model, "is_loaded_in_4bit" if kind == "nf4" else "is_loaded_in_8bit", True)
+
+
+def _as_dtype(dtype: Any) -> torch.dtype:
+    return getattr(torch, dtype) if isinstance(dtype, str) else dtype
 
 
 def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **options: Any) -> nn.Module:
@@ -126,12 +151,29 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
     default = "auto" if int(import_module("transformers").__version__.split(".")[0]) >= 5 else torch.float32
     dtype = options.pop("dtype", None) or options.pop("torch_dtype", None) or default
     dtype = (getattr(config, "dtype", None) or torch.float32) if dtype == "auto" else dtype
-    if options.get("quantization_config") or options.get("load_in_4bit") or options.get("load_in_8bit"):
-        raise TraceError("The factory quantises the model as it loads it.", "Load it plainly, and set `model.quantization`.")
+    asked = options.pop("quantization_config", None) or getattr(config, "quantization_config", None) or {}
+    asked = asked.to_dict() if hasattr(asked, "to_dict") else dict(asked)
+    asked |= {key: value for key, value in options.items() if key.startswith(("load_in_", "bnb_4bit_")) and value}
     attention = options.pop("attn_implementation", None)
     _override(config, {key: value for key, value in options.items() if hasattr(config, key)})
     chosen = {"attn_implementation": attention} if attention else {}
     with _uninitialised():
-        model = cls._from_config(config, dtype=getattr(torch, dtype) if isinstance(dtype, str) else dtype, **chosen)
+        model = cls._from_config(config, dtype=_as_dtype(dtype), **chosen)
     model.tie_weights()
+    if asked:
+        _quantize_as_asked(model, asked)
+    if options.get("device_map") not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
+        host().assume("The factory's `device_map` is taken to put the whole model on this one card.")
+        nn.Module.cuda(model)
     return model.eval()
+
+
+def set_attention(model: nn.Module, attention: str, key: str) -> None:
+    """For a model from a factory."""
+    parts: list[Any] = [module for module in model.modules() if hasattr(type(module), "set_attn_implementation")]
+    if not parts:
+        raise InputError(
+            "the factory built no Hugging Face model", "Choose the kernel in its code.", key=f"{key}.attention"
+        )
+    for part in parts:
+        part.set_attn_implementation(attention)

@@ -10,27 +10,44 @@ from torch import Tensor, nn
 
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import Settings
-from oomcheck.job import distributed, losses, models, optimizers, weightless
+from oomcheck.job import distributed, losses, models, optimizers, weightless, zero
 from oomcheck.job.batches import Batches
 from oomcheck.job.host import Sizes, host
 from oomcheck.job.task_inputs import usual_inputs
 
 
+def _as_deepspeed_runs_it(settings: Settings) -> Settings:
+    precision = settings.training.precision
+    if not precision.endswith("-mixed"):
+        return settings
+    host().assume(
+        f"DeepSpeed's mixed precision is taken to be {precision[:4]} weights with fp32 masters, and no autocast."
+    )
+    return settings.model_copy(update={"training": settings.training.model_copy(update={"precision": precision[:4]})})
+
+
 class Job:
     def __init__(self, settings: Settings) -> None:
         weightless.install()
+        strategy = settings.distributed and settings.distributed.strategy
+        if strategy in zero.STRATEGIES:
+            settings = _as_deepspeed_runs_it(settings)
         self.settings, self.training = settings, settings.training
         torch.backends.cudnn.benchmark = self.training.cudnn_benchmark
-        strategy = settings.distributed and settings.distributed.strategy
-        model = models.build_main(settings, sharded=strategy in distributed.SHARDED)
-        self.models = {"model": model, **{name: models.build_other(name, settings) for name in settings.models}}
-        host().built(self.models)
-        inputs = usual_inputs(settings, model) if settings.inputs is None else settings.inputs
-        self.batches = Batches(settings, inputs, models.weights_dtype(settings.model, self.training))
-        self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and strategy not in distributed.SHARDED else None
+        sharded, dtype = strategy in distributed.SHARDED, models.weights_dtype(settings.model, self.training)
+        self.models = self._build_models(sharded)
+        model = self.models["model"]
+        self.batches = Batches(
+            settings, usual_inputs(settings, model) if settings.inputs is None else settings.inputs, dtype
+        )
+        self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and not sharded else None
         self.model = self.models["model"] = distributed.distribute(model, settings.distributed)
-        self._average = self._averaged_weights()
         self.optimizer = optimizers.build(settings.optimizer, model)
+        self.zero: zero.Zero | None = None
+        if settings.distributed and strategy in zero.STRATEGIES:
+            self.zero = zero.wrap(model, self.optimizer, settings.distributed, dtype)
+        self._followed: list[Tensor] = self.zero.masters if self.zero and sharded else [*self.model.parameters()]
+        self._average = self._averaged_weights()
         self.scaler = torch.amp.GradScaler(enabled=self.training.precision == "fp16-mixed")
         self._loss = losses.loss_function(settings.loss)
         step = self.training.step_function
@@ -38,10 +55,22 @@ class Job:
         self._output: Any = None
         self._updated = False
 
+    def _build_models(self, sharded: bool) -> dict[str, nn.Module]:
+        settings = self.settings
+        built = {"model": models.build_main(settings, sharded=sharded)}
+        built |= {name: models.build_other(name, settings) for name in settings.models}
+        host().built(built)
+        models.quantize(built["model"], settings.model, self.training, "model")
+        for name, spec in settings.models.items():
+            models.quantize(built[name], spec, self.training, f"models.{name}")
+            if sharded:
+                host().assume(f"`models.{name}` is not sharded: every card holds all of it.")
+        return built
+
     def _averaged_weights(self) -> list[Tensor]:
         if self.ema is not None:
             return list(self.ema.parameters())
-        return [parameter.detach().clone() for parameter in self.model.parameters()] if self.training.ema else []
+        return [weight.detach().clone() for weight in self._followed] if self.training.ema else []
 
     def _autocast(self) -> torch.autocast:
         precision = self.training.precision
@@ -80,14 +109,18 @@ class Job:
         self._zero_grad("before_backward")
         enter("backward")
         accumulation = training.gradient_accumulation
+        if self.zero:
+            self.zero.before_backward()
         self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()
+        if self.zero:
+            self.zero.after_backward(update)
         enter("optimizer")
         if update:
             self._update()
         if training.keep_output == "until_step_end":
             self._output = None
 
-    def _update(self) -> None:
+    def _step_optimizer(self) -> None:
         if self.training.clip_grad_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip_grad_norm)
@@ -95,9 +128,13 @@ class Job:
         self.scaler.update()
         self._updated = True
         self._zero_grad("after_step")
+
+    def _update(self) -> None:
+        """ZeRO clips, steps and drops the gradients by itself."""
+        (self.zero.step if self.zero else self._step_optimizer)()
         if self._average:
             with torch.no_grad():
-                torch._foreach_lerp_(self._average, list(self.model.parameters()), 0.001)
+                torch._foreach_lerp_(self._average, self._followed, 0.001)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Builds the optimizer."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -11,28 +12,46 @@ from oomcheck.config.references import resolve
 from oomcheck.config.settings import OptimizerSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.job.small_optimizers import ALIASES, KINDS, SmallAdamW
 
 
 def _kind(name: str) -> Any:
     if ":" in name:
         return resolve(name, "optimizer.name")
-    known = {key.lower(): kind for key, kind in vars(torch.optim).items() if inspect.isclass(kind) and kind is not Optimizer}
-    if name.lower() not in known:
-        raise InputError(f"there is no optimizer {name!r}", suggest(name.lower(), known, "optimizers"), key="optimizer.name")
-    return known[name.lower()]
+    known: dict[str, Any] = {key.lower(): kind for key, kind in vars(torch.optim).items() if inspect.isclass(kind)}
+    known |= {key: functools.partial(SmallAdamW, **options) for key, options in KINDS.items()}
+    del known["optimizer"]
+    if name not in known:
+        raise InputError(f"there is no optimizer {name!r}", suggest(name, known, "optimizers"), key="optimizer.name")
+    return known[name]
 
 
-def for_parameters(spec: OptimizerSettings, parameters: list[Any]) -> Optimizer:
-    if not parameters:
-        raise InputError("no parameter is left to train", "Freeze less of the model.", key="model.frozen")
-    kind = _kind(spec.name)
-    try:
-        return kind(parameters, **spec.args)
-    except (TypeError, ValueError) as error:
-        raise InputError(str(error), f"Give the arguments of {kind.__name__}.", key="optimizer.args") from None
+def _with_embeddings_apart(model: nn.Module, parameters: list[Any]) -> list[dict[str, Any]]:
+    embeddings = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
+    groups: list[dict[str, Any]] = [
+        {"params": [parameter for parameter in parameters if id(parameter) not in embeddings]},
+        {"params": [parameter for parameter in parameters if id(parameter) in embeddings], "bits": 32},
+    ]
+    return [group for group in groups if group["params"]]
+
+
+def _from_factory(reference: str, spec: OptimizerSettings, model: nn.Module) -> Optimizer:
+    optimizer = resolve(reference, "optimizer.factory")(model, **spec.args)
+    if not (hasattr(optimizer, "step") and hasattr(optimizer, "param_groups")):
+        problem = f"it returned a {type(optimizer).__name__}"
+        raise InputError(problem, "Make it return one optimizer, with no scheduler.", key="optimizer.factory")
+    return optimizer
 
 
 def build(spec: OptimizerSettings, model: nn.Module) -> Optimizer:
     if spec.factory:
-        return resolve(spec.factory, "optimizer.factory")(model, **spec.args)
-    return for_parameters(spec, [parameter for parameter in model.parameters() if parameter.requires_grad])
+        return _from_factory(spec.factory, spec, model)
+    parameters: list[Any] = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise InputError("no parameter is left to train", "Freeze less of the model.", key="model.frozen")
+    name = spec.name if ":" in spec.name else ALIASES.get(spec.name.lower(), spec.name.lower())
+    kind = _kind(name)
+    try:
+        return kind(_with_embeddings_apart(model, parameters) if name in KINDS else parameters, **spec.args)
+    except (TypeError, ValueError) as error:
+        raise InputError(str(error), f"Give the arguments of {spec.name}.", key="optimizer.args") from None

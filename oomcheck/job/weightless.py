@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from oomcheck.job import huggingface
+from oomcheck.job import flash, huggingface
 from oomcheck.job.hooks import when_imported
 from oomcheck.job.host import host
 
@@ -32,7 +32,9 @@ def _load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwar
     if not isinstance(file, str | os.PathLike):
         return original(file, "cpu", *args, **kwargs)
     if not os.path.exists(file):
-        host().assume(f"The checkpoint {os.fspath(file)} is not here. It is taken to hold only weights, loaded on the CPU.")
+        host().assume(
+            f"The checkpoint {os.fspath(file)} is not here. It is taken to hold only weights, loaded on the CPU."
+        )
         return _NoWeights()
     try:
         loaded = original(file, "cpu", *args, **{**kwargs, "mmap": True})
@@ -102,4 +104,6 @@ def install() -> None:
         ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(huggingface.from_pretrained)),
     ):
         when_imported(module, _replace(name, replacement))
+    when_imported("transformers.modeling_flash_attention_utils", flash.replace_kernel)
+    when_imported("transformers.modeling_utils", flash.skip_package_check)
     when_imported("transformers.dynamic_module_utils", huggingface.guard_remote_code)
