@@ -97,6 +97,8 @@ class StereoDetector(nn.Module):
         depth = (scores.softmax(2) * torch.arange(self.depths, device=left.device).view(-1, 1, 1)).sum(2)
         grid = left.new_zeros((left.shape[0], *self.voxels, 3))
         visible = grid.abs().amax(-1).unsqueeze(1) <= 1
-        sampled = [functional.grid_sample(x, grid, align_corners=True) * visible for x in (volume, semantic.unsqueeze(2))]
+        sampled = [
+            functional.grid_sample(x, grid, align_corners=True) * visible for x in (volume, semantic.unsqueeze(2))
+        ]
         boxes = self.box_head(self.voxel_head(torch.cat(sampled, 1)).flatten(1, 2))
         return depth.abs().mean() + boxes.square().mean()
