@@ -12,6 +12,7 @@ from oomcheck.cli.listings import gpus, schema
 from oomcheck.cli.run import run
 from oomcheck.cli.sweep import sweep
 from oomcheck.cli.terminal import show
+from oomcheck.cli.verify import verify
 
 app = typer.Typer(
     add_completion=False,
@@ -40,5 +41,5 @@ def root(
     """
 
 
-for command in (run, explain, sweep, init, gpus, schema):
+for command in (run, explain, sweep, verify, init, gpus, schema):
     app.command()(command)

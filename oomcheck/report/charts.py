@@ -27,8 +27,9 @@ def run_chart(result: Result, points: list[RunPoint]) -> Markup:
         failing -= 1
     last = points[-1].index
     plot = Plot(0, max(last, failing or 0), top)
-    for series, style in ((reserved, "reserved"), (allocated, "allocated")):
-        plot.area([(0, 0), *series, (last, 0)], f"{style} wash", style)
+    floor = [(0, 0), (last, 0)]
+    for series, below, style in ((reserved, allocated, "reserved"), (allocated, floor, "allocated")):
+        plot.area([*series, *reversed(below)], f"{style} wash", style)
         plot.line(series, style)
     legend = [("allocated", "allocated"), ("reserved", "reserved")]
     if overhead:

@@ -7,7 +7,7 @@ from oomcheck.report import facts, text
 from oomcheck.report.modules import Branch, condense
 from oomcheck.report.outcome import Outcome
 from oomcheck.report.screen import Screen
-from oomcheck.report.wording import percent, place, tensor
+from oomcheck.report.wording import place, tensor
 from oomcheck.result import Buffer
 from oomcheck.units import format_bytes as size
 
@@ -59,7 +59,7 @@ def _tree(screen: Screen, root: Branch, depth: int) -> None:
     for label, branch in rows:
         share = branch.bytes / (root.bytes or 1)
         main = max(branch.breakdown, key=branch.breakdown.__getitem__, default="other")
-        mostly = f"{percent(branch.breakdown.get(main, 0) / (branch.bytes or 1))} {main}"
+        mostly = f"{branch.breakdown.get(main, 0) / (branch.bytes or 1):4.0%} {main}"
         figures = f" {size(branch.bytes):>11} {share:4.0%} "
         screen.add(
             screen.paint(label.ljust(widest)), figures, screen.bar(share, 8, main), " ", screen.paint(mostly, "dim")

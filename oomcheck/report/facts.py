@@ -57,7 +57,7 @@ def memory(result: Result) -> Iterator[Fact]:
         f"{size(result.peak_allocated_bytes or 0)} allocated · {size(result.peak_reserved_bytes or 0)} reserved · "
         f"{size(result.nvidia_smi_bytes or 0)} in nvidia-smi"
     )
-    yield Fact("Peak", peaks + " (given room)" * (result.verdict == "oom"))
+    yield Fact("Peak", peaks + " (on a card without limit)" * (result.verdict == "oom"))
 
 
 def parts(result: Result) -> Iterator[Part]:
@@ -116,7 +116,8 @@ def _failure(result: Result, failure: Failure) -> Iterator[Fact]:
     when = _when(result, failure)
     if failure.progress and result.run and result.run.samples:
         when += f", {percent(failure.progress)} into the run"
-    yield Fact("Fails at", when if failure.epoch == 0 else f"{when}: {_shape(failure)}")
+    known = failure.epoch == 0 or (result.worst_batch and _shape(result.worst_batch) == _shape(failure))
+    yield Fact("Fails at", when if known else f"{when}: {_shape(failure)}")
     what = " ".join(filter(None, [size(failure.tensor_bytes), tensor(failure.shape, failure.dtype)]))
     where = f" by {failure.operator}" * bool(failure.operator) + f" in {failure.module}" * bool(failure.module)
     yield Fact("Asked for", what + where + (f" ({place(failure.line)})" if failure.line else ""))

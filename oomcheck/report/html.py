@@ -97,8 +97,8 @@ def _details(result: Result, details: Details) -> Iterator[Markup]:
 
 def _remedies(result: Result) -> Iterator[Markup]:
     for remedy in result.remedies:
-        after = tag("span", f" {remedy.verdict}, {size(remedy.peak_allocated_bytes)} allocated", class_="after")
-        yield tag("li", remedy.description, after, tag("code", set_flags(remedy.set)))
+        after = tag("span", f"{remedy.verdict}, {size(remedy.peak_allocated_bytes)} allocated", class_="after")
+        yield tag("li", remedy.description, " ", after, tag("code", set_flags(remedy.set)))
 
 
 def _row(label: Content, breakdown: dict[str, int], total: int) -> Content:

@@ -8,6 +8,7 @@ from oomcheck.analysis.details import ModuleMemory
 
 LEAST_SHARE = 0.01
 """Of the peak. Smaller siblings are summed into one row."""
+_MOST_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def condense(root: ModuleMemory, *, everything: bool = False) -> Branch:
 def _branch(label: str, modules: Sequence[ModuleMemory], least: float, rest: str = "(itself)") -> Branch:
     groups = defaultdict(list)
     for child in (child for module in modules for child in module.children):
-        groups["*" if least and child.name.isdigit() and _has_twin(child, modules) else child.name].append(child)
+        groups["*" if least and child.name.isdecimal() and _has_twin(child, modules) else child.name].append(child)
     children = [_branch(_label(name, group), group, least) for name, group in groups.items()]
     total = _sum(modules)
     if children and (own := total - _sum(children)).total() > least:
@@ -42,7 +43,7 @@ def _has_twin(child: ModuleMemory, parents: Sequence[ModuleMemory]) -> bool:
     """Whether a numbered sibling has as many weights, which marks the two as layers of one stack."""
     weights = child.breakdown.get("parameters", 0)
     return any(
-        other.name.isdigit() and other.name != child.name and _close(other.breakdown.get("parameters", 0), weights)
+        other.name.isdecimal() and other.name != child.name and _close(other.breakdown.get("parameters", 0), weights)
         for parent in parents
         for other in parent.children
     )
@@ -54,7 +55,12 @@ def _close(a: int, b: int) -> bool:
 
 
 def _label(name: str, group: Sequence[ModuleMemory]) -> str:
-    return f"* ({len({module.name for module in group})} layers)" if name == "*" else name
+    if name != "*":
+        return name
+    indices = sorted({int(module.name) for module in group})
+    if len(indices) <= _MOST_LISTED:
+        return ", ".join(map(str, indices))
+    return f"{indices[0]}..{indices[-1]} ({len(indices)} layers)"
 
 
 def _sum(parts: Sequence[ModuleMemory | Branch]) -> Counter[str]:

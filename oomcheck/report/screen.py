@@ -1,5 +1,6 @@
 """Lines for a terminal: wrapped, coloured on request, and safe whatever the names in them hold."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ _CODES = {
     "other": "2",
 }
 _ASCII = str.maketrans(dict(zip("×·━─│├└•²³", "x|#-||`-23", strict=True)))
+_UNIT = re.compile(r"(?<=\d) (?=[KMGT]iB\b)")
+"""The space at which a line must not break."""
 LABEL_WIDTH = 17
 
 
@@ -62,9 +65,13 @@ class Screen:
     def wrap(self, text: str, *styles: str, lead: str = "", lead_style: str = "dim") -> None:
         """A paragraph that hangs from `lead`."""
         room = max(self.width - len(lead), 20)
-        lines = textwrap.wrap(printable(nearby(text)), room, break_long_words=False, break_on_hyphens=False)
+        lines = textwrap.wrap(
+            _UNIT.sub("\0", printable(nearby(text))), room, break_long_words=False, break_on_hyphens=False
+        )
         for index, line in enumerate(lines):
-            self.add(" " * len(lead) if index else self.paint(lead, lead_style), self.paint(line, *styles))
+            self.add(
+                " " * len(lead) if index else self.paint(lead, lead_style), self.paint(line.replace("\0", " "), *styles)
+            )
 
     def verbatim(self, text: str) -> None:
         """Text in which an indented line is code."""
