@@ -1,0 +1,35 @@
+"""Checks configs with one worker for the whole process, since starting one takes longer than most traces."""
+
+import atexit
+import functools
+import os
+from pathlib import Path
+
+from oomcheck.analysis.answer import answer
+from oomcheck.analysis.study import Study
+from oomcheck.config import load_config
+from oomcheck.result import Result
+from oomcheck.tracing.client import Tracer
+
+CONFIGS = Path(__file__).resolve().parents[1] / "configs"
+MIB, GIB = 2**20, 2**30
+
+
+@functools.cache
+def _tracer() -> Tracer:
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    tracer = Tracer()
+    atexit.register(tracer.close)
+    return tracer
+
+
+def checked(config, overrides=None, *, search=False) -> Result:
+    """`config` is a dict, or a path relative to configs/."""
+    loaded = load_config(CONFIGS / config if isinstance(config, str) else config, overrides)
+    result = answer(Study(_tracer()), loaded, search=search, remedies=False, details=False)
+    assert result.verdict != "unknown", result.reason
+    return result
+
+
+def assumes(result: Result, words: str) -> bool:
+    return any(words in sentence for sentence in result.assumptions)

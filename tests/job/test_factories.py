@@ -1,0 +1,54 @@
+import json
+
+import pytest
+import torch
+from checking import assumes
+
+from oomcheck import InputError
+
+TOKENS = {"shape": ["batch", "tokens"], "dtype": "int64"}
+
+
+def from_factory(code, **args):
+    model = {"model.huggingface": None, "model.factory": code("pretrained")}
+    inputs = {"input_ids": TOKENS, "labels": TOKENS}
+    return {**model, "inputs": inputs, **{f"model.args.{name}": value for name, value in args.items()}}
+
+
+def test_a_factory_may_load_move_read_and_compile(net, code, tmp_path):
+    torch.save({"width": 512, "model": {"stem.weight": torch.ones(2)}}, tmp_path / "last.pt")
+    result = net({"model.factory": code("scripted"), "model.args.path": str(tmp_path / "last.pt")})
+    assert result.peak_allocated_bytes == net().peak_allocated_bytes
+    assert assumes(result, "traced eagerly")
+
+
+def test_a_missing_checkpoint_is_reported(net, code):
+    assert assumes(net({"model.factory": code("resumed"), "model.args.path": "gone.pt"}), "gone.pt is not here")
+
+
+def test_from_pretrained_needs_no_weights(llama, code):
+    assert llama(from_factory(code, use_cache=False)).peak_allocated_bytes == pytest.approx(
+        llama().peak_allocated_bytes, rel=0.001
+    )
+
+
+def test_the_attention_of_a_factory_s_model_can_be_chosen(llama, code):
+    assert assumes(llama({**from_factory(code), "model.attention": "flash_attention_2"}), "flash_attention_2")
+
+
+def test_remote_code_runs_only_when_the_config_asks(llama, code, tmp_path):
+    marker = tmp_path / "ran"
+    (tmp_path / "own.py").write_text(
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
+        f"open({str(marker)!r}, 'w').close()\n"
+        "class Config(LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    job = from_factory(code, folder=str(tmp_path), trust_remote_code=True)
+    with pytest.raises(InputError, match="trust_remote_code"):
+        llama(job)
+    assert not marker.exists()
+    assert llama({**job, "model.trust_remote_code": True}).verdict == "fits"
+    assert marker.exists()
