@@ -41,6 +41,20 @@ def test_a_trace_survives_the_pipe(tmp_path):
     assert through_worker.to_dict() == {**direct.to_dict(), "config": str(tmp_path / "job.yaml")}
 
 
+@pytest.mark.parametrize("args", [{}, {"refuses_batch": 2}])
+def test_a_batch_of_one_and_the_search_above_it_are_traced_side_by_side(tmp_path, monkeypatch, args):
+    monkeypatch.setattr(client, "_cores", lambda: 2)
+    code = f"import os\ndef build():\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w').close()\n    return {args}\n"
+    job = load_config(scripted.write_job(tmp_path, code), {"batch_size": 1})
+    with Tracer(None, scripted.ENTRY) as tracer:
+        result = toy.check(job, source=tracer, search=True)
+    direct = toy.check(toy.config({"batch_size": 1}, **args), search=True)
+    assert result.to_dict() == {**direct.to_dict(), "config": str(job.path)}
+    workers = [int(path.stem) for path in tmp_path.glob("*.pid")]
+    assert len(workers) >= 2
+    assert wait_for(lambda: not any(map(is_running, workers)))
+
+
 def test_what_the_model_prints_goes_to_standard_error(tmp_path, capfd):
     code = "import os, sys\ndef build():\n    print('{python}')\n    os.write(1, b'native')\n    sys.stdin.read()\n"
     assert check(tmp_path, code).verdict == "fits"

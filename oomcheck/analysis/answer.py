@@ -18,6 +18,8 @@ from oomcheck.result import Card, Result
 def answer(study: Study, config: Config, *, search: bool, remedies: bool, details: bool) -> Result:
     study.begin("Replaying the run")
     case = study.case(config.settings)
+    if search and not is_dynamic(case.settings.data):
+        searches.anticipate_largest_batch(study, case)
     gpu = case.gpu
     known: dict[str, Any] = {
         "config": str(config.path) if config.path else None,

@@ -146,12 +146,21 @@ class Case:
     def estimate(self) -> float:
         """About the room that `survives` needs, without fragmentation. It takes no replay and one trace at most."""
         plan = self._given_plan
-        rows = np.concatenate([plan.training.rows, plan.training.worst_rows])
-        traced = self.trace_at(shape_at(plan.shapes, heaviest(plan.shapes, rows)))
+        traced = self.trace_at(self._heaviest_shape)
         held = np.where(traced.holds_over(plan.shapes), 0, -1)
         coverage = Coverage(plan.shapes, [traced], held, np.zeros(len(held), bool), [])
         weights = weigh(plan, coverage, self.scratch(1), self.settings.training.gradient_accumulation)
         return _highest(plan, weights, HORIZON if self.endless else plan.run_steps)
+
+    def anticipate(self) -> None:
+        """Starts on the trace that `estimate` needs."""
+        self.library.anticipate(self.settings, self.gpu, self._heaviest_shape)
+
+    @property
+    def _heaviest_shape(self) -> Shape:
+        plan = self._given_plan
+        rows = np.concatenate([plan.training.rows, plan.training.worst_rows])
+        return shape_at(plan.shapes, heaviest(plan.shapes, rows))
 
     @property
     def bound(self) -> float:

@@ -16,6 +16,10 @@ from oomcheck.tracing.trace import Shape, Trace
 class TraceSource(Protocol):
     def prepare(self, settings: Settings, gpu: Gpu) -> None: ...
 
+    def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> None: ...
+
+    def anticipated(self, settings: Settings, gpu: Gpu) -> Trace | None: ...
+
     def trace(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> Trace: ...
 
 
@@ -24,10 +28,17 @@ class Library:
         self._source, self._announce = source, announce
         self.native = NativeReplay()
         self._known: list[Traced] = []
+        self._anticipated: Shape | None = None
         self._refused: dict[tuple[int, ...], TraceError] = {}
 
     def known_at(self, shape: Shape) -> Traced | None:
         return next((traced for traced in self._known if traced.holds_at(shape)), None)
+
+    def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
+        """Starts on a trace that will be wanted soon, and returns at once."""
+        if not self.known_at(shape):
+            self._source.anticipate(settings, gpu, shape, lambda entry: _holds(entry, shape))
+            self._anticipated = shape
 
     def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> Traced:
         if traced := self.known_at(shape):
@@ -36,6 +47,11 @@ class Library:
         if key in self._refused:
             raise self._refused[key]
         self._announce()
+        if self._anticipated and shape["batch"] >= self._anticipated["batch"]:
+            self._anticipated = None
+            if trace := self._source.anticipated(settings, gpu):
+                self._known.append(Traced(trace))
+                return self.at(settings, gpu, shape)
         try:
             traced = Traced(self._source.trace(settings, gpu, shape, lambda entry: _holds(entry, shape)))
         except TraceError as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from oomcheck.analysis.expressions import Columns, as_columns, distinct
 from oomcheck.analysis.replay import Place
-from oomcheck.config.settings import DataSettings, DimSettings, Settings
+from oomcheck.config.settings import DataSettings, DimSettings, Settings, TrainingSettings
 from oomcheck.data import Batches, Candidates, Samples, make_batches, worst_possible
 from oomcheck.errors import InputError
 
@@ -121,7 +121,7 @@ def longest_shape(batch: int, samples: Samples) -> dict[str, int]:
 def _training(settings: Settings, samples: Samples | None) -> _Formed:
     if settings.data is None or samples is None:
         return _Formed(as_columns([fixed_shape(settings.batch_size, _numbers(settings.dims))]))
-    return _from_data(samples, settings.data, settings.batch_size, world_size(settings), settings.training.max_steps)
+    return _from_data(samples, settings.data, settings.batch_size, world_size(settings), settings.training)
 
 
 def _evaluation(settings: Settings, samples: Samples | None) -> _Formed | None:
@@ -131,7 +131,7 @@ def _evaluation(settings: Settings, samples: Samples | None) -> _Formed | None:
     size = evaluation.batch_size or settings.batch_size
     if evaluation.data and samples:
         try:
-            return _from_data(samples, evaluation.data.model_copy(update={"epochs": 1}), size, 1, None)
+            return _from_data(samples, evaluation.data.model_copy(update={"epochs": 1}), size, 1, TrainingSettings())
         except InputError as error:
             error.key = error.key and f"evaluation.{error.key}"
             raise
@@ -145,8 +145,9 @@ def _evaluation(settings: Settings, samples: Samples | None) -> _Formed | None:
     return _Formed({name: np.full(count, value) for name, value in shape.items()}, assumptions=notes)
 
 
-def _from_data(samples: Samples, data: DataSettings, size: int, ranks: int, max_steps: int | None) -> _Formed:
-    batches, worst = make_batches(samples, data, size, ranks, max_steps), worst_possible(samples, data, size, ranks)
+def _from_data(samples: Samples, data: DataSettings, size: int, ranks: int, training: TrainingSettings) -> _Formed:
+    batches = make_batches(samples, data, size, ranks, training.max_steps, accumulation=training.gradient_accumulation)
+    worst = worst_possible(samples, data, size, ranks)
     notes = (*samples.assumptions, *batches.assumptions, *(worst.assumptions if worst else ()))
     return _Formed(batches.shapes, batches, worst, notes)
 

@@ -1,5 +1,6 @@
 """The largest batch size, length and budget that fit, and the smallest card. Each answer has itself been replayed."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -67,6 +68,13 @@ class _BatchSearch(Search):
         if number == 1 < self._at and self.room * _CLEARLY_OVER < 2 * self.estimate(2) - self.estimate(3) < math.inf:
             return False
         return super().passes(number)
+
+
+def anticipate_largest_batch(study: Study, case: Case) -> None:
+    """A trace of a batch of 1 holds for no other size, so the one that the search needs is made beside it."""
+    if case.settings.batch_size == 1:
+        with contextlib.suppress(InputError):
+            study.case(case.settings.model_copy(update={"batch_size": 2}), case.datasets).anticipate()
 
 
 def largest_batch(study: Study, case: Case) -> int:

@@ -8,6 +8,7 @@ from oomcheck.analysis.library import Library, TraceSource
 from oomcheck.analysis.plan import Datasets
 from oomcheck.config.settings import DataSettings, DimSettings, Settings
 from oomcheck.data import Samples, load_samples
+from oomcheck.data.load import Tables
 from oomcheck.gpus import Gpu, resolve_gpu
 from oomcheck.tracing.cache import job_key
 
@@ -21,6 +22,7 @@ class Study:
         self._stage = ""
         self._libraries: dict[str, Library] = {}
         self._samples: dict[str, Samples] = {}
+        self._tables: Tables = {}
         self._gpus: dict[str, Gpu] = {}
 
     def begin(self, stage: str) -> None:
@@ -58,7 +60,7 @@ class Study:
         key = repr((dims, data.file, data.format, data.count, data.id_column, data.sample_rate, data.seed))
         if key not in self._samples:
             self._say("Reading the lengths")
-            self._samples[key] = load_samples(dims, data, prefix)
+            self._samples[key] = load_samples(dims, data, prefix, self._tables)
         return self._samples[key]
 
     def _announce_trace(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,18 +12,26 @@ from oomcheck.data.permutation import TorchGenerator
 from oomcheck.data.plausibility import unit_doubt
 from oomcheck.data.readers.source import Wanted
 from oomcheck.data.samples import Samples
-from oomcheck.data.table import Table, join_by_id, read_table
 from oomcheck.errors import InputError
 
+if TYPE_CHECKING:
+    from oomcheck.data.table import Table
 
-def load_samples(dims: Mapping[str, int | DimSettings], data: DataSettings, prefix: str = "") -> Samples:
+Tables = dict[str, "Table"]
+
+
+def load_samples(
+    dims: Mapping[str, int | DimSettings], data: DataSettings, prefix: str = "", tables: Tables | None = None
+) -> Samples:
     """The lengths of every sample. For an evaluation, pass the merged dims and `prefix="evaluation."`.
+
+    Calls that share `tables` read the same columns only once, however they scale, cut or drop them.
 
     Raises InputError with the file and line of a bad row, or with the config key at fault.
     """
     varying = {name: dim for name, dim in dims.items() if isinstance(dim, DimSettings)}
     fixed = {name: dim for name, dim in dims.items() if isinstance(dim, int)}
-    table = _read(varying, data, prefix)
+    table = _read(varying, data, prefix, {} if tables is None else tables)
     notes, doubts, lengths, values = list(table.notes), [], {}, []
     keep = np.ones(table.count, bool)
     for name, dim in varying.items():
@@ -52,7 +61,9 @@ def load_samples(dims: Mapping[str, int | DimSettings], data: DataSettings, pref
     ).select(keep)
 
 
-def _read(dims: Mapping[str, DimSettings], data: DataSettings, prefix: str) -> Table:
+def _read(dims: Mapping[str, DimSettings], data: DataSettings, prefix: str, tables: Tables) -> "Table":
+    from oomcheck.data.table import Table, join_by_id, read_table  # a job without data needs none of the readers
+
     if not data.file:
         return Table(data.count or 0, {}, (), [])
     by_files: dict[tuple[str, ...], list[Wanted]] = {_as_tuple(data.file): []}
@@ -60,12 +71,15 @@ def _read(dims: Mapping[str, DimSettings], data: DataSettings, prefix: str) -> T
         if dim.column is not None:
             wanted = Wanted(dim.column, f"{prefix}dims.{name}", dim.measure, dim.tokenizer)
             by_files.setdefault(_as_tuple(dim.file or data.file), []).append(wanted)
+    key = repr((by_files, data.format, data.id_column, data.sample_rate))
+    if key in tables:
+        return tables[key]
     (files, columns), *others = by_files.items()
     table = read_table(files, columns, data, f"{prefix}data")
     for files, columns in others:
         detected = data.model_copy(update={"format": None, "id_column": None})
         table = join_by_id(table, read_table(files, columns, detected, columns[0].key), f"{columns[0].key}.file")
-    return table
+    return tables.setdefault(key, table)
 
 
 def _as_tuple(files: str | Sequence[str]) -> tuple[str, ...]:

@@ -109,6 +109,11 @@ class TraceCache:
             self._entries[key] = [entry for entry in found if entry]
         return self._entries[key]
 
+    def holds(self, key: str, holds: Callable[[Entry], bool]) -> bool:
+        with contextlib.suppress(*_DAMAGE, IndexError):
+            return any(map(holds, self.entries(key)))
+        return False
+
     def find(self, key: str, holds: Callable[[Entry], bool]) -> Trace | None:
         for entry in self.entries(key):
             with contextlib.suppress(*_DAMAGE, IndexError):

@@ -38,6 +38,7 @@ class Tracer:
     def __init__(self, cache: TraceCache | None = None, entry: str = TRACER) -> None:
         self._cache, self._entry = cache, entry
         self._worker: _Worker | None = None
+        self._ahead: tuple[str, _Worker] | None = None
 
     def __enter__(self) -> "Tracer":
         return self
@@ -46,10 +47,9 @@ class Tracer:
         self.close()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.kill()
-            self._worker.close()
-            self._worker = None
+        for worker in filter(None, (self._worker, self._ahead and self._ahead[1])):
+            worker.end()
+        self._worker = self._ahead = None
 
     def expect(self, settings: "Settings | None" = None) -> None:
         """Like `prepare`, before the card or even the config is known."""
@@ -61,23 +61,43 @@ class Tracer:
         if not (self._cache and self._cache.entries(job_key(settings, gpu))):
             self._started()
 
+    def anticipate(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> None:
+        """Has a second worker make a trace that will be wanted soon, if there is a second core for it."""
+        key = job_key(settings, gpu)
+        if self._ahead or _cores() < 2 or (self._cache and self._cache.holds(key, holds)):
+            return
+        request = _request(settings, gpu, shape)
+        self._ahead = key, _Worker(self._entry)
+        self._ahead[1].send(request)
+
+    def anticipated(self, settings: "Settings", gpu: "Gpu") -> Trace | None:
+        """That trace, once. If it failed, asking for it with `trace` says why."""
+        if not self._ahead or self._ahead[0] != job_key(settings, gpu):
+            return None
+        key, worker = self._ahead
+        try:
+            return self._keep(key, *worker.receive())
+        except (InputError, TraceError):
+            return None
+        finally:
+            self._ahead = None
+            worker.end()
+
     def trace(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> Trace:
         """A trace that holds at `shape`. `holds` says whether a cached one does."""
         key = job_key(settings, gpu)
         if self._cache and (cached := self._cache.find(key, holds)):
             return cached
-        request = {
-            "settings": wire.encode(settings.model_dump(exclude_unset=True)),
-            "gpu": wire.encode(asdict(gpu)),
-            "shape": dict(shape),
-            "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
-        }
-        worker = self._started()
+        request, worker = _request(settings, gpu, shape), self._started()
         try:
-            dependencies, text = worker.ask(request)
+            worker.send(request)
+            dependencies, text = worker.receive()
         except BaseException:
             self.close()  # a job that stopped half way may have left torch in any state
             raise
+        return self._keep(key, dependencies, text)
+
+    def _keep(self, key: str, dependencies: dict[str, Any], text: bytes) -> Trace:
         trace = parse_trace(text)
         if self._cache:
             self._cache.store(key, trace, text, dependencies)
@@ -86,6 +106,19 @@ class Tracer:
     def _started(self) -> "_Worker":
         self._worker = self._worker or _Worker(self._entry)
         return self._worker
+
+
+def _request(settings: "Settings", gpu: "Gpu", shape: Shape) -> dict[str, Any]:
+    return {
+        "settings": wire.encode(settings.model_dump(exclude_unset=True)),
+        "gpu": wire.encode(asdict(gpu)),
+        "shape": dict(shape),
+        "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
+    }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Worker:
@@ -100,21 +133,25 @@ class _Worker:
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
         self._ready = self._expired = self._killed = False
+        self._timeout = 0.0
 
-    def ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+    def send(self, request: dict[str, Any]) -> None:
+        self._timeout = request["timeout"]
+        with self._deadline(START_SECONDS), contextlib.suppress(OSError):  # a dead worker shows in the answer
+            self._requests.write(json.dumps(request).encode() + b"\n")
+            self._requests.flush()
+
+    def receive(self) -> tuple[dict[str, Any], bytes]:
         """The trace's dependencies, and the trace as JSON."""
         if not self._ready:
             with self._deadline(START_SECONDS):
                 self._answer(START_SECONDS)
             self._ready = True
-        with self._deadline(request["timeout"] + GRACE_SECONDS):
-            with contextlib.suppress(OSError):  # a dead worker shows in the answer
-                self._requests.write(json.dumps(request).encode() + b"\n")
-                self._requests.flush()
-            dependencies = self._answer(request["timeout"])["dependencies"]
+        with self._deadline(self._timeout + GRACE_SECONDS):
+            dependencies = self._answer(self._timeout)["dependencies"]
             text = self._answers.readline()
             if not text.endswith(b"\n"):
-                raise self._death(b"", request["timeout"])
+                raise self._death(b"", self._timeout)
             return dependencies, text
 
     def kill(self) -> None:
@@ -126,8 +163,9 @@ class _Worker:
                 else:
                     self._process.kill()
 
-    def close(self) -> None:
+    def end(self) -> None:
         """A killed process takes a while to give its memory back, which nobody need wait for."""
+        self.kill()
         for pipe in (self._requests, self._answers):
             with contextlib.suppress(OSError):
                 pipe.close()

@@ -20,6 +20,12 @@ class Source:
     def prepare(self, settings, gpu):
         pass
 
+    def anticipate(self, settings, gpu, shape, holds):
+        pass
+
+    def anticipated(self, settings, gpu):
+        return None
+
     def trace(self, settings, gpu, shape, holds):
         self.asked[shape["batch"]] += 1
         return trace_job(settings, gpu, shape)
