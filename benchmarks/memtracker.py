@@ -43,6 +43,9 @@ def peak_bytes(case: Case) -> int:
         with torch.device(device):
             model = adapt(case, build(case))
         optimizer = make_optimizer(case, model)
+        for group in optimizer.param_groups:  # CUDA's default, which PyTorch does not choose for fake tensors
+            if device == "cuda" and group.get("foreach") is None and not group.get("fused"):
+                group["foreach"] = True
         tracker = MemTracker()
         tracker.track_external(model, optimizer)
         with tracker:
@@ -56,6 +59,8 @@ def peak_bytes(case: Case) -> int:
                     output = None
                 loss.backward()
                 if step % accumulation == 0:
+                    if "clip_grad_norm" in training:
+                        torch.nn.utils.clip_grad_norm_(model.parameters(), training["clip_grad_norm"])
                     optimizer.step()
                     optimizer.zero_grad()
                 if keep_output == "until_step_end":

@@ -27,7 +27,6 @@ def machine() -> str:
 
 
 def table(rows: list[Row]) -> str:
-    marks = {None: "", True: ": met", False: ": **missed**"}
     return markdown.table(
         HEADERS,
         (
@@ -37,7 +36,7 @@ def table(rows: list[Row]) -> str:
                 f"{row.processor:.2f}",
                 f"{row.resident_mib:,}",
                 row.result,
-                row.target + marks[row.met],
+                markdown.target(row.target, row.met),
             )
             for row in rows
         ),

@@ -21,3 +21,13 @@ def fill(page: Path, blocks: Mapping[str, str]) -> None:
             raise SystemExit(f"{page} has no block <!-- {name} --> ... <!-- /{name} -->")
         text = f"{text[: found.start(1)]}\n{content}\n\n{text[found.end(1) :]}"
     page.write_text(text)
+
+
+def target(text: str, met: bool | None) -> str:
+    return text + {None: "", True: ": met", False: ": **missed**"}[met]
+
+
+def brief(message: str, most: int = 160) -> str:
+    """One short line, with no folders of this machine."""
+    text = re.sub(r"(?<![\w:/.])/(?:[\w.+-]+/)+", "", " ".join(message.split()))
+    return text if len(text) <= most else text[:most].rpartition(" ")[0] + " ..."

@@ -11,11 +11,13 @@ import math
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import oomcheck
 from tools.reference.real.case import CASES, Case
 
 TOOLS = Path(__file__).resolve().parents[1]
+USUAL = sorted(CASES.glob("gate-own-*.yaml"))
 LARGER = 1.06
 
 
@@ -26,27 +28,36 @@ def survives(path: Path, batch_size: int, capacity_mib: int) -> bool:
     return json.loads(done.stdout.splitlines()[-1])["failure"] is None
 
 
-def holds(path: Path) -> bool:
+class Outcome(NamedTuple):
+    capacity_mib: int
+    tried: list[tuple[int, bool]]
+    """The recommended batch size and the larger one, and whether each survives. Empty with no recommendation."""
+
+    @property
+    def holds(self) -> bool:
+        return [survived for _, survived in self.tried] == [True, False]
+
+    def __str__(self) -> str:
+        told = ", ".join(f"{size} {'survives' if survived else 'fails'}" for size, survived in self.tried)
+        return told or "no recommendation"
+
+
+def try_recommendation(path: Path) -> Outcome:
     case = Case.load(path)
     if "overhead" not in case.section("gpu"):
         raise SystemExit(f"{path} must set gpu.overhead, since the mock GPU has none of its own")
-    result = oomcheck.check(path, remedies=False)
-    size, capacity = result.max_safe_batch_size, int(case.capacity_mib() - case.margin_mib())
-    if not size:
-        print(f"MISS {path.stem:36} no recommendation: {result.reason}")
-        return False
-    larger = max(math.floor(size * LARGER), size + 1)
-    outcomes = {tried: survives(path, tried, capacity) for tried in (size, larger)}
-    right = outcomes[size] and not outcomes[larger]
-    told = ", ".join(f"{tried} {'survives' if survived else 'fails'}" for tried, survived in outcomes.items())
-    print(f"{'ok' if right else 'MISS':4} {path.stem:36} at {capacity} MiB, {told}", flush=True)
-    return right
+    size = oomcheck.check(path, remedies=False).max_safe_batch_size
+    capacity = int(case.capacity_mib() - case.margin_mib())
+    sizes = (size, max(math.floor(size * LARGER), size + 1)) if size else ()
+    outcome = Outcome(capacity, [(tried, survives(path, tried, capacity)) for tried in sizes])
+    print(f"{'ok' if outcome.holds else 'MISS':4} {path.stem:36} at {capacity} MiB, {outcome}", flush=True)
+    return outcome
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("configs", nargs="*", type=Path, default=sorted(CASES.glob("gate-own-*.yaml")))
-    outcomes = [holds(path) for path in parser.parse_args().configs]
+    parser.add_argument("configs", nargs="*", type=Path, default=USUAL)
+    outcomes = [try_recommendation(path).holds for path in parser.parse_args().configs]
     print(f"{sum(outcomes)} of {len(outcomes)} recommendations hold on the mock GPU")
     sys.exit(not all(outcomes))
 

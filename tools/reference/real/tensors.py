@@ -34,7 +34,7 @@ def make_tensor(case: Case, spec: dict[str, Any], sizes: Sizes, dims: dict[str, 
         return torch.tensor(sizes[spec["lengths_of"]])
     if "mask_of" in spec:
         lengths = torch.tensor(sizes[spec["mask_of"]])
-        mask = (torch.arange(int(lengths.max())) < lengths[:, None]).long()
+        mask = (torch.arange(max(sizes[spec["mask_of"]])) < lengths[:, None]).long()
         if isinstance(dims[spec["mask_of"]], int) and spec.get("padded", True):
             mask[-1, -1] = 0
         return mask.to(device)

@@ -1,0 +1,59 @@
+"""The totals of the operator comparison, and the variants that miss."""
+
+import warnings
+from collections import Counter, defaultdict
+
+from tools.accuracy import store
+from tools.accuracy.markdown import brief, table
+
+RIGHT = ("equal", "order")
+
+
+def run(redo: store.Redo) -> None:
+    from tools.operators import answers, check
+
+    warnings.simplefilter("ignore")
+    cases = defaultdict(dict)
+    for variant, events in answers.load().items():
+        if not isinstance(events, str):
+            cases[variant.partition(":")[0]][variant] = events
+    check.predict(list(next(iter(cases.values())))[:1], verbose=False)  # imports and patches torch once, for every fork
+
+    def measure(name: str) -> store.Entry:
+        got, outcomes, misses = check.predict_in_fork(list(cases[name]), verbose=False), Counter(), {}
+        for variant, expected in cases[name].items():
+            outcomes[kind := check.outcome(expected, found := got[variant])] += 1
+            if kind not in RIGHT:
+                off = (
+                    brief(found)
+                    if isinstance(found, str)
+                    else f"{answers.peak(found) - answers.peak(expected):+,} bytes of {answers.peak(expected):,}"
+                )
+                misses[variant.partition(":")[2]] = off
+        print(f"{'MISS' if misses else 'ok':4} {name}", flush=True)
+        return {"outcomes": outcomes, "misses": misses}
+
+    code = store.product_stamp()
+    store.update("operators", {name: store.digest(code, str(case)) for name, case in cases.items()}, measure, redo)
+
+
+def met() -> bool:
+    """The comparison sets no target: it lists what remains."""
+    return True
+
+
+def blocks() -> dict[str, str]:
+    cases = store.load("operators")
+    count = sum((Counter(entry["outcomes"]) for entry in cases.values()), Counter[str]())
+    misses = [
+        (f"`{name}`", ", ".join(f"`{variant}` {off}" for variant, off in entry["misses"].items()))
+        for name, entry in cases.items()
+        if entry["misses"]
+    ]
+    text = (
+        f"{len(cases) - len(misses)} of {len(cases)} operators and layers have the mock GPU's peak, to the byte, in "
+        f"every variant. Of {count.total():,} variants, {count['equal']:,} agree allocation for allocation and "
+        f"{count['order']:,} more in their peak; {count['under']} are under, {count['over']} over and "
+        f"{count['unknown']} not traced."
+    )
+    return {"operators": f"{text}\n\n{table(('Operator', 'Variants that miss'), misses)}" if misses else text}
