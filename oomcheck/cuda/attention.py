@@ -23,11 +23,12 @@ from oomcheck.cuda.rules import (
 )
 from oomcheck.tracing.context import current
 from oomcheck.tracing.layouts import is_dense
-from oomcheck.tracing.symbols import Size, ceil_div, choose, hint, larger, round_up
+from oomcheck.tracing.symbols import Size, ceil_div, choose, hint, larger, round_up, smaller
 from oomcheck.tracing.trace import Certainty
 
 _NEWEST = (12, 1)
 _SCALE = 10**6
+_MOST_SPLIT_BLOCKS = 200
 
 
 def _needs_gradient(*tensors: Tensor | None) -> bool:
@@ -111,6 +112,10 @@ def attention(
         raise RuntimeError(
             f"Expected query, key, and value to have the same dtype, but got {q.dtype}, {k.dtype}, {v.dtype}"
         )
+    if TORCH >= (2, 14) and q.dim() == k.dim() == v.dim() == 3:
+        mask = attn_mask.unsqueeze(0) if attn_mask is not None and attn_mask.dim() == 3 else attn_mask
+        batched = (each.unsqueeze(0) for each in (q, k, v))
+        return attention(*batched, mask, dropout_p, is_causal, scale, enable_gqa).squeeze(0)  # type: ignore[call-arg]
     kernels = [_flash_can, _efficient_can]
     if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
         kernels.insert(0, _cudnn_can)
@@ -195,11 +200,14 @@ def _flash_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: T
 
 
 @kernel("_scaled_dot_product_efficient_attention")
-def _efficient(q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, *_: Any, **__: Any) -> Any:
-    seed, offset = empty((), torch.int64), empty((), torch.int64)
+def _efficient(
+    q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, dropout: float = 0, *_: Any, **__: Any
+) -> Any:
+    # With dropout, the generator's state stays on the CPU.
+    seed, offset = (empty((0,) if dropout else (), torch.int64) for _ in range(2))
     output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
     sums = empty((*q.shape[:2], round_up(q.shape[2], 32) if training else 0), torch.float32)
-    if q.dtype in HALF and v.shape[3] > 128:
+    if q.dtype in HALF and max(q.shape[3], v.shape[3]) > 128:
         scratch(4 * output.numel())
     return output, sums, seed, offset
 
@@ -212,8 +220,15 @@ def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
     down, across = (128, 128) if large_tiles else (128 if capability() >= (7, 0) and widest > 64 else 64, 64)
     elements = ceil_div(length, down) * ceil_div(width, across) * (down * across + 4)
     if half and widest > 128:
-        elements += round_up(k.shape[2], across) * (round_up(width, down) + round_up(v.shape[3], down))
+        splits = larger(smaller(ceil_div(k.shape[2], across), _MOST_SPLIT_BLOCKS // (batch * heads)), 1)
+        elements += splits * across * (round_up(width, down) + round_up(v.shape[3], down))
     return 4 * batch * heads * elements
+
+
+def _row_products(gradient: Tensor, output: Tensor) -> Tensor:
+    output, gradient = output.float(), gradient.float()
+    products = gradient * output
+    return products.sum(-1).transpose(1, 2).contiguous()
 
 
 @kernel("_scaled_dot_product_efficient_attention_backward")
@@ -222,17 +237,16 @@ def _efficient_backward(
 ) -> Any:
     wanted = next(value for value in rest if isinstance(value, list))
     dense = _by_position(gradient)
-    results = [_heads_inside((each.shape[0], q.shape[1], *each.shape[2:]), q.dtype) for each in (q, k, v)]
+    results = [_heads_inside(each.shape, q.dtype) for each in (q, k, v)]
+    _expanded = [empty((*q.shape[:2], *each.shape[2:]), q.dtype) for each in (k, v) if each.shape[1] != q.shape[1]]
     of_bias = None
     if bias is not None and wanted[3]:
         of_bias = empty((*bias.shape[:3], round_up(bias.shape[3], 16)), bias.dtype)[..., : bias.shape[3]]
     if q.dtype in HALF and capability() >= (8, 0):
         _sums = empty(q.shape[:3], torch.float32)
     else:
-        _sums = (dense.float() * output.transpose(1, 2).float()).sum(-1).transpose(1, 2).contiguous()
+        _sums = _row_products(dense, output.transpose(1, 2))
     scratch(_efficient_workspace(q, k, v))
-    if k.shape[1] != q.shape[1]:
-        results[1:] = [_heads_inside(each.shape, q.dtype) for each in (k, v)]
     return *results, of_bias
 
 
@@ -256,7 +270,8 @@ def _cudnn_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: T
     if gradient.stride(3) != 1:
         gradient = empty_like(output)
     batch, heads, length, width = q.shape
-    expanded = 2 * batch * heads * k.shape[2] * width * q.dtype.itemsize if k.shape[1] != heads else 0
-    current().assume("cuDNN's attention workspace is estimated from its fp32 accumulators, and may be twice as large.")
-    scratch(4 * batch * heads * length * (width + 1) + expanded, Certainty.ESTIMATE, 2.0)
+    _accumulators = scratch(4 * batch * heads * length * (width + 1))
+    if k.shape[1] != heads:
+        current().assume("cuDNN's workspace for grouped attention is estimated, and may be twice as large.")
+        scratch(2 * batch * heads * k.shape[2] * width * q.dtype.itemsize, Certainty.ESTIMATE, 2.0)
     return results

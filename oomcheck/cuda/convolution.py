@@ -83,9 +83,9 @@ def _convolution(
             (size - 1) * step - 2 * pad + reach + extra if transposed else (size + 2 * pad - reach) // step + 1
         )
     memory_format = _memory_format(tensor, weight)
-    tensor, weight = tensor.contiguous(memory_format=memory_format), weight.contiguous(memory_format=memory_format)
+    tensor = tensor.contiguous(memory_format=memory_format)
     output = empty(shape, tensor.dtype, memory_format)
-    _workspace(tensor, weight, output, groups, stride)
+    _workspace(tensor, weight.contiguous(memory_format=memory_format), output, groups, stride)
     return output
 
 
@@ -95,18 +95,20 @@ def _backward(
 ) -> tuple[Tensor | None, ...]:
     groups, wanted = rest[-2:]
     if tensor.dim() == 3:
-        images = _as_images(gradient.contiguous(), tensor.contiguous(), weight)
+        images = _as_images(gradient, tensor.contiguous(), weight)
         *first, of_bias = _backward(*images, bias_sizes, stride, *rest)  # type: ignore[call-arg]
         return *(each if each is None else each.squeeze(2) for each in first), of_bias
     memory_format = _memory_format(tensor, weight)
 
     def operand_gradients() -> list[Tensor | None]:
-        operands = [each.contiguous(memory_format=memory_format) for each in (tensor, weight, gradient)]
+        dense, dense_gradient = (each.contiguous(memory_format=memory_format) for each in (tensor, gradient))
         results: list[Tensor | None] = [None, None]
-        for index in (0, 1):
-            if wanted[index]:
-                results[index] = empty(operands[index].shape, tensor.dtype, memory_format)
-                _workspace(*operands, groups, stride)  # type: ignore[call-arg]
+        if wanted[0]:
+            results[0] = empty(tensor.shape, tensor.dtype, memory_format)
+            _workspace(dense, weight.contiguous(memory_format=memory_format), dense_gradient, groups, stride)
+        if wanted[1]:
+            results[1] = empty(weight.shape, tensor.dtype, memory_format)
+            _workspace(dense, weight, dense_gradient, groups, stride)
         return results
 
     return *operand_gradients(), gradient.sum([0, *range(2, gradient.dim())]) if wanted[2] else None

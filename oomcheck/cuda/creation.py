@@ -137,11 +137,21 @@ def _constant_pad(tensor: Tensor, pad: Sequence[Size], value: Any = 0) -> Tensor
     return empty_like(tensor.as_strided(_padded(tensor.shape, pad), tensor.stride()))
 
 
-@kernel(*(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)))
+@kernel("reflection_pad3d", "replication_pad1d", "replication_pad2d", "replication_pad3d")
 def _edge_pad(tensor: Tensor, pad: Sequence[Size]) -> Tensor:
-    result = empty(_padded(tensor.shape, pad), tensor.dtype)
+    return empty(_padded(tensor.shape, pad), tensor.dtype)
+
+
+@kernel("reflection_pad1d", "reflection_pad2d")
+def _edge_pad_of_copy(tensor: Tensor, pad: Sequence[Size]) -> Tensor:
+    result = _edge_pad(tensor, pad)
     tensor.contiguous()
     return result
+
+
+@kernel("reflection_pad3d_backward", *(f"replication_pad{rank}d_backward" for rank in (1, 2, 3)))
+def _edge_pad_backward(gradient: Tensor, tensor: Tensor, pad: Sequence[Size]) -> Tensor:
+    return empty(tensor.shape, tensor.dtype)
 
 
 @kernel("repeat")
@@ -150,9 +160,17 @@ def _repeat(tensor: Tensor, repeats: Sequence[Size]) -> Tensor:
     return empty([size * times for size, times in zip(shape, repeats, strict=True)], tensor.dtype)
 
 
-@kernel("slice_backward", "select_backward", "diagonal_backward", "unfold_backward")
+@kernel("slice_backward", "select_backward", "diagonal_backward")
 def _into_zeros(gradient: Tensor, sizes: Sequence[Size], *_: Any) -> Tensor:
     return empty(sizes, gradient.dtype)
+
+
+@kernel("unfold_backward")
+def _windows_backward(gradient: Tensor, sizes: Sequence[Size], dim: int, size: int, step: int) -> Tensor:
+    result = empty(sizes, gradient.dtype)
+    if step < size:
+        scratch(8 * ((gradient.shape[dim % len(sizes)] - 1) * step + size))
+    return result
 
 
 @kernel("flip")
@@ -189,8 +207,8 @@ def _activation(tensor: Tensor, *_: Any, **__: Any) -> Tensor:
     return allocate(elementwise([tensor], tensor.dtype))
 
 
-@kernel("hardtanh")
-def _hardtanh(tensor: Tensor, *_: Any) -> Tensor:
+@kernel("hardtanh", "log_sigmoid_backward")
+def _like_first(tensor: Tensor, *_: Any) -> Tensor:
     return empty_like(tensor)
 
 

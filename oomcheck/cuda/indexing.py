@@ -14,6 +14,7 @@ from oomcheck.tracing.symbols import Size, choose, hint, smaller
 
 Indices = Sequence[Tensor | None]
 _UNSORTED_INDICES, _ROWS_A_THREAD = 3072, 10
+_BAG_MAXIMUM = 2
 
 
 @kernel("embedding")
@@ -26,12 +27,10 @@ def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
     return empty((*indices.shape, weight.shape[1]), weight.dtype)
 
 
-@kernel("embedding_dense_backward")
-def _embedding_backward(gradient: Tensor, indices: Tensor, rows: Size, padding: Size, by_frequency: bool) -> Tensor:
-    _indices, _gradient = indices.contiguous(), gradient.contiguous()
+def _sum_by_row(gradient: Tensor, indices: Tensor, rows: Size, sorts: Size, copies: int = 2) -> Tensor:
+    """Sorts the indices, and sums the gradients of each row in runs of ten."""
     count, width, size = indices.numel(), gradient.shape[-1], indices.dtype.itemsize
-    sorts = 1 if by_frequency else choose(count > _UNSORTED_INDICES, 1, 0)
-    _sorted, _order = scratch(sorts * count * size), scratch(sorts * count * size)
+    _sorted = [scratch(sorts * count * size) for _ in range(copies)]
     positions = scratch(sorts * count * size)
     radix_scratch(sorts * count, 2 * size)
     del positions
@@ -41,6 +40,29 @@ def _embedding_backward(gradient: Tensor, indices: Tensor, rows: Size, padding: 
     _offsets = [scratch(sorts * each * size) for each in (count, 1, segments, segments, 1, partials)]
     _sums = scratch(sorts * partials * width * accumulator(gradient.dtype).itemsize)
     return result
+
+
+@kernel("embedding_dense_backward")
+def _embedding_backward(gradient: Tensor, indices: Tensor, rows: Size, padding: Size, by_frequency: bool) -> Tensor:
+    _indices, _gradient = indices.contiguous(), gradient.contiguous()
+    return _sum_by_row(
+        gradient, indices, rows, 1 if by_frequency else choose(indices.numel() > _UNSORTED_INDICES, 1, 0)
+    )
+
+
+@kernel("_embedding_bag", "_embedding_bag_forward_only")
+def _bags(
+    weight: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool = False, mode: int = 0, *rest: Any
+) -> Any:
+    shape = offsets.shape[0] - bool(len(rest) > 2 and rest[2]), weight.shape[1]
+    sizes, owners = empty_like(offsets), empty(indices.shape, indices.dtype)
+    return empty(shape, weight.dtype), owners, sizes, empty(shape if mode == _BAG_MAXIMUM else (0,), indices.dtype)
+
+
+@kernel("_embedding_bag_backward")
+def _bags_backward(gradient: Tensor, indices: Tensor, *rest: Any) -> Tensor:
+    rows, by_frequency, mode = rest[4:7]
+    return _sum_by_row(gradient.contiguous(), indices, rows, int(mode != _BAG_MAXIMUM), 2 + by_frequency)
 
 
 @kernel("index_select")

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import DispatchKey
 
 from oomcheck.cuda import autocast
-from oomcheck.cuda.rules import COMPOSITES, on_gpu, operator_named
+from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu, operator_named
 
 _RULES = "attention blas convolution creation indexing losses normalization pooling recurrent reductions sorting"
 _libraries: list[Any] = []
@@ -25,6 +26,17 @@ def _choosing(operator: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
+def _is_decomposed_on_meta(name: str) -> bool:
+    """Such an operator has a CUDA kernel, and reaches its rule in one piece only once it has a meta kernel too."""
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    return (
+        name.startswith("aten::")
+        and bool(operator_named(name))
+        and has("CompositeImplicitAutograd")
+        and not has("Meta")
+    )
+
+
 def install() -> None:
     for name in _RULES.split():
         import_module(f"oomcheck.cuda.{name}")
@@ -35,5 +47,9 @@ def install() -> None:
         for name, rule in COMPOSITES.items():
             if operator := operator_named(name):
                 library.impl(operator, _choosing(operator, rule), "AutogradMeta")
+        for name in filter(_is_decomposed_on_meta, KERNELS):
+            decomposed = partial(operator_named(name)._op_dk, DispatchKey.CompositeImplicitAutograd)
+            # `Library.impl` refuses these.
+            library.m.impl(name.removeprefix("aten::"), "Meta", decomposed)  # type: ignore[union-attr]
         autocast.install(library)
     import_module("oomcheck.cuda.recurrent").install()

@@ -6,7 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.rules import allocate, aten, composite, empty, empty_like, kernel, noted, on_gpu, scratch
+from oomcheck.cuda.reductions import stage
+from oomcheck.cuda.rules import (
+    accumulator,
+    allocate,
+    aten,
+    composite,
+    empty,
+    empty_like,
+    kernel,
+    noted,
+    on_gpu,
+    scratch,
+)
 from oomcheck.tracing import readouts
 from oomcheck.tracing.buffers import Request
 from oomcheck.tracing.context import current
@@ -31,7 +43,7 @@ def _nll(scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, 
 @kernel("nll_loss_backward", "nll_loss2d_backward")
 def _nll_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) -> Tensor:
     result = empty(scores.shape, scores.dtype)
-    target.contiguous()
+    _dense = scores.contiguous(), target.contiguous()
     return result
 
 
@@ -42,12 +54,18 @@ def _distance(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -
     if reduction == _NONE:
         return allocate(each)
     result = allocate(Layout((), (), 0, each.dtype), Request.of(each))
-    allocate(each).sum()
+    stage(allocate(each), set(range(len(each.shape))), accumulator(each.dtype).itemsize)
     return result
 
 
-@kernel("huber_loss", "soft_margin_loss")
+@kernel("huber_loss")
 def _huber(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> Tensor:
+    each = empty_like(output)
+    return each if reduction == _NONE else each.sum()
+
+
+@kernel("soft_margin_loss")
+def _reduced_in_place(output: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
     each = empty_like(output)
     if reduction == _NONE:
         return each
@@ -57,10 +75,15 @@ def _huber(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> T
 
 @kernel("binary_cross_entropy")
 def _binary(output: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN) -> Tensor:
-    return _huber(output, target, reduction)
+    return _reduced_in_place(output, target, reduction)
 
 
-@kernel("mse_loss_backward", "smooth_l1_loss_backward", "huber_loss_backward", "binary_cross_entropy_backward")
+@kernel("binary_cross_entropy_backward")
+def _binary_backward(gradient: Tensor, output: Tensor, *_: Any) -> Tensor:
+    return empty_like(output)
+
+
+@kernel("mse_loss_backward", "smooth_l1_loss_backward", "huber_loss_backward")
 def _distance_backward(gradient: Tensor, output: Tensor, *_: Any) -> Tensor:
     return empty(output.shape, output.dtype)
 
@@ -135,10 +158,11 @@ class _NativeCtc(torch.autograd.Function):
         _held, _backward = _lengths(batch), noted(lattice.shape, scores.dtype, _LATTICE)
         result = empty(scores.shape, scores.dtype)
         large = choose(2 * frames + 24 * batch // 10 + 2 * classes // 10 > 450, scores.dtype.itemsize, 0)
-        blanks = [scratch(large * batch * frames * (lattice.shape[2] // 2 + 1), category="loss") for _ in range(2)]
+        columns = lattice.shape[2] // 2 + 1
+        blanks = [scratch(large * batch * frames * width, category="loss") for width in (columns, 1, 1, columns)]
         del blanks
         if context.zero_infinity:
-            scratch(large * scores.numel(), category="loss")
+            _where = [scratch(large * count, category="loss") for count in (1, 1, scores.numel())]
         return result, None, None, None
 
 

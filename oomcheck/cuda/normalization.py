@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import DispatchKey, Tensor
+from torch import Tensor
 
+from oomcheck.cuda.reductions import power_of_two, stage
 from oomcheck.cuda.rules import accumulator, aten, composite, empty, empty_like, kernel, multiprocessors, scratch
 from oomcheck.tracing.layouts import suggested_format
 from oomcheck.tracing.symbols import Size, ceil_div, choose, smaller
@@ -52,28 +53,60 @@ def _cudnn_batch_norm_backward(tensor: Tensor, gradient: Tensor, weight: Tensor,
     return empty(tensor.shape, tensor.dtype, suggested_format(tensor)), empty_like(weight), empty_like(weight)
 
 
+def _is_channels_last(tensor: Tensor) -> bool:
+    return (
+        (tensor.dim() != 3 and tensor.movedim(1, -1).is_contiguous()) or (tensor.is_contiguous() and tensor.stride(1) == 1)
+    )
+
+
+def _stage_by_channel(tensor: Tensor, sums: int) -> None:
+    """Blocks that share a channel stage their sums, when there are at least eight of them."""
+    channels = tensor.shape[1]
+    rows = tensor.numel() // channels
+    down = power_of_two(ceil_div(rows, 16), 512 // power_of_two(channels, 32))
+    blocks = smaller(ceil_div(rows, 16 * down), 128)
+    staged = choose(blocks >= 8, 1, 0)
+    _sums = scratch(staged * sums * channels * blocks * accumulator(tensor.dtype).itemsize)
+    _semaphores = scratch(staged * 4 * ceil_div(channels, power_of_two(channels, 512 // down)))
+
+
+def _per_channel(tensor: Tensor, dtype: torch.dtype, wanted: Sequence[bool] = (True, True)) -> list[Any]:
+    return [empty(tensor.shape[1:2], dtype) if each else None for each in wanted]
+
+
 @kernel("native_batch_norm")
-def _native_batch_norm(tensor: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    return empty_like(tensor), *(empty(tensor.shape[1:2], accumulator(tensor.dtype)) for _ in range(2))
+def _native_batch_norm(tensor: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *_: Any) -> Any:
+    wide = accumulator(tensor.dtype)
+    results = empty_like(tensor), *_per_channel(tensor, wide)
+    if training and _is_channels_last(tensor) and (tensor.dim() < 5 or tensor.is_contiguous()):
+        _stage_by_channel(tensor, 4)
+    elif training and not tensor.is_contiguous():
+        read = tensor.to(wide) if tensor.dtype == torch.bfloat16 else tensor
+        stage(read, set(range(tensor.dim())) - {1}, 4 * wide.itemsize)
+    return results
+
+
+def _flattened(*tensors: Tensor) -> list[Tensor]:
+    return [each.reshape(*each.shape[:2], -1) for each in tensors]
 
 
 @kernel("native_batch_norm_backward")
 def _native_batch_norm_backward(gradient: Tensor, tensor: Tensor, weight: Tensor | None, *rest: Any) -> Gradients:
     wanted, dtype = rest[-1], accumulator(tensor.dtype) if weight is None else weight.dtype
-    if tensor.is_contiguous() and gradient.is_contiguous():
-        of_input = empty(tensor.shape, tensor.dtype) if wanted[0] else None
-        return of_input, *(empty(tensor.shape[1:2], dtype) if each else None for each in wanted[1:])
-    channels_last = all(each.movedim(1, -1).is_contiguous() for each in (tensor, gradient))
-    if not channels_last:
-        _flat = [each.reshape(*each.shape[:2], -1) for each in (tensor, gradient)]
-    _sums = [empty(tensor.shape[1:2], accumulator(tensor.dtype)) for _ in range(2)]
-    affine = [empty(tensor.shape[1:2], dtype) if each else None for each in wanted[1:]]
-    _flat = []
-    if not wanted[0]:
-        return None, *affine
-    if channels_last:
-        return empty_like(tensor), *affine
-    return empty(tensor.shape, tensor.dtype, suggested_format(gradient)), *affine
+    training = rest[-3]
+    if not training and not any(wanted[1:]):
+        return empty(tensor.shape, tensor.dtype), None, None
+    if wanted[0] and not _is_channels_last(tensor):
+        _flat = _flattened(tensor, gradient)
+        return empty(tensor.shape, tensor.dtype), *_per_channel(tensor, dtype, wanted[1:])
+    both_last = _is_channels_last(tensor) and _is_channels_last(gradient)
+    flat = [] if both_last else _flattened(tensor, gradient)
+    _sums, affine = _per_channel(tensor, accumulator(tensor.dtype)), _per_channel(tensor, dtype, wanted[1:])
+    if both_last:
+        _stage_by_channel(tensor, 2)
+    del flat
+    memory_format = suggested_format(tensor) if training else None
+    return empty(tensor.shape, tensor.dtype, memory_format) if wanted[0] else None, *affine
 
 
 def _row_statistic(tensor: Tensor, normalized: Sequence[Size]) -> Tensor:
@@ -104,7 +137,10 @@ def _row_gradients(
     if width // 32 < multiprocessors() // 2:
         # Very many narrow rows are first summed in blocks.
         blocks = smaller(ceil_div(rows, 32), 32768 // ceil_div(width, 32))
-        _partials = [scratch(choose(rows > 65536, blocks * width * dtype.itemsize, 0)) for each in wanted[1:] if each]
+        many = choose(rows > 65536, 1, 0)
+        _partials = [scratch(many * blocks * width * dtype.itemsize) for each in wanted[1:] if each]
+        _sum = scratch(many * width * dtype.itemsize)
+        stage(dense.as_strided((blocks, width), (width, 1)), {0}, accumulator(dtype).itemsize, many)
     return tuple(results)
 
 
@@ -120,11 +156,6 @@ def _layer_norm_backward(
     wanted: Any,
 ) -> Gradients:
     return _row_gradients(gradient, tensor, normalized, wanted, weight)
-
-
-@composite("_fused_rms_norm")
-def _choose_fused_rms_norm(*args: Any) -> Any:
-    return aten._fused_rms_norm.default._op_dk(DispatchKey.AutogradCUDA, *args)
 
 
 @kernel("_fused_rms_norm")

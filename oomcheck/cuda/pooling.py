@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import aten, composite, empty, kernel
-from oomcheck.tracing.layouts import suggested_format
+from oomcheck.tracing.layouts import dense_strides, suggested_format
 from oomcheck.tracing.symbols import Size, choose, hint
 
 
@@ -58,7 +58,9 @@ def _register(rank: int) -> None:
     @kernel(f"adaptive_max_pool{rank}d")
     def adaptive_maximum(tensor: Tensor, size: Sequence[Size]) -> tuple[Tensor, Tensor]:
         shape, memory_format = (*tensor.shape[:-rank], *size), _format(tensor, rank)
-        return empty(shape, tensor.dtype, memory_format), empty(shape, torch.int64, memory_format)
+        results = empty(shape, tensor.dtype, memory_format), empty(shape, torch.int64, memory_format)
+        _dense = [each.contiguous() for each in (tensor, *results)]
+        return results
 
 
 _register(2)
@@ -72,15 +74,23 @@ def _resampled(tensor: Tensor, size: Sequence[Size], keeps_format: bool = True) 
     return result
 
 
-@kernel("_adaptive_avg_pool2d_backward", "adaptive_max_pool2d_backward")
-def _adaptive_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+@kernel("_adaptive_avg_pool2d_backward")
+def _adaptive_backward(gradient: Tensor, tensor: Tensor) -> Tensor:
     result = empty(tensor.shape, tensor.dtype, _format(tensor, 2))
-    gradient.contiguous(memory_format=_format(tensor, 2))
+    if _format(tensor, 2) == torch.contiguous_format:
+        gradient.contiguous()
+    return result
+
+
+@kernel("adaptive_max_pool2d_backward")
+def _adaptive_maximum_backward(gradient: Tensor, tensor: Tensor, indices: Tensor) -> Tensor:
+    result = empty(tensor.shape, tensor.dtype, _format(tensor, 2))
+    _dense = [each.contiguous() for each in (gradient, indices, result)]
     return result
 
 
 @kernel("_adaptive_avg_pool3d_backward", "adaptive_max_pool3d_backward", "avg_pool3d_backward")
-@kernel(*(f"{kind}_pad{rank}d_backward" for kind in ("reflection", "replication") for rank in (1, 2, 3)))
+@kernel("reflection_pad1d_backward", "reflection_pad2d_backward")
 def _plain_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
     result = empty(tensor.shape, tensor.dtype)
     gradient.contiguous()
@@ -136,17 +146,23 @@ for _name in _RESAMPLERS.split():
     _register_resampler(_name)
 
 
+def _resized_from_like(tensor: Tensor, shape: Sequence[Size]) -> Tensor:
+    """The result starts out as large as the input, and keeps that memory if it is enough."""
+    result, _dense = empty(tensor.shape, tensor.dtype), tensor.contiguous()
+    if math.prod(shape) > tensor.numel():
+        return empty(shape, tensor.dtype)
+    return result.as_strided(shape, dense_strides(shape))
+
+
 @kernel("im2col")
 def _unfold(tensor: Tensor, window: Any, dilation: Any, padding: Any, stride: Any) -> Tensor:
-    _dense = tensor.contiguous()
     *leading, channels, height, width = _pooled(tensor, 2, window, stride, padding, dilation, False)
-    return empty((*leading, channels * math.prod(window), height * width), tensor.dtype)
+    return _resized_from_like(tensor, (*leading, channels * math.prod(window), height * width))
 
 
 @kernel("col2im")
 def _fold(tensor: Tensor, size: Sequence[Size], window: Any, *_: Any) -> Tensor:
-    _dense = tensor.contiguous()
-    return empty((*tensor.shape[:-2], tensor.shape[-2] // math.prod(window), *size), tensor.dtype)
+    return _resized_from_like(tensor, (*tensor.shape[:-2], tensor.shape[-2] // math.prod(window), *size))
 
 
 @kernel("pixel_shuffle")

@@ -91,6 +91,7 @@ def _run(cell: Cell, data: Tensor, batch: Size, states: Any, weights: Sequence[T
         # The copy is fp16 whatever dtype autocast was asked for.
         if flat is None or flat.dtype != torch.float16:
             flat = data.new_empty((_flat_size(weights, group),), dtype=torch.float16)
+            weights = [view.detach().copy_(weight) for view, weight in zip(_carve(flat, weights), weights, strict=True)]
         memory, hidden, data = (autocast.cast(each, torch.float16) for each in (memory, hidden, data))
     projection = hidden.shape[2] if hidden.shape[2] != width else 0
     sizes = (
@@ -167,6 +168,8 @@ def _cudnn_rnn_backward(
     if wanted[3]:
         _data, of_weights = data.contiguous(), _carve(empty_like(flat), weights)
         _workspace(data, mode, width)
+        if group < 4:
+            of_weights = [empty_like(each) for each in of_weights]
     return _time_major(of_data, batch_first), *of_states, of_weights
 
 

@@ -46,7 +46,7 @@ def _runs(tensor: Tensor, dims: Sequence[int]) -> list[tuple[Size, Size]]:
     return runs
 
 
-def _power_of_two(value: Size, most: Size) -> Size:
+def power_of_two(value: Size, most: Size) -> Size:
     """The largest one that is at most both."""
     result = 1
     for exponent in range(1, 10):
@@ -54,7 +54,7 @@ def _power_of_two(value: Size, most: Size) -> Size:
     return smaller(result, most)
 
 
-def stage(tensor: Tensor, dims: set[int], partial_bytes: int) -> None:
+def stage(tensor: Tensor, dims: set[int], partial_bytes: int, wanted: Size = 1) -> None:
     """Follows how PyTorch lays a reduction out on the card, without guards on the sizes."""
     inner, outer = _runs(tensor, sorted(dims)), _runs(tensor, sorted(set(range(tensor.dim())) - dims))
     if not inner or not hint(tensor.numel()):
@@ -71,7 +71,7 @@ def stage(tensor: Tensor, dims: set[int], partial_bytes: int) -> None:
                 vector = smaller(vector, choose(size % 4 == 0, 4, choose(size % 2 == 0, 2, 1)))
         across, down = outputs // vector, inputs
     most = _THREADS // vector
-    across, down = _power_of_two(across, most), _power_of_two(down, most)
+    across, down = power_of_two(across, most), power_of_two(down, most)
     height = smaller(down, most // smaller(across, _WARP))
     width = smaller(across, most // height)
     in_row = width if along_rows else 1
@@ -79,7 +79,7 @@ def stage(tensor: Tensor, dims: set[int], partial_bytes: int) -> None:
     blocks = outputs if along_rows else ceil_div(outputs // vector, width)
     target = multiprocessors() * (threads_per_multiprocessor() // (width * height))
     split = larger(smaller(ceil_div(target, blocks), ceil_div(each, 16)), ceil_div(each, 256))
-    staged = choose((each >= 256) & (blocks <= target) & (split > 1), 1, 0)
+    staged = choose((each >= 256) & (blocks <= target) & (split > 1), wanted, 0)
     _partials = scratch(staged * partial_bytes * outputs * split * (1 if along_rows else width * vector))
     _semaphores = scratch(staged * 4 * blocks)
 
@@ -104,7 +104,9 @@ def _sum(tensor: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = No
 
 @kernel("amax", "amin", "max", "min")
 def _extreme(tensor: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
-    return _reduce(tensor, dim, keepdim, tensor.dtype)
+    result = _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype)
+    stage(tensor, _dims(tensor, dim), tensor.dtype.itemsize)
+    return result
 
 
 @kernel("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")

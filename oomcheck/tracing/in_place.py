@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.rules import KERNELS
@@ -17,9 +18,9 @@ from oomcheck.tracing.symbols import hint
 Written = Sequence[tuple[int, str]]
 """The position and name of each argument that an operator writes to."""
 
-RESTORED = frozenset({"add", "scatter_add", "index_put", "index_add", "scatter", "masked_scatter"})
-"""PyTorch calls these in place of their in-place forms whenever a dispatch mode is on."""
-
+UNDONE = frozenset({"scatter_add", "index_put", "index_add", "scatter", "masked_scatter", "masked_fill", "logical_or"})
+"""Backward formulas call these in place of their in-place forms whenever a dispatch mode is on."""
+_MADE_TO_BE_FILLED = frozenset({"zeros", "new_zeros", "zeros_like", "where", "eq"})
 
 _filling: set[Any] = set()
 
@@ -84,15 +85,27 @@ def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) 
     return tuple(adopt(kwargs[name], result) for name, result in zip(names, results, strict=True))
 
 
-def restore(tracing: Tracing, name: str, args: Any, result: Tensor) -> None:
-    """Lets the result take its first argument's memory, if a real run would have worked in place on it."""
+def redo_in_place(function: Any, args: Any, kwargs: Any) -> Any:
+    """A formula of PyTorch's own writes to the tensor that it has just made. Otherwise NotImplemented."""
+    node, first = torch._C._current_autograd_node(), args[0]
+    if node is None or torch.is_grad_enabled() or isinstance(node, BackwardCFunction) or not is_meta(first):
+        return NotImplemented
+    made = buffer_of(first).allocation
+    if made is None or made.node != node._sequence_nr() or made.operator not in _MADE_TO_BE_FILLED:
+        return NotImplemented
+    name, _, overload = function.__name__.partition(".")
+    return getattr(getattr(torch.ops.aten, f"{name}_"), overload)(*args, **kwargs).detach()
+
+
+def restore_sum(tracing: Tracing, args: Any, result: Tensor) -> None:
+    """Lets a sum take its first argument's memory, if a real run would have added in place."""
     first = args[0]
     if not isinstance(first, Tensor) or not is_meta(first) or first.dtype != result.dtype:
         return
     old, new = buffer_of(first).allocation, buffer_of(result).allocation
     if old is None or new is None or first.shape != result.shape:
         return
-    if name == "add" and not tracing.in_place and not _is_first_gradient(first, args[1], old.actual.node, new.node):
+    if not tracing.in_place and not _is_first_gradient(first, args[1], old.actual.node, new.node):
         return
     if first.stride() != result.stride():
         result.as_strided_(first.shape, first.stride(), first.storage_offset())

@@ -9,7 +9,7 @@ from torch import DispatchKey, SymFloat, SymInt, Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from oomcheck.cuda.rules import KERNELS, allocate
-from oomcheck.tracing.buffers import Buffer, is_meta, new_tensor, place_of
+from oomcheck.tracing.buffers import Buffer, buffer_of, is_meta, new_tensor, place_of
 from oomcheck.tracing.context import current
 from oomcheck.tracing.layouts import Layout, dense_strides, elementwise, format_order, is_dense, suggested_format
 from oomcheck.tracing.plans import Sketch
@@ -18,6 +18,8 @@ from oomcheck.tracing.values import really
 
 # These hand TensorIterator their second argument first, so the result is laid out like it.
 _SECOND_LEADS = {"aten::threshold_backward"}
+_EXPLICIT = (DispatchKey.CompositeExplicitAutograd, DispatchKey.CompositeExplicitAutogradNonFunctional)
+_WORTH_NAMING = 1 << 20
 
 
 class UntraceableOperator(Exception):
@@ -75,8 +77,15 @@ def meta_layouts(operator: Any, args: Any, kwargs: Any, decomposition: Any = Non
         raise UntraceableOperator(operator.name()) from error
     finally:
         tracing.ledger = ledger
-    trusted = operator not in torch._decomp.decomposition_table or operator.namespace != "aten"
-    return tree_map(lambda value: _own_layout(value, trusted) if isinstance(value, Tensor) else value, result)
+    foreign = operator.namespace != "aten"
+    given = {id(buffer_of(each)) for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor) and is_meta(each)}
+
+    def describe(value: Any) -> Any:
+        if not isinstance(value, Tensor) or (foreign and id(buffer_of(value)) in given):
+            return value
+        return _own_layout(value, foreign or operator not in torch._decomp.decomposition_table)
+
+    return tree_map(describe, result)
 
 
 def allocate_all(layouts: Any) -> Any:
@@ -86,7 +95,12 @@ def allocate_all(layouts: Any) -> Any:
 
 
 def from_meta_kernel(operator: Any, args: Any, kwargs: Any) -> Any:
-    return allocate_all(meta_layouts(operator, args, kwargs))
+    result = allocate_all(meta_layouts(operator, args, kwargs))
+    tensors = [each for each in tree_leaves((args, result)) if isinstance(each, Tensor)]
+    if operator.namespace != "fsdp" and any(hint(each.numel()) >= _WORTH_NAMING for each in tensors):
+        name = operator._schema.name.removeprefix("aten::")
+        current().assume(f"Only the results of the operator {name} are counted, and no temporaries inside its kernel.")
+    return result
 
 
 def _stand_in(value: Any, number: Callable[[Any], Any]) -> Any:
@@ -124,7 +138,7 @@ def _is_plain(operator: Any, args: Any, kwargs: Any) -> bool:
     ledger, tracing.ledger = tracing.ledger, sketch
     try:
         args, kwargs = stand_ins(args, kwargs, hint)
-        results = tree_leaves(operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs))
+        results = tree_leaves(operator._op_dk(_composite_key(operator), *args, **kwargs))
         return sum(1 for request in sketch.requests if request.size) <= len(results)
     finally:
         tracing.ledger = ledger
@@ -134,7 +148,7 @@ def _from_composite(operator: Any, args: Any, kwargs: Any) -> Any:
     tracing = current()
     sketch: Any = tracing.ledger
     try:
-        return operator._op_dk(DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        return operator._op_dk(_composite_key(operator), *args, **kwargs)
     except RuntimeError as error:
         if "symbolic" not in str(error).lower() and "symint" not in str(error).lower():
             raise
@@ -145,8 +159,10 @@ def _from_composite(operator: Any, args: Any, kwargs: Any) -> Any:
     return allocate_all(meta_layouts(operator, args, kwargs, decomposition))
 
 
-def is_written_in_operators(operator: Any) -> bool:
-    return has_kernel(operator, "CompositeExplicitAutograd") and not has_kernel(operator, "CPU")
+def _composite_key(operator: Any) -> Any:
+    """The dispatch key of an operator's C++, if that is written in other operators for every device."""
+    keys = (key for key in _EXPLICIT if has_kernel(operator, key.name))
+    return None if has_kernel(operator, "CPU") else next(keys, None)
 
 
 def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
@@ -156,6 +172,6 @@ def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
     if operator.namespace == "aten":
         if torch.Tag.pointwise in operator.tags and len(operator._schema.returns) == 1:
             return lambda args, kwargs: _pointwise(operator, args, kwargs)
-        if is_written_in_operators(operator):
+        if _composite_key(operator) is not None:
             return lambda args, kwargs: _from_composite(operator, args, kwargs)
     return lambda args, kwargs: from_meta_kernel(operator, args, kwargs)

@@ -65,6 +65,7 @@ class Operator:
         self.composite = has_kernel(function, "CompositeImplicitAutograd") and function.name() not in KERNELS
         self.choice = COMPOSITES.get(function.name())
         self.collective = function.namespace == "c10d"
+        self.undone = self.name in in_place.UNDONE and not self.written
         self.after = AFTER.get(self.name)
         self.aliases = function.is_view and not self.view
         self.random = torch.Tag.nondeterministic_seeded in function.tags
@@ -112,7 +113,7 @@ class MemoryMode(TorchDispatchMode):
             return function(*args, **kwargs)
         if operator.view:
             return self._view(operator, key, args, kwargs)
-        if operator.special or operator.composite or (operator.written and kwargs):
+        if operator.special or operator.composite or (operator.written and kwargs) or (operator.undone and outermost):
             with self:
                 result = self._without_plan(operator, place, args, kwargs)
             if result is not NotImplemented:
@@ -125,13 +126,15 @@ class MemoryMode(TorchDispatchMode):
             self._follow_values(operator, key, args, kwargs, tensors, result)
             if operator.after:
                 operator.after(result, *args, **kwargs)
-            if operator.name in in_place.RESTORED and (tracing.in_place or torch._C._current_graph_task_id() != -1):
-                in_place.restore(tracing, operator.name, args, result)
+            if operator.name == "add" and (tracing.in_place or torch._C._current_graph_task_id() != -1):
+                in_place.restore_sum(tracing, args, result)
         return result
 
     def _without_plan(self, operator: Operator, place: Place, args: Any, kwargs: Any) -> Any:
         if operator.special:
             return operator.special(place, *args, **kwargs)
+        if operator.undone:
+            return in_place.redo_in_place(operator.function, args, kwargs)
         if not operator.composite:
             return in_place.fill_empty_outputs(operator.function, operator.written, args, kwargs)
         if (
