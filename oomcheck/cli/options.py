@@ -27,12 +27,13 @@ def overrides(
     assignments: Sequence[str] | None, gpu: str | None = None, batch_size: int | None = None
 ) -> dict[str, Any]:
     """A later `--set` wins over an earlier one and over the short flags, so a remedy can be added to any command."""
-    from oomcheck.config import parse_assignment
-
     changes: dict[str, Any] = {
         key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None
     }
-    for key, value in map(parse_assignment, assignments or ()):
+    for assignment in assignments or ():
+        from oomcheck.config import parse_assignment  # slow, and so better imported once the worker has started
+
+        key, value = parse_assignment(assignment)
         changes.pop(key, None)
         changes[key] = value
     return changes

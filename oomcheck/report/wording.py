@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oomcheck.config import parse_assignment
 from oomcheck.errors import InputError
 from oomcheck.units import format_bytes
 
@@ -74,6 +73,8 @@ def set_flags(changes: Mapping[str, Any]) -> str:
 
 def yaml_value(value: Any) -> str:
     """Text that `--set` reads back as `value`."""
+    from oomcheck.config import parse_assignment
+
     try:
         if isinstance(value, str) and parse_assignment(f"key={value}")[1] == value:
             return value

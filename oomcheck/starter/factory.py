@@ -16,7 +16,7 @@ from oomcheck.starter.guesses import Spec
 from oomcheck.starter.sketch import Sketch
 
 _BATCH = 2
-_MOST_TRIES = 60
+_MOST_TRIES = 100
 _MOST_REAL_PARAMETERS = 50_000_000
 """A model this small is also tried with real values, since one that branches on them cannot run on meta tensors."""
 

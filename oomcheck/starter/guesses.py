@@ -26,6 +26,11 @@ _ARGUMENTS: tuple[tuple[str, Any], ...] = (
 )
 _LABELS = re.compile(r"^(labels?|targets?|y)$")
 _IDS = re.compile(r"ids?$|tokens?$|^idx|text|^src$|^tgt$")
+_SPECTROGRAMS: list[Spec] = [
+    {"shape": ["batch", *shape]}
+    for bins in (80, 161, 128, 64, 40)
+    for shape in ([1, bins, "length"], ["length", bins], [bins, "length"])
+]
 
 
 def argument(name: str, annotation: object) -> Any:
@@ -51,6 +56,7 @@ def tensors(name: str, model: nn.Module | None) -> list[Spec]:
         return [one_id, {"shape": ["batch"]}]
     found = [spec for layer in (model.modules() if model else ()) for spec in _taken_by(layer)]
     found = [*found[:4], {"shape": ["batch", 3, "size", "size"]}, {"shape": ["batch", "samples"]}, ids, *found[4:]]
+    found = [*found[:7], *_SPECTROGRAMS, *found[7:]]
     found = [ids, one_id, *found] if is_labels(name) or _IDS.search(name) else found
     return list({repr(spec): spec for spec in found}.values())
 

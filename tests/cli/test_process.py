@@ -1,0 +1,82 @@
+"""The command as a process: terminals, pipes and signals."""
+
+import contextlib
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("installed")
+RUN = ["oomcheck", "run", "fits.yaml"]
+HANGING = """
+import os, pathlib, time
+def build():
+    pathlib.Path("pid.tmp").write_text(str(os.getpid()))
+    os.rename("pid.tmp", "pid")
+    time.sleep(60)
+"""
+
+
+def on_terminal(**variables):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(RUN, stdout=theirs, stderr=theirs, env={**os.environ, **variables}):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+    os.close(ours)
+    return shown.decode()
+
+
+def test_a_terminal_gets_progress_and_colour_unless_it_declines():
+    coloured = on_terminal()
+    assert "Searching" in coloured and "\x1b[" in coloured.partition("FITS")[2]
+    assert "\x1b" not in on_terminal(NO_COLOR="1").partition("FITS")[2]
+
+
+def test_a_pipe_gets_plain_text_in_any_encoding():
+    ran = subprocess.run(RUN, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert ran.stdout.startswith(b"FITS") and b"\x1b" not in ran.stdout and b"\\" not in ran.stdout
+
+
+def test_json_is_alone_on_stdout_and_a_cached_rerun_needs_neither_the_model_nor_torch():
+    Path("net.py").write_text("def build():\n    print('building')\n")
+    first = subprocess.run([*RUN, "-f", "json"], capture_output=True, text=True)
+    assert json.loads(first.stdout)["verdict"] == "fits" and "building" in first.stderr
+    listing = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    again = subprocess.run([*RUN, "-f", "json"], capture_output=True, text=True, env=listing)
+    imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()}
+    assert again.stdout == first.stdout and "typer" in imported and not imported & {"torch", "building"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_no_worker_traceback_or_file(number):
+    Path("net.py").write_text(HANGING)
+    with subprocess.Popen(
+        [*RUN, "--output", "a.json"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+    ) as process:
+        while not Path("pid").exists() and process.poll() is None:
+            time.sleep(0.02)
+        process.send_signal(number)
+        assert (process.communicate(timeout=20)[1], process.returncode) == (b"", 128 + number)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(Path("pid").read_text()), 0)
+    assert not [*Path().glob("a.json"), *Path().glob(".*.tmp")]
+
+
+def test_a_closed_pipe_ends_quietly_after_the_files_are_written():
+    reader, writer = os.pipe()
+    os.close(reader)
+    ran = subprocess.run([*RUN, "--also", "json=a.json"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ran.returncode, ran.stderr) == (141, b"")
+    assert json.loads(Path("a.json").read_text())["verdict"] == "fits"
