@@ -2,20 +2,27 @@
 
 from torch import Tensor, nn
 
-CELLS = {"rnn": nn.RNN, "lstm": nn.LSTM, "gru": nn.GRU}
-
 
 class RecurrentBlock(nn.Module):
-    """Takes and gives [time, batch, width]. The two directions are summed."""
+    """Takes and gives [time, batch, width]. The two directions are summed.
+
+    The `rnn` cell is the paper's: a normalised projection, a ReLU RNN and a clamp. The other is `lstm`.
+    """
 
     def __init__(self, cell: str, width: int, hidden: int, normalise: bool) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm1d(width) if normalise else nn.Identity()
-        self.rnn = CELLS[cell](width, hidden, bidirectional=True, bias=False)
+        self.before = nn.Sequential(nn.BatchNorm1d(width) if normalise else nn.Identity())
+        self.rnn: nn.RNNBase
+        if cell == "rnn":
+            self.before.extend([nn.Linear(width, hidden, bias=False), nn.BatchNorm1d(hidden)])
+            self.rnn = nn.RNN(hidden, hidden, nonlinearity="relu", bidirectional=True, bias=False)
+        else:
+            self.rnn = nn.LSTM(width, hidden, bidirectional=True, bias=False)
+        self.after = nn.Hardtanh(0, 20) if cell == "rnn" else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        x, _ = self.rnn(self.norm(x.flatten(0, 1)).view_as(x))
-        return x.unflatten(2, (2, -1)).sum(2)
+        x, _ = self.rnn(self.before(x.flatten(0, 1)).unflatten(0, x.shape[:2]))
+        return self.after(x).unflatten(2, (2, -1)).sum(2)
 
 
 class DeepSpeech2(nn.Module):
