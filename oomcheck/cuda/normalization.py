@@ -54,9 +54,9 @@ def _cudnn_batch_norm_backward(tensor: Tensor, gradient: Tensor, weight: Tensor,
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
-    return (
-        (tensor.dim() != 3 and tensor.movedim(1, -1).is_contiguous()) or (tensor.is_contiguous() and tensor.stride(1) == 1)
-    )
+    if tensor.is_contiguous():
+        return bool(tensor.stride(1) == 1)
+    return tensor.dim() > 3 and tensor.movedim(1, -1).is_contiguous()
 
 
 def _stage_by_channel(tensor: Tensor, sums: int) -> None:

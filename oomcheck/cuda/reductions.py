@@ -41,7 +41,7 @@ def _runs(tensor: Tensor, dims: Sequence[int]) -> list[tuple[Size, Size]]:
         size, stride = tensor.shape[dim], tensor.stride(dim)
         if runs and stride == runs[-1][0] * runs[-1][1]:
             runs[-1] = runs[-1][0] * size, runs[-1][1]
-        elif size != 1:
+        elif not isinstance(size, int) or size != 1:
             runs.append((size, stride))
     return runs
 

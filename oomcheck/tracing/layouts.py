@@ -127,7 +127,8 @@ def elementwise(operands: Sequence[Tensor], dtype: torch.dtype) -> Layout:
     """The result of an element-wise operator: broadcast, and laid out like its first operands."""
     shape = broadcast([operand.shape for operand in operands])
     sized = [operand for operand in operands if operand.dim()]
-    alike = all(operand.shape == sized[0].shape for operand in sized) and len(sized) == len(operands)
+    # Shapes that are equal only by coincidence give the same order either way, so no guard is needed.
+    alike = len(sized) == len(operands) and len({tuple(map(hint, operand.shape)) for operand in sized}) == 1
     if alike and all(operand.is_contiguous() for operand in sized):
         order = None
     elif alike and all(operand.is_contiguous(memory_format=torch.channels_last) for operand in sized):

@@ -100,7 +100,7 @@ class MemoryMode(TorchDispatchMode):
         outermost = tracing.ledger is tracing.recorder
         if outermost:
             tracing.recorder.operator = operator.name
-            if torch.is_grad_enabled() or tracing.recorder.phase == "forward":
+            if torch.is_grad_enabled() or tracing.recorder.phase in ("forward", "loss"):
                 tracing.recorder.mark_forward()
         if operator.collective:
             return collectives.finished(function, args)

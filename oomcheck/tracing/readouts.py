@@ -163,7 +163,10 @@ def _guess(dtype: torch.dtype) -> Any:
         return tracing.branch(line, False)
     if not dtype.is_floating_point and not dtype.is_complex:
         return 1 if tracing.recorder.phase == "setup" else tracing.algebra.symbol(GUESS + _where(line), 1).value
-    tracing.assume(f"The code {_where(line)} reads a number that cannot be known without running; it is taken as 1.")
+    if line:  # PyTorch's optimizers read floats only to compute with them
+        tracing.assume(
+            f"The code {_where(line)} reads a number that cannot be known without running; it is taken as 1."
+        )
     return 1.0
 
 
