@@ -1,7 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 from checking import MIB, assumes
 
 from oomcheck import InputError
+from oomcheck.job import flash
 
 BLOCKS = 4 * 8 * 512 * 512
 LORA = {"model.lora": {"r": 8, "target_modules": ["q_proj"]}}
@@ -35,9 +38,9 @@ def test_8_bit_state_is_a_quarter_and_paged_state_is_left_out_aloud(net):
 
 def test_flash_attention_is_linear_in_the_length(llama):
     eager = llama({"dims.tokens": 4096, "model.attention": "eager"})
-    flash = llama({"dims.tokens": 4096, "model.attention": "flash_attention_2"})
-    assert flash.peak_allocated_bytes < eager.peak_allocated_bytes - 4 * 32 * 4096**2
-    assert assumes(flash, "flash_attention_2")
+    fused = llama({"dims.tokens": 4096, "model.attention": "flash_attention_2"})
+    assert fused.peak_allocated_bytes < eager.peak_allocated_bytes - 4 * 32 * 4096**2
+    assert assumes(fused, "flash_attention_2")
 
 
 def test_flash_attention_takes_padded_batches(llama):
@@ -45,9 +48,14 @@ def test_flash_attention_takes_padded_batches(llama):
     assert assumes(llama({**lengths, "model.attention": "flash_attention_2"}), "without its padding")
 
 
-def test_flash_attention_is_refused_on_a_card_that_cannot_run_it(llama):
+def test_flash_attention_is_refused_on_a_card_that_cannot_run_it(monkeypatch):
+    class Model:
+        _supports_flash_attn, _check_and_adjust_attn_implementation = True, None
+
+    flash.skip_package_check(SimpleNamespace(PreTrainedModel=Model))
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (7, 5))
     with pytest.raises(InputError, match="Ampere"):
-        llama({"model.attention": "flash_attention_2", "gpu": "t4"})
+        Model()._check_and_adjust_attn_implementation("flash_attention_2")
 
 
 @pytest.mark.parametrize(

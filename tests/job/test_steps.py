@@ -1,7 +1,9 @@
 import pytest
+import torch
 from checking import MIB
 
 from oomcheck import InputError
+from oomcheck.job.losses import own_loss
 
 
 @pytest.mark.parametrize("change", [{"model.args.returns": "pair", "model.output": 1}, {"model.args.returns": "terms"}])
@@ -9,9 +11,9 @@ def test_the_loss_is_found_in_what_forward_returns(net, change):
     assert net(change).peak_allocated_bytes == pytest.approx(net().peak_allocated_bytes, abs=4096)
 
 
-def test_an_output_that_is_no_loss_is_explained(net):
+def test_an_output_that_is_no_loss_is_explained():
     with pytest.raises(InputError, match=r"model\.output"):
-        net({"model.args.returns": "pair"})
+        own_loss((torch.ones(8), torch.ones(())))
 
 
 def test_frozen_weights_get_no_gradients_or_state(net):
