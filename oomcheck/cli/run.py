@@ -97,7 +97,7 @@ def _outcome(outcome: Outcome, check: Callable[..., "Result"], compare: "Compare
             result = check(outcome.name, progress=progress)
         outcome = replace(outcome, result=result)
         return replace(outcome, comparison=compare(result)) if compare else outcome
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         if isinstance(error, InputError) and titled:
             error.file = error.file or outcome.name
         complain(error)

@@ -50,12 +50,12 @@ def show(text: str) -> None:
 @contextlib.contextmanager
 def working(title: str = "") -> Iterator[Progress | None]:
     """Shows progress on a terminal, and keeps whatever a user's code prints off standard output."""
-    with contextlib.redirect_stdout(sys.stderr):
-        if _is_terminal(sys.stderr):
-            with _progress_bar(title) as progress:
-                yield progress
-        else:
-            yield None
+    bar = _progress_bar(title) if _is_terminal(sys.stderr) else contextlib.nullcontext()
+    try:
+        with contextlib.redirect_stdout(sys.stderr), bar as progress:
+            yield progress
+    except SystemExit as stop:
+        raise RuntimeError(f"the check exited with {stop.code!r} before it had a verdict") from stop
 
 
 @contextlib.contextmanager

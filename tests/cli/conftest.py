@@ -21,6 +21,11 @@ oomcheck.cli.main()
 """
 
 
+class ToyTracer(toy.Source):
+    def expect(self, settings=None):
+        pass
+
+
 class Ran(NamedTuple):
     code: int
     out: str
@@ -62,7 +67,7 @@ def real_cli(capfd):
 @pytest.fixture
 def cli(real_cli, monkeypatch):
     """The same with the toy tracer, and no worker."""
-    monkeypatch.setattr(api, "Tracer", lambda cache: contextlib.nullcontext(toy.Source()))
+    monkeypatch.setattr(api, "Tracer", lambda cache: contextlib.nullcontext(ToyTracer()))
     return real_cli
 
 

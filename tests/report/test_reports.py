@@ -33,7 +33,7 @@ def results(tmp_path_factory):
         "leak": checked(leak=8 * toy.MIB),
         "setup": checked(weights=400 * toy.MIB),
         "doubt": checked(doubts=["A kernel was skipped."]),
-        "fits": checked(),
+        "fits": checked({"gpu.memory": None}),
         "unknown": checked(refuses_batch=8),
     }
 
