@@ -14,6 +14,11 @@ from oomcheck.config.settings import Settings, TensorSettings
 from oomcheck.job.host import Sizes, host
 
 
+def _on_gpu(tensor: Tensor) -> Tensor:
+    """Integers and vectors may be true lengths or masks. The values of images and boxes are made up."""
+    return host().stand_in(tensor.cuda()) if tensor.is_floating_point() and tensor.dim() > 1 else tensor.cuda()
+
+
 class Batches:
     def __init__(self, settings: Settings, inputs: Mapping[str, TensorSettings] | str, dtype: torch.dtype) -> None:
         self._settings, self._dtype = settings, dtype
@@ -22,7 +27,7 @@ class Batches:
     def inputs(self, sizes: Sizes) -> Any:
         if isinstance(self._inputs, Mapping):
             return {name: self._tensor(spec, sizes) for name, spec in self._inputs.items()}
-        return tree_map_only(Tensor, lambda tensor: tensor.cuda(), self._call(self._inputs, sizes))
+        return tree_map_only(Tensor, _on_gpu, self._call(self._inputs, sizes))
 
     def targets(self, sizes: Sizes) -> dict[str, Tensor]:
         return {name: self._tensor(spec, sizes) for name, spec in self._settings.targets.items()}
