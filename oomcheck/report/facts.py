@@ -57,7 +57,7 @@ def memory(result: Result) -> Iterator[Fact]:
         f"{size(result.peak_allocated_bytes or 0)} allocated · {size(result.peak_reserved_bytes or 0)} reserved · "
         f"{size(result.nvidia_smi_bytes or 0)} in nvidia-smi"
     )
-    yield Fact("Peak", peaks + " (on a card without limit)" * (result.verdict == "oom"))
+    yield Fact("Peak", peaks + " (with no limit)" * (result.verdict == "oom"))
 
 
 def parts(result: Result) -> Iterator[Part]:

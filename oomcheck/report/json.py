@@ -23,7 +23,7 @@ def dumps(document: Any) -> str:
 
 
 def _report(outcome: Outcome) -> dict[str, Any]:
-    without_result = {"schema_version": SCHEMA_VERSION, "verdict": None, "reason": outcome.problem}
+    without_result: dict[str, Any] = {"schema_version": SCHEMA_VERSION, "verdict": None, "reason": outcome.problem}
     report = outcome.result.to_dict() if outcome.result else {**without_result, "config": outcome.name}
     if outcome.comparison:
         report["baseline"] = asdict(outcome.comparison)

@@ -51,7 +51,7 @@ def _card(name: str | None) -> str | None:
 
 def _probe(request: dict[str, Any]) -> Sketch:
     """The model's code runs in another process, where it may print, exit or crash."""
-    search = [os.path.abspath(entry) for entry in (*sys.path, Path(__file__).parents[2])]
+    search = [os.path.abspath(entry) for entry in (*sys.path, str(Path(__file__).parents[2]))]
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "exchange.json")
         exchange.write_text(json.dumps(request, default=str))

@@ -9,7 +9,7 @@ from torch import nn
 Spec = dict[str, Any]
 DIMS = {"length": 128, "size": 224, "depth": 32, "samples": 16000}
 """The dims that guessed shapes are written in, at their first values."""
-OTHER_SIZES = ({}, {"size": 32}, {"size": 28}, {"size": 64}, {"size": 256}, {"length": 32})
+OTHER_SIZES: tuple[dict[str, int], ...] = ({}, {"size": 32}, {"size": 28}, {"size": 64}, {"size": 256}, {"length": 32})
 
 _ARGUMENTS: tuple[tuple[str, Any], ...] = (
     (r"drop|^p$", 0.1),
