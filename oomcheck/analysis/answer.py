@@ -50,6 +50,7 @@ def _judge(case: Case) -> Result:
     worst_possible = figures.worst_possible_batch(case)
     noted = buffers((held for held in moment.alive if held.tensor.note), 3)
     notes = list(sentences.notes(case, failure, leak, [*losses, *noted], worst_possible))
+    notes += sentences.elastic_note(case, moment.alive)
     if chance and chance.trials and case.settings.data:
         notes.append(sentences.chance_note(chance, case.settings.data.epochs))
     return Result(

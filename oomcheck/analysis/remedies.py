@@ -10,7 +10,14 @@ from oomcheck.analysis.case import Case, safe_room
 from oomcheck.analysis.figures import leak_is_cause
 from oomcheck.analysis.profile import Profile, Shares
 from oomcheck.analysis.study import Study
-from oomcheck.analysis.techniques import Change, combine, expandable_segments, shardings, techniques
+from oomcheck.analysis.techniques import (
+    Change,
+    combine,
+    expandable_segments,
+    lighter_evaluations,
+    shardings,
+    techniques,
+)
 from oomcheck.config import Config
 from oomcheck.data import is_dynamic
 from oomcheck.errors import InputError, TraceError
@@ -37,8 +44,9 @@ class Cure(NamedTuple):
 
 def with_remedies(study: Study, config: Config, case: Case, result: Result) -> Result:
     finder = _Finder(study, config, case, result)
-    cures = [cure for cure in finder.singles() if cure] or [cure for cure in [finder.combination([])] if cure]
-    sharding = finder.sharding() or (None if cures else finder.sharded_combination())
+    cures = [cure for cure in finder.singles() if cure] or [cure for cure in [finder.smallest_combination()] if cure]
+    leaks = leak_is_cause(case)  # more ranks would only make the run end before the leak fills the card
+    sharding = None if leaks else finder.sharding() or (None if cures else finder.sharded_combination())
     card = finder.card()
     remedies = [cure.remedy() for cure in (*cures, sharding, card) if cure]
     gpu = card.case.gpu if card else None
@@ -46,7 +54,11 @@ def with_remedies(study: Study, config: Config, case: Case, result: Result) -> R
         result,
         remedies=remedies,
         smallest_card=SmallestCard(gpu.key, gpu.name, gpu.capacity_bytes) if gpu else None,
-        notes=[*result.notes, *finder.dead_ends(), *([] if remedies else ["No change that was tried is enough."])],
+        notes=[
+            *result.notes,
+            *finder.dead_ends(),
+            *([] if remedies or leaks else ["No change that was tried is enough."]),
+        ],
     )
 
 
@@ -67,13 +79,23 @@ class _Finder:
         if change := expandable_segments(case):
             yield self._try(change)
         yield from (self._try(change) for change in self._techniques if self._may_fit(change.at_best))
-        if (evaluation := case.settings.evaluation) and self._may_fit():
+        if case.settings.evaluation and self._may_fit():
             size = searches.largest_evaluation_batch(self._study, case)
             yield self._first(batch_changes.smaller_evaluation_batch(size))
-            if not evaluation.no_grad:
-                yield self._try(Change("evaluate under torch.no_grad()", {"evaluation.no_grad": True}))
-            if evaluation.keep_outputs:
-                yield self._try(Change("keep the evaluation's outputs on the CPU", {"evaluation.keep_outputs": False}))
+            yield from map(self._try, lighter_evaluations(case))
+
+    def smallest_combination(self) -> Cure | None:
+        """Where the evaluation is too large, every combination starts with a lighter one."""
+        evaluation = self._case.settings.evaluation
+        if evaluation is None or not self._evaluation_fails():
+            return self.combination([])
+        lighter = list(lighter_evaluations(self._case))
+        sets = (chosen for count in range(1, len(lighter) + 1) for chosen in combinations(lighter, count))
+        if self._may_fit() and (cure := next(filter(None, map(self._with_smaller_evaluation, sets)), None)):
+            return cure
+        if evaluation.batch_size:
+            lighter.append(Change("evaluate at the training batch size", {"evaluation.batch_size": None}))
+        return self.combination(lighter)
 
     def combination(self, base: Sequence[Change], tries: int = _COMBINATIONS_TRIED) -> Cure | None:
         """The fewest techniques that are enough on top of `base`, with smaller batches and expandable segments if need
@@ -107,11 +129,15 @@ class _Finder:
 
     def dead_ends(self) -> Iterator[str]:
         """Why the first thing that people try will not help."""
-        stop = self._case.stop
-        if self._safe or leak_is_cause(self._case) or (stop and stop.place.kind == "evaluation"):
-            return
         state, room = self._profile.most("state"), format_bytes(self._room)
-        if state > self._room:
+        if leak_is_cause(self._case):
+            need = format_bytes(self._case.weights.training.max())
+            yield f"The cure is to stop the growth: without it, the tensors need about {need} of the {room} available."
+        elif self._safe:
+            return
+        elif self._evaluation_fails() and state <= self._room:
+            yield "A smaller training batch cannot help: the evaluation does not fit."
+        elif state > self._room:
             yield (
                 f"A smaller batch cannot help: the weights, gradients and optimizer state alone take "
                 f"{format_bytes(state)}, and {room} is available."
@@ -120,6 +146,20 @@ class _Finder:
             yield f"A smaller batch cannot help: the failing buffer of {format_bytes(size)} is the same in any batch."
         else:
             yield f"A smaller batch is not enough: even one sample at a time does not fit in the {room} available."
+
+    def _evaluation_fails(self) -> bool:
+        stop = self._case.stop
+        return (
+            bool(stop and stop.place.kind == "evaluation") or self._case.weights.evaluation.max(initial=0) > self._room
+        )
+
+    def _with_smaller_evaluation(self, changes: Sequence[Change]) -> Cure | None:
+        if (case := self._changed(combine(*changes))) is None:
+            return None
+        if cure := self._try(combine(*changes)):
+            return cure
+        smaller = batch_changes.smaller_evaluation_batch(searches.largest_evaluation_batch(self._study, case))
+        return self._first(combine(change, *changes) for change in smaller)
 
     def _fixed_buffer(self) -> int:
         """The size of the failing tensor, if it takes much of the card and is the same in a batch of twice the size."""

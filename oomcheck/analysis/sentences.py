@@ -1,9 +1,10 @@
 """The reason for a verdict, the notes on its figures, and the assumptions behind them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from oomcheck.analysis.case import Case, full_room, safe_room
 from oomcheck.analysis.figures import leak_is_cause, needed
+from oomcheck.analysis.moment import Held
 from oomcheck.analysis.plan import HORIZON
 from oomcheck.data import Chance
 from oomcheck.result import Batch, Buffer, Failure, Leak
@@ -86,11 +87,17 @@ def notes(
     if leak and not leak_is_cause(case):
         yield f"Each update leaves {size(leak.bytes_per_update)} behind{_from(leak.line)}."
     if leak:
-        yield "Memory grows when a tensor or its graph outlives the step. Keep `.item()` or `.detach()` of it instead."
+        yield "Memory grows when a tensor or its graph outlives the step. Keep `.item()` or `.detach().cpu()`."
     if failure and failure.epoch is None and worst_possible:
         yield "The seeded order survives. If your loader gives exactly that order, set `data.exact_order`."
     if not failure:
         yield from _nvidia_smi(case, need)
+
+
+def elastic_note(case: Case, alive: Iterable[Held]) -> Iterator[str]:
+    workspace = sum(held.bytes for held in alive if held.tensor.certainty == Certainty.ELASTIC)
+    if workspace > case.reported.allocated * _NOTABLE_SHARE:
+        yield f"{size(workspace)} of the peak is a convolution workspace, which cuDNN does without when memory is short."
 
 
 def chance_note(chance: Chance, epochs: int) -> str:

@@ -58,6 +58,14 @@ def techniques(case: Case) -> Iterator[Change]:
         yield Change(action, {"training.gradient_checkpointing": value}, {"activations": 0.05})
 
 
+def lighter_evaluations(case: Case) -> Iterator[Change]:
+    evaluation = case.settings.evaluation
+    if evaluation and not evaluation.no_grad:
+        yield Change("evaluate under torch.no_grad()", {"evaluation.no_grad": True})
+    if evaluation and evaluation.keep_outputs:
+        yield Change("keep the evaluation's outputs on the CPU", {"evaluation.keep_outputs": False})
+
+
 def shardings(case: Case, most_ranks: int) -> Iterator[Change]:
     """FSDP over the job's own cards if it does not shard everything yet, and then over twice as many each time."""
     distributed, ranks = case.settings.distributed, world_size(case.settings)

@@ -49,6 +49,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not key:
         raise InputError(f"{text!r} is not an assignment", "Write dotted.key=value, as in training.precision=bf16.")
+    if value == "None":  # as Python prints a remedy's value
+        return key, None
     try:
         return key, yaml_reader.read_text(value, Origin(Path.cwd())).plain()
     except InputError as error:
