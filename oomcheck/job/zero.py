@@ -176,8 +176,9 @@ class PartitionedWeights(Zero):
         for parameter in self._trained:
             parameter.register_post_accumulate_grad_hook(self._scatter)
         host().assume(
-            f"Gathered weights are counted at their limit throughout forward and backward: {self._window.numel() >> 20:,}"
-            " MiB, for `distributed.max_live_parameters`, the largest tensor and the small ones that stay whole."
+            f"Gathered weights are counted at their limit throughout forward and backward: "
+            f"{self._window.numel() >> 20:,} MiB, for `distributed.max_live_parameters`, the largest tensor and the "
+            "small ones that stay whole."
         )
 
     def _window_bytes(self, parameters: Sequence[Tensor]) -> int:
