@@ -43,9 +43,8 @@ class Destination(NamedTuple):
 
 def destinations(format: Format | None, output: str | None, also: Sequence[str]) -> list[Destination]:
     """Files come first, so that a closed pipe costs none of them."""
-    path = None if output == "-" else output
-    by_name = _BY_SUFFIX.get(os.path.splitext(path or "")[1].lower(), Format.text)
-    return [*map(_parse_also, also), Destination(format or by_name, path)]
+    by_name = _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower(), Format.text)
+    return [*map(_parse_also, also), Destination(format or by_name, output)]
 
 
 def _parse_also(text: str) -> Destination:

@@ -23,7 +23,7 @@ def explain(
     output: options.Output = None,
     no_cache: options.NoCache = False,
 ) -> None:
-    """Show where the memory goes: by module, by tensor, and as a formula."""
+    """Show the peak by module, by tensor, and as a formula."""
     from oomcheck import api
     from oomcheck.report import explain as report
     from oomcheck.report.json import dumps

@@ -12,6 +12,10 @@ class TextOrJson(str, Enum):
     json = "json"
 
 
+def _file_or_none(path: str | None) -> str | None:
+    return None if path == "-" else path
+
+
 ConfigPath = Annotated[str, Argument(metavar="CONFIG", help="A YAML file that describes the job.")]
 Gpu = Annotated[str | None, Option("--gpu", metavar="NAME", help="A card of `oomcheck gpus`, or auto to ask CUDA.")]
 BatchSize = Annotated[int | None, Option("--batch-size", "-b", metavar="N", help="Replace the config's batch size.")]
@@ -20,7 +24,10 @@ Assignments = Annotated[
 ]
 NoCache = Annotated[bool, Option("--no-cache", help="Trace again, and store nothing.")]
 PlainFormat = Annotated[TextOrJson, Option("--format", "-f", help="What to print.")]
-Output = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write to a file, whole or not at all.")]
+Output = Annotated[
+    str | None,
+    Option("--output", "-o", metavar="FILE", callback=_file_or_none, help="Write to a file, whole or not at all."),
+]
 
 
 def overrides(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    configs: Annotated[list[str], Argument(metavar="CONFIG...", help="YAML files that describe jobs.")],
+    configs: Annotated[list[str], Argument(metavar="CONFIG", help="YAML files that describe jobs.")],
     gpu: options.Gpu = None,
     batch_size: options.BatchSize = None,
     assignments: options.Assignments = None,

@@ -29,7 +29,7 @@ def sweep(
     output: options.Output = None,
     no_cache: options.NoCache = False,
 ) -> None:
-    """Find the largest safe batch on several cards, and for several values of any key."""
+    """Find the largest safe batch on several cards, lengths or settings."""
     from oomcheck import api
     from oomcheck.gpus import catalogue
     from oomcheck.report import sweep as report

@@ -16,7 +16,7 @@ def verify(
     output: options.Output = None,
     no_cache: options.NoCache = False,
 ) -> None:
-    """Run the worst batch on the local GPU, and compare with the prediction.
+    """Run the worst batch on the local GPU, beside the prediction.
 
     Exits with 1 if the real run overflows, or contradicts the verdict.
     """

@@ -41,7 +41,7 @@ def test_sweep_refuses_bad_flags(cli, flags):
 def test_gpus_and_schema(cli):
     table = cli("gpus").out
     assert all(card["key"] in table for card in cli("gpus", "-f", "json").json)
-    assert "batch_size" in cli("schema").json["properties"]
+    assert "batch_size" in cli("schema", "--output", "-").json["properties"]
 
 
 @pytest.mark.parametrize(

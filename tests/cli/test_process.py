@@ -48,9 +48,9 @@ def test_a_pipe_gets_plain_text_in_any_encoding():
 
 def test_json_is_alone_on_stdout_and_a_cached_rerun_needs_neither_the_model_nor_torch():
     Path("net.py").write_text("def build():\n    print('building')\n")
-    first = subprocess.run([*RUN, "-f", "json"], capture_output=True, text=True)
-    assert json.loads(first.stdout)["verdict"] == "fits" and "building" in first.stderr
     listing = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    first = subprocess.run([*RUN, "-f", "json"], capture_output=True, text=True, env=listing)
+    assert json.loads(first.stdout)["verdict"] == "fits" and "building" in first.stderr
     again = subprocess.run([*RUN, "-f", "json"], capture_output=True, text=True, env=listing)
     imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()}
     assert again.stdout == first.stdout and "typer" in imported and not imported & {"torch", "building"}
