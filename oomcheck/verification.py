@@ -156,7 +156,7 @@ def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
     if settings.gpu.allocator:
         environment[_ALLOCATOR_VARIABLES[0]] = settings.gpu.allocator
     request = {"settings": wire.encode(settings.model_dump(exclude_unset=True)), "shape": dict(shape), "steps": steps}
-    path = [os.path.abspath(folder) for folder in (*sys.path, Path(__file__).parents[1])]
+    path = [os.path.abspath(folder) for folder in (*sys.path, str(Path(__file__).parents[1]))]
     with tempfile.TemporaryDirectory(prefix="oomcheck-") as folder:
         file = Path(folder, "run.json")
         file.write_text(json.dumps(request))

@@ -93,7 +93,7 @@ def install() -> None:
     torch.hub.load_state_dict_from_url = _no_weights
     nn.Module.load_state_dict = _load_state_dict  # type: ignore[method-assign]
     nn.Module.compile = lambda self, *args, **kwargs: host().assume(_COMPILED)  # type: ignore[method-assign]
-    torch.compile, torch.jit.script = _compile, _script
+    torch.compile, torch.jit.script = _compile, _script  # type: ignore[assignment]
     for module, name, replacement in (
         ("torch.utils.model_zoo", "load_url", _no_weights),
         ("torchvision.models._api", "WeightsEnum.get_state_dict", _no_weights),
