@@ -97,7 +97,7 @@ def notes(
 def elastic_note(case: Case, alive: Iterable[Held]) -> Iterator[str]:
     workspace = sum(held.bytes for held in alive if held.tensor.certainty == Certainty.ELASTIC)
     if workspace > case.reported.allocated * _NOTABLE_SHARE:
-        yield f"{size(workspace)} of the peak is a convolution workspace, which cuDNN does without when memory is short."
+        yield f"{size(workspace)} of the peak is a convolution workspace, which cuDNN gives up when memory is short."
 
 
 def chance_note(chance: Chance, epochs: int) -> str:

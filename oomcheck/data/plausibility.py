@@ -9,6 +9,7 @@ from oomcheck.config.settings import DimSettings
 _SECONDS = re.compile(r"(^|[\W_])(duration|dur|seconds|secs?)($|[\W_])")
 _MILLISECONDS = re.compile(r"(^|[\W_])(ms|msec|millis(econds)?)($|[\W_])")
 _AUDIO_SAMPLES = re.compile(r"(^|[\W_])samples($|[\W_])")
+_COUNTS = re.compile(r"(^|[\W_])(n|num|count|samples|frames|tokens|words|chars)($|[\W_])")
 _FRAME_DIMS = re.compile(r"frame|time|mel|step")
 
 
@@ -24,6 +25,9 @@ def unit_doubt(name: str, dim: DimSettings, values: np.ndarray) -> str | None:
         return f"{start} in every row, which looks like the number of mel bins. Give the frames as a number."
     if dim.measure or dim.tokenizer:
         return None
+    in_thousandths = not whole and longest < 1000 and np.allclose(values, np.round(values, 3), 0, 1e-9)
+    if in_thousandths and not in_seconds and (_COUNTS.search(column) or _MILLISECONDS.search(column)):
+        return f"{start}, though it should be a whole number. If its points separate thousands, remove them."
     if in_seconds and median >= 600 and dim.scale >= 20:
         return f"{start}, which looks like milliseconds or audio samples, but `scale` suits seconds."
     if dim.scale == 1 and (not whole or (in_seconds and median < 60)):

@@ -48,6 +48,10 @@ def read_table(files: Sequence[str], wanted: Sequence[Wanted], data: DataSetting
     if not len(ids):
         raise InputError("there are no samples in it", "Give a file with a row for each sample.", file=paths[0])
     columns = {column.key: np.concatenate(part) for column, part in zip(wanted, parts, strict=True)}
+    for column in wanted:
+        if not columns[column.key].any():
+            problem = f"`{column.column}` is empty or 0 in every row"
+            raise InputError(problem, "Name the column that holds the lengths.", file=paths[0])
     return Table(len(ids), columns, ids, list(dict.fromkeys(notes)))
 
 

@@ -73,6 +73,16 @@ def test_thousands_beside_whole_numbers(content, read, write):
     assert read(write("a.csv", content), "length").lengths["n"].tolist() == [987, 1234]
 
 
+def test_a_count_with_points_between_thousands_is_doubted(read, write):
+    (doubt,) = read(write("a.csv", "id;num_samples\na;93.680\nb;470.400\n"), "num_samples", scale=0.5).doubts
+    assert "separate thousands" in doubt
+
+
+def test_a_column_of_text_with_nothing_in_it_is_refused(read, write):
+    with pytest.raises(InputError, match="in every row"):
+        read(write("a.csv", "id,text,duration\na,,1\nb,,2\n"), "text", measure="words")
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -99,6 +109,7 @@ def test_bad_row(fault, read, write):
     [
         ("", "no samples"),
         ("id,duration\n", "no samples"),
+        ("id,duration\na,0\nb,0\n", "in every row"),
         ("id,duraton\na,1\n", "Did you mean `duraton`"),
         ("duration,duration\n1,2\n", "two columns"),
         (b"PK\x03\x04rest", "Excel"),

@@ -15,7 +15,7 @@ from oomcheck.data.readers.names import locate
 from oomcheck.data.readers.npy import read_npy
 from oomcheck.data.readers.numbers import is_number
 from oomcheck.data.readers.source import Chunk, Source
-from oomcheck.data.readers.text import head
+from oomcheck.data.readers.text import filled_lines, head
 
 Reader = Callable[[Source], Iterator[Chunk]]
 
@@ -72,6 +72,8 @@ def _detect(source: Source) -> str:
     if re.match(r'\s*(\{\s*("|\}|$)|\[\s*([-\d"{\[\]]|$))', first) and not _TABLE_NAME.search(name):
         return "json"
     lines = [line for line in lines if not is_blank(line)]
+    if not lines and not any(filled_lines(source.path)):
+        raise source.error("there are no samples in it", "Give a file with a row for each sample.")
     return _text_format(source, name, lines) if lines else "lines"
 
 
