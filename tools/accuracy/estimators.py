@@ -93,7 +93,7 @@ def preflight(case: Case) -> list[int]:
     )
     parts = [vram.estimate(profile, config).breakdown for profile in _preflight_profiles(case, model, example)]
     if not (peaks := [part.total - part.cuda_context - part.fragmentation for part in parts if part.activations]):
-        raise CannotExpress("it finds no activations, since it gives a model one tensor")
+        raise CannotExpress("none of its three ways gives the activations")
     return peaks
 
 
