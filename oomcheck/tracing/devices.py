@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import SymFloat, SymInt, Tensor
 from torch._C import TensorBase
+from torch.utils._device import DeviceContext
 
 from oomcheck.tracing import readouts
 from oomcheck.tracing.buffers import Buffer, Place, buffer_of, is_meta, new_tensor, place_of
@@ -144,9 +145,16 @@ def _from_symbols(data: Any, dtype: torch.dtype | None) -> Tensor:
 _tensor, _as_tensor = torch.tensor, torch.as_tensor
 
 
+def _default_device() -> torch.device:
+    """PyTorch's own finds the device's index by making a tensor, which would come back here."""
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    chosen = next((mode.device for mode in modes if isinstance(mode, DeviceContext)), Place.HOST.value)
+    return Place.GPU.value if chosen.type == "cuda" else chosen
+
+
 def _make_tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any) -> Tensor:
     if device is None and not isinstance(data, Tensor):
-        device = torch.get_default_device()
+        device = _default_device()
     numbers = _numbers(data)
     if isinstance(data, Tensor):
         return _to(data.detach(), device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
@@ -240,5 +248,6 @@ def install() -> None:
     _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
     _for_meta("__format__", lambda self, spec: format(1.0, spec) if spec else repr(self))
     torch.tensor, torch.as_tensor = _make_tensor, _make_as_tensor  # type: ignore[assignment]
+    torch.get_default_device = _default_device
     torch._C._group_tensors_by_device_and_dtype = _group_by_device(torch._C._group_tensors_by_device_and_dtype)
     _install_parameters()

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from oomcheck.cuda.rules import threads_per_multiprocessor
 from oomcheck.tracing.buffers import Place
 from oomcheck.tracing.context import current, slot
 
@@ -69,15 +70,27 @@ def _set_stream(stream: Stream) -> None:
 
 
 def _properties(device: Any = None) -> SimpleNamespace:
+    """Those that the catalogue lacks tune speed, not memory, and are an A100's."""
     gpu = current().gpu
-    major, minor = gpu.capability
     return SimpleNamespace(
         name=gpu.name,
-        major=major,
-        minor=minor,
+        major=gpu.capability[0],
+        minor=gpu.capability[1],
         multi_processor_count=gpu.multiprocessors,
+        max_threads_per_multi_processor=threads_per_multiprocessor(),
         total_memory=_total(),
+        gcnArchName=gpu.name,
+        uuid="",
+        is_integrated=0,
+        is_multi_gpu_board=0,
         warp_size=32,
+        clock_rate=1_410_000,
+        memory_clock_rate=1_215_000,
+        memory_bus_width=5120,
+        L2_cache_size=40 << 20,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=163 << 10,
+        shared_memory_per_multiprocessor=164 << 10,
     )
 
 

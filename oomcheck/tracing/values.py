@@ -4,6 +4,7 @@ Nothing is computed until the model reads a value. Until then a storage only rem
 terms of the symbols, so that it can be computed on the CPU at the traced shape and at others.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import Flag, auto
@@ -18,7 +19,8 @@ from oomcheck.tracing.layouts import Layout
 
 AUTOCAST_KEY = torch._C._parse_dispatch_key("AutocastPrivateUse1")
 """A dispatch key above autograd that nothing else uses. Our copy of CUDA autocast runs on it."""
-_LARGEST_BYTES = 1 << 28
+_LARGEST_BYTES, _LARGEST_FLOAT_BYTES = 1 << 28, 1 << 26
+_MOST_KEPT_BYTES = 1 << 28
 _LARGEST_COPY = 1 << 24
 _DEEPEST = 150
 _LEFT_OUT = ("device", "generator", "pin_memory")
@@ -72,18 +74,36 @@ def _window(storage: Tensor, layout: Layout, shape: Mapping[str, int]) -> Tensor
 class Recipe:
     """The contents of one storage."""
 
-    __slots__ = ("_computed", "compute", "depth", "origin", "symbols")
+    __slots__ = ("compute", "depth", "origin", "symbols")
 
     def __init__(
         self, compute: Callable[[Point], Tensor], symbols: frozenset[str], origin: Origin, depth: int = 0
     ) -> None:
         self.compute, self.symbols, self.origin, self.depth = compute, symbols, origin, depth
-        self._computed: dict[Point, Tensor] = {}
 
     def storage(self, point: Point) -> Tensor:
-        if point not in self._computed:
-            self._computed[point] = self.compute(point)
-        return self._computed[point]
+        return _computed.get(self, point)
+
+
+class _Computed:
+    """The storages that were last computed, up to a limit in bytes."""
+
+    def __init__(self) -> None:
+        self._storages: OrderedDict[tuple[Recipe, Point], Tensor] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, recipe: Recipe, point: Point) -> Tensor:
+        key = recipe, point
+        if key not in self._storages:
+            self._storages[key] = storage = recipe.compute(point)
+            self._bytes += storage.nbytes
+            while self._bytes > _MOST_KEPT_BYTES and len(self._storages) > 1:
+                self._bytes -= self._storages.popitem(last=False)[1].nbytes
+        self._storages.move_to_end(key)
+        return self._storages[key]
+
+
+_computed = _Computed()
 
 
 class Source(NamedTuple):
@@ -191,7 +211,8 @@ class Call:
 
     def result(self, index: int, layout: Layout) -> Recipe | None:
         def compute(point: Point) -> Tensor:
-            if _number(layout.nbytes, dict(point.shape)) > _LARGEST_BYTES:
+            limit = _LARGEST_FLOAT_BYTES if layout.dtype.is_floating_point else _LARGEST_BYTES
+            if _number(layout.nbytes, dict(point.shape)) > limit:
                 raise UnknownValue
             return _stored(tree_leaves(self._run(point))[index], layout, point)
 
