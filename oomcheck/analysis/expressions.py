@@ -14,6 +14,8 @@ Columns = Mapping[str, np.ndarray]
 """Many shapes: an int64 array for each symbol."""
 
 _SAFE = 2**62
+_FEW = 8
+"""So few shapes are quicker one by one than as arrays."""
 
 SCALAR: dict[str, Callable[..., int]] = {
     "add": lambda *terms: sum(terms),
@@ -80,6 +82,8 @@ class Expressions:
 
     def over(self, columns: Columns) -> np.ndarray:
         """A row for each wanted node and a column for each shape, as floats. The arithmetic itself is exact."""
+        if 0 < (count := len(columns["batch"])) <= _FEW:
+            return np.array([self.at(shape_at(columns, row)) for row in range(count)], float).T
         values = {index: _array(value) for index, value in self.constants.items()}
         values |= {index: symbol_value(columns, name) for index, name in self.symbols.items()}
         limits = {index: _magnitude(value) for index, value in values.items()}

@@ -12,7 +12,7 @@ def test_many_shapes_at_once_give_what_each_gives_alone(seed):
     for _ in range(25):
         kind = rng.choice(list(SCALAR))
         nodes.append((kind, *(rng.randrange(len(nodes)) for _ in range({"not": 1, "if": 3}.get(kind, 2)))))
-    shapes = [{"batch": rng.randint(1, 2**20), "frames": rng.randint(1, 2**30)} for _ in range(8)]
+    shapes = [{"batch": rng.randint(1, 2**20), "frames": rng.randint(1, 2**30)} for _ in range(12)]
     expressions = Expressions(nodes, range(len(nodes)))
     assert expressions.over(as_columns(shapes)).T.tolist() == [
         list(map(float, expressions.at(shape))) for shape in shapes
