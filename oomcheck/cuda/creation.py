@@ -229,6 +229,11 @@ def _prelu_backward(gradient: Tensor, tensor: Tensor, weight: Tensor) -> tuple[T
     return allocate(layout), allocate(layout)
 
 
+@kernel("polar", "complex")
+def _complex(first: Tensor, second: Tensor) -> Tensor:
+    return allocate(elementwise([first, second], first.dtype.to_complex()))
+
+
 @kernel("glu")
 def _glu(tensor: Tensor, dim: int = -1) -> Tensor:
     return allocate(elementwise([tensor.narrow(dim, 0, tensor.shape[dim] // 2)], tensor.dtype))

@@ -140,6 +140,11 @@ def _index_put_in_place(tensor: Tensor, indices: Indices, values: Tensor, accumu
     return tensor
 
 
+@composite("tensor_split.tensor_indices_or_sections")
+def _split_at(tensor: Tensor, places: Tensor, dim: int = 0) -> list[Tensor]:
+    return list(tensor.tensor_split(places.tolist(), dim))
+
+
 @composite("one_hot")
 def _one_hot(tensor: Tensor, classes: Size = -1) -> Tensor:
     if hint(classes) == -1:

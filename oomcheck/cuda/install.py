@@ -12,7 +12,9 @@ from torch import DispatchKey
 from oomcheck.cuda import autocast
 from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu, operator_named
 
-_RULES = "attention blas convolution creation indexing losses normalization pooling recurrent reductions sorting"
+_RULES = (
+    "attention blas convolution creation fourier indexing losses normalization pooling recurrent reductions sorting"
+)
 _libraries: list[Any] = []
 
 

@@ -152,8 +152,8 @@ class _NativeCtc(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
-        current().recorder.operator = "ctc_loss_backward"
         scores, _, lattice, _ = context.saved_tensors
+        current().recorder.operator = "ctc_loss_backward"
         frames, batch, classes = scores.shape
         _held, _backward = _lengths(batch), noted(lattice.shape, scores.dtype, _LATTICE)
         result = empty(scores.shape, scores.dtype)

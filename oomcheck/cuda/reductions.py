@@ -161,6 +161,13 @@ def _scan(tensor: Tensor, dim: int, dtype: Any = None) -> Tensor:
     return result
 
 
+@kernel("cummax", "cummin")
+def _running_extreme(tensor: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    results = empty(tensor.shape, tensor.dtype), empty(tensor.shape, torch.int64)
+    tensor.contiguous()
+    return results
+
+
 @kernel("_foreach_norm.Scalar")
 def _norms(tensors: Sequence[Tensor], order: Any = 2, dtype: Any = None) -> list[Tensor]:
     chunks = max(hint(ceil_div(tensor.numel(), 65536)) for tensor in tensors)

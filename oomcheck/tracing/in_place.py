@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from oomcheck.cuda.rules import KERNELS
 from oomcheck.tracing.buffers import Place, buffer_of, is_meta
 from oomcheck.tracing.context import Tracing
-from oomcheck.tracing.inference import pin_arguments
+from oomcheck.tracing.inference import allocate_all, meta_layouts, pin_arguments
 from oomcheck.tracing.layouts import Layout, is_dense
 from oomcheck.tracing.symbols import hint
 
@@ -57,11 +57,8 @@ def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
 def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
     """For an operator whose plain form only calls its `out=` form."""
     args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
-    with torch._C._DisableTorchDispatch():
-        outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device="meta") for name in names}
-        function(*args, **{**kwargs, **outs})
-    results = [torch.empty(out.shape, dtype=out.dtype, device=Place.GPU.value) for out in outs.values()]
-    return results[0] if len(results) == 1 else results
+    outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=Place.GPU.value) for name in names}
+    return allocate_all(meta_layouts(function, args, {**kwargs, **outs}))
 
 
 def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) -> Any:

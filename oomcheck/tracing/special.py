@@ -16,6 +16,7 @@ from oomcheck.tracing.buffers import Place, buffer_of, is_meta, place_of
 from oomcheck.tracing.context import current
 from oomcheck.tracing.in_place import adopt
 from oomcheck.tracing.layouts import Layout, dense_strides, format_order
+from oomcheck.tracing.plans import Sketch
 from oomcheck.tracing.symbols import Size, hint
 from oomcheck.tracing.values import Origin, define, set_result, source_of
 
@@ -75,12 +76,20 @@ def _set_storage(place: Place, tensor: Tensor, *args: Any) -> Tensor:
         return tensor.set_(*args)
 
 
+def _bytes_held(tensor: Tensor) -> Size:
+    buffer = buffer_of(tensor)
+    if buffer.allocation is None:
+        return Layout.of(tensor).nbytes
+    if isinstance(buffer.ledger, Sketch):
+        return buffer.ledger.requests[buffer.allocation].size
+    return buffer.allocation.request.size
+
+
 @special("resize_")
 def _resize(place: Place, tensor: Tensor, size: Sequence[Size], memory_format: Any = None) -> Tensor:
     strides = dense_strides(size, format_order(len(size), memory_format))
     wanted = Layout(tuple(size), strides, tensor.storage_offset(), tensor.dtype)
-    held = buffer_of(tensor).allocation
-    if wanted.nbytes > (Layout.of(tensor).nbytes if held is None else getattr(held, "request", wanted).size):
+    if wanted.nbytes > _bytes_held(tensor):
         adopt(tensor, made_at(place_of(tensor), size, tensor.dtype))
     return tensor.as_strided_(size, strides)
 
@@ -145,7 +154,8 @@ def _unique(function: Any) -> Callable[..., Any]:
             )
             inverse = (tensor.shape if dim is None else [tensor.shape[dim]]) if given.get("return_inverse") else [0]
             counts = [size if given.get("return_counts") else 0]
-            return [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]
+            every = [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]
+            return every[: len(function._schema.returns)]
 
         _sorted = made_at(place, tensor.shape, tensor.dtype), made_at(place, tensor.shape, torch.int64)
         bound = tensor.numel() if dim is None else tensor.shape[dim]
@@ -154,7 +164,7 @@ def _unique(function: Any) -> Callable[..., Any]:
     return rule
 
 
-for _name in ("_unique2", "unique_consecutive", "unique_dim"):
+for _name in ("_unique", "_unique2", "unique_consecutive", "unique_dim"):
     special(_name)(_unique(getattr(aten, _name).default))
 
 
