@@ -22,7 +22,7 @@ from oomcheck.config import Config
 from oomcheck.data import is_dynamic
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import Gpu
-from oomcheck.result import Remedy, Result, SmallestCard, Verdict
+from oomcheck.result import Remedy, Result, SmallestCard
 from oomcheck.units import format_bytes
 
 MOST_RANKS = 1024
@@ -33,13 +33,8 @@ _REAL_SAVING = 0.99
 
 
 class Cure(NamedTuple):
-    change: Change
-    case: Case
-
-    def remedy(self) -> Remedy:
-        action, case = self.change.action, self.case
-        verdict: Verdict = "tight" if case.doubts else "fits"
-        return Remedy(f"{action[0].upper()}{action[1:]}.", self.change.set, verdict, case.surviving_peak)
+    remedy: Remedy
+    gpu: Gpu
 
 
 def with_remedies(study: Study, config: Config, case: Case, result: Result) -> Result:
@@ -48,8 +43,8 @@ def with_remedies(study: Study, config: Config, case: Case, result: Result) -> R
     leaks = leak_is_cause(case)  # more ranks would only make the run end before the leak fills the card
     sharding = None if leaks else finder.sharding() or (None if cures else finder.sharded_combination())
     card = finder.card()
-    remedies = [cure.remedy() for cure in (*cures, sharding, card) if cure]
-    gpu = card.case.gpu if card else None
+    remedies = [cure.remedy for cure in (*cures, sharding, card) if cure]
+    gpu = card.gpu if card else None
     return replace(
         result,
         remedies=remedies,
@@ -238,4 +233,7 @@ class _Finder:
             return None
 
     def _confirm(self, change: Change, case: Case) -> Cure | None:
-        return Cure(change, case) if case.survives() else None
+        if not case.survives():
+            return None
+        description = f"{change.action[0].upper()}{change.action[1:]}."
+        return Cure(Remedy(description, change.set, "tight" if case.doubts else "fits", case.surviving_peak), case.gpu)

@@ -15,6 +15,9 @@ from oomcheck.tracing.cache import job_key
 Progress = Callable[[str, int, int | None], None]
 """Gets what is being done, and how many of how many steps are over. The total is None when there is no count."""
 
+_SAMPLES_KEPT = 2
+"""The first ones are the config's own, for training and evaluation. Of a remedy's, only the latest are kept."""
+
 
 class Study:
     def __init__(self, source: TraceSource, progress: Progress | None = None) -> None:
@@ -59,6 +62,8 @@ class Study:
             return None
         key = repr((dims, data.file, data.format, data.count, data.id_column, data.sample_rate, data.seed))
         if key not in self._samples:
+            for stale in list(self._samples)[_SAMPLES_KEPT:]:
+                del self._samples[stale]
             self._say("Reading the lengths")
             self._samples[key] = load_samples(dims, data, prefix, self._tables)
         return self._samples[key]
