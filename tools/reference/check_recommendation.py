@@ -8,6 +8,7 @@ It must survive, and one 6% larger (at least one more) must fail. Exits 1 otherw
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,8 @@ LARGER = 1.06
 def survives(path: Path, batch_size: int, capacity_mib: int) -> bool:
     command = [TOOLS / "mockcuda" / "run", sys.executable, TOOLS / "reference" / "measure.py", path, "--no-rerun"]
     options = ["--batch-size", str(batch_size), "--memory", f"{capacity_mib}MiB"]
-    done = subprocess.run([*map(str, command), *options], stdout=subprocess.PIPE, text=True, check=True)
+    quiet = {**os.environ, "TORCH_CPP_LOG_LEVEL": "ERROR"}  # the allocator warns of every retry
+    done = subprocess.run([*map(str, command), *options], env=quiet, stdout=subprocess.PIPE, text=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])["failure"] is None
 
 
