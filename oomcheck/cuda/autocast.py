@@ -51,7 +51,8 @@ def cast(value: Any, dtype: torch.dtype) -> Any:
         return aten._to_copy.default(value, dtype=dtype)
     cache = current().cast_cache
     if id(value) not in cache:
-        cache[id(value)] = value, aten._to_copy.default(value, dtype=dtype)
+        with torch.enable_grad():  # a copy that was first needed under `no_grad` serves later calls too
+            cache[id(value)] = value, aten._to_copy.default(value, dtype=dtype)
     return cache[id(value)][1]
 
 
