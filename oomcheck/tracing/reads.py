@@ -15,6 +15,7 @@ from oomcheck.tracing.fingerprints import in_library
 
 _OWN_SOURCE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "")
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect"}
 _WRITING = os.O_WRONLY | os.O_TRUNC
 
 
@@ -34,7 +35,13 @@ class Reads:
     def watch(self) -> None:
         """Lasts as long as the process."""
         fingerprints.library_folders()
-        sys.addaudithook(self._audit)
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            """Every `id()` and every look at a frame comes here, and a plain function is the quickest to call."""
+            if event in _EVENTS:
+                self._audit(event, arguments)
+
+        sys.addaudithook(hook)
         sys.meta_path.insert(0, self)
         self._watch_stat()
         self._watch_environment()
@@ -74,7 +81,7 @@ class Reads:
             else:
                 self._note("content", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
-            caller = sys._getframe(1).f_code.co_filename
+            caller = sys._getframe(2).f_code.co_filename
             if "importlib" not in caller:  # imports and searches for distributions are covered by `find_spec`
                 self._note("listing", "." if arguments[0] is None else arguments[0])
         elif event == "tempfile.mkdtemp" or (event == "os.mkdir" and not os.access(arguments[0], os.F_OK)):
