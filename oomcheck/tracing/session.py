@@ -14,11 +14,12 @@ import torch._dynamo  # every optimizer imports it, and it refuses to load once 
 import oomcheck.cuda.install
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
+from oomcheck.cuda.rules import TORCH
 from oomcheck.errors import OomcheckError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.job import extensions, lattices, weightless
 from oomcheck.job.hooks import when_imported
-from oomcheck.tracing import chance, collectives, devices, failures, host, runtime, symbols
+from oomcheck.tracing import chance, collectives, devices, failures, host, runtime, self_check, symbols
 from oomcheck.tracing.attempt import Attempt, Choices, run_attempt, run_job
 from oomcheck.tracing.sites import failing_line, is_deliberate
 from oomcheck.tracing.trace import Shape, Trace
@@ -97,6 +98,7 @@ def _hungriest(attempt: Callable[[Choices], Attempt], best: Attempt) -> Trace:
 
 def trace_job(settings: Settings, gpu: Gpu, shape: Shape, *, symbolic: bool = True) -> Trace:
     """Raises InputError or TraceError."""
+    untested = self_check.warnings_for(TORCH, trace_function, gpu)
     install()
 
     def job(shape: Any, tracer: host.TracingHost) -> Any:
@@ -107,7 +109,9 @@ def trace_job(settings: Settings, gpu: Gpu, shape: Shape, *, symbolic: bool = Tr
 
     attempt = functools.partial(run_attempt, job, gpu, shape)
     with _without_collection():
-        return _hungriest(attempt, _first_that_works(attempt, symbolic))
+        trace = _hungriest(attempt, _first_that_works(attempt, symbolic))
+    trace.assumptions.extend(untested)
+    return trace
 
 
 def trace_function(

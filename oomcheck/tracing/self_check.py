@@ -1,0 +1,113 @@
+"""Decides whether traces can be trusted on a release of torch that the tests have not run on.
+
+Tracing leans on private parts of PyTorch. Each probe runs a few operators whose memory follows from their shapes, at
+one batch size, and holds the trace at another against that figure.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+
+from oomcheck.analysis.expressions import Expressions
+from oomcheck.errors import TraceError
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.tracing.trace import Action, Trace
+
+OLDEST, NEWEST = (2, 9), (2, 16)
+_TRACED, _HELD, _WIDTH = 6, 4000, 1024
+_ROW = 4 * _WIDTH
+_SLACK = 1.01
+
+Tracer = Callable[..., Trace]
+
+
+class Probe(NamedTuple):
+    what: str
+    run: Callable[[Any, Any], None]
+    peak: int
+
+
+def _rows(batch: Any, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    return torch.ones(batch, _WIDTH, dtype=dtype, device="cuda", requires_grad=True)
+
+
+def _autocast(measure: Any, batch: Any) -> None:
+    rows, weight = _rows(batch), _rows(_WIDTH)
+    functional.linear(rows, weight)
+    with measure(), torch.autocast("cuda", torch.float16):
+        _first, _second = functional.linear(rows, weight), functional.linear(rows, weight)
+
+
+def _dropout(measure: Any, batch: Any) -> None:
+    rows = _rows(batch)
+    with measure():
+        functional.dropout(rows, 0.5)
+
+
+def _backward(measure: Any, batch: Any) -> None:
+    rows = _rows(batch)
+    total = (rows.sin() + rows.cos()).sum()
+    with measure():
+        total.backward()
+
+
+def _attention(measure: Any, batch: Any) -> None:
+    heads = _rows(batch).view(1, batch, 16, 64).transpose(1, 2)
+    with measure():
+        functional.scaled_dot_product_attention(heads, heads, heads)
+
+
+def _optimizer(measure: Any, batch: Any) -> None:
+    weights = [torch.nn.Parameter(_rows(_WIDTH)) for _ in range(4)]
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    with measure():
+        torch.optim.Adam(weights).step()
+
+
+PROBES = (
+    Probe("autocast", _autocast, 2 * _HELD * _ROW + _WIDTH * _ROW // 2),
+    Probe("dropout", _dropout, _HELD * _ROW * 5 // 4),
+    Probe("backward", _backward, 3 * _HELD * _ROW),
+    Probe("attention", _attention, _HELD * (_ROW + 16 * 4)),
+    Probe("the optimizer", _optimizer, 3 * 4 * _WIDTH * _ROW),
+)
+
+
+def _peak(trace: Trace) -> int:
+    program, shape = trace.programs["measured"], {"batch": _HELD}
+    if not all(Expressions(trace.nodes, trace.guards).at(shape)):
+        raise ValueError("its sizes do not stay symbolic")
+    sizes = Expressions(trace.nodes, [tensor.size for tensor in program.tensors]).at(shape)
+    held = most = 0
+    for action, operand in program.events:
+        held += sizes[operand] if action == Action.ALLOCATE else -sizes[operand] if action == Action.FREE else 0
+        most = max(most, held)
+    return most
+
+
+def faults(trace_function: Tracer, gpu: Gpu) -> list[str]:
+    found = []
+    for probe in PROBES:
+        try:
+            peak = _peak(trace_function(probe.run, gpu, {"batch": _TRACED}))
+        except Exception as error:
+            found.append(f"{probe.what} cannot be traced ({error})")
+            continue
+        if not probe.peak / _SLACK <= peak <= probe.peak * _SLACK:
+            found.append(f"{probe.what} takes {peak:,} bytes in place of {probe.peak:,}")
+    return found
+
+
+def warnings_for(version: tuple[int, ...], trace_function: Tracer, gpu: Gpu) -> list[str]:
+    """Nothing on a tested release, a warning on another that passes, and TraceError on one that does not."""
+    if OLDEST <= version <= NEWEST:
+        return []
+    name, oldest, newest = (".".join(map(str, each)) for each in (version, OLDEST, NEWEST))
+    outside = f"torch {name} is outside the tested range, {oldest} to {newest}"
+    if found := faults(trace_function, gpu):
+        remedy = "Run oomcheck with a torch in that range, or upgrade oomcheck."
+        raise TraceError(f"{outside}, and fails the self-check: {'; '.join(found)}.", remedy)
+    return [f"{outside}. It passes a self-check, but its kernels may allocate differently."]
