@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.rules import empty, on_gpu, scratch
+from oomcheck.cuda.rules import empty, on_gpu
 from oomcheck.tracing import readouts
 from oomcheck.tracing.context import current
 from oomcheck.tracing.symbols import Size, ceil_div, smaller
@@ -64,21 +64,18 @@ class _Pack(torch.autograd.Function):
         return gradient.new_zeros(context.shape), None, None
 
 
-class _Pad(torch.autograd.Function):
-    """PyTorch copies one slice for each distinct length, and the backward of each copy remakes the whole gradient."""
+def _padded(packed: Tensor, time: Size, batch: Size) -> Tensor:
+    """PyTorch copies one slice for each distinct length, and the backward of each copy remakes the whole gradient.
 
-    @staticmethod
-    def forward(context: Any, packed: Tensor, time: Size, batch: Size) -> Tensor:
-        context.shape = packed.shape
-        return packed.new_zeros((time, batch, *packed.shape[1:]))
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
-        current().recorder.operator = "pad_packed_sequence_backward"
-        whole, result = empty(gradient.shape, gradient.dtype), empty(context.shape, gradient.dtype)
-        _next = scratch(gradient.numel() * gradient.dtype.itemsize, category="")
-        del whole
-        return result, None, None
+    The first slice holds the steps that every sample reaches, which are at most the mean length. Two small ones stand
+    for all the others, which repeat the same allocations.
+    """
+    padded, rest = packed.new_zeros((time, batch, *packed.shape[1:])), packed.shape[1:]
+    common = packed.shape[0] // batch
+    for steps, samples in [(common, batch)] + ([] if packed.shape[0] == time * batch else [(1, 1)] * 2):
+        source = packed.narrow(0, 0, steps * samples).view(steps, samples, *rest)
+        padded.narrow(0, 0, steps).narrow(1, 0, samples).copy_(source)
+    return padded
 
 
 def _pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> Any:
@@ -92,7 +89,7 @@ def _pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> Any:
 
 def _pad(packed: Tensor, batch_sizes: Tensor, batch_first: bool, padding: Any, time: Size) -> tuple[Tensor, Tensor]:
     batch = batch_sizes[0].item()
-    padded = _Pad.apply(packed, time if time > 0 else batch_sizes.shape[0], batch)
+    padded = _padded(packed, time if time > 0 else batch_sizes.shape[0], batch)
     lengths = (batch_sizes > torch.arange(batch)[:, None]).sum(1)
     return padded.transpose(0, 1) if batch_first else padded, lengths
 

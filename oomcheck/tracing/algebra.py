@@ -159,6 +159,9 @@ class Algebra:
         self.guard(self.apply("eq", value, self.number(value.hint)))
         return value.hint
 
+    def is_pinned(self, value: Expr) -> bool:
+        return self.guards.get(self.apply("eq", value, self.number(value.hint)), False)
+
     def substitute(self, value: Expr, symbols: Mapping[str, Expr]) -> Any:
         total = self.number(0)
         for atoms, factor in value.terms.items():

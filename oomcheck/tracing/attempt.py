@@ -11,6 +11,7 @@ from torch import SymInt, Tensor
 
 from oomcheck.config.settings import Settings
 from oomcheck.cuda import blas
+from oomcheck.errors import OomcheckError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.job import extensions
 from oomcheck.job.host import Sizes, hosted_by
@@ -24,6 +25,7 @@ from oomcheck.tracing.layouts import numel
 from oomcheck.tracing.mode import MemoryMode
 from oomcheck.tracing.nodes import Integer
 from oomcheck.tracing.recorder import Recorder
+from oomcheck.tracing.sites import is_deliberate
 from oomcheck.tracing.trace import Shape, Trace
 
 _MOST_CYCLES = 4
@@ -41,6 +43,14 @@ class Attempt(NamedTuple):
     choices: Choices
     peak: int
     branches: list[str]
+
+
+class Refused(Exception):
+    """The job's own check raised, after a branch on an unknown value at this line."""
+
+    def __init__(self, line: str) -> None:
+        super().__init__(line)
+        self.line = line
 
 
 class Cycles(NamedTuple):
@@ -194,5 +204,9 @@ def run_attempt(
         with hosted_by(tracer), MemoryMode(tracing), torch.enable_grad():
             cycles = job(_sizes(algebra, shape, choices.symbolic), tracer)
             return Attempt(_write(tracing, tracer, cycles), choices, programs.peak(recorder), list(tracing.branches))
+    except (Exception, SystemExit) as error:
+        if tracing.branches and not isinstance(error, OomcheckError) and is_deliberate(error):
+            raise Refused(next(reversed(tracing.branches))) from error
+        raise
     finally:
         slot.tracing = None

@@ -92,7 +92,7 @@ def _generalise(source: Source, reader: Reader, value: Any, only_linear: bool) -
     }
     names = sorted(symbols)
     for name in names:
-        if name.endswith(".padded") or (name == "batch" and tracing.shape[name] == 1):
+        if name.endswith(".padded") or tracing.algebra.is_pinned(symbols[name]):
             symbols.pop(name).int_()
     directions = [(name, others) for name in names if name in symbols for others in _neighbours(name) if others]
 

@@ -68,7 +68,7 @@ def _optimizer(measure: Any, batch: Any) -> None:
 
 
 PROBES = (
-    Probe("autocast", _autocast, 2 * _HELD * _ROW + _WIDTH * _ROW // 2),
+    Probe("autocast", _autocast, (3 * _HELD + _WIDTH) * _ROW // 2),
     Probe("dropout", _dropout, _HELD * _ROW * 5 // 4),
     Probe("backward", _backward, 3 * _HELD * _ROW),
     Probe("attention", _attention, _HELD * (_ROW + 16 * 4)),

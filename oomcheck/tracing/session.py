@@ -20,11 +20,11 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.job import extensions, lattices, weightless
 from oomcheck.job.hooks import when_imported
 from oomcheck.tracing import chance, collectives, devices, failures, host, runtime, self_check, symbols
-from oomcheck.tracing.attempt import Attempt, Choices, run_attempt, run_job
-from oomcheck.tracing.sites import failing_line, is_deliberate
+from oomcheck.tracing.attempt import Attempt, Choices, Refused, run_attempt, run_job
+from oomcheck.tracing.sites import failing_line
 from oomcheck.tracing.trace import Shape, Trace
 
-_MOST_BRANCHES = 6
+_MOST_BRANCHES, _MOST_CHECKS = 6, 40
 
 
 @functools.cache
@@ -52,12 +52,25 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
+def _past_checks(attempt: Callable[[Choices], Attempt], choices: Choices) -> Attempt:
+    """Real data passes the job's checks, such as `assert loss.isfinite()`, so a branch that fails one is flipped."""
+    first: BaseException | None = None
+    while True:
+        try:
+            return attempt(choices)
+        except Refused as refusal:
+            first = first or refusal.__cause__ or refusal
+            if refusal.line in choices.flipped or len(choices.flipped) == _MOST_CHECKS:
+                raise first from None
+            choices = choices._replace(flipped=choices.flipped | {refusal.line})
+
+
 def _first_that_works(attempt: Callable[[Choices], Attempt], symbolic: bool) -> Attempt:
     ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), Choices(symbolic=False, literal_counts=True)]
     errors: list[BaseException] = []
     for choices in ways:
         try:
-            done = attempt(choices)
+            done = _past_checks(attempt, choices)
         except OomcheckError:
             raise
         except (Exception, SystemExit) as error:
@@ -76,22 +89,25 @@ def _first_that_works(attempt: Callable[[Choices], Attempt], symbolic: bool) -> 
 
 def _hungriest(attempt: Callable[[Choices], Attempt], best: Attempt) -> Trace:
     """Flips each branch on an unknown value in turn, and keeps the flip if the peak rises."""
-    tried: list[str] = []
-    failed: list[str] = []
-    while (waiting := [line for line in best.branches if line not in tried]) and len(tried) < _MOST_BRANCHES:
-        tried.append(waiting[0])
+    checks, compared, failed = set(best.choices.flipped), set[str](), set[str]()
+    while len(compared | failed) < _MOST_BRANCHES and len(checks) < _MOST_CHECKS:
+        line = next((line for line in best.branches if line not in checks | compared | failed), None)
+        if line is None:
+            break
         try:
-            other = attempt(best.choices._replace(flipped=best.choices.flipped | {waiting[0]}))
-        except (Exception, SystemExit) as error:
-            if not is_deliberate(error):
-                failed.append(waiting[0])
-            continue
-        best = other if other.peak > best.peak else best
+            other = attempt(best.choices._replace(flipped=best.choices.flipped | {line}))
+        except Refused as refusal:
+            (checks if refusal.line == line else failed).add(line)
+        except (Exception, SystemExit):
+            failed.add(line)
+        else:
+            compared.add(line)
+            best = other if other.peak > best.peak else best
     for line in best.branches:
         where = f"The code at {line}" if line else "PyTorch"
-        if line in tried and line not in failed:
+        if line in compared:
             best.trace.assumptions.append(f"{where} branches on a value; the side that needs more memory is assumed.")
-        else:
+        elif line not in checks:
             best.trace.doubts.append(f"{where} branches on a value, and only one side was traced.")
     return best.trace
 

@@ -46,9 +46,8 @@ def constant_on_meta(measure, batch):
 
 
 def nonzero(measure, batch):
-    scores = torch.randn(batch, 100, device="cuda") > 0
     with measure():
-        scores.nonzero()
+        torch.randn(batch, 100, device="cuda").nonzero()
 
 
 def spectrogram(measure, batch):
@@ -94,6 +93,15 @@ class Branches(nn.Module):
         }[self.by]():
             x = x.repeat(1, 1000)
         return x.square().mean()
+
+
+class Checks(nn.Linear):
+    def forward(self, x):
+        assert x.isfinite().all()
+        if x.isnan().any():
+            raise ValueError("a value is not a number")
+        assert x.std() > 0
+        return super().forward(x).sum()
 
 
 class Native(nn.Linear):

@@ -35,7 +35,7 @@ def test_constants_follow_the_default_device(apart):
 
 def test_a_size_that_depends_on_values_takes_its_upper_bound(apart):
     sizes, trace = apart(jobs.allocations, "nonzero")
-    assert sizes == [8 * 100 * 2 * 8]
+    assert sizes == [8 * 100 * 4, 8 * 100 * 2 * 8]
     assert "upper bound" in trace.assumptions[0]
 
 
@@ -58,6 +58,11 @@ def test_a_branch_that_cannot_be_known_takes_the_larger_side(apart, by):
     trace = apart(jobs.trace, job("Branches", by=by), {"batch": 4})
     assert 4 * 64_000 * 4 in jobs.sizes(trace, "0.update", trace.example)
     assert any("needs more memory" in sentence for sentence in trace.assumptions)
+
+
+def test_checks_of_values_are_taken_to_pass(apart):
+    trace = apart(jobs.trace, job("Checks", in_features=64, out_features=1), {"batch": 4})
+    assert (trace.assumptions, trace.doubts) == ([], [])
 
 
 def test_an_address_for_native_code_stops_the_trace_and_shows_what_to_write(apart):
