@@ -34,6 +34,8 @@ SCALAR: dict[str, Callable[..., int]] = {
     "if": lambda condition, a, b: a if condition else b,
 }
 
+_OF_TWO: dict[str, Callable[..., int]] = {**SCALAR, "add": operator.add, "mul": operator.mul}
+
 _VECTOR: dict[str, Callable[..., Any]] = {
     **{name: SCALAR[name] for name in ("eq", "ne", "lt", "le")},
     "add": lambda *terms: reduce(operator.add, terms),
@@ -69,11 +71,12 @@ class Expressions:
         self.constants = {index: rest[0] for index, kind, rest in self.nodes if kind == "const"}
         self.symbols = {index: rest[0] for index, kind, rest in self.nodes if kind == "symbol"}
         self.operations = [node for node in self.nodes if node[1] not in ("const", "symbol")]
+        self._calls = [(index, *_call(kind, operands)) for index, kind, operands in self.operations]
 
     def every_value(self, shape: Shape) -> dict[int, int]:
         values = {**self.constants, **{index: symbol_value(shape, name) for index, name in self.symbols.items()}}
-        for index, kind, operands in self.operations:
-            values[index] = SCALAR[kind](*[values[operand] for operand in operands])
+        for index, function, operands_of in self._calls:
+            values[index] = function(*operands_of(values))
         return values
 
     def at(self, shape: Shape) -> list[int]:
@@ -127,6 +130,13 @@ def distinct(columns: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:
     index = np.empty(len(order), np.int64)
     index[order] = np.cumsum(starts) - 1
     return take(columns, order[starts]), index
+
+
+def _call(kind: str, operands: Sequence[int]) -> tuple[Callable[..., int], Callable[[dict[int, int]], Sequence[int]]]:
+    """A node's function and what fetches its operands, both built in where they can be."""
+    if len(operands) < 2:
+        return SCALAR[kind], lambda values: [values[operand] for operand in operands]
+    return (_OF_TWO if len(operands) == 2 else SCALAR)[kind], operator.itemgetter(*operands)
 
 
 def _array(value: int) -> np.ndarray:

@@ -193,7 +193,7 @@ def roomy_cards(case: Case) -> Iterator[Gpu]:
     for card in sorted(
         catalogue(), key=lambda c: (c.label_gb, (c.capability, c.multiprocessors) != kernels, -c.capacity_bytes)
     ):
-        if card.label_gb in offered or card.capability < min(own.capability, (8, 0)):
+        if card.label_gb in offered or card.capacity_bytes < need or card.capability < min(own.capability, (8, 0)):
             continue
         changed = settings.gpu.model_copy(update={"name": card.key, "memory": None, "overhead": None})
         try:
