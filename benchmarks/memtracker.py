@@ -17,21 +17,22 @@ from torch.distributed._tools.mem_tracker import MemTracker
 from tools.reference.real.batches import largest_batch
 from tools.reference.real.case import Case
 from tools.reference.real.losses import compute_loss
-from tools.reference.real.model import adapt, from_huggingface, make_optimizer
-from tools.reference.real.tensors import HALF, make_tensors, weights_dtype
+from tools.reference.real.model import adapt, construct, make_optimizer
+from tools.reference.real.tensors import HALF, make_tensors
 
 UPDATES = 2
 
 
-def build(case: Case) -> torch.nn.Module:
-    """In the weights' dtype from the start, since `Module.to` fails on fake parameters."""
-    spec = case.config["model"]
-    if "huggingface" in spec:
-        return from_huggingface(case)
-    torch.set_default_dtype(weights_dtype(case))
-    model = case.resolve(spec["factory"])(**spec.get("args", {}))
-    torch.set_default_dtype(torch.float32)
-    return model
+def make_fake(model: torch.nn.Module, device: str) -> None:
+    """Models are built on the meta device first, since `Module.to` and `trunc_normal_` fail on fake parameters."""
+    fakes: dict[torch.Tensor, torch.Tensor] = {}
+    for module in model.modules():
+        for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
+            if tensor not in fakes:
+                fake = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+                is_parameter = isinstance(tensor, torch.nn.Parameter)
+                fakes[tensor] = torch.nn.Parameter(fake, tensor.requires_grad) if is_parameter else fake
+            setattr(module, name, fakes[tensor])
 
 
 def peak_bytes(case: Case) -> int:
@@ -39,9 +40,10 @@ def peak_bytes(case: Case) -> int:
     training, dims, sizes = case.section("training"), case.section("dims"), largest_batch(case)
     precision, accumulation = training.get("precision", "fp32"), training.get("gradient_accumulation", 1)
     keep_output = training.get("keep_output", "until_next_forward")
+    with torch.device("meta"):
+        model = adapt(case, construct(case))
     with FakeTensorMode(allow_non_fake_inputs=True):
-        with torch.device(device):
-            model = adapt(case, build(case))
+        make_fake(model, device)
         optimizer = make_optimizer(case, model)
         for group in optimizer.param_groups:  # CUDA's default, which PyTorch does not choose for fake tensors
             if device == "cuda" and group.get("foreach") is None and not group.get("fused"):

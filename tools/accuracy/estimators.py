@@ -49,16 +49,28 @@ def accelerate(case: Case) -> list[int]:
     if not _optimizer(case).startswith("adam"):
         raise CannotExpress("it knows only Adam")
     size, _ = calculate_maximum_sizes(_on_meta(case).float())
-    dtype = "float32" if case.section("training").get("precision", "fp32") == "fp32" else "float16"
-    return [max(estimate_training_usage(size, dtype).values())]
+    dtypes = ["float32"] if case.section("training").get("precision", "fp32") == "fp32" else ["float32", "float16"]
+    return [max(estimate_training_usage(size, dtype).values()) for dtype in dtypes]
 
 
-def _preflight_profiles(case: Case, model: torch.nn.Module, example: torch.Tensor) -> Iterator[Any]:
+class _OneInput(torch.nn.Module):
+    """torch-preflight hands a model one tensor, so this supplies the others."""
+
+    def __init__(self, model: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.model, self.inputs = model, inputs
+
+    def forward(self, _first: torch.Tensor) -> Any:
+        return self.model(**self.inputs)
+
+
+def _preflight_profiles(case: Case, model: torch.nn.Module, inputs: dict[str, torch.Tensor]) -> Iterator[Any]:
     """Its three ways to learn a model: its catalogue, a Hugging Face config, and a forward pass on meta tensors."""
     from torch_preflight.vram import archdb, guard
     from torch_preflight.vram.providers.hub import shape_from_config
 
     spec, live = case.config["model"], guard.profile_live_model(model)
+    example, *_ = inputs.values()
     name = spec.get("huggingface") or spec["factory"]
     if listed := archdb.resolve(PREFLIGHT_NAMES.get(name, name.rpartition(":")[2])):
         listed.trainable_params = live.trainable_params
@@ -69,10 +81,11 @@ def _preflight_profiles(case: Case, model: torch.nn.Module, example: torch.Tenso
             shape.has_lm_head |= spec["task"].endswith("-lm")
             if example.ndim == 2 and not example.is_floating_point():
                 yield dataclasses.replace(live, shape=shape)
-    if saved := guard.measure_activation_bytes(model, example):
-        # It counts activations at two bytes an element, and scales them to the run's precision.
-        per_sample = int(saved / len(example) * 2 / weights_dtype(case).itemsize)
-        yield dataclasses.replace(live, activation_bytes_per_sample=per_sample)
+    for module in (model, _OneInput(model, inputs)):
+        if saved := guard.measure_activation_bytes(module, example):
+            # It counts activations at two bytes an element, and scales them to the run's precision.
+            per_sample = int(saved / len(example) * 2 / weights_dtype(case).itemsize)
+            yield dataclasses.replace(live, activation_bytes_per_sample=per_sample)
 
 
 def preflight(case: Case) -> list[int]:
@@ -80,7 +93,8 @@ def preflight(case: Case) -> list[int]:
     from torch_preflight import vram
 
     training, model = case.section("training"), _on_meta(case)
-    example, *_ = make_tensors(case, "inputs", largest_batch(case), case.section("dims"), "meta").values()
+    inputs = make_tensors(case, "inputs", largest_batch(case), case.section("dims"), "meta")
+    example, *_ = inputs.values()
     momentum = _optimizer(case) == "sgd" and case.section("optimizer").get("args", {}).get("momentum")
     config = vram.RunConfig(
         batch_size=len(example),
@@ -91,7 +105,7 @@ def preflight(case: Case) -> list[int]:
         gradient_checkpointing=bool(training.get("gradient_checkpointing")),
         flash_attention=case.config["model"].get("attention") != "eager",
     )
-    parts = [vram.estimate(profile, config).breakdown for profile in _preflight_profiles(case, model, example)]
+    parts = [vram.estimate(profile, config).breakdown for profile in _preflight_profiles(case, model, inputs)]
     if not (peaks := [part.total - part.cuda_context - part.fragmentation for part in parts if part.activations]):
         raise CannotExpress("none of its three ways gives the activations")
     return peaks
