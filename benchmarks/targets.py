@@ -63,8 +63,9 @@ def epoch(bench: Bench) -> list[Row]:
 
 def million(bench: Bench) -> list[Row]:
     options, cache = Namespace(sampler="shuffled", gpu="a100-80gb", batch_size=16), bench.new_cache()
-    warm, *configs = (million_samples.write_job(bench.folder, n, options) for n in (1000, *million_samples.COUNTS))
-    bench.oomcheck(warm, cache=cache)
+    configs = [million_samples.write_job(bench.folder, count, options) for count in million_samples.COUNTS]
+    for config in configs:  # either may hold a shape that needs a trace of its own
+        bench.oomcheck(config, cache=cache)
     tenth, whole = bench.medians(*(partial(bench.oomcheck, config, cache=cache) for config in configs))
     ratio, run = whole.wall / tenth.wall, json.loads(whole.output)["run"]
     seconds, mib, growth = million_samples.MOST_SECONDS, million_samples.MOST_BYTES >> 20, million_samples.MOST_RATIO
