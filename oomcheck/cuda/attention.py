@@ -121,7 +121,8 @@ def attention(
         kernels.insert(0, _cudnn_can)
     elif not torch.backends.cuda.math_sdp_enabled():
         kernels.append(_cudnn_can)
-    chosen = next((can for can in kernels if can(q, k, v, attn_mask, dropout_p, is_causal, enable_gqa)), None)
+    grouped = enable_gqa or (TORCH >= (2, 14) and k.dim() == 4 and hint(k.shape[1]) == 1)
+    chosen = next((can for can in kernels if can(q, k, v, attn_mask, dropout_p, is_causal, grouped)), None)
     mask, training = _additive(attn_mask, q.dtype), _needs_gradient(q, k, v)
     if chosen is _flash_can:
         return flash(q, k, v, dropout_p, is_causal)

@@ -1,16 +1,19 @@
 """Random numbers that decide branches, as layer drop's do. Each is tried near 1 and near 0, and the rest are seeded."""
 
 import random
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from oomcheck.tracing.context import slot
+from oomcheck.tracing import readouts
+from oomcheck.tracing.context import current, slot
 from oomcheck.tracing.sites import current_line
 
 _HIGH, _LOW = 0.999, 0.0001
+_DRAWS_MASKS = "_compute_mask_indices"
 
 
 def _decided(draw: Callable[..., Any], bounds: int) -> Callable[..., Any]:
@@ -33,6 +36,18 @@ def install() -> None:
         (np.random, "uniform", 2),
     ):
         setattr(module, name, _decided(getattr(module, name), bounds))
+
+
+def _any_mask(shape: Sequence[Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+    current().assume("SpecAugment's masks are random, so every frame is taken to be masked.")
+    return readouts.on_host(shape, torch.bool)
+
+
+def leave_masks_open(model: torch.nn.Module) -> None:
+    """Each speech model of transformers has a copy of one function that draws masks in NumPy, at concrete sizes."""
+    for name in {type(module).__module__ for module in model.modules()}:
+        if name.startswith("transformers.") and hasattr(sys.modules[name], _DRAWS_MASKS):
+            setattr(sys.modules[name], _DRAWS_MASKS, _any_mask)
 
 
 def seed() -> None:

@@ -91,6 +91,13 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     return memo[id(self)]
 
 
+def _format(self: Tensor, spec: str) -> str:
+    """An integer may go into a name, such as an expert's. A float only goes into a log."""
+    if self.dim():
+        return repr(self)
+    return format(1.0 if self.is_floating_point() else int(readouts.item(self)), spec)
+
+
 class _Address(int):
     """One that dies without having been compared was meant for native code."""
 
@@ -246,7 +253,7 @@ def install() -> None:
     _for_meta("data_ptr", _data_ptr)
     _for_meta("__deepcopy__", _deepcopy)
     _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
-    _for_meta("__format__", lambda self, spec: format(1.0, spec) if spec else repr(self))
+    _for_meta("__format__", _format)
     torch.tensor, torch.as_tensor = _make_tensor, _make_as_tensor  # type: ignore[assignment]
     torch.get_default_device = _default_device
     torch._C._group_tensors_by_device_and_dtype = _group_by_device(torch._C._group_tensors_by_device_and_dtype)

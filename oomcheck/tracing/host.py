@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from oomcheck.job.host import Host, Sizes, spread_lengths
-from oomcheck.tracing import readouts
+from oomcheck.tracing import chance, readouts
 from oomcheck.tracing.buffers import buffer_of, is_meta, local_part
 from oomcheck.tracing.context import Tracing, slot
 from oomcheck.tracing.recorder import Allocation
@@ -56,6 +56,8 @@ class TracingHost(Host):
     def built(self, models: Mapping[str, nn.Module]) -> None:
         self.models, self.tracing.building = dict(models), False
         self.tracing.module_names = {id(module): name for name, module in self._named("named_modules")}
+        for model in models.values():
+            chance.leave_masks_open(model)
         parameters = list(models["model"].parameters())
         self.parameters = sum(parameter.numel() for parameter in parameters)
         self.trainable = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)

@@ -34,6 +34,7 @@ def install() -> None:
         part.install()
     when_imported("torchaudio.functional", lattices.patch_torchaudio)
     when_imported("torch_asg", lattices.patch_torch_asg)
+    torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
 

@@ -1,6 +1,7 @@
 """Python arithmetic on symbolic sizes, and the helpers that rules use to compute with them."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,8 @@ import torch
 import torch.fx.experimental.sym_node  # installs the operators that `install` replaces
 from torch import SymBool, SymFloat, SymInt
 
-from oomcheck.tracing.nodes import Integer, Real
+from oomcheck.tracing.nodes import Integer, Real, Truth
+from oomcheck.tracing.sites import is_foreign
 
 Size = Any
 """An int or a `torch.SymInt`."""
@@ -89,7 +91,11 @@ def _on_integers(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
             peer = node.wrap_int(int(other))
         else:
             return on_reals(self, other)
-        return (function(peer, node) if reflected else function(node, peer)).value
+        result = function(peer, node) if reflected else function(node, peer)
+        # A model may hand a comparison to an operator that takes only a plain bool. Rules keep it symbolic.
+        if type(result) is Truth and is_foreign(sys._getframe(1).f_code.co_filename):
+            return result.bool_()
+        return result.value
 
     return method
 

@@ -37,6 +37,7 @@ CASES = {
     "odd_length_mask": function(attend, *(heads(8, 12, 197, 64),) * 3, mask(8, 1, 197, 197)),
     "cross": function(attend, heads(8, 12, 100, 64), heads(8, 12, 1500, 64), heads(8, 12, 1500, 64)),
     "grouped": function(partial(attend, is_causal=True, enable_gqa=True), *GROUPED),
+    "multi_query": function(attend, heads(2, 16, 1024, 64), *[heads(2, 1, 1024, 64)] * 2),
     "grouped_mask": function(partial(attend, enable_gqa=True), *GROUPED, mask(2, 1, 1024, 1024)),
     "wide_heads": function(attend, *(heads(4, 8, 512, 256),) * 3),
     "odd_heads": function(attend, *(heads(8, 8, 512, 36),) * 3),
