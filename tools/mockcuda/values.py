@@ -1,4 +1,4 @@
-"""Gives integer, boolean and one-element tensors on the mock GPU their true values.
+"""Gives integer, boolean and one-element tensors on the mock GPU, and small floats made of them, their true values.
 
 No kernel runs on the mock, so a branch such as `if mask.all()` would read stale memory and could take a
 path that no GPU takes. The mock's device memory is host memory, so the same call is repeated on CPU views
@@ -14,12 +14,18 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 SIZED_BY_VALUES = {"masked_select", "nonzero", "argwhere", "unique", "unique_consecutive", "bincount"}
-LARGEST = 1 << 24
+LARGEST, LARGEST_FLOAT = 1 << 24, 1 << 20
+
+
+def is_small(tensor: torch.Tensor) -> bool:
+    discrete = not tensor.is_floating_point() and not tensor.is_complex()
+    return 0 < tensor.numel() <= (LARGEST if discrete else LARGEST_FLOAT) and not tensor.requires_grad
 
 
 def tracked(tensor: torch.Tensor) -> bool:
-    discrete = not tensor.is_floating_point() and not tensor.is_complex()
-    return 0 < tensor.numel() <= (LARGEST if discrete else 1) and not tensor.requires_grad
+    """Several floats are true only if they were computed from true values, as an additive mask is."""
+    plain = tensor.numel() == 1 or not (tensor.is_floating_point() or tensor.is_complex())
+    return is_small(tensor) and (plain or getattr(tensor.untyped_storage(), "is_true", False))
 
 
 def on_host(value: Any) -> Any:
@@ -59,6 +65,8 @@ class TrueValues(TorchFunctionMode):
         sized = sized_by_values(name, args, given)
         if sized and not known:
             raise NotImplementedError(f"the mock GPU cannot tell the size of what {name} returns here")
+        if not known and (name == "__setitem__" or name[-1:] == "_" != name[-2:-1]) and is_small(given[0]):
+            given[0].untyped_storage().is_true = False
         if name in ("__get__", "__set__") or not known:
             return func(*args, **kwargs)
 
@@ -71,9 +79,10 @@ class TrueValues(TorchFunctionMode):
         outputs = tensors(result)
         if name == "__setitem__" and args[0].is_cuda:
             repeat_on_host()
-        elif outputs and all(t.is_cuda and tracked(t) for t in outputs):
+        elif outputs and all(t.is_cuda and is_small(t) for t in outputs):
             shared = {t.untyped_storage().data_ptr() for t in given}
             for output, truth in zip(outputs, tensors(repeat_on_host()), strict=False):
                 if output.untyped_storage().data_ptr() not in shared:
                     on_host(output).copy_(truth)
+                    output.untyped_storage().is_true = "empty" not in name
         return result
