@@ -114,8 +114,8 @@ def attention(
         )
     if TORCH >= (2, 14) and q.dim() == k.dim() == v.dim() == 3:
         mask = attn_mask.unsqueeze(0) if attn_mask is not None and attn_mask.dim() == 3 else attn_mask
-        batched = (each.unsqueeze(0) for each in (q, k, v))
-        return attention(*batched, mask, dropout_p, is_causal, scale, enable_gqa).squeeze(0)  # type: ignore[call-arg]
+        q, k, v = (each.unsqueeze(0) for each in (q, k, v))
+        return attention(q, k, v, mask, dropout_p, is_causal, scale, enable_gqa).squeeze(0)
     kernels = [_flash_can, _efficient_can]
     if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
         kernels.insert(0, _cudnn_can)

@@ -82,8 +82,8 @@ def _widest(operator: Any, args: Any, kwargs: Any) -> Any:
 def _norm(operator: Any, args: Any, kwargs: Any) -> Any:
     if not _eligible(args[0]):
         return operator(*args, **kwargs)
-    tensor, order, dims, keepdim = (*args, *(None, 2, [], False)[len(args) :])
-    return aten.norm.ScalarOpt_dim_dtype(tensor, order, dims, keepdim, dtype=torch.float32)
+    defaults: list[Any] = [None, 2, [], False]
+    return aten.norm.ScalarOpt_dim_dtype(*args, *defaults[len(args) :], dtype=torch.float32)
 
 
 def _refused(operator: Any, args: Any, kwargs: Any) -> Any:

@@ -49,10 +49,6 @@ def _each(values: Sequence[Size], count: int) -> Sequence[Size]:
     return list(values) * count if len(values) == 1 else values
 
 
-def _as_images(*tensors: Tensor) -> list[Tensor]:
-    return [tensor.unsqueeze(2) for tensor in tensors]
-
-
 @kernel("convolution", "_convolution")
 def _convolution(
     tensor: Tensor,
@@ -72,7 +68,7 @@ def _convolution(
         raise RuntimeError(f"Input type ({tensor.dtype}) and weight type ({weight.dtype}) should be the same")
     if tensor.dim() == 3:
         geometry = [1, *stride], [0, *padding], [1, *dilation], transposed, [0, *output_padding], groups
-        return _convolution(*_as_images(tensor.contiguous(), weight), bias, *geometry).squeeze(2)  # type: ignore[call-arg]
+        return _convolution(tensor.contiguous().unsqueeze(2), weight.unsqueeze(2), bias, *geometry).squeeze(2)
     shape = [tensor.shape[0], weight.shape[1] * groups if transposed else weight.shape[0]]
     settings = (_each(values, tensor.dim() - 2) for values in (stride, padding, dilation, output_padding))
     for size, width, step, pad, spacing, extra in zip(tensor.shape[2:], weight.shape[2:], *settings, strict=True):
@@ -95,8 +91,8 @@ def _backward(
 ) -> tuple[Tensor | None, ...]:
     groups, wanted = rest[-2:]
     if tensor.dim() == 3:
-        images = _as_images(gradient, tensor.contiguous(), weight)
-        *first, of_bias = _backward(*images, bias_sizes, stride, *rest)  # type: ignore[call-arg]
+        gradient, tensor, weight = (each.unsqueeze(2) for each in (gradient, tensor.contiguous(), weight))
+        *first, of_bias = _backward(gradient, tensor, weight, bias_sizes, stride, *rest)
         return *(each if each is None else each.squeeze(2) for each in first), of_bias
     memory_format = _memory_format(tensor, weight)
 

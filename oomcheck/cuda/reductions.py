@@ -148,7 +148,7 @@ def _spread_and_mean(tensor: Tensor, dim: Any = None, correction: Any = None, ke
 @kernel("logsumexp")
 def _logsumexp(tensor: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
     result = _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype)
-    largest = tensor.amax(dim, True)
+    largest = tensor.amax(list(dim), True)
     largest.abs().eq(0)
     stage(tensor - largest, _dims(tensor, dim), accumulator(tensor.dtype).itemsize)
     return result

@@ -54,7 +54,7 @@ class Refused(Exception):
 
 
 class Cycles(NamedTuple):
-    count: int
+    updates: int
     first: int
     last: int
     """The first and last program of the last cycle."""
@@ -181,7 +181,7 @@ def _write(tracing: Tracing, tracer: TracingHost, cycles: Cycles | None) -> Trac
         example=dict(tracing.shape),
         pinned=_pinned(tracing.algebra, tracing.shape),
         programs=written,
-        cycles=cycles.count if cycles else 0,
+        cycles=cycles.updates if cycles else 0,
         growth=growth,
         assumptions=list(tracing.assumptions),
         doubts=[*tracing.doubts, *guessed],

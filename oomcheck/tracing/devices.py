@@ -15,7 +15,7 @@ from oomcheck.tracing.buffers import Buffer, Place, buffer_of, is_meta, new_tens
 from oomcheck.tracing.context import current, slot
 from oomcheck.tracing.layouts import like, suggested_format
 from oomcheck.tracing.sites import current_line, is_foreign
-from oomcheck.tracing.symbols import hint
+from oomcheck.tracing.symbols import hint, node_of
 from oomcheck.tracing.values import Origin, define, really, source_of, symbols_in
 
 aten = torch.ops.aten
@@ -141,7 +141,7 @@ def _from_symbols(data: Any, dtype: torch.dtype | None) -> Tensor:
     def values(item: Any, shape: dict[str, int]) -> Any:
         if isinstance(item, list | tuple):
             return [values(each, shape) for each in item]
-        return item.node.evaluate(shape) if isinstance(item, SymInt) else item
+        return node_of(item).evaluate(shape) if isinstance(item, SymInt) else item
 
     with really():
         example = _tensor(values(data, current().shape), dtype=dtype)

@@ -115,7 +115,7 @@ def install() -> None:
     call = nn.Module._call_impl
 
     def tracked(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        name = slot.tracing and slot.tracing.module_names.get(id(module))
+        name = slot.tracing.module_names.get(id(module)) if slot.tracing else None
         if name is None or slot.tracing is None:
             return call(module, *args, **kwargs)
         running = slot.tracing.recorder.modules

@@ -36,8 +36,8 @@ def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
         elif isinstance(value, Tensor):
             tensors.append(value)
             if value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
-                sizes = [size if type(size) is int else size.node for size in (*value.shape, *value.stride())]
-                key.append((value.dtype, *sizes))
+                sizes: Any = (*value.shape, *value.stride())
+                key.append((value.dtype, *[size if type(size) is int else size.node for size in sizes]))
             else:
                 key.append((value.dtype, value.shape, value.stride(), is_meta(value)))
         elif kind is list or kind is tuple:

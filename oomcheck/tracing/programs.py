@@ -7,7 +7,7 @@ from torch import SymInt
 
 from oomcheck.tracing.algebra import NodeTable
 from oomcheck.tracing.recorder import Allocation, Events, Recorder
-from oomcheck.tracing.symbols import Size, hint
+from oomcheck.tracing.symbols import Size, hint, node_of
 from oomcheck.tracing.trace import Action, Certainty, Growth, Program, Survivor, Tensor
 
 
@@ -77,7 +77,7 @@ class Assembler:
         return [Growth(self._node(size), line, module) for (line, module), size in ranked]
 
     def _node(self, size: Size) -> int:
-        return self.table.index(size.node if type(size) is SymInt else int(size))
+        return self.table.index(node_of(size) if type(size) is SymInt else int(size))
 
     def _tensor(self, allocation: Allocation) -> Tensor:
         request, site = allocation.request, allocation.site

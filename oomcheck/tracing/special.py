@@ -154,7 +154,7 @@ def _unique(function: Any) -> Callable[..., Any]:
             )
             inverse = (tensor.shape if dim is None else [tensor.shape[dim]]) if given.get("return_inverse") else [0]
             counts = [size if given.get("return_counts") else 0]
-            every = [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]
+            every: list[Any] = [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]
             return every[: len(function._schema.returns)]
 
         _sorted = made_at(place, tensor.shape, tensor.dtype), made_at(place, tensor.shape, torch.int64)

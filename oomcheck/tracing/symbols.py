@@ -16,6 +16,12 @@ Size = Any
 """An int or a `torch.SymInt`."""
 
 _NUMBERS = (int, float, SymInt, SymFloat, SymBool)
+_ON_FLOATS: dict[str, Callable[[float, float], float]] = {"sym_max": max, "sym_min": min, "mod": operator.mod}
+
+
+def node_of(value: Any) -> Any:
+    """Our node, which stands where PyTorch's types promise its own."""
+    return value.node
 
 
 def hint(value: Any) -> Any:
@@ -24,11 +30,11 @@ def hint(value: Any) -> Any:
 
 
 def simplest(value: Size) -> Size:
-    return value.node.value if type(value) is SymInt else value
+    return node_of(value).value if type(value) is SymInt else value
 
 
 def _apply(name: str, *operands: Any) -> Size:
-    nodes = [value.node for value in operands if isinstance(value, SymInt | SymBool)]
+    nodes = [node_of(value) for value in operands if isinstance(value, SymInt | SymBool)]
     algebra = nodes[0].algebra
     lifted = [algebra.number(v) if isinstance(v, int) else getattr(v.node, "condition", v.node) for v in operands]
     return algebra.apply(name, *lifted).value
@@ -59,7 +65,7 @@ def round_up(value: Size, multiple: Size) -> Size:
 
 def _as_real(value: Any, peer: Any) -> Real:
     if isinstance(value, SymInt | SymFloat):
-        return value.node.sym_float()
+        return node_of(value).sym_float()
     return peer.wrap_float(float(bool(value) if isinstance(value, SymBool) else value))
 
 
@@ -71,8 +77,8 @@ def _on_reals(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
         a, b = (b, a) if reflected else (a, b)
         if name == "floordiv":
             return a.truediv(b).floor().sym_float().value
-        if name in ("sym_max", "sym_min", "mod"):
-            return {"sym_max": max, "sym_min": min, "mod": operator.mod}[name](a.guard_float(), b.guard_float())
+        if name in _ON_FLOATS:
+            return _ON_FLOATS[name](a.guard_float(), b.guard_float())
         return getattr(a, name)(b).value
 
     return method

@@ -16,8 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 from oomcheck.tracing.buffers import buffer_of, is_meta
 from oomcheck.tracing.layouts import Layout
+from oomcheck.tracing.symbols import node_of
 
-AUTOCAST_KEY = torch._C._parse_dispatch_key("AutocastPrivateUse1")
+AUTOCAST_KEY: Any = torch._C._parse_dispatch_key("AutocastPrivateUse1")
 """A dispatch key above autograd that nothing else uses. Our copy of CUDA autocast runs on it."""
 _LARGEST_BYTES, _LARGEST_FLOAT_BYTES = 1 << 28, 1 << 26
 _MOST_KEPT_BYTES = 1 << 28
@@ -59,9 +60,9 @@ def really() -> Iterator[None]:
 
 def _number(value: Any, shape: Mapping[str, int]) -> Any:
     if isinstance(value, SymInt):
-        return value.node.evaluate(shape)
-    if isinstance(value, SymFloat) and value.node.ratio:
-        return value.node.ratio[0].evaluate(shape) / value.node.ratio[1].evaluate(shape)
+        return node_of(value).evaluate(shape)
+    if isinstance(value, SymFloat) and (ratio := node_of(value).ratio):
+        return ratio[0].evaluate(shape) / ratio[1].evaluate(shape)
     return float(value) if isinstance(value, SymFloat) else value
 
 
@@ -128,7 +129,7 @@ def symbols_in(value: Any) -> frozenset[str]:
     if isinstance(value, Source):
         return value.symbols
     if isinstance(value, SymInt | SymFloat):
-        nodes: Any = [value.node] if isinstance(value, SymInt) else value.node.sources
+        nodes: Any = [value.node] if isinstance(value, SymInt) else node_of(value).sources
         return frozenset().union(*(node.symbols for node in nodes))
     return frozenset().union(*map(symbols_in, value)) if isinstance(value, list | tuple) else frozenset()
 
