@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 SIZED_BY_VALUES = {"masked_select", "nonzero", "argwhere", "unique", "unique_consecutive", "bincount"}
-LARGEST, LARGEST_FLOAT = 1 << 24, 1 << 20
+LARGEST, LARGEST_FLOAT = 1 << 24, 1 << 22
 
 
 def is_small(tensor: torch.Tensor) -> bool:
