@@ -114,7 +114,7 @@ def test_bad_row(fault, read, write):
         ("duration,duration\n1,2\n", "two columns"),
         (b"PK\x03\x04rest", "Excel"),
         (bytes(range(256)), "not text"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
     ],
 )
 def test_bad_file(content, message, read, write):
