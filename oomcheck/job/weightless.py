@@ -101,6 +101,7 @@ def install() -> None:
         ("safetensors.torch", "load_file", _no_weights),
         ("safetensors.torch", "load_model", lambda *args, **kwargs: ([], [])),
         ("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", classmethod(_from_diffusers_config)),
+        ("transformers.utils.quantization_config", "BitsAndBytesConfig.post_init", lambda self: None),
         ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(huggingface.from_pretrained)),
     ):
         when_imported(module, _replace(name, replacement))
