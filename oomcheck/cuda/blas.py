@@ -8,7 +8,7 @@ import torch
 from torch import DispatchKey, Tensor
 
 from oomcheck.cuda.rules import TORCH, aten, capability, composite, empty, in_place_adds, kernel, use_cublas
-from oomcheck.tracing.layouts import is_dense
+from oomcheck.tracing.layouts import broadcast, is_dense, numel
 
 _KIB = 1024
 
@@ -85,6 +85,52 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     result = empty((), a.dtype)
     use_cublas()
     return result
+
+
+def _folds(stack: Tensor, matrix: Tensor, matrix_first: bool) -> bool:
+    """Whether a stack of matrices is multiplied as one tall matrix."""
+    if stack.dim() < 3 or matrix.dim() > 2:
+        return False
+    if matrix.requires_grad:
+        return True
+    if matrix_first and matrix.dim() == 2:
+        return False
+    strides = stack.stride()
+    return all(strides[dim] == strides[dim + 1] * stack.shape[dim + 1] for dim in range(stack.dim() - 2))
+
+
+def _folded(stack: Tensor, matrix: Tensor) -> Tensor:
+    tall = stack.reshape(numel(stack.shape[:-1]), stack.shape[-1])
+    product = tall.mm(matrix) if matrix.dim() == 2 else tall.mv(matrix)
+    return aten._unsafe_view.default(product, (*stack.shape[:-1], *matrix.shape[1:]))
+
+
+def _batched(a: Tensor, b: Tensor) -> Tensor:
+    if a.dim() == b.dim() == 3 and a.shape[0] != b.shape[0]:
+        if a.requires_grad and a.shape[0] == 1:
+            return torch.matmul(a.squeeze(0), b)
+        if b.requires_grad and b.shape[0] == 1:
+            return torch.matmul(a, b.squeeze(0))
+    leading = broadcast([a.shape[:-2], b.shape[:-2]])
+    shape = (*leading, *a.shape[-2:-1], *b.shape[1:][-1:])
+    left = (a if a.dim() > 1 else a.unsqueeze(0)).shape[-2:]
+    a = a.expand(*leading, *left).reshape(numel(leading), *left)
+    right = b.shape[-2:]
+    b = b.expand(*leading, *right).reshape(numel(leading), *right)
+    return aten._unsafe_view.default(a.bmm(b if len(right) == 2 else b.unsqueeze(2)), shape)
+
+
+@composite("matmul")
+def _matmul(a: Tensor, b: Tensor) -> Any:
+    """PyTorch's own takes another path while it is traced, and in older releases cannot take symbolic sizes."""
+    if not a.dim() or not b.dim() or max(a.dim(), b.dim()) < 3:
+        return NotImplemented
+    if a.dim() >= b.dim():
+        return _folded(a, b) if _folds(a, b, False) else _batched(a, b)
+    if not _folds(b.mT, a, True):
+        return _batched(a, b)
+    product = _folded(b.mT, a.t())
+    return product.mT.contiguous() if a.dim() == 2 else product
 
 
 @composite("linear")

@@ -36,6 +36,8 @@ class Choices(NamedTuple):
     symbolic: bool
     literal_counts: bool = False
     flipped: frozenset[str] = frozenset()
+    plain_totals: bool = False
+    """Whether the sums of lengths are pinned too."""
 
 
 class Attempt(NamedTuple):
@@ -128,14 +130,14 @@ def run_job(settings: Settings, sizes: Sizes, tracer: TracingHost) -> Cycles:
     return Cycles(number + 1, first, last, +balance, job)
 
 
-def _sizes(algebra: Algebra, shape: Shape, symbolic: bool) -> dict[str, Any]:
+def _sizes(algebra: Algebra, shape: Shape, choices: Choices) -> dict[str, Any]:
     """A size of 1 broadcasts and has no stride of its own, so it is always pinned."""
     sizes = {}
     for name, value in shape.items():
         symbol = algebra.symbol(name, value)
-        if "." in name:
+        if "." in name and not choices.plain_totals:
             sizes[name] = symbol.value
-        elif not symbolic or value < 2:
+        elif not choices.symbolic or value < 2:
             sizes[name] = symbol.int_()
         else:
             sizes[name] = symbol.value
@@ -202,7 +204,7 @@ def run_attempt(
     chance.seed()
     try:
         with hosted_by(tracer), MemoryMode(tracing), torch.enable_grad():
-            cycles = job(_sizes(algebra, shape, choices.symbolic), tracer)
+            cycles = job(_sizes(algebra, shape, choices), tracer)
             return Attempt(_write(tracing, tracer, cycles), choices, programs.peak(recorder), list(tracing.branches))
     except (Exception, SystemExit) as error:
         if tracing.branches and not isinstance(error, OomcheckError) and is_deliberate(error):

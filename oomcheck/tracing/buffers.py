@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import SymInt, Tensor
+from torch._C import _functorch
+from torch.overrides import has_torch_function_unary
 
 from oomcheck.tracing.context import slot
 from oomcheck.tracing.layouts import Layout
@@ -12,11 +14,18 @@ from oomcheck.tracing.symbols import Size
 from oomcheck.tracing.trace import Certainty
 
 META = torch.device("meta")
-is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
-"""The truth, whatever `Tensor.is_meta` is made to say."""
+_is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
 
 # A storage of symbolic size costs eight times as much to make as one that is simply large enough.
 _AMPLE = 1 << 56
+
+
+def is_meta(tensor: Tensor) -> bool:
+    """The truth, whatever `Tensor.is_meta` is made to say. A function mode or a subclass would ask that again."""
+    if not has_torch_function_unary(tensor):
+        return _is_meta(tensor)
+    with torch._C.DisableTorchFunction():
+        return _is_meta(tensor)
 
 
 class Place(Enum):
@@ -70,6 +79,8 @@ class Buffer:
 
 def buffer_of(tensor: Tensor) -> Buffer:
     """Of a meta tensor. One that C++ made behind the dispatcher's back is a small index on the GPU."""
+    while _functorch.is_functorch_wrapped_tensor(tensor):  # as inside `vmap`
+        tensor = _functorch.get_unwrapped(tensor)
     storage: Any = tensor.untyped_storage()
     try:
         return storage.buffer

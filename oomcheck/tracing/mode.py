@@ -23,6 +23,7 @@ from oomcheck.tracing.views import VIEWS
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
+_PLAIN_SIZES: dict[Any, Any] = {torch.ops.aten.size.default: Tensor.size, torch.ops.aten.stride.default: Tensor.stride}
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -95,6 +96,8 @@ class MemoryMode(TorchDispatchMode):
             return NotImplemented
         operator = self._operators.get(function)
         if operator is None:
+            if function in _PLAIN_SIZES:
+                return self._plain_sizes(function, args[0])
             operator = self._operators[function] = Operator(function)
         tracing = self.tracing
         outermost = tracing.ledger is tracing.recorder
@@ -129,6 +132,12 @@ class MemoryMode(TorchDispatchMode):
             if operator.name == "add" and (tracing.in_place or torch._C._current_graph_task_id() != -1):
                 in_place.restore_sum(tracing, args, result)
         return result
+
+    def _plain_sizes(self, query: Any, tensor: Tensor) -> tuple[int, ...]:
+        """C++ that cannot take symbols asks for these. Inside a rule, there are other ways to try first."""
+        if self._nested:
+            raise RuntimeError("this kernel cannot take symbolic sizes")
+        return tuple(map(int, _PLAIN_SIZES[query](tensor)))
 
     def _without_plan(self, operator: Operator, place: Place, args: Any, kwargs: Any) -> Any:
         if operator.special:

@@ -67,7 +67,8 @@ def _past_checks(attempt: Callable[[Choices], Attempt], choices: Choices) -> Att
 
 
 def _first_that_works(attempt: Callable[[Choices], Attempt], symbolic: bool) -> Attempt:
-    ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), Choices(symbolic=False, literal_counts=True)]
+    plain = Choices(symbolic=False, plain_totals=True)
+    ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), plain, plain._replace(literal_counts=True)]
     errors: list[BaseException] = []
     for choices in ways:
         try:
@@ -85,7 +86,7 @@ def _first_that_works(attempt: Callable[[Choices], Attempt], symbolic: bool) -> 
             line = failing_line(errors[0]) or "one line"
             done.trace.assumptions.append(f"The code at {line} needs concrete sizes, so each shape is traced alone.")
         return done
-    raise failures.explain(errors[symbolic]) from errors[symbolic]
+    raise failures.explain(errors[-2]) from errors[-2]
 
 
 def _hungriest(attempt: Callable[[Choices], Attempt], best: Attempt) -> Trace:

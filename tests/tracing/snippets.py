@@ -42,7 +42,8 @@ def constant_on_meta(measure, batch):
     with torch.device("meta"):
         assert torch.tensor([1.0, 2.0]).shape == (2,)
     with measure(), torch.device("cuda"):
-        torch.tensor([1, 2, 3])
+        made = torch.tensor([1, 2, 3])
+        assert made.is_cuda and made.cuda() is made
 
 
 def nonzero(measure, batch):
@@ -60,6 +61,12 @@ def resized_results(measure, batch):
     rows = torch.randn(batch, 300, device="cuda")
     with measure():
         assert rows.kthvalue(3).values.shape == (batch,)
+
+
+def mask_by_vmap(measure, batch):
+    positions = torch.arange(batch, device="cuda")
+    with measure():
+        torch.vmap(lambda row: (positions <= row).to(row.device))(positions)
 
 
 def equal_by_coincidence(measure, batch):

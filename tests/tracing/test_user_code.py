@@ -49,6 +49,10 @@ def test_an_operator_that_resizes_its_results_is_traced(apart):
     assert {8 * 4, 8 * 8} <= set(apart(jobs.allocations, "resized_results")[0])
 
 
+def test_code_under_vmap_can_ask_for_its_device(apart):
+    assert apart(jobs.allocations, "mask_by_vmap")[0] == [8 * 8]
+
+
 def test_a_batch_that_equals_another_size_by_chance_stays_symbolic(apart):
     assert apart(jobs.allocations, "equal_by_coincidence")[1].pinned == []
 

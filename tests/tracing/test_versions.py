@@ -21,7 +21,7 @@ def test_our_autocast_lists_hold_those_of_the_installed_wheel():
         (body,) = re.findall(rf"#define AT_FORALL_{macro}\(_\)(.*)", text)
         theirs = {entry.replace(", ", ".") for entry in re.findall(r"_\((.*?)\)", body)}
         assert len(theirs) > 5
-        assert {name for name in theirs if "Dimname" not in name} <= set(ours.split()), macro
+        assert {name for name in theirs if "dimname" not in name.lower()} <= set(ours.split()), macro
 
 
 def test_a_tested_release_is_not_probed(apart):
