@@ -1,5 +1,6 @@
 """The totals of the operator comparison, and the variants that miss."""
 
+import math
 import warnings
 from collections import Counter, defaultdict
 
@@ -24,12 +25,8 @@ def run(redo: store.Redo) -> None:
         for variant, expected in cases[name].items():
             outcomes[kind := check.outcome(expected, found := got[variant])] += 1
             if kind not in RIGHT:
-                off = (
-                    brief(found)
-                    if isinstance(found, str)
-                    else f"{answers.peak(found) - answers.peak(expected):+,} bytes of {answers.peak(expected):,}"
-                )
-                misses[variant.partition(":")[2]] = off
+                peaks = brief(found) if isinstance(found, str) else [answers.peak(found), answers.peak(expected)]
+                misses[variant.partition(":")[2]] = peaks
         print(f"{'MISS' if misses else 'ok':4} {name}", flush=True)
         return {"outcomes": outcomes, "misses": misses}
 
@@ -42,11 +39,19 @@ def met() -> bool:
     return True
 
 
+def _worst(misses: dict[str, list[int] | str]) -> str:
+    """A miss is oomcheck's peak and the mock GPU's, or why there is no trace."""
+    variant = max(misses, key=lambda name: math.inf if isinstance(m := misses[name], str) else abs(m[0] / m[1] - 1))
+    if isinstance(miss := misses[variant], str):
+        return f"`{variant}`: {miss}"
+    return f"`{variant}`: {miss[0] - miss[1]:+,} bytes ({miss[0] / miss[1] - 1:+.2%})"
+
+
 def blocks() -> dict[str, str]:
     cases = store.load("operators")
     count = sum((Counter(entry["outcomes"]) for entry in cases.values()), Counter[str]())
     misses = [
-        (f"`{name}`", ", ".join(f"`{variant}` {off}" for variant, off in entry["misses"].items()))
+        (f"`{name}`", f"{len(entry['misses'])} of {sum(entry['outcomes'].values())}", _worst(entry["misses"]))
         for name, entry in cases.items()
         if entry["misses"]
     ]
@@ -56,4 +61,6 @@ def blocks() -> dict[str, str]:
         f"{count['order']:,} more in their peak; {count['under']} are under, {count['over']} over and "
         f"{count['unknown']} not traced."
     )
-    return {"operators": f"{text}\n\n{table(('Operator', 'Variants that miss'), misses)}" if misses else text}
+    return {
+        "operators": f"{text}\n\n{table(('Operator', 'Variants that miss', 'The worst'), misses)}" if misses else text
+    }
