@@ -53,7 +53,9 @@ def test_what_cannot_be_replayed_gives_no_verdict(text):
         parse_settings(text)
 
 
-VALUES = st.sampled_from(["True", "0.5", "64", "[8:2,>:4]", "[>:2,>:4]", "[]"]) | st.text("0123456789.:,[]>-e", max_size=9)
+VALUES = st.sampled_from(["True", "0.5", "64", "[8:2,>:4]", "[>:2,>:4]", "[]"]) | st.text(
+    "0123456789.:,[]>-e", max_size=9
+)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

@@ -85,7 +85,7 @@ def record(name: str, scenario: Scenario, steps: int) -> list[list[Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=3000)
     steps, recorded = parser.parse_args().steps, {}
     for name, scenario in SCENARIOS.items():
         rows = in_fork(partial(record, name, scenario, steps), quiet=True)
