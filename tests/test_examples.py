@@ -1,5 +1,7 @@
 """The configs in configs/. Large models are cut to a layer or two, which leaves their techniques as they are."""
 
+from importlib.util import find_spec
+
 import pytest
 from checking import CONFIGS, GIB, assumes, checked
 
@@ -26,9 +28,22 @@ FITTING = {
     "native-extension.yaml": ({"model.args.layers": 1}, "as its declaration says"),
     "dynamic-batches.yaml": ({"model.args.layers": 1, "data.count": 1000}, "budget"),
 }
+NEEDS = {
+    "ddp.yaml": "torchvision",
+    "pretrained-factory.yaml": "torchvision",
+    "detector.yaml": "torchvision",
+    "diffusion.yaml": "diffusers",
+}
+
+
+def require(library):
+    """torchvision's wheels do not install beside a CPU build of torch."""
+    if not find_spec(library):
+        pytest.skip(f"{library} is not installed")
 
 
 def test_the_first_example_fits():
+    require("torchvision")
     result = checked("resnet50.yaml")
     assert result.verdict == "fits"
     assert result.run.parameters == 25_557_032
@@ -37,6 +52,7 @@ def test_the_first_example_fits():
 
 @pytest.mark.parametrize("name", FITTING)
 def test_an_example_fits_and_says_what_it_assumes(name):
+    require(NEEDS.get(name, "torch"))
     cut, words = FITTING[name]
     result = checked(name, cut)
     assert result.verdict == "fits"
