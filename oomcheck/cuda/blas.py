@@ -7,19 +7,32 @@ from typing import Any
 import torch
 from torch import DispatchKey, Tensor
 
-from oomcheck.cuda.rules import TORCH, aten, capability, composite, empty, in_place_adds, kernel, use_cublas
+from oomcheck.cuda.rules import TORCH, aten, capability, composite, empty, in_place_adds, kernel, scratch
+from oomcheck.tracing.context import current
 from oomcheck.tracing.layouts import broadcast, is_dense, numel
 
 _KIB = 1024
+_LIGHT_WORKSPACE = _KIB**2
+
+
+def _workspace_size() -> int:
+    if asked := re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
+        return sum(int(kibibytes) * int(count) for kibibytes, count in asked) * _KIB
+    major = capability()[0]
+    return 32 * _KIB**2 if major == 9 or (major > 9 and TORCH >= (2, 12)) else (4096 * 2 + 16 * 8) * _KIB
 
 
 def workspaces(light: bool) -> list[int]:
     """The sizes of what one thread keeps for one stream, from its first product on."""
-    major = capability()[0]
-    size = 32 * _KIB**2 if major == 9 or (major > 9 and TORCH >= (2, 12)) else (4096 * 2 + 16 * 8) * _KIB
-    if asked := re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
-        size = sum(int(kibibytes) * int(count) for kibibytes, count in asked) * _KIB
-    return [size, _KIB**2] if light and TORCH < (2, 12) else [size]
+    return [_workspace_size(), _LIGHT_WORKSPACE] if light and TORCH < (2, 12) else [_workspace_size()]
+
+
+def _use_cublas(light: bool = False) -> None:
+    """`light` is for calls that go through cuBLASLt. Newer releases take a workspace for each call, and keep none."""
+    if TORCH >= (2, 15) and os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") != "1":
+        scratch(_LIGHT_WORKSPACE if light else _workspace_size())
+    else:
+        current().ledger.use_cublas(light)
 
 
 def _has_leading_dimension(matrix: Tensor) -> bool:
@@ -43,7 +56,7 @@ def _check(a: Tensor, b: Tensor) -> None:
 
 def _multiply(a: Tensor, b: Tensor, light: bool = False) -> None:
     _b, _a = _prepared(b), _prepared(a)
-    use_cublas(light)
+    _use_cublas(light)
 
 
 @kernel("mm", "bmm", "mm.dtype", "bmm.dtype")
@@ -76,14 +89,14 @@ def _matrix_vector(*tensors: Tensor, **_: Any) -> Tensor:
     result = empty(matrix.shape[:1], matrix.dtype)
     _vector = vector.contiguous() if vector.stride(0) == 0 else vector
     _matrix = _prepared(matrix)
-    use_cublas()
+    _use_cublas()
     return result
 
 
 @kernel("dot", "vdot")
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     result = empty((), a.dtype)
-    use_cublas()
+    _use_cublas()
     return result
 
 
@@ -147,5 +160,5 @@ def _grouped(a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Any = None,
     else:
         shape = (a.shape[-2], b.shape[-1])  # type: ignore[assignment]
     result = empty(shape, out_dtype or a.dtype)
-    use_cublas()
+    _use_cublas()
     return result

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from oomcheck.cuda.reductions import stage
 from oomcheck.cuda.rules import (
+    TORCH,
     accumulator,
     allocate,
     aten,
@@ -49,11 +50,11 @@ def _nll_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) -> 
 
 @kernel("mse_loss", "smooth_l1_loss")
 def _distance(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> Tensor:
-    """The reduced loss is a scalar that keeps the storage of the unreduced one."""
+    """Before torch 2.16, the reduced loss is a scalar that keeps the storage of the unreduced one."""
     each = elementwise([output, target], torch.result_type(output, target))
     if reduction == _NONE:
         return allocate(each)
-    result = allocate(Layout((), (), 0, each.dtype), Request.of(each))
+    result = allocate(Layout((), (), 0, each.dtype), Request.of(each) if TORCH < (2, 16) else None)
     stage(allocate(each), set(range(len(each.shape))), accumulator(each.dtype).itemsize)
     return result
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.reductions import power_of_two, stage
-from oomcheck.cuda.rules import accumulator, aten, composite, empty, empty_like, kernel, multiprocessors, scratch
+from oomcheck.cuda.rules import TORCH, accumulator, aten, composite, empty, empty_like, kernel, multiprocessors, scratch
 from oomcheck.tracing.layouts import suggested_format
 from oomcheck.tracing.symbols import Size, ceil_div, choose, smaller
 
@@ -138,7 +138,8 @@ def _row_gradients(
         # Very many narrow rows are first summed in blocks.
         blocks = smaller(ceil_div(rows, 32), 32768 // ceil_div(width, 32))
         many = choose(rows > 65536, 1, 0)
-        _partials = [scratch(many * blocks * width * dtype.itemsize) for each in wanted[1:] if each]
+        size = (accumulator(dtype) if TORCH >= (2, 16) else dtype).itemsize
+        _partials = [scratch(many * blocks * width * size) for each in wanted[1:] if each]
         _sum = scratch(many * width * dtype.itemsize)
         stage(dense.as_strided((blocks, width), (width, 1)), {0}, accumulator(dtype).itemsize, many)
     return tuple(results)
@@ -171,11 +172,15 @@ def _rms_norm_backward(
     return _row_gradients(gradient, tensor, normalized, wanted, weight)
 
 
+def _group_format(tensor: Tensor) -> torch.memory_format:
+    return suggested_format(tensor) if TORCH >= (2, 15) else torch.contiguous_format
+
+
 @kernel("native_group_norm")
 def _group_norm(
     tensor: Tensor, weight: Any, bias: Any, batch: Size, channels: Size, area: Size, groups: int, eps: float
 ) -> Any:
-    dense = tensor.contiguous()
+    dense = tensor.contiguous(memory_format=_group_format(tensor))
     results = empty_like(dense), empty((batch, groups), tensor.dtype), empty((batch, groups), tensor.dtype)
     if weight is not None or bias is not None:
         _scale_and_shift = [empty((batch, channels), accumulator(tensor.dtype)) for _ in range(2)]
@@ -187,7 +192,7 @@ def _group_norm_backward(
     gradient: Tensor, tensor: Tensor, mean: Tensor, rstd: Tensor, weight: Any, *rest: Any
 ) -> Gradients:
     batch, channels, _, groups, wanted = rest
-    _gradient, dense = gradient.contiguous(), tensor.contiguous()
+    _gradient, dense = (each.contiguous(memory_format=_group_format(tensor)) for each in (gradient, tensor))
     results = empty_like(dense) if wanted[0] else None, *(empty_like(weight) if each else None for each in wanted[1:])
     widths = [channels] * 2 + ([channels] * (weight is not None) + [groups] * 2 if wanted[0] else [])
     _sums = [empty((batch, width), accumulator(tensor.dtype)) for width in widths]

@@ -108,11 +108,6 @@ def operator_named(name: str) -> Any:
     return getattr(getattr(aten, base, None), overload or "default", None)
 
 
-def use_cublas(light: bool = False) -> None:
-    """`light` is for calls that go through cuBLASLt."""
-    current().ledger.use_cublas(light)
-
-
 def in_place_adds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Calls a composite operator that adds in place on a GPU, but not on meta tensors."""
     tracing = current()

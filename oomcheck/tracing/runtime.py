@@ -30,6 +30,7 @@ class Event:
 
 class Stream:
     device, device_index, priority = Place.GPU.value, 0, 0
+    device_type = int(torch._C._autograd.DeviceType.CUDA)  # type: ignore[call-overload]
 
     def __init__(self, *args: Any, stream_id: int | None = None, **kwargs: Any) -> None:
         numbers = current().kept.setdefault("streams", itertools.count(1)) if stream_id is None else iter([stream_id])
