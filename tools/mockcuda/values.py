@@ -19,7 +19,8 @@ LARGEST, LARGEST_FLOAT = 1 << 24, 1 << 22
 
 def is_small(tensor: torch.Tensor) -> bool:
     discrete = not tensor.is_floating_point() and not tensor.is_complex()
-    return 0 < tensor.numel() <= (LARGEST if discrete else LARGEST_FLOAT) and not tensor.requires_grad
+    most = LARGEST if discrete else LARGEST_FLOAT if type(tensor) is torch.Tensor else 1
+    return 0 < tensor.numel() <= most and not tensor.requires_grad
 
 
 def tracked(tensor: torch.Tensor) -> bool:
