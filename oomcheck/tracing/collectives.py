@@ -3,13 +3,16 @@
 from typing import Any
 
 import torch
-from torch import UntypedStorage
+from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from oomcheck.job.hooks import when_imported
-from oomcheck.tracing.buffers import Place, Request
+from oomcheck.tracing.buffers import Place, Request, local_part
 from oomcheck.tracing.context import current, slot
 from oomcheck.tracing.symbols import hint
+
+_ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
 
 
 def finished(function: Any, args: Any) -> Any:
@@ -17,6 +20,25 @@ def finished(function: Any, args: Any) -> Any:
     work = torch._C._distributed_c10d.FakeWork().boxed()  # type: ignore[attr-defined]
     returns = len(function._schema.returns)
     return (args[0], work) if returns == 2 else work if returns else None
+
+
+def on_shards(function: Any, args: Any, kwargs: Any) -> Any:
+    """Runs an optimizer's element-wise `foreach` operator on this rank's shards. Otherwise NotImplemented.
+
+    DTensor would do the same, after planning it in a time that grows with the square of the number of weights.
+    """
+    name = function._schema.name.removeprefix("aten::_foreach_")
+    if name.removesuffix("_") not in _ELEMENTWISE:
+        return NotImplemented
+    lists = [value for value in args if isinstance(value, list) and value and isinstance(value[0], Tensor)]
+    placements = [[getattr(tensor, "placements", None) for tensor in tensors] for tensors in lists]
+    if not lists or None in placements[0] or any(each != placements[0] for each in placements):
+        return NotImplemented
+    results = function(*tree_map_only(Tensor, local_part, args), **kwargs)
+    if results is None:
+        return None
+    pairs = zip(lists[0], results, strict=True)
+    return [type(whole)(shard, whole._spec, requires_grad=False) for whole, shard in pairs]
 
 
 def _propagate_untraced(module: Any) -> None:

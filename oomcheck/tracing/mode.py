@@ -93,7 +93,8 @@ class MemoryMode(TorchDispatchMode):
         if torch._C._get_dispatch_mode(_FAKE) is not None:
             return function(*args, **kwargs)
         if types and any(kind not in _PLAIN for kind in types):
-            return NotImplemented
+            with self:
+                return collectives.on_shards(function, args, kwargs)
         operator = self._operators.get(function)
         if operator is None:
             if function in _PLAIN_SIZES:

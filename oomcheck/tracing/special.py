@@ -55,7 +55,8 @@ def _allclose(place: Place, first: Tensor, second: Tensor, *args: Any, **kwargs:
     return readouts.item(torch.isclose(first, second, *args, **kwargs).all())
 
 
-@special("_amp_foreach_non_finite_check_and_unscale_", "record_stream", "_assert_async", "_assert_async.msg")
+@special("_amp_foreach_non_finite_check_and_unscale_", "_assert_async", "_assert_async.msg")
+@special("record_stream", "fsdp::record_grad_output_stream")
 def _nothing(place: Place, *args: Any, **kwargs: Any) -> None:
     """No gradient overflows, so the optimizer steps. Streams finish at once."""
 
