@@ -9,6 +9,7 @@ import torch
 from torch import SymFloat, Tensor
 
 from oomcheck.cuda.rules import allocate, aten, composite, empty, empty_like, kernel, permuted, scratch
+from oomcheck.tracing.context import current
 from oomcheck.tracing.layouts import Layout, elementwise, suggested_format
 from oomcheck.tracing.symbols import Size, ceil_div, hint
 
@@ -51,6 +52,14 @@ def _randperm(count: Size, dtype: Any = None, **_: Any) -> Tensor:
 @kernel("empty_strided")
 def _strided(size: Sequence[Size], stride: Sequence[Size], dtype: Any = None, **_: Any) -> Tensor:
     return allocate(Layout(tuple(size), tuple(stride), 0, dtype or torch.get_default_dtype()))
+
+
+@kernel("_sparse_coo_tensor_with_dims_and_tensors")
+def _sparse(
+    sparse_dims: int, dense_dims: int, size: Sequence[Size], indices: Tensor, values: Tensor, **_: Any
+) -> Tensor:
+    current().assume("Sparse tensors, such as a sparse embedding's gradient, are counted as dense ones.")
+    return empty(size, values.dtype)
 
 
 @kernel("empty_permuted")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import SymInt, Tensor
 from torch._C import _functorch
+from torch.nn.parameter import is_lazy
 from torch.overrides import has_torch_function_unary
 
 from oomcheck.tracing.context import slot
@@ -97,7 +98,9 @@ def place_of(tensor: Tensor) -> Place:
 
 def local_part(tensor: Tensor) -> Tensor:
     """This rank's part of a sharded tensor."""
-    return tensor if type(tensor) is Tensor else getattr(tensor, "_local_tensor", tensor)
+    if type(tensor) is Tensor:
+        return tensor
+    return tensor.data if is_lazy(tensor) else getattr(tensor, "_local_tensor", tensor)
 
 
 def is_static(layout: Layout) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import SymFloat, SymInt, Tensor
 from torch._C import TensorBase
+from torch.nn.parameter import is_lazy
 from torch.utils._device import DeviceContext
 
 from oomcheck.tracing import readouts
@@ -43,6 +44,9 @@ def as_meta(tensor: Tensor) -> Tensor:
 
 
 def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+    if is_lazy(self):
+        _set_data(self, _to(self.data, *args, **kwargs))
+        return self
     if args and isinstance(args[0], Tensor):
         args = (args[0].device, args[0].dtype, *args[1:])
     if args and isinstance(args[0], int):
@@ -80,8 +84,11 @@ def _type(self: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
 def _set_data(self: Tensor, value: Tensor) -> None:
     if is_meta(self) or not is_meta(value):
         _data.__set__(self, as_meta(value) if is_meta(self) else value)
-    else:
-        torch.utils.swap_tensors(self, value.detach().requires_grad_(self.requires_grad))
+        return
+    twin = value.detach().requires_grad_(self.requires_grad)
+    twin.__class__, twin.__dict__ = type(self), dict(self.__dict__)
+    with torch._C.DisableTorchFunction():
+        torch.utils.swap_tensors(self, twin)
 
 
 def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from oomcheck.job.host import Host, Sizes, spread_lengths
 from oomcheck.tracing import chance, readouts
@@ -25,8 +26,12 @@ class TracingHost(Host):
     def __init__(self, tracing: Tracing) -> None:
         self.tracing, self.recorder = tracing, tracing.recorder
         self.models: dict[str, nn.Module] = {}
+        self._lazy = False
 
     def enter(self, phase: str) -> None:
+        if self._lazy and self.recorder.phase == "forward":
+            self._count_weights()
+            self._label_weights()
         if self.recorder.phase == "setup":
             self._label_weights()
         if self.recorder.phase == "backward":
@@ -39,8 +44,18 @@ class TracingHost(Host):
         for prefix, model in self.models.items():
             yield from getattr(model, method)(prefix="" if prefix == "model" else prefix)
 
+    def _count_weights(self) -> None:
+        """Those of a lazy module have no shape until its first forward pass."""
+        every = list(self.models["model"].parameters())
+        made = [parameter for parameter in every if not is_lazy(parameter)]
+        self._lazy = len(made) < len(every)
+        self.parameters = sum(parameter.numel() for parameter in made)
+        self.trainable = sum(parameter.numel() for parameter in made if parameter.requires_grad)
+
     def _label_weights(self) -> None:
         for name, tensor in (*self._named("named_parameters"), *self._named("named_buffers")):
+            if is_lazy(tensor):
+                continue
             self.label(tensor, "parameters", name)
             if allocation := _allocation(tensor):
                 allocation.site = allocation.site._replace(module=name.rpartition(".")[0])
@@ -58,9 +73,7 @@ class TracingHost(Host):
         self.tracing.module_names = {id(module): name for name, module in self._named("named_modules")}
         for model in models.values():
             chance.leave_masks_open(model)
-        parameters = list(models["model"].parameters())
-        self.parameters = sum(parameter.numel() for parameter in parameters)
-        self.trainable = sum(parameter.numel() for parameter in parameters if parameter.requires_grad)
+        self._count_weights()
         self.repeated_blocks = _repeated_blocks(models["model"])
 
     def note(self, tensor: Tensor, sentence: str) -> Tensor:

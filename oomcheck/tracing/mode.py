@@ -24,7 +24,6 @@ LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _PLAIN_SIZES: dict[Any, Any] = {torch.ops.aten.size.default: Tensor.size, torch.ops.aten.stride.default: Tensor.stride}
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
@@ -92,7 +91,7 @@ class MemoryMode(TorchDispatchMode):
         kwargs = kwargs or {}
         if torch._C._get_dispatch_mode(_FAKE) is not None:
             return function(*args, **kwargs)
-        if types and any(kind not in _PLAIN for kind in types):
+        if types and any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
             with self:
                 return collectives.on_shards(function, args, kwargs)
         operator = self._operators.get(function)
@@ -124,6 +123,9 @@ class MemoryMode(TorchDispatchMode):
                 return result
         if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
             return self._write_to_real(function, args, kwargs)
+        if outermost:
+            for tensor in filter(is_meta, tensors):
+                tracing.recorder.take_over(buffer_of(tensor))
         plan = self._plans.get(key) or self._plan(operator, key, args, kwargs)
         result = plan.run(tensors, tracing.ledger if place is Place.GPU or not outermost else None, place)
         if outermost:

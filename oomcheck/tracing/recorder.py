@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oomcheck.tracing.buffers import Request
+from oomcheck.tracing.buffers import Buffer, Request
 from oomcheck.tracing.sites import current_site
+from oomcheck.tracing.symbols import hint
 from oomcheck.tracing.trace import Action
 
 
@@ -91,6 +92,13 @@ class Recorder:
             allocation.freed_in = len(self.programs) - 1
             self.events.append((Action.FREE, allocation))
         self._reusable = None
+
+    def take_over(self, buffer: Buffer) -> None:
+        """A global cache may hold a tensor from an earlier trace, which a real run would have had to make."""
+        if buffer.ledger is not self and isinstance(buffer.allocation, Allocation):
+            request = buffer.allocation.actual.request
+            plain = request._replace(size=hint(request.size), shape=tuple(map(hint, request.shape)))
+            buffer.ledger, buffer.allocation = self, self.allocate(plain)
 
     def offer_reuse(self, old: Allocation, new: Allocation) -> None:
         """If `old` dies next, the operator that made `new` ran in place on it."""

@@ -61,6 +61,12 @@ def _nothing(place: Place, *args: Any, **kwargs: Any) -> None:
     """No gradient overflows, so the optimizer steps. Streams finish at once."""
 
 
+@special("_is_all_true")
+def _passes(place: Place, tensor: Tensor) -> Tensor:
+    """PyTorch's own checks of values, as in `torch.distributions`, pass."""
+    return define(made_at(place, (), torch.bool), lambda _: torch.tensor(True), frozenset(), Origin.CONSTANT)
+
+
 @special("is_pinned")
 def _is_pinned(place: Place, *args: Any, **kwargs: Any) -> bool:
     return False

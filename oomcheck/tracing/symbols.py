@@ -1,5 +1,6 @@
 """Python arithmetic on symbolic sizes, and the helpers that rules use to compute with them."""
 
+import gc
 import operator
 import sys
 from collections.abc import Callable
@@ -125,6 +126,11 @@ def _power(self: Any, exponent: Any) -> Any:
     return self * _power(self, exponent - 1) if exponent else 1
 
 
+def _apparent_class(self: SymInt) -> type:
+    """`isinstance(size, int)` must take a model down the branch of a real run. PyTorch and our rules know better."""
+    return int if is_foreign(sys._getframe(1).f_code.co_filename) else SymInt
+
+
 def install() -> None:
     """Replaces the operators of PyTorch's symbolic numbers with ones that work on our nodes."""
     integers: dict[str, Any] = {"neg": lambda self: self.node.neg().value, "abs": lambda self: max(self, -self)}
@@ -157,4 +163,7 @@ def install() -> None:
     for kind, methods in ((SymInt, integers), (SymFloat, reals), (SymBool, truths)):
         for name, method in methods.items():
             setattr(kind, f"__{name}__", method)
+    # Assigning `__class__` would change the class of the class, so the property goes straight into its namespace.
+    gc.get_referents(SymInt.__dict__)[0]["__class__"] = property(_apparent_class)
+    SymInt.__doc__ = SymInt.__doc__  # makes Python drop what it has cached of the class
     torch.sym_sum = lambda *terms: sum(terms[0] if len(terms) == 1 else terms)  # type: ignore[assignment]

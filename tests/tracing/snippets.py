@@ -1,5 +1,6 @@
 """A few operators each, and small models, as users write them."""
 
+import functools
 import random
 
 import torch
@@ -63,6 +64,11 @@ def resized_results(measure, batch):
         assert rows.kthvalue(3).values.shape == (batch,)
 
 
+def asks_for_an_int(measure, batch):
+    with measure():
+        torch.ones((batch, batch) if isinstance(batch, int) else batch, device="cuda")
+
+
 def mask_by_vmap(measure, batch):
     positions = torch.arange(batch, device="cuda")
     with measure():
@@ -109,6 +115,25 @@ class Checks(nn.Linear):
             raise ValueError("a value is not a number")
         assert x.std() > 0
         return super().forward(x).sum()
+
+
+class Latent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.LazyLinear(100)
+
+    def forward(self, x):
+        return torch.distributions.Normal(self.layer(x), 1.0).rsample().sum()
+
+
+@functools.cache
+def table(size):
+    return torch.ones(size, size, device="cuda")
+
+
+class Tabled(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).sum() + table(1000).sum()
 
 
 class Native(nn.Linear):

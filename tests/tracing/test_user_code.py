@@ -64,6 +64,27 @@ def test_a_branch_that_cannot_be_known_takes_the_larger_side(apart, by):
     assert any("needs more memory" in sentence for sentence in trace.assumptions)
 
 
+def test_a_symbolic_size_passes_for_an_int(apart):
+    sizes, trace = apart(jobs.allocations, "asks_for_an_int")
+    assert (sizes, trace.pinned) == ([8 * 8 * 4], [])
+
+
+def test_lazy_modules_and_distributions_are_traced(apart):
+    trace = apart(jobs.trace, job("Latent"), {"batch": 4})
+    assert trace.parameters == 65 * 100
+    assert sum(tensor.category == "parameters" for tensor in trace.programs["0.update"].tensors) == 2
+
+
+def test_a_tensor_in_a_global_cache_counts_in_every_trace(apart):
+    config = {
+        **job("Tabled"),
+        "model": {"factory": "tracing.snippets:Tabled", "args": {"in_features": 64, "out_features": 1}},
+    }
+    for batch in (1, 4):
+        trace = apart(jobs.trace, config, {"batch": batch})
+        assert jobs.sizes(trace, "0.update", trace.example).count(4_000_000) == 1
+
+
 def test_checks_of_values_are_taken_to_pass(apart):
     trace = apart(jobs.trace, job("Checks", in_features=64, out_features=1), {"batch": 4})
     assert (trace.assumptions, trace.doubts) == ([], [])
