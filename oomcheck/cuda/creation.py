@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import SymFloat, Tensor
 
-from oomcheck.cuda.rules import allocate, aten, composite, empty, empty_like, kernel, permuted, scratch
+from oomcheck.cuda.rules import allocate, empty, empty_like, kernel, permuted, scratch
 from oomcheck.tracing.context import current
 from oomcheck.tracing.layouts import Layout, elementwise, suggested_format
 from oomcheck.tracing.symbols import Size, ceil_div, hint
@@ -211,64 +211,6 @@ def _where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     return allocate(elementwise(operands, dtype))
 
 
-@kernel("gelu", "softplus", "hardswish", "hardsigmoid", "leaky_relu", "elu", "mish", "threshold", "softshrink")
-def _activation(tensor: Tensor, *_: Any, **__: Any) -> Tensor:
-    return allocate(elementwise([tensor], tensor.dtype))
-
-
-@kernel("hardtanh", "log_sigmoid_backward")
-def _like_first(tensor: Tensor, *_: Any) -> Tensor:
-    return empty_like(tensor)
-
-
-@kernel("gelu_backward", "softplus_backward", "hardswish_backward", "hardsigmoid_backward", "hardtanh_backward")
-@kernel("elu_backward", "mish_backward", "silu_backward", "softshrink_backward", "_prelu_kernel")
-def _activation_backward(*args: Any, **_: Any) -> Tensor:
-    return allocate(elementwise([value for value in args if isinstance(value, Tensor)], args[0].dtype))
-
-
-@kernel("leaky_relu_backward")
-def _leaky_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
-    return allocate(elementwise([tensor, gradient], gradient.dtype))
-
-
-@kernel("_prelu_kernel_backward")
-def _prelu_backward(gradient: Tensor, tensor: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    layout = elementwise([tensor, weight, gradient], gradient.dtype)
-    return allocate(layout), allocate(layout)
-
-
 @kernel("polar", "complex")
 def _complex(first: Tensor, second: Tensor) -> Tensor:
     return allocate(elementwise([first, second], first.dtype.to_complex()))
-
-
-@kernel("glu")
-def _glu(tensor: Tensor, dim: int = -1) -> Tensor:
-    return allocate(elementwise([tensor.narrow(dim, 0, tensor.shape[dim] // 2)], tensor.dtype))
-
-
-@kernel("glu_backward")
-def _glu_backward(gradient: Tensor, tensor: Tensor, dim: int) -> Tensor:
-    return empty(tensor.shape, tensor.dtype)
-
-
-@kernel("log_sigmoid_forward")
-def _log_sigmoid(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    return empty_like(tensor), empty((0,), tensor.dtype)
-
-
-@composite("dropout")
-def _dropout(tensor: Tensor, p: float, train: bool) -> Any:
-    return aten.native_dropout.default(tensor, p, train)[0] if train and 0 < p < 1 else NotImplemented
-
-
-@kernel("native_dropout")
-def _native_dropout(tensor: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    mask = empty_like(tensor, torch.bool)
-    return empty_like(tensor), mask
-
-
-@kernel("native_dropout_backward")
-def _dropout_backward(gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
-    return empty(gradient.shape, gradient.dtype, suggested_format(gradient))

@@ -1,7 +1,6 @@
 """Makes meta tensors say that they are on the GPU or the CPU, and move between the two as real ones do."""
 
 import copy
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,20 +10,16 @@ from torch._C import TensorBase
 from torch.nn.parameter import is_lazy
 from torch.utils._device import DeviceContext
 
-from oomcheck.tracing import readouts
-from oomcheck.tracing.buffers import Buffer, Place, buffer_of, is_meta, new_tensor, place_of
+from oomcheck.tracing import addresses, readouts
+from oomcheck.tracing.buffers import Buffer, Place, is_meta, new_tensor, place_of
 from oomcheck.tracing.context import current, slot
 from oomcheck.tracing.layouts import like, suggested_format
-from oomcheck.tracing.sites import current_line, is_foreign
-from oomcheck.tracing.symbols import hint, node_of
+from oomcheck.tracing.symbols import node_of
 from oomcheck.tracing.values import Origin, define, really, source_of, symbols_in
 
 aten = torch.ops.aten
 _true_device = TensorBase.device.__get__  # type: ignore[attr-defined]
 _data: Any = TensorBase.data
-_INITIALISERS = """
-    uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac
-"""
 
 
 def _place(device: torch.device) -> Place:
@@ -105,39 +100,6 @@ def _format(self: Tensor, spec: str) -> str:
     return format(1.0 if self.is_floating_point() else int(readouts.item(self)), spec)
 
 
-class _Address(int):
-    """One that dies without having been compared was meant for native code."""
-
-    line = ""
-
-    def _compared(self) -> int:
-        self.line = ""
-        return int(self)
-
-    def __eq__(self, other: object) -> bool:
-        return self._compared() == (other._compared() if isinstance(other, _Address) else other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(self._compared())
-
-    def __mod__(self, alignment: int) -> int:
-        return self._compared() % alignment
-
-    def __del__(self) -> None:
-        if self.line and slot.tracing is not None:
-            slot.tracing.native_calls.append(self.line)
-
-
-def _data_ptr(self: Tensor) -> int:
-    address = _Address((1 << 62) + (id(buffer_of(self)) << 12) + hint(self.storage_offset()) * self.dtype.itemsize)
-    if current().recorder.phase != "setup" and is_foreign(sys._getframe(2).f_code.co_filename):
-        address.line = current_line()
-    return address
-
-
 def _numbers(data: Any) -> list[Any]:
     return [number for item in data for number in _numbers(item)] if isinstance(data, list | tuple) else [data]
 
@@ -215,27 +177,6 @@ def _group_by_device(group: Callable[..., Any]) -> Callable[..., Any]:
     return grouped
 
 
-def _install_parameters() -> None:
-    """Parameters are never really made, and their initial values are not drawn."""
-    new: Any = torch.nn.Parameter.__new__
-
-    def make(cls: Any, data: Any = None, requires_grad: bool = True) -> Any:
-        if slot.tracing is not None and type(data) in (Tensor, torch.nn.Parameter):
-            data = as_meta(data)
-        return new(cls, data, requires_grad)
-
-    def skip(function: Any) -> Any:
-        def initialise(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return tensor if is_meta(tensor) else function(tensor, *args, **kwargs)
-
-        initialise.__name__, initialise.__doc__ = function.__name__, function.__doc__
-        return initialise
-
-    torch.nn.Parameter.__new__ = make  # type: ignore[method-assign]
-    for name in _INITIALISERS.split():
-        setattr(torch.nn.init, f"{name}_", skip(getattr(torch.nn.init, f"{name}_")))
-
-
 def install() -> None:
     patches: dict[str, Any] = {
         "device": property(lambda self: place_of(self).value if is_meta(self) else _true_device(self)),
@@ -257,11 +198,10 @@ def install() -> None:
     _for_meta("item", readouts.item)
     _for_meta("tolist", readouts.as_list)
     _for_meta("numpy", lambda self, **_: readouts.as_real(self.detach()).numpy())
-    _for_meta("data_ptr", _data_ptr)
+    _for_meta("data_ptr", addresses.data_ptr)
     _for_meta("__deepcopy__", _deepcopy)
     _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
     _for_meta("__format__", _format)
     torch.tensor, torch.as_tensor = _make_tensor, _make_as_tensor  # type: ignore[assignment]
     torch.get_default_device = _default_device
     torch._C._group_tensors_by_device_and_dtype = _group_by_device(torch._C._group_tensors_by_device_and_dtype)
-    _install_parameters()

@@ -19,7 +19,7 @@ from oomcheck.errors import OomcheckError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.job import extensions, lattices, weightless
 from oomcheck.job.hooks import when_imported
-from oomcheck.tracing import chance, collectives, devices, failures, host, runtime, self_check, symbols
+from oomcheck.tracing import chance, collectives, devices, failures, host, parameters, runtime, self_check, symbols
 from oomcheck.tracing.attempt import Attempt, Choices, Refused, run_attempt, run_job
 from oomcheck.tracing.sites import failing_line
 from oomcheck.tracing.trace import Shape, Trace
@@ -30,7 +30,7 @@ _MOST_BRANCHES, _MOST_CHECKS = 6, 40
 @functools.cache
 def install() -> None:
     """Patches torch for the rest of this process."""
-    for part in (symbols, devices, runtime, chance, collectives, host, weightless, oomcheck.cuda.install):
+    for part in (symbols, devices, parameters, runtime, chance, collectives, host, weightless, oomcheck.cuda.install):
         part.install()
     when_imported("torchaudio.functional", lattices.patch_torchaudio)
     when_imported("torch_asg", lattices.patch_torch_asg)
