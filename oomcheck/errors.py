@@ -13,7 +13,13 @@ class InputError(OomcheckError):
     """
 
     def __init__(
-        self, problem: str, remedy: str = "", *, file: str | None = None, line: int | None = None, key: str | None = None
+        self,
+        problem: str,
+        remedy: str = "",
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        key: str | None = None,
     ) -> None:
         super().__init__(problem)
         self.problem, self.remedy, self.file, self.line, self.key = problem, remedy, file, line, key
