@@ -1,5 +1,6 @@
 """Loads every rule and puts the composite ones into PyTorch's dispatcher."""
 
+import pkgutil
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -9,12 +10,10 @@ from typing import Any
 import torch
 from torch import DispatchKey
 
+import oomcheck.cuda
 from oomcheck.cuda import autocast
 from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu, operator_named
 
-_RULES = (
-    "attention blas convolution creation fourier indexing losses normalization pooling recurrent reductions sorting"
-)
 _libraries: list[Any] = []
 
 
@@ -40,8 +39,8 @@ def _is_decomposed_on_meta(name: str) -> bool:
 
 
 def install() -> None:
-    for name in _RULES.split():
-        import_module(f"oomcheck.cuda.{name}")
+    for module in pkgutil.iter_modules(oomcheck.cuda.__path__):
+        import_module(f"oomcheck.cuda.{module.name}")
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)
     with warnings.catch_warnings():
