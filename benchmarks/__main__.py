@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks import page
 from benchmarks.bench import Bench
-from benchmarks.processes import CommandFailed
+from benchmarks.processes import CommandFailed, unclaimed_seconds
 from benchmarks.targets import BENCHMARKS, LIBRISPEECH
 from tools.reference import lengths
 
@@ -23,7 +23,8 @@ from tools.reference import lengths
 def foreign_seconds() -> float:
     """The processor time of all other programs so far, give or take a constant."""
     everyone = psutil.cpu_times()
-    return everyone.user + everyone.nice + everyone.system - sum(psutil.Process().cpu_times()[:4])
+    ours = sum(psutil.Process().cpu_times()[:4]) + sum(unclaimed_seconds)
+    return everyone.user + everyone.nice + everyone.system - ours
 
 
 def run(name: str, options: argparse.Namespace) -> bool:

@@ -14,6 +14,8 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLE_SECONDS = 0.1
+unclaimed_seconds: list[float] = []
+"""The processor time of processes that nobody waited for, which the kernel does not count as our children's."""
 
 
 class CommandFailed(Exception):
@@ -73,4 +75,5 @@ def measure(
             raise CommandFailed(f"`{' '.join(map(str, command))}` exited with {process.returncode}:\n{said}")
     largest = usage.ru_maxrss * (1 if psutil.MACOS else 1024)
     processor = max(usage.ru_utime + usage.ru_stime, sum(sampler.processor.values()))
+    unclaimed_seconds.append(processor - usage.ru_utime - usage.ru_stime)
     return Usage(wall, processor, max(largest, sampler.resident) / 2**20, text)
