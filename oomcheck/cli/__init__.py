@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that a cached check starts at once."""
 
+import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,4 +14,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
         app(args=arguments, prog_name="oomcheck")
 
-    sys.exit(exit_code_of(start))
+    # A cached check is mostly imports. They make no garbage, and NumPy's would start threads that nothing uses.
+    gc.set_threshold(200_000, 20, 100)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    code = exit_code_of(start)
+    gc.freeze()
+    sys.exit(code)

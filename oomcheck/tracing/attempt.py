@@ -43,7 +43,7 @@ class Choices(NamedTuple):
 class Attempt(NamedTuple):
     trace: Trace
     choices: Choices
-    peak: int
+    hunger: tuple[int, int]
     branches: list[str]
 
 
@@ -205,7 +205,7 @@ def run_attempt(
     try:
         with hosted_by(tracer), MemoryMode(tracing), torch.enable_grad():
             cycles = job(_sizes(algebra, shape, choices), tracer)
-            return Attempt(_write(tracing, tracer, cycles), choices, programs.peak(recorder), list(tracing.branches))
+            return Attempt(_write(tracing, tracer, cycles), choices, programs.hunger(recorder), list(tracing.branches))
     except (Exception, SystemExit) as error:
         if tracing.branches and not isinstance(error, OomcheckError) and is_deliberate(error):
             raise Refused(next(reversed(tracing.branches))) from error

@@ -31,15 +31,19 @@ def left_behind(recorder: Recorder, first: int) -> Counter[str]:
     return Counter({kind: count for kind, count in balance.items() if count})
 
 
-def peak(recorder: Recorder) -> int:
-    """The most bytes that tensors hold at the traced shape."""
-    held = most = 0
+def hunger(recorder: Recorder) -> tuple[int, int]:
+    """The most bytes that tensors hold at the traced shape, and all that are allocated.
+
+    The second breaks a tie, as when the optimizer sets the peak here and activations would at a larger batch.
+    """
+    held = most = total = 0
     for _, events in recorder.programs:
         for action, allocation in events:
             if action != Action.EMPTY_CACHE and allocation.request.certainty != Certainty.TRIAL:
-                held += hint(allocation.request.size) * (1 if action == Action.ALLOCATE else -1)
-                most = max(most, held)
-    return most
+                size = hint(allocation.request.size)
+                held += size if action == Action.ALLOCATE else -size
+                most, total = max(most, held), total + size * (action == Action.ALLOCATE)
+    return most, total
 
 
 class Assembler:

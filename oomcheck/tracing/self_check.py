@@ -81,6 +81,7 @@ def _peak(trace: Trace) -> int:
     if not all(Expressions(trace.nodes, trace.guards).at(shape)):
         raise ValueError("its sizes do not stay symbolic")
     sizes = Expressions(trace.nodes, [tensor.size for tensor in program.tensors]).at(shape)
+    sizes = [0 if tensor.category == "workspace" else size for tensor, size in zip(program.tensors, sizes, strict=True)]
     held = most = 0
     for action, operand in program.events:
         held += sizes[operand] if action == Action.ALLOCATE else -sizes[operand] if action == Action.FREE else 0

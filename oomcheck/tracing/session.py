@@ -104,7 +104,7 @@ def _hungriest(attempt: Callable[[Choices], Attempt], best: Attempt) -> Trace:
             failed.add(line)
         else:
             compared.add(line)
-            best = other if other.peak > best.peak else best
+            best = other if other.hunger > best.hunger else best
     for line in best.branches:
         where = f"The code at {line}" if line else "PyTorch"
         if line in compared:

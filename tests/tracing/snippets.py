@@ -93,8 +93,9 @@ class Recurrent(nn.Module):
 class Branches(nn.Module):
     """The larger side is the one that a draw near 1, or a value taken as false, would skip."""
 
-    def __init__(self, by):
+    def __init__(self, by, spare=1):
         super().__init__()
+        self.spare = nn.Parameter(torch.ones(spare))
         self.by, self.layer = by, nn.Linear(64, 64)
 
     def forward(self, x):
@@ -105,7 +106,7 @@ class Branches(nn.Module):
             "torch": lambda: torch.rand(1) < 0.1,
         }[self.by]():
             x = x.repeat(1, 1000)
-        return x.square().mean()
+        return x.square().mean() + self.spare.sum()
 
 
 class Checks(nn.Linear):

@@ -64,6 +64,11 @@ def test_a_branch_that_cannot_be_known_takes_the_larger_side(apart, by):
     assert any("needs more memory" in sentence for sentence in trace.assumptions)
 
 
+def test_the_larger_side_is_taken_even_where_the_optimizer_sets_the_peak(apart):
+    trace = apart(jobs.trace, job("Branches", by="value", spare=10**8), {"batch": 4})
+    assert 4 * 64_000 * 4 in jobs.sizes(trace, "0.update", trace.example)
+
+
 def test_a_symbolic_size_passes_for_an_int(apart):
     sizes, trace = apart(jobs.allocations, "asks_for_an_int")
     assert (sizes, trace.pinned) == ([8 * 8 * 4], [])
