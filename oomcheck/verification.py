@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -21,13 +20,14 @@ from oomcheck.config.settings import DataSettings, Settings
 from oomcheck.data import Samples
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus.query import query_device
+from oomcheck.job.lengths import spread_lengths
+from oomcheck.processes import python_command
 from oomcheck.result import Card, Verdict
 from oomcheck.tracing import wire
 from oomcheck.tracing.cache import TraceCache
 from oomcheck.tracing.client import Tracer
 from oomcheck.tracing.trace import Shape
 
-_BOOT = "import sys; _, file, *sys.path = sys.argv; del sys.argv[1:]; import oomcheck.job.real as r; r.main(file)"
 _ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
@@ -126,14 +126,6 @@ def _worst_shape(case: Case) -> Shape:
     return shape_at(case.plan.shapes, int(rows[case.weights.training[rows].argmax()]))
 
 
-def _lengths(shape: Shape, dim: str) -> np.ndarray:
-    """Those of a batch of this shape: one as long as it can be, and the rest nearly equal."""
-    batch, total = shape["batch"], shape[f"{dim}.total"]
-    first = max(min(shape[dim], total - batch + 1), 1)
-    share, extra = divmod(total - first, max(batch - 1, 1))
-    return np.array([first] + [share + 1] * extra + [share] * (batch - 1 - extra))
-
-
 def _repeating(study: Study, case: Case, shape: Shape) -> Case:
     """The same job for a few updates, with every batch of this shape."""
     settings, samples = case.settings, case.datasets.training
@@ -143,7 +135,7 @@ def _repeating(study: Study, case: Case, shape: Shape) -> Case:
     if samples is None:
         return study.case(settings)
     ranks = world_size(settings)
-    lengths = {dim: np.tile(_lengths(shape, dim).repeat(ranks), steps) for dim in samples.lengths}
+    lengths = {dim: np.tile(np.repeat(spread_lengths(shape, dim), ranks), steps) for dim in samples.lengths}
     count = shape["batch"] * ranks * steps
     multiples = {dim: shape[dim] for dim in lengths}
     repeated = Samples(samples.dims, samples.fixed, lengths, multiples, np.ones(count), np.arange(count))
@@ -156,11 +148,10 @@ def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
     if settings.gpu.allocator:
         environment[_ALLOCATOR_VARIABLES[0]] = settings.gpu.allocator
     request = {"settings": wire.encode(settings.model_dump(exclude_unset=True)), "shape": dict(shape), "steps": steps}
-    path = [os.path.abspath(folder) for folder in (*sys.path, str(Path(__file__).parents[1]))]
     with tempfile.TemporaryDirectory(prefix="oomcheck-") as folder:
         file = Path(folder, "run.json")
         file.write_text(json.dumps(request))
-        command = [sys.executable, "-c", _BOOT, str(file), *path]
+        command = python_command("oomcheck.job.real", str(file))
         status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=environment).returncode
         answer = json.loads(file.read_text())
     if "input" in answer:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oomcheck.tracing.trace import Node, Shape
+from oomcheck.tracing.trace import SCALAR, Node, Shape
 
 Columns = Mapping[str, np.ndarray]
 """Many shapes: an int64 array for each symbol."""
@@ -16,23 +16,6 @@ Columns = Mapping[str, np.ndarray]
 _SAFE = 2**62
 _FEW = 8
 """So few shapes are quicker one by one than as arrays."""
-
-SCALAR: dict[str, Callable[..., int]] = {
-    "add": lambda *terms: sum(terms),
-    "mul": lambda *factors: math.prod(factors),
-    "floordiv": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else 0,
-    "min": min,
-    "max": max,
-    "eq": operator.eq,
-    "ne": operator.ne,
-    "lt": operator.lt,
-    "le": operator.le,
-    "and": lambda a, b: bool(a and b),
-    "or": lambda a, b: bool(a or b),
-    "not": operator.not_,
-    "if": lambda condition, a, b: a if condition else b,
-}
 
 _OF_TWO: dict[str, Callable[..., int]] = {**SCALAR, "add": operator.add, "mul": operator.mul}
 

@@ -7,15 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oomcheck.job.lengths import spread_lengths
+
 Sizes = Mapping[str, Any]
 """A value, perhaps symbolic, for each symbol of a trace."""
-
-
-def spread_lengths(batch: int, padded: int, total: int) -> Tensor:
-    """Lengths with this sum: the first as long as it can be, and the rest nearly equal."""
-    first = max(min(padded, total - batch + 1), 1)
-    share, extra = divmod(max(total - first, batch - 1), max(batch - 1, 1))
-    return torch.tensor([first] + [share + 1] * extra + [share] * (batch - 1 - extra))
 
 
 class Host:
@@ -44,7 +39,7 @@ class Host:
 
     def lengths(self, sizes: Sizes, dim: str) -> Tensor:
         """The lengths of the batch's samples, on the CPU."""
-        return spread_lengths(sizes["batch"], sizes[dim], sizes[f"{dim}.total"])
+        return torch.tensor(spread_lengths(sizes, dim))
 
     @contextmanager
     def section(self, operator: str, category: str = "") -> Iterator[None]:

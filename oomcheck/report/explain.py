@@ -42,14 +42,17 @@ def validity(formula: Formula) -> str:
     return f"{sentence}, changing one at a time from {at}." if len(formula.at) > 1 else f"{sentence}."
 
 
+def contents(buffer: Buffer) -> str:
+    return f"{buffer.count} × " * (buffer.count > 1) + (tensor(buffer.shape, buffer.dtype) or "buffer")
+
+
 def origin(buffer: Buffer) -> str:
     return " · ".join(filter(None, [buffer.operator, buffer.module, place(buffer.line)]))
 
 
 def _tensor(screen: Screen, buffer: Buffer) -> None:
-    what = f"{buffer.count} × " * (buffer.count > 1) + (tensor(buffer.shape, buffer.dtype) or "buffer")
     category = screen.paint(buffer.category.ljust(13), buffer.category)
-    screen.add(f"{size(buffer.bytes * buffer.count):>12}  ", category, screen.paint(what))
+    screen.add(f"{size(buffer.bytes * buffer.count):>12}  ", category, screen.paint(contents(buffer)))
     screen.wrap(origin(buffer), "dim", lead=" " * 14)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from oomcheck import __version__
 from oomcheck.analysis.details import Details
 from oomcheck.report import charts, facts
-from oomcheck.report.explain import origin, validity
+from oomcheck.report.explain import contents, origin, validity
 from oomcheck.report.markup import Content, Markup, asset, fill, tag
 from oomcheck.report.modules import Branch, condense
 from oomcheck.report.outcome import Outcome
-from oomcheck.report.wording import percent, set_flags, tensor
+from oomcheck.report.wording import percent, set_flags
 from oomcheck.result import Result
 from oomcheck.units import format_bytes as size
 
@@ -84,7 +84,7 @@ def _details(result: Result, details: Details) -> Iterator[Markup]:
             tag(
                 "td",
                 tag("i", class_=buffer.category, title=buffer.category),
-                f"{buffer.count} × " * (buffer.count > 1) + (tensor(buffer.shape, buffer.dtype) or "buffer"),
+                contents(buffer),
                 tag("small", origin(buffer)),
             ),
         )

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +12,12 @@ from oomcheck.config import paths
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import find_card
 from oomcheck.gpus.query import query_device
+from oomcheck.processes import python_command
 from oomcheck.starter.sketch import Sketch
 from oomcheck.starter.writing import config_text
 
 USUAL_GPU = "a100-80gb"
 MOST_SECONDS = 240
-_BOOT = "import sys; _, f, *sys.path = sys.argv; del sys.argv[1:]; import oomcheck.starter.probe as p; p.main(f)"
 
 
 def draft_config(model: str, folder: str, args: Mapping[str, Any], task: str | None, gpu: str | None) -> str:
@@ -51,11 +50,10 @@ def _card(name: str | None) -> str | None:
 
 def _probe(request: dict[str, Any]) -> Sketch:
     """The model's code runs in another process, where it may print, exit or crash."""
-    search = [os.path.abspath(entry) for entry in (*sys.path, str(Path(__file__).parents[2]))]
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "exchange.json")
         exchange.write_text(json.dumps(request, default=str))
-        command = [sys.executable, "-c", _BOOT, str(exchange), *search]
+        command = python_command("oomcheck.starter.probe", str(exchange))
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True) as process:
             try:
                 status = process.wait(MOST_SECONDS)

@@ -10,23 +10,11 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from oomcheck.tracing.trace import Node
+from oomcheck.tracing.trace import SCALAR, Node
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "floordiv": lambda a, b: a // b if b else 0,
-    "mod": lambda a, b: a % b if b else 0,
-    "min": min,
-    "max": max,
-    "if": lambda condition, a, b: a if condition else b,
-    "eq": operator.eq,
-    "lt": operator.lt,
-    "and": lambda a, b: a and b,
-    "or": lambda a, b: a or b,
-    "not": operator.not_,
-}
 _serials = itertools.count()
 
 GUESS = "?"
@@ -45,7 +33,7 @@ class Atom:
     def evaluate(self, shape: Mapping[str, int]) -> int:
         if not self.operands:
             return shape[self.name]
-        return int(_OPERATORS[self.name](*(operand.evaluate(shape) for operand in self.operands)))
+        return int(SCALAR[self.name](*(operand.evaluate(shape) for operand in self.operands)))
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.operands))})" if self.operands else self.name
@@ -124,7 +112,7 @@ class Algebra:
         return self._expressions[key]
 
     def _atom(self, name: str, *operands: Expr) -> Expr:
-        hint = int(_OPERATORS[name](*(operand.hint for operand in operands)))
+        hint = int(SCALAR[name](*(operand.hint for operand in operands)))
         if not any(operand.symbols for operand in operands):
             return self.number(hint)
         if (name, operands) not in self._atoms:

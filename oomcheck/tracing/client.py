@@ -6,13 +6,13 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from oomcheck.errors import InputError, TraceError
+from oomcheck.processes import python_command
 from oomcheck.tracing import wire
 from oomcheck.tracing.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
 from oomcheck.tracing.fingerprints import in_library
@@ -28,7 +28,6 @@ GRACE_SECONDS = 5
 """The worker times a trace itself, so that it can say where it stood. The client only steps in after this much more."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_BOOT = "import sys; _, e, p, *sys.path = sys.argv; del sys.argv[1:]; import oomcheck.tracing.worker as w; w.main(e, int(p))"  # noqa: E501
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -123,9 +122,8 @@ def _cores() -> int:
 
 class _Worker:
     def __init__(self, entry: str) -> None:
-        path = dict.fromkeys(os.path.abspath(folder) for folder in [*sys.path, os.path.dirname(_PACKAGE), ""])
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, entry, str(os.getpid()), *path],
+            python_command("oomcheck.tracing.worker", entry, os.getpid()),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends the whole group

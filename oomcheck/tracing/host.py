@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from oomcheck.job.host import Host, Sizes, spread_lengths
+from oomcheck.job.host import Host, Sizes
+from oomcheck.job.lengths import spread_lengths
 from oomcheck.tracing import chance, readouts
 from oomcheck.tracing.buffers import buffer_of, is_meta, local_part
 from oomcheck.tracing.context import Tracing, slot
@@ -94,8 +95,7 @@ class TracingHost(Host):
 
     def lengths(self, sizes: Sizes, dim: str) -> Tensor:
         def compute(point: Point) -> Tensor:
-            shape = dict(point.shape)
-            return spread_lengths(shape["batch"], shape[dim], shape[f"{dim}.total"])
+            return torch.tensor(spread_lengths(dict(point.shape), dim))
 
         symbols = frozenset({"batch", dim, f"{dim}.total", f"{dim}.padded"})
         return define(readouts.on_host((sizes["batch"],), torch.int64), compute, symbols, Origin.LENGTHS)

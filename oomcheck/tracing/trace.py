@@ -4,7 +4,9 @@ Symbols are `batch`, each dim by name (its padded length in the batch), `NAME.to
 lengths) and `NAME.padded` (1 if some sample is shorter than the padded length, else 0).
 """
 
-from collections.abc import Mapping
+import math
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -19,6 +21,24 @@ Node = tuple[Any, ...]
 `or` take two; `not` takes one; `if` takes a condition and two values. Both values of an `if` may be evaluated,
 so a division by zero gives 0.
 """
+
+SCALAR: dict[str, Callable[..., int]] = {
+    "add": lambda *terms: sum(terms),
+    "mul": lambda *factors: math.prod(factors),
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+    "min": min,
+    "max": max,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "and": lambda a, b: bool(a and b),
+    "or": lambda a, b: bool(a or b),
+    "not": operator.not_,
+    "if": lambda condition, a, b: a if condition else b,
+}
+"""What each operator of a node computes."""
 
 CATEGORIES = ("parameters", "gradients", "optimizer", "activations", "loss", "workspace", "inputs", "other")
 

@@ -1,0 +1,13 @@
+"""The command that runs one of our modules in a process of its own."""
+
+import os
+import sys
+
+_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def python_command(module: str, *arguments: str | int) -> list[str]:
+    """Calls the module's `main` with the arguments, where it can import all that the caller can."""
+    path = dict.fromkeys(os.path.abspath(folder) for folder in [*sys.path, _PARENT, ""])
+    boot = f"import sys; sys.path = sys.argv[1:]; del sys.argv[1:]; import {module} as m; m.main(*{arguments!a})"
+    return [sys.executable, "-c", boot, *path]
