@@ -61,8 +61,6 @@ class Outcome:
     points: list[Point] = field(default_factory=list)
     other_orders: list[tuple[Point, Record]] = field(default_factory=list)
     stop: Stop | None = None
-    undisturbed: bool = True
-    """Whether the run itself went as it would on a card without limit."""
     most_reserved: int = 0
     """With the batches of other orders."""
 
@@ -98,7 +96,6 @@ def replay(
         except OutOfMemory as error:
             assert memory.latest
             outcome.stop = Stop(visit.place, memory.latest, error.with_traceback(None))
-            outcome.undisturbed &= not visit.place.in_run
             break
         _take_down(outcome, allocator, visit.place, record)
         previous, index = visit, index + 1
@@ -117,7 +114,6 @@ def _take_down(outcome: Outcome, allocator: CachingAllocator, place: Place, reco
         return
     outcome.points.append(point)
     outcome.reserved = max(outcome.reserved, point.reserved)
-    outcome.undisturbed = not allocator.retries
     if point.allocated > outcome.allocated or outcome.peak is None:
         outcome.allocated, outcome.peak = point.allocated, (place, record)
         outcome.memory.watched = record
