@@ -1,0 +1,74 @@
+"""Recorded reference cases, held to their answers with the tolerances of `tools/reference/compare`.
+
+These are the cheap ones of each family that need no model hub and no length file from outside the repository.
+"""
+
+import functools
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from checking import checked
+
+from tools.reference import judge
+
+FOLDER = Path(__file__).resolve().parents[1] / "tools" / "reference" / "cases"
+CASES = [
+    "core-cost-volume",
+    "core-mlp-adam",
+    "core-own-gpt-reentrant",
+    "core-own-qwen3-lora",
+    "core-own-resnet18-frozen",
+    "core-own-roberta-evaluation",
+    "core-own-unet",
+    "epoch-own-fragmentation",
+    "epoch-own-gpt-expandable",
+    "epoch-own-packed-rounded",
+    "gate-own-gpt",
+    "gate-own-word-gru",
+    "gpu-l40s-resnet50-b8",
+    "large-own-gpt-ddp-views",
+    "large-own-mistral-fsdp-mixed",
+    "report-llama-7b-ddp",
+    "speech-own-conformer",
+    "speech-own-packed-lstm",
+    "speech-own-word-lstm",
+]
+
+
+def path(name):
+    return FOLDER / f"{name}.yaml"
+
+
+def can_run(name):
+    """torchvision's wheels do not install beside a CPU build of torch."""
+    return "torchvision" not in path(name).read_text() or find_spec("torchvision") is not None
+
+
+@functools.cache
+def judged(name):
+    wanted = judge.answer(path(name))
+    result = checked(path(name), search="max_safe_batch_size" in wanted)
+    return judge.hold_against(name, wanted, result.to_dict())
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_case_gives_its_recorded_answer(name):
+    if not can_run(name):
+        pytest.skip("torchvision is not installed")
+    assert judged(name).faults == [], judged(name)
+
+
+def test_the_median_errors_are_within_their_limits():
+    """A small bias in every case passes each case's own tolerance."""
+    medians = judge.medians((name, judged(name)) for name in CASES if can_run(name))
+    for kind, limit in judge.MEDIAN.items():
+        assert medians[kind] <= limit, kind
+
+
+def test_every_family_has_a_case_here():
+    assert set(map(judge.family, CASES)) == {judge.family(case.stem) for case in FOLDER.glob("*.yaml")}
+
+
+def test_no_case_needs_a_length_file_from_outside_the_repository():
+    assert [name for name in CASES if judge.borrowed_lengths(path(name))] == []
