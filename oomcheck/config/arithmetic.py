@@ -3,11 +3,12 @@
 import ast
 import functools
 import operator
+import random
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from oomcheck.config.limits import MAX_EXPRESSION_CHARACTERS
+from oomcheck.config.limits import MAX_EXPRESSION_CHARACTERS, MAX_LENGTH
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 
@@ -19,6 +20,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mod: operator.mod,
 }
 _REMEDY = "Use whole numbers, dims, brackets and + - * // %."
+_TRIALS = 500
 
 
 def evaluate(text: str | int, dims: Mapping[str, Any]) -> Any:
@@ -41,6 +43,30 @@ def evaluate(text: str | int, dims: Mapping[str, Any]) -> Any:
         return value(_parse(text))
     except ZeroDivisionError:
         raise InputError(f"{text!r} divides by zero", "Change the divisor.") from None
+
+
+def check_size(text: str | int, fixed: Mapping[str, int]) -> None:
+    """Refuses a size that divides by zero or is out of range, whatever lengths the dims outside `fixed` have."""
+    errors = []
+    for lengths in _trial_lengths(sorted(names(text) - fixed.keys())):
+        try:
+            value = evaluate(text, {**fixed, **lengths})
+        except InputError as error:
+            errors.append(error)
+            continue
+        if 0 <= value <= MAX_LENGTH:
+            return
+        problem = f"{text if lengths else value} is out of range"
+        errors.append(InputError(problem, f"Give the real size, between 0 and {MAX_LENGTH:,}."))
+    raise errors[0]
+
+
+def _trial_lengths(dims: list[str]) -> Iterator[dict[str, int]]:
+    """Lengths of every magnitude, the same ones each time."""
+    yield dict.fromkeys(dims, 1)
+    draw = random.Random(0)
+    for _ in range(_TRIALS if dims else 0):
+        yield {dim: round(MAX_LENGTH ** draw.random()) for dim in dims}
 
 
 def names(text: str | int) -> set[str]:

@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from oomcheck.config import arithmetic
 from oomcheck.config.data_checks import check_data
 from oomcheck.config.limits import MAX_DIMS, MAX_LENGTH, MAX_RANK
-from oomcheck.config.settings import LOSSES, DimSettings, ModelSettings, Settings, TensorSettings
+from oomcheck.config.settings import (
+    DYNAMIC_SAMPLERS,
+    LOSSES,
+    SAMPLERS,
+    DataSettings,
+    DimSettings,
+    ModelSettings,
+    Settings,
+    TensorSettings,
+)
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 
@@ -19,9 +28,7 @@ def check_settings(settings: Settings) -> None:
     _check_dims(settings.dims, "dims")
     check_data(settings.dims, settings.data, "")
     _check_step(settings)
-    for section, tensors in (("inputs", settings.inputs), ("targets", settings.targets)):
-        for name, tensor in tensors.items() if isinstance(tensors, dict) else ():
-            _check_tensor(tensor, settings.dims, f"{section}.{name}")
+    _check_tensors(settings, settings.dims, settings.batch_size, settings.data)
     _check_evaluation(settings)
 
 
@@ -66,24 +73,32 @@ def _check_step(settings: Settings) -> None:
         raise InputError(f"{settings.loss} needs `targets.labels`", remedy, key="loss")
 
 
-def _check_tensor(tensor: TensorSettings, dims: Mapping[str, int | DimSettings], key: str) -> None:
+def _check_tensors(
+    settings: Settings, dims: Mapping[str, int | DimSettings], batch_size: int, data: DataSettings | None
+) -> None:
+    fixed = {name: dim for name, dim in dims.items() if isinstance(dim, int)}
+    if data is None or data.sampler in set(SAMPLERS) - set(DYNAMIC_SAMPLERS):
+        fixed["batch"] = batch_size
+    for section, tensors in (("inputs", settings.inputs), ("targets", settings.targets)):
+        for name, tensor in tensors.items() if isinstance(tensors, dict) else ():
+            _check_tensor(tensor, list(dims), fixed, f"{section}.{name}")
+
+
+def _check_tensor(tensor: TensorSettings, dims: list[str], fixed: Mapping[str, int], key: str) -> None:
     given = [name for name in ("shape", "mask_of", "lengths_of") if getattr(tensor, name) is not None]
     if len(given) != 1:
         problem = f"both {given[0]} and {given[1]} are set" if given else "the tensor has no shape"
         raise InputError(problem, "Set exactly one of `shape`, `mask_of` and `lengths_of`.", key=key)
     if tensor.shape is None:
-        _check_defined(getattr(tensor, given[0]), list(dims), f"{key}.{given[0]}")
+        _check_defined(getattr(tensor, given[0]), dims, f"{key}.{given[0]}")
         return
     if len(tensor.shape) > MAX_RANK:
         raise InputError(f"a shape may have {MAX_RANK} sizes at most", "Shorten it.", key=f"{key}.shape")
-    fixed = {name: dim for name, dim in dims.items() if isinstance(dim, int)}
     for index, size in enumerate(tensor.shape):
         try:
-            used = arithmetic.names(size)
-            for name in sorted(used):
+            for name in sorted(arithmetic.names(size)):
                 _check_defined(name, ["batch", *dims], key)
-            if used <= fixed.keys() and not 0 <= (value := arithmetic.evaluate(size, fixed)) <= MAX_LENGTH:
-                raise InputError(f"{value} is out of range", f"Give the real size, between 0 and {MAX_LENGTH:,}.")
+            arithmetic.check_size(size, fixed)
         except InputError as error:
             raise InputError(error.problem, error.remedy, key=f"{key}.shape.{index}") from None
 
@@ -105,3 +120,8 @@ def _check_evaluation(settings: Settings) -> None:
         check_data({**settings.dims, **evaluation.dims}, evaluation.data, "evaluation.")
     else:
         check_data(evaluation.dims, settings.data, "evaluation.")
+    batch_size = evaluation.batch_size or settings.batch_size
+    try:
+        _check_tensors(settings, {**settings.dims, **evaluation.dims}, batch_size, evaluation.data)
+    except InputError as error:
+        raise InputError(f"{error.problem} in evaluation", error.remedy, key=error.key) from None

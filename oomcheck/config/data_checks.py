@@ -7,6 +7,7 @@ from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 
 _BUDGET_KEYS = ("budget", "buckets", "bucket_edges", "max_batch_size", "quadratic_length")
+_LAYOUT_KEYS = ("delimiter", "header", "quoting")
 
 
 def check_data(dims: Mapping[str, int | DimSettings], data: DataSettings | None, prefix: str) -> None:
@@ -20,16 +21,17 @@ def check_data(dims: Mapping[str, int | DimSettings], data: DataSettings | None,
         raise InputError("there are no samples", "Set `file`, or `count` if you have no file yet.", key=key)
     if data.file and data.count is not None:
         raise InputError("the file already gives the number of samples", "Remove `count`.", key=f"{key}.count")
+    _check_delimiter(data.delimiter, key)
     _check_sampler(data, key)
 
 
 def _check_dim(dim: DimSettings, data: DataSettings | None, key: str) -> None:
     figures = [figure for figure in (dim.min, dim.median, dim.max) if figure is not None]
-    if dim.column is None and not figures:
+    if not dim.columns and not figures:
         raise InputError("the dim has no lengths", "Set `column`, or `min`, `median` and `max`, or a number.", key=key)
-    if dim.column is not None and figures:
+    if dim.columns and figures:
         raise InputError("the dim has both a column and figures", "Keep `column`, or `min`, `median`, `max`.", key=key)
-    if dim.column is not None and not (data and data.file):
+    if dim.columns and not (data and data.file):
         raise InputError("a column needs a file", "Add `data: {file: train.csv}`.", key=f"{key}.column")
     if figures and (len(figures) < 3 or figures != sorted(figures)):
         raise InputError("the figures do not describe lengths", "Give all three, with min <= median <= max.", key=key)
@@ -37,11 +39,23 @@ def _check_dim(dim: DimSettings, data: DataSettings | None, key: str) -> None:
         raise InputError("the number of samples is missing", "Add `data: {count: 10000}`.", key=key)
     if figures and (dim.measure or dim.file):
         raise InputError("`measure` and `file` apply to a column", "Remove them, or set `column`.", key=key)
+    if len(set(dim.columns)) < len(dim.columns):
+        raise InputError("a column is named twice", "Name each once. To count one twice, set `scale: 2`.", key=key)
+    for name in _LAYOUT_KEYS:
+        if getattr(dim, name) is not None and not dim.file:
+            raise InputError("the dim has no `file` of its own", f"Set `data.{name}`.", key=f"{key}.{name}")
+    _check_delimiter(dim.delimiter, key)
     if dim.tokenizer is not None and dim.measure not in (None, "tokens"):
         raise InputError(f"a tokenizer cannot count {dim.measure}", "Set `measure: tokens`.", key=f"{key}.tokenizer")
     if dim.measure == "tokens" and dim.tokenizer is None:
         remedy = "Set `tokenizer` to a hub id or a folder."
         raise InputError("counting tokens needs a tokenizer", remedy, key=f"{key}.measure")
+
+
+def _check_delimiter(delimiter: str | None, key: str) -> None:
+    if delimiter is not None and delimiter in '"\r\n\0':
+        remedy = 'Write one such as "|", or tab.'
+        raise InputError(f"{delimiter!r} cannot separate cells", remedy, key=f"{key}.delimiter")
 
 
 def _check_sampler(data: DataSettings, key: str) -> None:

@@ -10,6 +10,7 @@ from oomcheck.config import yaml_reader
 from oomcheck.config.checks import check_settings
 from oomcheck.config.limits import MAX_BASES
 from oomcheck.config.normalize import normalize
+from oomcheck.config.optimizer_names import from_trainer_name
 from oomcheck.config.paths import missing_file, nearest_path
 from oomcheck.config.settings import Settings
 from oomcheck.config.tree import Origin, Tree, assign, drop_nulls, expand_shorthands, from_python, merge
@@ -89,14 +90,25 @@ def _base_path(base: Tree, chain: tuple[Path, ...], read: list[Path]) -> Path:
 
 def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Config:
     tree = drop_nulls(tree)
-    for key, value in overrides.items():
+    for key, value in {**_card_replaced(tree, overrides), **overrides}.items():
         tree = drop_nulls(assign(tree, key, from_python(value, Origin(Path.cwd()), key)))
     try:
         settings = validate(normalize(tree))
+        settings = settings.model_copy(update={"optimizer": from_trainer_name(settings.optimizer)})
         check_settings(settings)
     except InputError as error:
         raise _locate(tree, error) from None
     return Config(settings, path, tree)
+
+
+def _card_replaced(tree: Tree, overrides: Mapping[str, Any]) -> dict[str, None]:
+    """The keys to unset because an override names a card, and they describe another one."""
+    gpu = tree.value.get("gpu")
+    if "gpu.name" not in overrides or gpu is None or not isinstance(gpu.value, dict):
+        return {}
+    if not gpu.value.keys() & {"capability", "multiprocessors"}:
+        return {}
+    return dict.fromkeys(f"gpu.{key}" for key in ("memory", "capability", "multiprocessors") if key in gpu.value)
 
 
 def _locate(tree: Tree, error: InputError) -> InputError:

@@ -14,6 +14,8 @@ from oomcheck.units import parse_size
 Rule = Callable[[Any, Path], Any]
 
 PERCENT_PATTERN = r"^\s*(\d{1,2}(?:\.\d+)?)\s*%\s*$"
+CAPABILITY_PATTERN = r"^\s*(?:([1-9]\d?)(?:\.(\d))?|sm_?([1-9]\d?)(\d)[af]?)\s*$"
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 DTYPE_ALIASES = {
     **{"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"},
     **{"double": "float64", "long": "int64"},
@@ -44,6 +46,22 @@ def _margin(value: Any, folder: Path) -> float:
     except InputError:
         remedy = "Write a share of the capacity, such as 0.05 or 5%, or a size, such as 1GiB."
         raise InputError(f"{value!r} is not a margin", remedy) from None
+
+
+def _capability(value: Any, folder: Path) -> str:
+    match = re.match(CAPABILITY_PATTERN, str(value).lower(), re.ASCII)
+    # 86 is sm_86 without its point, and no card has a major version near it.
+    if not match or int(match[1] or match[3]) >= 30:
+        remedy = "Write it as 8.6. `nvidia-smi --query-gpu=compute_cap --format=csv` prints it."
+        raise InputError(f"{str(value)[:60]!r} is not a compute capability", remedy)
+    return f"{match[1] or match[3]}.{match[2] or match[4] or 0}"
+
+
+def _delimiter(value: str, folder: Path) -> str:
+    delimiter = DELIMITER_NAMES.get(value.lower(), value)
+    if len(delimiter) != 1:
+        raise InputError(f"{value[:60]!r} is not one character", 'Write one such as "|", or tab, or space.')
+    return delimiter
 
 
 def _text(rule: Rule) -> Rule:
@@ -99,7 +117,9 @@ _RULES: list[tuple[str, Rule]] = [
     (r"distributed\.wrap", _one_or_many(_same)),
     (r"gpu\.(memory|overhead)", _size),
     (r"gpu\.margin", _margin),
-    (rf"gpu\.name|{_RUN}dims\.[^.]+\.column", _name),
+    (r"gpu\.capability", _capability),
+    (rf"gpu\.name|{_RUN}dims\.[^.]+\.(column(\.\d+)?|longest_of\.\d+)", _name),
+    (rf"{_RUN}(data|dims\.[^.]+)\.delimiter", _text(_delimiter)),
     (rf"({_MODEL}|(inputs|targets)\.[^.]+)\.dtype|distributed\.(param|reduce)_dtype", _text(_dtype)),
     (r"training\.precision", _precision),
     (rf"{_RUN}(data\.format|dims\.[^.]+\.measure)|distributed\.strategy", _text(_lower)),

@@ -2,13 +2,20 @@
 
 from typing import Any
 
-from oomcheck.config.normalize import DTYPE_ALIASES, PERCENT_PATTERN, PRECISION_ALIASES
+from oomcheck.config.normalize import (
+    CAPABILITY_PATTERN,
+    DELIMITER_NAMES,
+    DTYPE_ALIASES,
+    PERCENT_PATTERN,
+    PRECISION_ALIASES,
+)
 from oomcheck.config.settings import LOSSES, SAMPLERS, Settings
 from oomcheck.units import SIZE_PATTERN
 
 _TEXT = {"type": "string"}
 _SIZE = {"type": "string", "pattern": SIZE_PATTERN}
 _NULL = {"type": "null"}
+_COLUMNS = {"type": "array", "items": {"type": ["string", "integer"]}}
 
 
 def json_schema() -> dict[str, Any]:
@@ -21,7 +28,11 @@ def json_schema() -> dict[str, Any]:
         ("Settings", "extensions"): [_TEXT],
         ("Settings", "loss"): [{"enum": list(LOSSES)}],
         ("DataSettings", "sampler"): [{"enum": list(SAMPLERS)}],
-        ("DimSettings", "column"): [{"type": "integer"}],
+        ("DimSettings", "column"): [{"type": "integer"}, _COLUMNS],
+        ("DimSettings", "longest_of"): [_COLUMNS],
+        ("DimSettings", "delimiter"): [{"enum": list(DELIMITER_NAMES)}],
+        ("DataSettings", "delimiter"): [{"enum": list(DELIMITER_NAMES)}],
+        ("GpuSettings", "capability"): [{"type": "number"}, {"type": "string", "pattern": CAPABILITY_PATTERN}],
         ("DistributedSettings", "wrap"): [_TEXT],
         ("GpuSettings", "name"): [{"type": "integer"}],
         ("GpuSettings", "memory"): [_SIZE],

@@ -12,7 +12,7 @@ SAMPLERS = ("sequential", "sorted", "shuffled", "sortagrad", "group_by_length", 
 
 Format = Literal[
     "csv", "tsv", "json", "jsonl", "lines", "npy", "nemo", "lhotse", "kaldi", "fairseq", "espnet", "commonvoice",
-    "speechbrain", "deepspeech", "audio", "parquet", "arrow",
+    "speechbrain", "deepspeech", "audio", "parquet", "arrow", "coco", "images",
 ]  # fmt: skip
 Dtype = Literal["float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"]
 
@@ -61,7 +61,8 @@ class TensorSettings(Section):
 
 class OptimizerSettings(Section):
     name: str = "adamw"
-    """A `torch.optim` class in any letter case, `module:name`, `adamw_8bit`, `paged_adamw` or `paged_adamw_8bit`."""
+    """A `torch.optim` class in any letter case, `module:name`, `adamw_8bit`, `paged_adamw`, `paged_adamw_8bit`, or
+    the Hugging Face Trainer's name for one of these, such as `adamw_torch_fused`."""
     factory: str | None = None
     """`file.py:function`, called with the model, that returns the optimizer."""
     args: dict[str, Any] = {}
@@ -111,9 +112,13 @@ class DistributedSettings(Section):
 
 class GpuSettings(Section):
     name: str = "auto"
-    """A card of the catalogue, or `auto` to ask CUDA."""
+    """A card of the catalogue, or `auto` to ask CUDA. Any name, for a card that the next three keys describe."""
     memory: int | None = Field(default=None, gt=0)
     """Replaces the capacity. In bytes once loaded."""
+    capability: str | None = None
+    """Replaces the compute capability, such as 8.9."""
+    multiprocessors: int | None = Field(default=None, ge=1, le=10_000)
+    """Replaces the number of streaming multiprocessors."""
     overhead: int | None = None
     """Replaces the memory taken outside the allocator. In bytes once loaded."""
     margin: float = 0.05
@@ -125,16 +130,30 @@ class GpuSettings(Section):
     cudnn_scratch_scale: float = Field(default=1.0, ge=0)
     """Multiplies the buffers whose size only cuDNN knows."""
 
+    @property
+    def describes_card(self) -> bool:
+        """Whether the card is given wholly here, and needs neither the catalogue nor CUDA."""
+        return None not in (self.memory, self.capability, self.multiprocessors)
+
 
 class DimSettings(Section):
-    column: str | None = None
-    """The column of `data.file` that holds the lengths. Speech formats offer `duration`, in seconds."""
+    column: str | list[str] | None = None
+    """The column of `data.file` that holds the lengths, or several whose lengths are added. It may hold chat turns.
+    Speech formats offer `duration`, in seconds."""
+    longest_of: list[str] = []
+    """Columns of which only the longest counts, added to `column`: the two answers of a preference pair."""
     file: str | list[str] | None = None
     """Another file that holds the column. Its rows are matched to those of `data.file` by id."""
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    """The character between the cells of `file`, where it is not found by itself. A space stands for any spaces."""
+    header: bool | None = None
+    """Whether the first row of `file` names its columns, where that cannot be told."""
+    quoting: bool | None = None
+    """True if quotes in `file` enclose cells, as in CSV, and false if they are part of the text."""
     measure: Literal["characters", "words", "tokens", "items"] | None = None
-    """How to measure a column that holds text or lists. A list is measured in items by default."""
+    """How to measure a column that holds text or lists. A list of numbers is measured in items by default."""
     tokenizer: str | None = None
-    """A hub id or a folder, for `measure: tokens`. Its special tokens count."""
+    """A hub id or a folder, for `measure: tokens`. Its special tokens and its chat template count."""
     min: float | None = Field(default=None, gt=0)
     """With `median` and `max`, instead of a column: lengths are made up to match the three."""
     median: float | None = Field(default=None, gt=0)
@@ -152,12 +171,23 @@ class DimSettings(Section):
     multiple_of: int = Field(default=1, ge=1, le=MAX_LENGTH)
     """Pad each batch up to a multiple of this."""
 
+    @property
+    def columns(self) -> list[str]:
+        """Every column that the dim reads: those of `column`, and then those of `longest_of`."""
+        return [*([self.column] if isinstance(self.column, str) else self.column or []), *self.longest_of]
+
 
 class DataSettings(Section):
     file: str | list[str] | None = None
     """A length file, a folder, a glob, or a list of them."""
     format: Format | None = None
     """Overrides the format that the file's name and content suggest."""
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    """The character between the cells of `file`, where it is not found by itself. A space stands for any spaces."""
+    header: bool | None = None
+    """Whether the first row of `file` names its columns, where that cannot be told."""
+    quoting: bool | None = None
+    """True if quotes in `file` enclose cells, as in CSV, and false if they are part of the text."""
     count: int | None = Field(default=None, ge=1, le=MAX_ROWS)
     """The number of samples, when there is no file."""
     id_column: str | None = None

@@ -39,7 +39,8 @@ class Tree:
         if isinstance(self.value, dict):
             return self.value.get(key)
         if isinstance(self.value, list) and str(key).isdecimal() and int(str(key)) < len(self.value):
-            return self.value[int(str(key))]
+            item: Tree = self.value[int(str(key))]
+            return item
         return None
 
     def nearest(self, key: str) -> "Tree":
