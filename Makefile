@@ -3,30 +3,36 @@ VENV ?= .venv
 CONFIG ?= configs/resnet50.yaml
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+BUILD_NATIVE := $(BIN)/python -m tools.build_native
 
-.PHONY: run test lint accuracy zoo operators bench matrix
+.PHONY: run native test lint accuracy zoo operators bench matrix
 
 run: $(READY)
+	$(BUILD_NATIVE) || echo "The C replay was not rebuilt. A check works without it."
 	$(BIN)/oomcheck run $(CONFIG)
 
-test: $(READY)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+# Compiles only when a .c or .h file has changed. Unlike an installation, it fails on a compile error.
+native: $(READY)
+	$(BUILD_NATIVE)
+
+test: native
+	OOMCHECK_REQUIRE_NATIVE=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check . tools/reference/compare
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-accuracy: $(READY)
+accuracy: native
 	$(BIN)/python -m tools.accuracy
 
-zoo: $(READY)
+zoo: native
 	$(BIN)/python -m tools.zoo.check
 
 operators: $(READY)
 	$(BIN)/python -m tools.operators.check
 
-bench: $(READY)
+bench: native
 	$(BIN)/python -m benchmarks
 
 matrix: $(READY)
@@ -36,6 +42,6 @@ matrix: $(READY)
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q torch==2.14.1 torchvision==0.29.1
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q -e '.[dev]' 'setuptools>=74.1'
 	$(BIN)/python -m compileall -q oomcheck
 	touch $@

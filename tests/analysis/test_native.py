@@ -1,5 +1,6 @@
 """The replay in C gives the answers of the one in Python."""
 
+import os
 import random
 
 import pytest
@@ -13,8 +14,14 @@ from oomcheck.analysis.sizes import Scratch
 from oomcheck.analysis.traced import Traced
 from oomcheck.tracing.trace import Action, Certainty, Program, Survivor, Tensor, Trace
 
-pytestmark = pytest.mark.skipif(not native.BUILT, reason="installed without a compiler")
+# `make test` sets the variable, so that an extension which compiles but does not import fails there.
+REQUIRED = bool(os.environ.get("OOMCHECK_REQUIRE_NATIVE"))
+pytestmark = pytest.mark.skipif(not (native.BUILT or REQUIRED), reason="installed without a compiler")
 ALLOCATORS = ["", "expandable_segments:True"]
+
+
+def test_the_extension_imports():
+    assert native.BUILT, "run `make native`"
 
 
 def random_script(rng):
