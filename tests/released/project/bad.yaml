@@ -1,0 +1,2 @@
+_BASE_: fits.yaml
+batchsize: 8

@@ -1,0 +1,2 @@
+_BASE_: fits.yaml
+data: {sampler: dynamic, budget: 4000, buckets: 3}

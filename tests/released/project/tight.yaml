@@ -1,0 +1,2 @@
+_BASE_: fits.yaml
+gpu: {margin: 0.99}

@@ -1,0 +1,2 @@
+_BASE_: fits.yaml
+model: {args: {fails: true}}
