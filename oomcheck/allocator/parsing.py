@@ -34,6 +34,12 @@ INERT_NUMBERS = (
     "pinned_reserve_segment_size_mb",
 )
 OPTION = re.compile(r"(\w+):(\[[^\[\]]*\]|[^,:\[\]]+)(?:,|$)")
+# PyTorch reads numbers with std::stoull and std::stod (c10/core/AllocatorConfig.h). They stop at the first character
+# that is no part of one, so `128MB` and `128.0` are 128.
+_LEADING_INTEGER = re.compile(r"([-+]?)0*([0-9]+)")
+_LEADING_DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_SIZE_T_VALUES = 2**64
+_MOST_REGISTER_THREADS = 128
 
 
 def parse_settings(text: str, memory_fraction: float | None = None) -> AllocatorSettings:
@@ -42,16 +48,19 @@ def parse_settings(text: str, memory_fraction: float | None = None) -> Allocator
     _refuse_unmodelled(options)
     large = _megabytes(options, "large_segment_size_mb", OWN_SEGMENT_FROM + MIB) or 20 * MIB
     threshold = _share(options, "garbage_collection_threshold")
-    if threshold == 1:
-        raise _error("garbage_collection_threshold must be below 1", "Write garbage_collection_threshold:0.8.")
+    if threshold in (0, 1):
+        raise _error(
+            "garbage_collection_threshold must be above 0 and below 1", "Write garbage_collection_threshold:0.8."
+        )
     written_fraction = _share(options, "per_process_memory_fraction")
     fraction = written_fraction if memory_fraction is None else memory_fraction
+    max_split = _megabytes(options, "max_split_size_mb", large)
     return AllocatorSettings(
         expandable_segments=_switch(options, "expandable_segments"),
-        max_split_size=_megabytes(options, "max_split_size_mb", large),
+        max_split_size=None if max_split is None or max_split >= _SIZE_T_VALUES - MIB else max_split,
         max_non_split_rounding=_megabytes(options, "max_non_split_rounding_mb", large) or large,
         large_segment_size=large,
-        roundup_power2_divisions=_divisions(options.get("roundup_power2_divisions", "0")),
+        roundup_power2_divisions=_divisions(options.get("roundup_power2_divisions", "[]")),
         garbage_collection_threshold=threshold or 0.0,
         memory_fraction=None if fraction == 1 else fraction,
     )
@@ -84,7 +93,7 @@ def _refuse_unmodelled(options: dict[str, str]) -> None:
     for name in INERT_SWITCHES:
         _switch(options, name)
     for name in options.keys() & set(INERT_NUMBERS):
-        _integer(name, options[name])
+        _check_inert_number(name, _integer(name, options[name]))
     backend = options.get("backend", "native")
     if backend == "cudaMallocAsync":
         raise TraceError(
@@ -100,6 +109,13 @@ def _refuse_unmodelled(options: dict[str, str]) -> None:
         )
 
 
+def _check_inert_number(name: str, value: int) -> None:
+    if name == "pinned_num_register_threads" and (value.bit_count() != 1 or value > _MOST_REGISTER_THREADS):
+        raise _error(f"PyTorch refuses {name}:{value}", f"Use a power of two up to {_MOST_REGISTER_THREADS}.")
+    if name == "pinned_reserve_segment_size_mb" and not value:
+        raise _error(f"PyTorch refuses {name}:0", "Use 1 or more, or leave it out.")
+
+
 def _switch(options: dict[str, str], name: str) -> bool:
     value = options.get(name, "False")
     if value not in ("True", "False"):
@@ -109,15 +125,16 @@ def _switch(options: dict[str, str], name: str) -> bool:
 
 
 def _integer(name: str, value: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", value):
+    match = _LEADING_INTEGER.match(value)
+    if not match or len(match[2]) > 20 or int(match[2]) >= _SIZE_T_VALUES:
         raise _error(f"{name} takes a whole number, not {value[:60]!r}", "Write digits only, with no unit.")
-    return int(value)
+    return int(match[1] + match[2]) % _SIZE_T_VALUES  # so -1 is the largest
 
 
 def _megabytes(options: dict[str, str], name: str, least: int) -> int | None:
     if name not in options:
         return None
-    size = _integer(name, options[name]) * MIB
+    size = min(_integer(name, options[name]) * MIB, _SIZE_T_VALUES - MIB)
     if size < least:
         raise _error(f"PyTorch refuses {name}:{options[name]}", f"Use {least // MIB} or more.")
     return size
@@ -126,11 +143,8 @@ def _megabytes(options: dict[str, str], name: str, least: int) -> int | None:
 def _share(options: dict[str, str], name: str) -> float | None:
     if name not in options:
         return None
-    try:
-        value = float(options[name])
-    except ValueError:
-        value = 0.0
-    if not 0 < value <= 1:
+    match = _LEADING_DECIMAL.match(options[name])
+    if not match or not 0 <= (value := float(match[0])) <= 1:
         raise _error(f"{name} takes a share between 0 and 1, not {options[name][:60]!r}", f"Write {name}:0.8.")
     return value
 
@@ -145,7 +159,7 @@ def _power_of_two(text: str, *, zero: bool) -> int:
 def _divisions(text: str) -> tuple[int, ...]:
     """One value for all sizes, or `[MiB:value,...,>:value]`. The first pair also covers all smaller sizes."""
     if not text.startswith("["):
-        return (_power_of_two(text, zero=True),) * OCTAVES
+        return (_power_of_two(text, zero=False),) * OCTAVES
     divisions, last, first = [0] * OCTAVES, 0, True
     for pair in filter(None, text[1:-1].split(",")):
         boundary, colon, written = pair.partition(":")

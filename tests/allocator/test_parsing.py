@@ -20,6 +20,19 @@ def test_options_that_move_no_block_are_accepted():
     assert parse_settings("backend:native,pinned_num_register_threads:8") == AllocatorSettings()
 
 
+@pytest.mark.parametrize("written", ["128MB", "128.0", "+128", "0128"])
+def test_a_number_is_read_as_far_as_pytorch_reads_it(written):
+    assert parse_settings(f"max_split_size_mb:{written}") == AllocatorSettings(max_split_size=128 * MIB)
+
+
+def test_minus_one_is_no_limit():
+    assert parse_settings("max_split_size_mb:-1") == AllocatorSettings()
+
+
+def test_a_fraction_of_zero_allows_nothing():
+    assert parse_settings("per_process_memory_fraction:0").memory_fraction == 0
+
+
 def test_the_call_wins_over_the_fraction_in_the_text():
     assert parse_settings("per_process_memory_fraction:0.5").memory_fraction == 0.5
     assert parse_settings("per_process_memory_fraction:0.5", 0.7).memory_fraction == 0.7
@@ -32,7 +45,14 @@ def test_the_call_wins_over_the_fraction_in_the_text():
         ("expandable_segments:true", "expandable_segments:True"),
         ("expandable_segments=True", "name:value"),
         ("max_split_size_mb:10", "20 or more"),
-        ("max_split_size_mb:128MB", "no unit"),
+        ("max_split_size_mb:MB128", "no unit"),
+        ("max_split_size_mb:1GB", "20 or more"),
+        ("max_split_size_mb:99999999999999999999", "digits"),
+        ("garbage_collection_threshold:0", "0.8"),
+        ("roundup_power2_divisions:0", "1, 2, 4, 8"),
+        ("pinned_num_register_threads:3", "power of two"),
+        ("pinned_num_register_threads:256", "up to 128"),
+        ("pinned_reserve_segment_size_mb:0", "1 or more"),
         ("garbage_collection_threshold:80", "0.8"),
         ("garbage_collection_threshold:nan", "0.8"),
         ("roundup_power2_divisions:3", "1, 2, 4, 8"),
