@@ -25,6 +25,12 @@ class Card:
     aliases: tuple[str, ...]
     source: str
     """Where the capacity comes from."""
+    kind: str = "card"
+    """`card`, `laptop`, `slice` for a MIG instance, or `unified` for one that shares the host's memory."""
+    ecc: bool | None = None
+    """Whether the capacity is that with ECC, for a card whose owner chooses and on which it takes memory."""
+    slice_of: tuple[str, ...] = ()
+    """The keys of the cards that can be cut into this slice."""
 
     @property
     def overhead_measured(self) -> bool:
@@ -33,7 +39,12 @@ class Card:
 
 
 def catalogue() -> list[Card]:
-    return [_card(row) for row in _rows()]
+    return list(_cards())
+
+
+def whole_cards() -> list[Card]:
+    """Those that a job can be moved to: no laptop's, no MIG slice, and none with unified memory."""
+    return [card for card in _cards() if card.kind == "card"]
 
 
 def borrow_overhead(capability: tuple[int, int], multiprocessors: int) -> tuple[int, str]:
@@ -48,6 +59,11 @@ def borrow_overhead(capability: tuple[int, int], multiprocessors: int) -> tuple[
         peers = measured
     lender = max(peers, key=lambda row: int(row["overhead_mib"]))
     return int(lender["overhead_mib"]) * MIB, lender["key"]
+
+
+@cache
+def _cards() -> list[Card]:
+    return [_card(row) for row in _rows()]
 
 
 @cache
@@ -78,4 +94,7 @@ def _card(row: dict[str, str]) -> Card:
         overhead_from=lender,
         aliases=tuple(filter(None, row["aliases"].split("|"))),
         source=row["capacity_source"],
+        kind=row["kind"] or "card",
+        ecc={"on": True, "off": False, "": None}[row["ecc"]],
+        slice_of=tuple(filter(None, row["slice_of"].split("|"))),
     )

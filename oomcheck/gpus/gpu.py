@@ -1,6 +1,9 @@
 """The card that a job is held against."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Platform = Literal["unknown", "linux", "windows", "wsl", "jetson"]
 
 
 @dataclass(frozen=True)
@@ -17,3 +20,5 @@ class Gpu:
     other_processes_bytes: int = 0
     """The part of the overhead that other processes hold."""
     assumptions: tuple[str, ...] = ()
+    platform: Platform = "unknown"
+    """Known only for a local card: one that is named may be in any machine."""

@@ -10,6 +10,8 @@ from typing import Any
 
 # The numbers of these attributes are the same in the driver and the runtime.
 ATTRIBUTES = {"multiprocessors": 16, "major": 75, "minor": 76}
+INTEGRATED = 18
+MEMINFO = "/proc/meminfo"
 OUT_OF_MEMORY, NO_DEVICE = 2, 100
 
 
@@ -35,7 +37,7 @@ def read(library: ctypes.CDLL, name: str, kind: Any, *arguments: Any) -> int:
     """Makes a call whose first argument receives the answer."""
     answer = kind()
     call(library, name, ctypes.byref(answer), *arguments)
-    return answer.value
+    return int(answer.value)
 
 
 def free_and_total(library: ctypes.CDLL, name: str) -> tuple[int, int]:
@@ -61,13 +63,35 @@ def held_by_others(driver: ctypes.CDLL, device: int) -> int | None:
     return memory.used if whole else None
 
 
+def held_on_host(total: int) -> int | None:
+    """What others hold of a card that shares the host's memory, if the system can tell.
+
+    CUDA's free memory is then `MemFree`, which leaves out the page cache although the kernel gives that up on demand
+    (unslothai/unsloth#10704). `MemAvailable` includes it.
+    """
+    try:
+        with open(MEMINFO, encoding="ascii") as file:
+            available = next(int(line.split()[1]) * 1024 for line in file if line.startswith("MemAvailable:"))
+    except (OSError, StopIteration):
+        return None
+    return max(total - available, 0)
+
+
+def is_integrated(driver: ctypes.CDLL, device: int) -> bool:
+    try:
+        return bool(read(driver, "cuDeviceGetAttribute", ctypes.c_int, INTEGRATED, device))
+    except CudaError:
+        return False
+
+
 def ask_driver(driver: ctypes.CDLL) -> dict[str, Any]:
     call(driver, "cuInit", 0)
     device, name = read(driver, "cuDeviceGet", ctypes.c_int, 0), ctypes.create_string_buffer(256)
     call(driver, "cuDeviceGetName", name, len(name), device)
     facts = {key: read(driver, "cuDeviceGetAttribute", ctypes.c_int, n, device) for key, n in ATTRIBUTES.items()}
     total = read(driver, "cuDeviceTotalMem_v2", ctypes.c_size_t, device)
-    others, free = held_by_others(driver, device), None
+    facts["integrated"] = is_integrated(driver, device)
+    others, free = held_on_host(total) if facts["integrated"] else held_by_others(driver, device), None
     if others is None:  # only a context can ask what is free
         try:
             context = read(driver, "cuDevicePrimaryCtxRetain", ctypes.c_void_p, device)
@@ -97,7 +121,9 @@ def ask_torch() -> dict[str, Any]:
         raise CudaError("torch.cuda.is_available", NO_DEVICE)
     device, (free, total) = torch.cuda.get_device_properties(0), torch.cuda.mem_get_info(0)
     facts = {"multiprocessors": device.multi_processor_count, "major": device.major, "minor": device.minor}
-    return {**facts, "name": device.name, "total": total, "free": free, "others": None}
+    facts["integrated"] = bool(device.is_integrated)
+    others = held_on_host(total) if facts["integrated"] else None
+    return {**facts, "name": device.name, "total": total, "free": free, "others": others}
 
 
 def ask() -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from oomcheck.errors import InputError
+from oomcheck.gpus.gpu import Platform
 
 TIMEOUT_SECONDS = 60
 # Run through -c, so that this package's folder is not on the script's import path.
@@ -27,6 +29,8 @@ class LocalDevice:
     """The bytes that other processes hold."""
     free: int | None
     """The bytes free once the asking process had a context."""
+    integrated: bool = False
+    """Whether the card shares the host's memory."""
 
 
 def query_device() -> LocalDevice:
@@ -46,6 +50,13 @@ def query_device() -> LocalDevice:
     if "error" in answer:
         raise _no_gpu(answer["error"])
     return LocalDevice(**answer)
+
+
+def local_platform() -> Platform:
+    if platform.system() == "Windows":
+        return "windows"
+    release = platform.release().lower()
+    return "wsl" if "microsoft" in release else "jetson" if "tegra" in release else "linux"
 
 
 def _no_gpu(why: str) -> InputError:

@@ -39,8 +39,8 @@ def test_a_listed_card_has_cudas_figures_and_the_catalogues_overhead():
 
 @needs_mock
 def test_an_unlisted_card_borrows_an_overhead():
-    gpu = local_gpu(name="NVIDIA H800", mib=81000, cc=90, sms=132)
-    assert (gpu["key"], gpu["name"], gpu["overhead_bytes"]) == ("auto", "NVIDIA H800", 749 * MIB)
+    gpu = local_gpu(name="NVIDIA H800 NVL", mib=81000, cc=90, sms=132)
+    assert (gpu["key"], gpu["name"], gpu["overhead_bytes"]) == ("auto", "NVIDIA H800 NVL", 749 * MIB)
     assert "borrowed from h100" in gpu["assumptions"][0]
 
 

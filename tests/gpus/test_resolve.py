@@ -52,3 +52,32 @@ def test_a_setting_that_takes_the_whole_card_is_refused(key):
     with pytest.raises(InputError) as refusal:
         resolve_gpu(GpuSettings(name="t4", **{key: 16 * GIB}))
     assert refusal.value.key == f"gpu.{key}"
+
+
+def test_every_card_names_a_source():
+    assert [card.key for card in catalogue() if not card.source] == []
+
+
+@pytest.mark.parametrize(("name", "seen"), [("rtx-a4000", 14993), ("rtx-a5000", 22721), ("rtx-a6000", 45490)])
+def test_a_workstation_card_has_no_more_than_was_seen_with_ecc(name, seen):
+    gpu = resolve_gpu(GpuSettings(name=name))
+    assert gpu.capacity_bytes <= seen * MIB
+    assert "ECC on" in gpu.assumptions[-1]
+
+
+def test_a_name_of_two_sizes_says_which_was_taken():
+    assert "rtx-5060-ti-16gb" in resolve_gpu(GpuSettings(name="NVIDIA GeForce RTX 5060 Ti")).assumptions[-1]
+
+
+@pytest.mark.parametrize("named", [{}, {"name": "Pear X9"}])
+def test_a_card_given_wholly_in_the_config_needs_neither_the_catalogue_nor_cuda(named, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    gpu = resolve_gpu(GpuSettings(memory=20 * GIB, capability="9.0", multiprocessors=60, **named))
+    assert (gpu.key, gpu.name) == ("custom", named.get("name", "configured card"))
+    assert (gpu.capacity_bytes, gpu.capability, gpu.multiprocessors) == (20 * GIB, (9, 0), 60)
+    assert gpu.overhead_bytes == 749 * MIB
+
+
+def test_one_figure_of_a_listed_card_can_be_replaced():
+    gpu = resolve_gpu(GpuSettings(name="t4", capability="8.6"))
+    assert (gpu.capacity_bytes, gpu.capability, gpu.multiprocessors) == (14912 * MIB, (8, 6), 40)
