@@ -38,7 +38,7 @@ class Device:
         self.settings = settings
         self.device_total = None if capacity is None else max(device_total or 0, capacity, 1)
         fraction = settings.memory_fraction
-        self.allowed = int(fraction * self.device_total) if fraction and self.device_total else None
+        self.allowed = int(fraction * self.device_total) if fraction is not None and self.device_total else None
         """The memory fraction in bytes."""
         self.listener = listener
         self.reserved = self.peak_reserved = self.segment_changes = 0

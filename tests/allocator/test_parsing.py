@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oomcheck.allocator import AllocatorSettings, CachingAllocator, parse_settings
+from oomcheck.allocator import AllocatorSettings, CachingAllocator, OutOfMemory, parse_settings
 from oomcheck.allocator.parsing import MODELLED
 from oomcheck.errors import InputError, OomcheckError, TraceError
 
@@ -30,7 +30,8 @@ def test_minus_one_is_no_limit():
 
 
 def test_a_fraction_of_zero_allows_nothing():
-    assert parse_settings("per_process_memory_fraction:0").memory_fraction == 0
+    with pytest.raises(OutOfMemory):
+        CachingAllocator(1024 * MIB, parse_settings("per_process_memory_fraction:0")).malloc(1)
 
 
 def test_the_call_wins_over_the_fraction_in_the_text():
