@@ -26,7 +26,7 @@ def bucket_edges(samples: Samples, data: DataSettings) -> np.ndarray:
         while (start := int(np.searchsorted(before, before[starts[-1]] + share, "right"))) < len(values):
             starts.append(start)
         samples.memo[key] = np.unique(values[starts[1 : data.buckets or 1]])
-    return samples.memo[key]
+    return np.asarray(samples.memo[key])
 
 
 def bucket_of(samples: Samples, data: DataSettings) -> np.ndarray:
@@ -43,7 +43,7 @@ def room_for(values: np.ndarray, data: DataSettings) -> np.ndarray:
     # Samplers multiply, and the product can round the other way than the quotient does.
     room += (room + 1) * cost <= budget
     room -= room * cost > budget
-    return np.clip(room, 1, data.max_batch_size or 2**40).astype(np.int64)
+    return np.asarray(np.clip(room, 1, data.max_batch_size or 2**40), np.int64)
 
 
 def bucketed(samples: Samples, data: DataSettings, order: np.ndarray) -> Groups:

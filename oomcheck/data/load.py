@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from oomcheck.config.limits import MAX_LENGTH
 from oomcheck.config.settings import DataSettings, DimSettings
 from oomcheck.data.permutation import TorchGenerator
 from oomcheck.data.plausibility import unit_doubt
-from oomcheck.data.readers.source import Wanted
+from oomcheck.data.readers.length_file import Wanted
 from oomcheck.data.samples import Samples
 from oomcheck.errors import InputError
 
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from oomcheck.data.table import Table
 
 Tables = dict[str, "Table"]
+_LAYOUT_KEYS = ("delimiter", "header", "quoting")
+
+
+class _Request(NamedTuple):
+    files: tuple[str, ...]
+    columns: list[Wanted]
+    reading: DataSettings
+    """Only the keys that say how to read the files."""
 
 
 def load_samples(
@@ -32,15 +40,17 @@ def load_samples(
     varying = {name: dim for name, dim in dims.items() if isinstance(dim, DimSettings)}
     fixed = {name: dim for name, dim in dims.items() if isinstance(dim, int)}
     table = _read(varying, data, prefix, {} if tables is None else tables)
-    notes, doubts, lengths, values = list(table.notes), [], {}, []
+    notes, doubts, lengths, values = list(table.notes), list(table.doubts), {}, []
     keep = np.ones(table.count, bool)
     for name, dim in varying.items():
         key = f"{prefix}dims.{name}"
-        column = table.columns[key] if dim.column is not None else _made_up(dim, table.count, data.seed)
-        if dim.column is None:
+        column = table.columns[key] if dim.columns else _made_up(dim, table.count, data.seed)
+        if not dim.columns:
             notes.append(f"The lengths of `{name}` are made up to match its minimum, median and maximum.")
         elif doubt := unit_doubt(name, dim, column):
             doubts.append(doubt)
+        if len(dim.columns) - len(dim.longest_of[1:]) > 1 and not dim.add:
+            notes.append(f"`{name}` adds up its columns. What a template puts around them is not counted; set `add`.")
         within = _rounded_up(column, dim.scale) + dim.add <= (dim.drop_above or np.inf)
         if not within.all():
             notes.append(f"{(~within).sum():,} of {table.count:,} samples are dropped: `{name}` > {dim.drop_above:,}.")
@@ -65,21 +75,31 @@ def _read(dims: Mapping[str, DimSettings], data: DataSettings, prefix: str, tabl
     from oomcheck.data.table import Table, join_by_id, read_table  # a job without data needs none of the readers
 
     if not data.file:
-        return Table(data.count or 0, {}, (), [])
-    by_files: dict[tuple[str, ...], list[Wanted]] = {_as_tuple(data.file): []}
+        return Table(data.count or 0, {}, (), [], [])
+    requests = _requests(dims, data, prefix)
+    key = repr(list(requests.values()))
+    if key not in tables:
+        main, *others = requests.values()
+        table = read_table(main.files, main.columns, main.reading, f"{prefix}data")
+        for files, columns, reading in others:
+            table = join_by_id(table, read_table(files, columns, reading, columns[0].key), f"{columns[0].key}.file")
+        tables[key] = table
+    return tables[key]
+
+
+def _requests(dims: Mapping[str, DimSettings], data: DataSettings, prefix: str) -> dict[object, _Request]:
+    """What to read from `data.file`, and then from each other file that a dim names."""
+    own = _as_tuple(data.file or ())
+    reading = DataSettings(**data.model_dump(include={"format", "id_column", "sample_rate", *_LAYOUT_KEYS}))
+    requests: dict[object, _Request] = {(own, None, None, None): _Request(own, [], reading)}
     for name, dim in dims.items():
-        if dim.column is not None:
-            wanted = Wanted(dim.column, f"{prefix}dims.{name}", dim.measure, dim.tokenizer)
-            by_files.setdefault(_as_tuple(dim.file or data.file), []).append(wanted)
-    key = repr((by_files, data.format, data.id_column, data.sample_rate))
-    if key in tables:
-        return tables[key]
-    (files, columns), *others = by_files.items()
-    table = read_table(files, columns, data, f"{prefix}data")
-    for files, columns in others:
-        detected = data.model_copy(update={"format": None, "id_column": None})
-        table = join_by_id(table, read_table(files, columns, detected, columns[0].key), f"{columns[0].key}.file")
-    return tables.setdefault(key, table)
+        files, layout = _as_tuple(dim.file or own), dim.model_dump(include=set(_LAYOUT_KEYS))
+        fresh = _Request(files, [], DataSettings(sample_rate=data.sample_rate, **layout))
+        requests.setdefault((files, *layout.values()), fresh).columns.extend(
+            Wanted(column, f"{prefix}dims.{name}", dim.measure, dim.tokenizer, column in dim.longest_of, dim.add > 0)
+            for column in dim.columns
+        )
+    return requests
 
 
 def _as_tuple(files: str | Sequence[str]) -> tuple[str, ...]:
@@ -88,7 +108,7 @@ def _as_tuple(files: str | Sequence[str]) -> tuple[str, ...]:
 
 def _rounded_up(values: np.ndarray, scale: float) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return np.ceil(np.round(values * scale, 6))
+        return np.asarray(np.ceil(np.round(values * scale, 6)))
 
 
 def _lengths(column: np.ndarray, dim: DimSettings, key: str) -> np.ndarray:
@@ -97,7 +117,7 @@ def _lengths(column: np.ndarray, dim: DimSettings, key: str) -> np.ndarray:
     if lengths.max() > MAX_LENGTH:
         problem = f"row {lengths.argmax() + 1:,} has the length {lengths.max():.4g}, above {MAX_LENGTH:,}"
         raise InputError(problem, "Check the column and `scale`.", key=key)
-    return lengths.astype(np.int64)
+    return np.asarray(lengths, np.int64)
 
 
 def _made_up(dim: DimSettings, count: int, seed: int) -> np.ndarray:
@@ -111,4 +131,4 @@ def _made_up(dim: DimSettings, count: int, seed: int) -> np.ndarray:
     values = np.exp(median + spread * np.where(spread < 0, median - low, high - median))
     values[[0, -1]] = dim.min, dim.max
     # Not the seed itself, which would tie the lengths to the order of the first epoch.
-    return values[TorchGenerator(seed + 2**31).randperm(count)]
+    return np.asarray(values[TorchGenerator(seed + 2**31).randperm(count)])

@@ -15,10 +15,11 @@ _FRAME_DIMS = re.compile(r"frame|time|mel|step")
 
 def unit_doubt(name: str, dim: DimSettings, values: np.ndarray) -> str | None:
     """A sentence that says what looks wrong and what to change, or None."""
-    column = (dim.column or "").lower()
+    written = " + ".join(dim.columns)
+    column = written.lower()
     median, longest = float(np.median(values)), float(values.max())
     scaled = median * dim.scale
-    start = f"The lengths of `{name}` may be in the wrong unit: `{dim.column}` has a median of {median:g}"
+    start = f"The lengths of `{name}` may be in the wrong unit: `{written}` has a median of {median:g}"
     in_seconds = _SECONDS.search(column) and not _MILLISECONDS.search(column)
     whole = bool((values == np.round(values)).all())
     if "features" in column and values.min() == longest and longest in (80, 128):

@@ -66,7 +66,7 @@ def _seeded(samples: Samples, seed: int) -> Shuffle:
             return TorchGenerator(seed).randperm(count)
         known = samples.memo.setdefault("orders", {})
         if seed in known:
-            return known[seed]
+            return np.asarray(known[seed])
         order = TorchGenerator(seed).randperm(count).astype(np.int32)
         if len(known) * count < MAX_RUN_SAMPLES:
             known[seed] = order

@@ -29,7 +29,7 @@ class Groups(NamedTuple):
 
     @property
     def starts(self) -> np.ndarray:
-        return np.cumsum(self.sizes) - self.sizes
+        return np.asarray(np.cumsum(self.sizes) - self.sizes)
 
     def members(self, index: int) -> np.ndarray:
         start = int(self.sizes[:index].sum())
@@ -62,7 +62,7 @@ class Samples:
     assumptions: tuple[str, ...] = ()
     """Sentences for the report: lengths that were made up, samples that were dropped."""
     doubts: tuple[str, ...] = ()
-    """Sentences that say the lengths look as if they are in the wrong unit. They are not among `assumptions`."""
+    """Sentences that say why the lengths may be too short, such as a wrong unit. They are not among `assumptions`."""
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
     """Orders that were worked out already, since a search forms the same run at many batch sizes."""
 

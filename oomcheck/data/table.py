@@ -10,9 +10,9 @@ from oomcheck.config.limits import MAX_ROWS
 from oomcheck.config.paths import expand_pattern
 from oomcheck.config.settings import DataSettings
 from oomcheck.data.ids import Ids
-from oomcheck.data.measures import measure_chunk
+from oomcheck.data.measures import measure_for
 from oomcheck.data.readers.detect import read_chunks
-from oomcheck.data.readers.source import Source, Wanted
+from oomcheck.data.readers.length_file import LengthFile, Wanted
 from oomcheck.errors import InputError
 
 
@@ -23,6 +23,7 @@ class Table:
     """By the config key of the dim that asked."""
     ids: Sequence[str]
     notes: list[str]
+    doubts: list[str]
 
 
 def read_table(files: Sequence[str], wanted: Sequence[Wanted], data: DataSettings, key: str) -> Table:
@@ -31,28 +32,31 @@ def read_table(files: Sequence[str], wanted: Sequence[Wanted], data: DataSetting
         paths = [path for pattern in files for path in expand_pattern(pattern)]
     except InputError as error:
         raise InputError(error.problem, error.remedy, key=f"{key}.file") from None
-    parts: list[list[np.ndarray]] = [[] for _ in wanted]
-    ids, notes = Ids(), []
+    parts: dict[str, list[np.ndarray]] = {column.key: [] for column in wanted}
+    ids, notes, doubts = Ids(), [], []
     for path in paths:
-        source, before = Source(path, wanted, data, key), len(ids)
+        source = LengthFile(path, wanted, data, key)
+        measures = {dim: measure_for(source, dim) for dim in parts}
         try:
             for chunk in read_chunks(source):
-                for index, part in enumerate(parts):
-                    part.append(measure_chunk(source, chunk, index, len(ids) - before))
+                for dim, measure in measures.items():
+                    parts[dim].append(measure(chunk))
+                source.rows_read += len(chunk.ids)
                 ids.extend(chunk.ids)
                 if len(ids) > MAX_ROWS:
                     raise source.error(f"there are more than {MAX_ROWS:,} rows", "Keep the longest, and some others.")
         except OSError as error:
             raise source.error(f"cannot read it: {error.strerror or error}", "Check the file.") from None
         notes += source.notes
+        doubts += source.doubts
     if not len(ids):
         raise InputError("there are no samples in it", "Give a file with a row for each sample.", file=paths[0])
-    columns = {column.key: np.concatenate(part) for column, part in zip(wanted, parts, strict=True)}
+    columns = {dim: np.concatenate(part) for dim, part in parts.items()}
     for column in wanted:
         if not columns[column.key].any():
             problem = f"`{column.column}` is empty or 0 in every row"
             raise InputError(problem, "Name the column that holds the lengths.", file=paths[0])
-    return Table(len(ids), columns, ids, list(dict.fromkeys(notes)))
+    return Table(len(ids), columns, ids, list(dict.fromkeys(notes)), list(dict.fromkeys(doubts)))
 
 
 def join_by_id(table: Table, other: Table, key: str) -> Table:
@@ -67,7 +71,8 @@ def join_by_id(table: Table, other: Table, key: str) -> Table:
     else:
         rows = _matching_rows(list(table.ids), list(other.ids), key)
     columns = {name: column[rows] for name, column in other.columns.items()}
-    return Table(table.count, table.columns | columns, table.ids, [*table.notes, *other.notes, *notes])
+    notes = [*table.notes, *other.notes, *notes]
+    return Table(table.count, table.columns | columns, table.ids, notes, [*table.doubts, *other.doubts])
 
 
 def _matching_rows(ids: list[str], others: list[str], key: str) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""One reader for each family of length files. Each turns a `Source` into chunks of cells."""
+"""One reader for each family of length files. Each turns a `LengthFile` into chunks of cells."""

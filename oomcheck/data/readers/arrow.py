@@ -8,13 +8,13 @@ from typing import Any
 
 from oomcheck.config.limits import MAX_ROWS
 from oomcheck.data.readers import names
-from oomcheck.data.readers.source import Chunk, Source
+from oomcheck.data.readers.length_file import Chunk, LengthFile
 from oomcheck.errors import InputError
 
 _BATCH_ROWS = 1024
 
 
-def read_arrow(source: Source) -> Iterator[Chunk]:
+def read_arrow(source: LengthFile) -> Iterator[Chunk]:
     try:
         import pyarrow
     except ImportError:
@@ -52,7 +52,7 @@ def dataset_files(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in shards]
 
 
-def _read(source: Source, file: Any) -> Iterator[Chunk]:
+def _read(source: LengthFile, file: Any) -> Iterator[Chunk]:
     from pyarrow import ipc, parquet, types
 
     magic = file.read(6)
@@ -67,6 +67,7 @@ def _read(source: Source, file: Any) -> Iterator[Chunk]:
         schema = reader.schema
     paths = dict(_leaves(schema))
     fields, columns = list(paths), []
+    source.filled_columns.update(schema.names)
     for index in range(len(source.wanted)):
         if not (located := names.locate(source, fields, index)):
             raise names.no_column(source, fields, index)
@@ -108,13 +109,22 @@ def _at(batch: Any, path: tuple[str, ...]) -> Any:
     return compute.struct_field(column, list(path[1:])) if path[1:] else column
 
 
-def _cells(source: Source, index: int, column: Any) -> Any:
+def _holds_words(kind: Any) -> bool:
+    """Whether the items of a list are texts or records, which are looked at before they are counted."""
+    from pyarrow import types
+
+    return any(
+        is_kind(kind) for is_kind in (types.is_string, types.is_large_string, types.is_struct, types.is_dictionary)
+    )
+
+
+def _cells(source: LengthFile, index: int, column: Any) -> Any:
     from pyarrow import compute, types
 
     column = getattr(column, "storage", column)
     kind, wanted = column.type, source.wanted[index]
     listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    if listed and wanted.measure in (None, "items") and not wanted.tokenizer:
+    if listed and not wanted.is_text and not _holds_words(kind.value_type):
         return compute.list_value_length(column).to_numpy(zero_copy_only=False)
     if (types.is_integer(kind) or types.is_floating(kind)) and not (wanted.measure or wanted.tokenizer):
         return column.to_numpy(zero_copy_only=False)

@@ -5,8 +5,9 @@ import wave
 from collections.abc import Iterator
 from pathlib import Path
 
+from oomcheck.data.readers.folders import files_below
+from oomcheck.data.readers.length_file import CHUNK_ROWS, Chunk, LengthFile
 from oomcheck.data.readers.names import SAMPLE_COUNTS, no_column, plain
-from oomcheck.data.readers.source import CHUNK_ROWS, Chunk, Source
 from oomcheck.errors import InputError
 
 AUDIO_SUFFIXES = (
@@ -24,13 +25,13 @@ def in_header(column: str) -> bool:
     return plain(column) in ("duration", *SAMPLE_COUNTS)
 
 
-def read_audio(source: Source) -> Iterator[Chunk]:
+def read_audio(source: LengthFile) -> Iterator[Chunk]:
     """One file, or every audio file below a folder in the order of their paths."""
     for index, wanted in enumerate(source.wanted):
         if not in_header(wanted.column):
             raise no_column(source, ["duration", "num_samples"], index)
     folder = source.path if os.path.isdir(source.path) else os.path.dirname(source.path)
-    paths = sorted(_audio_below(folder)) if folder == source.path else [source.path]
+    paths = files_below(folder, is_audio) if folder == source.path else [source.path]
     for start in range(0, len(paths), CHUNK_ROWS):
         block = paths[start : start + CHUNK_ROWS]
         cells = [[header_value(path, wanted.column) for path in block] for wanted in source.wanted]
@@ -42,7 +43,7 @@ def header_value(path: str, column: str) -> float:
     return samples / rate if plain(column) == "duration" else samples
 
 
-def listed_value(source: Source, line: int, name: object, column: str, root: str = "") -> float | str:
+def listed_value(source: LengthFile, line: int, name: object, column: str, root: str = "") -> float | str:
     """The length of an audio file that a manifest lists, or the text of a transcript."""
     listed = os.path.join(root, str(name).strip())
     beside = os.path.join(os.path.dirname(source.path), listed)
@@ -80,15 +81,3 @@ def _wave_header(path: str) -> tuple[int, int]:
     except (wave.Error, EOFError, RuntimeError):
         pass
     raise InputError("without soundfile only plain WAV files can be read", "Install oomcheck[data].", file=path)
-
-
-def _audio_below(top: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for folder, folders, files in os.walk(top, onerror=refuse, followlinks=True):
-        seen.add(os.path.realpath(folder))
-        folders[:] = [name for name in folders if os.path.realpath(os.path.join(folder, name)) not in seen]
-        # macOS leaves a `._name` beside each file that it copies.
-        yield from (os.path.join(folder, name) for name in files if is_audio(name) and not name.startswith("._"))

@@ -8,9 +8,10 @@ from typing import Any
 
 from oomcheck.data.limits import MAX_LINE_CHARACTERS
 from oomcheck.data.readers import audio, names
-from oomcheck.data.readers.layout import SPACES, WHOLE_LINE, Layout, find_layout, is_blank, is_summary, split
+from oomcheck.data.readers.layout import SPACES, Layout, find_layout, is_blank, is_spaced, is_summary, split
+from oomcheck.data.readers.length_file import Chunk, LengthFile, Wanted, chunked
 from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
-from oomcheck.data.readers.source import Chunk, Source, Wanted, chunked
+from oomcheck.data.readers.quoting import TableLines
 from oomcheck.data.readers.text import numbered_lines
 
 Lines = Iterator[tuple[int, str]]
@@ -21,7 +22,7 @@ _SNIFFED_LINES, _SNIFFED_CHARACTERS = 1000, 2**22
 _MEND = "Mend the row, and put quotes around a cell that holds the delimiter. A bad row is never skipped."
 
 
-def read_delimited(source: Source) -> Iterator[Chunk]:
+def read_delimited(source: LengthFile) -> Iterator[Chunk]:
     previous_limit = csv.field_size_limit(MAX_LINE_CHARACTERS)
     try:
         lines = numbered_lines(source.path)
@@ -30,20 +31,39 @@ def read_delimited(source: Source) -> Iterator[Chunk]:
         if not filled:
             return
         layout = find_layout(source, [line for _, line in filled])
-        sample = [split(line, layout.delimiter) for _, line in filled[layout.start :]]
+        sample = [split(line, layout.delimiter, quoting=source.data.quoting) for _, line in filled[layout.start :]]
         places, lookups = _places(source, layout, sample)
-        for number, line in filled[: max(layout.start - 1, 0)]:
-            if _looks_like_row(line, layout, places):
-                raise source.error("a row comes before the header", "Move the header to the top.", number)
+        _check_top(source, layout, filled[: layout.start], places)
         first = filled[layout.start - 1][0] if layout.start else 0
         body = itertools.chain((pair for pair in start if pair[0] > first), lines)
-        for chunk in chunked(_rows(source, layout, body, places)):
-            cells = list(chunk.cells)
+        table = [line for _, line in filled[layout.start - layout.headed :]]
+        spaced = is_spaced(table, layout.delimiter)
+        source.filled_columns.update(
+            name for row in sample for name, cell in zip(layout.names, row, strict=False) if cell
+        )
+        for chunk in chunked(_rows(source, layout, TableLines(source, layout, body, table), places)):
+            cells = [list(map(str.strip, column)) if spaced else column for column in chunk.cells]
             for index, lookup in lookups.items():
                 cells[index] = list(map(lookup, chunk.lines, cells[index]))
             yield chunk._replace(cells=cells)
     finally:
         csv.field_size_limit(previous_limit)
+
+
+def _check_top(source: LengthFile, layout: Layout, top: list[tuple[int, str]], places: list[int]) -> None:
+    """No sample may be lost among the lines that come before the first row."""
+    if layout.row_names:
+        source.note(f"The header of {source.path} is one cell short, so each row was taken to start with its name.")
+    if source.data.header or not top:
+        return
+    if not layout.headed:
+        source.note(f"Up to line {top[-1][0]}, {source.path} was taken to hold a title and no samples.")
+        return
+    for number, line in top[:-1]:
+        if _looks_like_row(source, line, layout, places):
+            key = f"{source.key}.header"
+            remedy = f"Move the header to the top. Set `{key}` to true if this is a title, or false if there is none."
+            raise source.error(f"a row comes before the header on line {top[-1][0]}", remedy, number)
 
 
 def _start(lines: Lines) -> list[tuple[int, str]]:
@@ -55,7 +75,7 @@ def _start(lines: Lines) -> list[tuple[int, str]]:
     return start
 
 
-def _places(source: Source, layout: Layout, sample: list[list[str]]) -> tuple[list[int], dict[int, Lookup]]:
+def _places(source: LengthFile, layout: Layout, sample: list[list[str]]) -> tuple[list[int], dict[int, Lookup]]:
     places, lookups = [], {}
     for index, wanted in enumerate(source.wanted):
         if located := names.locate(source, layout.names, index):
@@ -65,7 +85,7 @@ def _places(source: Source, layout: Layout, sample: list[list[str]]) -> tuple[li
             others = (cell for row in sample[:100] for cell in row)
             source.decimals[index] = decimal_mark(column, others, layout.delimiter == ";")
             if layout.delimiter == ";" and not source.decimals[index] and any("." in cell for cell in column):
-                source.notes.append(f"In {source.path}, a point as in 1.234 was taken as a decimal point.")
+                source.note(f"In {source.path}, a point as in 1.234 was taken as a decimal point.")
         elif listed := _listed(source, layout, sample, wanted.column):
             place, lookups[index] = listed
         else:
@@ -76,12 +96,12 @@ def _places(source: Source, layout: Layout, sample: list[list[str]]) -> tuple[li
     return places, lookups
 
 
-def _check_unique(source: Source, layout: Layout, place: int) -> None:
+def _check_unique(source: LengthFile, layout: Layout, place: int) -> None:
     if layout.names.count(layout.names[place]) > 1:
         raise source.error(f"two columns are named `{layout.names[place]}`", "Rename one of them.")
 
 
-def _listed(source: Source, layout: Layout, sample: list[list[str]], column: str) -> tuple[int, Lookup] | None:
+def _listed(source: LengthFile, layout: Layout, sample: list[list[str]], column: str) -> tuple[int, Lookup] | None:
     """Where a manifest without lengths names the files that have them."""
     place = next((place for row in sample[:1] for place, cell in enumerate(row) if audio.is_audio(cell)), None)
     if place is None or place >= len(layout.names):
@@ -96,9 +116,9 @@ def _listed(source: Source, layout: Layout, sample: list[list[str]], column: str
     return place, lambda line, cell: audio.listed_value(source, line, cell, column)
 
 
-def _common_voice(source: Source, path: str) -> Lookup:
-    data = source.data.model_copy(update={"id_column": None})
-    table = Source(path, [Wanted("duration", source.wanted[0].key)], data, source.key)
+def _common_voice(source: LengthFile, path: str) -> Lookup:
+    data = source.data.model_copy(update=dict.fromkeys(("id_column", "delimiter", "header", "quoting")))
+    table = LengthFile(path, [Wanted("duration", source.wanted[0].key)], data, source.key)
     cells = {
         clip.strip(): cell
         for chunk in read_delimited(table)
@@ -114,20 +134,19 @@ def _common_voice(source: Source, path: str) -> Lookup:
     return lookup
 
 
-def _rows(source: Source, layout: Layout, lines: Lines, places: list[int]) -> Iterator[list[Any]]:
+def _rows(source: LengthFile, layout: Layout, lines: TableLines, places: list[int]) -> Iterator[list[Any]]:
     delimiter, width = layout.delimiter, len(layout.names)
     separator = None if delimiter == SPACES else delimiter
     id_place = names.id_place(source, layout.names) if layout.headed else 0 if width > 1 and 0 not in places else None
     probe = places[0] if places else 0
     heading = layout.names[probe] if layout.headed else None
     last: tuple[int, list[str]] = (0, [])
-    lines = itertools.tee(lines, 1)[0]  # From now on, another tee of it can look ahead.
     for number, line in lines:
         cells = line.split(separator)
         if len(cells) != width or '"' in line or not (first := cells[probe].strip()) or first == heading:
             if is_blank(line):
                 continue
-            cells = _quoted(source, layout, number, line, lines, places) if '"' in line else cells
+            cells = lines.cells(number, line) if '"' in line else cells
             if line.lstrip().startswith("# ") and len(cells) != width:
                 continue
             if len(cells) < width or any(map(str.strip, cells[width:])):
@@ -141,39 +160,9 @@ def _rows(source: Source, layout: Layout, lines: Lines, places: list[int]) -> It
         raise source.error("the last row looks like a summary, and not a sample", "Remove it.", last[0])
 
 
-def _quoted(source: Source, layout: Layout, number: int, line: str, lines: Lines, places: list[int]) -> list[str]:
-    """A quoted cell may go on over further lines, but a stray quote must not swallow the rows that follow."""
-    delimiter, width = layout.delimiter, len(layout.names)
-    if delimiter == WHOLE_LINE:
-        delimiter = "\x1f"
-    cells = split(line, delimiter)
-    if len(cells) == width and '"' not in "".join(cells):
-        return cells
-    bare = line.split(delimiter)
-    if delimiter == "\t" and len(cells) != width == len(bare):
-        return bare
-    opens = cells == bare and any(cell.lstrip().startswith('"') and cell.count('"') % 2 for cell in cells)
-    if not opens:
-        return cells
-    # Common Voice does not quote, so a sentence may start with a quote that never closes.
-    if delimiter == "\t" and len(cells) == width:
-        following = next((text for _, text in itertools.tee(lines)[1] if text.strip()), None)
-        if following is None or following.count("\t") >= width - 1:
-            return cells
-
-    def continued() -> Iterator[str]:
-        yield line + "\n"
-        for _, further in lines:
-            if len(bare) >= width and _looks_like_row(further, layout, places):
-                return
-            yield further + "\n"
-
-    try:
-        return next(csv.reader(continued(), delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        raise source.error("a quote opens here and does not close", _MEND, number) from None
-
-
-def _looks_like_row(line: str, layout: Layout, places: Sequence[int]) -> bool:
+def _looks_like_row(source: LengthFile, line: str, layout: Layout, places: Sequence[int]) -> bool:
     cells = split(line, layout.delimiter)
-    return len(cells) == len(layout.names) and any(is_number(cells[place]) for place in places)
+    if len(cells) != len(layout.names) or line.startswith(("#", "sep=")):
+        return False
+    texts = [cells[place] for place, wanted in zip(places, source.wanted, strict=True) if wanted.is_text]
+    return any(is_number(cells[place]) for place in places) or (bool(texts) and all(map(str.strip, [cells[0], *texts])))

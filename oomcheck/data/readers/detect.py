@@ -8,20 +8,22 @@ from oomcheck.data.readers import keyed
 from oomcheck.data.readers.arrow import dataset_files, read_arrow
 from oomcheck.data.readers.audio import is_audio, read_audio
 from oomcheck.data.readers.delimited import read_delimited
+from oomcheck.data.readers.folders import files_below
+from oomcheck.data.readers.images import is_image, read_images, size_column
 from oomcheck.data.readers.json_manifests import read_json
 from oomcheck.data.readers.json_records import is_comment
 from oomcheck.data.readers.layout import WHOLE_LINE, find_layout, is_blank
+from oomcheck.data.readers.length_file import Chunk, LengthFile
 from oomcheck.data.readers.names import locate
 from oomcheck.data.readers.npy import read_npy
 from oomcheck.data.readers.numbers import is_number
-from oomcheck.data.readers.source import Chunk, Source
 from oomcheck.data.readers.text import filled_lines, head
 
-Reader = Callable[[Source], Iterator[Chunk]]
+Reader = Callable[[LengthFile], Iterator[Chunk]]
 
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(("csv", "tsv", "commonvoice"), read_delimited),
-    **dict.fromkeys(("json", "jsonl", "nemo", "lhotse"), read_json),
+    **dict.fromkeys(("json", "jsonl", "nemo", "lhotse", "coco"), read_json),
     **dict.fromkeys(("parquet", "arrow"), read_arrow),
     "lines": keyed.read_lines,
     "kaldi": keyed.read_kaldi,
@@ -29,6 +31,7 @@ _READERS: dict[str, Reader] = {
     "fairseq": keyed.read_fairseq,
     "npy": read_npy,
     "audio": read_audio,
+    "images": read_images,
 }
 _MAGIC = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _KALDI_NAME = re.compile(r"utt2dur|reco2dur|utt2num_frames|(^|[._-])segments$|^text$")
@@ -36,7 +39,7 @@ _FAIRSEQ_ROW = r'[^\t]+\.[a-zA-Z]\w{1,3}(:\d+:\d+)?"?[\t;,]+"?\d[\d.,eE+\s]*"?[\
 _TABLE_NAME = re.compile(r"\.[ct]sv(\.(gz|bz2|xz))?$")
 
 
-def read_chunks(source: Source) -> Iterator[Chunk]:
+def read_chunks(source: LengthFile) -> Iterator[Chunk]:
     kind = source.data.format
     if os.path.isdir(source.path):
         return _folder_reader(source)(source)
@@ -46,8 +49,10 @@ def read_chunks(source: Source) -> Iterator[Chunk]:
     return _READERS[kind if kind in _READERS else _detect(source)](source)
 
 
-def _folder_reader(source: Source) -> Reader:
+def _folder_reader(source: LengthFile) -> Reader:
     kind, folder = source.data.format, source.path
+    if kind == "images" or (kind is None and _wants_images(source)):
+        return read_images
     if kind in (None, "kaldi") and (file := keyed.kaldi_file(folder, [wanted.column for wanted in source.wanted])):
         source.path = file
         return keyed.read_kaldi
@@ -58,7 +63,16 @@ def _folder_reader(source: Source) -> Reader:
     raise source.error(f"it is a folder with nothing in the format {kind}", "Name a file, or a pattern for several.")
 
 
-def _detect(source: Source) -> str:
+def _wants_images(source: LengthFile) -> bool:
+    """Whether a folder is to be read as images: by the dims' columns or, if they name none, by what is in it."""
+    if dataset_files(source.path):
+        return False
+    if source.wanted:
+        return any(size_column(wanted.column) for wanted in source.wanted)
+    return not keyed.kaldi_file(source.path, []) and not files_below(source.path, is_audio)
+
+
+def _detect(source: LengthFile) -> str:
     name = os.path.basename(source.path).lower()
     with open(source.path, "rb") as file:
         start = file.read(8)
@@ -67,6 +81,8 @@ def _detect(source: Source) -> str:
             return kind
     if is_audio(name):
         return "audio"
+    if is_image(name):
+        return "images"
     lines = head(source.path)
     first = next((line for line in lines if not is_comment(line)), "")
     if re.match(r'\s*(\{\s*("|\}|$)|\[\s*([-\d"{\[\]]|$))', first) and not _TABLE_NAME.search(name):
@@ -77,7 +93,9 @@ def _detect(source: Source) -> str:
     return _text_format(source, name, lines) if lines else "lines"
 
 
-def _text_format(source: Source, name: str, lines: list[str]) -> str:
+def _text_format(source: LengthFile, name: str, lines: list[str]) -> str:
+    if source.data.delimiter or source.data.header:
+        return "csv"
     layout = find_layout(source, lines)
     found = [locate(source, layout.names, index) for index in range(len(source.wanted))]
     if layout.headed and found and all(found):

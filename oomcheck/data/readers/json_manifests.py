@@ -6,18 +6,22 @@ from typing import Any
 
 from oomcheck.data.readers import audio, names
 from oomcheck.data.readers.json_records import read_records
-from oomcheck.data.readers.source import CHUNK_ROWS, Chunk, Source
+from oomcheck.data.readers.length_file import CHUNK_ROWS, Chunk, LengthFile
 
 _MISSING = object()
 _TRANSCRIPTS = ("transcriptpath", "textfilepath")
 
 
-def read_json(source: Source) -> Iterator[Chunk]:
+def read_json(source: LengthFile) -> Iterator[Chunk]:
     rows, header = read_records(source)
     first = next(rows, None)
     if first is None:
         return
     rows = itertools.chain([first], rows)
+    numbered = bool(source.wanted) and all(wanted.column.isdecimal() for wanted in source.wanted)
+    if numbered and isinstance(first[2], list):  # pandas' orient="values"
+        rows = ((line, key, _numbered(row)) for line, key, row in rows)
+        first = (first[0], first[1], _numbered(first[2]))
     if not isinstance(first[2], dict):
         names.check_one_column(source)
         while block := list(itertools.islice(rows, CHUNK_ROWS)):
@@ -32,16 +36,28 @@ def read_json(source: Source) -> Iterator[Chunk]:
         for line, record in zip(lines, records, strict=True):
             if not isinstance(record, dict):
                 raise source.error("expected an object, as in the first row", "Mend or remove the row.", line)
+        if any(wanted.is_text for wanted in source.wanted):
+            source.filled_columns.update(key for record in records for key, value in record.items() if value)
         keyed = id_key is None or (keys[0] and source.data.id_column is None)
         ids = keys if keyed else [str(record.get(id_key, "")) for record in records]
         yield Chunk(lines, ids, [field.cells(lines, records) for field in fields])
+    for field in fields:
+        if not field.found:
+            raise names.no_column(source, list(first[2]), field.index)
+
+
+def _numbered(row: Any) -> Any:
+    return {str(place): cell for place, cell in enumerate(row)} if isinstance(row, list) else row
 
 
 class _Field:
-    def __init__(self, source: Source, index: int, root: str) -> None:
+    def __init__(self, source: LengthFile, index: int, root: str) -> None:
         self.source, self.index, self.root = source, index, root
         self.column = source.wanted[index].column
         self.key, self.found = self.column, False
+        wanted = source.wanted[index]
+        # Alpaca's `input` may be left out of many rows before the first that has it.
+        self.may_come_later = wanted.is_text and sum(other.key == wanted.key for other in source.wanted) > 1
 
     def cells(self, lines: tuple[int, ...], records: tuple[dict[str, Any], ...]) -> list[Any]:
         cells = [
@@ -49,7 +65,7 @@ class _Field:
             for line, record in zip(lines, records, strict=True)
         ]
         self.found = self.found or any(cell is not _MISSING for cell in cells)
-        if not self.found:
+        if not (self.found or self.may_come_later):
             raise names.no_column(self.source, list(records[0]), self.index)
         return [None if cell is _MISSING else cell for cell in cells]
 
@@ -58,7 +74,7 @@ class _Field:
         keys, column = list(record), names.plain(self.column)
         # SpeechBrain calls the seconds `length`, beside `wav`.
         if column == "duration" and "length" in record and "wav" in record and names.find(keys, column) is None:
-            self.source.notes.append("`length` was taken as the duration in seconds.")
+            self.source.note("`length` was taken as the duration in seconds.")
             self.key = "length"
             return record["length"]
         if located := names.locate(self.source, keys, self.index):
@@ -119,7 +135,7 @@ def _cut_duration(cut: dict[str, Any]) -> float:
             raise ValueError(duration)
         return duration
     heard = [track for track in cut["tracks"] if not track.get("mute")] or cut["tracks"]
-    return round(max(track.get("offset", 0) + _cut_duration(track["cut"]) for track in heard), 8)
+    return round(max(float(track.get("offset", 0)) + _cut_duration(track["cut"]) for track in heard), 8)
 
 
 def _cut_text(cut: dict[str, Any]) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from oomcheck.data.readers import audio, names
 from oomcheck.data.readers.layout import is_blank, is_summary, split
+from oomcheck.data.readers.length_file import Chunk, LengthFile, chunked
 from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
-from oomcheck.data.readers.source import Chunk, Source, chunked
 from oomcheck.data.readers.text import filled_lines, head
 from oomcheck.errors import InputError
 
@@ -19,7 +19,7 @@ _FRAME_SHIFT = 0.01
 _MEND = "Mend or remove the line. A bad line is never skipped, since it could be the longest."
 
 
-def read_lines(source: Source) -> Iterator[Chunk]:
+def read_lines(source: LengthFile) -> Iterator[Chunk]:
     """One number a line, or one text a line if the dim has a `measure`. The column may have any name."""
     names.check_one_column(source)
     lines = filled_lines(source.path)
@@ -29,12 +29,12 @@ def read_lines(source: Source) -> Iterator[Chunk]:
         mark = decimal_mark([line for _, line in start])
         source.decimals = dict.fromkeys(range(len(source.wanted)), mark)
         if mark == ",":
-            source.notes.append(f"{source.path} was read as one number a line, with decimal commas.")
+            source.note(f"{source.path} was read as one number a line, with decimal commas.")
         lines = itertools.chain(start, lines)
     return chunked((number, "", *[line] * len(source.wanted)) for number, line in lines)
 
 
-def read_kaldi(source: Source) -> Iterator[Chunk]:
+def read_kaldi(source: LengthFile) -> Iterator[Chunk]:
     """Only the file's name tells the unit. A file of another name answers to any column name."""
     name, start = os.path.basename(source.path).lower(), head(source.path)
     if "segments" in name or (start and len(start[0].split()) == 4 and "utt2" not in name and name != "text"):
@@ -45,11 +45,11 @@ def read_kaldi(source: Source) -> Iterator[Chunk]:
         if _wants_duration(source):
             shift = _frame_shift(source)
             _divide_duration(source, 1 / shift)
-            source.notes.append(f"Durations come from frame counts at {shift:g} s a frame, a little under the truth.")
+            source.note(f"Durations come from frame counts at {shift:g} s a frame, a little under the truth.")
     elif "2dur" in name:
         _offer(source, ["duration"])
         if "reco2dur" in name:
-            source.notes.append("`reco2dur` holds whole recordings, which may be longer than the utterances.")
+            source.note("`reco2dur` holds whole recordings, which may be longer than the utterances.")
     else:
         names.check_one_column(source)
     if any(wanted.measure or wanted.tokenizer for wanted in source.wanted):
@@ -67,7 +67,7 @@ def kaldi_file(folder: str, columns: Sequence[str]) -> str | None:
     return next((path for name in choices if os.path.isfile(path := os.path.join(folder, name))), None)
 
 
-def read_espnet(source: Source) -> Iterator[Chunk]:
+def read_espnet(source: LengthFile) -> Iterator[Chunk]:
     """A shape file. The length is the first number; a second is the feature or vocabulary size."""
     names.check_one_column(source)
     if _wants_duration(source):
@@ -84,7 +84,7 @@ def read_espnet(source: Source) -> Iterator[Chunk]:
     return _copies(source, rows())
 
 
-def read_fairseq(source: Source) -> Iterator[Chunk]:
+def read_fairseq(source: LengthFile) -> Iterator[Chunk]:
     """The root folder on the first line, then a path, a tab and a number of audio samples."""
     _offer(source, [*_SAMPLES, "duration"])
     start = [line for line in head(source.path) if not is_blank(line)]
@@ -118,7 +118,7 @@ def read_fairseq(source: Source) -> Iterator[Chunk]:
     return _copies(source, rows())
 
 
-def _segments(source: Source) -> Iterator[tuple[int, str, float]]:
+def _segments(source: LengthFile) -> Iterator[tuple[int, str, float]]:
     recordings: dict[str, str] | None = None
     for number, (name, recording, *times) in _fields(source, (4, 5), "an id, a recording, a start and an end"):
         start, end = (_time(source, number, time) for time in times[:2])
@@ -133,20 +133,20 @@ def _segments(source: Source) -> Iterator[tuple[int, str, float]]:
         yield number, name, round(end - start, 9)
 
 
-def _recordings(source: Source) -> dict[str, str]:
+def _recordings(source: LengthFile) -> dict[str, str]:
     path = os.path.join(os.path.dirname(source.path), "reco2dur")
     rows = _fields(replace(source, path=path), (2,), "an id and a length") if os.path.isfile(path) else ()
     return {name: length for _, (name, length) in rows}
 
 
-def _time(source: Source, number: int, text: str) -> float:
+def _time(source: LengthFile, number: int, text: str) -> float:
     try:
         return float(text.replace(",", "."))
     except ValueError:
         raise source.error(f"{text[:40]!r} is not a time", _MEND, number) from None
 
 
-def _fields(source: Source, counts: tuple[int, ...], expected: str) -> Iterator[tuple[int, list[str]]]:
+def _fields(source: LengthFile, counts: tuple[int, ...], expected: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in filled_lines(source.path):
         if not line.startswith("# "):
             if len(cells := line.split()) not in counts:
@@ -158,27 +158,27 @@ def _is_filler(line: str) -> bool:
     return is_blank(line) or (line.startswith("#") and line[1:2] in " #" and not is_number(line[1:]))
 
 
-def _copies(source: Source, rows: Iterator[tuple[Any, ...]]) -> Iterator[Chunk]:
+def _copies(source: LengthFile, rows: Iterator[tuple[Any, ...]]) -> Iterator[Chunk]:
     return (chunk._replace(cells=list(chunk.cells) * len(source.wanted)) for chunk in chunked(rows))
 
 
-def _offer(source: Source, offered: Sequence[str]) -> None:
+def _offer(source: LengthFile, offered: Sequence[str]) -> None:
     for index, wanted in enumerate(source.wanted):
         if names.find(offered, wanted.column) is None:
             raise names.no_column(source, list(dict.fromkeys([offered[0], offered[-1]])), index)
 
 
-def _wants_duration(source: Source) -> bool:
+def _wants_duration(source: LengthFile) -> bool:
     return any(names.plain(wanted.column) == "duration" for wanted in source.wanted)
 
 
-def _divide_duration(source: Source, divisor: float) -> None:
+def _divide_duration(source: LengthFile, divisor: float) -> None:
     source.divisors = {
         at: divisor for at, wanted in enumerate(source.wanted) if names.plain(wanted.column) == "duration"
     }
 
 
-def _frame_shift(source: Source) -> float:
+def _frame_shift(source: LengthFile) -> float:
     path = os.path.join(os.path.dirname(source.path), "frame_shift")
     shift = parse_number("".join(head(path)[:1]), ".") if os.path.isfile(path) else _FRAME_SHIFT
     if shift is None or not 0 < shift <= 1:
@@ -186,12 +186,12 @@ def _frame_shift(source: Source) -> float:
     return shift
 
 
-def _sample_rate(source: Source, first_audio: str = "") -> float:
+def _sample_rate(source: LengthFile, first_audio: str = "") -> float:
     if source.data.sample_rate:
         return source.data.sample_rate
     if os.path.isfile(first_audio):
         rate = audio.read_header(first_audio)[1]
-        source.notes.append(f"Every audio file is taken to have the sample rate of the first, {rate:,} Hz.")
+        source.note(f"Every audio file is taken to have the sample rate of the first, {rate:,} Hz.")
         return rate
     remedy = "Set `data.sample_rate`, or use the column `length` with a `scale` to match."
     raise InputError(f"{source.path} counts samples, and does not give their rate", remedy, key=f"{source.key}.file")

@@ -9,6 +9,7 @@ from oomcheck.config.settings import DataSettings
 from oomcheck.errors import InputError
 
 CHUNK_ROWS = 256
+NEVER_SKIPPED = "Mend or remove the row. A bad row is never skipped, since it could be the longest."
 
 
 class Wanted(NamedTuple):
@@ -19,6 +20,14 @@ class Wanted(NamedTuple):
     """The dim's dotted key in the config."""
     measure: str | None = None
     tokenizer: str | None = None
+    alternative: bool = False
+    """Whether it is one of the dim's `longest_of`."""
+    adds: bool = False
+    """Whether the dim has an `add`, which may stand for what cannot be measured."""
+
+    @property
+    def is_text(self) -> bool:
+        return self.tokenizer is not None or self.measure in ("characters", "words")
 
 
 class Chunk(NamedTuple):
@@ -31,14 +40,22 @@ class Chunk(NamedTuple):
 
 
 @dataclass
-class Source:
+class LengthFile:
+    """A file that is being read: what is asked of it, and what was learnt on the way."""
+
     path: str
     wanted: Sequence[Wanted]
     data: DataSettings
     key: str
     """The config section that names the file."""
     notes: list[str] = field(default_factory=list)
-    """The reader adds a sentence for each thing that it assumes."""
+    """A sentence for each thing that was assumed."""
+    doubts: list[str] = field(default_factory=list)
+    """A sentence for each thing that may make the lengths too short."""
+    filled_columns: set[str] = field(default_factory=set)
+    """The columns that were seen to hold something, wanted or not."""
+    rows_read: int = 0
+    """The rows before the present chunk."""
     divisors: dict[int, float] = field(default_factory=dict)
     """By wanted column: what its numbers are divided by, as milliseconds are to give `duration`."""
     decimals: dict[int, str | None] = field(default_factory=dict)
@@ -46,6 +63,26 @@ class Source:
 
     def error(self, problem: str, remedy: str, line: int | None = None) -> InputError:
         return InputError(problem, remedy, file=self.path, line=line)
+
+    def cell_error(self, error: InputError, wanted: Wanted, chunk: Chunk, row: int) -> InputError:
+        """Gives a place to an error whose problem reads on from the column's name, as "is missing" does."""
+        place = "" if chunk.lines else f"row {self.rows_read + row + 1}: "
+        problem = f"{place}`{wanted.column}` {error.problem}"
+        return self.error(problem, error.remedy, chunk.lines[row] if chunk.lines else None)
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
+    def doubt(self, sentence: str) -> None:
+        if sentence not in self.doubts:
+            self.doubts.append(sentence)
+
+
+def shown(cell: Any) -> str:
+    """A cell, short enough for a message."""
+    text = repr(cell) if isinstance(cell, str) else str(cell)
+    return text if len(text) <= 40 else f"{text[:37]}..."
 
 
 def chunked(rows: Iterable[Sequence[Any]]) -> Iterator[Chunk]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from oomcheck.config.suggest import suggest
-from oomcheck.data.readers.source import Source
+from oomcheck.data.readers.length_file import LengthFile
 from oomcheck.errors import InputError
 
 SAMPLE_COUNTS = ("numsamples", "nsamples", "samples", "length", "numframes", "nframes", "frames")
@@ -44,7 +44,7 @@ def first_of(names: Sequence[str], choices: Sequence[str]) -> int | None:
     return next((plains.index(choice) for choice in choices if choice in plains), None)
 
 
-def locate(source: Source, names: Sequence[str], index: int) -> tuple[int, float] | None:
+def locate(source: LengthFile, names: Sequence[str], index: int) -> tuple[int, float] | None:
     """The place of a wanted column, and what to divide it by: `duration` can come from other units."""
     column = source.wanted[index].column
     if (place := find(names, column)) is not None:
@@ -58,7 +58,7 @@ def locate(source: Source, names: Sequence[str], index: int) -> tuple[int, float
     return None
 
 
-def id_place(source: Source, names: Sequence[str]) -> int | None:
+def id_place(source: LengthFile, names: Sequence[str]) -> int | None:
     if source.data.id_column is None:
         return first_of(names, _IDS)
     if (place := find(names, source.data.id_column)) is None:
@@ -67,7 +67,7 @@ def id_place(source: Source, names: Sequence[str]) -> int | None:
     return place
 
 
-def no_column(source: Source, names: Sequence[str], index: int) -> InputError:
+def no_column(source: LengthFile, names: Sequence[str], index: int) -> InputError:
     wanted = source.wanted[index]
     remedy = suggest(wanted.column, [name.strip() for name in names[:1000] if name.strip()], "columns")
     if plain(wanted.column) == "duration" and first_of(names, SAMPLE_COUNTS) is not None:
@@ -75,7 +75,7 @@ def no_column(source: Source, names: Sequence[str], index: int) -> InputError:
     return InputError(f"{source.path} has no column `{wanted.column}`", remedy, key=f"{wanted.key}.column")
 
 
-def check_one_column(source: Source) -> None:
+def check_one_column(source: LengthFile) -> None:
     """A file of bare numbers answers to any name, but only to one."""
     for wanted in source.wanted:
         if plain(wanted.column) != plain(source.wanted[0].column):

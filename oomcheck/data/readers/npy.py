@@ -6,13 +6,13 @@ import numpy as np
 
 from oomcheck.config.limits import MAX_ROWS
 from oomcheck.data.readers import names
-from oomcheck.data.readers.source import Chunk, Source
+from oomcheck.data.readers.length_file import Chunk, LengthFile
 from oomcheck.errors import InputError
 
 _CHUNK_ROWS = 2**16
 
 
-def read_npy(source: Source) -> Iterator[Chunk]:
+def read_npy(source: LengthFile) -> Iterator[Chunk]:
     try:
         array = np.lib.format.open_memmap(source.path, "r")
     except Exception as error:
@@ -26,7 +26,7 @@ def read_npy(source: Source) -> Iterator[Chunk]:
         yield Chunk((), [""] * count, [np.asarray(column[start : start + count]) for column in columns])
 
 
-def _column(source: Source, array: np.ndarray, index: int) -> np.ndarray:
+def _column(source: LengthFile, array: np.ndarray, index: int) -> np.ndarray:
     wanted = source.wanted[index]
     if wanted.measure == "items" and array.ndim == 2:
         return np.full(len(array), array.shape[1])
