@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,12 @@ class _Passage:
     tools: list[Any] | None = None
 
 
+class _Piece(NamedTuple):
+    text: str
+    special_tokens: bool
+    """Whether the tokenizer is to put its special tokens around the text."""
+
+
 class TextMeasure:
     """The lengths of one dim, whose columns are those at `indices` among the file's wanted ones."""
 
@@ -41,9 +47,15 @@ class TextMeasure:
         columns = [chunk.cells[index] for index in indices]
         if all(type(cell) is str and not is_printed_list(cell) for cells in columns for cell in cells):
             return np.asarray(np.sum([self._count(list(cells)) for cells in columns], axis=0))
-        return np.array([self._row_length(chunk, indices, row) for row in range(len(chunk.ids))])
+        pieces = [(row, piece) for row in range(len(chunk.ids)) for piece in self._pieces(chunk, indices, row)]
+        lengths = np.zeros(len(chunk.ids))
+        for special in (True, False):  # a tokenizer spreads a list of texts over the cores
+            alike = [(row, piece.text) for row, piece in pieces if piece.special_tokens == special]
+            counts = self._count([text for _, text in alike], special_tokens=special)
+            np.add.at(lengths, np.array([row for row, _ in alike], int), counts)
+        return lengths
 
-    def _row_length(self, chunk: Chunk, indices: list[int], row: int) -> int:
+    def _pieces(self, chunk: Chunk, indices: list[int], row: int) -> list[_Piece]:
         passage, wanted = _Passage(), self._dim
         try:
             if all(chunk.cells[index][row] is None for index in self._indices):
@@ -51,7 +63,7 @@ class TextMeasure:
             for index in indices:
                 wanted = self._source.wanted[index]
                 self._add(passage, wanted, chunk.cells[index][row])
-            return sum(self._count(passage.texts)) + self._chat_length(passage)
+            return [*(_Piece(text, True) for text in passage.texts), *self._chat_pieces(passage)]
         except InputError as error:
             if error.key:
                 raise
@@ -78,20 +90,19 @@ class TextMeasure:
         else:
             raise InputError(f"is {shown(cell)}, which is neither text nor chat turns", _remedy_for(wanted, cell))
 
-    def _chat_length(self, passage: _Passage) -> int:
+    def _chat_pieces(self, passage: _Passage) -> list[_Piece]:
         tools = [as_text(passage.tools)] if passage.tools else []
         if not passage.turns:
-            return sum(self._count(tools))
+            return [_Piece(text, False) for text in tools]
         conversation = conversation_of(passage.turns)
         self._check_whole(conversation)
         name = self._dim.column
         if self._tokens and self._tokens.has_template:
             self._source.note(f"`{name}` was counted through the tokenizer's chat template.")
-            return self._tokens.count([self._tokens.render(conversation.turns, passage.tools)], special_tokens=False)[0]
+            return [_Piece(self._tokens.render(conversation.turns, passage.tools), False)]
         reason = "The tokenizer has no chat template" if self._tokens else "There is no tokenizer"
         self._source.note(f"{reason}, so the markers around the turns of `{name}` are not counted; `add` covers them.")
-        first, *later = [*conversation.texts(), *tools] or [""]
-        return self._count([first])[0] + sum(self._count(later, special_tokens=False))
+        return [_Piece(text, place == 0) for place, text in enumerate([*conversation.texts(), *tools])]
 
     def _check_whole(self, conversation: Conversation) -> None:
         """Raises a doubt for what the model is given beside these turns, unless `add` may stand for it."""
