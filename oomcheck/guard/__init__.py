@@ -1,0 +1,7 @@
+"""Keeps the user's code from changing files and from posting to the network. docs/guard.md has the whole picture."""
+
+from oomcheck.guard.guard import Guard
+from oomcheck.guard.kinds import GuardKind, strongest_guard
+from oomcheck.guard.macos import wrap_command
+
+__all__ = ["Guard", "GuardKind", "strongest_guard", "wrap_command"]
