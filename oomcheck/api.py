@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oomcheck.errors import InputError
-from oomcheck.tracing.cache import TraceCache
-from oomcheck.tracing.client import Tracer
+from oomcheck.worker.cache import TraceCache
+from oomcheck.worker.client import Tracer
 
 if TYPE_CHECKING:
+    from oomcheck.analysis.search.sweep import SweepRow
     from oomcheck.analysis.study import Progress, Study
-    from oomcheck.analysis.sweep import SweepRow
     from oomcheck.config import Config
     from oomcheck.result import Result
 
-    Source = str | Path | Mapping[str, Any] | Config
+    ConfigSource = str | Path | Mapping[str, Any] | Config
 
 
 def check(
-    config: Source,
+    config: ConfigSource,
     overrides: Mapping[str, Any] | None = None,
     *,
     gpu: str | None = None,
@@ -45,13 +45,13 @@ def check(
     """
     named = {key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None}
     with _study(config, {**(overrides or {}), **named}, cache, progress) as (study, loaded):
-        from oomcheck.analysis.answer import answer
+        from oomcheck.analysis.check import answer
 
         return answer(study, loaded, search=search, remedies=remedies, details=details)
 
 
 def sweep(
-    config: Source,
+    config: ConfigSource,
     gpus: Sequence[str] | None = None,
     vary: Mapping[str, Sequence[Any]] | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -64,15 +64,15 @@ def sweep(
     Each card has the catalogue's capacity and overhead, whatever the config says of its own.
     """
     with _study(config, overrides or {}, cache, progress) as (study, loaded):
-        from oomcheck.analysis.sweep import USUAL_GPUS
-        from oomcheck.analysis.sweep import sweep as sweep_cases
+        from oomcheck.analysis.search.sweep import USUAL_GPUS
+        from oomcheck.analysis.search.sweep import sweep as sweep_cases
 
         return sweep_cases(study, loaded, [gpus] if isinstance(gpus, str) else gpus or USUAL_GPUS, vary or {})
 
 
 @contextlib.contextmanager
 def _study(
-    source: Source, changes: Mapping[str, Any], cache: bool, progress: Progress | None
+    source: ConfigSource, changes: Mapping[str, Any], cache: bool, progress: Progress | None
 ) -> Iterator[tuple[Study, Config]]:
     with Tracer(TraceCache() if cache else None) as tracer:
         tracer.expect()

@@ -26,7 +26,7 @@ gpu: t4
 CALLER = """
 import json, sys
 import oomcheck
-from oomcheck.tracing import client
+from oomcheck.worker import client
 
 first = oomcheck.check("job.yaml", search=False)
 client._Worker = None

@@ -9,9 +9,9 @@ from analysis import scripted, toy
 
 from oomcheck.config import load_config
 from oomcheck.gpus import resolve_gpu
-from oomcheck.tracing import client, fingerprints
-from oomcheck.tracing.cache import TraceCache, default_folder, job_key
-from oomcheck.tracing.client import Tracer
+from oomcheck.worker import client, fingerprints
+from oomcheck.worker.cache import TraceCache, default_folder, job_key
+from oomcheck.worker.client import Tracer
 
 PLAIN = "def build(**args):\n    return args\n"
 

@@ -4,7 +4,7 @@ import pytest
 from mock import needs_mock, run_on_mock
 
 from oomcheck import InputError
-from oomcheck.verification import verify
+from oomcheck.verify.compare import verify
 
 JOB = {
     "model": {"factory": "torch.nn:Linear", "args": {"in_features": 512, "out_features": 4096}},

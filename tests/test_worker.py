@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from analysis import scripted, toy
 
-from oomcheck.config import load_config
+from oomcheck.config import load_config, wire
 from oomcheck.errors import InputError
-from oomcheck.tracing import client, wire
-from oomcheck.tracing.client import Tracer
+from oomcheck.worker import client
+from oomcheck.worker.client import Tracer
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 
@@ -137,7 +137,7 @@ def test_no_worker_outlives_an_interrupted_caller(tmp_path, number):
     code = f"import os, time\ndef build():\n    os.symlink(str(os.getpid()), {str(marker)!r})\n    time.sleep(600)\n"
     caller = (
         "import signal, sys\nfrom analysis import scripted, toy\nfrom oomcheck.config import load_config\n"
-        "from oomcheck.tracing.client import Tracer\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from oomcheck.worker.client import Tracer\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "try:\n    with Tracer(None, scripted.ENTRY) as tracer:\n"
         "        toy.check(load_config(sys.argv[1]), source=tracer)\nexcept KeyboardInterrupt:\n    sys.exit(130)\n"
     )

@@ -8,20 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from oomcheck.allocator import CachingAllocator, SegmentListener, parse_settings
-from oomcheck.analysis.coverage import Coverage, cover, heaviest
-from oomcheck.analysis.expressions import shape_at
-from oomcheck.analysis.itinerary import Itinerary, Planner
-from oomcheck.analysis.library import Library
-from oomcheck.analysis.memory import Memory
-from oomcheck.analysis.plan import HORIZON, Datasets, Plan, make_plan
-from oomcheck.analysis.replay import Outcome, Stop, replay
-from oomcheck.analysis.sizes import Scratch
-from oomcheck.analysis.traced import Traced
-from oomcheck.analysis.weights import Weights, weigh
+from oomcheck.analysis.replay.live_tensors import LiveTensors
+from oomcheck.analysis.replay.prepared_trace import PreparedTrace
+from oomcheck.analysis.replay.sequence import Replay, Stop, replay
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.analysis.schedule.batch_peaks import BatchPeaks, estimate_peaks
+from oomcheck.analysis.schedule.batch_table import HORIZON, BatchTable, Datasets, make_table
+from oomcheck.analysis.schedule.planner import Planner, StepSequence
+from oomcheck.analysis.schedule.trace_coverage import Coverage, cover, heaviest
+from oomcheck.analysis.trace_set import TraceSet
 from oomcheck.config.settings import Settings
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.result import Verdict
-from oomcheck.tracing.trace import Certainty, Shape
+from oomcheck.trace.evaluate import shape_at
+from oomcheck.trace.format import Certainty, Shape
 
 
 def full_room(gpu: Gpu) -> int:
@@ -37,10 +37,10 @@ class Case:
     settings: Settings
     gpu: Gpu
     datasets: Datasets
-    library: Library
+    trace_set: TraceSet
     tick: Callable[[int, int], None]
-    _outcomes: dict[tuple[Itinerary, int, int | None], Outcome] = field(default_factory=dict, init=False)
-    _peaks: dict[tuple[Itinerary, int, int], int | None] = field(default_factory=dict, init=False)
+    _replays: dict[tuple[StepSequence, int, int | None], Replay] = field(default_factory=dict, init=False)
+    _peaks: dict[tuple[StepSequence, int, int], int | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -52,9 +52,9 @@ class Case:
     def stop(self) -> Stop | None:
         """The first allocation that fails on the whole card."""
         room = full_room(self.gpu)
-        stops = [stop for run in self.runs if (stop := self.outcome(run, room).stop)]
+        stops = [stop for run in self.runs if (stop := self.replayed(run, room).stop)]
         if not stops and self.other_orders:
-            return self.outcome(self.other_orders, room).stop
+            return self.replayed(self.other_orders, room).stop
         return min(stops, key=_lateness, default=None)
 
     def survives(self, card: Gpu | None = None) -> bool:
@@ -68,7 +68,7 @@ class Case:
         return self.passes(safe_room(card), [1, 0] if self.spread > 1 else [0], card)
 
     def passes(self, room: int, leans: list[int], card: Gpu | None = None) -> bool:
-        if self.weights.growth[self.plan.training.rows[:: self.plan.ranks]].sum() > 2 * room:
+        if self.weights.growth[self.batch_table.training.rows[:: self.batch_table.ranks]].sum() > 2 * room:
             return False
         early = self.other_orders
         if early and any(self._peak(early, room, lean, card) is None for lean in leans):
@@ -80,48 +80,48 @@ class Case:
         """`reported.allocated` of a case that survives, without the records."""
         return max(self._peak(run, full_room(self.gpu), 0, None) or 0 for run in self.runs)
 
-    def _peak(self, itinerary: Itinerary, room: int, lean: int, card: Gpu | None) -> int | None:
+    def _peak(self, sequence: StepSequence, room: int, lean: int, card: Gpu | None) -> int | None:
         """The allocated peak of the run itself, or None if an allocation fails."""
-        key, visits = (itinerary, lean, room), itinerary.visits
+        key, steps = (sequence, lean, room), sequence.steps
         if key not in self._peaks:
             like, peaks = self.memory(room, card).allocator, None
-            if key not in self._outcomes:
-                peaks = self.library.native.peaks(visits, like, self.scratch(lean), self.tick)
+            if key not in self._replays:
+                peaks = self.trace_set.native.peaks(steps, like, self.scratch(lean), self.tick)
             if peaks is None:
-                outcome = self.outcome(itinerary, room, lean, card)
-                self._peaks[key] = None if outcome.stop else outcome.allocated
-            elif len(peaks) < len(visits):
+                replayed = self.replayed(sequence, room, lean, card)
+                self._peaks[key] = None if replayed.stop else replayed.allocated
+            elif len(peaks) < len(steps):
                 self._peaks[key] = None
             else:
-                self._peaks[key] = max(peak for peak, visit in zip(peaks, visits, strict=True) if visit.place.in_run)
+                self._peaks[key] = max(peak for peak, step in zip(peaks, steps, strict=True) if step.where.in_run)
         return self._peaks[key]
 
-    def outcome(self, itinerary: Itinerary, room: int | None, lean: int = 0, card: Gpu | None = None) -> Outcome:
+    def replayed(self, sequence: StepSequence, room: int | None, lean: int = 0, card: Gpu | None = None) -> Replay:
         """A room of None is a card without limit."""
-        if (itinerary, lean, room) not in self._outcomes:
-            self._outcomes[itinerary, lean, room] = self._alike(itinerary, lean, room) or replay(
-                itinerary.visits, self.memory(room, card), self.scratch(lean), self.tick
+        if (sequence, lean, room) not in self._replays:
+            self._replays[sequence, lean, room] = self._alike(sequence, lean, room) or replay(
+                sequence.steps, self.memory(room, card), self.scratch(lean), self.tick
             )
-        return self._outcomes[itinerary, lean, room]
+        return self._replays[sequence, lean, room]
 
-    def _alike(self, itinerary: Itinerary, lean: int, room: int | None) -> Outcome | None:
+    def _alike(self, sequence: StepSequence, lean: int, room: int | None) -> Replay | None:
         """A replay that never met its own limit, and would not have met this one."""
         if Certainty.TRIAL in self.certainties or self.settings.gpu.memory_fraction or "fraction" in self._allocator:
             return None
-        for (other, other_lean, _), outcome in self._outcomes.items():
-            untroubled = other is itinerary and other_lean == lean and not outcome.memory.allocator.retries
-            if untroubled and (room is None or outcome.most_reserved <= room):
-                return outcome
+        for (other, other_lean, _), replayed in self._replays.items():
+            untroubled = other is sequence and other_lean == lean and not replayed.memory.allocator.retries
+            if untroubled and (room is None or replayed.most_reserved <= room):
+                return replayed
         return None
 
     @property
     def _allocator(self) -> str:
         return self.settings.gpu.allocator
 
-    def memory(self, room: int | None, card: Gpu | None = None, listener: SegmentListener | None = None) -> Memory:
+    def memory(self, room: int | None, card: Gpu | None = None, listener: SegmentListener | None = None) -> LiveTensors:
         card = card or self.gpu
         settings = parse_settings(self._allocator, self.settings.gpu.memory_fraction)
-        return Memory(CachingAllocator(room, settings, card.capacity_bytes, listener), full_room(card))
+        return LiveTensors(CachingAllocator(room, settings, card.capacity_bytes, listener), full_room(card))
 
     def usable(self, room: int) -> int:
         """What the allocator may take of this room, given the memory fraction."""
@@ -133,80 +133,82 @@ class Case:
         return None if self.stop else full_room(self.gpu)
 
     @property
-    def reported_run(self) -> Itinerary:
-        return max(self.runs, key=lambda run: self.outcome(run, self.reported_room).allocated)
+    def reported_run(self) -> StepSequence:
+        return max(self.runs, key=lambda run: self.replayed(run, self.reported_room).allocated)
 
     @property
-    def reported(self) -> Outcome:
-        return self.outcome(self.reported_run, self.reported_room)
+    def reported(self) -> Replay:
+        return self.replayed(self.reported_run, self.reported_room)
 
     def scratch(self, lean: int = 0) -> Scratch:
         return Scratch(self.settings.gpu.cudnn_scratch_scale, lean)
 
     def estimate(self) -> float:
         """About the room that `survives` needs, without fragmentation. It takes no replay and one trace at most."""
-        plan = self._given_plan
+        batch_table = self._given_table
         traced = self.trace_at(self._heaviest_shape)
-        held = np.where(traced.holds_over(plan.shapes), 0, -1)
-        coverage = Coverage(plan.shapes, [traced], held, np.zeros(len(held), bool), [])
-        weights = weigh(plan, coverage, self.scratch(1), self.settings.training.gradient_accumulation)
-        return _highest(plan, weights, HORIZON if self.endless else plan.run_steps)
+        held = np.where(traced.holds_over(batch_table.shapes), 0, -1)
+        coverage = Coverage(batch_table.shapes, [traced], held, np.zeros(len(held), bool), [])
+        weights = estimate_peaks(batch_table, coverage, self.scratch(1), self.settings.training.gradient_accumulation)
+        return _highest(batch_table, weights, HORIZON if self.endless else batch_table.run_steps)
 
     def anticipate(self) -> None:
         """Starts on the trace that `estimate` needs."""
-        self.library.anticipate(self.settings, self.gpu, self._heaviest_shape)
+        self.trace_set.anticipate(self.settings, self.gpu, self._heaviest_shape)
 
     @property
     def _heaviest_shape(self) -> Shape:
-        plan = self._given_plan
-        rows = np.concatenate([plan.training.rows, plan.training.worst_rows])
-        return shape_at(plan.shapes, heaviest(plan.shapes, rows))
+        batch_table = self._given_table
+        rows = np.concatenate([batch_table.training.rows, batch_table.training.worst_rows])
+        return shape_at(batch_table.shapes, heaviest(batch_table.shapes, rows))
 
     @property
     def bound(self) -> float:
         """The highest allocated peak of any batch, with no allocator."""
-        return _highest(self.plan, self.weights, self.plan.run_steps)
+        return _highest(self.batch_table, self.weights, self.batch_table.run_steps)
 
-    def trace_at(self, shape: Shape) -> Traced:
-        return self.library.at(self.settings, self.gpu, shape)
+    def trace_at(self, shape: Shape) -> PreparedTrace:
+        return self.trace_set.at(self.settings, self.gpu, shape)
 
     @cached_property
-    def _given_plan(self) -> Plan:
-        return make_plan(self.settings, self.datasets)
+    def _given_table(self) -> BatchTable:
+        return make_table(self.settings, self.datasets)
 
     @cached_property
     def coverage(self) -> Coverage:
-        return cover(self._given_plan.shapes, self.trace_at)
+        return cover(self._given_table.shapes, self.trace_at)
 
     @cached_property
-    def weights(self) -> Weights:
-        return weigh(self._given_plan, self.coverage, self.scratch(), self.settings.training.gradient_accumulation)
+    def weights(self) -> BatchPeaks:
+        return estimate_peaks(
+            self._given_table, self.coverage, self.scratch(), self.settings.training.gradient_accumulation
+        )
 
     @property
     def endless(self) -> bool:
         return self.settings.data is None and self.settings.training.max_steps is None
 
     @cached_property
-    def plan(self) -> Plan:
+    def batch_table(self) -> BatchTable:
         """A run with no set end that leaks is followed until the leak has filled the card."""
-        plan, row = self._given_plan, self._given_plan.training.rows[0]
+        batch_table, row = self._given_table, self._given_table.training.rows[0]
         growth, peak = self.weights.growth[row], self.weights.training[row]
         if not self.endless or peak + growth * HORIZON <= self.usable(safe_room(self.gpu)) or not growth:
-            return plan
-        steps = math.ceil(max(self.usable(full_room(self.gpu)) - peak, 0) / growth * 1.01) + 2 * plan.run_steps
-        return plan.lasting(min(steps, HORIZON))
+            return batch_table
+        steps = math.ceil(max(self.usable(full_room(self.gpu)) - peak, 0) / growth * 1.01) + 2 * batch_table.run_steps
+        return batch_table.lasting(min(steps, HORIZON))
 
     @cached_property
     def _planner(self) -> Planner:
         rooms = [self.usable(full_room(self.gpu)), self.usable(safe_room(self.gpu))]
-        return Planner(self.settings, self.plan, self.coverage, self.weights, rooms)
+        return Planner(self.settings, self.batch_table, self.coverage, self.weights, rooms)
 
     @cached_property
-    def runs(self) -> list[Itinerary]:
+    def runs(self) -> list[StepSequence]:
         return self._planner.runs()
 
     @cached_property
-    def other_orders(self) -> Itinerary | None:
+    def other_orders(self) -> StepSequence | None:
         return self._planner.other_orders()
 
     @cached_property
@@ -228,11 +230,11 @@ class Case:
 
 
 def _lateness(stop: Stop) -> float:
-    place = stop.place
-    return -1 if place.kind == "setup" else math.inf if place.position is None else place.position
+    where = stop.where
+    return -1 if where.kind == "setup" else math.inf if where.position is None else where.position
 
 
-def _highest(plan: Plan, weights: Weights, steps: int) -> float:
-    leaked = weights.growth[plan.training.rows].mean() * (steps - 1)
-    training = weights.training[np.concatenate([plan.training.rows, plan.training.worst_rows])]
+def _highest(batch_table: BatchTable, weights: BatchPeaks, steps: int) -> float:
+    leaked = weights.growth[batch_table.training.rows].mean() * (steps - 1)
+    training = weights.training[np.concatenate([batch_table.training.rows, batch_table.training.worst_rows])]
     return float(max(training.max(), weights.evaluation.max(initial=0)) + leaked)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 
 from oomcheck.allocator import parse_settings
 from oomcheck.analysis.case import Case
-from oomcheck.analysis.library import Library, TraceSource
-from oomcheck.analysis.plan import Datasets
+from oomcheck.analysis.schedule.batch_table import Datasets
+from oomcheck.analysis.trace_set import TraceSet, TraceSource
 from oomcheck.config.settings import DataSettings, DimSettings, Settings
 from oomcheck.data import Samples, load_samples
 from oomcheck.data.load import Tables
 from oomcheck.gpus import Gpu, resolve_gpu
-from oomcheck.tracing.cache import job_key
+from oomcheck.worker.cache import job_key
 
 Progress = Callable[[str, int, int | None], None]
 """Gets what is being done, and how many of how many steps are over. The total is None when there is no count."""
@@ -23,7 +23,7 @@ class Study:
     def __init__(self, source: TraceSource, progress: Progress | None = None) -> None:
         self._source, self._progress = source, progress
         self._stage = ""
-        self._libraries: dict[str, Library] = {}
+        self._trace_sets: dict[str, TraceSet] = {}
         self._samples: dict[str, Samples] = {}
         self._tables: Tables = {}
         self._gpus: dict[str, Gpu] = {}
@@ -45,10 +45,10 @@ class Study:
         parse_settings(settings.gpu.allocator, settings.gpu.memory_fraction)
         gpu = self.gpu(settings)
         key = job_key(settings, gpu)
-        if key not in self._libraries:
+        if key not in self._trace_sets:
             self._source.prepare(settings, gpu)
-            self._libraries[key] = Library(self._source, self._announce_trace)
-        return Case(settings, gpu, datasets or self._datasets(settings), self._libraries[key], self._tick)
+            self._trace_sets[key] = TraceSet(self._source, self._announce_trace)
+        return Case(settings, gpu, datasets or self._datasets(settings), self._trace_sets[key], self._tick)
 
     def _datasets(self, settings: Settings) -> Datasets:
         training = self._load(settings.dims, settings.data, "")

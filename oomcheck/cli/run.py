@@ -16,8 +16,8 @@ from oomcheck.errors import InputError
 from oomcheck.report.outcome import Outcome, worst
 
 if TYPE_CHECKING:
-    from oomcheck.analysis.baseline import Comparison
     from oomcheck.result import Result
+    from oomcheck.result.baseline import Comparison
 
     Compare = Callable[[Result], Comparison | None]
 
@@ -84,7 +84,7 @@ def _comparer(baseline: str | None, max_growth: str | None) -> "Compare | None":
         if max_growth is not None:
             raise InputError("--max-growth has nothing to compare with", "Add --baseline FILE.")
         return None
-    from oomcheck.analysis.baseline import MaxGrowth, compare, load_baseline
+    from oomcheck.result.baseline import MaxGrowth, compare, load_baseline
 
     limit = None if max_growth is None else MaxGrowth.parse(max_growth)
     return partial(compare, baseline=load_baseline(baseline), max_growth=limit)

@@ -20,15 +20,15 @@ def verify(
 
     Exits with 1 if the real run overflows, or contradicts the verdict.
     """
-    from oomcheck import verification
     from oomcheck.report.json import dumps
     from oomcheck.report.verification import render
     from oomcheck.result import SCHEMA_VERSION
+    from oomcheck.verify import compare
 
     files.check_writable(output, [config])
     changes = options.overrides(assignments, None, batch_size)
     with working() as progress:
-        found = verification.verify(config, changes, cache=not no_cache, progress=progress)
+        found = compare.verify(config, changes, cache=not no_cache, progress=progress)
     if format is options.TextOrJson.json:
         text = dumps({"schema_version": SCHEMA_VERSION, "config": config, **found.to_dict()})
     else:

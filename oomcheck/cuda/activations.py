@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import allocate, aten, composite, empty, empty_like, kernel
-from oomcheck.tracing.layouts import elementwise, suggested_format
+from oomcheck.meta.layouts import elementwise, suggested_format
 
 
 @kernel("gelu", "softplus", "hardswish", "hardsigmoid", "leaky_relu", "elu", "mish", "threshold", "softshrink")

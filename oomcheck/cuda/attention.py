@@ -21,10 +21,10 @@ from oomcheck.cuda.rules import (
     multiprocessors,
     scratch,
 )
-from oomcheck.tracing.context import current
-from oomcheck.tracing.layouts import is_dense
-from oomcheck.tracing.symbols import Size, ceil_div, choose, hint, larger, round_up, smaller
-from oomcheck.tracing.trace import Certainty
+from oomcheck.meta.layouts import is_dense
+from oomcheck.meta.state import current
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, larger, round_up, smaller
+from oomcheck.trace.format import Certainty
 
 _NEWEST = (12, 1)
 _SCALE = 10**6

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from oomcheck.cuda.rules import aten, on_gpu, operator_named
-from oomcheck.tracing.context import current, slot
-from oomcheck.tracing.values import AUTOCAST_KEY
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.values.recipes import AUTOCAST_KEY
 
 LOWER_PRECISION = """
     _convolution.deprecated _convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d.input

@@ -8,8 +8,8 @@ import torch
 from torch import DispatchKey, Tensor
 
 from oomcheck.cuda.rules import TORCH, aten, capability, composite, empty, in_place_adds, kernel, scratch
-from oomcheck.tracing.context import current
-from oomcheck.tracing.layouts import broadcast, is_dense, numel
+from oomcheck.meta.layouts import broadcast, is_dense, numel
+from oomcheck.meta.state import current
 
 _KIB = 1024
 _LIGHT_WORKSPACE = _KIB**2

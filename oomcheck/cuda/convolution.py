@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import HALF, empty, kernel, scratch
-from oomcheck.tracing.context import current
-from oomcheck.tracing.layouts import suggested_format
-from oomcheck.tracing.symbols import Size, hint, round_up
-from oomcheck.tracing.trace import Certainty
+from oomcheck.meta.layouts import suggested_format
+from oomcheck.meta.state import current
+from oomcheck.meta.symbolic.sizes import Size, hint, round_up
+from oomcheck.trace.format import Certainty
 
 ESTIMATED = (
     "cuDNN's convolution workspaces are estimated from the sizes of the operands. They never cause a failure, since "

@@ -9,9 +9,9 @@ import torch
 from torch import SymFloat, Tensor
 
 from oomcheck.cuda.rules import allocate, empty, empty_like, kernel, permuted, scratch
-from oomcheck.tracing.context import current
-from oomcheck.tracing.layouts import Layout, elementwise, suggested_format
-from oomcheck.tracing.symbols import Size, ceil_div, hint
+from oomcheck.meta.layouts import Layout, elementwise, suggested_format
+from oomcheck.meta.state import current
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint
 
 
 def _dtype_of(*numbers: Any) -> torch.dtype:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import empty_like, kernel, permuted, scratch
-from oomcheck.tracing.context import current
-from oomcheck.tracing.symbols import Size
-from oomcheck.tracing.trace import Certainty
+from oomcheck.meta.state import current
+from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.trace.format import Certainty
 
 
 def _transform(tensor: Tensor, dims: Sequence[int], last: Size, dtype: torch.dtype) -> Tensor:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from oomcheck.cuda.rules import accumulator, aten, composite, empty, empty_like, kernel, permuted, scratch
 from oomcheck.cuda.sorting import radix_scratch
-from oomcheck.tracing.layouts import broadcast, broadcast_strides, iteration_order
-from oomcheck.tracing.symbols import Size, choose, hint, smaller
+from oomcheck.meta.layouts import broadcast, broadcast_strides, iteration_order
+from oomcheck.meta.symbolic.sizes import Size, choose, hint, smaller
 
 Indices = Sequence[Tensor | None]
 _UNSORTED_INDICES, _ROWS_A_THREAD = 3072, 10

@@ -20,12 +20,12 @@ from oomcheck.cuda.rules import (
     on_gpu,
     scratch,
 )
-from oomcheck.tracing import readouts
-from oomcheck.tracing.buffers import Request
-from oomcheck.tracing.context import current
-from oomcheck.tracing.layouts import Layout, elementwise
-from oomcheck.tracing.symbols import Size, choose, hint, larger
-from oomcheck.tracing.trace import Certainty
+from oomcheck.meta.layouts import Layout, elementwise
+from oomcheck.meta.state import current
+from oomcheck.meta.storage import Request
+from oomcheck.meta.symbolic.sizes import Size, choose, hint, larger
+from oomcheck.meta.values import reading
+from oomcheck.trace.format import Certainty
 
 _NONE, _MEAN = 0, 1
 _LATTICE = "CTC keeps a score for every frame and label position: batch x frames x (2 x labels + 1)."
@@ -90,7 +90,7 @@ def _distance_backward(gradient: Tensor, output: Tensor, *_: Any) -> Tensor:
 
 
 def _longest(lengths: Tensor, bound: Size) -> Size:
-    known = readouts.known(lengths, lambda values: int(values.max()), pin=False, only_linear=True)
+    known = reading.known(lengths, lambda values: int(values.max()), pin=False, only_linear=True)
     return bound if known is None else known
 
 
@@ -99,7 +99,7 @@ def _suits_cudnn(scores: Tensor, targets: Tensor, frames: Tensor, longest: Size,
         return False
     if targets.dim() != 1 or targets.dtype != torch.int32 or on_gpu(targets) != on_gpu(frames):
         return False
-    return bool(readouts.known(frames == scores.shape[0], lambda same: bool(same.all())) and longest < 256)
+    return bool(reading.known(frames == scores.shape[0], lambda same: bool(same.all())) and longest < 256)
 
 
 @composite("ctc_loss.IntList")

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from oomcheck.cuda.reductions import power_of_two, stage
 from oomcheck.cuda.rules import TORCH, accumulator, aten, composite, empty, empty_like, kernel, multiprocessors, scratch
-from oomcheck.tracing.layouts import suggested_format
-from oomcheck.tracing.symbols import Size, ceil_div, choose, smaller
+from oomcheck.meta.layouts import suggested_format
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, smaller
 
 Gradients = tuple[Tensor | None, ...]
 

@@ -6,21 +6,21 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import empty, on_gpu
-from oomcheck.tracing import readouts
-from oomcheck.tracing.context import current
-from oomcheck.tracing.symbols import Size, ceil_div, smaller
-from oomcheck.tracing.values import define, source_of
+from oomcheck.meta.state import current
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, smaller
+from oomcheck.meta.values import reading
+from oomcheck.meta.values.recipes import define, known_tensor
 
 
 def _read(lengths: Tensor, reader: Any) -> Size | None:
-    return readouts.known(lengths, lambda values: int(reader(values)), only_linear=True)
+    return reading.known(lengths, lambda values: int(reader(values)), only_linear=True)
 
 
 def _positions(lengths: Tensor, time: Size, batch: Size) -> Size:
     total = _read(lengths, torch.sum)
     if total is not None:
         return total
-    tracing, source = current(), source_of(lengths)
+    tracing, source = current(), known_tensor(lengths)
     totals = [name for name in (source.symbols if source else ()) if name.endswith(".total")]
     if len(totals) != 1:
         tracing.assume("The lengths of a packed sequence are not known, so every sample is taken to be the longest.")
@@ -32,20 +32,20 @@ def _positions(lengths: Tensor, time: Size, batch: Size) -> Size:
 
 def _batch_sizes(lengths: Tensor, time: Size, batch: Size) -> Tensor:
     """How many samples reach each step."""
-    sizes, source = readouts.on_host((time,), torch.int64), source_of(lengths)
+    sizes, source = reading.on_cpu((time,), torch.int64), known_tensor(lengths)
 
-    def compute(point: Any) -> Tensor:
+    def compute(scenario: Any) -> Tensor:
         steps, count = (
-            each if isinstance(each, int) else each.node.evaluate(dict(point.shape)) for each in (time, batch)
+            each if isinstance(each, int) else each.node.evaluate(dict(scenario.shape)) for each in (time, batch)
         )
         if source is None:
             return torch.full((steps,), count)
-        return (source.at(point).clamp_min(1) > torch.arange(steps)[:, None]).sum(1)
+        return (source.at(scenario).clamp_min(1) > torch.arange(steps)[:, None]).sum(1)
 
     symbols = getattr(getattr(batch, "node", None), "symbols", frozenset()) | (
         source.symbols if source else frozenset()
     )
-    return define(sizes, compute, symbols, source.recipe.origin if source else readouts.Origin.CONSTANT)
+    return define(sizes, compute, symbols, source.recipe.origin if source else reading.Origin.CONSTANT)
 
 
 class _Pack(torch.autograd.Function):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import aten, composite, empty, kernel
-from oomcheck.tracing.layouts import dense_strides, suggested_format
-from oomcheck.tracing.symbols import Size, choose, hint
+from oomcheck.meta.layouts import dense_strides, suggested_format
+from oomcheck.meta.symbolic.sizes import Size, choose, hint
 
 
 def _pooled(tensor: Tensor, rank: int, window: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> list[Size]:

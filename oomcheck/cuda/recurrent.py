@@ -9,11 +9,11 @@ from torch.nn.functional import linear
 
 from oomcheck.cuda import autocast, packing
 from oomcheck.cuda.rules import aten, composite, empty, empty_like, kernel, multiprocessors, on_gpu, scratch
-from oomcheck.tracing.buffers import buffer_of
-from oomcheck.tracing.context import current
-from oomcheck.tracing.in_place import adopt
-from oomcheck.tracing.symbols import Size
-from oomcheck.tracing.trace import Certainty
+from oomcheck.meta.state import current
+from oomcheck.meta.storage import storage_of
+from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.trace.format import Certainty
+from oomcheck.tracing.dispatch.in_place import adopt
 
 ESTIMATED = (
     "cuDNN's recurrent reserve and workspace are estimated from published measurements: the reserve may be 10% larger, "
@@ -59,12 +59,12 @@ def _flatten_parameters(module: Any) -> None:
         flat = weights[0].new_empty((_flat_size(weights, group),))
         for weight, view in zip(weights, _carve(flat, weights), strict=True):
             adopt(weight, view)
-    buffer_of(flat).flat_weights = True
+    storage_of(flat).flat_weights = True
 
 
 def _flat_buffer(weights: Sequence[Tensor], group: int) -> Tensor | None:
-    buffer = buffer_of(weights[0])
-    if buffer.flat_weights and all(buffer_of(weight) is buffer for weight in weights):
+    buffer = storage_of(weights[0])
+    if buffer.flat_weights and all(storage_of(weight) is buffer for weight in weights):
         return weights[0].detach().as_strided((_flat_size(weights, group),), (1,), 0)
     return None
 

@@ -18,7 +18,7 @@ from oomcheck.cuda.rules import (
     scratch,
     threads_per_multiprocessor,
 )
-from oomcheck.tracing.symbols import Size, ceil_div, choose, hint, larger, smaller
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, larger, smaller
 
 aten = torch.ops.aten
 _THREADS, _WARP = 512, 32
@@ -118,11 +118,11 @@ def _truth(tensor: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
 
 @kernel("max.dim", "min.dim")
 def _extreme_and_place(tensor: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    return _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype), _place(tensor, dim, keepdim)
+    return _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype), _device(tensor, dim, keepdim)
 
 
 @kernel("argmax", "argmin")
-def _place(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+def _device(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     result = _reduced(tensor, _dims(tensor, dim), keepdim, torch.int64)
     stage(tensor, _dims(tensor, dim), 16)
     return result

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from oomcheck.tracing.buffers import Buffer, Place, Request, is_meta, new_tensor, place_of
-from oomcheck.tracing.context import current
-from oomcheck.tracing.layouts import Layout, dense_strides, format_order, like
-from oomcheck.tracing.symbols import Size
-from oomcheck.tracing.trace import Certainty
+from oomcheck.meta.layouts import Layout, dense_strides, format_order, like
+from oomcheck.meta.state import current
+from oomcheck.meta.storage import Device, Request, Storage, device_of, is_meta, new_tensor
+from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.trace.format import Certainty
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 KERNELS: dict[str, Callable[..., Any]] = {}
@@ -50,7 +50,7 @@ def composite(*names: str) -> Callable[[Rule], Rule]:
 def allocate(layout: Layout, request: Request | None = None) -> Tensor:
     ledger = current().ledger
     with torch._C._DisableTorchDispatch():
-        return new_tensor(layout, Buffer(ledger, ledger.allocate(request or Request.of(layout)), Place.GPU), False)
+        return new_tensor(layout, Storage(ledger, ledger.allocate(request or Request.of(layout)), Device.GPU), False)
 
 
 def empty(shape: Sequence[Size], dtype: torch.dtype, memory_format: torch.memory_format | None = None) -> Tensor:
@@ -82,7 +82,7 @@ def noted(shape: Sequence[Size], dtype: torch.dtype, note: str) -> Tensor:
 
 
 def on_gpu(tensor: Any) -> bool:
-    return isinstance(tensor, Tensor) and is_meta(tensor) and place_of(tensor) is Place.GPU
+    return isinstance(tensor, Tensor) and is_meta(tensor) and device_of(tensor) is Device.GPU
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

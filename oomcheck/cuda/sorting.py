@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import empty, empty_like, kernel, scratch
-from oomcheck.tracing.symbols import Size, choose
+from oomcheck.meta.symbolic.sizes import Size, choose
 
 _SORTED_IN_PLACE = 4096
 

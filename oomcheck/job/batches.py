@@ -11,28 +11,28 @@ from torch.utils._pytree import tree_map_only
 from oomcheck.config import arithmetic
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import Settings, TensorSettings
-from oomcheck.job.host import Sizes, host
+from oomcheck.standins.annotator import SymbolValues, annotator
 
 
 def _on_gpu(tensor: Tensor) -> Tensor:
     """Integers and vectors may be true lengths or masks. The values of images and boxes are made up."""
-    return host().stand_in(tensor.cuda()) if tensor.is_floating_point() and tensor.dim() > 1 else tensor.cuda()
+    return annotator().stand_in(tensor.cuda()) if tensor.is_floating_point() and tensor.dim() > 1 else tensor.cuda()
 
 
-class Batches:
+class BatchMaker:
     def __init__(self, settings: Settings, inputs: Mapping[str, TensorSettings] | str, dtype: torch.dtype) -> None:
         self._settings, self._dtype = settings, dtype
         self._inputs = resolve(inputs, "inputs") if isinstance(inputs, str) else inputs
 
-    def inputs(self, sizes: Sizes) -> Any:
+    def inputs(self, sizes: SymbolValues) -> Any:
         if isinstance(self._inputs, Mapping):
             return {name: self._tensor(spec, sizes) for name, spec in self._inputs.items()}
         return tree_map_only(Tensor, _on_gpu, self._call(self._inputs, sizes))
 
-    def targets(self, sizes: Sizes) -> dict[str, Tensor]:
+    def targets(self, sizes: SymbolValues) -> dict[str, Tensor]:
         return {name: self._tensor(spec, sizes) for name, spec in self._settings.targets.items()}
 
-    def _call(self, function: Any, sizes: Sizes) -> Any:
+    def _call(self, function: Any, sizes: SymbolValues) -> Any:
         """The function names the dims that it wants, or takes them all as one mapping."""
         dims = {name: sizes[name] for name in ("batch", *self._settings.dims)}
         parameters = inspect.signature(function).parameters
@@ -47,10 +47,10 @@ class Batches:
         replaced = evaluation.dims.get(dim, 0) if evaluation else 0
         return isinstance(self._settings.dims[dim], int) and isinstance(replaced, int)
 
-    def _lengths(self, dim: str, sizes: Sizes) -> Tensor:
-        return torch.full((sizes["batch"],), sizes[dim]) if self._is_fixed(dim) else host().lengths(sizes, dim)
+    def _lengths(self, dim: str, sizes: SymbolValues) -> Tensor:
+        return torch.full((sizes["batch"],), sizes[dim]) if self._is_fixed(dim) else annotator().lengths(sizes, dim)
 
-    def _tensor(self, spec: TensorSettings, sizes: Sizes) -> Tensor:
+    def _tensor(self, spec: TensorSettings, sizes: SymbolValues) -> Tensor:
         if spec.lengths_of:
             return self._lengths(spec.lengths_of, sizes)
         if spec.mask_of:
@@ -62,4 +62,4 @@ class Batches:
         dtype = getattr(torch, spec.dtype) if spec.dtype else self._dtype
         last = len(shape) == 4 and self._settings.training.channels_last
         tensor = torch.empty(shape, dtype=dtype, device="cuda", memory_format=torch.channels_last if last else None)
-        return host().stand_in(tensor.fill_(1))
+        return annotator().stand_in(tensor.fill_(1))

@@ -7,9 +7,9 @@ import torch.distributed as dist
 from torch import nn
 
 from oomcheck.config.settings import DistributedSettings
-from oomcheck.job import zero
-from oomcheck.job.host import host
 from oomcheck.job.models import modules_of_classes
+from oomcheck.standins import deepspeed
+from oomcheck.standins.annotator import annotator
 
 SHARDED = ("fsdp", "zero3")
 _KEYS = {
@@ -49,7 +49,7 @@ def _units(model: nn.Module, spec: DistributedSettings) -> list[nn.Module]:
     names = set(getattr(model, "_no_split_modules", None) or ())
     units = [module for module in model.modules() if type(module).__name__ in names]
     chosen = ", ".join(sorted({type(unit).__name__ for unit in units})) or "the whole model"
-    host().assume(f"`distributed.wrap` is not set, so the unit of sharding is {chosen}.")
+    annotator().assume(f"`distributed.wrap` is not set, so the unit of sharding is {chosen}.")
     return units
 
 
@@ -81,8 +81,8 @@ def distribute(model: nn.Module, spec: DistributedSettings | None) -> nn.Module:
     for key in sorted(
         spec.model_dump(exclude_defaults=True).keys() - {"strategy", "world_size", *_KEYS[spec.strategy]}
     ):
-        host().assume(f"`distributed.{key}` has no effect under {spec.strategy}.")
+        annotator().assume(f"`distributed.{key}` has no effect under {spec.strategy}.")
     _join(spec.world_size)
-    if spec.strategy in zero.STRATEGIES:
+    if spec.strategy in deepspeed.STRATEGIES:
         return model
     return _shard(model, spec) if spec.strategy == "fsdp" else _replicate(model, spec)

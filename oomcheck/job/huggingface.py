@@ -12,8 +12,8 @@ from torch import nn
 from oomcheck.config.settings import ModelSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError, TraceError
-from oomcheck.job import quantization
-from oomcheck.job.host import host
+from oomcheck.standins import bitsandbytes
+from oomcheck.standins.annotator import annotator
 
 TASKS = {
     "base": "AutoModel",
@@ -132,7 +132,7 @@ def _quantize_as_asked(model: Any, asked: dict[str, Any]) -> None:
     kind = "nf4" if asked.get("load_in_4bit") else "int8"
     dtype = _as_dtype(asked.get("bnb_4bit_compute_dtype") or torch.float32)
     double = bool(asked.get("bnb_4bit_use_double_quant"))
-    quantization.quantize(quantization.eligible_layers(model), kind, dtype, double=double)
+    bitsandbytes.quantize(bitsandbytes.eligible_layers(model), kind, dtype, double=double)
     model.config._is_quantized = True
     setattr(model, "is_loaded_in_4bit" if kind == "nf4" else "is_loaded_in_8bit", True)
 
@@ -163,7 +163,7 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
     if asked:
         _quantize_as_asked(model, asked)
     if options.get("device_map") not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
-        host().assume("The factory's `device_map` is taken to put the whole model on this one card.")
+        annotator().assume("The factory's `device_map` is taken to put the whole model on this one card.")
         nn.Module.cuda(model)
     return model.eval()
 

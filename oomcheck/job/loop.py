@@ -10,17 +10,18 @@ from torch import Tensor, nn
 
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import Settings
-from oomcheck.job import distributed, losses, models, optimizers, weightless, zero
-from oomcheck.job.batches import Batches
-from oomcheck.job.host import Sizes, host
+from oomcheck.job import distributed, losses, models, optimizers
+from oomcheck.job.batches import BatchMaker
 from oomcheck.job.task_inputs import usual_inputs
+from oomcheck.standins import deepspeed, loading
+from oomcheck.standins.annotator import SymbolValues, annotator
 
 
 def _as_deepspeed_runs_it(settings: Settings) -> Settings:
     precision = settings.training.precision
     if not precision.endswith("-mixed"):
         return settings
-    host().assume(
+    annotator().assume(
         f"DeepSpeed's mixed precision is taken to be {precision[:4]} weights with fp32 masters, and no autocast."
     )
     return settings.model_copy(update={"training": settings.training.model_copy(update={"precision": precision[:4]})})
@@ -28,24 +29,24 @@ def _as_deepspeed_runs_it(settings: Settings) -> Settings:
 
 class Job:
     def __init__(self, settings: Settings) -> None:
-        weightless.install()
+        loading.install()
         strategy = settings.distributed and settings.distributed.strategy
-        if strategy in zero.STRATEGIES:
+        if strategy in deepspeed.STRATEGIES:
             settings = _as_deepspeed_runs_it(settings)
         self.settings, self.training = settings, settings.training
         torch.backends.cudnn.benchmark = self.training.cudnn_benchmark
         sharded, dtype = strategy in distributed.SHARDED, models.weights_dtype(settings.model, self.training)
         self.models = self._build_models(sharded)
         model = self.models["model"]
-        self.batches = Batches(
+        self.batches = BatchMaker(
             settings, usual_inputs(settings, model) if settings.inputs is None else settings.inputs, dtype
         )
         self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and not sharded else None
         self.model = self.models["model"] = distributed.distribute(model, settings.distributed)
         self.optimizer = optimizers.build(settings.optimizer, model)
-        self.zero: zero.Zero | None = None
-        if settings.distributed and strategy in zero.STRATEGIES:
-            self.zero = zero.wrap(model, self.optimizer, settings.distributed, dtype)
+        self.zero: deepspeed.Zero | None = None
+        if settings.distributed and strategy in deepspeed.STRATEGIES:
+            self.zero = deepspeed.wrap(model, self.optimizer, settings.distributed, dtype)
         self._followed: list[Tensor] = self.zero.masters if self.zero and sharded else [*self.model.parameters()]
         self._average = self._averaged_weights()
         self.scaler = torch.amp.GradScaler(enabled=self.training.precision == "fp16-mixed")
@@ -59,12 +60,12 @@ class Job:
         settings = self.settings
         built = {"model": models.build_main(settings, sharded=sharded)}
         built |= {name: models.build_other(name, settings) for name in settings.models}
-        host().built(built)
+        annotator().built(built)
         models.quantize(built["model"], settings.model, self.training, "model")
         for name, spec in settings.models.items():
             models.quantize(built[name], spec, self.training, f"models.{name}")
             if sharded:
-                host().assume(f"`models.{name}` is not sharded: every card holds all of it.")
+                annotator().assume(f"`models.{name}` is not sharded: every card holds all of it.")
         return built
 
     def _averaged_weights(self) -> list[Tensor]:
@@ -94,8 +95,8 @@ class Job:
             self.optimizer.zero_grad(set_to_none=self.training.set_to_none)
             self._updated = False
 
-    def step(self, sizes: Sizes, *, update: bool) -> None:
-        training, enter = self.training, host().enter
+    def step(self, sizes: SymbolValues, *, update: bool) -> None:
+        training, enter = self.training, annotator().enter
         enter("inputs")
         self._zero_grad("before_forward")
         inputs, targets = self.batches.inputs(sizes), self.batches.targets(sizes)
@@ -139,13 +140,13 @@ class Job:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         evaluation = self.settings.evaluation
-        host().enter("evaluation")
+        annotator().enter("evaluation")
         self.model.eval()
         with torch.set_grad_enabled(evaluation is not None and not evaluation.no_grad):
             yield
         self.model.train()
 
-    def evaluate(self, sizes: Sizes, keep: Any) -> None:
+    def evaluate(self, sizes: SymbolValues, keep: Any) -> None:
         """One batch. `keep` is handed the name and value of each tensor that metrics need."""
         inputs, targets = self.batches.inputs(sizes), self.batches.targets(sizes)
         with self._autocast():

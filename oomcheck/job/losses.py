@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from oomcheck.config.references import resolve
 from oomcheck.errors import InputError
-from oomcheck.job.lattices import asg_loss, rnnt_loss
+from oomcheck.standins.rnnt_asg import asg_loss, rnnt_loss
 
 
 def choose_output(output: Any, choice: int | str | None) -> Any:

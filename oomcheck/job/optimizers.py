@@ -12,7 +12,7 @@ from oomcheck.config.references import resolve
 from oomcheck.config.settings import OptimizerSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
-from oomcheck.job.small_optimizers import ALIASES, KINDS, SmallAdamW
+from oomcheck.standins.bitsandbytes_optim import ALIASES, KINDS, SmallAdamW
 
 
 def _kind(name: str) -> Any:

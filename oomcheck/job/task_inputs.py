@@ -5,7 +5,7 @@ from typing import Any
 
 from oomcheck.config.settings import Settings, TensorSettings
 from oomcheck.errors import InputError
-from oomcheck.job.host import host
+from oomcheck.standins.annotator import annotator
 
 Specs = dict[str, TensorSettings]
 _TOKENS, _LABELS, _SAMPLES, _FRAMES = 2048, 128, 160_000, 1000
@@ -23,14 +23,16 @@ def _dim(settings: Settings, index: int, default: int, what: str) -> int | str:
     """The config's dims stand, in order, for the input's length and the labels'."""
     if index < len(settings.dims):
         return list(settings.dims)[index]
-    host().assume(f"No dim gives the {what}, so {default:,} is assumed. Set it as dim number {index + 1} under `dims`.")
+    annotator().assume(
+        f"No dim gives the {what}, so {default:,} is assumed. Set it as dim number {index + 1} under `dims`."
+    )
     return default
 
 
 def _mask(settings: Settings, dim: int | str) -> Specs:
     varies = isinstance(dim, str) and not isinstance(settings.dims[dim], int)
     if not varies:
-        host().assume("The batches are taken to have no padding, and so no attention mask.")
+        annotator().assume("The batches are taken to have no padding, and so no attention mask.")
     return {"attention_mask": TensorSettings(mask_of=str(dim))} if varies else {}
 
 

@@ -2,11 +2,11 @@
 
 from itertools import groupby, pairwise
 
-from oomcheck.analysis.details import Histogram, RunPoint, StepTimeline
 from oomcheck.report.markup import Markup
 from oomcheck.report.plot import Plot
 from oomcheck.report.wording import counted
 from oomcheck.result import Result
+from oomcheck.result.details import Histogram, RunPoint, StepTimeline
 from oomcheck.units import format_bytes as size
 
 _HEADROOM = 1.15

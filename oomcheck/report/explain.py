@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from oomcheck.analysis.details import Formula
 from oomcheck.report import facts, text
 from oomcheck.report.modules import Branch, condense
 from oomcheck.report.outcome import Outcome
 from oomcheck.report.screen import Screen
 from oomcheck.report.wording import place, tensor
 from oomcheck.result import Buffer
+from oomcheck.result.details import Formula
 from oomcheck.units import format_bytes as size
 
 

@@ -8,7 +8,7 @@ from oomcheck.result import Batch, Failure, Result
 from oomcheck.units import format_bytes as size
 
 if TYPE_CHECKING:
-    from oomcheck.analysis.baseline import Comparison
+    from oomcheck.result.baseline import Comparison
 
 _ALWAYS_SHOWN = ("parameters", "gradients", "optimizer", "activations", "loss", "workspace")
 _MOST_IDS = 3

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from oomcheck import __version__
-from oomcheck.analysis.details import Details
 from oomcheck.report import charts, facts
 from oomcheck.report.explain import contents, origin, validity
 from oomcheck.report.markup import Content, Markup, asset, fill, tag
@@ -11,6 +10,7 @@ from oomcheck.report.modules import Branch, condense
 from oomcheck.report.outcome import Outcome
 from oomcheck.report.wording import percent, set_flags
 from oomcheck.result import Result
+from oomcheck.result.details import Details
 from oomcheck.units import format_bytes as size
 
 _OPEN_LEVELS = 2

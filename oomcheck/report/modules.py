@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oomcheck.analysis.details import ModuleMemory
+from oomcheck.result.details import ModuleMemory
 
 LEAST_SHARE = 0.01
 """Of the peak. Smaller siblings are summed into one row."""

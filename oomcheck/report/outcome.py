@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from oomcheck.errors import InputError
 
 if TYPE_CHECKING:
-    from oomcheck.analysis.baseline import Comparison
     from oomcheck.result import Result
+    from oomcheck.result.baseline import Comparison
 
 PASSED, FAILED, BAD_INPUT, UNKNOWN, FAULT = range(5)
 _BEST_FIRST = (PASSED, UNKNOWN, FAILED, BAD_INPUT, FAULT)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from oomcheck.analysis.sweep import SweepRow
+from oomcheck.analysis.search.sweep import SweepRow
 from oomcheck.report.screen import Screen
 from oomcheck.report.wording import yaml_value
 from oomcheck.units import format_bytes

@@ -3,7 +3,7 @@
 from oomcheck.report.screen import Screen
 from oomcheck.report.wording import counted
 from oomcheck.units import format_bytes as size
-from oomcheck.verification import Verification
+from oomcheck.verify.compare import Verification
 
 
 def render(name: str, found: Verification, screen: Screen) -> str:

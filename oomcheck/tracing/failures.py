@@ -3,8 +3,8 @@
 import re
 
 from oomcheck.errors import TraceError
-from oomcheck.tracing.inference import UntraceableOperator
-from oomcheck.tracing.sites import failing_line
+from oomcheck.meta.call_sites import failing_line
+from oomcheck.tracing.dispatch.default_rule import UntraceableOperator
 
 _NATIVE = re.compile(r"cuda|\bmeta\b|pointer|triton|nvcc|\.so\b|No module named", re.IGNORECASE)
 

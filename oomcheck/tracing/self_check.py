@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
-from oomcheck.analysis.expressions import Expressions
 from oomcheck.errors import TraceError
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.tracing.trace import Action, Trace
+from oomcheck.trace.evaluate import Expressions
+from oomcheck.trace.format import Action, Trace
 
 OLDEST, NEWEST = (2, 9), (2, 16)
 _TRACED, _HELD, _WIDTH = 6, 4000, 1024

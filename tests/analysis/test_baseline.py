@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 from analysis.toy import KIB, MIB, check, config
 
-from oomcheck.analysis.baseline import MaxGrowth, compare, load_baseline
 from oomcheck.errors import InputError
+from oomcheck.result.baseline import MaxGrowth, compare, load_baseline
 
 
 def test_growth_is_traced_to_its_category_and_module(tmp_path):

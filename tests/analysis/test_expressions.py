@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from oomcheck.analysis.expressions import SCALAR, Expressions, as_columns
+from oomcheck.trace.evaluate import SCALAR, Expressions, as_columns
 
 
 @pytest.mark.parametrize("seed", range(40))

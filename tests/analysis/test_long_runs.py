@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from analysis.toy import MIB, check, config, lengths
 
-from oomcheck.analysis import itinerary, replay
-from oomcheck.analysis.selection import choose_steps
+from oomcheck.analysis.replay import sequence
+from oomcheck.analysis.schedule import planner
+from oomcheck.analysis.schedule.step_choice import choose_steps
 
 
 @pytest.fixture
 def small_budget(monkeypatch):
-    return lambda: monkeypatch.setattr(itinerary, "EVENT_BUDGET", 30_000)
+    return lambda: monkeypatch.setattr(planner, "EVENT_BUDGET", 30_000)
 
 
 def test_the_chosen_steps_hold_the_heaviest_and_the_first_to_overflow():
@@ -51,5 +52,5 @@ def test_what_skipped_steps_leak_is_counted(tmp_path, small_budget):
 def test_skipping_steps_that_repeat_changes_nothing(monkeypatch, accumulation, memory):
     overrides = {"training.max_steps": 48, "training.gradient_accumulation": accumulation, "gpu.memory": f"{memory}MiB"}
     skipping = check(config(overrides))
-    monkeypatch.setattr(replay, "_repeats", lambda *_: 0)
+    monkeypatch.setattr(sequence, "_repeats", lambda *_: 0)
     assert check(config(overrides)) == skipping

@@ -7,12 +7,12 @@ import pytest
 from analysis.toy import KIB, MIB, check, config, lengths
 
 from oomcheck.allocator import CachingAllocator, OutOfMemory, parse_settings
-from oomcheck.analysis import native
-from oomcheck.analysis.memory import Memory
-from oomcheck.analysis.replay import Place, Visit
-from oomcheck.analysis.sizes import Scratch
-from oomcheck.analysis.traced import Traced
-from oomcheck.tracing.trace import Action, Certainty, Program, Survivor, Tensor, Trace
+from oomcheck.analysis.replay import native
+from oomcheck.analysis.replay.live_tensors import LiveTensors
+from oomcheck.analysis.replay.prepared_trace import PreparedTrace
+from oomcheck.analysis.replay.sequence import RunPosition, RunStep
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor, Trace
 
 # `make test` sets the variable, so that an extension which compiles but does not import fails there.
 REQUIRED = bool(os.environ.get("OOMCHECK_REQUIRE_NATIVE"))
@@ -36,7 +36,7 @@ def random_script(rng):
             stream = int(rng.random() < 0.1)
             live.append(len(tensors))
             events.append((Action.ALLOCATE, len(tensors)))
-            tensors.append(Tensor(rng.randrange(32, 63), "other", "forward", "", "", "", (), "", stream, certainty))
+            tensors.append(Allocation(rng.randrange(32, 63), "other", "forward", "", "", "", (), "", stream, certainty))
         elif draw < 0.92 and live:
             events.append((Action.FREE, live.pop(rng.randrange(len(live)))))
         elif draw < 0.995:
@@ -44,28 +44,29 @@ def random_script(rng):
         else:
             events.append((Action.EMPTY_CACHE, 0))
     program = Program(tensors, events, names, [Survivor(at, rng.choice(names), rng.random() < 0.5) for at in live])
-    traced = Traced(Trace(nodes, [], {"batch": 1}, [], {"step": program}, 1, [], [], [], 0, 0, [], {}))
-    return traced.script(program)
+    traced = PreparedTrace(Trace(nodes, [], {"batch": 1}, [], {"step": program}, 1, [], [], [], 0, 0, [], {}))
+    return traced.prepared(program)
 
 
 @pytest.mark.parametrize("text", ALLOCATORS)
 @pytest.mark.parametrize("seed", range(40))
 def test_random_steps_have_the_same_peaks_and_the_same_failure(seed, text):
     rng = random.Random(seed)
-    scripts = [random_script(rng) for _ in range(3)]
+    programs = [random_script(rng) for _ in range(3)]
     shapes = [{"batch": rng.randint(1, 60)} for _ in range(60)]
-    visits = [
-        Visit(rng.choice(scripts), shape, Place(rng.choice(["training", "evaluation"]), shape)) for shape in shapes
+    steps = [
+        RunStep(rng.choice(programs), shape, RunPosition(rng.choice(["training", "evaluation"]), shape))
+        for shape in shapes
     ]
     capacity, scratch = rng.randint(100, 900) * MIB, Scratch(rng.choice([1, 0.7]))
     allocator = CachingAllocator(capacity, parse_settings(text, rng.choice([None, 0.8])), capacity + 50 * MIB)
-    found = native.NativeReplay().peaks(visits, allocator, scratch, lambda *_: None)
+    found = native.NativeReplay().peaks(steps, allocator, scratch, lambda *_: None)
 
-    memory, expected = Memory(allocator, capacity), []
-    for script, shape, place, _ in visits:
+    memory, expected = LiveTensors(allocator, capacity), []
+    for prepared, shape, where, _ in steps:
         allocator.peak_allocated = allocator.allocated
         try:
-            memory.run(script, shape, script.traced.sizes.at(shape, scratch), place.kind)
+            memory.run(prepared, shape, prepared.traced.sizes.at(shape, scratch), where.kind)
         except OutOfMemory:
             break
         expected.append(allocator.peak_allocated)

@@ -3,9 +3,9 @@ import random
 import pytest
 from analysis.toy import GIB, KIB, MIB, Source, check, config, lengths
 
-from oomcheck.analysis.boundary import find_boundary
+from oomcheck.analysis.search.boundary import find_boundary
+from oomcheck.analysis.search.sweep import sweep
 from oomcheck.analysis.study import Study
-from oomcheck.analysis.sweep import sweep
 from oomcheck.errors import InputError
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from analysis.toy_tracer import trace_job
 
-from oomcheck.analysis.answer import answer
+from oomcheck.analysis.check import answer
 from oomcheck.analysis.study import Study
 from oomcheck.config import load_config
 

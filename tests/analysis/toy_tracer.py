@@ -4,7 +4,7 @@
 """
 
 from oomcheck.errors import TraceError
-from oomcheck.tracing.trace import Action, Certainty, Growth, Program, Survivor, Tensor, Trace
+from oomcheck.trace.format import Action, Allocation, Certainty, Growth, Program, Survivor, Trace
 
 KIB, MIB = 2**10, 2**20
 DEFAULTS = {
@@ -61,7 +61,9 @@ class Builder:
 
     def new(self, size, category, phase, module="", keep=None, transient=False, **more):
         shape = (self.batch, self.length) if category in ("activations", "loss") else ()
-        self.tensors.append(Tensor(size, category, phase, module, f"make_{category}", "toy.py:7", shape, "f32", **more))
+        self.tensors.append(
+            Allocation(size, category, phase, module, f"make_{category}", "toy.py:7", shape, "f32", **more)
+        )
         index = len(self.tensors) - 1
         self.events.append((Action.ALLOCATE, index))
         if keep:

@@ -15,7 +15,7 @@ TESTS = Path(__file__).parents[1]
 LAUNCHER = f"""#!{sys.executable}
 import sys
 sys.path.insert(0, {str(TESTS)!r})
-import oomcheck.api as api, oomcheck.cli, oomcheck.tracing.client as client
+import oomcheck.api as api, oomcheck.cli, oomcheck.worker.client as client
 api.Tracer = lambda cache: client.Tracer(cache, {scripted.ENTRY!r})
 oomcheck.cli.main()
 """

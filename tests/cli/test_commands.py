@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import typer
 
-from oomcheck import verification
 from oomcheck.cli.app import app
 from oomcheck.result import Card
+from oomcheck.verify import compare
 
 
 def test_explain_shows_modules_tensors_and_the_formula(cli):
@@ -49,9 +49,9 @@ def test_gpus_and_schema(cli):
     [("fits", None, 0, "+1.00%"), ("fits", "CUDA out of memory.", 1, "DISAGREES"), ("oom", "Full.", 1, "Full.")],
 )
 def test_verify_sets_predicted_against_measured(cli, monkeypatch, verdict, overflow, code, said):
-    peaks = verification.Peaks(101 << 20, 128 << 20), verification.Peaks(100 << 20, 128 << 20)
-    found = verification.Verification(Card("t4", "T4", (7, 5), 0), 1 << 34, 8, {}, 3, verdict, *peaks, overflow, [])
-    monkeypatch.setattr(verification, "verify", lambda *_, **__: found)
+    peaks = compare.Peaks(101 << 20, 128 << 20), compare.Peaks(100 << 20, 128 << 20)
+    found = compare.Verification(Card("t4", "T4", (7, 5), 0), 1 << 34, 8, {}, 3, verdict, *peaks, overflow, [])
+    monkeypatch.setattr(compare, "verify", lambda *_, **__: found)
     ran = cli("verify", "fits.yaml")
     assert ran.code == code and said in ran.out and re.search(r"101.00 MiB +100.00 MiB", ran.out)
 

@@ -4,7 +4,7 @@ import pytest
 from checking import MIB, assumes
 
 from oomcheck import InputError
-from oomcheck.job import flash
+from oomcheck.standins import flash_attn
 
 BLOCKS = 4 * 8 * 512 * 512
 LORA = {"model.lora": {"r": 8, "target_modules": ["q_proj"]}}
@@ -52,7 +52,7 @@ def test_flash_attention_is_refused_on_a_card_that_cannot_run_it(monkeypatch):
     class Model:
         _supports_flash_attn, _check_and_adjust_attn_implementation = True, None
 
-    flash.skip_package_check(SimpleNamespace(PreTrainedModel=Model))
+    flash_attn.skip_package_check(SimpleNamespace(PreTrainedModel=Model))
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (7, 5))
     with pytest.raises(InputError, match="Ampere"):
         Model()._check_and_adjust_attn_implementation("flash_attention_2")

@@ -3,12 +3,12 @@
 import os
 import warnings
 
-from oomcheck.analysis.expressions import Expressions
 from oomcheck.config import load_config
 from oomcheck.config.settings import GpuSettings
 from oomcheck.errors import TraceError
 from oomcheck.gpus import resolve_gpu
-from oomcheck.tracing.trace import Action
+from oomcheck.trace.evaluate import Expressions
+from oomcheck.trace.format import Action
 
 
 def card(name="a100-80gb"):
@@ -17,7 +17,6 @@ def card(name="a100-80gb"):
 
 def session():
     os.environ.update(HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
-    from oomcheck.tracing import session
 
     return session
 

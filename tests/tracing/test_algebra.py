@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oomcheck.analysis.expressions import SCALAR, Expressions
-from oomcheck.tracing.algebra import Algebra, NodeTable
+from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
+from oomcheck.trace.evaluate import SCALAR, Expressions
 
 PLAIN = {**SCALAR, "sub": lambda a, b: a - b}
 OPERATORS = st.sampled_from(["add", "sub", "mul", "floordiv", "mod", "min", "max", "lt", "eq"])

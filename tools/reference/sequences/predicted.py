@@ -4,10 +4,10 @@ import contextlib
 from collections import defaultdict
 from itertools import count
 
-from oomcheck.analysis.expressions import Expressions
 from oomcheck.config import load_config
 from oomcheck.gpus import resolve_gpu
-from oomcheck.tracing.trace import Action, Certainty, Program, Shape, Trace
+from oomcheck.trace.evaluate import Expressions
+from oomcheck.trace.format import Action, Certainty, Program, Shape, Trace
 from tools.mockcuda.history import Event
 from tools.reference.real.batches import Sizes, evaluation_batches, training_epochs
 from tools.reference.real.case import Case
@@ -85,7 +85,7 @@ class Prediction:
         return events + self._unroller.events(trace, trace.programs["evaluation.end"], shape)
 
     def _trace_at(self, shape: Shape) -> Trace:
-        from oomcheck.tracing.session import trace_job
+        from oomcheck.tracing.tracer import trace_job
 
         for trace in self.traces:
             if all(Expressions(trace.nodes, trace.guards).at(shape)):

@@ -1,0 +1,1 @@
+"""Turns replays into the fields and sentences of a result."""

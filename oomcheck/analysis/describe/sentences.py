@@ -1,0 +1,160 @@
+"""The reason for a verdict, the notes on its figures, and the assumptions behind them."""
+
+from collections.abc import Iterable, Iterator
+
+from oomcheck.analysis.case import Case, full_room, safe_room
+from oomcheck.analysis.describe.fields import leak_is_cause, needed
+from oomcheck.analysis.replay.step_peak import Held
+from oomcheck.analysis.schedule.batch_table import HORIZON
+from oomcheck.data import Chance
+from oomcheck.result import Batch, Buffer, Failure, Leak
+from oomcheck.trace.format import Certainty
+from oomcheck.units import format_bytes as size
+
+_NOTABLE_CACHE = 1.25
+_NOTABLE_SHARE = 0.1
+
+
+def reason(case: Case, failure: Failure | None, leak: Leak | None) -> str:
+    gpu = case.gpu
+    need = f"{size(needed(case) + gpu.overhead_bytes)} of the {size(gpu.capacity_bytes)} on the {gpu.name}"
+    if failure:
+        return _failure_reason(case, failure, leak)
+    if case.verdict == "fits" and not gpu.margin_bytes:
+        return f"The job needs {need}, and survives."
+    if case.verdict == "fits":
+        return f"The job needs {need}, and survives with the margin of {size(gpu.margin_bytes)} left unused."
+    if case.stop:
+        return f"The job needs about {need}, and survives only if cuDNN's workspaces are smaller than estimated."
+    if case.survives():
+        return f"What could be traced needs {need}, but that may be too low: {_as_clause(case.doubts[0])}"
+    if not case.passes(safe_room(gpu), [0]):
+        return f"The job needs {need}, and survives only by using the margin of {size(gpu.margin_bytes)}."
+    return f"The job needs about {need}, but not if cuDNN's buffers are {case.spread:g} times their estimate."
+
+
+def _failure_reason(case: Case, failure: Failure, leak: Leak | None) -> str:
+    if failure.epoch is None:
+        batch = describe_shape(failure.batch_size, failure.dims)
+        when = f"In the worst batch that another order could make ({batch})"
+    elif failure.epoch == 0:
+        when = "During set-up"
+    else:
+        step = f"step {failure.step:,}" + (f" of epoch {failure.epoch:,}" if case.settings.data else "")
+        when = f"In the evaluation after {step}" if failure.phase == "evaluation" else f"At {step}"
+    who = {"setup": "the job", "inputs": "the batch", "evaluation": "the model"}.get(failure.phase)
+    who = who or {"loss": "the loss", "optimizer": "the optimizer"}.get(failure.phase, f"the {failure.phase} pass")
+    asks = f"{when}, {who} asks for {size(failure.request_bytes)}"
+    if leak and leak_is_cause(case):
+        kept = f"each update leaves {size(leak.bytes_per_update)} behind{_from(leak.line)}"
+        return f"{asks} and the {case.gpu.name} is full, because {kept}."
+    if failure.fragmentation and needed(case) <= case.usable(full_room(case.gpu)):
+        return f"{asks} and fails from fragmentation: {size(failure.free_bytes)} is free, but not in one piece."
+    if failure.fragmentation:
+        return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free, in smaller pieces."
+    return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free."
+
+
+def describe_shape(batch_size: int, dims: dict[str, int]) -> str:
+    return ", ".join([f"batch {batch_size:,}", *(f"{name} {length:,}" for name, length in dims.items())])
+
+
+def _as_clause(sentence: str) -> str:
+    return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() or sentence[1:2] == " " else sentence
+
+
+def _from(line: str) -> str:
+    return f", made at {line}" if line else ""
+
+
+def notes(
+    case: Case, failure: Failure | None, leak: Leak | None, largest: list[Buffer], worst_possible: Batch | None
+) -> Iterator[str]:
+    need, room = needed(case), case.usable(full_room(case.gpu))
+    if failure and failure.note:
+        yield failure.note
+    yield from (
+        buffer.note for buffer in largest if buffer.note and buffer.bytes * buffer.count > need * _NOTABLE_SHARE
+    )
+    if failure and failure.fragmentation and not leak_is_cause(case):
+        yield (
+            f"The tensors never need more than {size(need)} of the {size(room)} available, so fragmentation is the "
+            "only cause."
+            if need <= room
+            else f"Fragmentation brings the failure forward, but the job would fail without it too: its tensors need "
+            f"{size(need)} of the {size(room)} available."
+        )
+    if leak and not leak_is_cause(case):
+        yield f"Each update leaves {size(leak.bytes_per_update)} behind{_from(leak.line)}."
+    if leak:
+        yield "Memory grows when a tensor or its graph outlives the step. Keep `.item()` or `.detach().cpu()`."
+    if failure and failure.epoch is None and worst_possible:
+        yield "The seeded order survives. If your loader gives exactly that order, set `data.exact_order`."
+    if not failure:
+        yield from _nvidia_smi(case, need)
+
+
+def elastic_note(case: Case, alive: Iterable[Held]) -> Iterator[str]:
+    workspace = sum(held.bytes for held in alive if held.tensor.certainty == Certainty.ELASTIC)
+    if workspace > case.reported.allocated * _NOTABLE_SHARE:
+        yield f"{size(workspace)} of the peak is a convolution workspace, which cuDNN gives up when memory is short."
+
+
+def chance_note(chance: Chance, epochs: int) -> str:
+    span = f"{epochs:,} epochs" if epochs > 1 else "one epoch"
+    if chance.estimate == 1:
+        return f"Each of {chance.trials:,} random orders met a batch that is too large in {span}."
+    if chance.estimate:
+        share = f"{100 * chance.estimate:.3g}%"
+        return f"The chance that a random order meets a batch that is too large in {span} is about {share}."
+    return (
+        f"None of {chance.trials:,} random orders made a batch that is too large, so the chance of one in {span} is "
+        f"below {chance.at_most:.1%}."
+    )
+
+
+def _nvidia_smi(case: Case, need: int) -> Iterator[str]:
+    reserved, overhead = case.reported.reserved, case.gpu.overhead_bytes
+    if Certainty.TRIAL in case.certainties:
+        yield (
+            "With `training.cudnn_benchmark`, cuDNN tries its plans on each new shape in as much memory as it can get, "
+            "and gives it back. That raises the peaks, and what nvidia-smi shows, on a roomy card, but is not needed."
+        )
+    if reserved + overhead > need * _NOTABLE_CACHE and reserved > need:
+        yield (
+            f"nvidia-smi will show up to {size(reserved + overhead)}: {size(need)} of tensors, {size(reserved - need)} "
+            f"that PyTorch keeps cached and can mostly give back under pressure, and {size(overhead)} outside PyTorch."
+        )
+
+
+def assumptions(case: Case) -> list[str]:
+    traces = [traced.trace for traced in case.coverage.traces]
+    of_traces = [sentence for trace in traces for sentence in trace.assumptions]
+    return list(
+        dict.fromkeys([*case.doubts, *of_traces, *case.batch_table.assumptions, *_own(case), *case.gpu.assumptions])
+    )
+
+
+def _own(case: Case) -> Iterator[str]:
+    batch_table, run, scale = case.batch_table, case.reported_run, case.settings.gpu.cudnn_scratch_scale
+    if run.training_steps < len(batch_table.step) and not (case.endless and not case.weights.growth.any()):
+        yield (
+            f"Every batch was checked against the capacity, but the allocator replayed {run.training_steps:,} of the "
+            f"{len(batch_table.step):,} steps: the first ones, those that set a new record, the heaviest, those before the "
+            "first that passes the card, and others evenly spaced. Fragmentation in between is not seen."
+        )
+    if not run.whole_evaluation:
+        yield "Every evaluation batch was checked against the capacity, but only the first, the heaviest and some others were replayed."  # fmt: skip  # noqa: E501
+    if len(case.runs) < batch_table.ranks and len(batch_table.shapes["batch"]) > 2:
+        ranks = ", ".join(str(run.rank) for run in case.runs)
+        yield f"The batches of all {batch_table.ranks:,} ranks were checked, and the heaviest ranks ({ranks}) were replayed."
+    if case.coverage.rounded.any():
+        yield (
+            f"Each value of {', '.join(case.coverage.rounded_symbols)} needs its own trace, so the heaviest batches "
+            "were traced as they are and the others were rounded up. Reserved memory is less exact for it."
+        )
+    if case.endless and case.weights.growth.any():
+        yield f"With no `data` or `training.max_steps`, the growth was followed for up to {HORIZON:,} steps."
+    if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.coverage.traces):
+        done = f"multiplied by {scale:g}" if scale else "left out"
+        yield f"The buffers whose size only cuDNN knows are {done}, as `gpu.cudnn_scratch_scale` asks."

@@ -1,0 +1,1 @@
+"""Changes that cure a job which does not fit."""

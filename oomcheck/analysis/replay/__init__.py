@@ -1,0 +1,1 @@
+"""Runs a trace's programs through the replica of the allocator."""

@@ -1,0 +1,95 @@
+"""A replay in C for the searches, which only ask whether a run survives and how high it goes.
+
+It is built at installation if there is a compiler. Without it, and for what it does not cover, the replay in Python
+gives the same answers.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from oomcheck.allocator import CachingAllocator
+from oomcheck.allocator.settings import AllocatorSettings
+from oomcheck.analysis.replay.prepared_trace import FREE_EARLIER, PreparedProgram, PreparedTrace
+from oomcheck.analysis.replay.sequence import RunStep
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.trace.evaluate import as_columns
+from oomcheck.trace.format import Certainty
+
+try:
+    from oomcheck.analysis.replay.native import loop
+
+    BUILT = True
+except ImportError:
+    BUILT = False
+
+_LARGEST_CARD = 2**46
+"""Far above any real one, and far below where floats stop being exact or addresses overflow."""
+_STEPS_AT_ONCE = 256
+
+
+class _Packed(NamedTuple):
+    events: bytes
+    survivors: bytes
+
+
+class NativeReplay:
+    """Keeps the scripts that it has met in the form that the loop reads."""
+
+    def __init__(self) -> None:
+        self._packed: dict[PreparedProgram, _Packed] = {}
+        self._names: dict[str, int] = {}
+        self._traces: dict[PreparedTrace, int] = {}
+
+    def peaks(
+        self, steps: Sequence[RunStep], like: CachingAllocator, scratch: Scratch, tick: Callable[[int, int], None]
+    ) -> list[int] | None:
+        """The allocated peak of each visit before the first that fails, or None if this replay is not covered."""
+        settings, capacity, total = like.settings, like.capacity, like.device_total
+        covered = replace(settings, expandable_segments=False, memory_fraction=None) == AllocatorSettings()
+        if not (BUILT and covered) or capacity is None or total is None or total > _LARGEST_CARD:
+            return None
+        traces = {step.prepared.traced for step in steps}
+        if any(traced.trace.growth or Certainty.TRIAL in traced.sizes.certainties for traced in traces):
+            return None
+        allowed = -1 if like.allowed is None else like.allowed
+        packed = self._steps(steps, scratch, tick)
+        return loop.replay(packed, capacity, allowed, total, settings.large_segment_size, settings.expandable_segments)
+
+    def _steps(
+        self, steps: Sequence[RunStep], scratch: Scratch, tick: Callable[[int, int], None]
+    ) -> Iterator[tuple[bytes, bytes, bytes, int, int, bool]]:
+        for start in range(0, len(steps), _STEPS_AT_ONCE):
+            tick(start, len(steps))
+            some = steps[start : start + _STEPS_AT_ONCE]
+            for (prepared, _, where, _), sizes in zip(some, _sizes(some, scratch), strict=True):
+                number = self._traces.setdefault(prepared.traced, len(self._traces))
+                yield *self._pack(prepared), sizes, len(prepared.program.tensors), number, where.kind == "evaluation"
+
+    def _pack(self, prepared: PreparedProgram) -> _Packed:
+        if prepared not in self._packed:
+            program = prepared.program
+            events = np.array(prepared.events, np.int64).reshape(-1, 4)
+            earlier, frees = np.array([self._name(name) for name in program.earlier]), events[:, 0] == FREE_EARLIER
+            events[frees, 1] = earlier[events[frees, 1]]
+            survivors = [(index, self._name(name), transient) for index, name, transient in program.survivors]
+            self._packed[prepared] = _Packed(events.tobytes(), np.array(survivors, np.int64).tobytes())
+        return self._packed[prepared]
+
+    def _name(self, name: str) -> int:
+        return self._names.setdefault(name, len(self._names))
+
+
+def _sizes(steps: Sequence[RunStep], scratch: Scratch) -> list[bytes]:
+    """Visits with the same trace and symbols are worked out together."""
+    groups: dict[tuple[PreparedTrace, int], list[int]] = {}
+    for index, step in enumerate(steps):
+        groups.setdefault((step.prepared.traced, len(step.shape)), []).append(index)
+    found = [b""] * len(steps)
+    for (traced, _), indices in groups.items():
+        table = traced.sizes.over(as_columns([steps[index].shape for index in indices]), scratch)
+        for index, sizes in zip(indices, np.minimum(table, 2 * _LARGEST_CARD).T.astype(np.int64), strict=True):
+            found[index] = sizes.tobytes()
+    return found

@@ -1,0 +1,154 @@
+"""Takes a list of steps through the allocator, with the cache carried from each to the next."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from oomcheck.allocator import CachingAllocator, OutOfMemory
+from oomcheck.analysis.replay.live_tensors import LiveTensors, StepRecord
+from oomcheck.analysis.replay.prepared_trace import ALLOCATE, PreparedProgram, PreparedTrace
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.trace.format import Allocation, Program, Shape, Survivor
+
+_BALLAST_PIECES = 32
+
+
+class RunPosition(NamedTuple):
+    """Where in the run a step is."""
+
+    kind: Literal["setup", "training", "evaluation"]
+    shape: Shape
+    """The batch's own, which may be below the one replayed."""
+    rank: int = 0
+    position: int | None = None
+    """The index of the training step, or of the one that the evaluation follows. None in another order of the data."""
+    batch: int = 0
+    """The index of an evaluation batch; in another order, that of the worst possible batch."""
+
+    @property
+    def in_run(self) -> bool:
+        return self.kind == "setup" or self.position is not None
+
+
+class RunStep(NamedTuple):
+    prepared: PreparedProgram
+    shape: Shape
+    where: RunPosition
+    leaked: float = 0
+    """What the steps skipped before this one left behind."""
+
+
+class PeakPoint(NamedTuple):
+    where: RunPosition
+    allocated: int
+    reserved: int
+
+
+class Stop(NamedTuple):
+    where: RunPosition
+    record: StepRecord
+    error: OutOfMemory
+
+
+@dataclass(eq=False)
+class Replay:
+    """The peaks and points are those of the run itself, without the batches of other orders."""
+
+    memory: LiveTensors
+    allocated: int = 0
+    reserved: int = 0
+    peak: tuple[RunPosition, StepRecord] | None = None
+    points: list[PeakPoint] = field(default_factory=list)
+    other_orders: list[tuple[PeakPoint, StepRecord]] = field(default_factory=list)
+    stop: Stop | None = None
+    most_reserved: int = 0
+    """With the batches of other orders."""
+
+
+def replay(
+    steps: Sequence[RunStep],
+    memory: LiveTensors,
+    scratch: Scratch,
+    tick: Callable[[int, int], None] = lambda done, total: None,
+) -> Replay:
+    replayed, allocator = Replay(memory), memory.allocator
+    seen: dict[Hashable, int] = {}
+    sizes: list[int] = []
+    previous, owed, index = None, 0.0, 0
+    while index < len(steps):
+        tick(index, len(steps))
+        step = steps[index]
+        if previous is None or previous.shape != step.shape or previous.prepared.traced is not step.prepared.traced:
+            sizes = step.prepared.traced.sizes.at(step.shape, scratch)
+            seen.clear()
+        elif not step.prepared.traced.trace.growth:
+            state = memory.state()
+            earlier, seen[state] = seen.get(state), index
+            if earlier is not None and (skipped := _repeats(steps, earlier, index)):
+                index += skipped
+                seen.clear()
+                replayed.points += [replayed.points[-1]._replace(where=steps[index - 1].where)]
+                continue
+        allocator.peak_allocated, allocator.peak_reserved = allocator.allocated, allocator.reserved
+        try:
+            owed = _add_ballast(memory, step, owed + step.leaked)
+            record = memory.run(step.prepared, step.shape, sizes, _lane(step.where))
+        except OutOfMemory as error:
+            assert memory.latest
+            replayed.stop = Stop(step.where, memory.latest, error.with_traceback(None))
+            break
+        _take_down(replayed, allocator, step.where, record)
+        previous, index = step, index + 1
+    return replayed
+
+
+def _lane(where: RunPosition) -> str:
+    return "evaluation" if where.kind == "evaluation" else "training"
+
+
+def _take_down(replayed: Replay, allocator: CachingAllocator, where: RunPosition, record: StepRecord) -> None:
+    point = PeakPoint(where, allocator.peak_allocated, allocator.peak_reserved)
+    replayed.most_reserved = max(replayed.most_reserved, point.reserved)
+    if not where.in_run:
+        replayed.other_orders.append((point, record))
+        return
+    replayed.points.append(point)
+    replayed.reserved = max(replayed.reserved, point.reserved)
+    if point.allocated > replayed.allocated or replayed.peak is None:
+        replayed.allocated, replayed.peak = point.allocated, (where, record)
+        replayed.memory.watched = record
+
+
+def _repeats(steps: Sequence[RunStep], earlier: int, index: int) -> int:
+    """The memory is now as it was before `earlier`. Gives how many visits only repeat those since, in whole rounds."""
+    period, end = index - earlier, index
+    while end < len(steps) and _same(steps[end], steps[end - period]):
+        end += 1
+    return (end - index) // period * period
+
+
+def _same(a: RunStep, b: RunStep) -> bool:
+    return a.prepared is b.prepared and a.shape == b.shape and a.where.in_run and b.where.in_run
+
+
+def _add_ballast(memory: LiveTensors, step: RunStep, owed: float) -> float:
+    """Allocates what skipped steps leaked, in a few equal pieces, and returns what is left over for the next time."""
+    if owed < 512:
+        return owed
+    piece = 1 << max(int(owed // _BALLAST_PIECES), 512).bit_length() - 1
+    count = int(owed // piece)
+    memory.run(_ballast(step.prepared.traced, count), step.shape, [piece], "ballast")
+    return owed - count * piece
+
+
+def _ballast(traced: PreparedTrace, count: int) -> PreparedProgram:
+    growth = traced.trace.growth[0] if traced.trace.growth else None
+    module, line = (growth.module, growth.line) if growth else ("", "")
+    tensor = Allocation(-1, "activations", "forward", module, "kept from earlier steps", line, (), "")
+    program = Program(
+        [tensor] * count,
+        [(ALLOCATE, index) for index in range(count)],
+        [],
+        [Survivor(index, "ballast", False) for index in range(count)],
+    )
+    return PreparedProgram(traced, program, [(ALLOCATE, index, 0, 0) for index in range(count)])

@@ -1,0 +1,47 @@
+"""A cheap figure for every batch of a plan: its allocated peak, with no allocator, and what it leaks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.analysis.schedule.batch_table import BatchTable
+from oomcheck.analysis.schedule.trace_coverage import Coverage
+from oomcheck.trace.evaluate import Columns, dims_of
+
+
+@dataclass(frozen=True, eq=False)
+class BatchPeaks:
+    """Workspaces that cuDNN can do without are left out."""
+
+    training: np.ndarray
+    """For each of the plan's shapes."""
+    growth: np.ndarray
+    evaluation: np.ndarray
+    """For each batch of the evaluation, followed by each of its worst possible ones."""
+    kept: Columns
+    """What the evaluation has kept by each of those."""
+
+    def of_run(self, rows: np.ndarray) -> np.ndarray:
+        """For each of the steps with these shapes, with what the steps before it leaked."""
+        growth = self.growth[rows]
+        return self.training[rows] + np.cumsum(growth) - growth
+
+
+def estimate_peaks(batch_table: BatchTable, coverage: Coverage, scratch: Scratch, accumulation: int) -> BatchPeaks:
+    training = coverage.compute(lambda traced, shapes: traced.peaks_over(shapes, scratch, elastic=False))
+    growth = coverage.compute(lambda traced, shapes: traced.growth_over(shapes, scratch, accumulation))
+    if batch_table.evaluation is None:
+        return BatchPeaks(training, growth, np.zeros(0), {})
+    rows = np.concatenate([batch_table.evaluation.rows, batch_table.evaluation.worst_rows])
+    sizes = batch_table.shapes["batch"][batch_table.evaluation.rows]
+    kept = {f"kept.{name}": np.maximum.accumulate(coverage.shapes[name][rows]) for name in dims_of(batch_table.shapes)}
+    kept["kept.rows"] = np.append(np.cumsum(sizes), np.full(len(batch_table.evaluation.worst_rows), sizes.sum()))
+    evaluation = coverage.part(rows, kept).compute(
+        lambda traced, shapes: (
+            traced.peaks_over(shapes, scratch, elastic=False, evaluation=True) - traced.resting_over(shapes, scratch)
+        )
+    )
+    heaviest = batch_table.training.rows[[training[batch_table.training.rows].argmax()]]
+    resting = coverage.part(heaviest, {}).compute(lambda traced, shapes: traced.resting_over(shapes, scratch))
+    return BatchPeaks(training, growth, evaluation + resting, kept)

@@ -1,0 +1,184 @@
+"""Turns a plan into the steps to replay: on which ranks, with which programs, and which ones if there are too many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oomcheck.analysis.replay.sequence import RunPosition, RunStep
+from oomcheck.analysis.schedule.batch_peaks import BatchPeaks
+from oomcheck.analysis.schedule.batch_table import BatchTable
+from oomcheck.analysis.schedule.step_choice import choose_steps, spaced
+from oomcheck.analysis.schedule.trace_coverage import Coverage
+from oomcheck.config.settings import Settings
+from oomcheck.trace.evaluate import shape_at
+
+EVENT_BUDGET = 3_000_000
+"""A run with more allocations and frees than this is replayed in part, with a third as many. So is its evaluation."""
+STEP_COST = 200
+"""What going from one step to the next counts for, in events."""
+FEWEST_STEPS = 32
+STEPS_FOR_A_SHAPE = 48
+"""The allocator settles within a few steps of one shape, so a run with few shapes needs few steps."""
+MOST_RANKS = 8
+WORST_BATCHES = 3
+
+
+@dataclass(eq=False)
+class StepSequence:
+    rank: int
+    steps: list[RunStep] = field(default_factory=list)
+    training_steps: int = 0
+    """The training steps of the run that are among the visits."""
+    whole_evaluation: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    settings: Settings
+    batch_table: BatchTable
+    coverage: Coverage
+    weights: BatchPeaks
+    rooms: Sequence[int]
+
+    def runs(self) -> list[StepSequence]:
+        """The run on each rank that is worth a replay, and after it the worst batches of other orders."""
+        return [self._run(rank) for rank in self._ranks()]
+
+    def other_orders(self) -> StepSequence | None:
+        """A short run that meets the worst possible batches at its start."""
+        if not len(self.batch_table.training.worst_rows):
+            return None
+        row = self._runner_up()
+        walk = _Walk(self, 0, row)
+        for _ in range(min(self.coverage.traced_at(row).trace.cycles, self.batch_table.run_steps - 1)):
+            walk.train(row, None, update=True)
+        self._add_worst(walk)
+        return walk.sequence
+
+    def _ranks(self) -> list[int]:
+        """The first to pass the card, the heaviest, and as many of the next heaviest as the budget allows."""
+        table = self.batch_table.training.rows.reshape(-1, self.batch_table.ranks)
+        peaks = self.weights.training[table]
+        first_over = [
+            int(np.argmax(peaks > room)) % self.batch_table.ranks for room in self.rooms if peaks.max() > room
+        ]
+        by_weight = np.argsort(-peaks.max(0), kind="stable")[:MOST_RANKS].tolist()
+        count = max(EVENT_BUDGET // (len(table) * self._step_events()), 1)
+        ranks = [*first_over[:1], *by_weight[:count]]
+        return list({table[:, rank].tobytes(): rank for rank in sorted(ranks, reverse=True)}.values())[::-1]
+
+    def _step_events(self) -> int:
+        trace = self.coverage.traces[0].trace
+        return len(trace.step(trace.cycles, fresh=False, update=True).events) + STEP_COST
+
+    def _run(self, rank: int) -> StepSequence:
+        rows = self.batch_table.rows_of(rank)
+        updates = self.batch_table.step % self.settings.training.gradient_accumulation == 0
+        updates[-1] |= not updates.any()
+        rounds, whole = self._rounds(updates)
+        allowance = max(EVENT_BUDGET // self._step_events(), FEWEST_STEPS)
+        allowance = allowance if len(rows) <= allowance else max(allowance // 3, FEWEST_STEPS)
+        growth = self.weights.growth[rows]
+        allowance = min(allowance, STEPS_FOR_A_SHAPE * (len(self.batch_table.shapes["batch"]) + 8 * bool(growth.any())))
+        early = np.flatnonzero(updates)[: self.coverage.traces[0].trace.cycles + 1]
+        required = [*early, *(early - 1), *(early + 1), *rounds, *(position + 1 for position in rounds)]
+        chosen = choose_steps(self.weights.of_run(rows), allowance, self.rooms, required).tolist()
+        leaked = np.append(0, np.cumsum(growth))
+        leaked[-2] += growth.mean() * (self.batch_table.run_steps - len(rows))
+
+        walk, done = _Walk(self, rank, rows[0]), 0
+        batches = self._evaluation_batches()
+        for position in chosen:
+            walk.train(rows[position], position, update=updates[position], leaked=leaked[position] - leaked[done])
+            done = position + 1
+            if position in rounds:
+                walk.evaluate(batches, position)
+        self._add_worst(walk)
+        if (evaluation := self.batch_table.evaluation) and len(evaluation.worst_rows):
+            count = len(evaluation.rows)
+            worst = count + np.argsort(-self.weights.evaluation[count:], kind="stable")[:WORST_BATCHES]
+            walk.evaluate([max(count - 2, 0), *worst.tolist()], None)
+        walk.sequence.training_steps = len(chosen)
+        walk.sequence.whole_evaluation = whole and len(batches) == (len(evaluation.rows) if evaluation else 0)
+        return walk.sequence
+
+    def _evaluation_allowance(self) -> int:
+        events = len(self.coverage.traces[0].trace.programs["evaluation.next"].events)
+        allowance = max(EVENT_BUDGET // 3 // (events + STEP_COST), 2 * FEWEST_STEPS)
+        return min(allowance, 2 * STEPS_FOR_A_SHAPE * len(self.batch_table.shapes["batch"]))
+
+    def _evaluation_batches(self) -> list[int]:
+        if self.batch_table.evaluation is None:
+            return []
+        peaks = self.weights.evaluation[: len(self.batch_table.evaluation.rows)]
+        return choose_steps(peaks, self._evaluation_allowance() // 2, self.rooms).tolist()
+
+    def _rounds(self, updates: np.ndarray) -> tuple[set[int], bool]:
+        """The steps after which an evaluation is replayed, and whether those are all that the run has."""
+        if self.settings.evaluation is None:
+            return set(), True
+        every, last = self.settings.evaluation.every, len(updates) - 1
+        rounds = (
+            np.arange(every - 1, last + 1, every)
+            if every
+            else np.flatnonzero(np.diff(self.batch_table.epoch, append=0))
+        )
+        count = self._evaluation_allowance() // len(self._evaluation_batches())
+        with_gradients = rounds[~updates[rounds]][-1:]
+        chosen = {*spaced(rounds, max(count, 2)).tolist(), *with_gradients.tolist()}
+        return chosen or {last}, len(chosen) == len(rounds)
+
+    def _runner_up(self) -> int:
+        """The batch to come before the worst one: the heaviest of an epoch but for that with the same samples."""
+        rows = self.batch_table.training.rows[: int((self.batch_table.epoch == 1).sum()) * self.batch_table.ranks]
+        return int(rows[np.argsort(self.weights.training[rows], kind="stable")[-2:][0]])
+
+    def _add_worst(self, walk: "_Walk") -> None:
+        rows = self.batch_table.training.worst_rows
+        for index in np.argsort(-self.weights.training[rows], kind="stable")[:WORST_BATCHES].tolist():
+            if self.batch_table.run_steps > 1:
+                walk.train(self._runner_up(), None, update=self.settings.training.gradient_accumulation == 1)
+            walk.train(rows[index], None, update=True, batch=index)
+
+
+class _Walk:
+    """Picks the program for each step from what came before it."""
+
+    def __init__(self, planner: Planner, rank: int, first_row: int) -> None:
+        self._planner, self._coverage, self._rank = planner, planner.coverage, rank
+        self._accumulates = planner.settings.training.gradient_accumulation > 1
+        self._updates, self._fresh = 0, True
+        self.sequence = StepSequence(rank)
+        traced, shape = self._coverage.traced_at(first_row), shape_at(self._coverage.shapes, first_row)
+        where = RunPosition("setup", shape_at(planner.batch_table.shapes, first_row), rank)
+        self.sequence.steps.append(RunStep(traced.prepared(traced.trace.programs["setup"]), shape, where))
+
+    def train(self, row: int, position: int | None, *, update: bool, leaked: float = 0, batch: int = -1) -> None:
+        if update and self._fresh and self._accumulates:  # the update's program adds to gradients that exist
+            self.train(row, position, update=False, leaked=leaked, batch=batch)
+            leaked = 0
+        traced = self._coverage.traced_at(row)
+        prepared = traced.prepared(traced.trace.step(self._updates, fresh=self._fresh, update=update))
+        where = RunPosition("training", shape_at(self._planner.batch_table.shapes, row), self._rank, position, batch)
+        self.sequence.steps.append(RunStep(prepared, shape_at(self._coverage.shapes, row), where, leaked))
+        self._updates, self._fresh = self._updates + bool(update), update
+
+    def evaluate(self, batches: Sequence[int], position: int | None) -> None:
+        """`batches` count through the evaluation's own and on into its worst possible ones."""
+        batch_table, kept = self._planner.batch_table, self._planner.weights.kept
+        assert batch_table.evaluation
+        rows, count = (
+            np.concatenate([batch_table.evaluation.rows, batch_table.evaluation.worst_rows]),
+            len(batch_table.evaluation.rows),
+        )
+        names = ["first", *["next"] * (len(batches) - 1), "end"]
+        for batch, name in zip([*batches, batches[-1]], names, strict=True):
+            row = rows[batch]
+            traced, shape = self._coverage.traced_at(row), shape_at(self._coverage.shapes, row)
+            if "kept.rows" in traced.sizes.expressions.symbols.values():
+                shape |= shape_at(kept, batch)
+            number = batch if position is not None else max(batch - count, -1)
+            where = RunPosition("evaluation", shape_at(batch_table.shapes, row), self._rank, position, number)
+            prepared = traced.prepared(traced.trace.programs[f"evaluation.{name}"])
+            self.sequence.steps.append(RunStep(prepared, shape, where))

@@ -1,0 +1,1 @@
+"""The largest batch, length and budget that fit, and the smallest card."""

@@ -1,0 +1,67 @@
+"""The traces of one job, fetched as shapes call for them."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from oomcheck.analysis.replay.native import NativeReplay
+from oomcheck.analysis.replay.prepared_trace import PreparedTrace
+from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.trace.evaluate import Expressions
+from oomcheck.trace.format import Shape, Trace
+from oomcheck.worker.cache import Entry
+
+
+class TraceSource(Protocol):
+    def prepare(self, settings: Settings, gpu: Gpu) -> None: ...
+
+    def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> None: ...
+
+    def anticipated(self, settings: Settings, gpu: Gpu) -> Trace | None: ...
+
+    def trace(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> Trace: ...
+
+
+class TraceSet:
+    def __init__(self, source: TraceSource, announce: Callable[[], None]) -> None:
+        self._source, self._announce = source, announce
+        self.native = NativeReplay()
+        self._known: list[PreparedTrace] = []
+        self._anticipated: Shape | None = None
+        self._refused: dict[tuple[int, ...], TraceError] = {}
+
+    def known_at(self, shape: Shape) -> PreparedTrace | None:
+        return next((traced for traced in self._known if traced.holds_at(shape)), None)
+
+    def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
+        """Starts on a trace that will be wanted soon, and returns at once."""
+        if not self.known_at(shape):
+            self._source.anticipate(settings, gpu, shape, lambda entry: _holds(entry, shape))
+            self._anticipated = shape
+
+    def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> PreparedTrace:
+        if traced := self.known_at(shape):
+            return traced
+        key = tuple(shape.values())
+        if key in self._refused:
+            raise self._refused[key]
+        self._announce()
+        if self._anticipated and shape["batch"] >= self._anticipated["batch"]:
+            self._anticipated = None
+            if trace := self._source.anticipated(settings, gpu):
+                self._known.append(PreparedTrace(trace))
+                return self.at(settings, gpu, shape)
+        try:
+            traced = PreparedTrace(self._source.trace(settings, gpu, shape, lambda entry: _holds(entry, shape)))
+        except TraceError as error:
+            self._refused[key] = error
+            raise
+        if not traced.holds_at(shape):
+            raise TraceError(f"The trace at {shape} does not hold at its own shape.", "This is a defect in oomcheck.")
+        self._known.append(traced)
+        return traced
+
+
+def _holds(entry: Entry, shape: Shape) -> bool:
+    return all(Expressions(entry.nodes, entry.guards).at(shape))

@@ -1,0 +1,1 @@
+"""Tensors with no memory: their symbolic sizes, storages, layouts and known values, and the log of allocations."""

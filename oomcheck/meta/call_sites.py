@@ -1,0 +1,57 @@
+"""Which line of the user's code is running, or raised."""
+
+import os
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+_OURS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parent.parent) + os.sep, "<")
+_STANDARD = os.path.dirname(os.__file__)
+
+
+@cache
+def is_foreign(filename: str) -> bool:
+    return not filename.startswith(_OURS) and ("site-packages" in filename or not filename.startswith(_STANDARD))
+
+
+@cache
+def _computes_loss(function: str) -> bool:
+    return any(word in function.lower() for word in ("loss", "cross_entropy", "criterion"))
+
+
+def current_site() -> tuple[str, bool]:
+    """The innermost line of the job outside torch, oomcheck and the standard library, and whether it is in a loss."""
+    frame: FrameType | None = sys._getframe(1)
+    in_loss = False
+    while frame is not None:
+        code = frame.f_code
+        in_loss = in_loss or _computes_loss(code.co_name)
+        if is_foreign(code.co_filename):
+            return f"{code.co_filename}:{frame.f_lineno}", in_loss
+        if code.co_name == "run_pass":
+            break
+        frame = frame.f_back
+    return "", in_loss
+
+
+def current_line() -> str:
+    return current_site()[0]
+
+
+def failing_line(error: BaseException) -> str:
+    """The innermost line of the user's own files in a traceback, or else of a library's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = [frame for frame in frames if is_foreign(frame.filename)]
+    chosen = [frame for frame in foreign if "site-packages" not in frame.filename] or foreign
+    return f"{chosen[-1].filename}:{chosen[-1].lineno}" if chosen else ""
+
+
+def is_deliberate(error: BaseException) -> bool:
+    """Whether the job's own code raised it, as a check of its data does."""
+    frames = traceback.extract_tb(error.__traceback__)
+    checked = frames[-1].name in ("_check_with", "_assert") or isinstance(error, AssertionError | SystemExit)
+    return checked or (is_foreign(frames[-1].filename) and (frames[-1].line or "").startswith("raise"))

@@ -1,0 +1,63 @@
+"""The state of the trace in progress. PyTorch's dispatcher is global, so the kernels that we add find it here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oomcheck.gpus.gpu import Gpu
+    from oomcheck.meta.recorder import Recorder
+    from oomcheck.meta.storage import Ledger
+    from oomcheck.meta.symbolic.algebra import Algebra
+
+
+@dataclass
+class Tracing:
+    gpu: Gpu
+    shape: dict[str, int]
+    algebra: Algebra
+    recorder: Recorder
+    ledger: Ledger
+    """The recorder, or a sketch while an operator's rule runs."""
+    flipped: frozenset[str] = frozenset()
+    """The lines at which a branch on an unknown value goes the other way."""
+    literal_counts: bool = False
+    """Whether sizes that depend on the inputs' values follow the stand-in values, and not their upper bound."""
+    branches: dict[str, None] = field(default_factory=dict)
+    """The lines that branched on an unknown value, the latest last."""
+    assumptions: dict[str, None] = field(default_factory=dict)
+    doubts: dict[str, None] = field(default_factory=dict)
+    in_place: bool = False
+    """Set inside composite operators that add in place on a GPU and out of place on meta tensors."""
+    cast_cache: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """Autocast's low-precision copies of weights."""
+    kept: dict[Any, Any] = field(default_factory=dict)
+    """Buffers that libraries keep for the life of the process."""
+
+    building: bool = True
+    """Whether the models are still being built. Only then can the meta device be the user's own choice."""
+    module_names: dict[int, str] = field(default_factory=dict)
+    native_calls: list[str] = field(default_factory=list)
+    """The lines that took a tensor's address for more than comparing it."""
+
+    def assume(self, sentence: str) -> None:
+        self.assumptions[sentence] = None
+
+    def branch(self, line: str, usual: bool) -> bool:
+        self.branches.pop(line, None)
+        self.branches[line] = None
+        return usual != (line in self.flipped)
+
+
+class _Slot:
+    tracing: Tracing | None = None
+
+
+slot = _Slot()
+
+
+def current() -> Tracing:
+    if slot.tracing is None:
+        raise RuntimeError("no trace is in progress")
+    return slot.tracing

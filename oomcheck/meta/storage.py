@@ -1,0 +1,125 @@
+"""What stands behind a meta tensor: where its storage would be, and the allocation that ends when it dies."""
+
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import SymInt, Tensor
+from torch._C import _functorch
+from torch.nn.parameter import is_lazy
+from torch.overrides import has_torch_function_unary
+
+from oomcheck.meta.layouts import Layout
+from oomcheck.meta.state import slot
+from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.trace.format import Certainty
+
+META = torch.device("meta")
+_is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
+
+# A storage of symbolic size costs eight times as much to make as one that is simply large enough.
+_AMPLE = 1 << 56
+
+
+def is_meta(tensor: Tensor) -> bool:
+    """The truth, whatever `Tensor.is_meta` is made to say. A function mode or a subclass would ask that again."""
+    if not has_torch_function_unary(tensor):
+        return _is_meta(tensor)
+    with torch._C.DisableTorchFunction():
+        return _is_meta(tensor)
+
+
+class Device(Enum):
+    """The device that the user's code sees."""
+
+    GPU = torch.device("cuda", 0)
+    CPU = torch.device("cpu")
+    META = torch.device("meta")
+
+
+class Request(NamedTuple):
+    size: Size
+    shape: tuple[Size, ...] = ()
+    dtype: torch.dtype = torch.uint8
+    category: str = ""
+    """Overrides the category of the code that is running."""
+    certainty: Certainty = Certainty.EXACT
+    spread: float = 1.0
+    note: str = ""
+
+    @classmethod
+    def of(cls, layout: Layout) -> "Request":
+        return cls(layout.nbytes, layout.shape, layout.dtype)
+
+
+class Ledger(Protocol):
+    """Takes down allocations: the recorder of a trace, or the sketch of one operator."""
+
+    def allocate(self, request: Request) -> Any: ...
+    def free(self, allocation: Any) -> None: ...
+    def use_cublas(self, light: bool) -> None: ...
+
+
+class Storage:
+    """Hangs on a storage and dies with it."""
+
+    __slots__ = ("allocation", "device", "flat_weights", "ledger", "value")
+
+    def __init__(self, ledger: Ledger | None, allocation: Any, device: Device) -> None:
+        self.ledger, self.allocation, self.device = ledger, allocation, device
+        self.value: Any = None
+        self.flat_weights = False
+
+    def release(self) -> None:
+        if self.allocation is not None and self.ledger is not None:
+            self.ledger.free(self.allocation)
+            self.allocation = None
+
+    __del__ = release
+
+
+def storage_of(tensor: Tensor) -> Storage:
+    """Of a meta tensor. One that C++ made behind the dispatcher's back is a small index on the GPU."""
+    while _functorch.is_functorch_wrapped_tensor(tensor):  # as inside `vmap`
+        tensor = _functorch.get_unwrapped(tensor)
+    storage: Any = tensor.untyped_storage()
+    try:
+        return storage.buffer
+    except AttributeError:
+        storage.buffer = Storage(None, None, Device.GPU if slot.tracing else Device.META)
+        return storage.buffer
+
+
+def device_of(tensor: Tensor) -> Device:
+    if not is_meta(tensor):
+        return Device.CPU
+    return storage_of(local_part(tensor)).device
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    """This rank's part of a sharded tensor."""
+    if type(tensor) is Tensor:
+        return tensor
+    return tensor.data if is_lazy(tensor) else getattr(tensor, "_local_tensor", tensor)
+
+
+def is_static(layout: Layout) -> bool:
+    return not any(type(size) is SymInt for size in (*layout.shape, *layout.strides, layout.offset))
+
+
+def new_tensor(layout: Layout, buffer: Storage, exact: bool) -> Tensor:
+    """A meta tensor on a new storage. Call it with the dispatch mode off."""
+    if exact:
+        tensor = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=META)
+    else:
+        tensor = torch.empty(_AMPLE, dtype=layout.dtype, device=META)
+        tensor.as_strided_(layout.shape, layout.strides, layout.offset)
+    tensor.untyped_storage().buffer = buffer  # type: ignore[attr-defined]
+    return tensor
+
+
+def new_view(base: Tensor, layout: Layout) -> Tensor:
+    if layout.dtype == base.dtype:
+        return base.as_strided(layout.shape, layout.strides, layout.offset)
+    view = torch.empty(0, dtype=layout.dtype, device=META)
+    return view.set_(base.untyped_storage(), layout.offset, layout.shape, layout.strides)

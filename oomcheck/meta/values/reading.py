@@ -1,0 +1,217 @@
+"""What the model is told when it reads a value out of a tensor.
+
+A known value is computed at the traced shape and at shapes around it. If it is the same at all of them, or the same
+linear function of the dims, the trace holds across that range; otherwise the symbols behind it are pinned.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.layouts import Layout, dense_strides
+from oomcheck.meta.state import current
+from oomcheck.meta.storage import Device, Storage, new_tensor
+from oomcheck.meta.symbolic.algebra import GUESS
+from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.meta.values.recipes import KnownTensor, Origin, Scenario, UnknownValue, known_tensor, really
+
+Reader = Callable[[Tensor], Any]
+_SHORTER, _LONGER = (1 / 64, 1 / 8, 1 / 2), (4, 1.5)
+
+
+def _where(line: str) -> str:
+    return f"at {line}" if line else "inside PyTorch"
+
+
+def _scenario(changes: dict[str, int] | None = None, high_draw: bool = True) -> Scenario:
+    """The traced shape with some symbols changed, and the totals kept in step with them."""
+    example = current().shape
+    shape = {**example, **(changes or {})}
+    for name in example:
+        if name.endswith(".total") and changes and name not in changes:
+            dim = name.removesuffix(".total")
+            missing = example["batch"] * example[dim] - example[name]
+            shape[name] = shape["batch"] * shape[dim] - min(missing, (shape["batch"] - 1) * (shape[dim] - 1))
+    return Scenario(tuple(shape.items()), high_draw)
+
+
+def _read_at(source: KnownTensor, reader: Reader, scenario: Scenario) -> Any:
+    try:
+        values = source.at(scenario)
+    except UnknownValue:
+        return None
+    with really():
+        return reader(values)
+
+
+def _neighbours(name: str) -> Iterator[list[int]]:
+    """Other values of a symbol: for each direction, from the farthest to the nearest."""
+    shape = current().shape
+    value = shape[name]
+    if name == "batch":
+        yield from ([other] for other in (2, value + 1, 2 * value + 1) if other != value)
+    elif name.endswith(".total"):
+        dim = name.removesuffix(".total")
+        least, most = shape[dim] + shape["batch"] - 1, shape["batch"] * shape[dim] - 1
+        yield from ([other] for other in (least, most) if shape[f"{dim}.padded"] and least <= other != value)
+    elif not name.endswith(".padded"):
+        yield [other for share in _SHORTER if (other := max(2, int(value * share))) < value]
+        yield [int(value * share) + 1 for share in _LONGER]
+
+
+def _candidates(names: list[str]) -> Iterator[tuple[str, ...]]:
+    sizes = [name for name in names if not name.endswith(".padded")]
+    for count in range(min(len(sizes), 3) + 1):
+        yield from itertools.combinations(sizes, count)
+
+
+def _fit(value: int, readings: list[tuple[Scenario, Any]], names: list[str]) -> tuple[Fraction, tuple[str, ...]] | None:
+    """The slope and the product of symbols with which `value` changes, if it is linear in one."""
+    example = current().shape
+    for product in _candidates(names):
+        here = math.prod(example[name] for name in product)
+        moves = [
+            (math.prod(dict(scenario.shape)[name] for name in product) - here, seen) for scenario, seen in readings
+        ]
+        if any(not isinstance(seen, int) for _, seen in moves):
+            return None
+        slope = next((Fraction(seen - value, move) for move, seen in moves if move), Fraction(0))
+        if slope.denominator == 1 and all(seen - value == slope * move for move, seen in moves):
+            return slope, product
+    return None
+
+
+def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bool) -> Any:
+    tracing = current()
+    symbols = {
+        name: tracing.algebra.symbol(name, tracing.shape[name]) for name in source.symbols & tracing.shape.keys()
+    }
+    names = sorted(symbols)
+    for name in names:
+        if name.endswith(".padded") or tracing.algebra.is_pinned(symbols[name]):
+            symbols.pop(name).int_()
+    directions = [(name, others) for name in names if name in symbols for others in _neighbours(name) if others]
+
+    def read(name: str, other: int) -> tuple[Scenario, Any]:
+        scenario = _scenario({name: other})
+        return scenario, _read_at(source, reader, scenario)
+
+    def confine(name: str, other: int) -> None:
+        if name == "batch":
+            bool(symbols[name].value >= 2)
+        elif not name.endswith(".total"):
+            bool(symbols[name].value >= other if other < tracing.shape[name] else symbols[name].value <= other)
+
+    if type(value) is int and (
+        line := _fit(value, [read(name, others[0]) for name, others in directions], list(symbols))
+    ):
+        for name, others in directions:
+            confine(name, others[0])
+        slope, product = line
+        change = math.prod(symbols[name].value for name in product) - math.prod(tracing.shape[name] for name in product)
+        return value + int(slope) * change
+    if only_linear:
+        return None
+    for name, others in directions:
+        same = next((other for other in others if read(name, other)[1] == value), None)
+        if same is not None:
+            confine(name, same)
+        elif name == "batch" or name.endswith(".total"):
+            symbols[name].int_()
+        else:
+            here = tracing.shape[name]
+            bool(symbols[name].value >= here if others[0] < here else symbols[name].value <= here)
+    return value
+
+
+def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: bool = False) -> Any:
+    """What `reader` makes of the tensor's values, or None if they cannot be known. An int may come back symbolic.
+
+    With `only_linear`, an int that is no linear function of the symbols gives None in place of pinning them.
+    """
+    source = known_tensor(tensor)
+    value = None if source is None else _read_at(source, reader, _scenario())
+    if source is None or value is None:
+        return None
+    tracing, origin = current(), source.recipe.origin
+    if Origin.RANDOM in origin and tracing.recorder.phase != "setup":
+        low = _read_at(source, reader, _scenario(high_draw=False))
+        if not pin and low != value:
+            return value if tracing.branch(current_line(), True) else low
+    if Origin.STAND_IN in origin:
+        line = _where(current_line())
+        tracing.assume(f"The code {line} reads values of integer inputs, which are taken to be all ones.")
+    if Origin.ROUTING in origin:
+        tracing.assume(
+            "Routing depends on values, so the worst legal routing is assumed: every expert gets a token, and the "
+            "rest go to as few experts as possible."
+        )
+    if not pin:
+        return _generalise(source, reader, value, only_linear)
+    for name in source.symbols & tracing.shape.keys():
+        tracing.algebra.symbol(name, tracing.shape[name]).int_()
+    return value
+
+
+def _guess(dtype: torch.dtype) -> Any:
+    tracing, line = current(), current_line()
+    if dtype == torch.bool:
+        return tracing.branch(line, False)
+    if not dtype.is_floating_point and not dtype.is_complex:
+        return 1 if tracing.recorder.phase == "setup" else tracing.algebra.symbol(GUESS + _where(line), 1).value
+    if line:  # PyTorch's optimizers read floats only to compute with them
+        tracing.assume(
+            f"The code {_where(line)} reads a number that cannot be known without running; it is taken as 1."
+        )
+    return 1.0
+
+
+def item(tensor: Tensor) -> Any:
+    value = known(tensor, Tensor.item)
+    return _guess(tensor.dtype) if value is None else value
+
+
+def as_list(tensor: Tensor) -> Any:
+    if tensor.dim() == 0:
+        return item(tensor)
+    if tensor.numel() > 256 and (values := known(tensor, torch._C.TensorBase.tolist, pin=True)) is not None:
+        return values
+    return [as_list(row) for row in tensor.detach().unbind()]
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """A CPU tensor with the same values, for NumPy or for writing into one."""
+    values = known(tensor, Tensor.clone, pin=True)
+    if values is not None:
+        return values
+    shape = [int(size) for size in tensor.shape]
+    fill = _guess(tensor.dtype)
+    with really():
+        return torch.full(shape, int(fill), dtype=tensor.dtype)
+
+
+def count(tensor: Tensor, reader: Reader | None, upper_bound: Size, what: str) -> tuple[Size, bool]:
+    """A size that depends on values: the true one where no input decides it, and otherwise its upper bound.
+
+    The second result says whether it is the true one.
+    """
+    tracing, source = current(), known_tensor(tensor)
+    varies = Origin.STAND_IN | Origin.RANDOM
+    if reader and source is not None and (tracing.literal_counts or not source.recipe.origin & varies):
+        value = known(tensor, reader)
+        if value is not None:
+            return value, True
+    tracing.assume(f"The size of what {what} returns depends on values, so its upper bound is assumed.")
+    return upper_bound, False
+
+
+def on_cpu(shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
+    """A CPU tensor that is not really made."""
+    with torch._C._DisableTorchDispatch():
+        return new_tensor(Layout(tuple(shape), dense_strides(shape), 0, dtype), Storage(None, None, Device.CPU), False)

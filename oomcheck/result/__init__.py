@@ -1,0 +1,263 @@
+"""The answer to a check, as plain typed data. Every report is made from a `Result` alone."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from oomcheck.errors import OomcheckError, TraceError
+from oomcheck.result.details import Details
+
+SCHEMA_VERSION = 1
+
+Verdict = Literal["fits", "tight", "oom", "unknown"]
+
+
+class PredictedOverflow(OomcheckError):
+    """Raised by `Result.raise_for_overflow`. `result` holds the whole answer."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__("\n".join([result.reason, *(f"- {remedy.description}" for remedy in result.remedies)]))
+        self.result = result
+
+
+@dataclass(frozen=True)
+class Card:
+    key: str
+    name: str
+    capability: tuple[int, int]
+    other_processes_bytes: int
+    """The part of the overhead that other processes hold."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """The run that was checked."""
+
+    batch_size: int
+    samples: int | None
+    """None without `data`."""
+    epochs: int
+    steps: int
+    """Training steps on one rank, over all epochs."""
+    replayed_steps: int
+    """Fewer than `steps` when the run is so long that only chosen ones went through the allocator."""
+    sampler: str | None
+    world_size: int
+    precision: str
+    parameters: int
+    trainable_parameters: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A batch and its place in the run. Epochs and steps count from 1."""
+
+    epoch: int | None
+    """0 during set-up; None for a batch that only another order would make."""
+    step: int | None
+    """Within the epoch. For an evaluation batch, the training step that the evaluation follows."""
+    batch_size: int
+    dims: dict[str, int]
+    peak_allocated_bytes: int
+    phase: str
+    """The phase of the step in which the peak falls."""
+    rank: int = 0
+    sample_ids: list[str] = field(default_factory=list)
+    """The longest few of its samples, longest first."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The first allocation that fails."""
+
+    epoch: int | None
+    """0 during set-up; None when only another order of the data would fail."""
+    step: int | None
+    phase: str
+    module: str
+    operator: str
+    request_bytes: int
+    """The size in PyTorch's own message, which is that of the segment that it asked the driver for."""
+    tensor_bytes: int
+    category: str
+    line: str
+    shape: list[int]
+    dtype: str
+    note: str
+    allocated_bytes: int
+    reserved_bytes: int
+    free_bytes: int
+    """All that no tensor holds at that moment, in the cache or outside it."""
+    fragmentation: bool
+    """Whether enough was free in total, but not in one piece."""
+    batch_size: int
+    dims: dict[str, int]
+    steps_done: int | None
+    """Training steps that ran before it, over all epochs."""
+    progress: float | None
+    """The share of the run that is over by then; None when the run has no set end or the order is another."""
+    rank: int
+    sample_ids: list[str]
+    """The longest few of the batch's samples, longest first."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A tensor, or `count` tensors that are alike in everything here."""
+
+    bytes: int
+    """Of one."""
+    count: int
+    category: str
+    phase: str
+    module: str
+    operator: str
+    line: str
+    shape: list[int]
+    dtype: str
+    note: str
+
+
+@dataclass(frozen=True)
+class SafeLength:
+    """The run fits at this batch size once the samples above `length` are dropped."""
+
+    dim: str
+    length: int
+    """0 if no length is safe; the longest sample's if the run fits as it is."""
+    samples_above: int
+    share_above: float
+    longest: int
+
+
+@dataclass(frozen=True)
+class Bucket:
+    longest: int
+    """The padded length of its longest sample, in the first dim that varies."""
+    samples: int
+    max_safe_batch_size: int
+
+
+@dataclass(frozen=True)
+class SafeBudget:
+    """For a sampler that fills batches up to `data.budget`."""
+
+    budget: float
+    """The one in the config."""
+    max_safe_budget: float
+    """0 if there is none."""
+    dim: str
+    buckets: list[Bucket]
+
+
+@dataclass(frozen=True)
+class SmallestCard:
+    key: str
+    name: str
+    capacity_bytes: int
+
+
+@dataclass(frozen=True)
+class Leak:
+    """Memory that every optimizer update leaves behind."""
+
+    bytes_per_update: int
+    line: str
+    module: str
+    overflow_step: int | None
+    """Counted over the whole run; None if it ends first, or has no end and lasts a million steps."""
+
+
+@dataclass(frozen=True)
+class Remedy:
+    description: str
+    set: dict[str, Any]
+    """Dotted keys and values. Running again with these as `--set` gives `verdict`."""
+    verdict: Verdict
+    peak_allocated_bytes: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """After `unknown`, figures that need a trace are None and collections are empty."""
+
+    verdict: Verdict
+    reason: str
+    """One sentence on why."""
+    advice: str = ""
+    """After `unknown`, the way out. It may hold lines of code."""
+    config: str | None = None
+    """The path of the config file."""
+    gpu: Card | None = None
+    run: Run | None = None
+
+    peak_allocated_bytes: int | None = None
+    """What `torch.cuda.max_memory_allocated()` would say on this card; after `oom`, on a card without limit."""
+    peak_reserved_bytes: int | None = None
+    """Likewise for `max_memory_reserved()`."""
+    nvidia_smi_bytes: int | None = None
+    """The reserved peak and the overhead."""
+    need_bytes: int | None = None
+    """To set against the capacity: the overhead and the allocated peak, of the worst possible batch if higher."""
+    capacity_bytes: int | None = None
+    overhead_bytes: int | None = None
+    margin_bytes: int | None = None
+
+    breakdown: dict[str, int] = field(default_factory=dict)
+    """Bytes alive at the allocated peak by category, summing to it."""
+    modules: dict[str, int] = field(default_factory=dict)
+    """The same bytes by the dotted path of the module that allocated them; "" is the model, or none."""
+    loss_workspaces: list[Buffer] = field(default_factory=list)
+    """The largest buffers that the loss makes in the worst step."""
+    worst_batch: Batch | None = None
+    """The batch of the run at the allocated peak."""
+    worst_possible_batch: Batch | None = None
+    """The worst that another order of the data could make; None when the order is fixed."""
+    failure: Failure | None = None
+    chance_of_failure: float | None = None
+    """Of meeting a batch that is too large in the given epochs, when the order is random."""
+    leak: Leak | None = None
+
+    max_safe_batch_size: int | None = None
+    """A batch size that fits while the next one up does not; 0 if there is none; None if not searched for."""
+    max_likely_batch_size: int | None = None
+    """Where `doubts` keep every batch size from `fits`: the largest that would fit but for them."""
+    safe_length: SafeLength | None = None
+    """None when no dim varies."""
+    safe_budget: SafeBudget | None = None
+    """For a dynamic sampler, which has no `max_safe_batch_size`."""
+    smallest_card: SmallestCard | None = None
+    """After `fits`, a smaller card that is enough too; otherwise the card among the remedies. None if there is none."""
+    remedies: list[Remedy] = field(default_factory=list)
+    """Least intrusive first."""
+
+    notes: list[str] = field(default_factory=list)
+    """Sentences that explain the figures."""
+    assumptions: list[str] = field(default_factory=list)
+    """A sentence for each thing estimated, guessed or left out."""
+    doubts: list[str] = field(default_factory=list)
+    """Those of the assumptions that keep the verdict from `fits`."""
+    versions: dict[str, str] = field(default_factory=dict)
+
+    details: Details | None = field(default=None, repr=False, compare=False)
+    """What `explain`, the picture and the snapshot need. Only made on request."""
+
+    def to_dict(self, *, details: bool = False) -> dict[str, Any]:
+        """The document that `--format json` prints."""
+        plain = asdict(self if details else replace(self, details=None), dict_factory=_with_lists)
+        if not details:
+            del plain["details"]
+        return {"schema_version": SCHEMA_VERSION, **plain}
+
+    def exit_code(self, *, strict: bool = False) -> int:
+        return {"fits": 0, "tight": int(strict), "oom": 1, "unknown": 3}[self.verdict]
+
+    def raise_for_overflow(self, *, strict: bool = False) -> None:
+        """Raises `PredictedOverflow` after `oom` (with `strict`, `tight` too) and `TraceError` after `unknown`."""
+        if self.verdict == "unknown":
+            raise TraceError(self.reason, self.advice)
+        if self.exit_code(strict=strict):
+            raise PredictedOverflow(self)
+
+
+def _with_lists(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in pairs}

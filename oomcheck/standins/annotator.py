@@ -1,0 +1,63 @@
+"""What a job asks of the place where it runs. This one is a real GPU; the tracer brings its own."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oomcheck.trace.lengths import spread_lengths
+
+SymbolValues = Mapping[str, Any]
+"""A value, perhaps symbolic, for each symbol of a trace."""
+
+
+class Annotator:
+    def enter(self, phase: str) -> None:
+        """The job moves on to `inputs`, `forward`, `loss`, `backward`, `optimizer` or `evaluation`."""
+
+    def assume(self, sentence: str) -> None:
+        """Something was estimated, guessed or left out."""
+
+    def doubt(self, sentence: str) -> None:
+        """An assumption that may understate memory by an unknown amount."""
+
+    def built(self, models: Mapping[str, nn.Module]) -> None:
+        """The models exist, and are not yet wrapped or sharded."""
+
+    def note(self, tensor: Tensor, sentence: str) -> Tensor:
+        """The report shows the sentence when this tensor fails or dominates."""
+        return tensor
+
+    def label(self, tensor: Tensor, category: str, name: str = "") -> None:
+        """Counts a tensor under one of the report's categories."""
+
+    def stand_in(self, tensor: Tensor) -> Tensor:
+        """Marks an input whose values are made up."""
+        return tensor
+
+    def lengths(self, sizes: SymbolValues, dim: str) -> Tensor:
+        """The lengths of the batch's samples, on the CPU."""
+        return torch.tensor(spread_lengths(sizes, dim))
+
+    @contextmanager
+    def section(self, operator: str, category: str = "") -> Iterator[None]:
+        """Names what is allocated inside, and what its backward allocates."""
+        yield
+
+
+_active = [Annotator()]
+
+
+def annotator() -> Annotator:
+    return _active[-1]
+
+
+@contextmanager
+def annotated_by(other: Annotator) -> Iterator[None]:
+    _active.append(other)
+    try:
+        yield
+    finally:
+        _active.pop()

@@ -1,0 +1,111 @@
+"""Lets a factory load weights and compile as it always does, with nothing downloaded, read or compiled."""
+
+import functools
+import os
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from oomcheck.job import huggingface
+from oomcheck.patching import when_imported
+from oomcheck.standins import flash_attn
+from oomcheck.standins.annotator import annotator
+
+_COMPILED = "torch.compile is left out and the model is traced eagerly. Compiled code often needs less, but not always."
+
+
+class _NoWeights(OrderedDict[str, Any]):
+    """Stands in for a checkpoint, and for any entry of one."""
+
+    def __missing__(self, key: str) -> "_NoWeights":
+        return _NoWeights()
+
+
+def _no_weights(*args: Any, **kwargs: Any) -> _NoWeights:
+    return _NoWeights()
+
+
+def _load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """A checkpoint may hold settings that the factory needs, so one that exists is mapped, not read."""
+    if not isinstance(file, str | os.PathLike):
+        return original(file, "cpu", *args, **kwargs)
+    if not os.path.exists(file):
+        annotator().assume(
+            f"The checkpoint {os.fspath(file)} is not here. It is taken to hold only weights, loaded on the CPU."
+        )
+        return _NoWeights()
+    try:
+        loaded = original(file, "cpu", *args, **{**kwargs, "mmap": True})
+    except RuntimeError:
+        loaded = original(file, "cpu", *args, **kwargs)
+    on_gpu = isinstance(map_location, str | torch.device) and torch.device(map_location).type == "cuda"
+    return tree_map_only(Tensor, lambda tensor: tensor.cuda(), loaded) if on_gpu else loaded
+
+
+def _load_state_dict(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    return nn.modules.module._IncompatibleKeys([], [])
+
+
+def _compile(model: Any = None, **options: Any) -> Any:
+    if model is None:
+        return _compile
+
+    def say(*_: Any) -> None:
+        annotator().assume(_COMPILED)
+
+    if isinstance(model, nn.Module):
+        say()
+        return model
+
+    @functools.wraps(model)
+    def eager(*args: Any, **kwargs: Any) -> Any:
+        say()
+        return model(*args, **kwargs)
+
+    return eager
+
+
+def _script(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """TorchScript runs the same operators, and cannot take symbolic sizes."""
+    return function
+
+
+def _from_diffusers_config(cls: Any, name: str, **options: Any) -> Any:
+    passed = {key: options[key] for key in ("subfolder", "revision", "token", "cache_dir") if key in options}
+    model = cls.from_config(cls.load_config(name, **passed)).eval()
+    dtype = options.get("dtype") or options.get("torch_dtype")
+    return nn.Module.to(model, dtype) if dtype else model
+
+
+def _replace(name: str, replacement: Any) -> Any:
+    def patch(module: Any) -> None:
+        *path, last = name.split(".")
+        setattr(functools.reduce(getattr, path, module), last, replacement)
+
+    return patch
+
+
+@functools.cache
+def install() -> None:
+    torch.load = functools.partial(_load, torch.load)
+    torch.hub.load_state_dict_from_url = _no_weights
+    nn.Module.load_state_dict = _load_state_dict  # type: ignore[method-assign]
+    nn.Module.compile = lambda self, *args, **kwargs: annotator().assume(_COMPILED)  # type: ignore[method-assign]
+    torch.compile, torch.jit.script = _compile, _script  # type: ignore[assignment]
+    for module, name, replacement in (
+        ("torch.utils.model_zoo", "load_url", _no_weights),
+        ("torchvision.models._api", "WeightsEnum.get_state_dict", _no_weights),
+        ("timm.models._builder", "load_pretrained", _no_weights),
+        ("safetensors.torch", "load_file", _no_weights),
+        ("safetensors.torch", "load_model", lambda *args, **kwargs: ([], [])),
+        ("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", classmethod(_from_diffusers_config)),
+        ("transformers.utils.quantization_config", "BitsAndBytesConfig.post_init", lambda self: None),
+        ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(huggingface.from_pretrained)),
+    ):
+        when_imported(module, _replace(name, replacement))
+    when_imported("transformers.modeling_flash_attention_utils", flash_attn.replace_kernel)
+    when_imported("transformers.modeling_utils", flash_attn.skip_package_check)
+    when_imported("transformers.dynamic_module_utils", huggingface.guard_remote_code)

@@ -1,0 +1,184 @@
+"""A trace: what a job allocates and frees, as plain data with sizes that are expressions in the batch's shape.
+
+Symbols are `batch`, each dim by name (its padded length in the batch), `NAME.total` (the sum of the samples'
+lengths) and `NAME.padded` (1 if some sample is shorter than the padded length, else 0).
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+Shape = Mapping[str, int]
+"""A value for every symbol."""
+
+Node = tuple[Any, ...]
+"""`("const", 4)`, `("symbol", "batch")`, or an operator followed by the indices of earlier nodes.
+
+`add` and `mul` take any number of operands; `floordiv`, `mod`, `min`, `max`, `eq`, `ne`, `lt`, `le`, `and` and
+`or` take two; `not` takes one; `if` takes a condition and two values. Both values of an `if` may be evaluated,
+so a division by zero gives 0.
+"""
+
+SCALAR: dict[str, Callable[..., int]] = {
+    "add": lambda *terms: sum(terms),
+    "mul": lambda *factors: math.prod(factors),
+    "floordiv": lambda a, b: a // b if b else 0,
+    "mod": lambda a, b: a % b if b else 0,
+    "min": min,
+    "max": max,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "and": lambda a, b: bool(a and b),
+    "or": lambda a, b: bool(a or b),
+    "not": operator.not_,
+    "if": lambda condition, a, b: a if condition else b,
+}
+"""What each operator of a node computes."""
+
+CATEGORIES = ("parameters", "gradients", "optimizer", "activations", "loss", "workspace", "inputs", "other")
+
+
+class Action(IntEnum):
+    ALLOCATE = 0
+    """Allocate `Program.tensors[operand]`. A size of 0 takes no block."""
+    FREE = 1
+    """Free `Program.tensors[operand]`."""
+    FREE_EARLIER = 2
+    """Free the oldest live survivor named `Program.earlier[operand]`; nothing if there is none."""
+    EMPTY_CACHE = 3
+
+
+class Certainty(IntEnum):
+    """How well a size is known. Every size but an exact one is multiplied by `gpu.cudnn_scratch_scale`."""
+
+    EXACT = 0
+    ESTIMATE = 1
+    """The job needs it, and the true size may be up to `Allocation.spread` times this one."""
+    ELASTIC = 2
+    """A convolution workspace. When it cannot be had, cuDNN takes a smaller plan."""
+    TRIAL = 3
+    """What `cudnn.benchmark` takes to time its plans, once for each new size: as much of it as can be had,
+    halving on failure. The cache is emptied when it is freed."""
+
+
+class Allocation(NamedTuple):
+    """One allocation."""
+
+    size: int
+    """The node that gives the bytes requested."""
+    category: str
+    phase: str
+    """`setup`, `inputs`, `forward`, `loss`, `backward`, `optimizer` or `evaluation`."""
+    module: str
+    """Dotted path from the model, which is ""; further models start with their name."""
+    operator: str
+    line: str
+    """`file:line` of the innermost code outside torch and oomcheck; in backward, that of the forward call."""
+    shape: tuple[int, ...]
+    """Nodes. Empty for a scalar or a raw buffer."""
+    dtype: str
+    stream: int = 0
+    certainty: int = Certainty.EXACT
+    spread: float = 1.0
+    note: str = ""
+    """A sentence for the report when this allocation fails or dominates."""
+
+
+class Survivor(NamedTuple):
+    """An allocation that outlives its program."""
+
+    tensor: int
+    name: str
+    """The same in every trace of the job. Several survivors may share one."""
+    transient: bool
+    """Whether the next step frees it. If that step comes from another trace and does not, it is freed when that
+    step ends. An evaluation in between does not count as a step."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """The events of the set-up or of one step."""
+
+    tensors: list[Allocation]
+    events: list[tuple[int, int]]
+    """(Action, operand), in order."""
+    earlier: list[str]
+    survivors: list[Survivor]
+
+    def to_plain(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Program":
+        return cls(
+            [Allocation(*row) for row in plain["tensors"]],
+            plain["events"],
+            plain["earlier"],
+            [Survivor(*row) for row in plain["survivors"]],
+        )
+
+
+class Growth(NamedTuple):
+    """Memory that every optimizer update of the last cycle leaves behind for good."""
+
+    size: int
+    """The node that gives the bytes."""
+    line: str
+    module: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    nodes: list[Node]
+    guards: list[int]
+    """Nodes that are all true at the shapes for which this trace holds."""
+    example: dict[str, int]
+    """The shape that was traced."""
+    pinned: list[str]
+    """Symbols that the guards tie to their example value (1 aside), so each other value needs its own trace."""
+    programs: dict[str, Program]
+    """`setup`, and `CYCLE.KIND` for each optimizer update that was traced (see `step`).
+
+    With an `evaluation` section there are also `evaluation.first` (one batch), `evaluation.next` (each later batch)
+    and `evaluation.end` (frees what they left), to run between training steps. They may use two more symbols, which no
+    guard does: `kept.rows`, the samples of this evaluation so far with this batch's, and `kept.NAME`, the longest
+    length of that dim among them.
+    """
+    cycles: int
+    """The number of updates traced. The last one repeats for the rest of the run."""
+    growth: list[Growth]
+    """Largest first. It is already part of the programs, as survivors that nothing frees."""
+    assumptions: list[str]
+    doubts: list[str]
+    """Assumptions that may understate memory by an unknown amount. With any, the verdict is at best `tight`."""
+    parameters: int
+    trainable_parameters: int
+    repeated_blocks: list[str]
+    """Names of the module classes that the model stacks, outermost first: the units to checkpoint or shard."""
+    versions: dict[str, str]
+
+    def step(self, updates_done: int, *, fresh: bool, update: bool) -> Program:
+        """The step that comes after so many updates. `fresh` says that no batch has run since the last update."""
+        cycle = min(updates_done, self.cycles - 1)
+        kind = "update" if update else "first" if fresh else "middle"
+        return self.programs[f"{cycle}.{kind}"]
+
+    def to_plain(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {**plain, "programs": {name: program.to_plain() for name, program in self.programs.items()}}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Trace":
+        return cls(
+            **{
+                **plain,
+                "nodes": [tuple(node) for node in plain["nodes"]],
+                "programs": {name: Program.from_plain(program) for name, program in plain["programs"].items()},
+                "growth": [Growth(*row) for row in plain["growth"]],
+            }
+        )

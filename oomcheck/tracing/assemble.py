@@ -1,0 +1,114 @@
+"""Turns what the recorder took down into the programs of a trace."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from torch import SymInt
+
+from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder
+from oomcheck.meta.symbolic.algebra import NodeTable
+from oomcheck.meta.symbolic.sizes import Size, hint, node_of
+from oomcheck.trace.format import Action, Allocation, Certainty, Growth, Program, Survivor
+
+
+def _made(events: Events) -> list[RecordedAllocation]:
+    return [allocation for action, allocation in events if action == Action.ALLOCATE]
+
+
+def _kind(allocation: RecordedAllocation) -> str:
+    return (
+        allocation.label or f"{allocation.phase}|{allocation.site.module}|{allocation.operator}|{allocation.site.line}"
+    )
+
+
+def left_behind(recorder: Recorder, first: int) -> Counter[str]:
+    """The kinds of allocation of which the programs from `first` on make more than they free."""
+    balance: Counter[str] = Counter()
+    for _, events in recorder.programs[first:]:
+        for action, allocation in events:
+            if action != Action.EMPTY_CACHE and hint(allocation.request.size):
+                balance[_kind(allocation)] += 1 if action == Action.ALLOCATE else -1
+    return Counter({kind: count for kind, count in balance.items() if count})
+
+
+def peak_and_total_bytes(recorder: Recorder) -> tuple[int, int]:
+    """The most bytes that tensors hold at the traced shape, and all that are allocated.
+
+    The second breaks a tie, as when the optimizer sets the peak here and activations would at a larger batch.
+    """
+    held = most = total = 0
+    for _, events in recorder.programs:
+        for action, allocation in events:
+            if action != Action.EMPTY_CACHE and allocation.request.certainty != Certainty.TRIAL:
+                size = hint(allocation.request.size)
+                held += size if action == Action.ALLOCATE else -size
+                most, total = max(most, held), total + size * (action == Action.ALLOCATE)
+    return most, total
+
+
+class Assembler:
+    def __init__(self, recorder: Recorder, table: NodeTable) -> None:
+        self.recorder, self.table = recorder, table
+        self._names: dict[RecordedAllocation, str] = {}
+        for index, (_, events) in enumerate(recorder.programs):
+            seen: Counter[str] = Counter()
+            for allocation in _made(events):
+                if allocation.freed_in != index:
+                    kind = _kind(allocation)
+                    self._names[allocation] = f"{kind}#{seen[kind]}"
+                    seen[kind] += 1
+        steps = {index for index, (name, _) in enumerate(recorder.programs) if name[0].isdigit()}
+        self._transient = {
+            name
+            for allocation, name in self._names.items()
+            if allocation.made_in in steps and allocation.freed_in == allocation.made_in + 1 in steps
+        }
+
+    def programs(self) -> dict[str, Program]:
+        return {name: self._program(events) for name, events in self.recorder.programs}
+
+    def growth(self, first: int, last: int, kinds: Iterable[str]) -> list[Growth]:
+        """What the programs from `first` to `last` leave behind, for each line."""
+        wanted = Counter(kinds)
+        sizes: dict[tuple[str, str], Size] = {}
+        for _, events in self.recorder.programs[first : last + 1]:
+            for allocation in _made(events):
+                if allocation.freed_in is None and wanted[_kind(allocation)] > 0:
+                    wanted[_kind(allocation)] -= 1
+                    site = allocation.site.line, allocation.site.module
+                    sizes[site] = sizes.get(site, 0) + allocation.request.size
+        ranked = sorted(sizes.items(), key=lambda item: -hint(item[1]))
+        return [Growth(self._node(size), line, module) for (line, module), size in ranked]
+
+    def _node(self, size: Size) -> int:
+        return self.table.index(node_of(size) if type(size) is SymInt else int(size))
+
+    def _tensor(self, allocation: RecordedAllocation) -> Allocation:
+        request, site = allocation.request, allocation.site
+        phase = "loss" if allocation.phase == "forward" and site.category == "loss" else allocation.phase
+        return Allocation(
+            self._node(request.size), allocation.category, phase, site.module, allocation.operator, site.line,
+            tuple(map(self._node, request.shape)), str(request.dtype).removeprefix("torch."), allocation.stream,
+            request.certainty, request.spread, request.note,
+        )  # fmt: skip
+
+    def _program(self, events: Events) -> Program:
+        program = Program([], [], [], [])
+        own: dict[RecordedAllocation, int] = {}
+        for action, allocation in events:
+            if action == Action.EMPTY_CACHE:
+                program.events.append((action, 0))
+            elif type(allocation.request.size) is int and not allocation.request.size:
+                continue
+            elif action == Action.ALLOCATE:
+                own[allocation] = len(program.tensors)
+                program.events.append((action, own[allocation]))
+                program.tensors.append(self._tensor(allocation))
+                if name := self._names.get(allocation):
+                    program.survivors.append(Survivor(own[allocation], name, name in self._transient))
+            elif allocation in own:
+                program.events.append((action, own[allocation]))
+            else:
+                program.events.append((Action.FREE_EARLIER, len(program.earlier)))
+                program.earlier.append(self._names[allocation])
+        return program

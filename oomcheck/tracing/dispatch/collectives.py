@@ -1,0 +1,84 @@
+"""Collectives move no data, and sharded weights give their memory back by resizing their storage."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
+
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.storage import Device, Request, local_part
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.patching import when_imported
+
+_ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
+
+
+def finished(function: Any, args: Any) -> Any:
+    """What an operator of `c10d` returns: the tensors that it would fill, and work that is done."""
+    work = torch._C._distributed_c10d.FakeWork().boxed()  # type: ignore[attr-defined]
+    returns = len(function._schema.returns)
+    return (args[0], work) if returns == 2 else work if returns else None
+
+
+def on_shards(function: Any, args: Any, kwargs: Any) -> Any:
+    """Runs an optimizer's element-wise `foreach` operator on this rank's shards. Otherwise NotImplemented.
+
+    DTensor would do the same, after planning it in a time that grows with the square of the number of weights.
+    """
+    name = function._schema.name.removeprefix("aten::_foreach_")
+    if name.removesuffix("_") not in _ELEMENTWISE:
+        return NotImplemented
+    lists = [value for value in args if isinstance(value, list) and value and isinstance(value[0], Tensor)]
+    placements = [[getattr(tensor, "placements", None) for tensor in tensors] for tensors in lists]
+    if not lists or None in placements[0] or any(each != placements[0] for each in placements):
+        return NotImplemented
+    results = function(*tree_map_only(Tensor, local_part, args), **kwargs)
+    if results is None:
+        return None
+    pairs = zip(lists[0], results, strict=True)
+    return [type(whole)(shard, whole._spec, requires_grad=False) for whole, shard in pairs]
+
+
+def _propagate_untraced(module: Any) -> None:
+    """DTensor works out the shapes of results on fake tensors, which take no memory."""
+    propagate = module.ShardingPropagator._propagate_tensor_meta_non_cached
+
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        tracing, slot.tracing = slot.tracing, None
+        try:
+            with _disable_current_modes():
+                return propagate(*args, **kwargs)
+        finally:
+            slot.tracing = tracing
+
+    module.ShardingPropagator._propagate_tensor_meta_non_cached = untraced
+
+
+def install() -> None:
+    when_imported("torch.distributed.tensor._sharding_prop", _propagate_untraced)
+    resize, size = UntypedStorage.resize_, UntypedStorage.nbytes
+
+    def resized(storage: Any, count: Any) -> Any:
+        buffer = getattr(storage, "buffer", None)
+        if buffer is None:
+            return resize(storage, count)
+        old, recorder = buffer.allocation, current().recorder
+        if buffer.device is Device.GPU:
+            recorder.operator = "resize_"
+            new = recorder.allocate(Request(count, category="parameters")) if hint(count) else None
+            if old is not None:
+                recorder.free(old)
+            buffer.ledger, buffer.allocation = recorder, new
+        return storage
+
+    def held(storage: Any) -> Any:
+        buffer = getattr(storage, "buffer", None)
+        if buffer is None or buffer.ledger is None:
+            return size(storage)
+        return 0 if buffer.allocation is None else buffer.allocation.actual.request.size
+
+    patches: dict[str, Any] = {"resize_": resized, "nbytes": held, "size": held}
+    for name, patch in patches.items():
+        setattr(UntypedStorage, name, patch)

@@ -1,0 +1,120 @@
+"""Operators that write to their arguments, and those that would on a GPU but do not while they are traced."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+from torch.utils._pytree import tree_leaves
+
+from oomcheck.cuda.rules import KERNELS
+from oomcheck.meta.layouts import Layout, is_dense
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import Device, is_meta, storage_of
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.tracing.dispatch.default_rule import allocate_all, meta_layouts, pin_arguments
+
+Written = Sequence[tuple[int, str]]
+"""The position and name of each argument that an operator writes to."""
+
+UNDONE = frozenset({"scatter_add", "index_put", "index_add", "scatter", "masked_scatter", "masked_fill", "logical_or"})
+"""Backward formulas call these in place of their in-place forms whenever a dispatch mode is on."""
+_MADE_TO_BE_FILLED = frozenset({"zeros", "new_zeros", "zeros_like", "where", "eq"})
+
+_filling: set[Any] = set()
+
+
+def _given(written: Written, args: Any, kwargs: Any) -> list[Any]:
+    return [args[index] if index < len(args) else kwargs.get(name) for index, name in written]
+
+
+def written_tensors(written: Written, args: Any, kwargs: Any) -> list[Tensor]:
+    values = _given(written, args, kwargs)
+    return [each for value in values for each in (value if isinstance(value, list) else [value]) if each is not None]
+
+
+def rule_for(function: Any, written: Written, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Without a rule of its own, an operator that returns only what it writes to allocates nothing."""
+    returns = function._schema.returns
+    if function.name() in KERNELS or any(value.alias_info is None for value in returns):
+        return otherwise
+
+    def rule(args: Any, kwargs: Any) -> Any:
+        results = _given(written, args, kwargs)[: len(returns)]
+        return results[0] if len(returns) == 1 else tuple(results) or None
+
+    return rule
+
+
+def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
+    """Moves a tensor onto another's storage."""
+    layout = Layout.of(donor)
+    with torch._C._DisableTorchDispatch():
+        return tensor.set_(donor.untyped_storage(), layout.offset, layout.shape, layout.strides)
+
+
+def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
+    """For an operator whose plain form only calls its `out=` form."""
+    args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
+    outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=Device.GPU.value) for name in names}
+    return allocate_all(meta_layouts(function, args, {**kwargs, **outs}))
+
+
+def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) -> Any:
+    """An `out=` tensor with no elements is resized, which allocates as the plain operator does."""
+    names = [name for _, name in written if isinstance(kwargs.get(name), Tensor)]
+    if not names or any(hint(kwargs[name].numel()) for name in names):
+        return NotImplemented
+    rest = {name: value for name, value in kwargs.items() if name not in names}
+    if not any(isinstance(leaf, Tensor) for leaf in tree_leaves(args)):
+        rest.update(dtype=kwargs[names[0]].dtype, device=Device.GPU.value)
+    if function in _filling:
+        results = _sized_by_meta_kernel(function, args, kwargs, names)
+    else:
+        _filling.add(function)
+        try:
+            results = function.overloadpacket(*args, **rest)
+        finally:
+            _filling.discard(function)
+    if len(names) == 1:
+        return adopt(kwargs[names[0]], results)
+    return tuple(adopt(kwargs[name], result) for name, result in zip(names, results, strict=True))
+
+
+def redo_in_place(function: Any, args: Any, kwargs: Any) -> Any:
+    """A formula of PyTorch's own writes to the tensor that it has just made. Otherwise NotImplemented."""
+    node, first = torch._C._current_autograd_node(), args[0]
+    if node is None or torch.is_grad_enabled() or isinstance(node, BackwardCFunction) or not is_meta(first):
+        return NotImplemented
+    made = storage_of(first).allocation
+    if made is None or made.node != node._sequence_nr() or made.operator not in _MADE_TO_BE_FILLED:
+        return NotImplemented
+    name, _, overload = function.__name__.partition(".")
+    return getattr(getattr(torch.ops.aten, f"{name}_"), overload)(*args, **kwargs).detach()
+
+
+def restore_sum(tracing: Tracing, args: Any, result: Tensor) -> None:
+    """Lets a sum take its first argument's memory, if a real run would have added in place."""
+    first = args[0]
+    if not isinstance(first, Tensor) or not is_meta(first) or first.dtype != result.dtype:
+        return
+    old, new = storage_of(first).allocation, storage_of(result).allocation
+    if old is None or new is None or first.shape != result.shape:
+        return
+    if not tracing.in_place and not _is_first_gradient(first, args[1], old.actual.node, new.node):
+        return
+    if first.stride() != result.stride():
+        result.as_strided_(first.shape, first.stride(), first.storage_offset())
+    tracing.recorder.offer_reuse(old, new)
+
+
+def _is_first_gradient(first: Tensor, second: Any, made_by: int, running: int) -> bool:
+    """Whether autograd is summing two gradients of one tensor, and may add the second into the first."""
+    node = torch._C._current_autograd_node()
+    if node is None or torch.is_grad_enabled() or not isinstance(second, Tensor):
+        return False
+    if first._is_view() or not is_dense(first):
+        return False
+    edges = [edge for edge in node.next_functions if edge[0] is not None]
+    return made_by != running or len(set(edges)) < len(edges)

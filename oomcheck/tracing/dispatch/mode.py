@@ -1,0 +1,270 @@
+"""The dispatch mode that sees every operator below autograd and runs its plan in place of a kernel."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import DispatchKey, SymFloat, SymInt, Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from oomcheck.cuda.rules import COMPOSITES, KERNELS
+from oomcheck.meta.layouts import Layout
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values import reading
+from oomcheck.meta.values.recipes import Call, really
+from oomcheck.tracing.dispatch import collectives, in_place
+from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
+from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
+from oomcheck.tracing.dispatch.value_dependent import AFTER, SPECIAL
+from oomcheck.tracing.dispatch.views import VIEWS
+
+LARGEST_REAL = 1 << 20
+"""CPU tensors with more elements than this are not really made."""
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
+_PLAIN_SIZES: dict[Any, Any] = {torch.ops.aten.size.default: Tensor.size, torch.ops.aten.stride.default: Tensor.stride}
+
+
+def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
+    """A key that tells arguments apart by everything but values. Collects the tensors on the way."""
+    key: list[Any] = []
+    for value in values:
+        kind = type(value)
+        if kind is int or value is None:
+            key.append(value)
+        elif isinstance(value, Tensor):
+            tensors.append(value)
+            if value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
+                sizes: Any = (*value.shape, *value.stride())
+                key.append((value.dtype, *[size if type(size) is int else size.node for size in sizes]))
+            else:
+                key.append((value.dtype, value.shape, value.stride(), is_meta(value)))
+        elif kind is list or kind is tuple:
+            key.append(_freeze(value, tensors))
+        elif kind is SymInt or kind is SymFloat:
+            key.append(value.node)
+        else:
+            key.append((kind, value))
+    return tuple(key)
+
+
+class Operator:
+    """What the mode needs to know about an operator, looked up once."""
+
+    def __init__(self, function: Any) -> None:
+        schema = function._schema
+        self.function, self.name = function, schema.name.removeprefix("aten::")
+        self.special: Callable[..., Any] | None = SPECIAL.get(function.name())
+        self.view = VIEWS.get(function)
+        self.written = [
+            (index, argument.name)
+            for index, argument in enumerate(schema.arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+        self.composite = has_kernel(function, "CompositeImplicitAutograd") and function.name() not in KERNELS
+        self.choice = COMPOSITES.get(function.name())
+        self.collective = function.namespace == "c10d"
+        self.undone = self.name in in_place.UNDONE and not self.written
+        self.after = AFTER.get(self.name)
+        self.aliases = function.is_view and not self.view
+        self.random = torch.Tag.nondeterministic_seeded in function.tags
+        self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
+        self.rule = rule_for(function)
+        if self.written:
+            self.rule = in_place.rule_for(function, self.written, self.rule)
+
+
+class MemoryMode(TorchDispatchMode):
+    def __init__(self, tracing: Tracing) -> None:
+        super().__init__()
+        self.tracing = tracing
+        self._operators: dict[Any, Operator] = {}
+        self._recordings: dict[Any, OpRecording] = {}
+        self._recipes: dict[Any, Any] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch._C._get_dispatch_mode(_FAKE) is not None:
+            return function(*args, **kwargs)
+        if types and any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
+            with self:
+                return collectives.on_shards(function, args, kwargs)
+        operator = self._operators.get(function)
+        if operator is None:
+            if function in _PLAIN_SIZES:
+                return self._plain_sizes(function, args[0])
+            operator = self._operators[function] = Operator(function)
+        tracing = self.tracing
+        outermost = tracing.ledger is tracing.recorder
+        if outermost:
+            tracing.recorder.operator = operator.name
+            if torch.is_grad_enabled() or tracing.recorder.phase in ("forward", "loss"):
+                tracing.recorder.mark_forward()
+        if operator.collective:
+            return collectives.finished(function, args)
+        if operator.aliases and not operator.composite:
+            return function(*args, **kwargs)
+        tensors: list[Tensor] = []
+        key = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
+        target = self._device(operator, tensors, args, kwargs)
+        if target is None:
+            return function(*args, **kwargs)
+        if operator.view:
+            return self._view(operator, key, args, kwargs)
+        if operator.special or operator.composite or (operator.written and kwargs) or (operator.undone and outermost):
+            with self:
+                result = self._without_recording(operator, target, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
+            return self._write_to_real(function, args, kwargs)
+        if outermost:
+            for tensor in filter(is_meta, tensors):
+                tracing.recorder.take_over(storage_of(tensor))
+        recording = self._recordings.get(key) or self._recording(operator, key, args, kwargs)
+        result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
+        if outermost:
+            self._follow_values(operator, key, args, kwargs, tensors, result)
+            if operator.after:
+                operator.after(result, *args, **kwargs)
+            if operator.name == "add" and (tracing.in_place or torch._C._current_graph_task_id() != -1):
+                in_place.restore_sum(tracing, args, result)
+        return result
+
+    def _plain_sizes(self, query: Any, tensor: Tensor) -> tuple[int, ...]:
+        """C++ that cannot take symbols asks for these. Inside a rule, there are other ways to try first."""
+        if self._nested:
+            raise RuntimeError("this kernel cannot take symbolic sizes")
+        return tuple(map(int, _PLAIN_SIZES[query](tensor)))
+
+    def _without_recording(self, operator: Operator, target: Device, args: Any, kwargs: Any) -> Any:
+        if operator.special:
+            return operator.special(target, *args, **kwargs)
+        if operator.undone:
+            return in_place.redo_in_place(operator.function, args, kwargs)
+        if not operator.composite:
+            return in_place.fill_empty_outputs(operator.function, operator.written, args, kwargs)
+        if (
+            operator.choice
+            and target is Device.GPU
+            and (result := operator.choice(*args, **kwargs)) is not NotImplemented
+        ):
+            return result
+        return operator.function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+    def _device(self, operator: Operator, tensors: list[Tensor], args: Any, kwargs: Any) -> Device | None:
+        """Where the results are, or None for small work that is really done on the CPU."""
+        target = None
+        for tensor in tensors:
+            if is_meta(tensor) and (target := storage_of(tensor).device) is Device.GPU:
+                break
+        device = kwargs.get("device")
+        if device is not None and device.type == "meta":
+            # C++ passes on the true device of our tensors. Only while building can it be the user's own choice.
+            return target or (Device.META if self.tracing.building and not self._nested else Device.GPU)
+        if device is not None and device.type != "cpu":
+            return Device.GPU
+        if target is not None:
+            return target if device is None else Device.CPU
+        numbers = [number for value in args for number in (value if type(value) is list else [value])]
+        symbolic = any(type(number) is SymInt or type(number) is SymFloat for number in numbers)
+        sizes = next((value for value in args if type(value) is list and value and type(value[0]) is int), ())
+        large = (
+            not operator.view
+            and (not tensors or not operator.reads_values)
+            and math.prod(map(hint, sizes)) > LARGEST_REAL
+        )
+        drawn = operator.name == "rand" and self.tracing.recorder.phase != "setup"
+        return Device.CPU if (symbolic and not operator.view) or large or drawn else None
+
+    @property
+    def _nested(self) -> bool:
+        return self.tracing.ledger is not self.tracing.recorder
+
+    def _view(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
+        base = args[0]
+        offset = base.storage_offset()
+        key = key, offset if type(offset) is int else offset.node
+        recording = self._recordings.get(key)
+        if recording is None:
+            recording = self._recordings[key] = OpRecording.of_views(
+                operator.view(Layout.of(base), *args[1:], **kwargs)
+            )
+        if operator.written:
+            layout = recording.result.layout
+            return base.as_strided_(layout.shape, layout.strides, layout.offset)
+        return (
+            recording.run([base], None, Device.GPU)
+            if type(recording.result) is list
+            else new_view(base, recording.result.layout)
+        )
+
+    def _recording(self, operator: Operator, key: Any, args: Any, kwargs: Any) -> OpRecording:
+        try:
+            recording = self._record_rule(operator, *stand_ins(args, kwargs))
+        except UntraceableOperator:
+            raise
+        except Exception:
+            pinned = None if self._nested else pin_arguments(args, kwargs)
+            if pinned is None:
+                raise
+            recording = self._record_rule(operator, *pinned)
+        self._recordings[key] = recording
+        return recording
+
+    def _record_rule(self, operator: Operator, args: Any, kwargs: Any) -> OpRecording:
+        tracing, rule_ledger, tensors = self.tracing, RuleLedger(), list[Tensor]()
+        _freeze((args, list(kwargs.values())), tensors)
+        outer, tracing.ledger = tracing.ledger, rule_ledger
+        try:
+            with self:
+                result = operator.rule(args, kwargs)
+        finally:
+            tracing.ledger = outer
+        return OpRecording.of_rule(rule_ledger, result, tensors)
+
+    def _write_to_real(self, function: Any, args: Any, kwargs: Any) -> Any:
+        def real(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return reading.as_real(value) if is_meta(value) else value
+            return [real(item) for item in value] if isinstance(value, list) else hint(value)
+
+        actual = [real(value) for value in args]
+        with really():
+            return function(*actual, **kwargs)
+
+    def _follow_values(
+        self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any
+    ) -> None:
+        recipes = [storage_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
+        if operator.written:
+            targets = in_place.written_tensors(operator.written, args, kwargs)
+            simple = operator.written[0][0] == 0 and len(targets) == 1 and all(recipes) and not self._noise(operator)
+            recipe = Call(operator.function, args, kwargs).mutated() if simple else None
+            for target in targets:
+                if is_meta(target):
+                    storage_of(target).value = recipe
+            return
+        if (operator.reads_values and not all(recipes)) or self._noise(operator):
+            return
+        results = [result] if isinstance(result, Tensor) else result
+        if not isinstance(results, list | tuple) or not all(isinstance(each, Tensor) for each in results):
+            return
+        offsets = _freeze([tensor.storage_offset() for tensor in tensors], [])
+        key = key, offsets, tuple(recipes) if operator.reads_values else ()
+        if key not in self._recipes:
+            call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)
+            self._recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]
+        for each, recipe in zip(results, self._recipes[key], strict=True):
+            if is_meta(each):
+                storage_of(each).value = recipe
+
+    def _noise(self, operator: Operator) -> bool:
+        """Random numbers drawn while the model is built are constants of the run; later ones are not."""
+        return operator.random and self.tracing.recorder.phase != "setup"

@@ -1,0 +1,245 @@
+"""Operators that no plan can describe, since what they do depends on values or on which storage they are given.
+
+Each function gets the place of the results and the operator's arguments, and runs with the dispatch mode on. It may
+return NotImplemented to leave the call to its plan.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.cuda.rules import aten, registrar
+from oomcheck.meta.layouts import Layout, dense_strides, format_order
+from oomcheck.meta.state import current
+from oomcheck.meta.storage import Device, device_of, is_meta, storage_of
+from oomcheck.meta.symbolic.sizes import Size, hint
+from oomcheck.meta.values import reading
+from oomcheck.meta.values.recipes import Origin, define, known_tensor, set_result
+from oomcheck.tracing.dispatch.in_place import adopt
+from oomcheck.tracing.dispatch.op_cache import RuleLedger
+
+SPECIAL: dict[str, Callable[..., Any]] = {}
+AFTER: dict[str, Callable[..., None]] = {}
+"""Called with the result and the arguments when the result's values are not known."""
+
+_MOST_EXPERTS = 1024
+
+
+def special(*names: str) -> Callable[[Any], Any]:
+    return registrar(SPECIAL, names)
+
+
+def made_at(device: Device, shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
+    """A new tensor whose values are not known."""
+    if device is Device.CPU:
+        return reading.on_cpu(shape, dtype)
+    tensor = torch.empty(shape, dtype=dtype, device=Device.GPU.value)
+    storage_of(tensor).value = None
+    return tensor
+
+
+@special("_local_scalar_dense")
+def _item(device: Device, tensor: Tensor) -> Any:
+    return reading.item(tensor)
+
+
+@special("equal")
+def _equal(device: Device, first: Tensor, second: Tensor) -> bool:
+    return first.shape == second.shape and reading.item(torch.eq(first, second).all())
+
+
+@special("allclose")
+def _allclose(device: Device, first: Tensor, second: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return reading.item(torch.isclose(first, second, *args, **kwargs).all())
+
+
+@special("_amp_foreach_non_finite_check_and_unscale_", "_assert_async", "_assert_async.msg")
+@special("record_stream", "fsdp::record_grad_output_stream")
+def _nothing(device: Device, *args: Any, **kwargs: Any) -> None:
+    """No gradient overflows, so the optimizer steps. Streams finish at once."""
+
+
+@special("_is_all_true")
+def _passes(device: Device, tensor: Tensor) -> Tensor:
+    """PyTorch's own checks of values, as in `torch.distributions`, pass."""
+    return define(made_at(device, (), torch.bool), lambda _: torch.tensor(True), frozenset(), Origin.CONSTANT)
+
+
+@special("is_pinned")
+def _is_pinned(device: Device, *args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+@special("set_.source_Tensor")
+def _set(device: Device, tensor: Tensor, source: Tensor) -> Tensor:
+    return adopt(tensor, source)
+
+
+@special("set_", "set_.source_Storage", "set_.source_Storage_storage_offset")
+def _set_storage(device: Device, tensor: Tensor, *args: Any) -> Tensor:
+    with torch._C._DisableTorchDispatch():
+        return tensor.set_(*args)
+
+
+def _bytes_held(tensor: Tensor) -> Size:
+    buffer = storage_of(tensor)
+    if buffer.allocation is None:
+        return Layout.of(tensor).nbytes
+    if isinstance(buffer.ledger, RuleLedger):
+        return buffer.ledger.requests[buffer.allocation].size
+    return buffer.allocation.request.size
+
+
+@special("resize_")
+def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format: Any = None) -> Tensor:
+    strides = dense_strides(size, format_order(len(size), memory_format))
+    wanted = Layout(tuple(size), strides, tensor.storage_offset(), tensor.dtype)
+    if wanted.nbytes > _bytes_held(tensor):
+        adopt(tensor, made_at(device_of(tensor), size, tensor.dtype))
+    return tensor.as_strided_(size, strides)
+
+
+@special("rand")
+def _draw(device: Device, size: Sequence[Size], **options: Any) -> Any:
+    """One random number decides a branch, as in layer drop. It is tried near 1 and near 0."""
+    if any(hint(length) != 1 for length in size) or current().recorder.phase == "setup":
+        return NotImplemented
+    number = made_at(device, size, options.get("dtype") or torch.get_default_dtype())
+    return define(
+        number, lambda scenario: torch.tensor(0.99 if scenario.high_draw else 1e-4), frozenset(), Origin.RANDOM
+    )
+
+
+def _counted(device: Device, function: Any, args: Any, kwargs: Any, bound: Size, shapes: Callable[[Size], Any]) -> Any:
+    """The results of an operator whose first result has a length that depends on values."""
+    name = function._schema.name.split("::")[-1].strip("_")
+
+    def length(values: Tensor) -> int:
+        result = function(values, *args[1:], **kwargs)
+        return len(result if isinstance(result, Tensor) else result[0])
+
+    simple = not any(isinstance(value, Tensor) for value in (*args[1:], *kwargs.values()))
+    size, exact = reading.count(args[0], length if simple else None, bound, name)
+    results = [made_at(device, shape, dtype) for shape, dtype in shapes(size)]
+    for index, result in enumerate(results if exact else ()):
+        set_result(result, function, args, kwargs, index)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@special("nonzero")
+def _nonzero(device: Device, tensor: Tensor) -> Tensor:
+    size, exact = reading.count(tensor, lambda values: int(values.count_nonzero()), tensor.numel(), "nonzero")
+    result = made_at(device, (tensor.dim(), size), torch.int64).t()
+    if exact:
+        set_result(result, aten.nonzero.default, (tensor,), {}, 0)
+    return result
+
+
+@special("bincount")
+def _bincount(device: Device, tensor: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
+    dtype = torch.int64 if weights is None else weights.dtype
+    arguments = (tensor, weights, minlength)
+    return _counted(
+        device, aten.bincount.default, arguments, {}, minlength or tensor.numel(), lambda n: [((n,), dtype)]
+    )
+
+
+@special("repeat_interleave.Tensor")
+def _repeat(device: Device, repeats: Tensor, output_size: Size = None) -> Tensor:
+    size = reading.item(repeats.sum()) if output_size is None else output_size
+    result = made_at(device, (size,), repeats.dtype)
+    set_result(result, aten.repeat_interleave.Tensor, (repeats,), {}, 0)
+    return result
+
+
+def _unique(function: Any) -> Callable[..., Any]:
+    def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip((argument.name for argument in function._schema.arguments[1:]), args, strict=False)) | kwargs
+        dim = given.get("dim")
+
+        def shapes(size: Size) -> list[tuple[Sequence[Size], torch.dtype]]:
+            values = (
+                [size] if dim is None else [size if d == dim % tensor.dim() else n for d, n in enumerate(tensor.shape)]
+            )
+            inverse = (tensor.shape if dim is None else [tensor.shape[dim]]) if given.get("return_inverse") else [0]
+            counts = [size if given.get("return_counts") else 0]
+            every: list[Any] = [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]
+            return every[: len(function._schema.returns)]
+
+        _sorted = made_at(device, tensor.shape, tensor.dtype), made_at(device, tensor.shape, torch.int64)
+        bound = tensor.numel() if dim is None else tensor.shape[dim]
+        return _counted(device, function, (tensor, *args), kwargs, bound, shapes)
+
+    return rule
+
+
+for _name in ("_unique", "_unique2", "unique_consecutive", "unique_dim"):
+    special(_name)(_unique(getattr(aten, _name).default))
+
+
+@special("masked_select")
+def _masked_select(device: Device, tensor: Tensor, mask: Tensor) -> Tensor:
+    tensor, mask = torch.broadcast_tensors(torch.atleast_1d(tensor), torch.atleast_1d(mask))
+    return aten.index.Tensor(tensor, [mask])
+
+
+def _has_masks(indices: Sequence[Tensor | None]) -> bool:
+    return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices)
+
+
+def _positions(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    masks = (torch.bool, torch.uint8)
+    return [
+        each
+        for index in indices
+        for each in (index.nonzero().unbind(1) if index is not None and index.dtype in masks else [index])
+    ]
+
+
+@special("index.Tensor")
+def _index(device: Device, tensor: Tensor, indices: Sequence[Tensor | None]) -> Any:
+    return aten.index.Tensor(tensor, _positions(indices)) if _has_masks(indices) else NotImplemented
+
+
+@special("index_put_", "_index_put_impl_")
+def _index_put(
+    device: Device, tensor: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False, *_: Any
+) -> Any:
+    fills = not accumulate and len(indices) == 1 and hint(values.numel()) == 1
+    if fills or not _has_masks(indices) or not is_meta(tensor):
+        return NotImplemented
+    return aten.index_put_.default(tensor, _positions(indices), values, accumulate)
+
+
+@special("torchvision::nms")
+def _nms(device: Device, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    count, _ = reading.count(scores, None, boxes.shape[0], "NMS")
+    _order, _sorted = made_at(device, (count,), torch.int64), made_at(device, boxes.shape, boxes.dtype)
+    _overlaps = made_at(device, (count * ((count + 63) // 64),), torch.int64)
+    return made_at(device, (count,), torch.int64)
+
+
+def _route(indices: Tensor, scores: Tensor, chosen: int, dim: int | None) -> None:
+    """Picks among a few scores are taken for routing: every expert gets one token, and the first ones the rest."""
+    if dim is None or scores.dim() < 2 or dim % scores.dim() != scores.dim() - 1 or len(current().recorder.modules) < 2:
+        return
+    experts = scores.shape[-1]
+    if not isinstance(experts, int) or experts > _MOST_EXPERTS or known_tensor(indices) is not None:
+        return
+    sizes = list(indices.shape)
+
+    def compute(scenario: Any) -> Tensor:
+        shape = [size if isinstance(size, int) else size.node.evaluate(dict(scenario.shape)) for size in sizes]
+        picks = torch.arange(chosen).repeat(torch.Size(shape).numel() // chosen)
+        spread = min(len(picks), -(-experts // chosen) * chosen)
+        picks[:spread] = torch.arange(spread) % experts
+        return picks.view(shape)
+
+    define(indices, compute, frozenset(), Origin.ROUTING)
+
+
+AFTER["topk"] = lambda result, scores, k, dim=-1, *_, **__: _route(result[1], scores, hint(k), dim)
+AFTER["argmax"] = lambda result, scores, dim=None, *_, **__: _route(result, scores, 1, dim)
+AFTER["max"] = lambda result, scores, dim=None, *_, **__: _route(result[1], scores, 1, dim) if dim is not None else None

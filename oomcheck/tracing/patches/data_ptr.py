@@ -1,0 +1,43 @@
+"""`data_ptr` for tensors that have no memory. Comparing addresses is harmless; native code needs a declaration."""
+
+import sys
+
+from torch import Tensor
+
+from oomcheck.meta.call_sites import current_line, is_foreign
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.storage import storage_of
+from oomcheck.meta.symbolic.sizes import hint
+
+
+class _Address(int):
+    """One that dies without having been compared was meant for native code."""
+
+    line = ""
+
+    def _compared(self) -> int:
+        self.line = ""
+        return int(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self._compared() == (other._compared() if isinstance(other, _Address) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+    def __mod__(self, alignment: int) -> int:
+        return self._compared() % alignment
+
+    def __del__(self) -> None:
+        if self.line and slot.tracing is not None:
+            slot.tracing.native_calls.append(self.line)
+
+
+def data_ptr(self: Tensor) -> int:
+    address = _Address((1 << 62) + (id(storage_of(self)) << 12) + hint(self.storage_offset()) * self.dtype.itemsize)
+    if current().recorder.phase != "setup" and is_foreign(sys._getframe(2).f_code.co_filename):
+        address.line = current_line()
+    return address

@@ -1,0 +1,34 @@
+"""Parameters are never really made, and their initial values are not drawn."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.meta.state import slot
+from oomcheck.meta.storage import is_meta
+from oomcheck.tracing.patches.tensor import as_meta
+
+_INITIALISERS = """
+    uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac
+"""
+
+
+def install() -> None:
+    new: Any = torch.nn.Parameter.__new__
+
+    def make(cls: Any, data: Any = None, requires_grad: bool = True) -> Any:
+        if slot.tracing is not None and type(data) in (Tensor, torch.nn.Parameter):
+            data = as_meta(data)
+        return new(cls, data, requires_grad)
+
+    def skip(function: Any) -> Any:
+        def initialise(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            return tensor if is_meta(tensor) else function(tensor, *args, **kwargs)
+
+        initialise.__name__, initialise.__doc__ = function.__name__, function.__doc__
+        return initialise
+
+    torch.nn.Parameter.__new__ = make  # type: ignore[method-assign]
+    for name in _INITIALISERS.split():
+        setattr(torch.nn.init, f"{name}_", skip(getattr(torch.nn.init, f"{name}_")))

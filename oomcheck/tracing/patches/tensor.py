@@ -1,0 +1,210 @@
+"""Makes meta tensors say that they are on the GPU or the CPU, and move between the two as real ones do."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import SymFloat, SymInt, Tensor
+from torch._C import TensorBase
+from torch.nn.parameter import is_lazy
+from torch.utils._device import DeviceContext
+
+from oomcheck.meta.layouts import like, suggested_format
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor
+from oomcheck.meta.symbolic.sizes import node_of
+from oomcheck.meta.values import reading
+from oomcheck.meta.values.recipes import Origin, define, known_tensor, really, symbols_in
+from oomcheck.tracing.patches import data_ptr
+
+aten = torch.ops.aten
+_true_device = TensorBase.device.__get__  # type: ignore[attr-defined]
+_data: Any = TensorBase.data
+
+
+def _device(device: torch.device) -> Device:
+    if device.type == "meta":
+        return Device.META if slot.tracing is None or slot.tracing.building else Device.GPU
+    return Device.CPU if device.type == "cpu" else Device.GPU
+
+
+def as_meta(tensor: Tensor) -> Tensor:
+    """A real CPU tensor as one that only seems to be there, with the same values."""
+    if is_meta(tensor):
+        return tensor
+    source, buffer = known_tensor(tensor), Storage(None, None, Device.CPU)
+    buffer.value = source and source.recipe
+    with torch._C._DisableTorchDispatch():
+        return new_tensor(source.layout if source else like(tensor, None, None), buffer, True)
+
+
+def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+    if is_lazy(self):
+        _set_data(self, _to(self.data, *args, **kwargs))
+        return self
+    if args and isinstance(args[0], Tensor):
+        args = (args[0].device, args[0].dtype, *args[1:])
+    if args and isinstance(args[0], int):
+        args = (Device.GPU.value, *args[1:])
+    if isinstance(kwargs.get("device"), int):
+        kwargs["device"] = Device.GPU.value
+    flags = [value for value in args if isinstance(value, bool)]
+    if len(flags) == 2:
+        args, copy = args[:-1], flags[1]
+    device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    dtype, target = dtype or self.dtype, device_of(self) if device is None else _device(device)
+    if target is device_of(self):
+        same_format = memory_format in (None, torch.preserve_format) or suggested_format(self) == memory_format
+        if dtype == self.dtype and same_format and not copy:
+            return self
+        return aten._to_copy.default(self, dtype=dtype, memory_format=memory_format)
+    if target is not Device.META:
+        return aten._to_copy.default(self, dtype=dtype, device=target.value, memory_format=memory_format)
+    return torch.empty(self.shape, dtype=dtype, device="meta").requires_grad_(
+        self.requires_grad and torch.is_grad_enabled()
+    )
+
+
+def _type(self: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if dtype is None:
+        with really():
+            name = TensorBase.type(torch.empty(0, dtype=self.dtype))
+        return name.replace("torch.", "torch.cuda.") if self.is_cuda else name
+    if isinstance(dtype, torch.dtype):
+        return _to(self, dtype)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    return _to(self, "cuda" if ".cuda." in name else "cpu", getattr(torch, name.rpartition(".")[2]).dtype)
+
+
+def _set_data(self: Tensor, value: Tensor) -> None:
+    if is_meta(self) or not is_meta(value):
+        _data.__set__(self, as_meta(value) if is_meta(self) else value)
+        return
+    twin = value.detach().requires_grad_(self.requires_grad)
+    twin.__class__, twin.__dict__ = type(self), dict(self.__dict__)
+    with torch._C.DisableTorchFunction():
+        torch.utils.swap_tensors(self, twin)
+
+
+def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if id(self) not in memo:
+        memo[id(self)] = twin = self.detach().clone().requires_grad_(self.requires_grad)
+        twin.__dict__.update(copy.deepcopy(self.__dict__, memo))
+    return memo[id(self)]
+
+
+def _format(self: Tensor, spec: str) -> str:
+    """An integer may go into a name, such as an expert's. A float only goes into a log."""
+    if self.dim():
+        return repr(self)
+    return format(1.0 if self.is_floating_point() else int(reading.item(self)), spec)
+
+
+def _numbers(data: Any) -> list[Any]:
+    return [number for item in data for number in _numbers(item)] if isinstance(data, list | tuple) else [data]
+
+
+def _from_symbols(data: Any, dtype: torch.dtype | None) -> Tensor:
+    """A tensor of symbolic numbers, whose values stay symbolic."""
+
+    def values(item: Any, shape: dict[str, int]) -> Any:
+        if isinstance(item, list | tuple):
+            return [values(each, shape) for each in item]
+        return node_of(item).evaluate(shape) if isinstance(item, SymInt) else item
+
+    with really():
+        example = _tensor(values(data, current().shape), dtype=dtype)
+    tensor = reading.on_cpu(example.shape, example.dtype)
+    return define(
+        tensor, lambda scenario: _tensor(values(data, dict(scenario.shape))), symbols_in(data), Origin.CONSTANT
+    )
+
+
+_tensor, _as_tensor = torch.tensor, torch.as_tensor
+
+
+def _default_device() -> torch.device:
+    """PyTorch's own finds the device's index by making a tensor, which would come back here."""
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    chosen = next((mode.device for mode in modes if isinstance(mode, DeviceContext)), Device.CPU.value)
+    return Device.GPU.value if chosen.type == "cuda" else chosen
+
+
+def _make_tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any) -> Tensor:
+    if device is None and not isinstance(data, Tensor):
+        device = _default_device()
+    numbers = _numbers(data)
+    if isinstance(data, Tensor):
+        return _to(data.detach(), device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+    if any(isinstance(number, Tensor) and is_meta(number) for number in numbers):
+        data = _read_tensors(data)
+        numbers = _numbers(data)
+    if any(isinstance(number, SymInt) for number in numbers) and not any(isinstance(n, SymFloat) for n in numbers):
+        made = _from_symbols(data, dtype)
+    else:
+        made = _tensor(data, dtype=dtype, device="cpu")
+    return _to(made, device=device).requires_grad_(requires_grad)
+
+
+def _read_tensors(data: Any) -> Any:
+    if isinstance(data, list | tuple):
+        return [_read_tensors(item) for item in data]
+    return data.item() if isinstance(data, Tensor) else data
+
+
+def _make_as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    if isinstance(data, Tensor):
+        return _to(data, device=device, dtype=dtype)
+    return _make_tensor(data, dtype=dtype, device=device)
+
+
+def _new_tensor(self: Tensor, data: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+    return _make_tensor(data, dtype=dtype or self.dtype, device=self.device if device is None else device, **options)
+
+
+def _for_meta(name: str, replacement: Callable[..., Any]) -> None:
+    original = getattr(Tensor, name)
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        ours = is_meta(self) and type(self) in (Tensor, torch.nn.Parameter)
+        return (replacement if ours else original)(self, *args, **kwargs)
+
+    setattr(Tensor, name, method)
+
+
+def _group_by_device(group: Callable[..., Any]) -> Callable[..., Any]:
+    def grouped(*args: Any, **kwargs: Any) -> Any:
+        return {(lists[0][0][0].device, key[1]): lists for key, lists in group(*args, **kwargs).items()}
+
+    return grouped
+
+
+def install() -> None:
+    patches: dict[str, Any] = {
+        "device": property(lambda self: device_of(self).value if is_meta(self) else _true_device(self)),
+        "is_cuda": property(lambda self: device_of(self) is Device.GPU),
+        "is_cpu": property(lambda self: device_of(self) is Device.CPU),
+        "is_meta": property(lambda self: device_of(self) is Device.META),
+        "data": property(_data.__get__, _set_data),
+        "get_device": lambda self: 0 if self.is_cuda else -1,
+        "to": _to,
+        "cuda": lambda self, device=None, non_blocking=False, **options: _to(self, "cuda", **options),
+        "cpu": lambda self, **options: _to(self, "cpu", **options),
+        "type": _type,
+        "type_as": lambda self, other: _to(self, other),
+        "new_tensor": _new_tensor,
+        "pin_memory": lambda self, *_: self,
+    }
+    for name, patch in patches.items():
+        setattr(Tensor, name, patch)
+    _for_meta("item", reading.item)
+    _for_meta("tolist", reading.as_list)
+    _for_meta("numpy", lambda self, **_: reading.as_real(self.detach()).numpy())
+    _for_meta("data_ptr", data_ptr.data_ptr)
+    _for_meta("__deepcopy__", _deepcopy)
+    _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
+    _for_meta("__format__", _format)
+    torch.tensor, torch.as_tensor = _make_tensor, _make_as_tensor  # type: ignore[assignment]
+    torch.get_default_device = _default_device
+    torch._C._group_tensors_by_device_and_dtype = _group_by_device(torch._C._group_tensors_by_device_and_dtype)

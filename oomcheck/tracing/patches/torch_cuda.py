@@ -1,0 +1,169 @@
+"""`torch.cuda` without a GPU: it describes the target card, and its streams choose the allocator's pool."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from oomcheck.cuda.rules import threads_per_multiprocessor
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.storage import Device
+
+_CUDNN = 91600
+
+
+class Event:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    record = wait = synchronize = __init__
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, other: "Event") -> float:
+        return 1.0
+
+
+class Stream:
+    device, device_index, priority = Device.GPU.value, 0, 0
+    device_type = int(torch._C._autograd.DeviceType.CUDA)  # type: ignore[call-overload]
+
+    def __init__(self, *args: Any, stream_id: int | None = None, **kwargs: Any) -> None:
+        numbers = current().kept.setdefault("streams", itertools.count(1)) if stream_id is None else iter([stream_id])
+        self.stream_id = self.cuda_stream = next(numbers)
+        self._outer: list[int] = []
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other.stream_id == self.stream_id
+
+    def __hash__(self) -> int:
+        return self.stream_id
+
+    def __enter__(self) -> "Stream":
+        self._outer.append(current().recorder.stream)
+        _set_stream(self)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        current().recorder.stream = self._outer.pop()
+
+    def synchronize(self, *other: Any) -> None:
+        pass
+
+    wait_event = wait_stream = synchronize
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    def query(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+def _set_stream(stream: Stream) -> None:
+    current().recorder.stream = stream.stream_id
+
+
+def _properties(device: Any = None) -> SimpleNamespace:
+    """Those that the catalogue lacks tune speed, not memory, and are an A100's."""
+    gpu = current().gpu
+    return SimpleNamespace(
+        name=gpu.name,
+        major=gpu.capability[0],
+        minor=gpu.capability[1],
+        multi_processor_count=gpu.multiprocessors,
+        max_threads_per_multi_processor=threads_per_multiprocessor(),
+        total_memory=_total(),
+        gcnArchName=gpu.name,
+        uuid="",
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        warp_size=32,
+        clock_rate=1_410_000,
+        memory_clock_rate=1_215_000,
+        memory_bus_width=5120,
+        L2_cache_size=40 << 20,
+        shared_memory_per_block=48 << 10,
+        shared_memory_per_block_optin=163 << 10,
+        shared_memory_per_multiprocessor=164 << 10,
+    )
+
+
+def _total() -> int:
+    return current().gpu.capacity_bytes
+
+
+def _memory_info(device: Any = None) -> tuple[int, int]:
+    current().doubts["The job asks how much memory is free, and is told that all of it is."] = None
+    return _total(), _total()
+
+
+def _constant(value: Any) -> Any:
+    return lambda *args, **kwargs: value
+
+
+@contextlib.contextmanager
+def _on_device(*args: Any) -> Iterator[None]:
+    yield
+
+
+def _is_available() -> bool:
+    return slot.tracing is not None
+
+
+def install() -> None:
+    shared = {
+        "is_available": _is_available,
+        "device_count": _constant(1),
+        "synchronize": _constant(None),
+        "current_stream": lambda device=None: Stream(stream_id=current().recorder.stream),
+        "set_stream": _set_stream,
+        "empty_cache": lambda: current().recorder.empty_cache(),
+    }
+    counters = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "current_device")
+    ignored = "_lazy_init _lazy_call init set_device manual_seed manual_seed_all set_rng_state set_rng_state_all"
+    cuda = {
+        **shared,
+        **dict.fromkeys(counters, _constant(0)),
+        **dict.fromkeys(
+            (*ignored.split(), "reset_peak_memory_stats", "set_per_process_memory_fraction"), _constant(None)
+        ),
+        "is_initialized": _is_available,
+        "is_current_stream_capturing": _constant(False),
+        "is_bf16_supported": lambda including_emulation=True: including_emulation or _properties().major >= 8,
+        "get_device_properties": _properties,
+        "get_device_name": lambda device=None: current().gpu.name,
+        "get_device_capability": lambda device=None: current().gpu.capability,
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "mem_get_info": _memory_info,
+        "default_stream": lambda device=None: Stream(stream_id=0),
+        "stream": lambda stream: stream or contextlib.nullcontext(),
+        "device": type("device", (contextlib.nullcontext,), {}),
+        "device_of": _on_device,
+        "Stream": Stream,
+        "Event": Event,
+    }
+    accelerator = {
+        **shared,
+        "current_accelerator": _constant(torch.device("cuda")),
+        "current_device_index": _constant(0),
+        "set_device_index": _constant(None),
+        "device_index": _on_device,
+    }
+    cudnn = {
+        "is_available": _constant(True),
+        "version": _constant(_CUDNN),
+        "is_acceptable": lambda tensor: tensor.is_cuda,
+    }
+    for module, patches in ((torch.cuda, cuda), (torch.accelerator, accelerator), (torch.backends.cudnn.m, cudnn)):  # type: ignore[attr-defined]
+        for name, patch in patches.items():
+            setattr(module, name, patch)
+    torch.cuda.nvtx.range_push = torch.cuda.nvtx.range_pop = _constant(0)
+    torch.cuda.amp.common.amp_definitely_not_available = _constant(False)
+    torch.Tensor.record_stream = _constant(None)  # type: ignore[method-assign]

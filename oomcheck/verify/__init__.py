@@ -1,0 +1,1 @@
+"""`oomcheck verify`: a real run on the local GPU, beside the prediction."""

@@ -1,0 +1,161 @@
+"""Runs a job for real on the local GPU, at its worst batch, and sets the prediction beside the measurement."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oomcheck.analysis.case import Case
+from oomcheck.analysis.schedule.batch_table import UPDATES_WITHOUT_DATA, Datasets, world_size
+from oomcheck.analysis.study import Progress, Study
+from oomcheck.config import Config, load_config, wire
+from oomcheck.config.settings import DataSettings, Settings
+from oomcheck.data import Samples
+from oomcheck.errors import InputError, TraceError
+from oomcheck.gpus.query import query_device
+from oomcheck.processes import python_command
+from oomcheck.result import Card, Verdict
+from oomcheck.trace.evaluate import shape_at
+from oomcheck.trace.format import Shape
+from oomcheck.trace.lengths import spread_lengths
+from oomcheck.worker.cache import TraceCache
+from oomcheck.worker.client import Tracer
+
+_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+
+
+@dataclass(frozen=True)
+class Peaks:
+    allocated_bytes: int
+    reserved_bytes: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    """Both sides describe the same short run: `steps` steps, each at the worst batch of the job."""
+
+    gpu: Card
+    capacity_bytes: int
+    batch_size: int
+    dims: dict[str, int]
+    steps: int
+    verdict: Verdict
+    """The prediction for that run."""
+    predicted: Peaks
+    """After `oom`, on a card without limit."""
+    measured: Peaks
+    """After an overflow, until the allocation that failed."""
+    overflow: str | None
+    """PyTorch's message, if the real run ran out of memory."""
+    assumptions: list[str]
+    """What the real run, too, left out or counted by a rule."""
+
+    @property
+    def overflowed(self) -> bool:
+        return self.overflow is not None
+
+    @property
+    def agrees(self) -> bool:
+        """Whether the verdict held. `tight` allows for either outcome."""
+        return self.verdict == "tight" or self.overflowed == (self.verdict == "oom")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "overflowed": self.overflowed, "agrees": self.agrees}
+
+
+def verify(
+    config: str | Path | Mapping[str, Any] | Config,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    cache: bool = True,
+    progress: Progress | None = None,
+) -> Verification:
+    """The card is the local one, whichever the config names. The job runs in another process, with random weights.
+
+    Raises `InputError` if there is no GPU or the config is wrong, and `TraceError` if the job cannot be traced, or
+    stops for a reason other than memory.
+    """
+    changes = {**(overrides or {}), "gpu.name": "auto", "gpu.memory": None, "gpu.overhead": None}
+    loaded = config.with_overrides(changes) if isinstance(config, Config) else load_config(config, changes)
+    _require_gpu()
+    try:
+        with Tracer(TraceCache() if cache else None) as tracer:
+            study = Study(tracer, progress)
+            study.begin("Finding the worst batch")
+            whole = study.case(loaded.settings)
+            shape = _worst_shape(whole)
+            case = _repeating(study, whole, shape)
+            verdict, predicted = case.verdict, Peaks(case.reported.allocated, case.reported.reserved)
+        study.begin("Running on the GPU")
+        real = _measure(case.settings, shape, case.batch_table.run_steps)
+    except InputError as error:
+        raise loaded.locate(error) from None
+    gpu, dims = case.gpu, {name: shape[name] for name in case.settings.dims}
+    return Verification(
+        gpu=Card(gpu.key, gpu.name, gpu.capability, gpu.other_processes_bytes),
+        capacity_bytes=gpu.capacity_bytes,
+        batch_size=shape["batch"],
+        dims=dims,
+        steps=case.batch_table.run_steps,
+        verdict=verdict,
+        predicted=predicted,
+        measured=Peaks(real["allocated"], real["reserved"]),
+        overflow=real["overflow"],
+        assumptions=real["assumptions"] + ["Evaluation is left out."] * bool(loaded.settings.evaluation),
+    )
+
+
+def _require_gpu() -> None:
+    try:
+        query_device()
+    except InputError as error:
+        why = error.problem.partition("no GPU")[2]
+        remedy = "Run it on a machine with a CUDA GPU. `oomcheck run CONFIG --gpu NAME` needs none."
+        raise InputError(f"verify runs the job for real, and found no GPU{why}", remedy) from None
+
+
+def _worst_shape(case: Case) -> Shape:
+    rows = np.concatenate([case.batch_table.training.rows, case.batch_table.training.worst_rows])
+    return shape_at(case.batch_table.shapes, int(rows[case.weights.training[rows].argmax()]))
+
+
+def _repeating(study: Study, case: Case, shape: Shape) -> Case:
+    """The same job for a few updates, with every batch of this shape."""
+    settings, samples = case.settings, case.datasets.training
+    steps = UPDATES_WITHOUT_DATA * settings.training.gradient_accumulation
+    training = settings.training.model_copy(update={"max_steps": steps})
+    settings = settings.model_copy(update={"batch_size": shape["batch"], "training": training, "evaluation": None})
+    if samples is None:
+        return study.case(settings)
+    ranks = world_size(settings)
+    lengths = {dim: np.tile(np.repeat(spread_lengths(shape, dim), ranks), steps) for dim in samples.lengths}
+    count = shape["batch"] * ranks * steps
+    multiples = {dim: shape[dim] for dim in lengths}
+    repeated = Samples(samples.dims, samples.fixed, lengths, multiples, np.ones(count), np.arange(count))
+    in_order = settings.model_copy(update={"data": DataSettings(count=count, sampler="sequential")})
+    return study.case(in_order, Datasets(repeated, None))
+
+
+def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
+    environment = {name: value for name, value in os.environ.items() if name not in _ALLOCATOR_VARIABLES}
+    if settings.gpu.allocator:
+        environment[_ALLOCATOR_VARIABLES[0]] = settings.gpu.allocator
+    request = {"settings": wire.encode(settings.model_dump(exclude_unset=True)), "shape": dict(shape), "steps": steps}
+    with tempfile.TemporaryDirectory(prefix="oomcheck-") as folder:
+        file = Path(folder, "run.json")
+        file.write_text(json.dumps(request))
+        command = python_command("oomcheck.verify.gpu_process", str(file))
+        status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=environment).returncode
+        answer = json.loads(file.read_text())
+    if "input" in answer:
+        raise InputError(**answer["input"])
+    if "allocated" not in answer:
+        cause = answer.get("raised") or (f"exit code {status}" if status >= 0 else f"signal {-status}")
+        raise TraceError(f"The real run stopped with {cause}.", "Check that the job runs on inputs that are all ones.")
+    return answer

@@ -1,0 +1,179 @@
+"""Traces kept on disk. A stale one would be a false `fits`, so each is used only while all that it read is unchanged.
+
+A file holds three lines: a checksum of the second; the guards, the dependencies and a checksum of the third; and the
+trace. Whatever goes wrong with a file or the folder only costs a new trace.
+"""
+
+import contextlib
+import gc
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oomcheck.config import wire
+from oomcheck.trace.format import Node, Trace
+from oomcheck.worker.fingerprints import digest, of_content, still_true
+
+if TYPE_CHECKING:
+    from oomcheck.config.settings import Settings
+    from oomcheck.gpus.gpu import Gpu
+
+SIZE_LIMIT = 512 * 2**20
+
+_NATIVE_VARIABLES = ("TORCH", "PYTORCH", "CUBLAS", "CUDNN", "NCCL", "LD_", "PYTHON")
+"""Prefixes of variables that native code reads, which the worker cannot see it do."""
+_READERS_OF_TRACES = ("allocator", "analysis", "cli", "report")
+_OWN_FILE = re.compile(r"[0-9a-f]{40}-\w+\.(trace|partial)")
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
+
+def default_folder() -> Path:
+    if folder := os.environ.get("OOMCHECK_CACHE_DIR"):
+        return Path(folder)
+    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA", "~")}.get(sys.platform, "~/.cache")
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or usual), "oomcheck")
+
+
+def job_settings(settings: "Settings") -> dict[str, Any]:
+    """The settings that can change a trace. What is known not to is taken out, so that a new key is covered."""
+    job = settings.model_dump(exclude={"batch_size", "data", "gpu", "trace_timeout"})
+    job["dims"] = {name: isinstance(dim, int) for name, dim in settings.dims.items()}
+    job["training"].update(max_steps=None, gradient_accumulation=settings.training.gradient_accumulation > 1)
+    if evaluation := settings.evaluation:
+        fixed = {name: isinstance(dim, int) for name, dim in evaluation.dims.items()}
+        job["evaluation"].update(batch_size=None, data=None, steps=None, every=None, dims=fixed)
+    return job
+
+
+def job_key(settings: "Settings", gpu: "Gpu") -> str:
+    return key_on_any_card(settings) + digest(json.dumps([gpu.capability, gpu.multiprocessors]).encode())[:8]
+
+
+def key_on_any_card(settings: "Settings") -> str:
+    """The start of `job_key`."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(_NATIVE_VARIABLES))
+    process = [sys.executable, sys.version, sys.path, os.getcwd(), variables, _own_source()]
+    return digest(json.dumps([wire.encode(job_settings(settings)), process], default=str).encode())
+
+
+@cache
+def _own_source() -> str:
+    package = Path(__file__).parent.parent
+    files = sorted(path for pattern in ("*.py", "*.csv") for path in package.rglob(pattern))
+    tracing = (path for path in files if path.relative_to(package).parts[0] not in _READERS_OF_TRACES)
+    return digest(" ".join(of_content(str(path)) for path in tracing).encode())
+
+
+def parse_trace(text: bytes) -> Trace:
+    collecting = gc.isenabled()
+    gc.disable()  # it would walk the many new lists over and over
+    try:
+        return Trace.from_plain(json.loads(text))
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Enough of a cached trace to tell whether it holds at a shape."""
+
+    path: Path
+    nodes: list[Node]
+    guards: list[int]
+    offset: int
+    checksum: str
+
+
+class TraceCache:
+    """Checks an entry's dependencies once in its lifetime, so make one for each check."""
+
+    def __init__(self, folder: Path | None = None, size_limit: int = SIZE_LIMIT) -> None:
+        self.folder, self._size_limit = folder or default_folder(), size_limit
+        self._entries: dict[str, list[Entry]] = {}
+        self._verdicts: dict[str, bool] = {}
+
+    def may_hold(self, start_of_key: str) -> bool:
+        return any(path.name.startswith(start_of_key) for path in self._files())
+
+    def entries(self, key: str) -> list[Entry]:
+        if key not in self._entries:
+            found = (self._read_entry(path) for path in self._files() if path.match(f"{key}-*.trace"))
+            self._entries[key] = [entry for entry in found if entry]
+        return self._entries[key]
+
+    def holds(self, key: str, holds: Callable[[Entry], bool]) -> bool:
+        with contextlib.suppress(*_DAMAGE, IndexError):
+            return any(map(holds, self.entries(key)))
+        return False
+
+    def find(self, key: str, holds: Callable[[Entry], bool]) -> Trace | None:
+        for entry in self.entries(key):
+            with contextlib.suppress(*_DAMAGE, IndexError):
+                if holds(entry) and (trace := self._read_trace(entry)):
+                    return trace
+        return None
+
+    def store(self, key: str, trace: Trace, text: bytes, dependencies: dict[str, Any]) -> None:
+        about = {"nodes": trace.nodes, "guards": trace.guards, "checksum": digest(text), "dependencies": dependencies}
+        head = json.dumps(about, separators=(",", ":")).encode() + b"\n"
+        name = digest(json.dumps(trace.example, sort_keys=True).encode())
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            handle, partial = tempfile.mkstemp(".partial", f"{key}-", self.folder)
+            try:
+                with os.fdopen(handle, "wb") as file:
+                    file.writelines([digest(head).encode() + b"\n", head, text])
+                os.replace(partial, self.folder / f"{key}-{name}.trace")
+            finally:
+                Path(partial).unlink(missing_ok=True)
+            self._trim()
+
+    def _files(self) -> list[Path]:
+        try:
+            return sorted(path for path in self.folder.iterdir() if _OWN_FILE.fullmatch(path.name))
+        except OSError:
+            return []
+
+    def _read_entry(self, path: Path) -> Entry | None:
+        with contextlib.suppress(*_DAMAGE), path.open("rb") as file:
+            checksum, head = file.readline(), file.readline()
+            if checksum.strip().decode() != digest(head):
+                return None
+            about = json.loads(head)
+            shared = digest(head[head.index(b'"dependencies":') :])
+            if shared not in self._verdicts:
+                self._verdicts[shared] = still_true(about["dependencies"])
+            if self._verdicts[shared]:
+                nodes = [tuple(node) for node in about["nodes"]]
+                return Entry(path, nodes, about["guards"], file.tell(), about["checksum"])
+        return None
+
+    def _read_trace(self, entry: Entry) -> Trace | None:
+        with entry.path.open("rb") as file:
+            file.seek(entry.offset)
+            text = file.read()
+        if digest(text) != entry.checksum:
+            return None
+        with contextlib.suppress(OSError):
+            entry.path.touch()
+        return parse_trace(text)
+
+    def _trim(self) -> None:
+        """Removes the files that were used longest ago."""
+        files = []
+        for path in self._files():
+            with contextlib.suppress(OSError):
+                files.append((path.stat(), path))
+        total = 0
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+            total += status.st_size
+            if total > self._size_limit:
+                path.unlink(missing_ok=True)

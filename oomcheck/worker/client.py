@@ -1,0 +1,235 @@
+"""Gets traces: from the cache when it has them, and otherwise from a worker process that starts on first need."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from oomcheck.config import wire
+from oomcheck.errors import InputError, TraceError
+from oomcheck.processes import python_command
+from oomcheck.trace.format import Shape, Trace
+from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
+from oomcheck.worker.fingerprints import in_library
+
+if TYPE_CHECKING:
+    from oomcheck.config.settings import Settings
+    from oomcheck.gpus.gpu import Gpu
+
+TRACER = "oomcheck.tracing.tracer:trace_job"
+START_SECONDS = 300
+GRACE_SECONDS = 5
+"""The worker times a trace itself, so that it can say where it stood. The client only steps in after this much more."""
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+
+
+class Tracer:
+    """Use it in a `with` block, which ends the worker."""
+
+    def __init__(self, cache: TraceCache | None = None, entry: str = TRACER) -> None:
+        self._cache, self._entry = cache, entry
+        self._worker: _Worker | None = None
+        self._ahead: tuple[str, _Worker] | None = None
+
+    def __enter__(self) -> "Tracer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for worker in filter(None, (self._worker, self._ahead and self._ahead[1])):
+            worker.end()
+        self._worker = self._ahead = None
+
+    def expect(self, settings: "Settings | None" = None) -> None:
+        """Like `prepare`, before the card or even the config is known."""
+        if not (self._cache and self._cache.may_hold(key_on_any_card(settings) if settings else "")):
+            self._started()
+
+    def prepare(self, settings: "Settings", gpu: "Gpu") -> None:
+        """Lets a worker that is sure to be needed import torch while the caller reads the data."""
+        if not (self._cache and self._cache.entries(job_key(settings, gpu))):
+            self._started()
+
+    def anticipate(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> None:
+        """Has a second worker make a trace that will be wanted soon, if there is a second core for it."""
+        key = job_key(settings, gpu)
+        if self._ahead or _cores() < 2 or (self._cache and self._cache.holds(key, holds)):
+            return
+        request = _request(settings, gpu, shape)
+        self._ahead = key, _Worker(self._entry)
+        self._ahead[1].send(request)
+
+    def anticipated(self, settings: "Settings", gpu: "Gpu") -> Trace | None:
+        """That trace, once. If it failed, asking for it with `trace` says why."""
+        if not self._ahead or self._ahead[0] != job_key(settings, gpu):
+            return None
+        key, worker = self._ahead
+        try:
+            return self._keep(key, *worker.receive())
+        except (InputError, TraceError):
+            return None
+        finally:
+            self._ahead = None
+            worker.end()
+
+    def trace(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> Trace:
+        """A trace that holds at `shape`. `holds` says whether a cached one does."""
+        key = job_key(settings, gpu)
+        if self._cache and (cached := self._cache.find(key, holds)):
+            return cached
+        request, worker = _request(settings, gpu, shape), self._started()
+        try:
+            worker.send(request)
+            dependencies, text = worker.receive()
+        except BaseException:
+            self.close()  # a job that stopped half way may have left torch in any state
+            raise
+        return self._keep(key, dependencies, text)
+
+    def _keep(self, key: str, dependencies: dict[str, Any], text: bytes) -> Trace:
+        trace = parse_trace(text)
+        if self._cache:
+            self._cache.store(key, trace, text, dependencies)
+        return trace
+
+    def _started(self) -> "_Worker":
+        self._worker = self._worker or _Worker(self._entry)
+        return self._worker
+
+
+def _request(settings: "Settings", gpu: "Gpu", shape: Shape) -> dict[str, Any]:
+    return {
+        "settings": wire.encode(settings.model_dump(exclude_unset=True)),
+        "gpu": wire.encode(asdict(gpu)),
+        "shape": dict(shape),
+        "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
+    }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Worker:
+    def __init__(self, entry: str) -> None:
+        self._process = subprocess.Popen(
+            python_command("oomcheck.worker.server", entry, os.getpid()),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends the whole group
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self._ready = self._expired = self._killed = False
+        self._timeout = 0.0
+
+    def send(self, request: dict[str, Any]) -> None:
+        self._timeout = request["timeout"]
+        with self._deadline(START_SECONDS), contextlib.suppress(OSError):  # a dead worker shows in the answer
+            self._requests.write(json.dumps(request).encode() + b"\n")
+            self._requests.flush()
+
+    def receive(self) -> tuple[dict[str, Any], bytes]:
+        """The trace's dependencies, and the trace as JSON."""
+        if not self._ready:
+            with self._deadline(START_SECONDS):
+                self._answer(START_SECONDS)
+            self._ready = True
+        with self._deadline(self._timeout + GRACE_SECONDS):
+            dependencies = self._answer(self._timeout)["dependencies"]
+            text = self._answers.readline()
+            if not text.endswith(b"\n"):
+                raise self._death(b"", self._timeout)
+            return dependencies, text
+
+    def kill(self) -> None:
+        if not self._killed:
+            self._killed = True
+            with contextlib.suppress(OSError):
+                if os.name == "posix":
+                    os.killpg(self._process.pid, signal.SIGKILL)
+                else:
+                    self._process.kill()
+
+    def end(self) -> None:
+        """A killed process takes a while to give its memory back, which nobody need wait for."""
+        self.kill()
+        for pipe in (self._requests, self._answers):
+            with contextlib.suppress(OSError):
+                pipe.close()
+        threading.Thread(target=self._process.wait, daemon=True).start()
+
+    @contextlib.contextmanager
+    def _deadline(self, seconds: float) -> Iterator[None]:
+        def expire() -> None:
+            self._expired = True
+            self.kill()
+
+        timer = threading.Timer(seconds, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _answer(self, timeout: float) -> dict[str, Any]:
+        line = self._answers.readline()
+        if not (line.startswith(b"{") and line.endswith(b"\n")):
+            raise self._death(line, timeout)
+        answer = json.loads(line)
+        if "input" in answer:
+            raise InputError(**answer["input"])
+        if "error" in answer:
+            raise TraceError(*answer["error"])
+        if "raised" in answer:
+            raise TraceError(
+                f"The job stopped{_place(answer['frames'])} with {answer['raised']}",
+                "Check that this code runs with the inputs that the config describes.",
+            )
+        return answer
+
+    def _death(self, first_line: bytes, timeout: float) -> TraceError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.kill()
+        stack = (first_line + self._answers.read()).decode(errors="replace")
+        status = self._process.wait()
+        main_thread = stack.rpartition("hread 0x")[2]  # it is listed last
+        place = _place(_FRAME.findall(main_thread))
+        if self._expired or stack.startswith("Timeout"):
+            return TraceError(
+                f"The trace was still running{place} after {timeout:g} seconds.",
+                "If the code does not hang there, raise `trace_timeout`.",
+            )
+        if status >= 0:
+            return TraceError(
+                f"The job ended its process{place} with exit code {status}.",
+                "Move that call out of the code that builds and runs the model.",
+            )
+        if status == -signal.SIGKILL:
+            return TraceError(
+                "The process that traced the job was killed, perhaps for want of host memory.",
+                "Look for code that loads weights or data while the model is built.",
+            )
+        return TraceError(
+            f"The job crashed{place} with signal {-status} ({signal.strsignal(-status)}).",
+            "A traced tensor has no memory for native code to read. Declare such a call under `extensions`.",
+        )
+
+
+def _place(frames: Sequence[tuple[str, int | str]]) -> str:
+    """The user's own line among `frames`, which go from the innermost out; failing that, a library's."""
+    outside = [frame for frame in frames if not frame[0].startswith(("<", os.path.join(_PACKAGE, "")))]
+    chosen = [frame for frame in outside if not in_library(frame[0])] or outside or list(frames)
+    return f" at {chosen[0][0]}:{chosen[0][1]}" if chosen else ""

@@ -1,0 +1,159 @@
+"""Watches what the worker process reads, so that a cached trace is dropped when any of it changes."""
+
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any
+
+from oomcheck.worker import fingerprints
+from oomcheck.worker.fingerprints import in_library
+
+_OWN_SOURCE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "")
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect"}
+_WRITING = os.O_WRONLY | os.O_TRUNC
+
+
+class Reads:
+    """Each thing is noted as it was when first read, so an edit during the trace is not missed."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = dict(environment)
+        self._seen: dict[str, dict[str, str]] = {kind: {} for kind in fingerprints.CHECKS}
+        self._import_folders: dict[str, list[str]] = {}
+        self._sought: set[str] = set()
+        self._made: set[str] = set()
+        self._network = 0.0
+        self._temporary = os.path.join(tempfile.gettempdir(), "")
+        self._local = threading.local()
+
+    def watch(self) -> None:
+        """Lasts as long as the process."""
+        fingerprints.library_folders()
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            """Every `id()` and every look at a frame comes here, and a plain function is the quickest to call."""
+            if event in _EVENTS:
+                self._audit(event, arguments)
+
+        sys.addaudithook(hook)
+        sys.meta_path.insert(0, self)
+        self._watch_stat()
+        self._watch_environment()
+        _compile_user_code_afresh()
+
+    def report(self) -> dict[str, Any]:
+        for module in list(sys.modules.values()):
+            path = _namespace(module).get("__file__")
+            if isinstance(path, str) and os.path.isabs(path):
+                self._note("content", path)
+        scratch = tuple(os.path.join(path, "") for path in self._made if path.startswith(self._temporary))
+
+        def lasting(found: dict[str, Any]) -> dict[str, Any]:
+            return {path: value for path, value in found.items() if not os.path.join(path, "").startswith(scratch)}
+
+        report: dict[str, Any] = {kind: lasting(dict(found)) for kind, found in self._seen.items()}
+        report["status"] = {path: value for path, value in report["status"].items() if path not in report["content"]}
+        imports = lasting(dict(self._import_folders))
+        report["imports"] = {folder: fingerprints.importable(names, self._sought) for folder, names in imports.items()}
+        return {**report, "sought": sorted(self._sought), "network": self._network}
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
+        """Finds nothing, but notes where a new file would change what this import gives."""
+        for entry in sys.path if path is None else list(path):
+            folder = os.path.abspath(entry)
+            if not in_library(folder):
+                self._sought.add(name.rpartition(".")[2])
+                if folder not in self._import_folders:
+                    self._import_folders[folder] = self._quietly(fingerprints.names_in, folder)
+            elif path is None:
+                self._note("listing", folder)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            if arguments[2] & _WRITING or arguments[2] & os.O_EXCL:
+                self._note_made(arguments[0])
+            else:
+                self._note("content", arguments[0])
+        elif event in ("os.listdir", "os.scandir"):
+            caller = sys._getframe(2).f_code.co_filename
+            if "importlib" not in caller:  # imports and searches for distributions are covered by `find_spec`
+                self._note("listing", "." if arguments[0] is None else arguments[0])
+        elif event == "tempfile.mkdtemp" or (event == "os.mkdir" and not os.access(arguments[0], os.F_OK)):
+            self._note_made(arguments[0])
+        elif event == "socket.connect" and isinstance(arguments[1], tuple):
+            self._network = self._network or time.time()
+
+    def _note_made(self, target: Any) -> None:
+        if not isinstance(target, int):
+            self._made.add(os.path.abspath(os.fsdecode(target)))
+
+    def _note(self, kind: str, target: Any) -> None:
+        if isinstance(target, int) or getattr(self._local, "busy", False):
+            return
+        path = os.path.abspath(os.fsdecode(target))
+        if path.startswith((_OWN_SOURCE, *_NOT_FILES)) or "__pycache__" in path or path.endswith(".lock"):
+            return
+        if kind == "content" and in_library(path):
+            kind = "status"
+        if path not in self._seen[kind]:
+            self._seen[kind][path] = self._quietly(fingerprints.CHECKS[kind], path)
+
+    def _quietly(self, look: Callable[[str], Any], path: str) -> Any:
+        self._local.busy = True
+        try:
+            return look(path)
+        finally:
+            self._local.busy = False
+
+    def _watch_stat(self) -> None:
+        """`os.path.exists` and its kin raise no audit event, and native readers often follow them."""
+        real = os.stat
+
+        def stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
+            if dir_fd is None:
+                self._note("status", path)
+            return real(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
+
+        for supporters in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+            if real in supporters:
+                supporters.add(stat)
+        os.stat = stat
+
+    def _watch_environment(self) -> None:
+        kind: Any = type(os.environ)
+        real = kind.__getitem__
+
+        def getitem(environ: Any, name: Any) -> Any:
+            copying = sys._getframe(1).f_code.co_name in ("__iter__", "copy")
+            if isinstance(name, str) and not copying and name not in self._seen["environment"]:
+                self._seen["environment"][name] = fingerprints.of_text(self._environment.get(name))
+            return real(environ, name)
+
+        kind.__getitem__ = getitem
+
+
+def _namespace(module: object) -> Mapping[str, Any]:
+    """Without waking a lazy module."""
+    try:
+        return object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def _compile_user_code_afresh() -> None:
+    """A .pyc file hides an edit of the same size within the same second, and would litter the user's folders."""
+    real = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        path = loader.get_filename(name)
+        if in_library(path) or path.startswith(_OWN_SOURCE):
+            return real(loader, name)
+        return loader.source_to_code(loader.get_data(path), path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
