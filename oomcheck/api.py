@@ -15,10 +15,10 @@ from oomcheck.worker.cache import TraceCache
 from oomcheck.worker.client import Tracer
 
 if TYPE_CHECKING:
-    from oomcheck.analysis.search.sweep import SweepRow
-    from oomcheck.analysis.study import Progress, Study
     from oomcheck.config import Config
     from oomcheck.result import Result
+    from oomcheck.result.sweep import SweepRow
+    from oomcheck.workloads.study import Progress, Study
 
     ConfigSource = str | Path | Mapping[str, Any] | Config
 
@@ -45,7 +45,7 @@ def check(
     """
     named = {key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None}
     with _study(config, {**(overrides or {}), **named}, cache, progress) as (study, loaded):
-        from oomcheck.analysis.check import answer
+        from oomcheck.workloads.answer import answer
 
         return answer(study, loaded, search=search, remedies=remedies, details=details)
 
@@ -64,8 +64,8 @@ def sweep(
     Each card has the catalogue's capacity and overhead, whatever the config says of its own.
     """
     with _study(config, overrides or {}, cache, progress) as (study, loaded):
-        from oomcheck.analysis.search.sweep import USUAL_GPUS
-        from oomcheck.analysis.search.sweep import sweep as sweep_cases
+        from oomcheck.workloads.sweep import USUAL_GPUS
+        from oomcheck.workloads.sweep import sweep as sweep_cases
 
         return sweep_cases(study, loaded, [gpus] if isinstance(gpus, str) else gpus or USUAL_GPUS, vary or {})
 
@@ -81,7 +81,7 @@ def _study(
         config = source.with_overrides(changes) if isinstance(source, Config) else load_config(source, changes)
         try:
             tracer.expect(config.settings)
-            from oomcheck.analysis.study import Study
+            from oomcheck.workloads.study import Study
 
             yield Study(tracer, progress), config
         except InputError as error:

@@ -1,13 +1,66 @@
-"""Runs code on a library when, and only if, the job imports it."""
+"""Replaces attributes of other libraries. Every patch goes through here, so that a renamed target fails loudly.
 
+Patches last as long as the process, which is a worker. docs/architecture.md lists them.
+"""
+
+import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
+
+from oomcheck.errors import TraceError
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
+
+
+class MissingTarget(TraceError):
+    """A library no longer has a name that oomcheck replaces. Tracing on would leave that memory out."""
+
+    def __init__(
+        self, reason: str, remedy: str = "Upgrade oomcheck, or install a version of that library which it supports."
+    ) -> None:
+        super().__init__(reason, remedy)
+
+
+def require(owner: Any, name: str) -> Any:
+    """The attribute, which may be a dotted path."""
+    try:
+        return functools.reduce(getattr, name.split("."), owner)
+    except AttributeError:
+        raise MissingTarget(f"{getattr(owner, '__name__', owner)} has no `{name}`, which oomcheck relies on.") from None
+
+
+def patch(owner: Any, name: str, replacement: Any) -> None:
+    require(owner, name)
+    path, _, last = name.rpartition(".")
+    setattr(require(owner, path) if path else owner, last, replacement)
+
+
+def patch_all(owner: Any, replacements: Mapping[str, Any]) -> None:
+    for name, replacement in replacements.items():
+        patch(owner, name, replacement)
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function or method with `wrapper`, which is given the original before the call's own arguments."""
+    original = require(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    patch(owner, name, wrapped)
+
+
+def patch_on_import(module: str, name: str, replacement: Any) -> None:
+    when_imported(module, lambda imported: patch(imported, name, replacement))
+
+
+def wrap_on_import(module: str, name: str, wrapper: Callable[..., Any]) -> None:
+    when_imported(module, lambda imported: wrap(imported, name, wrapper))
 
 
 class _Finder(MetaPathFinder):
@@ -25,13 +78,14 @@ class _Finder(MetaPathFinder):
                     callback(sys.modules[name])
 
             spec.loader.exec_module = execute_and_patch
-        return spec
+        return cast(ModuleSpec | None, spec)
 
 
 _FINDER = _Finder()
 
 
 def when_imported(name: str, callback: Callable[[Any], None]) -> None:
+    """Calls back with a module when, and only if, the job imports it."""
     if name in sys.modules:
         callback(sys.modules[name])
         return

@@ -3,7 +3,9 @@
 import os
 import sys
 
-_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+PACKAGE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "")
+"""The folder of oomcheck's own source, with a separator at its end."""
+_PARENT = os.path.dirname(os.path.dirname(PACKAGE))
 
 
 def python_command(module: str, *arguments: str | int) -> list[str]:

@@ -16,7 +16,7 @@ def parse_size(text: str | int) -> int:
         raise InputError(f"{str(text)[:60]!r} is not a size", "Write a number and a unit, such as 24GiB or 500 MB.")
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    return round(Fraction(number) * (1024 if binary else 1000) ** power)
+    return round(Fraction(number) * Fraction(1024 if binary else 1000) ** power)
 
 
 def format_bytes(size: float) -> str:

@@ -5,11 +5,11 @@ import functools
 import os
 from pathlib import Path
 
-from oomcheck.analysis.check import answer
-from oomcheck.analysis.study import Study
 from oomcheck.config import load_config
 from oomcheck.result import Result
 from oomcheck.worker.client import Tracer
+from oomcheck.workloads.answer import answer
+from oomcheck.workloads.study import Study
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 MIB, GIB = 2**20, 2**30

@@ -19,7 +19,7 @@ JOB = {
 }
 SCRIPT = """
 import json, sys
-from oomcheck.verification import verify
+from oomcheck.verify.compare import verify
 print(json.dumps(verify(json.loads(sys.argv[1]), json.loads(sys.argv[2]), cache=False).to_dict()))
 """
 

@@ -8,6 +8,7 @@ import torch
 from oomcheck.cuda.rules import aten, on_gpu, operator_named
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.values.recipes import AUTOCAST_KEY
+from oomcheck.patching import patch_all
 
 LOWER_PRECISION = """
     _convolution.deprecated _convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d.input
@@ -122,7 +123,7 @@ def _follow_switches() -> None:
         if slot.tracing is not None:
             slot.tracing.cast_cache.clear()
 
-    torch.set_autocast_enabled, torch.clear_autocast_cache = set_enabled, clear_cache  # type: ignore[assignment]
+    patch_all(torch, {"set_autocast_enabled": set_enabled, "clear_autocast_cache": clear_cache})
 
 
 def install(library: Any) -> None:

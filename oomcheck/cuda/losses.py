@@ -26,6 +26,7 @@ from oomcheck.meta.storage import Request
 from oomcheck.meta.symbolic.sizes import Size, choose, hint, larger
 from oomcheck.meta.values import reading
 from oomcheck.trace.format import Certainty
+from oomcheck.trace.labels import Category
 
 _NONE, _MEAN = 0, 1
 _LATTICE = "CTC keeps a score for every frame and label position: batch x frames x (2 x labels + 1)."
@@ -126,7 +127,9 @@ def _ctc(
     if _suits_cudnn(scores, targets, frames, longest, blank):
         current().assume("cuDNN's CTC workspace is estimated as two score lattices, and may be twice as large.")
         losses = aten._cudnn_ctc_loss.default(scores, targets, [], [hint(longest)], blank, True, zero_infinity)[0]
-        _workspace = scratch(8 * scores.shape[0] * scores.shape[1] * (2 * longest + 1), Certainty.ESTIMATE, 2.0, "loss")
+        _workspace = scratch(
+            8 * scores.shape[0] * scores.shape[1] * (2 * longest + 1), Certainty.ESTIMATE, 2.0, Category.LOSS
+        )
     else:
         losses = _NativeCtc.apply(scores, targets.cuda(), longest, zero_infinity)
         if zero_infinity:
@@ -160,10 +163,10 @@ class _NativeCtc(torch.autograd.Function):
         result = empty(scores.shape, scores.dtype)
         large = choose(2 * frames + 24 * batch // 10 + 2 * classes // 10 > 450, scores.dtype.itemsize, 0)
         columns = lattice.shape[2] // 2 + 1
-        blanks = [scratch(large * batch * frames * width, category="loss") for width in (columns, 1, 1, columns)]
+        blanks = [scratch(large * batch * frames * width, category=Category.LOSS) for width in (columns, 1, 1, columns)]
         del blanks
         if context.zero_infinity:
-            _where = [scratch(large * count, category="loss") for count in (1, 1, scores.numel())]
+            _where = [scratch(large * count, category=Category.LOSS) for count in (1, 1, scores.numel())]
         return result, None, None, None
 
 

@@ -10,6 +10,8 @@ from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, smaller
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import define, known_tensor
+from oomcheck.patching import patch, wrap
+from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 
 def _read(lengths: Tensor, reader: Any) -> Size | None:
@@ -21,12 +23,12 @@ def _positions(lengths: Tensor, time: Size, batch: Size) -> Size:
     if total is not None:
         return total
     tracing, source = current(), known_tensor(lengths)
-    totals = [name for name in (source.symbols if source else ()) if name.endswith(".total")]
+    totals = [name for name in (source.symbols if source else ()) if suffix_of(name) is Suffix.TOTAL]
     if len(totals) != 1:
         tracing.assume("The lengths of a packed sequence are not known, so every sample is taken to be the longest.")
         return time * batch
     tracing.assume("The lengths of a packed sequence are taken to shrink as the padded length does, rounded up.")
-    total, padded = (tracing.algebra.symbol(name, tracing.shape[name]).value for name in (totals[0], totals[0][:-6]))
+    total, padded = (tracing.algebra.symbol(name, tracing.shape[name]).value for name in (totals[0], dim_of(totals[0])))
     return smaller(ceil_div(total * time, padded) + batch, time * batch)
 
 
@@ -94,9 +96,10 @@ def _pad(packed: Tensor, batch_sizes: Tensor, batch_first: bool, padding: Any, t
     return padded.transpose(0, 1) if batch_first else padded, lengths
 
 
+def _pad_if_on_gpu(original: Any, packed: Tensor, *rest: Any) -> Any:
+    return (_pad if on_gpu(packed) else original)(packed, *rest)
+
+
 def install() -> None:
-    variable_functions: Any = torch._VF
-    variable_functions._pack_padded_sequence = _pack
-    variable_functions._pad_packed_sequence = lambda packed, *rest: (
-        _pad if on_gpu(packed) else torch._C._VariableFunctions._pad_packed_sequence  # type: ignore[attr-defined]
-    )(packed, *rest)
+    patch(torch, "_VF._pack_padded_sequence", _pack)
+    wrap(torch, "_VF._pad_packed_sequence", _pad_if_on_gpu)

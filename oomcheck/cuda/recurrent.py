@@ -10,10 +10,10 @@ from torch.nn.functional import linear
 from oomcheck.cuda import autocast, packing
 from oomcheck.cuda.rules import aten, composite, empty, empty_like, kernel, multiprocessors, on_gpu, scratch
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import storage_of
+from oomcheck.meta.storage import adopt, storage_of
 from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.patching import patch, require
 from oomcheck.trace.format import Certainty
-from oomcheck.tracing.dispatch.in_place import adopt
 
 ESTIMATED = (
     "cuDNN's recurrent reserve and workspace are estimated from published measurements: the reserve may be 10% larger, "
@@ -142,7 +142,7 @@ def _cudnn_rnn(data: Tensor, weights: Any, group: int, flat: Any, hidden: Tensor
     flat = empty((_flat_size(weights, group),), data.dtype) if flat is None else flat
     _held = _workspace(data, mode, width)
     vectors = data.numel() // data.shape[-1] * directions * (_BY_MODE[mode].kept * layers + layers - 1) if train else 0
-    reserve = scratch(vectors * width * data.dtype.itemsize, Certainty.ESTIMATE, _RESERVE_SPREAD, category="")
+    reserve = scratch(vectors * width * data.dtype.itemsize, Certainty.ESTIMATE, _RESERVE_SPREAD, category=None)
     return _time_major(output, batch_first), *finals, reserve, flat
 
 
@@ -222,6 +222,6 @@ def _checked_unless_packed(check: Any) -> Any:
 
 def install() -> None:
     for kind in (torch.nn.RNNBase, torch.nn.LSTM):
-        kind.check_forward_args = _checked_unless_packed(kind.check_forward_args)  # type: ignore[method-assign]
-    torch.nn.RNNBase.flatten_parameters = _flatten_parameters  # type: ignore[method-assign, assignment]
+        patch(kind, "check_forward_args", _checked_unless_packed(require(kind, "check_forward_args")))
+    patch(torch.nn.RNNBase, "flatten_parameters", _flatten_parameters)
     packing.install()

@@ -16,6 +16,7 @@ from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Request, Storage, device_of, is_meta, new_tensor
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.trace.format import Certainty
+from oomcheck.trace.labels import Category
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 KERNELS: dict[str, Callable[..., Any]] = {}
@@ -69,7 +70,10 @@ def empty_like(
 
 
 def scratch(
-    size: Size, certainty: Certainty = Certainty.EXACT, spread: float = 1.0, category: str = "workspace"
+    size: Size,
+    certainty: Certainty = Certainty.EXACT,
+    spread: float = 1.0,
+    category: Category | None = Category.WORKSPACE,
 ) -> Tensor:
     """Raw bytes. A size of 0 takes nothing, so `choose` can make a buffer conditional without a guard."""
     return allocate(Layout((1,), (1,), 0, torch.uint8), Request(size, (), torch.uint8, category, certainty, spread))

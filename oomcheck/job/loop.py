@@ -90,32 +90,31 @@ class Job:
             return losses.own_loss(output)
         return self._loss(losses.choose_output(output, self.settings.model.output), **targets)
 
-    def _zero_grad(self, moment: str) -> None:
-        if self._updated and self.training.zero_grad == moment:
+    def _zero_grad(self, when: str) -> None:
+        if self._updated and self.training.zero_grad == when:
             self.optimizer.zero_grad(set_to_none=self.training.set_to_none)
             self._updated = False
 
+    def _fetch(self, sizes: SymbolValues) -> tuple[Any, dict[str, Tensor]]:
+        with annotator().fetching():
+            return self.batches.inputs(sizes), self.batches.targets(sizes)
+
     def step(self, sizes: SymbolValues, *, update: bool) -> None:
-        training, enter = self.training, annotator().enter
-        enter("inputs")
+        training = self.training
         self._zero_grad("before_forward")
-        inputs, targets = self.batches.inputs(sizes), self.batches.targets(sizes)
+        inputs, targets = self._fetch(sizes)
         with self._autocast():
-            enter("forward")
             self._output = self._forward(inputs, targets)
-            enter("loss")
             loss = self._loss_of(self._output, targets)
         if training.keep_output == "until_loss":
             self._output = None
         self._zero_grad("before_backward")
-        enter("backward")
         accumulation = training.gradient_accumulation
         if self.zero:
             self.zero.before_backward()
         self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()
         if self.zero:
             self.zero.after_backward(update)
-        enter("optimizer")
         if update:
             self._update()
         if training.keep_output == "until_step_end":
@@ -140,7 +139,6 @@ class Job:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         evaluation = self.settings.evaluation
-        annotator().enter("evaluation")
         self.model.eval()
         with torch.set_grad_enabled(evaluation is not None and not evaluation.no_grad):
             yield
@@ -148,7 +146,7 @@ class Job:
 
     def evaluate(self, sizes: SymbolValues, keep: Any) -> None:
         """One batch. `keep` is handed the name and value of each tensor that metrics need."""
-        inputs, targets = self.batches.inputs(sizes), self.batches.targets(sizes)
+        inputs, targets = self._fetch(sizes)
         with self._autocast():
             output = self._forward(inputs, targets)
             _loss = self._loss_of(output, targets)

@@ -5,12 +5,16 @@ import sys
 import traceback
 from functools import cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 import torch
 
-_OURS = (str(Path(torch.__file__).parent) + os.sep, str(Path(__file__).parent.parent) + os.sep, "<")
+from oomcheck.processes import PACKAGE
+
+_OURS = (str(Path(torch.__file__).parent) + os.sep, PACKAGE, "<")
 _STANDARD = os.path.dirname(os.__file__)
+OUTERMOST: set[CodeType] = set()
+"""Functions that start a job. The frames above one are the caller's, not the job's."""
 
 
 @cache
@@ -32,7 +36,7 @@ def current_site() -> tuple[str, bool]:
         in_loss = in_loss or _computes_loss(code.co_name)
         if is_foreign(code.co_filename):
             return f"{code.co_filename}:{frame.f_lineno}", in_loss
-        if code.co_name == "run_pass":
+        if code in OUTERMOST:
             break
         frame = frame.f_back
     return "", in_loss

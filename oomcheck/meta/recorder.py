@@ -9,13 +9,18 @@ from oomcheck.meta.call_sites import current_site
 from oomcheck.meta.storage import Request, Storage
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.trace.format import Action
+from oomcheck.trace.labels import Category, Phase
 
 
 class Site(NamedTuple):
+    """The code that made an allocation."""
+
     module: str
     line: str
-    category: str
+    category: Category
     section: str
+    in_loss: bool
+    """Whether a function on the stack has the name of a loss."""
 
 
 class RecordedAllocation:
@@ -35,40 +40,74 @@ class RecordedAllocation:
 
 
 Events = list[tuple[Action, Any]]
-_CATEGORY_OF_PHASE = {"setup": "other", "inputs": "inputs", "loss": "loss", "optimizer": "optimizer"}
+_CATEGORY_OF_PHASE = {
+    Phase.SETUP: Category.OTHER,
+    Phase.INPUTS: Category.INPUTS,
+    Phase.LOSS: Category.LOSS,
+    Phase.OPTIMIZER: Category.OPTIMIZER,
+}
+
+
+def made_in(events: Events) -> list[RecordedAllocation]:
+    return [allocation for action, allocation in events if action == Action.ALLOCATE]
+
+
+def _in_forward(site: Site) -> Site:
+    return site if site.in_loss or site.section else site._replace(category=Category.ACTIVATIONS)
 
 
 class Recorder:
     def __init__(self, cublas_workspaces: Callable[[bool], list[int]]) -> None:
         self.events: Events = []
-        self.programs: list[tuple[str, Events]] = [("setup", self.events)]
-        self.phase, self.category, self.operator, self.stream = "setup", "other", "", 0
+        self.programs: list[Events] = [self.events]
+        """The events of the set-up, and then those of each step."""
+        self.phase, self.category, self.operator, self.stream = Phase.SETUP, Category.OTHER, "", 0
         self.modules, self.section = [""], ""
         self._cublas_workspaces = cublas_workspaces
         self._handles: set[tuple[bool, int, int]] = set()
         self._forward_sites: dict[int, Site] = {}
         self._reusable: tuple[RecordedAllocation, RecordedAllocation] | None = None
 
-    def begin(self, name: str) -> None:
+    def begin(self) -> int:
+        """Starts the next program, and gives its index."""
         self.events = []
-        self.programs.append((name, self.events))
+        self.programs.append(self.events)
+        return len(self.programs) - 1
 
-    def enter(self, phase: str) -> None:
-        self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, "activations")
+    def enter(self, phase: Phase) -> None:
+        self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, Category.ACTIVATIONS)
+
+    def count_as_forward(self, first_node: int) -> None:
+        """Moves the latest allocations from the loss to the forward pass, and the autograd nodes from `first_node` on.
+
+        What follows a model's call is taken for the loss, until another model is called.
+        """
+        for allocation in reversed(made_in(self.events)):
+            if allocation.phase is not Phase.LOSS:
+                break
+            allocation.phase, allocation.site = Phase.FORWARD, _in_forward(allocation.site)
+            if not allocation.label:
+                allocation.category = allocation.request.category or allocation.site.category
+        for number in range(first_node, torch._C._autograd._get_sequence_nr()):
+            if site := self._forward_sites.get(number):
+                self._forward_sites[number] = _in_forward(site)
 
     def _site(self) -> Site:
         line, in_loss = current_site()
         return Site(
             self.modules[-1],
             line,
-            "loss" if in_loss and self.category == "activations" else self.category,
+            Category.LOSS if in_loss and self.category is Category.ACTIVATIONS else self.category,
             self.section,
+            in_loss,
         )
 
     def mark_forward(self) -> None:
         """Remembers where the newest autograd node was made, to name what its backward allocates."""
         number = torch._C._autograd._get_sequence_nr() - 1
         if number >= 0 and number not in self._forward_sites:
+            if self.phase is Phase.INPUTS:  # a forward pass that calls no module
+                self.enter(Phase.FORWARD)
             self._forward_sites[number] = self._site()
 
     def allocate(self, request: Request) -> RecordedAllocation:
@@ -94,7 +133,7 @@ class Recorder:
         self._reusable = None
 
     def take_over(self, buffer: Storage) -> None:
-        """A global cache may hold a tensor from an earlier trace, which a real run would have had to make."""
+        """Counts a tensor that a global cache kept from an earlier pass, as it can where passes share a process."""
         if buffer.ledger is not self and isinstance(buffer.allocation, RecordedAllocation):
             request = buffer.allocation.actual.request
             plain = request._replace(size=hint(request.size), shape=tuple(map(hint, request.shape)))
@@ -110,7 +149,7 @@ class Recorder:
             handle = (torch._C._current_graph_task_id() != -1, self.stream, index)
             if handle not in self._handles:
                 self._handles.add(handle)
-                self.allocate(Request(size, category="workspace")).operator = "cuBLAS workspace"
+                self.allocate(Request(size, category=Category.WORKSPACE)).operator = "cuBLAS workspace"
 
     def empty_cache(self) -> None:
         self.events.append((Action.EMPTY_CACHE, None))

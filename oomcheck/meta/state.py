@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from torch.utils._python_dispatch import _disable_current_modes
 
 if TYPE_CHECKING:
     from oomcheck.gpus.gpu import Gpu
@@ -19,7 +23,7 @@ class Tracing:
     algebra: Algebra
     recorder: Recorder
     ledger: Ledger
-    """The recorder, or a sketch while an operator's rule runs."""
+    """The recorder, or a ledger of its own while an operator's rule runs."""
     flipped: frozenset[str] = frozenset()
     """The lines at which a branch on an unknown value goes the other way."""
     literal_counts: bool = False
@@ -37,6 +41,10 @@ class Tracing:
 
     building: bool = True
     """Whether the models are still being built. Only then can the meta device be the user's own choice."""
+    started: bool = False
+    """Whether the loop has begun. Before that, random numbers are constants of the run and no address is suspect."""
+    fetching: bool = False
+    """Whether a batch is being made. Random numbers that it draws are data, and decide no branch."""
     module_names: dict[int, str] = field(default_factory=dict)
     native_calls: list[str] = field(default_factory=list)
     """The lines that took a tensor's address for more than comparing it."""
@@ -61,3 +69,14 @@ def current() -> Tracing:
     if slot.tracing is None:
         raise RuntimeError("no trace is in progress")
     return slot.tracing
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Runs code as if no trace were in progress."""
+    tracing, slot.tracing = slot.tracing, None
+    try:
+        with _disable_current_modes():
+            yield
+    finally:
+        slot.tracing = tracing

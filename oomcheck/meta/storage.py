@@ -13,6 +13,7 @@ from oomcheck.meta.layouts import Layout
 from oomcheck.meta.state import slot
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.trace.format import Certainty
+from oomcheck.trace.labels import Category
 
 META = torch.device("meta")
 _is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
@@ -41,7 +42,7 @@ class Request(NamedTuple):
     size: Size
     shape: tuple[Size, ...] = ()
     dtype: torch.dtype = torch.uint8
-    category: str = ""
+    category: Category | None = None
     """Overrides the category of the code that is running."""
     certainty: Certainty = Certainty.EXACT
     spread: float = 1.0
@@ -53,7 +54,7 @@ class Request(NamedTuple):
 
 
 class Ledger(Protocol):
-    """Takes down allocations: the recorder of a trace, or the sketch of one operator."""
+    """Takes down allocations: the recorder of a trace, or the ledger of one operator's rule."""
 
     def allocate(self, request: Request) -> Any: ...
     def free(self, allocation: Any) -> None: ...
@@ -61,7 +62,7 @@ class Ledger(Protocol):
 
 
 class Storage:
-    """Hangs on a storage and dies with it."""
+    """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
     __slots__ = ("allocation", "device", "flat_weights", "ledger", "value")
 
@@ -79,7 +80,7 @@ class Storage:
 
 
 def storage_of(tensor: Tensor) -> Storage:
-    """Of a meta tensor. One that C++ made behind the dispatcher's back is a small index on the GPU."""
+    """The storage behind a meta tensor. One that C++ made without the dispatcher is taken to be on the GPU."""
     while _functorch.is_functorch_wrapped_tensor(tensor):  # as inside `vmap`
         tensor = _functorch.get_unwrapped(tensor)
     storage: Any = tensor.untyped_storage()
@@ -116,6 +117,13 @@ def new_tensor(layout: Layout, buffer: Storage, exact: bool) -> Tensor:
         tensor.as_strided_(layout.shape, layout.strides, layout.offset)
     tensor.untyped_storage().buffer = buffer  # type: ignore[attr-defined]
     return tensor
+
+
+def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
+    """Moves a tensor onto another's storage."""
+    layout = Layout.of(donor)
+    with torch._C._DisableTorchDispatch():
+        return tensor.set_(donor.untyped_storage(), layout.offset, layout.shape, layout.strides)
 
 
 def new_view(base: Tensor, layout: Layout) -> Tensor:

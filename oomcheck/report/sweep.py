@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from oomcheck.analysis.search.sweep import SweepRow
 from oomcheck.report.screen import Screen
 from oomcheck.report.wording import yaml_value
+from oomcheck.result.sweep import SweepRow
 from oomcheck.units import format_bytes
 
 

@@ -1,4 +1,4 @@
-"""What a job asks of the place where it runs. This one is a real GPU; the tracer brings its own."""
+"""What a job and the stand-ins can say about their memory. On a real GPU nobody listens; the tracer does."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oomcheck.trace.labels import Category
 from oomcheck.trace.lengths import spread_lengths
 
 SymbolValues = Mapping[str, Any]
@@ -14,8 +15,10 @@ SymbolValues = Mapping[str, Any]
 
 
 class Annotator:
-    def enter(self, phase: str) -> None:
-        """The job moves on to `inputs`, `forward`, `loss`, `backward`, `optimizer` or `evaluation`."""
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
+        """A batch is being made inside, as by a loader."""
+        yield
 
     def assume(self, sentence: str) -> None:
         """Something was estimated, guessed or left out."""
@@ -30,7 +33,7 @@ class Annotator:
         """The report shows the sentence when this tensor fails or dominates."""
         return tensor
 
-    def label(self, tensor: Tensor, category: str, name: str = "") -> None:
+    def label(self, tensor: Tensor, category: Category, name: str = "") -> None:
         """Counts a tensor under one of the report's categories."""
 
     def stand_in(self, tensor: Tensor) -> Tensor:
@@ -42,7 +45,7 @@ class Annotator:
         return torch.tensor(spread_lengths(sizes, dim))
 
     @contextmanager
-    def section(self, operator: str, category: str = "") -> Iterator[None]:
+    def section(self, operator: str, category: Category | None = None) -> Iterator[None]:
         """Names what is allocated inside, and what its backward allocates."""
         yield
 

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from oomcheck.config.settings import DistributedSettings
 from oomcheck.standins.annotator import annotator
+from oomcheck.trace.labels import Category
 
 STRATEGIES = ("zero1", "zero2", "zero3")
 _SUB_GROUP = 10**9
@@ -19,7 +20,7 @@ _PERSISTENT_BELOW = 10**5
 """DeepSpeed's `sub_group_size` and `stage3_param_persistence_threshold`, in elements."""
 
 
-def _buffer(count: int, dtype: torch.dtype, category: str, name: str) -> Tensor:
+def _buffer(count: int, dtype: torch.dtype, category: Category, name: str) -> Tensor:
     tensor = torch.zeros(count, dtype=dtype, device="cuda")
     annotator().label(tensor, category, name)
     return tensor
@@ -62,13 +63,15 @@ class Zero:
 
     def _add_master(self, count: int, group: dict[str, Any]) -> None:
         if count and not self._spec.cpu_offload:
-            self.masters.append(_buffer(count, torch.float32, "optimizer", "fp32 master weights").requires_grad_())
+            self.masters.append(
+                _buffer(count, torch.float32, Category.OPTIMIZER, "fp32 master weights").requires_grad_()
+            )
             self._owners.append(group)
 
     def _widen_gradient(self, master: Tensor) -> None:
         """The partition's gradients are joined, and then cast to fp32."""
-        master.grad = _buffer(master.numel(), self._dtype, "gradients", "flat gradients").float()
-        annotator().label(master.grad, "gradients", "fp32 gradients")
+        master.grad = _buffer(master.numel(), self._dtype, Category.GRADIENTS, "flat gradients").float()
+        annotator().label(master.grad, Category.GRADIENTS, "fp32 gradients")
 
     def _step_on(self, master: Tensor, group: dict[str, Any]) -> None:
         group["params"] = [master]
@@ -78,7 +81,7 @@ class Zero:
     def _take_norm(self, largest: int) -> None:
         """The gradient norm is taken in fp64, one tensor at a time."""
         if self.masters:
-            _buffer(largest, torch.float64, "workspace", "gradient norm")
+            _buffer(largest, torch.float64, Category.WORKSPACE, "gradient norm")
 
 
 class PartitionedOptimizer(Zero):
@@ -91,7 +94,7 @@ class PartitionedOptimizer(Zero):
         for parameters, size, group in zip(self._groups, self._sizes, optimizer.param_groups, strict=True):
             self._flatten(parameters, size)
             self._add_master(self._share(size), group)
-        self._staging = _buffer(self._largest * spec.cpu_offload, dtype, "gradients", "offload buffer")
+        self._staging = _buffer(self._largest * spec.cpu_offload, dtype, Category.GRADIENTS, "offload buffer")
         self._buckets: list[Tensor] = []
         self._filled = 0
         self._arriving: Tensor | None = None
@@ -104,19 +107,21 @@ class PartitionedOptimizer(Zero):
         for parameter in parameters:
             torch.utils.swap_tensors(parameter, nn.Parameter(parameter.new_empty(()).expand(parameter.shape)))
         torch.cuda.empty_cache()
-        flat, offset = _buffer(size, self._dtype, "parameters", "flat weights"), 0
+        flat, offset = _buffer(size, self._dtype, Category.PARAMETERS, "flat weights"), 0
         for parameter in parameters:
             _point_at(parameter, flat, offset)
             offset += parameter.numel()
 
     def before_backward(self) -> None:
         count = 2 if self._spec.overlap_comm else 1
-        self._buckets = [_buffer(self._bucket_size, self._dtype, "gradients", "reduce bucket") for _ in range(count)]
+        self._buckets = [
+            _buffer(self._bucket_size, self._dtype, Category.GRADIENTS, "reduce bucket") for _ in range(count)
+        ]
 
     def _to_bucket(self, parameter: Tensor) -> None:
         if parameter.grad is None:
             return
-        annotator().label(parameter.grad, "gradients", "gradient before reduction")
+        annotator().label(parameter.grad, Category.GRADIENTS, "gradient before reduction")
         if self._filled + parameter.numel() > self._bucket_size:
             self._reduce()
         self._filled += parameter.numel()
@@ -128,11 +133,11 @@ class PartitionedOptimizer(Zero):
         """The bucket's slices are joined for one all-reduce, and the rank keeps those of its own partition."""
         if not self._filled:
             return
-        _buffer(self._filled, self._dtype, "gradients", "copy of the reduce bucket")
+        _buffer(self._filled, self._dtype, Category.GRADIENTS, "copy of the reduce bucket")
         self._filled = 0
         if self._arriving is None and self.masters:
             size = sum(master.numel() for master in self.masters)
-            self._arriving = _buffer(size, self._dtype, "gradients", "gradient partition")
+            self._arriving = _buffer(size, self._dtype, Category.GRADIENTS, "gradient partition")
 
     def after_backward(self, update: bool) -> None:
         for parameter in self._trained if update else ():
@@ -162,8 +167,8 @@ class PartitionedWeights(Zero):
         super().__init__(optimizer, spec, dtype)
         parameters = list(model.parameters())
         shards = 0 if spec.cpu_offload else sum(self._share(p.numel()) * p.element_size() for p in parameters)
-        self._shards = _buffer(shards, torch.uint8, "parameters", "weight partition")
-        self._window = _buffer(self._window_bytes(parameters), torch.uint8, "parameters", "gathered weights")
+        self._shards = _buffer(shards, torch.uint8, Category.PARAMETERS, "weight partition")
+        self._window = _buffer(self._window_bytes(parameters), torch.uint8, Category.PARAMETERS, "gathered weights")
         for parameter in parameters:
             _point_at(parameter, self._window.view(parameter.dtype))
         for module in model.modules():
@@ -171,8 +176,8 @@ class PartitionedWeights(Zero):
                 setattr(module, name, torch.zeros(buffer.shape, dtype=buffer.dtype, device="cuda"))
         for trained, group in zip(self._groups, optimizer.param_groups, strict=True):
             self._add_sub_groups(trained, group)
-        self._bucket = _buffer(self._bucket_size, dtype, "gradients", "reduce bucket")
-        self._gradients = _buffer(sum(m.numel() for m in self.masters), dtype, "gradients", "gradient partition")
+        self._bucket = _buffer(self._bucket_size, dtype, Category.GRADIENTS, "reduce bucket")
+        self._gradients = _buffer(sum(m.numel() for m in self.masters), dtype, Category.GRADIENTS, "gradient partition")
         for parameter in self._trained:
             parameter.register_post_accumulate_grad_hook(self._scatter)
         annotator().assume(
@@ -197,9 +202,9 @@ class PartitionedWeights(Zero):
 
     def _scatter(self, parameter: Tensor) -> None:
         if parameter.grad is not None:
-            annotator().label(parameter.grad, "gradients", "gradient before reduction")
+            annotator().label(parameter.grad, Category.GRADIENTS, "gradient before reduction")
         if parameter.numel() > self._bucket_size:
-            _buffer(parameter.numel(), self._dtype, "gradients", "copy of a gradient that passes the bucket")
+            _buffer(parameter.numel(), self._dtype, Category.GRADIENTS, "copy of a gradient that passes the bucket")
         parameter.grad = None
 
     def step(self) -> None:

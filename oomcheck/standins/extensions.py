@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from oomcheck.standins.annotator import annotator
+from oomcheck.trace.labels import Category
 
 Declaration = TypeVar("Declaration", bound=Callable[..., Any])
 _declared: dict[str, Callable[..., Any]] = {}
@@ -77,7 +78,7 @@ def extension(target: str, *, loss: bool = False) -> Callable[[Declaration], Dec
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             annotator().assume(f"{target} is counted as its declaration says.")
             leaves, structure = tree_flatten((args, kwargs))
-            with annotator().section(target, "loss" if loss else ""):
+            with annotator().section(target, Category.LOSS if loss else None):
                 return _Call.apply(declaration, structure, *leaves)
 
         _declared[target] = stand_in

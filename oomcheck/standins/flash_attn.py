@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from oomcheck.errors import InputError
+from oomcheck.patching import patch, require
 from oomcheck.standins.annotator import annotator
 
 NAME = "flash_attention_2"
@@ -41,12 +42,13 @@ def _attend(
 
 def replace_kernel(module: Any) -> None:
     """For `transformers.modeling_flash_attention_utils`."""
-    module._flash_attention_forward = _attend
+    patch(module, "_flash_attention_forward", _attend)
 
 
 def skip_package_check(module: Any) -> None:
     """For `transformers.modeling_utils`. The model and the card must still be able to run it."""
-    choose = module.PreTrainedModel._check_and_adjust_attn_implementation
+    target = "PreTrainedModel._check_and_adjust_attn_implementation"
+    choose = require(module, target)
 
     def chosen(model: Any, attn_implementation: str | None, *args: Any, **kwargs: Any) -> Any:
         if attn_implementation != NAME:
@@ -58,4 +60,4 @@ def skip_package_check(module: Any) -> None:
         annotator().assume(f"{NAME} is counted as PyTorch's own build of the same kernel.")
         return NAME
 
-    module.PreTrainedModel._check_and_adjust_attn_implementation = chosen
+    patch(module, target, chosen)

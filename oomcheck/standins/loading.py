@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from oomcheck.job import huggingface
-from oomcheck.patching import when_imported
-from oomcheck.standins import flash_attn
+from oomcheck.patching import patch, patch_all, patch_on_import, when_imported, wrap, wrap_on_import
+from oomcheck.standins import flash_attn, transformers
 from oomcheck.standins.annotator import annotator
 
 _COMPILED = "torch.compile is left out and the model is traced eagerly. Compiled code often needs less, but not always."
@@ -80,21 +79,12 @@ def _from_diffusers_config(cls: Any, name: str, **options: Any) -> Any:
     return nn.Module.to(model, dtype) if dtype else model
 
 
-def _replace(name: str, replacement: Any) -> Any:
-    def patch(module: Any) -> None:
-        *path, last = name.split(".")
-        setattr(functools.reduce(getattr, path, module), last, replacement)
-
-    return patch
-
-
 @functools.cache
 def install() -> None:
-    torch.load = functools.partial(_load, torch.load)
-    torch.hub.load_state_dict_from_url = _no_weights
-    nn.Module.load_state_dict = _load_state_dict  # type: ignore[method-assign]
-    nn.Module.compile = lambda self, *args, **kwargs: annotator().assume(_COMPILED)  # type: ignore[method-assign]
-    torch.compile, torch.jit.script = _compile, _script  # type: ignore[assignment]
+    wrap(torch, "load", _load)
+    patch_all(torch, {"hub.load_state_dict_from_url": _no_weights, "compile": _compile, "jit.script": _script})
+    patch(nn.Module, "load_state_dict", _load_state_dict)
+    patch(nn.Module, "compile", lambda self, *args, **kwargs: annotator().assume(_COMPILED))
     for module, name, replacement in (
         ("torch.utils.model_zoo", "load_url", _no_weights),
         ("torchvision.models._api", "WeightsEnum.get_state_dict", _no_weights),
@@ -103,9 +93,9 @@ def install() -> None:
         ("safetensors.torch", "load_model", lambda *args, **kwargs: ([], [])),
         ("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", classmethod(_from_diffusers_config)),
         ("transformers.utils.quantization_config", "BitsAndBytesConfig.post_init", lambda self: None),
-        ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(huggingface.from_pretrained)),
+        ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(transformers.from_pretrained)),
     ):
-        when_imported(module, _replace(name, replacement))
+        patch_on_import(module, name, replacement)
     when_imported("transformers.modeling_flash_attention_utils", flash_attn.replace_kernel)
     when_imported("transformers.modeling_utils", flash_attn.skip_package_check)
-    when_imported("transformers.dynamic_module_utils", huggingface.guard_remote_code)
+    wrap_on_import("transformers.dynamic_module_utils", "get_cached_module_file", transformers.guard_remote_code)

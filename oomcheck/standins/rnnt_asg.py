@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oomcheck.patching import patch_on_import
 from oomcheck.standins.annotator import annotator
+from oomcheck.trace.labels import Category
 
 _RNNT = "The RNN-T loss keeps a gradient as large as the logits: batch x time x (tokens + 1) x classes."
 _ASG = (
@@ -38,7 +40,7 @@ def _reduced(costs: Tensor, reduction: str) -> Tensor:
 def rnnt_loss(logits: Tensor, *args: Any, reduction: str = "mean", **kwargs: Any) -> Tensor:
     """Takes the arguments of `torchaudio.functional.rnnt_loss`."""
     annotator().assume("The RNN-T loss is counted by a rule that follows torchaudio's kernel.")
-    with annotator().section("rnnt_loss", "loss"):
+    with annotator().section("rnnt_loss", Category.LOSS):
         return _reduced(_Rnnt.apply(logits), args[5] if len(args) > 5 else reduction)
 
 
@@ -88,7 +90,7 @@ class _Asg(torch.autograd.Function):
 def asg_loss(emissions: Tensor, labels: Tensor, transitions: Tensor | None = None) -> Tensor:
     annotator().assume("The ASG loss is counted by a rule that follows the buffers of torch-asg.")
     time, _, classes = emissions.shape
-    with annotator().section("asg_loss", "loss"):
+    with annotator().section("asg_loss", Category.LOSS):
         if transitions is None:
             transitions = emissions.new_zeros((classes, classes), requires_grad=True)
         return _Asg.apply(emissions, transitions, min(labels.shape[1], time)).mean()
@@ -98,9 +100,6 @@ def _asg_forward(self: Any, inputs: Tensor, targets: Tensor, *lengths: Any, **na
     return asg_loss(inputs, targets, self.transition)
 
 
-def patch_torchaudio(module: Any) -> None:
-    module.rnnt_loss = rnnt_loss
-
-
-def patch_torch_asg(module: Any) -> None:
-    module.ASGLoss.forward = _asg_forward
+def install() -> None:
+    patch_on_import("torchaudio.functional", "rnnt_loss", rnnt_loss)
+    patch_on_import("torch_asg", "ASGLoss.forward", _asg_forward)

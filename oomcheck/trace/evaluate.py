@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from oomcheck.trace.format import SCALAR, Node, Shape
+from oomcheck.trace.format import SCALAR, Node
+from oomcheck.trace.symbols import Shape, symbol_value
 
 Columns = Mapping[str, np.ndarray]
 """Many shapes: an int64 array for each symbol."""
@@ -32,13 +33,6 @@ _VECTOR: dict[str, Callable[..., Any]] = {
     "not": lambda a: a == 0,
     "if": lambda condition, a, b: np.where(condition != 0, a, b),
 }
-
-
-def symbol_value(values: Mapping[str, Any], name: str) -> Any:
-    """Outside an evaluation that keeps its outputs, what is kept is the one batch."""
-    if name not in values and name.startswith("kept."):
-        name = "batch" if name == "kept.rows" else name.removeprefix("kept.")
-    return values[name]
 
 
 class Expressions:
@@ -96,10 +90,6 @@ def shape_at(columns: Columns, row: int) -> dict[str, int]:
 
 def as_columns(shapes: Sequence[Shape]) -> dict[str, np.ndarray]:
     return {name: np.array([shape[name] for shape in shapes], np.int64) for name in shapes[0]}
-
-
-def dims_of(shape: Mapping[str, Any]) -> list[str]:
-    return [name for name in shape if name != "batch" and "." not in name]
 
 
 def distinct(columns: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -1,8 +1,4 @@
-"""A trace: what a job allocates and frees, as plain data with sizes that are expressions in the batch's shape.
-
-Symbols are `batch`, each dim by name (its padded length in the batch), `NAME.total` (the sum of the samples'
-lengths) and `NAME.padded` (1 if some sample is shorter than the padded length, else 0).
-"""
+"""A trace: what a job allocates and frees, as plain data with sizes that are expressions in the batch's shape."""
 
 import math
 import operator
@@ -11,8 +7,8 @@ from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-Shape = Mapping[str, int]
-"""A value for every symbol."""
+from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.schedule import Step, StepKind, When, step_at
 
 Node = tuple[Any, ...]
 """`("const", 4)`, `("symbol", "batch")`, or an operator followed by the indices of earlier nodes.
@@ -39,8 +35,6 @@ SCALAR: dict[str, Callable[..., int]] = {
     "if": lambda condition, a, b: a if condition else b,
 }
 """What each operator of a node computes."""
-
-CATEGORIES = ("parameters", "gradients", "optimizer", "activations", "loss", "workspace", "inputs", "other")
 
 
 class Action(IntEnum):
@@ -71,9 +65,8 @@ class Allocation(NamedTuple):
 
     size: int
     """The node that gives the bytes requested."""
-    category: str
-    phase: str
-    """`setup`, `inputs`, `forward`, `loss`, `backward`, `optimizer` or `evaluation`."""
+    category: Category
+    phase: Phase
     module: str
     """Dotted path from the model, which is ""; further models start with their name."""
     operator: str
@@ -100,6 +93,10 @@ class Survivor(NamedTuple):
     step ends. An evaluation in between does not count as a step."""
 
 
+_CATEGORIES = {category.value: category for category in Category}
+_PHASES = {phase.value: phase for phase in Phase}
+
+
 @dataclass(frozen=True)
 class Program:
     """The events of the set-up or of one step."""
@@ -116,7 +113,10 @@ class Program:
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Program":
         return cls(
-            [Allocation(*row) for row in plain["tensors"]],
+            [
+                Allocation(size, _CATEGORIES[category], _PHASES[phase], *rest)
+                for size, category, phase, *rest in plain["tensors"]
+            ],
             plain["events"],
             plain["earlier"],
             [Survivor(*row) for row in plain["survivors"]],
@@ -141,16 +141,9 @@ class Trace:
     """The shape that was traced."""
     pinned: list[str]
     """Symbols that the guards tie to their example value (1 aside), so each other value needs its own trace."""
-    programs: dict[str, Program]
-    """`setup`, and `CYCLE.KIND` for each optimizer update that was traced (see `step`).
-
-    With an `evaluation` section there are also `evaluation.first` (one batch), `evaluation.next` (each later batch)
-    and `evaluation.end` (frees what they left), to run between training steps. They may use two more symbols, which no
-    guard does: `kept.rows`, the samples of this evaluation so far with this batch's, and `kept.NAME`, the longest
-    length of that dim among them.
-    """
-    cycles: int
-    """The number of updates traced. The last one repeats for the rest of the run."""
+    programs: list[Program]
+    schedule: list[Step]
+    """When each program runs. An evaluation's may use the symbols for what it has kept, which no guard does."""
     growth: list[Growth]
     """Largest first. It is already part of the programs, as survivors that nothing frees."""
     assumptions: list[str]
@@ -162,15 +155,20 @@ class Trace:
     """Names of the module classes that the model stacks, outermost first: the units to checkpoint or shard."""
     versions: dict[str, str]
 
-    def step(self, updates_done: int, *, fresh: bool, update: bool) -> Program:
-        """The step that comes after so many updates. `fresh` says that no batch has run since the last update."""
-        cycle = min(updates_done, self.cycles - 1)
-        kind = "update" if update else "first" if fresh else "middle"
-        return self.programs[f"{cycle}.{kind}"]
+    def program(self, kind: StepKind, updates_done: int = 0) -> Program:
+        return self.programs[step_at(self.schedule, kind, updates_done).program]
+
+    def has(self, kind: StepKind) -> bool:
+        return any(step.kind is kind for step in self.schedule)
+
+    @property
+    def warm_up(self) -> int:
+        """The number of updates up to and with the first one of the steady state."""
+        return 1 + max(step.when.start for step in self.schedule)
 
     def to_plain(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {**plain, "programs": {name: program.to_plain() for name, program in self.programs.items()}}
+        return {**plain, "programs": [program.to_plain() for program in self.programs]}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Trace":
@@ -178,7 +176,8 @@ class Trace:
             **{
                 **plain,
                 "nodes": [tuple(node) for node in plain["nodes"]],
-                "programs": {name: Program.from_plain(program) for name, program in plain["programs"].items()},
+                "programs": [Program.from_plain(program) for program in plain["programs"]],
+                "schedule": [Step(StepKind(kind), program, When(*when)) for kind, program, when in plain["schedule"]],
                 "growth": [Growth(*row) for row in plain["growth"]],
             }
         )

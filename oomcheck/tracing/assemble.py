@@ -1,18 +1,16 @@
 """Turns what the recorder took down into the programs of a trace."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from torch import SymInt
 
-from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder
+from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, made_in
 from oomcheck.meta.symbolic.algebra import NodeTable
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
-from oomcheck.trace.format import Action, Allocation, Certainty, Growth, Program, Survivor
-
-
-def _made(events: Events) -> list[RecordedAllocation]:
-    return [allocation for action, allocation in events if action == Action.ALLOCATE]
+from oomcheck.trace.format import Action, Allocation, Growth, Program, Survivor
+from oomcheck.trace.labels import Category, Phase
 
 
 def _kind(allocation: RecordedAllocation) -> str:
@@ -24,55 +22,53 @@ def _kind(allocation: RecordedAllocation) -> str:
 def left_behind(recorder: Recorder, first: int) -> Counter[str]:
     """The kinds of allocation of which the programs from `first` on make more than they free."""
     balance: Counter[str] = Counter()
-    for _, events in recorder.programs[first:]:
+    for events in recorder.programs[first:]:
         for action, allocation in events:
             if action != Action.EMPTY_CACHE and hint(allocation.request.size):
                 balance[_kind(allocation)] += 1 if action == Action.ALLOCATE else -1
     return Counter({kind: count for kind, count in balance.items() if count})
 
 
-def peak_and_total_bytes(recorder: Recorder) -> tuple[int, int]:
-    """The most bytes that tensors hold at the traced shape, and all that are allocated.
-
-    The second breaks a tie, as when the optimizer sets the peak here and activations would at a larger batch.
-    """
+def peak_and_total_bytes(
+    events: Iterable[tuple[Action, Any]], bytes_of: Callable[[RecordedAllocation], int]
+) -> tuple[int, int]:
+    """The most bytes that tensors hold during these events, and the sum of all that are allocated."""
     held = most = total = 0
-    for _, events in recorder.programs:
-        for action, allocation in events:
-            if action != Action.EMPTY_CACHE and allocation.request.certainty != Certainty.TRIAL:
-                size = hint(allocation.request.size)
-                held += size if action == Action.ALLOCATE else -size
-                most, total = max(most, held), total + size * (action == Action.ALLOCATE)
+    for action, allocation in events:
+        if action != Action.EMPTY_CACHE:
+            size = bytes_of(allocation)
+            held += size if action == Action.ALLOCATE else -size
+            most, total = max(most, held), total + size * (action == Action.ALLOCATE)
     return most, total
 
 
 class Assembler:
-    def __init__(self, recorder: Recorder, table: NodeTable) -> None:
+    def __init__(self, recorder: Recorder, table: NodeTable, training: Collection[int]) -> None:
+        """`training` holds the indices of the programs that are training steps."""
         self.recorder, self.table = recorder, table
         self._names: dict[RecordedAllocation, str] = {}
-        for index, (_, events) in enumerate(recorder.programs):
+        for index, events in enumerate(recorder.programs):
             seen: Counter[str] = Counter()
-            for allocation in _made(events):
+            for allocation in made_in(events):
                 if allocation.freed_in != index:
                     kind = _kind(allocation)
                     self._names[allocation] = f"{kind}#{seen[kind]}"
                     seen[kind] += 1
-        steps = {index for index, (name, _) in enumerate(recorder.programs) if name[0].isdigit()}
         self._transient = {
             name
             for allocation, name in self._names.items()
-            if allocation.made_in in steps and allocation.freed_in == allocation.made_in + 1 in steps
+            if allocation.made_in in training and allocation.freed_in == allocation.made_in + 1 in training
         }
 
-    def programs(self) -> dict[str, Program]:
-        return {name: self._program(events) for name, events in self.recorder.programs}
+    def programs(self) -> list[Program]:
+        return [self._program(events) for events in self.recorder.programs]
 
-    def growth(self, first: int, last: int, kinds: Iterable[str]) -> list[Growth]:
-        """What the programs from `first` to `last` leave behind, for each line."""
+    def growth(self, programs: range, kinds: Iterable[str]) -> list[Growth]:
+        """What these programs leave behind, for each line."""
         wanted = Counter(kinds)
         sizes: dict[tuple[str, str], Size] = {}
-        for _, events in self.recorder.programs[first : last + 1]:
-            for allocation in _made(events):
+        for events in self.recorder.programs[programs.start : programs.stop]:
+            for allocation in made_in(events):
                 if allocation.freed_in is None and wanted[_kind(allocation)] > 0:
                     wanted[_kind(allocation)] -= 1
                     site = allocation.site.line, allocation.site.module
@@ -85,7 +81,7 @@ class Assembler:
 
     def _tensor(self, allocation: RecordedAllocation) -> Allocation:
         request, site = allocation.request, allocation.site
-        phase = "loss" if allocation.phase == "forward" and site.category == "loss" else allocation.phase
+        phase = Phase.LOSS if allocation.phase is Phase.FORWARD and site.category is Category.LOSS else allocation.phase
         return Allocation(
             self._node(request.size), allocation.category, phase, site.module, allocation.operator, site.line,
             tuple(map(self._node, request.shape)), str(request.dtype).removeprefix("torch."), allocation.stream,

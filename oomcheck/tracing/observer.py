@@ -1,7 +1,18 @@
-"""The tracer as the place where a job runs: it follows phases and modules, and names what it finds."""
+"""Learns phases, modules and categories from hooks, which serve our own loop and a user's script alike.
+
+| What happens                               | The phase that starts |
+|--------------------------------------------|-----------------------|
+| A batch is fetched                         | inputs                |
+| A model is called from outside any other   | forward               |
+| That call returns                          | loss                  |
+| Autograd starts to accumulate gradients    | backward              |
+| It returns                                 | optimizer             |
+
+A step with no backward pass is an evaluation.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,13 +20,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from oomcheck.meta.recorder import RecordedAllocation
+from oomcheck.meta.recorder import RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import is_meta, local_part, storage_of
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, Scenario, define
-from oomcheck.standins.annotator import Annotator, SymbolValues
+from oomcheck.patching import wrap
+from oomcheck.standins.annotator import Annotator, SymbolValues, annotator
+from oomcheck.trace.labels import Category, Phase
 from oomcheck.trace.lengths import spread_lengths
+from oomcheck.trace.symbols import Suffix
 from oomcheck.tracing.patches import random_draws
 
 
@@ -24,30 +38,86 @@ def _allocation(tensor: Tensor) -> RecordedAllocation | None:
     return held and held.actual
 
 
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 class Observer(Annotator):
     def __init__(self, tracing: Tracing) -> None:
         self.tracing, self.recorder = tracing, tracing.recorder
         self.models: dict[str, nn.Module] = {}
+        self.parameters = self.trainable = 0
+        self.repeated_blocks: list[str] = []
         self._lazy = False
+        self._first_node_of_loss = 0
+        self._backward_in: set[int] = set()
+        """The programs that hold a backward pass."""
 
-    def enter(self, phase: str) -> None:
-        if self._lazy and self.recorder.phase == "forward":
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
+        self.enter(Phase.INPUTS)
+        before, self.tracing.fetching = self.tracing.fetching, True
+        try:
+            yield
+        finally:
+            self.tracing.fetching = before
+
+    def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
+        name, running = self.tracing.module_names.get(id(module)), self.recorder.modules
+        if name is None:
+            return call(module, *args, **kwargs)
+        outermost = len(running) == 1 and self.tracing.started and not in_backward()
+        if outermost:
+            if self.recorder.phase is Phase.LOSS:
+                self.recorder.count_as_forward(self._first_node_of_loss)
+            self.enter(Phase.FORWARD)
+        running.append(name)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            running.pop()
+            if outermost:
+                self._first_node_of_loss = torch._C._autograd._get_sequence_nr()
+                self.enter(Phase.LOSS)
+
+    def run_backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """`autograd.grad`, and a backward pass inside a model or inside another, stay in the phase that runs them."""
+        if in_backward() or len(self.recorder.modules) > 1 or not kwargs.get("accumulate_grad"):
+            return run(*args, **kwargs)
+        self.enter(Phase.BACKWARD)
+        self._backward_in.add(len(self.recorder.programs) - 1)
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._label_gradients()
+            self.enter(Phase.OPTIMIZER)
+
+    def label_evaluations(self) -> None:
+        """Gives the phase `evaluation` to every step that had no backward pass."""
+        for index, events in enumerate(self.recorder.programs[1:], 1):
+            for allocation in () if index in self._backward_in else made_in(events):
+                allocation.phase = Phase.EVALUATION
+
+    def enter(self, phase: Phase) -> None:
+        if self._lazy and self.recorder.phase is Phase.FORWARD:
             self._count_weights()
             self._label_weights()
-        if self.recorder.phase == "setup":
+        if not self.tracing.started:
+            self.tracing.started = True
             self._label_weights()
-        if self.recorder.phase == "backward":
-            for name, parameter in self._named("named_parameters"):
-                if parameter.grad is not None:
-                    self.label(parameter.grad, "gradients", f"gradient of {name}")
         self.recorder.enter(phase)
+
+    def _label_gradients(self) -> None:
+        for name, parameter in self._named("named_parameters"):
+            if parameter.grad is not None:
+                self.label(parameter.grad, Category.GRADIENTS, f"gradient of {name}")
 
     def _named(self, method: str) -> Iterator[tuple[str, Any]]:
         for prefix, model in self.models.items():
             yield from getattr(model, method)(prefix="" if prefix == "model" else prefix)
 
     def _count_weights(self) -> None:
-        """Those of a lazy module have no shape until its first forward pass."""
+        """Counts the main model's parameters. Those of a lazy module have no shape until its first forward pass."""
         every = list(self.models["model"].parameters())
         made = [parameter for parameter in every if not is_lazy(parameter)]
         self._lazy = len(made) < len(every)
@@ -58,7 +128,7 @@ class Observer(Annotator):
         for name, tensor in (*self._named("named_parameters"), *self._named("named_buffers")):
             if is_lazy(tensor):
                 continue
-            self.label(tensor, "parameters", name)
+            self.label(tensor, Category.PARAMETERS, name)
             if allocation := _allocation(tensor):
                 allocation.site = allocation.site._replace(module=name.rpartition(".")[0])
             if isinstance(tensor, nn.Parameter) and is_meta(tensor):
@@ -83,7 +153,7 @@ class Observer(Annotator):
             allocation.request = allocation.request._replace(note=sentence)
         return tensor
 
-    def label(self, tensor: Tensor, category: str, name: str = "") -> None:
+    def label(self, tensor: Tensor, category: Category, name: str = "") -> None:
         allocation = _allocation(tensor)
         if allocation and not allocation.label:
             allocation.category, allocation.label = category, name
@@ -98,11 +168,11 @@ class Observer(Annotator):
         def compute(scenario: Scenario) -> Tensor:
             return torch.tensor(spread_lengths(dict(scenario.shape), dim))
 
-        symbols = frozenset({"batch", dim, f"{dim}.total", f"{dim}.padded"})
+        symbols = frozenset({"batch", dim, Suffix.TOTAL.of(dim), Suffix.PADDED.of(dim)})
         return define(reading.on_cpu((sizes["batch"],), torch.int64), compute, symbols, Origin.LENGTHS)
 
     @contextmanager
-    def section(self, operator: str, category: str = "") -> Iterator[None]:
+    def section(self, operator: str, category: Category | None = None) -> Iterator[None]:
         recorder = self.recorder
         before = recorder.section, recorder.category
         recorder.section, recorder.category = operator, category or recorder.category
@@ -125,18 +195,19 @@ def _repeated_blocks(model: nn.Module) -> list[str]:
     return list(found)
 
 
+def _call_module(call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    observer = annotator()
+    if slot.tracing is None or not isinstance(observer, Observer):
+        return call(module, *args, **kwargs)
+    return observer.call_module(call, module, args, kwargs)
+
+
+def _run_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    observer = annotator()
+    return observer.run_backward(run, args, kwargs) if isinstance(observer, Observer) else run(*args, **kwargs)
+
+
 def install() -> None:
-    call = nn.Module._call_impl
-
-    def tracked(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        name = slot.tracing.module_names.get(id(module)) if slot.tracing else None
-        if name is None or slot.tracing is None:
-            return call(module, *args, **kwargs)
-        running = slot.tracing.recorder.modules
-        running.append(name)
-        try:
-            return call(module, *args, **kwargs)
-        finally:
-            running.pop()
-
-    nn.Module._call_impl = tracked  # type: ignore[method-assign, assignment]
+    # PyTorch's global module hooks would do, but they change what a module's call does and keeps alive.
+    wrap(nn.Module, "_call_impl", _call_module)
+    wrap(torch.autograd, "_engine_run_backward", _run_backward)

@@ -4,7 +4,8 @@ Tracing leans on private parts of PyTorch. Each probe runs a few operators whose
 one batch size, and holds the trace at another against that figure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -12,15 +13,17 @@ from torch.nn import functional
 
 from oomcheck.errors import TraceError
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Action, Trace
+from oomcheck.meta.recorder import RecordedAllocation
+from oomcheck.meta.symbolic.sizes import node_of
+from oomcheck.trace.labels import Category, Phase
+from oomcheck.tracing.assemble import peak_and_total_bytes
+from oomcheck.tracing.observer import Observer
+from oomcheck.tracing.single_pass import Choices, new_tracing, observed_by
 
 OLDEST, NEWEST = (2, 9), (2, 16)
 _TRACED, _HELD, _WIDTH = 6, 4000, 1024
 _ROW = 4 * _WIDTH
 _SLACK = 1.01
-
-Tracer = Callable[..., Trace]
 
 
 class Probe(NamedTuple):
@@ -76,24 +79,36 @@ PROBES = (
 )
 
 
-def _peak(trace: Trace) -> int:
-    program, shape = trace.programs["measured"], {"batch": _HELD}
-    if not all(Expressions(trace.nodes, trace.guards).at(shape)):
+def _peak(probe: Probe, gpu: Gpu, symbolic: bool) -> int:
+    """The peak of what the probe measures, traced at one batch size and evaluated at the other."""
+    observer = Observer(new_tracing(gpu, {"batch": _TRACED}, Choices(symbolic)))
+    algebra, recorder, held = observer.tracing.algebra, observer.recorder, {"batch": _HELD}
+
+    @contextmanager
+    def measure() -> Iterator[None]:
+        recorder.begin()
+        observer.enter(Phase.FORWARD)
+        yield
+        recorder.begin()
+
+    def bytes_of(allocation: RecordedAllocation) -> int:
+        size = 0 if allocation.category is Category.WORKSPACE or not allocation.made_in else allocation.request.size
+        return size if type(size) is int else node_of(size).evaluate(held)
+
+    with observed_by(observer):
+        observer.built({"model": torch.nn.Module()})
+        batch = algebra.symbol("batch", _TRACED)
+        probe.run(measure, batch.value if symbolic else batch.int_())
+    if any(bool(condition.evaluate(held)) != truth for condition, truth in algebra.guards.items()):
         raise ValueError("its sizes do not stay symbolic")
-    sizes = Expressions(trace.nodes, [tensor.size for tensor in program.tensors]).at(shape)
-    sizes = [0 if tensor.category == "workspace" else size for tensor, size in zip(program.tensors, sizes, strict=True)]
-    held = most = 0
-    for action, operand in program.events:
-        held += sizes[operand] if action == Action.ALLOCATE else -sizes[operand] if action == Action.FREE else 0
-        most = max(most, held)
-    return most
+    return peak_and_total_bytes(recorder.programs[1], bytes_of)[0]
 
 
-def faults(trace_function: Tracer, gpu: Gpu) -> list[str]:
+def faults(gpu: Gpu, *, symbolic: bool = True) -> list[str]:
     found = []
     for probe in PROBES:
         try:
-            peak = _peak(trace_function(probe.run, gpu, {"batch": _TRACED}))
+            peak = _peak(probe, gpu, symbolic)
         except Exception as error:
             found.append(f"{probe.what} cannot be traced ({error})")
             continue
@@ -102,13 +117,13 @@ def faults(trace_function: Tracer, gpu: Gpu) -> list[str]:
     return found
 
 
-def warnings_for(version: tuple[int, ...], trace_function: Tracer, gpu: Gpu) -> list[str]:
+def warnings_for(version: tuple[int, ...], gpu: Gpu, *, symbolic: bool = True) -> list[str]:
     """Nothing on a tested release, a warning on another that passes, and TraceError on one that does not."""
     if OLDEST <= version <= NEWEST:
         return []
     name, oldest, newest = (".".join(map(str, each)) for each in (version, OLDEST, NEWEST))
     outside = f"torch {name} is outside the tested range, {oldest} to {newest}"
-    if found := faults(trace_function, gpu):
+    if found := faults(gpu, symbolic=symbolic):
         remedy = "Run oomcheck with a torch in that range, or upgrade oomcheck."
         raise TraceError(f"{outside}, and fails the self-check: {'; '.join(found)}.", remedy)
     return [f"{outside}. It passes a self-check, but its kernels may allocate differently."]

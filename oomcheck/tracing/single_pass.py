@@ -1,39 +1,39 @@
-"""One run of a job under the tracer, from set-up to its steady state."""
+"""One pass: a job runs once under the tracer, and what it allocated is written out as a trace."""
 
 import gc
 import sys
-from collections import Counter
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
-from torch import SymInt, Tensor
 
-from oomcheck.config.settings import Settings
 from oomcheck.cuda import blas
-from oomcheck.errors import OomcheckError
+from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.job.loop import Job
-from oomcheck.meta.call_sites import is_deliberate
-from oomcheck.meta.layouts import numel
-from oomcheck.meta.recorder import Recorder
+from oomcheck.meta.call_sites import OUTERMOST, failing_line, is_deliberate
+from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.meta.state import Tracing, slot
-from oomcheck.meta.storage import Device, Request, Storage
 from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
-from oomcheck.standins import extensions
 from oomcheck.standins.annotator import SymbolValues, annotated_by
-from oomcheck.trace.format import Shape, Trace
+from oomcheck.trace.format import Certainty, Trace
+from oomcheck.trace.schedule import TRAINING_KINDS, Step
+from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import random_draws
 
-_MOST_CYCLES = 4
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
 
 
 class Choices(NamedTuple):
+    """What may differ from one pass of a job to the next."""
+
     symbolic: bool
     literal_counts: bool = False
     flipped: frozenset[str] = frozenset()
@@ -45,98 +45,40 @@ class Pass(NamedTuple):
     trace: Trace
     choices: Choices
     peak_and_total_bytes: tuple[int, int]
+    """Ranks passes. The total breaks a tie, as when the optimizer sets the peak here and activations would at a larger
+    batch."""
     branches: list[str]
 
 
-class Refused(Exception):
-    """The job's own check raised, after a branch on an unknown value at this line."""
-
-    def __init__(self, line: str) -> None:
-        super().__init__(line)
-        self.line = line
-
-
-class Cycles(NamedTuple):
-    updates: int
-    first: int
-    last: int
-    """The first and last program of the last cycle."""
-    growing: Counter[str]
-    job: Job
-    """Held so that nothing of it is freed before the trace is written."""
+class FailedPass(NamedTuple):
+    error: TraceError
+    line: str
+    """The line that raised."""
+    refused_branch: str | None
+    """If the job's own check raised after a branch on an unknown value, the line of that branch."""
 
 
-def _cycle(job: Job, sizes: SymbolValues, tracing: Tracing, number: int) -> None:
-    accumulation = job.training.gradient_accumulation
-    for kind in ("first", "middle", "update") if accumulation > 1 else ("update",):
-        tracing.recorder.begin(f"{number}.{kind}")
-        random_draws.seed()
-        job.step(sizes, update=kind == "update")
-        gc.collect(0)
-        if tracing.native_calls:
-            raise failures.native_call(tracing.native_calls[0])
+class Progression(NamedTuple):
+    """What a job tells of the steps that it ran."""
+
+    schedule: list[Step]
+    repeating: range = range(0)
+    """The programs that repeat for the rest of the run."""
+    growing: Sequence[str] = ()
+    """A kind of allocation for each one that those programs leave behind."""
+    held: object = None
+    """Whatever must not be freed before the trace is written."""
 
 
-def _evaluate(job: Job, sizes: SymbolValues, tracing: Tracing) -> None:
-    """Kept outputs are joined anew for each batch, so their size follows the symbols `kept.*`."""
-    algebra, recorder = tracing.algebra, tracing.recorder
-    names = {"batch": "rows", **{name: name for name in job.settings.dims}}
-    wider = {name: algebra.symbol(f"kept.{kept}", tracing.shape[name]) for name, kept in names.items()}
-    kept: dict[str, Any] = {}
-
-    def keep(name: str, tensor: Tensor) -> None:
-        if name not in kept:
-            kept[name] = tensor
-            return
-        shape = [algebra.substitute(size.node, wider).value if type(size) is SymInt else size for size in tensor.shape]
-        if type(tensor.shape[0]) is not SymInt:
-            shape[0] = tensor.shape[0] * wider["batch"].value // tracing.shape["batch"]
-        recorder.operator = "cat"
-        allocation = recorder.allocate(
-            Request(numel(shape) * tensor.dtype.itemsize, tuple(shape), tensor.dtype, "other")
-        )
-        kept[name] = Storage(recorder, allocation, Device.GPU)
-
-    def keep_labelled(name: str, tensor: Tensor) -> None:
-        keep(name, tensor)
-        holder = kept[name] if isinstance(kept[name], Storage) else getattr(tensor.untyped_storage(), "buffer", None)
-        if holder is not None and holder.allocation is not None:
-            holder.allocation.actual.label = f"{name} kept for metrics"
-
-    recorder.begin("evaluation.first")
-    with job.evaluating():
-        job.evaluate(sizes, keep_labelled)
-        recorder.begin("evaluation.next")
-        job.evaluate(sizes, keep_labelled)
-        recorder.begin("evaluation.end")
-        kept.clear()
-
-
-def run_job(settings: Settings, sizes: SymbolValues, tracer: Observer) -> Cycles:
-    """Traces optimizer updates until one leaves behind just what it found, or until it is clear that none will."""
-    job = Job(settings)
-    extensions.apply_declarations()
-    recorder = tracer.recorder
-    least = 3 if settings.distributed and settings.distributed.strategy == "ddp" else 2
-    gc.collect(0)
-    for number in range(_MOST_CYCLES):
-        first = len(recorder.programs)
-        _cycle(job, sizes, tracer.tracing, number)
-        balance = assemble.left_behind(recorder, first)
-        if number + 1 >= least and not balance:
-            break
-    last = len(recorder.programs) - 1
-    if settings.evaluation:
-        _evaluate(job, sizes, tracer.tracing)
-    return Cycles(number + 1, first, last, +balance, job)
+TracedJob = Callable[[SymbolValues, Observer], Progression]
 
 
 def _sizes(algebra: Algebra, shape: Shape, choices: Choices) -> dict[str, Any]:
-    """A size of 1 broadcasts and has no stride of its own, so it is always pinned."""
+    """What the job is given for each symbol. A size of 1 broadcasts and has no stride of its own, so it is pinned."""
     sizes = {}
     for name, value in shape.items():
         symbol = algebra.symbol(name, value)
-        if "." in name and not choices.plain_totals:
+        if suffix_of(name) is not Suffix.LENGTH and not choices.plain_totals:
             sizes[name] = symbol.value
         elif not choices.symbolic or value < 2:
             sizes[name] = symbol.int_()
@@ -162,18 +104,21 @@ def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
             holds(name, other) for other in (value + 1, value - 1, value + 64, value - 64, 2 * value) if other > 1
         )
 
-    return [name for name, value in shape.items() if value > 1 and not name.endswith(".padded") and not free(name)]
+    return [
+        name for name, value in shape.items() if value > 1 and suffix_of(name) is not Suffix.PADDED and not free(name)
+    ]
 
 
-def _write(tracing: Tracing, tracer: Observer, cycles: Cycles | None) -> Trace:
-    table = NodeTable()
-    assembler = assemble.Assembler(tracing.recorder, table)
+def _write(observer: Observer, progression: Progression) -> Trace:
+    tracing, table = observer.tracing, NodeTable()
+    training = {step.program for step in progression.schedule if step.kind in TRAINING_KINDS}
+    assembler = assemble.Assembler(tracing.recorder, table, training)
     written = assembler.programs()
     guards = [
         table.index(condition) if truth else table.node("not", table.index(condition))
         for condition, truth in tracing.algebra.guards.items()
     ]
-    growth = assembler.growth(cycles.first, cycles.last, cycles.growing.elements()) if cycles else []
+    growth = assembler.growth(progression.repeating, progression.growing)
     guessed = [
         f"The code {where} takes a size from values that cannot be known; 1 was used."
         for where in sorted(table.guesses)
@@ -184,35 +129,65 @@ def _write(tracing: Tracing, tracer: Observer, cycles: Cycles | None) -> Trace:
         example=dict(tracing.shape),
         pinned=_pinned(tracing.algebra, tracing.shape),
         programs=written,
-        cycles=cycles.updates if cycles else 0,
+        schedule=progression.schedule,
         growth=growth,
         assumptions=list(tracing.assumptions),
         doubts=[*tracing.doubts, *guessed],
-        parameters=tracer.parameters,
-        trainable_parameters=tracer.trainable,
-        repeated_blocks=tracer.repeated_blocks,
+        parameters=observer.parameters,
+        trainable_parameters=observer.trainable,
+        repeated_blocks=observer.repeated_blocks,
         versions={name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules},
     )
 
 
-def run_pass(job: Callable[[SymbolValues, Observer], Cycles | None], gpu: Gpu, shape: Shape, choices: Choices) -> Pass:
-    algebra, recorder = Algebra(Integer), Recorder(blas.workspaces)
-    tracing = Tracing(gpu, dict(shape), algebra, recorder, recorder, choices.flipped, choices.literal_counts)
-    tracer = Observer(tracing)
-    slot.tracing = tracing
+def _needed_bytes(allocation: RecordedAllocation) -> int:
+    return 0 if allocation.request.certainty == Certainty.TRIAL else hint(allocation.request.size)
+
+
+def finish_pass(observer: Observer, progression: Progression, choices: Choices) -> Pass:
+    tracing = observer.tracing
+    observer.label_evaluations()
+    rank = assemble.peak_and_total_bytes(chain.from_iterable(tracing.recorder.programs), _needed_bytes)
+    return Pass(_write(observer, progression), choices, rank, list(tracing.branches))
+
+
+def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
+    refused = next(reversed(tracing.branches)) if tracing.branches and is_deliberate(error) else None
+    return FailedPass(failures.explain(error), failing_line(error), refused)
+
+
+def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
+    recorder = Recorder(blas.workspaces)
+    return Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
+
+
+@contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    """Traces what runs inside. When the collector frees a cycle is a matter of chance, so it is off."""
+    collecting = gc.isenabled()
+    gc.disable()
+    slot.tracing = observer.tracing
     random_draws.seed()
     try:
-        with annotated_by(tracer), MemoryMode(tracing), torch.enable_grad():
-            cycles = job(_sizes(algebra, shape, choices), tracer)
-            return Pass(
-                _write(tracing, tracer, cycles),
-                choices,
-                assemble.peak_and_total_bytes(recorder),
-                list(tracing.branches),
-            )
-    except (Exception, SystemExit) as error:
-        if tracing.branches and not isinstance(error, OomcheckError) and is_deliberate(error):
-            raise Refused(next(reversed(tracing.branches))) from error
-        raise
+        with warnings.catch_warnings(), annotated_by(observer), MemoryMode(observer.tracing), torch.enable_grad():
+            warnings.simplefilter("ignore")
+            yield
     finally:
         slot.tracing = None
+        if collecting:
+            gc.enable()
+
+
+def run_pass(job: TracedJob, gpu: Gpu, shape: Shape, choices: Choices) -> Pass | FailedPass:
+    """Raises only oomcheck's own errors, which no other choice would get past."""
+    observer = Observer(new_tracing(gpu, shape, choices))
+    with observed_by(observer):
+        try:
+            return finish_pass(observer, job(_sizes(observer.tracing.algebra, shape, choices), observer), choices)
+        except OomcheckError:
+            raise
+        except (Exception, SystemExit) as error:
+            return failed_pass(observer.tracing, error)
+
+
+OUTERMOST.add(run_pass.__code__)

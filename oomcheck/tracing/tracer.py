@@ -1,9 +1,7 @@
-"""Traces a job: with symbols if it can, and down whichever unknown branches need the most memory."""
+"""Finds the best trace of a job: with symbols if it can, and down whichever unknown branches need the most memory."""
 
 import functools
-import gc
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,97 +10,80 @@ import torch
 import torch._dynamo  # every optimizer imports it, and it refuses to load once torch is patched
 
 import oomcheck.cuda.install
-from oomcheck.config.references import import_file
-from oomcheck.config.settings import Settings
 from oomcheck.cuda.rules import TORCH
 from oomcheck.errors import OomcheckError
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.meta.call_sites import failing_line
-from oomcheck.meta.symbolic import sizes
-from oomcheck.patching import when_imported
-from oomcheck.standins import extensions, loading, rnnt_asg
-from oomcheck.trace.format import Shape, Trace
-from oomcheck.tracing import failures, observer, self_check
+from oomcheck.standins import loading, rnnt_asg
+from oomcheck.standins.annotator import SymbolValues
+from oomcheck.trace.format import Trace
+from oomcheck.trace.labels import Phase
+from oomcheck.trace.schedule import Step, StepKind
+from oomcheck.trace.symbols import Shape
+from oomcheck.tracing import observer, self_check
 from oomcheck.tracing.dispatch import collectives
-from oomcheck.tracing.patches import parameters, random_draws, tensor, torch_cuda
-from oomcheck.tracing.single_pass import Choices, Pass, Refused, run_job, run_pass
+from oomcheck.tracing.patches import parameters, random_draws, symbolic_numbers, tensor, torch_cuda
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, Progression, run_pass
 
 _MOST_BRANCHES, _MOST_CHECKS = 6, 40
+
+RunPass = Callable[[Choices], Pass | FailedPass]
 
 
 @functools.cache
 def install() -> None:
     """Patches torch for the rest of this process."""
-    for part in (
-        sizes,
-        tensor,
-        parameters,
-        torch_cuda,
-        random_draws,
-        collectives,
-        observer,
-        loading,
-        oomcheck.cuda.install,
-    ):
+    patches = (symbolic_numbers, tensor, parameters, torch_cuda, random_draws)
+    for part in (*patches, collectives, observer, loading, rnnt_asg, oomcheck.cuda.install):
         part.install()
-    when_imported("torchaudio.functional", rnnt_asg.patch_torchaudio)
-    when_imported("torch_asg", rnnt_asg.patch_torch_asg)
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """When the collector frees a cycle is a matter of chance, so it only runs between steps."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        if was_on:
-            gc.enable()
+def prepare(gpu: Gpu) -> list[str]:
+    """Installs the tracer, and gives a warning if this release of torch is one that it was not tested on."""
+    install()
+    return self_check.warnings_for(TORCH, gpu)
 
 
-def _past_checks(attempt: Callable[[Choices], Pass], choices: Choices) -> Pass:
+def best_trace(run: RunPass, *, symbolic: bool = True) -> Trace:
+    return _largest_branches(run, _first_that_works(run, symbolic))
+
+
+def _past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
     """Real data passes the job's checks, such as `assert loss.isfinite()`, so a branch that fails one is flipped."""
-    first: BaseException | None = None
-    while True:
-        try:
-            return attempt(choices)
-        except Refused as refusal:
-            first = first or refusal.__cause__ or refusal
-            if refusal.line in choices.flipped or len(choices.flipped) == _MOST_CHECKS:
-                raise first from None
-            choices = choices._replace(flipped=choices.flipped | {refusal.line})
+    first = done = run(choices)
+    while isinstance(done, FailedPass) and done.refused_branch is not None:
+        if done.refused_branch in choices.flipped or len(choices.flipped) == _MOST_CHECKS:
+            return first
+        choices = choices._replace(flipped=choices.flipped | {done.refused_branch})
+        done = run(choices)
+    return done
 
 
-def _first_that_works(attempt: Callable[[Choices], Pass], symbolic: bool) -> Pass:
+def _first_that_works(run: RunPass, symbolic: bool) -> Pass:
+    """Tries ever more concrete sizes."""
     plain = Choices(symbolic=False, plain_totals=True)
     ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), plain, plain._replace(literal_counts=True)]
-    errors: list[BaseException] = []
+    failed: list[FailedPass] = []
     for choices in ways:
-        try:
-            done = _past_checks(attempt, choices)
-        except OomcheckError:
-            raise
-        except (Exception, SystemExit) as error:
-            errors.append(error)
+        done = _past_checks(run, choices)
+        if isinstance(done, FailedPass):
+            failed.append(done)
             continue
         if choices.literal_counts:
             done.trace.doubts.append(
                 "Sizes that depend on values follow the stand-in inputs, and not their upper bounds."
             )
-        if errors and symbolic:
-            line = failing_line(errors[0]) or "one line"
+        if failed and symbolic:
+            line = failed[0].line or "one line"
             done.trace.assumptions.append(f"The code at {line} needs concrete sizes, so each shape is traced alone.")
         return done
-    raise failures.explain(errors[-2]) from errors[-2]
+    # The pass with plain sizes is closest to a real run. The last one may have failed on our made-up values.
+    raise failed[-2].error
 
 
-def _largest_branches(attempt: Callable[[Choices], Pass], best: Pass) -> Trace:
+def _largest_branches(run: RunPass, best: Pass) -> Trace:
     """Flips each branch on an unknown value in turn, and keeps the flip if the peak rises."""
     checks, compared, failed = set(best.choices.flipped), set[str](), set[str]()
     while len(compared | failed) < _MOST_BRANCHES and len(checks) < _MOST_CHECKS:
@@ -110,11 +91,12 @@ def _largest_branches(attempt: Callable[[Choices], Pass], best: Pass) -> Trace:
         if line is None:
             break
         try:
-            other = attempt(best.choices._replace(flipped=best.choices.flipped | {line}))
-        except Refused as refusal:
-            (checks if refusal.line == line else failed).add(line)
-        except (Exception, SystemExit):
+            other = run(best.choices._replace(flipped=best.choices.flipped | {line}))
+        except OomcheckError:
             failed.add(line)
+            continue
+        if isinstance(other, FailedPass):
+            (checks if other.refused_branch == line else failed).add(line)
         else:
             compared.add(line)
             best = other if other.peak_and_total_bytes > best.peak_and_total_bytes else best
@@ -127,42 +109,27 @@ def _largest_branches(attempt: Callable[[Choices], Pass], best: Pass) -> Trace:
     return best.trace
 
 
-def trace_job(settings: Settings, gpu: Gpu, shape: Shape, *, symbolic: bool = True) -> Trace:
-    """Raises InputError or TraceError."""
-    untested = self_check.warnings_for(TORCH, trace_function, gpu)
-    install()
-
-    def job(shape: Any, tracer: observer.Observer) -> Any:
-        for file in settings.extensions:
-            import_file(file)
-        extensions.apply_declarations()
-        return run_job(settings, shape, tracer)
-
-    attempt = functools.partial(run_pass, job, gpu, shape)
-    with _without_collection():
-        trace = _largest_branches(attempt, _first_that_works(attempt, symbolic))
-    trace.assumptions.extend(untested)
-    return trace
-
-
 def trace_function(
     function: Callable[..., Any], gpu: Gpu, shape: Shape | None = None, *, symbolic: bool = True
 ) -> Trace:
-    """Traces `function(measure, **sizes)`. What it does inside `with measure():` becomes the program `measured`."""
+    """Traces `function(measure, **sizes)` in this process. What it does inside `with measure():` becomes the update."""
     install()
 
-    def job(sizes: Any, tracer: observer.Observer) -> None:
-        recorder = tracer.recorder
+    def job(sizes: SymbolValues, watcher: observer.Observer) -> Progression:
+        schedule = [Step(StepKind.SETUP, 0)]
 
         @contextmanager
         def measure() -> Iterator[None]:
-            recorder.begin("measured")
-            recorder.enter("forward")
+            schedule.append(Step(StepKind.UPDATE, watcher.recorder.begin()))
+            watcher.enter(Phase.FORWARD)
             yield
-            recorder.begin("rest")
+            watcher.recorder.begin()
 
-        tracer.built({"model": torch.nn.Module()})
+        watcher.built({"model": torch.nn.Module()})
         function(measure, **sizes)
+        return Progression(schedule)
 
-    with _without_collection():
-        return run_pass(job, gpu, shape or {}, Choices(symbolic)).trace
+    done = run_pass(job, gpu, shape or {}, Choices(symbolic))
+    if isinstance(done, FailedPass):
+        raise done.error
+    return done.trace

@@ -7,13 +7,11 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from oomcheck.analysis.case import Case
-from oomcheck.analysis.schedule.batch_table import UPDATES_WITHOUT_DATA, Datasets, world_size
-from oomcheck.analysis.study import Progress, Study
 from oomcheck.config import Config, load_config, wire
 from oomcheck.config.settings import DataSettings, Settings
 from oomcheck.data import Samples
@@ -22,10 +20,13 @@ from oomcheck.gpus.query import query_device
 from oomcheck.processes import python_command
 from oomcheck.result import Card, Verdict
 from oomcheck.trace.evaluate import shape_at
-from oomcheck.trace.format import Shape
 from oomcheck.trace.lengths import spread_lengths
+from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import TraceCache
 from oomcheck.worker.client import Tracer
+from oomcheck.workloads.model.batches import UPDATES_WITHOUT_DATA, Datasets, world_size
+from oomcheck.workloads.model.workload import ModelWorkload
+from oomcheck.workloads.study import Progress, Study
 
 _ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
@@ -88,21 +89,21 @@ def verify(
         with Tracer(TraceCache() if cache else None) as tracer:
             study = Study(tracer, progress)
             study.begin("Finding the worst batch")
-            whole = study.case(loaded.settings)
-            shape = _worst_shape(whole)
-            case = _repeating(study, whole, shape)
+            whole = ModelWorkload(study, loaded.settings)
+            shape = shape_at(whole.run.table.shapes, whole.run.heaviest_row)
+            case = Case(_repeating(whole, shape), study.tick)
             verdict, predicted = case.verdict, Peaks(case.reported.allocated, case.reported.reserved)
         study.begin("Running on the GPU")
-        real = _measure(case.settings, shape, case.batch_table.run_steps)
+        real = _measure(case.workload.settings, shape, case.run.steps)
     except InputError as error:
         raise loaded.locate(error) from None
-    gpu, dims = case.gpu, {name: shape[name] for name in case.settings.dims}
+    gpu, dims = case.gpu, {name: shape[name] for name in case.workload.settings.dims}
     return Verification(
         gpu=Card(gpu.key, gpu.name, gpu.capability, gpu.other_processes_bytes),
         capacity_bytes=gpu.capacity_bytes,
         batch_size=shape["batch"],
         dims=dims,
-        steps=case.batch_table.run_steps,
+        steps=case.run.steps,
         verdict=verdict,
         predicted=predicted,
         measured=Peaks(real["allocated"], real["reserved"]),
@@ -120,26 +121,21 @@ def _require_gpu() -> None:
         raise InputError(f"verify runs the job for real, and found no GPU{why}", remedy) from None
 
 
-def _worst_shape(case: Case) -> Shape:
-    rows = np.concatenate([case.batch_table.training.rows, case.batch_table.training.worst_rows])
-    return shape_at(case.batch_table.shapes, int(rows[case.weights.training[rows].argmax()]))
-
-
-def _repeating(study: Study, case: Case, shape: Shape) -> Case:
+def _repeating(whole: ModelWorkload, shape: Shape) -> ModelWorkload:
     """The same job for a few updates, with every batch of this shape."""
-    settings, samples = case.settings, case.datasets.training
+    settings, samples = whole.settings, whole.datasets.training
     steps = UPDATES_WITHOUT_DATA * settings.training.gradient_accumulation
     training = settings.training.model_copy(update={"max_steps": steps})
     settings = settings.model_copy(update={"batch_size": shape["batch"], "training": training, "evaluation": None})
     if samples is None:
-        return study.case(settings)
+        return ModelWorkload(whole.study, settings)
     ranks = world_size(settings)
     lengths = {dim: np.tile(np.repeat(spread_lengths(shape, dim), ranks), steps) for dim in samples.lengths}
     count = shape["batch"] * ranks * steps
     multiples = {dim: shape[dim] for dim in lengths}
     repeated = Samples(samples.dims, samples.fixed, lengths, multiples, np.ones(count), np.arange(count))
     in_order = settings.model_copy(update={"data": DataSettings(count=count, sampler="sequential")})
-    return study.case(in_order, Datasets(repeated, None))
+    return ModelWorkload(whole.study, in_order, Datasets(repeated, None))
 
 
 def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
@@ -158,4 +154,4 @@ def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
     if "allocated" not in answer:
         cause = answer.get("raised") or (f"exit code {status}" if status >= 0 else f"signal {-status}")
         raise TraceError(f"The real run stopped with {cause}.", "Check that the job runs on inputs that are all ones.")
-    return answer
+    return cast(dict[str, Any], answer)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oomcheck.config import wire
+from oomcheck.processes import PACKAGE
 from oomcheck.trace.format import Node, Trace
 from oomcheck.worker.fingerprints import digest, of_content, still_true
 
@@ -29,7 +30,8 @@ SIZE_LIMIT = 512 * 2**20
 
 _NATIVE_VARIABLES = ("TORCH", "PYTORCH", "CUBLAS", "CUDNN", "NCCL", "LD_", "PYTHON")
 """Prefixes of variables that native code reads, which the worker cannot see it do."""
-_READERS_OF_TRACES = ("allocator", "analysis", "cli", "report")
+_READERS_OF_TRACES = ("allocator", "analysis", "cli", "report", "result", "workloads")
+"""Packages that cannot change a trace, and so are left out of its key."""
 _OWN_FILE = re.compile(r"[0-9a-f]{40}-\w+\.(trace|partial)")
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -65,7 +67,7 @@ def key_on_any_card(settings: "Settings") -> str:
 
 @cache
 def _own_source() -> str:
-    package = Path(__file__).parent.parent
+    package = Path(PACKAGE)
     files = sorted(path for pattern in ("*.py", "*.csv") for path in package.rglob(pattern))
     tracing = (path for path in files if path.relative_to(package).parts[0] not in _READERS_OF_TRACES)
     return digest(" ".join(of_content(str(path)) for path in tracing).encode())

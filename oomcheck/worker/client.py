@@ -3,32 +3,30 @@
 import contextlib
 import json
 import os
-import re
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
+from oomcheck.forks import ForkDied
 from oomcheck.processes import python_command
-from oomcheck.trace.format import Shape, Trace
+from oomcheck.trace.format import Trace
+from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
-from oomcheck.worker.fingerprints import in_library
+from oomcheck.worker.deaths import explain_death
 
 if TYPE_CHECKING:
     from oomcheck.config.settings import Settings
     from oomcheck.gpus.gpu import Gpu
 
-TRACER = "oomcheck.tracing.tracer:trace_job"
+TRACER = "oomcheck.job.traced:trace_job"
 START_SECONDS = 300
 GRACE_SECONDS = 5
 """The worker times a trace itself, so that it can say where it stood. The client only steps in after this much more."""
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 class Tracer:
@@ -92,7 +90,8 @@ class Tracer:
             worker.send(request)
             dependencies, text = worker.receive()
         except BaseException:
-            self.close()  # a job that stopped half way may have left torch in any state
+            if not worker.idle:
+                self.close()
             raise
         return self._keep(key, dependencies, text)
 
@@ -126,15 +125,17 @@ class _Worker:
             python_command("oomcheck.worker.server", entry, os.getpid()),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends the whole group
+            start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends the worker
         )
         assert self._process.stdin and self._process.stdout
         self._requests, self._answers = self._process.stdin, self._process.stdout
         self._ready = self._expired = self._killed = False
         self._timeout = 0.0
+        self.idle = True
+        """Whether it has answered every request, and so can take another."""
 
     def send(self, request: dict[str, Any]) -> None:
-        self._timeout = request["timeout"]
+        self._timeout, self.idle = request["timeout"], False
         with self._deadline(START_SECONDS), contextlib.suppress(OSError):  # a dead worker shows in the answer
             self._requests.write(json.dumps(request).encode() + b"\n")
             self._requests.flush()
@@ -149,7 +150,8 @@ class _Worker:
             dependencies = self._answer(self._timeout)["dependencies"]
             text = self._answers.readline()
             if not text.endswith(b"\n"):
-                raise self._death(b"", self._timeout)
+                raise self._death(self._timeout)
+            self.idle = True
             return dependencies, text
 
     def kill(self) -> None:
@@ -162,8 +164,8 @@ class _Worker:
                     self._process.kill()
 
     def end(self) -> None:
-        """A killed process takes a while to give its memory back, which nobody need wait for."""
-        self.kill()
+        """The worker ends its own forks. Giving its memory back takes a while, which nobody need wait for."""
+        self._process.terminate()
         for pipe in (self._requests, self._answers):
             with contextlib.suppress(OSError):
                 pipe.close()
@@ -186,50 +188,19 @@ class _Worker:
     def _answer(self, timeout: float) -> dict[str, Any]:
         line = self._answers.readline()
         if not (line.startswith(b"{") and line.endswith(b"\n")):
-            raise self._death(line, timeout)
+            raise self._death(timeout)
         answer = json.loads(line)
+        self.idle = self._ready and "dependencies" not in answer
         if "input" in answer:
             raise InputError(**answer["input"])
         if "error" in answer:
             raise TraceError(*answer["error"])
-        if "raised" in answer:
-            raise TraceError(
-                f"The job stopped{_place(answer['frames'])} with {answer['raised']}",
-                "Check that this code runs with the inputs that the config describes.",
-            )
-        return answer
+        return cast(dict[str, Any], answer)
 
-    def _death(self, first_line: bytes, timeout: float) -> TraceError:
+    def _death(self, timeout: float) -> TraceError:
+        """For the worker's own end, as in a library that it imports. It reports the end of a pass itself."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self.kill()
-        stack = (first_line + self._answers.read()).decode(errors="replace")
         status = self._process.wait()
-        main_thread = stack.rpartition("hread 0x")[2]  # it is listed last
-        place = _place(_FRAME.findall(main_thread))
-        if self._expired or stack.startswith("Timeout"):
-            return TraceError(
-                f"The trace was still running{place} after {timeout:g} seconds.",
-                "If the code does not hang there, raise `trace_timeout`.",
-            )
-        if status >= 0:
-            return TraceError(
-                f"The job ended its process{place} with exit code {status}.",
-                "Move that call out of the code that builds and runs the model.",
-            )
-        if status == -signal.SIGKILL:
-            return TraceError(
-                "The process that traced the job was killed, perhaps for want of host memory.",
-                "Look for code that loads weights or data while the model is built.",
-            )
-        return TraceError(
-            f"The job crashed{place} with signal {-status} ({signal.strsignal(-status)}).",
-            "A traced tensor has no memory for native code to read. Declare such a call under `extensions`.",
-        )
-
-
-def _place(frames: Sequence[tuple[str, int | str]]) -> str:
-    """The user's own line among `frames`, which go from the innermost out; failing that, a library's."""
-    outside = [frame for frame in frames if not frame[0].startswith(("<", os.path.join(_PACKAGE, "")))]
-    chosen = [frame for frame in outside if not in_library(frame[0])] or outside or list(frames)
-    return f" at {chosen[0][0]}:{chosen[0][1]}" if chosen else ""
+        return explain_death(ForkDied([], status=None if self._expired else status), timeout)

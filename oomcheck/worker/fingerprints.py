@@ -92,3 +92,14 @@ def still_true(dependencies: Mapping[str, Any]) -> bool:
     return all(
         check(name) == value for kind, check in CHECKS.items() for name, value in dependencies[kind].items()
     ) and all(importable(names_in(folder), sought) == names for folder, names in dependencies["imports"].items())
+
+
+def merge(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """The dependencies of two passes. Where they differ the first counts, so that an edit in between is noticed."""
+    if not first:
+        return dict(second)
+    merged: dict[str, Any] = {kind: {**second[kind], **first[kind]} for kind in (*CHECKS, "imports")}
+    for folder in first["imports"].keys() & second["imports"].keys():
+        merged["imports"][folder] = sorted({*first["imports"][folder], *second["imports"][folder]})
+    sought = sorted({*first["sought"], *second["sought"]})
+    return {**merged, "sought": sought, "network": first["network"] or second["network"]}

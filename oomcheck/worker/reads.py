@@ -5,17 +5,19 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import SourceFileLoader
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
+from oomcheck.patching import patch
+from oomcheck.processes import PACKAGE
 from oomcheck.worker import fingerprints
 from oomcheck.worker.fingerprints import in_library
 
-_OWN_SOURCE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "")
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
-_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect"}
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect", "os.putenv"}
 _WRITING = os.O_WRONLY | os.O_TRUNC
 
 
@@ -28,6 +30,8 @@ class Reads:
         self._import_folders: dict[str, list[str]] = {}
         self._sought: set[str] = set()
         self._made: set[str] = set()
+        self._modules: set[str] = set()
+        self.modules_before_a_variable_was_set: list[str] | None = None
         self._network = 0.0
         self._temporary = os.path.join(tempfile.gettempdir(), "")
         self._local = threading.local()
@@ -47,11 +51,15 @@ class Reads:
         self._watch_environment()
         _compile_user_code_afresh()
 
-    def report(self) -> dict[str, Any]:
-        for module in list(sys.modules.values()):
-            path = _namespace(module).get("__file__")
+    def note_modules(self) -> None:
+        for name in sys.modules.keys() - self._modules:
+            self._modules.add(name)
+            path = _namespace(sys.modules.get(name)).get("__file__")
             if isinstance(path, str) and os.path.isabs(path):
                 self._note("content", path)
+
+    def report(self) -> dict[str, Any]:
+        self.note_modules()
         scratch = tuple(os.path.join(path, "") for path in self._made if path.startswith(self._temporary))
 
         def lasting(found: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +94,15 @@ class Reads:
                 self._note("listing", "." if arguments[0] is None else arguments[0])
         elif event == "tempfile.mkdtemp" or (event == "os.mkdir" and not os.access(arguments[0], os.F_OK)):
             self._note_made(arguments[0])
+        elif event == "os.putenv":
+            frame, _ = next(
+                pair
+                for pair in traceback.walk_stack(sys._getframe(2))
+                if pair[0].f_globals.get("__name__") not in ("os", "collections.abc")
+            )
+            file = frame.f_code.co_filename
+            if not (in_library(file) or file.startswith(PACKAGE)):
+                self.modules_before_a_variable_was_set = self.modules_before_a_variable_was_set or list(sys.modules)
         elif event == "socket.connect" and isinstance(arguments[1], tuple):
             self._network = self._network or time.time()
 
@@ -97,7 +114,7 @@ class Reads:
         if isinstance(target, int) or getattr(self._local, "busy", False):
             return
         path = os.path.abspath(os.fsdecode(target))
-        if path.startswith((_OWN_SOURCE, *_NOT_FILES)) or "__pycache__" in path or path.endswith(".lock"):
+        if f"{path}/".startswith((PACKAGE, *_NOT_FILES)) or "__pycache__" in path or path.endswith(".lock"):
             return
         if kind == "content" and in_library(path):
             kind = "status"
@@ -123,7 +140,7 @@ class Reads:
         for supporters in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if real in supporters:
                 supporters.add(stat)
-        os.stat = stat
+        patch(os, "stat", stat)
 
     def _watch_environment(self) -> None:
         kind: Any = type(os.environ)
@@ -135,13 +152,13 @@ class Reads:
                 self._seen["environment"][name] = fingerprints.of_text(self._environment.get(name))
             return real(environ, name)
 
-        kind.__getitem__ = getitem
+        patch(kind, "__getitem__", getitem)
 
 
 def _namespace(module: object) -> Mapping[str, Any]:
     """Without waking a lazy module."""
     try:
-        return object.__getattribute__(module, "__dict__")
+        return cast(Mapping[str, Any], object.__getattribute__(module, "__dict__"))
     except AttributeError:
         return {}
 
@@ -152,8 +169,8 @@ def _compile_user_code_afresh() -> None:
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = loader.get_filename(name)
-        if in_library(path) or path.startswith(_OWN_SOURCE):
+        if in_library(path) or path.startswith(PACKAGE):
             return real(loader, name)
         return loader.source_to_code(loader.get_data(path), path)
 
-    SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
+    patch(SourceFileLoader, "get_code", get_code)

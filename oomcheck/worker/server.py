@@ -1,12 +1,11 @@
 """The process that traces jobs. It keeps patches to torch, and whatever a model does, away from the caller.
 
 Each request is a line of JSON on standard input. The answer on standard output is a line of JSON, and after one
-that announces a trace, a second line with the trace. If the process dies, its last lines are Python's stack.
+that announces a trace, a second line with the trace. The worker itself only imports libraries: the user's code runs
+in a fork for each pass.
 """
 
 import contextlib
-import ctypes
-import faulthandler
 import gc
 import json
 import os
@@ -14,24 +13,32 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, NoReturn, TextIO
+from typing import Any, NoReturn, TextIO, cast
 
+from oomcheck import forks
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
+from oomcheck.worker.deaths import explain_death
+from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
 
-_exit = os._exit
-_PR_SET_PDEATHSIG = 1
+
+class _Ended(BaseException):
+    """The worker was told to end. It unwinds, so that the pass in progress is killed."""
 
 
 def main(entry: str, parent: int) -> NoReturn:
     """`entry` is `module:function`, the tracer."""
+    with contextlib.suppress(_Ended):
+        _work(entry, parent)
+    os._exit(0)
+
+
+def _work(entry: str, parent: int) -> None:
     requests, answers = _take_pipes()
     _follow(parent)
-    _show_stack_at_death(answers)
     reads = Reads(os.environ)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
@@ -39,12 +46,13 @@ def main(entry: str, parent: int) -> NoReturn:
     try:
         tracer = _import_quickly(entry)
     except Exception as error:
-        _send(answers, {"error": [f"The tracer could not start: {_describe(error)}", "Check that torch imports."]})
-        _exit(1)
+        _send(answers, {"error": [f"The tracer could not start: {forks.describe(error)}", "Check that torch imports."]})
+        os._exit(1)
     _send(answers, {"ready": True})
+    imported_by_passes: list[str] = []
     for line in requests:
-        _serve(json.loads(line), tracer, reads, answers)
-    _exit(0)
+        request = json.loads(line)
+        _serve(request, tracer, WorkerIsolation(reads, request["timeout"], imported_by_passes), answers)
 
 
 def _take_pipes() -> tuple[TextIO, TextIO]:
@@ -58,29 +66,22 @@ def _take_pipes() -> tuple[TextIO, TextIO]:
 
 
 def _follow(parent: int) -> None:
-    """Dies with the parent. On Linux the kernel sees to it, even while native code holds the interpreter."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    """Ends with the parent, even one that is killed, and takes along every process that a pass has started."""
+
+    def end(*_: object) -> None:
+        forks.kill_children(spared=set())
+        raise _Ended
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
-        _exit(1)
+        os.kill(os.getpid(), signal.SIGTERM)
 
-    if os.name == "posix":
+    signal.signal(signal.SIGTERM, end)
+    forks.adopt_orphans()
+    forks.signal_at_parent_death(signal.SIGTERM)
+    if sys.platform == "darwin" or (os.name == "posix" and os.getppid() != parent):
         threading.Thread(target=watch, daemon=True).start()
-
-
-def _show_stack_at_death(answers: TextIO) -> None:
-    faulthandler.enable(answers, all_threads=False)
-    worker = os.getpid()
-
-    def exit_with_stack(status: int) -> NoReturn:
-        if os.getpid() == worker:
-            faulthandler.dump_traceback(answers, all_threads=False)
-        _exit(status)
-
-    os._exit = exit_with_stack
 
 
 def _import_quickly(entry: str) -> Callable[..., Any]:
@@ -91,35 +92,30 @@ def _import_quickly(entry: str) -> Callable[..., Any]:
     gc.freeze()
     gc.set_threshold(200_000, 20, 100)
     gc.enable()
-    return tracer
+    return cast(Callable[..., Any], tracer)
 
 
-def _serve(request: dict[str, Any], tracer: Callable[..., Any], reads: Reads, answers: TextIO) -> None:
+def _serve(request: dict[str, Any], tracer: Callable[..., Any], isolation: WorkerIsolation, answers: TextIO) -> None:
     from oomcheck.config.settings import Settings
     from oomcheck.gpus.gpu import Gpu
 
-    faulthandler.dump_traceback_later(request["timeout"], file=answers, exit=True)
     messages: list[dict[str, Any]]
     try:
         settings = Settings.model_validate(wire.decode(request["settings"]))
-        trace = tracer(settings, Gpu(**wire.decode(request["gpu"])), request["shape"])
-        messages = [{"dependencies": reads.report()}, trace.to_plain()]
+        trace = tracer(settings, Gpu(**wire.decode(request["gpu"])), request["shape"], isolation)
+        messages = [{"dependencies": isolation.dependencies}, trace.to_plain()]
     except InputError as error:
         messages = [{"input": vars(error)}]
     except TraceError as error:
-        messages = [{"error": [error.reason, error.remedy]}]
-    except BaseException as error:
-        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-        messages = [{"raised": _describe(error), "frames": frames[::-1]}]
-    faulthandler.cancel_dump_traceback_later()
+        said = explain_death(error, request["timeout"]) if isinstance(error, forks.ForkDied) else error
+        messages = [{"error": [said.reason, said.remedy]}]
+    except Exception as error:
+        said = explain_death(forks.ForkDied(forks.frames_of(error), raised=forks.describe(error)), 0)
+        messages = [{"error": [said.reason, said.remedy]}]
     with contextlib.suppress(OSError, ValueError):
         sys.stderr.flush()
     for message in messages:
         _send(answers, message)
-
-
-def _describe(error: BaseException) -> str:
-    return ": ".join(part for part in (type(error).__name__, str(error).strip().split("\n")[0]) if part)
 
 
 def _send(answers: TextIO, message: dict[str, Any]) -> None:
@@ -127,4 +123,4 @@ def _send(answers: TextIO, message: dict[str, Any]) -> None:
         answers.write(json.dumps(message, separators=(",", ":")) + "\n")
         answers.flush()
     except OSError:
-        _exit(1)
+        os._exit(1)

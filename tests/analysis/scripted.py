@@ -5,7 +5,11 @@ from analysis import toy_tracer
 from oomcheck.config.references import resolve
 
 
-def trace_job(settings, gpu, shape):
+def trace_job(settings, gpu, shape, isolation):
+    return isolation.run(lambda: _one_pass(settings, gpu, shape))
+
+
+def _one_pass(settings, gpu, shape):
     args = resolve(settings.model.factory, "model.factory")(**settings.model.args)
     model = settings.model.model_copy(update={"args": args or {}})
     return toy_tracer.trace_job(settings.model_copy(update={"model": model}), gpu, shape)

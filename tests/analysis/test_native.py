@@ -10,7 +10,7 @@ from oomcheck.allocator import CachingAllocator, OutOfMemory, parse_settings
 from oomcheck.analysis.replay import native
 from oomcheck.analysis.replay.live_tensors import LiveTensors
 from oomcheck.analysis.replay.prepared_trace import PreparedTrace
-from oomcheck.analysis.replay.sequence import RunPosition, RunStep
+from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage
 from oomcheck.analysis.replay.size_slots import Scratch
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor, Trace
 
@@ -44,7 +44,7 @@ def random_script(rng):
         else:
             events.append((Action.EMPTY_CACHE, 0))
     program = Program(tensors, events, names, [Survivor(at, rng.choice(names), rng.random() < 0.5) for at in live])
-    traced = PreparedTrace(Trace(nodes, [], {"batch": 1}, [], {"step": program}, 1, [], [], [], 0, 0, [], {}))
+    traced = PreparedTrace(Trace(nodes, [], {"batch": 1}, [], [program], [], [], [], [], 0, 0, [], {}))
     return traced.prepared(program)
 
 
@@ -55,7 +55,7 @@ def test_random_steps_have_the_same_peaks_and_the_same_failure(seed, text):
     programs = [random_script(rng) for _ in range(3)]
     shapes = [{"batch": rng.randint(1, 60)} for _ in range(60)]
     steps = [
-        RunStep(rng.choice(programs), shape, RunPosition(rng.choice(["training", "evaluation"]), shape))
+        RunStep(rng.choice(programs), shape, RunPosition(rng.choice([Stage.TRAINING, Stage.EVALUATION]), shape))
         for shape in shapes
     ]
     capacity, scratch = rng.randint(100, 900) * MIB, Scratch(rng.choice([1, 0.7]))
@@ -66,7 +66,7 @@ def test_random_steps_have_the_same_peaks_and_the_same_failure(seed, text):
     for prepared, shape, where, _ in steps:
         allocator.peak_allocated = allocator.allocated
         try:
-            memory.run(prepared, shape, prepared.traced.sizes.at(shape, scratch), where.kind)
+            memory.run(prepared, shape, prepared.traced.sizes.at(shape, scratch), where.lane)
         except OutOfMemory:
             break
         expected.append(allocator.peak_allocated)

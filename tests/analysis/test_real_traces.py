@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from analysis.toy import MIB, check, lengths
 
-from oomcheck.analysis.search.sweep import sweep
-from oomcheck.analysis.study import Study
 from oomcheck.config import load_config, parse_assignment
 from oomcheck.result import baseline
 from oomcheck.worker.cache import TraceCache
 from oomcheck.worker.client import Tracer
+from oomcheck.workloads.study import Study
+from oomcheck.workloads.sweep import sweep
 
 MODELS = Path(__file__).with_name("real_models.py")
 

@@ -4,9 +4,9 @@ import pytest
 from analysis.toy import GIB, KIB, MIB, Source, check, config, lengths
 
 from oomcheck.analysis.search.boundary import find_boundary
-from oomcheck.analysis.search.sweep import sweep
-from oomcheck.analysis.study import Study
 from oomcheck.errors import InputError
+from oomcheck.workloads.study import Study
+from oomcheck.workloads.sweep import sweep
 
 
 def random_lengths(seed, count=200):

@@ -4,9 +4,9 @@ from collections import Counter
 
 from analysis.toy_tracer import trace_job
 
-from oomcheck.analysis.check import answer
-from oomcheck.analysis.study import Study
 from oomcheck.config import load_config
+from oomcheck.workloads.answer import answer
+from oomcheck.workloads.study import Study
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 

@@ -5,6 +5,8 @@
 
 from oomcheck.errors import TraceError
 from oomcheck.trace.format import Action, Allocation, Certainty, Growth, Program, Survivor, Trace
+from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind, When
 
 KIB, MIB = 2**10, 2**20
 DEFAULTS = {
@@ -62,7 +64,9 @@ class Builder:
     def new(self, size, category, phase, module="", keep=None, transient=False, **more):
         shape = (self.batch, self.length) if category in ("activations", "loss") else ()
         self.tensors.append(
-            Allocation(size, category, phase, module, f"make_{category}", "toy.py:7", shape, "f32", **more)
+            Allocation(
+                size, Category(category), Phase(phase), module, f"make_{category}", "toy.py:7", shape, "f32", **more
+            )
         )
         index = len(self.tensors) - 1
         self.events.append((Action.ALLOCATE, index))
@@ -133,14 +137,21 @@ class Builder:
 
     def trace(self):
         job, accumulates = self.job, self.settings.training.gradient_accumulation > 1
-        programs = {"setup": self.setup()}
+        programs, schedule = [], []
+
+        def add(kind, program, start=0):
+            schedule.append(Step(kind, len(programs), When(start)))
+            programs.append(program)
+
+        add(StepKind.SETUP, self.setup())
         for cycle in range(2):
-            for kind in ("first", "middle", "update") if accumulates else ("update",):
-                programs[f"{cycle}.{kind}"] = self.step(cycle, kind)
+            for kind in TRAINING_KINDS if accumulates else (StepKind.UPDATE,):
+                add(kind, self.step(cycle, kind), cycle)
         if self.settings.evaluation:
-            programs |= {"evaluation.first": self.evaluate(), "evaluation.next": self.evaluate()}
+            add(StepKind.FIRST_EVALUATION, self.evaluate())
+            add(StepKind.NEXT_EVALUATION, self.evaluate())
             self.free_earlier("kept")
-            programs["evaluation.end"] = self.end()
+            add(StepKind.END_OF_EVALUATION, self.end())
         guards = [self.node("eq" if self.shape["batch"] == 1 else "ne", self.batch, self.const(1))]
         if job["pinned"]:
             guards.append(self.node("eq", self.length, self.const(self.shape[self.dim])))
@@ -152,7 +163,7 @@ class Builder:
             example=dict(self.shape),
             pinned=[self.dim] if job["pinned"] else [],
             programs=programs,
-            cycles=2,
+            schedule=schedule,
             growth=growth,
             assumptions=["The model is a toy."],
             doubts=list(job["doubts"]),

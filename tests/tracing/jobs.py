@@ -9,16 +9,19 @@ from oomcheck.errors import TraceError
 from oomcheck.gpus import resolve_gpu
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action
+from oomcheck.trace.schedule import StepKind
 
 
 def card(name="a100-80gb"):
     return resolve_gpu(GpuSettings(name=name))
 
 
-def session():
+def tracer_module():
     os.environ.update(HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
 
-    return session
+    from oomcheck.tracing import tracer
+
+    return tracer
 
 
 def shape_of(batch, **dims):
@@ -32,7 +35,10 @@ def shape_of(batch, **dims):
 def trace(config, shape, symbolic=True):
     settings = load_config({"batch_size": 2, "gpu": "a100-80gb", **config}).settings
     try:
-        return session().trace_job(settings, card(settings.gpu.name), shape, symbolic=symbolic)
+        tracer_module()
+        from oomcheck.job.traced import trace_job
+
+        return trace_job(settings, card(settings.gpu.name), shape, symbolic=symbolic)
     except TraceError as error:
         return f"{error.reason} {error.remedy}"
 
@@ -41,9 +47,8 @@ def holds(trace, shape):
     return all(Expressions(trace.nodes, trace.guards).at(shape))
 
 
-def sizes(trace, name, shape):
+def sizes(trace, program, shape):
     """The bytes that a program takes and, negated, gives back, in order."""
-    program = trace.programs[name]
     values = Expressions(trace.nodes, [tensor.size for tensor in program.tensors]).at(shape)
     signs = {Action.ALLOCATE: 1, Action.FREE: -1}
     return [
@@ -55,15 +60,15 @@ def allocations(name, gpu="a100-80gb"):
     """The bytes of each allocation of a function in `snippets`, and the trace."""
     from tracing import snippets
 
-    traced = session().trace_function(getattr(snippets, name), card(gpu), {"batch": 8})
-    return [size for size in sizes(traced, "measured", traced.example) if size > 0], traced
+    traced = tracer_module().trace_function(getattr(snippets, name), card(gpu), {"batch": 8})
+    return [size for size in sizes(traced, traced.program(StepKind.UPDATE), traced.example) if size > 0], traced
 
 
 def operator_peaks(variants):
     """Predicted and recorded, for each variant."""
     from tools.operators import answers, check
 
-    session()
+    tracer_module()
     warnings.simplefilter("ignore")
     predicted, recorded = check.predict(variants, verbose=True), answers.load()
     return {name: (answers.peak(predicted[name]), answers.peak(recorded[name])) for name in variants}
@@ -72,10 +77,8 @@ def operator_peaks(variants):
 def self_check(version, broken):
     from oomcheck.tracing import self_check
 
-    def trace_function(function, gpu, shape):
-        return session().trace_function(function, gpu, shape, symbolic=not broken)
-
+    tracer_module().install()
     try:
-        return [self_check.warnings_for(version, trace_function, card(name)) for name in ("t4", "h100")]
+        return [self_check.warnings_for(version, card(name), symbolic=not broken) for name in ("t4", "h100")]
     except TraceError as error:
         return error.reason

@@ -51,6 +51,8 @@ def test_a_symbolic_trace_equals_the_concrete_one(apart, tmp_path, name):
     assert len({shape["length"] for shape in shapes}) > 1
     for shape in shapes:
         concrete = apart(jobs.trace, config, shape, False)
-        assert concrete.programs.keys() == symbolic.programs.keys()
-        for program in concrete.programs:
-            assert jobs.sizes(symbolic, program, shape) == jobs.sizes(concrete, program, shape), (shape, program)
+        assert concrete.schedule == symbolic.schedule
+        for kind, program, _ in concrete.schedule:
+            assert jobs.sizes(symbolic, symbolic.programs[program], shape) == jobs.sizes(
+                concrete, concrete.programs[program], shape
+            ), (shape, kind)

@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from tracing import jobs
 
+from oomcheck.trace.schedule import StepKind
+
 SNIPPETS = Path(__file__).with_name("snippets.py")
 SCORES = 8 * 4 * 512 * 512 * 4
 
@@ -60,13 +62,13 @@ def test_a_batch_that_equals_another_size_by_chance_stays_symbolic(apart):
 @pytest.mark.parametrize("by", ["value", "python", "torch"])
 def test_a_branch_that_cannot_be_known_takes_the_larger_side(apart, by):
     trace = apart(jobs.trace, job("Branches", by=by), {"batch": 4})
-    assert 4 * 64_000 * 4 in jobs.sizes(trace, "0.update", trace.example)
+    assert 4 * 64_000 * 4 in jobs.sizes(trace, trace.program(StepKind.UPDATE), trace.example)
     assert any("needs more memory" in sentence for sentence in trace.assumptions)
 
 
 def test_the_larger_side_is_taken_even_where_the_optimizer_sets_the_peak(apart):
     trace = apart(jobs.trace, job("Branches", by="value", spare=10**8), {"batch": 4})
-    assert 4 * 64_000 * 4 in jobs.sizes(trace, "0.update", trace.example)
+    assert 4 * 64_000 * 4 in jobs.sizes(trace, trace.program(StepKind.UPDATE), trace.example)
 
 
 def test_a_symbolic_size_passes_for_an_int(apart):
@@ -77,7 +79,7 @@ def test_a_symbolic_size_passes_for_an_int(apart):
 def test_lazy_modules_and_distributions_are_traced(apart):
     trace = apart(jobs.trace, job("Latent"), {"batch": 4})
     assert trace.parameters == 65 * 100
-    assert sum(tensor.category == "parameters" for tensor in trace.programs["0.update"].tensors) == 2
+    assert sum(tensor.category == "parameters" for tensor in trace.program(StepKind.UPDATE).tensors) == 2
 
 
 def test_a_tensor_in_a_global_cache_counts_in_every_trace(apart):
@@ -87,7 +89,7 @@ def test_a_tensor_in_a_global_cache_counts_in_every_trace(apart):
     }
     for batch in (1, 4):
         trace = apart(jobs.trace, config, {"batch": batch})
-        assert jobs.sizes(trace, "0.update", trace.example).count(4_000_000) == 1
+        assert jobs.sizes(trace, trace.program(StepKind.UPDATE), trace.example).count(4_000_000) == 1
 
 
 def test_checks_of_values_are_taken_to_pass(apart):

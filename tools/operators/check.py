@@ -15,6 +15,7 @@ from functools import partial
 
 from oomcheck.config.settings import GpuSettings
 from oomcheck.gpus import resolve_gpu
+from oomcheck.trace.schedule import StepKind
 from tools.mockcuda.forks import ForkFailed, in_fork
 from tools.mockcuda.history import Event
 from tools.operators import answers
@@ -35,7 +36,7 @@ def predict(variants: list[str], verbose: bool) -> answers.Answers:
         name, dtype, layout = variant.split(":")
         try:
             trace = trace_function(partial(run, CASES[name], dtype, layout == "contiguous"), gpu)
-            results[variant] = Unroller().events(trace, trace.programs["measured"], trace.example)
+            results[variant] = Unroller().events(trace, trace.program(StepKind.UPDATE), trace.example)
         except Exception as error:
             if verbose:
                 traceback.print_exc()

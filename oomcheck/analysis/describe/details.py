@@ -9,29 +9,32 @@ from oomcheck.analysis.case import Case
 from oomcheck.analysis.describe.fields import worst_step
 from oomcheck.analysis.describe.formula import peak_formula
 from oomcheck.analysis.describe.snapshot import snapshot
-from oomcheck.analysis.replay.sequence import PeakPoint
+from oomcheck.analysis.replay.sequence import PeakPoint, Stage
 from oomcheck.analysis.replay.step_peak import Held, StepPeak, buffers
+from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.result.details import Details, Histogram, ModuleMemory, RunPoint, StepTimeline
-from oomcheck.trace.format import CATEGORIES
+from oomcheck.trace.labels import Category, Phase
 
 LARGEST_TENSORS = 30
 MOST_POINTS = 600
 BINS = 50
+_CATEGORIES = [category.value for category in Category]
 
 
-def explain(case: Case) -> Details:
+def explain(case: Case[AnyWorkload]) -> Details:
     assert case.reported.peak
     step_peak, kind = worst_step(case), case.reported.peak[0].kind
-    samples = case.datasets.training
     return Details(
         module_tree=_tree(
             [], [(held.tensor.module.split(".") if held.tensor.module else [], held) for held in step_peak.alive]
         ),
         largest_tensors=buffers(step_peak.alive, LARGEST_TENSORS),
-        formula=None if kind == "setup" else peak_formula(step_peak, case.scratch(), evaluation=kind == "evaluation"),
+        formula=None
+        if kind is Stage.SETUP
+        else peak_formula(step_peak, case.workload.scratch(), evaluation=kind is Stage.EVALUATION),
         run_timeline=_run_timeline(case),
         step_timeline=_step_timeline(step_peak),
-        histograms=[_histogram(name, lengths) for name, lengths in samples.lengths.items()] if samples else [],
+        histograms=[_histogram(name, lengths) for name, lengths in case.workload.lengths.items()],
         snapshot=snapshot(case),
     )
 
@@ -44,39 +47,39 @@ def _tree(path: list[str], tensors: list[tuple[list[str], Held]]) -> ModuleMemor
         if len(parts) > len(path):
             below[parts[len(path)]].append((parts, held))
     children = sorted((_tree([*path, name], group) for name, group in below.items()), key=lambda child: -child.bytes)
-    breakdown = {category: sums[category] for category in CATEGORIES if sums[category]}
+    breakdown = {category: sums[category] for category in _CATEGORIES if sums[category]}
     return ModuleMemory(path[-1] if path else "", ".".join(path), sums.total(), breakdown, children)
 
 
-def _run_timeline(case: Case) -> list[RunPoint]:
+def _run_timeline(case: Case[AnyWorkload]) -> list[RunPoint]:
     setup, *points = case.reported.points
     width = -(-len(points) // MOST_POINTS) or 1
     groups = [[setup], *(points[start : start + width] for start in range(0, len(points), width))]
     return [_run_point(case, group) for group in groups]
 
 
-def _run_point(case: Case, group: Sequence[PeakPoint]) -> RunPoint:
+def _run_point(case: Case[AnyWorkload], group: Sequence[PeakPoint]) -> RunPoint:
     where, allocated, _ = max(group, key=lambda point: point.allocated)
-    epoch, step = case.batch_table.locate(where)
+    epoch, step = case.run.locate(where)
     index = 0 if where.position is None else where.position + 1
     reserved = max(point.reserved for point in group)
-    return RunPoint(index, epoch or 0, step or 0, allocated, reserved, where.kind == "evaluation")
+    return RunPoint(index, epoch or 0, step or 0, allocated, reserved, where.kind is Stage.EVALUATION)
 
 
 def _step_timeline(step_peak: StepPeak) -> StepTimeline:
-    changes = np.zeros((len(step_peak.changes) + 1, len(CATEGORIES)), object)
+    changes = np.zeros((len(step_peak.changes) + 1, len(_CATEGORIES)), object)
     for held in step_peak.before.values():
-        changes[0, CATEGORIES.index(held.tensor.category)] += held.bytes
-    phases = [next((change.held.tensor.phase for change in step_peak.changes if change.sign > 0), "setup")]
+        changes[0, _CATEGORIES.index(held.tensor.category)] += held.bytes
+    phases = [next((change.held.tensor.phase for change in step_peak.changes if change.sign > 0), Phase.SETUP)]
     for index, (_, held, sign) in enumerate(step_peak.changes, 1):
-        changes[index, CATEGORIES.index(held.tensor.category)] = sign * held.bytes
+        changes[index, _CATEGORIES.index(held.tensor.category)] = sign * held.bytes
         phases.append(held.tensor.phase if sign > 0 else phases[-1])
     alive = np.cumsum(changes, 0)
     totals, width = alive.sum(1), -(-len(alive) // MOST_POINTS)
     highest = (start + int(totals[start : start + width].argmax()) for start in range(0, len(alive), width))
     events = sorted({0, *highest, len(alive) - 1})
-    categories = {category: alive[events, column].tolist() for column, category in enumerate(CATEGORIES)}
-    return StepTimeline(events, [phases[event] for event in events], categories)
+    categories = {category: alive[events, column].tolist() for column, category in enumerate(_CATEGORIES)}
+    return StepTimeline(events, [phases[event].value for event in events], categories)
 
 
 def _histogram(dim: str, lengths: np.ndarray) -> Histogram:

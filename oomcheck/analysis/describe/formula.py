@@ -3,15 +3,18 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
+from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.prepared_trace import PreparedTrace
 from oomcheck.analysis.replay.size_slots import Scratch
 from oomcheck.analysis.replay.step_peak import StepPeak
 from oomcheck.result.details import Formula, Term
-from oomcheck.trace.evaluate import Columns, dims_of
-from oomcheck.trace.format import Certainty, Shape
+from oomcheck.trace.evaluate import Columns
+from oomcheck.trace.format import Certainty
+from oomcheck.trace.symbols import Shape, Suffix, dims_of, suffix_of
 from oomcheck.units import format_bytes
 
 Polynomial = dict[tuple[str, ...], float]
@@ -26,6 +29,7 @@ _PROBES = 200
 
 def peak_formula(step_peak: StepPeak, scratch: Scratch, *, evaluation: bool) -> Formula:
     traced, shape = step_peak.record.prepared.traced, step_peak.record.shape
+    assert isinstance(traced, EstimatedTrace)
     peak = sum(held.bytes for held in step_peak.alive)
     expansions: dict[PreparedTrace, _Expansion] = {}
     total: Polynomial = defaultdict(float)
@@ -64,7 +68,7 @@ class _Expansion:
     def _expand(self, index: int) -> Polynomial:
         values, known = self._traced.values_at(self._shape), self._known
         kind, *operands = self._traced.trace.nodes[index]
-        if kind == "symbol" and operands[0] in self._shape and not operands[0].endswith(".padded"):
+        if kind == "symbol" and operands[0] in self._shape and suffix_of(operands[0]) is not Suffix.PADDED:
             return {(operands[0],): 1}
         if kind == "add":
             return _sum([known[operand] for operand in operands])
@@ -74,7 +78,7 @@ class _Expansion:
             varying = {f: amount / values[operands[1]] for f, amount in known[operands[0]].items() if f}
             return {**varying, (): values[index] - _value(varying, self._shape)}
         if kind in ("min", "max"):
-            return known[next(operand for operand in operands if values[operand] == values[index])]
+            return cast(Polynomial, known[next(operand for operand in operands if values[operand] == values[index])])
         if kind == "if":
             return known[operands[1 if values[operands[0]] else 2]]
         return {(): float(values[index])}
@@ -101,7 +105,7 @@ def _value(polynomial: Polynomial, shape: Mapping[str, float]) -> float:
 
 
 def _range(
-    polynomial: Polynomial, traced: PreparedTrace, shape: Shape, name: str, scratch: Scratch, evaluation: bool
+    polynomial: Polynomial, traced: EstimatedTrace, shape: Shape, name: str, scratch: Scratch, evaluation: bool
 ) -> tuple[int, int]:
     values = np.unique([*np.geomspace(1, shape[name] * _REACH, _PROBES).round().astype(np.int64), shape[name]])
     columns, here = _varied(shape, name, values), int(np.searchsorted(values, shape[name]))
@@ -117,8 +121,8 @@ def _varied(shape: Shape, name: str, values: np.ndarray) -> Columns:
     """Totals go along, so that the share of padding stays the same."""
     columns = {symbol: np.full(len(values), value) for symbol, value in shape.items()} | {name: values}
     for dim in dims_of(shape):
-        filled = shape[f"{dim}.total"] / (shape["batch"] * shape[dim])
-        columns[f"{dim}.total"] = np.round(columns["batch"] * filled * columns[dim]).astype(np.int64)
+        filled = shape[Suffix.TOTAL.of(dim)] / (shape["batch"] * shape[dim])
+        columns[Suffix.TOTAL.of(dim)] = np.round(columns["batch"] * filled * columns[dim]).astype(np.int64)
     return columns
 
 

@@ -2,20 +2,31 @@
 
 from collections.abc import Iterable, Iterator
 
-from oomcheck.analysis.case import Case, full_room, safe_room
+from oomcheck.analysis.case import Case
 from oomcheck.analysis.describe.fields import leak_is_cause, needed
+from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import Held
-from oomcheck.analysis.schedule.batch_table import HORIZON
+from oomcheck.analysis.workload import AnyWorkload, full_room, safe_room
 from oomcheck.data import Chance
 from oomcheck.result import Batch, Buffer, Failure, Leak
 from oomcheck.trace.format import Certainty
+from oomcheck.trace.labels import Phase
 from oomcheck.units import format_bytes as size
 
 _NOTABLE_CACHE = 1.25
 _NOTABLE_SHARE = 0.1
+_WHO_ASKS = {
+    Phase.SETUP: "the job",
+    Phase.INPUTS: "the batch",
+    Phase.FORWARD: "the forward pass",
+    Phase.LOSS: "the loss",
+    Phase.BACKWARD: "the backward pass",
+    Phase.OPTIMIZER: "the optimizer",
+    Phase.EVALUATION: "the model",
+}
 
 
-def reason(case: Case, failure: Failure | None, leak: Leak | None) -> str:
+def reason(case: Case[AnyWorkload], failure: Failure | None, leak: Leak | None) -> str:
     gpu = case.gpu
     need = f"{size(needed(case) + gpu.overhead_bytes)} of the {size(gpu.capacity_bytes)} on the {gpu.name}"
     if failure:
@@ -28,27 +39,26 @@ def reason(case: Case, failure: Failure | None, leak: Leak | None) -> str:
         return f"The job needs about {need}, and survives only if cuDNN's workspaces are smaller than estimated."
     if case.survives():
         return f"What could be traced needs {need}, but that may be too low: {_as_clause(case.doubts[0])}"
-    if not case.passes(safe_room(gpu), [0]):
+    if not case.passes(safe_room(gpu), [Lean.EXPECTED]):
         return f"The job needs {need}, and survives only by using the margin of {size(gpu.margin_bytes)}."
     return f"The job needs about {need}, but not if cuDNN's buffers are {case.spread:g} times their estimate."
 
 
-def _failure_reason(case: Case, failure: Failure, leak: Leak | None) -> str:
+def _failure_reason(case: Case[AnyWorkload], failure: Failure, leak: Leak | None) -> str:
     if failure.epoch is None:
         batch = describe_shape(failure.batch_size, failure.dims)
         when = f"In the worst batch that another order could make ({batch})"
     elif failure.epoch == 0:
         when = "During set-up"
     else:
-        step = f"step {failure.step:,}" + (f" of epoch {failure.epoch:,}" if case.settings.data else "")
-        when = f"In the evaluation after {step}" if failure.phase == "evaluation" else f"At {step}"
-    who = {"setup": "the job", "inputs": "the batch", "evaluation": "the model"}.get(failure.phase)
-    who = who or {"loss": "the loss", "optimizer": "the optimizer"}.get(failure.phase, f"the {failure.phase} pass")
+        step = f"step {failure.step:,}" + (f" of epoch {failure.epoch:,}" if case.workload.epochs else "")
+        when = f"In the evaluation after {step}" if failure.phase == Phase.EVALUATION else f"At {step}"
+    who = _WHO_ASKS[Phase(failure.phase)]
     asks = f"{when}, {who} asks for {size(failure.request_bytes)}"
     if leak and leak_is_cause(case):
         kept = f"each update leaves {size(leak.bytes_per_update)} behind{_from(leak.line)}"
         return f"{asks} and the {case.gpu.name} is full, because {kept}."
-    if failure.fragmentation and needed(case) <= case.usable(full_room(case.gpu)):
+    if failure.fragmentation and needed(case) <= case.workload.usable(full_room(case.gpu)):
         return f"{asks} and fails from fragmentation: {size(failure.free_bytes)} is free, but not in one piece."
     if failure.fragmentation:
         return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free, in smaller pieces."
@@ -68,9 +78,13 @@ def _from(line: str) -> str:
 
 
 def notes(
-    case: Case, failure: Failure | None, leak: Leak | None, largest: list[Buffer], worst_possible: Batch | None
+    case: Case[AnyWorkload],
+    failure: Failure | None,
+    leak: Leak | None,
+    largest: list[Buffer],
+    worst_possible: Batch | None,
 ) -> Iterator[str]:
-    need, room = needed(case), case.usable(full_room(case.gpu))
+    need, room = needed(case), case.workload.usable(full_room(case.gpu))
     if failure and failure.note:
         yield failure.note
     yield from (
@@ -94,7 +108,7 @@ def notes(
         yield from _nvidia_smi(case, need)
 
 
-def elastic_note(case: Case, alive: Iterable[Held]) -> Iterator[str]:
+def elastic_note(case: Case[AnyWorkload], alive: Iterable[Held]) -> Iterator[str]:
     workspace = sum(held.bytes for held in alive if held.tensor.certainty == Certainty.ELASTIC)
     if workspace > case.reported.allocated * _NOTABLE_SHARE:
         yield f"{size(workspace)} of the peak is a convolution workspace, which cuDNN gives up when memory is short."
@@ -113,7 +127,7 @@ def chance_note(chance: Chance, epochs: int) -> str:
     )
 
 
-def _nvidia_smi(case: Case, need: int) -> Iterator[str]:
+def _nvidia_smi(case: Case[AnyWorkload], need: int) -> Iterator[str]:
     reserved, overhead = case.reported.reserved, case.gpu.overhead_bytes
     if Certainty.TRIAL in case.certainties:
         yield (
@@ -127,34 +141,18 @@ def _nvidia_smi(case: Case, need: int) -> Iterator[str]:
         )
 
 
-def assumptions(case: Case) -> list[str]:
-    traces = [traced.trace for traced in case.coverage.traces]
+def assumptions(case: Case[AnyWorkload]) -> list[str]:
+    traces = [traced.trace for traced in case.run.traces]
     of_traces = [sentence for trace in traces for sentence in trace.assumptions]
     return list(
-        dict.fromkeys([*case.doubts, *of_traces, *case.batch_table.assumptions, *_own(case), *case.gpu.assumptions])
+        dict.fromkeys(
+            [*case.doubts, *of_traces, *case.run.assumptions(case.reported_run), *_own(case), *case.gpu.assumptions]
+        )
     )
 
 
-def _own(case: Case) -> Iterator[str]:
-    batch_table, run, scale = case.batch_table, case.reported_run, case.settings.gpu.cudnn_scratch_scale
-    if run.training_steps < len(batch_table.step) and not (case.endless and not case.weights.growth.any()):
-        yield (
-            f"Every batch was checked against the capacity, but the allocator replayed {run.training_steps:,} of the "
-            f"{len(batch_table.step):,} steps: the first ones, those that set a new record, the heaviest, those before the "
-            "first that passes the card, and others evenly spaced. Fragmentation in between is not seen."
-        )
-    if not run.whole_evaluation:
-        yield "Every evaluation batch was checked against the capacity, but only the first, the heaviest and some others were replayed."  # fmt: skip  # noqa: E501
-    if len(case.runs) < batch_table.ranks and len(batch_table.shapes["batch"]) > 2:
-        ranks = ", ".join(str(run.rank) for run in case.runs)
-        yield f"The batches of all {batch_table.ranks:,} ranks were checked, and the heaviest ranks ({ranks}) were replayed."
-    if case.coverage.rounded.any():
-        yield (
-            f"Each value of {', '.join(case.coverage.rounded_symbols)} needs its own trace, so the heaviest batches "
-            "were traced as they are and the others were rounded up. Reserved memory is less exact for it."
-        )
-    if case.endless and case.weights.growth.any():
-        yield f"With no `data` or `training.max_steps`, the growth was followed for up to {HORIZON:,} steps."
-    if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.coverage.traces):
+def _own(case: Case[AnyWorkload]) -> Iterator[str]:
+    scale = case.workload.scratch_scale
+    if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.run.traces):
         done = f"multiplied by {scale:g}" if scale else "left out"
         yield f"The buffers whose size only cuDNN knows are {done}, as `gpu.cudnn_scratch_scale` asks."

@@ -3,10 +3,11 @@
 from typing import Any
 
 from oomcheck.allocator import Block, CachingAllocator
-from oomcheck.analysis.case import Case, full_room
+from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.live_tensors import LiveTensors
 from oomcheck.analysis.replay.sequence import replay
 from oomcheck.analysis.replay.step_peak import changes_of
+from oomcheck.analysis.workload import AnyWorkload, full_room
 from oomcheck.trace.format import Allocation
 
 
@@ -31,7 +32,7 @@ class _Logging(CachingAllocator):
         super().free(block)
 
 
-def snapshot(case: Case) -> dict[str, Any]:
+def snapshot(case: Case[AnyWorkload]) -> dict[str, Any]:
     """The segments as the step leaves them, and its events. After `oom`, on a card without limit."""
     assert case.reported.peak
     where, steps = case.reported.peak[0], case.reported_run.steps
@@ -39,10 +40,10 @@ def snapshot(case: Case) -> dict[str, Any]:
     allocator = _Logging(case.reported_room, case.memory(None).allocator.settings, case.gpu.capacity_bytes)
     allocator.log, allocator.listener = None, allocator.note
     memory = LiveTensors(allocator, full_room(case.gpu))
-    replay(steps[:last], memory, case.scratch())
+    replay(steps[:last], memory, case.workload.scratch())
     frames = {resident.block.address: _frames(resident.tensor) for resident in memory.residents() if resident.block}
     allocator.log = []
-    replay(steps[last : last + 1], memory, case.scratch())
+    replay(steps[last : last + 1], memory, case.workload.scratch())
 
     assert memory.latest
     made = [change.held.tensor for change in changes_of(memory.latest) if change.sign > 0]

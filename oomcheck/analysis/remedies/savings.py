@@ -1,33 +1,41 @@
 """The worst step split by what each remedy could shrink, to tell beforehand which ones are not worth a trace."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from oomcheck.analysis.case import Case
+from oomcheck.analysis.replay.prepared_trace import PreparedProgram
+from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import Held, StepPeak
-from oomcheck.trace.evaluate import shape_at
+from oomcheck.analysis.workload import AnyWorkload
+from oomcheck.trace.labels import Category
+from oomcheck.trace.symbols import Shape
 
 PARTS = ("state", "optimizer_temporaries", "output", "activations", "batch", "rest")
 Shares = Mapping[str, float]
 """For some of the parts, the share that is left at best after a change."""
 
 _PART_OF = {
-    **dict.fromkeys(("parameters", "gradients", "optimizer", "other"), "state"),
-    **{"activations": "activations", "loss": "batch", "inputs": "batch", "workspace": "rest"},
+    **dict.fromkeys((Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.OTHER), "state"),
+    **{
+        Category.ACTIVATIONS: "activations",
+        Category.LOSS: "batch",
+        Category.INPUTS: "batch",
+        Category.WORKSPACE: "rest",
+    },
 }
 
 
 class Savings:
-    """A step in the steady state, at the heaviest shape and on a card without limit."""
+    """Made from a step in the steady state, on a card without limit."""
 
-    def __init__(self, case: Case) -> None:
-        rows = np.concatenate([case.batch_table.training.rows, case.batch_table.training.worst_rows])
-        row = rows[case.weights.training[rows].argmax()]
-        traced, shape = case.coverage.traced_at(row), shape_at(case.coverage.shapes, row)
-        memory, sizes = case.memory(None), traced.sizes.at(shape, case.scratch(-1))
-        for program in [traced.trace.programs["setup"], *traced.updates()]:
-            record = memory.run(traced.prepared(program), shape, sizes)
+    def __init__(self, case: Case[AnyWorkload], steps: Sequence[tuple[PreparedProgram, Shape]]) -> None:
+        """The last of `steps` is that step, and the others lead up to it."""
+        memory = case.memory(None)
+        for prepared, shape in steps:
+            record = memory.run(prepared, shape, prepared.traced.sizes.at(shape, case.workload.scratch(Lean.LOW)))
+        program = prepared.program
         step_peak = StepPeak(memory, record)
         outputs = {survivor.name for survivor in program.survivors if survivor.transient}
         kept = {survivor.tensor for survivor in program.survivors if survivor.transient}
@@ -36,7 +44,7 @@ class Savings:
             name = _PART_OF[held.tensor.category]
             if name == "activations" and (key in kept or getattr(key, "name", None) in outputs):
                 name = "output"
-            elif isinstance(key, int) and held.tensor.category == "optimizer":
+            elif isinstance(key, int) and held.tensor.category is Category.OPTIMIZER:
                 name = "optimizer_temporaries"
             return PARTS.index(name)
 

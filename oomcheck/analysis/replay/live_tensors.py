@@ -1,7 +1,11 @@
-"""The job's tensors in the allocator: runs one script after another, and keeps what outlives each."""
+"""The job's tensors in the allocator: runs one program after another, and keeps what outlives each.
+
+This is the only Python that gives a trace's events their meaning. `native/loop.c` is its twin in C.
+"""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from oomcheck.allocator import Block, CachingAllocator, OutOfMemory
 from oomcheck.analysis.replay.prepared_trace import (
@@ -14,7 +18,17 @@ from oomcheck.analysis.replay.prepared_trace import (
     PreparedProgram,
     PreparedTrace,
 )
-from oomcheck.trace.format import Allocation, Shape
+from oomcheck.trace.format import Allocation
+from oomcheck.trace.symbols import Shape
+
+
+class Lane(IntEnum):
+    """A kind of step. What one leaves for "the next step" waits for the next of its own kind."""
+
+    TRAINING = 0
+    EVALUATION = 1
+    BALLAST = 2
+    """Stands for what skipped steps leaked."""
 
 
 @dataclass(slots=True, eq=False)
@@ -28,12 +42,12 @@ class Resident:
     traced: PreparedTrace
     shape: Shape
     born: int
-    """The number of the script that made it."""
+    """The number of the step that made it."""
 
 
 @dataclass(eq=False)
 class StepRecord:
-    """Enough about one script's run to tell afterwards what was alive at any event of it."""
+    """Enough about one step to tell afterwards what was alive at any event of it."""
 
     prepared: PreparedProgram
     shape: Shape
@@ -41,8 +55,8 @@ class StepRecord:
     number: int
     held: list[int]
     """The size of each tensor's block."""
-    released: list[Resident | None] = field(default_factory=list)
-    """What each of its `FREE_EARLIER` events freed."""
+    changes: list[int | Resident] = field(default_factory=list)
+    """In order: a tensor's index where it was allocated, its complement where it was freed, or a resident freed."""
     gone: list[Resident] = field(default_factory=list)
     """Residents from before it that have been freed since it began."""
     failed: int | None = None
@@ -57,17 +71,18 @@ class LiveTensors:
         self.watched: StepRecord | None = None
         """A record that `residents_before` must still work for, besides the latest."""
         self._residents: dict[str, dict[Resident, None]] = {}
-        self._transient: dict[str, list[Resident]] = {}
+        self._transient: dict[Lane, list[Resident]] = {}
         self._tried: set[tuple[str, int]] = set()
         self._count = 0
 
-    def run(self, prepared: PreparedProgram, shape: Shape, sizes: list[int], lane: str = "training") -> StepRecord:
-        """Raises `OutOfMemory`, after which `latest` says where. A transient survivor waits for its own lane."""
+    def run(self, prepared: PreparedProgram, shape: Shape, sizes: list[int], lane: Lane = Lane.TRAINING) -> StepRecord:
+        """Runs one step. Raises `OutOfMemory`, after which `latest` says where."""
         program = prepared.program
         self._count += 1
         self.latest = record = StepRecord(prepared, shape, sizes, self._count, [0] * len(program.tensors))
         blocks: list[Block | None] = [None] * len(program.tensors)
         malloc, free, held = self.allocator.malloc, self.allocator.free, record.held
+        note = record.changes.append
         block: Block | None
         try:
             for action, operand, slot, stream in prepared.events:
@@ -75,22 +90,26 @@ class LiveTensors:
                     if size := sizes[slot]:
                         blocks[operand] = block = malloc(size, stream)
                         held[operand] = block.size
+                        note(operand)
                 elif action == FREE:
                     if (block := blocks[operand]) is not None:
                         free(block)
+                        note(~operand)
                 elif action == FREE_EARLIER:
-                    oldest = next(iter(self._residents.get(program.earlier[operand], ())), None)
-                    record.released.append(oldest)
-                    self._release(oldest)
+                    if oldest := next(iter(self._residents.get(program.earlier[operand], ())), None):
+                        note(oldest)
+                        self._release(oldest)
                 elif action in (ALLOCATE_ELASTIC, ALLOCATE_TRIAL):
                     tensor = program.tensors[operand]
                     attempt = self._attempt if action == ALLOCATE_ELASTIC else self._trial
                     blocks[operand] = block = attempt(tensor, sizes[slot])
                     held[operand] = block.size if block else 0
+                    note(operand)
                 elif action != FREE_TRIAL:
                     self.allocator.empty_cache()
                 elif (block := blocks[operand]) is not None:
                     free(block)
+                    note(~operand)
                     self.allocator.empty_cache()
         except OutOfMemory:
             record.failed = operand
@@ -105,13 +124,13 @@ class LiveTensors:
         return (resident for named in self._residents.values() for resident in named)
 
     def state(self) -> Hashable:
-        """Equal at two moments between scripts only if all that follows will be equal too."""
+        """Equal at two moments between steps only if all that follows will be equal too."""
         blocks = tuple(
             (resident.name, resident.block and resident.block.address, resident.bytes) for resident in self.residents()
         )
         return self.allocator.segment_changes, len(self._tried), self.latest and self.latest.prepared, blocks
 
-    def _settle(self, record: StepRecord, blocks: list[Block | None], lane: str) -> None:
+    def _settle(self, record: StepRecord, blocks: list[Block | None], lane: Lane) -> None:
         traced, program = record.prepared.traced, record.prepared.program
         for resident in self._transient.get(lane, ()):
             if resident.traced is not traced and resident in self._residents[resident.name]:
@@ -124,9 +143,7 @@ class LiveTensors:
             if is_transient:
                 transient.append(resident)
 
-    def _release(self, resident: Resident | None) -> None:
-        if resident is None:
-            return
+    def _release(self, resident: Resident) -> None:
         del self._residents[resident.name][resident]
         if resident.block:
             self.allocator.free(resident.block)

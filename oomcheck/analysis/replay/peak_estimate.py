@@ -1,13 +1,16 @@
 """The allocated peak without an allocator: a cheap figure for every batch, to rank batches and to aim searches."""
 
-from collections import defaultdict, deque
 from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from oomcheck.allocator import Block, CachingAllocator
+from oomcheck.allocator.settings import AllocatorSettings
+from oomcheck.analysis.replay.live_tensors import LiveTensors, Resident
+from oomcheck.analysis.replay.prepared_trace import PreparedProgram, PreparedTrace
 from oomcheck.analysis.replay.size_slots import SizeSlots
 from oomcheck.trace.evaluate import Columns, take
-from oomcheck.trace.format import Action, Program
 
 FOLLOWED_SHAPES = 48
 _CHUNK = 2**21
@@ -19,26 +22,26 @@ class PeakEstimate:
     A replay's peak is a little higher, since the allocator does not split off small remainders.
     """
 
-    def __init__(self, sizes: SizeSlots, before: Sequence[Program], programs: Sequence[Program]) -> None:
-        self._sizes = sizes
-        survivors: dict[str, deque[int]] = defaultdict(deque)
-        changes = [change for program in before for change in _changes(program, sizes, survivors)]
-        self._start = len(changes)
-        changes += [change for program in programs for change in _changes(program, sizes, survivors)]
-        signed = np.array(changes, np.int64)
-        self._slots, self._signs = np.where(signed < 0, ~signed, signed), np.where(signed < 0, -1.0, 1.0)
+    def __init__(
+        self, traced: PreparedTrace, before: Sequence[PreparedProgram], programs: Sequence[PreparedProgram]
+    ) -> None:
+        self._sizes = traced.sizes
+        changes = _slot_changes(traced, [*before, *programs])
+        self._start = sum(map(len, changes[: len(before)]))
+        signed = np.concatenate(changes)
+        self._slots, self._signs = np.abs(signed) - 1, np.sign(signed).astype(float)
 
     def peaks(self, columns: Columns, weights: np.ndarray) -> np.ndarray:
-        """Follows every event for some shapes, and looks at the others only at the moments when those peak."""
+        """Follows every event for some shapes, and looks at the others only at the events where those peak."""
         count = len(columns["batch"])
         if len(self._slots) == self._start:
             return np.zeros(count)
         spaced = np.linspace(0, count - 1, min(count, FOLLOWED_SHAPES)).astype(int)
         extremes = [pick(column) for column in columns.values() for pick in (np.argmin, np.argmax)]
-        moments = self._moments(take(columns, np.array(sorted({*spaced, *extremes}))), weights)
-        peaks = self._highest(columns, weights, moments)
+        events = self._peak_events(take(columns, np.array(sorted({*spaced, *extremes}))), weights)
+        peaks = self._highest(columns, weights, events)
         if count > FOLLOWED_SHAPES:
-            more = self._moments(take(columns, np.argsort(peaks)[-FOLLOWED_SHAPES:]), weights) - moments
+            more = self._peak_events(take(columns, np.argsort(peaks)[-FOLLOWED_SHAPES:]), weights) - events
             peaks = np.maximum(peaks, self._highest(columns, weights, more)) if more else peaks
         return peaks
 
@@ -46,17 +49,17 @@ class PeakEstimate:
         """What is alive when `programs` start."""
         return self._highest(columns, weights, {self._start - 1})
 
-    def _moments(self, columns: Columns, weights: np.ndarray) -> set[int]:
+    def _peak_events(self, columns: Columns, weights: np.ndarray) -> set[int]:
         return {
             self._start + int(np.cumsum(blocks[self._slots] * self._signs)[self._start :].argmax())
             for blocks in self._sizes.blocks_over(columns, weights).T
         }
 
-    def _live(self, moment: int) -> np.ndarray:
-        return np.bincount(self._slots[: moment + 1], self._signs[: moment + 1], len(self._sizes.kinds))
+    def _live(self, event: int) -> np.ndarray:
+        return np.bincount(self._slots[: event + 1], self._signs[: event + 1], len(self._sizes.kinds))
 
-    def _highest(self, columns: Columns, weights: np.ndarray, moments: set[int]) -> np.ndarray:
-        live = np.array([self._live(moment) for moment in moments])
+    def _highest(self, columns: Columns, weights: np.ndarray, events: set[int]) -> np.ndarray:
+        live = np.array([self._live(event) for event in events])
         return highest_sum(self._sizes, live, columns, weights)
 
 
@@ -67,29 +70,40 @@ def highest_sum(sizes: SizeSlots, counts: np.ndarray, columns: Columns, weights:
     return np.concatenate([(counts @ sizes.blocks_over(part, weights)).max(0) for part in parts])
 
 
-def net_counts(sizes: SizeSlots, before: Sequence[Program], programs: Sequence[Program]) -> np.ndarray:
+def net_counts(
+    traced: PreparedTrace, before: Sequence[PreparedProgram], programs: Sequence[PreparedProgram]
+) -> np.ndarray:
     """For each of `programs`, how many more tensors of each slot are alive after it than before."""
-    survivors: dict[str, deque[int]] = defaultdict(deque)
-    for program in before:
-        _changes(program, sizes, survivors)
-    counts = np.zeros((len(programs), len(sizes.kinds)))
-    for row, program in zip(counts, programs, strict=True):
-        signed = np.array(_changes(program, sizes, survivors), np.int64)
-        np.add.at(row, np.where(signed < 0, ~signed, signed), np.where(signed < 0, -1, 1))
-    return counts
+    changes = _slot_changes(traced, [*before, *programs])[len(before) :]
+    return np.array([np.bincount(np.abs(each) - 1, np.sign(each), len(traced.sizes.kinds)) for each in changes])
 
 
-def _changes(program: Program, sizes: SizeSlots, survivors: dict[str, deque[int]]) -> list[int]:
-    """A slot for each allocation and its complement for each free."""
-    slots, changes = sizes.slots(program.tensors), []
-    allocate, free, free_earlier = map(int, (Action.ALLOCATE, Action.FREE, Action.FREE_EARLIER))
-    for action, operand in program.events:
-        if action == allocate:
-            changes.append(slots[operand])
-        elif action == free:
-            changes.append(~slots[operand])
-        elif action == free_earlier and (queue := survivors[program.earlier[operand]]):
-            changes.append(~queue.popleft())
-    for survivor in program.survivors:
-        survivors[survivor.name].append(slots[survivor.tensor])
-    return changes
+class _SlotAllocator(CachingAllocator):
+    """Places nothing. It is given slot numbers for sizes, so that a replay's record says which slots were live."""
+
+    __slots__ = ()
+
+    def malloc(self, size: int, stream: int = 0) -> Block:
+        return cast(Block, _Numbered(size))
+
+    def free(self, block: Block) -> None:
+        pass
+
+
+class _Numbered(NamedTuple):
+    size: int
+
+
+def _slot_changes(traced: PreparedTrace, programs: Sequence[PreparedProgram]) -> list[np.ndarray]:
+    """For each program, the slot of each allocation counted from 1, and its negative for each free."""
+    numbers = list(range(1, len(traced.sizes.kinds) + 1))
+    live, found = LiveTensors(_SlotAllocator(None, AllocatorSettings()), len(numbers)), []
+    for program in programs:
+        record = live.run(program, {}, numbers)
+        held = record.held
+        changes = [
+            -change.bytes if isinstance(change, Resident) else held[change] if change >= 0 else -held[~change]
+            for change in record.changes
+        ]
+        found.append(np.array([change for change in changes if change], np.int64))
+    return found

@@ -2,21 +2,30 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple
 
 from oomcheck.allocator import CachingAllocator, OutOfMemory
-from oomcheck.analysis.replay.live_tensors import LiveTensors, StepRecord
+from oomcheck.analysis.replay.live_tensors import Lane, LiveTensors, StepRecord
 from oomcheck.analysis.replay.prepared_trace import ALLOCATE, PreparedProgram, PreparedTrace
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.trace.format import Allocation, Program, Shape, Survivor
+from oomcheck.trace.format import Allocation, Program, Survivor
+from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.symbols import Shape
 
 _BALLAST_PIECES = 32
+
+
+class Stage(Enum):
+    SETUP = auto()
+    TRAINING = auto()
+    EVALUATION = auto()
 
 
 class RunPosition(NamedTuple):
     """Where in the run a step is."""
 
-    kind: Literal["setup", "training", "evaluation"]
+    kind: Stage
     shape: Shape
     """The batch's own, which may be below the one replayed."""
     rank: int = 0
@@ -27,7 +36,11 @@ class RunPosition(NamedTuple):
 
     @property
     def in_run(self) -> bool:
-        return self.kind == "setup" or self.position is not None
+        return self.kind is Stage.SETUP or self.position is not None
+
+    @property
+    def lane(self) -> Lane:
+        return Lane.EVALUATION if self.kind is Stage.EVALUATION else Lane.TRAINING
 
 
 class RunStep(NamedTuple):
@@ -36,6 +49,17 @@ class RunStep(NamedTuple):
     where: RunPosition
     leaked: float = 0
     """What the steps skipped before this one left behind."""
+
+
+@dataclass(eq=False)
+class StepSequence:
+    """The steps of one rank that go through the allocator."""
+
+    rank: int
+    steps: list[RunStep] = field(default_factory=list)
+    training_steps: int = 0
+    """How many of the run's training steps are among them."""
+    whole_evaluation: bool = True
 
 
 class PeakPoint(NamedTuple):
@@ -92,7 +116,7 @@ def replay(
         allocator.peak_allocated, allocator.peak_reserved = allocator.allocated, allocator.reserved
         try:
             owed = _add_ballast(memory, step, owed + step.leaked)
-            record = memory.run(step.prepared, step.shape, sizes, _lane(step.where))
+            record = memory.run(step.prepared, step.shape, sizes, step.where.lane)
         except OutOfMemory as error:
             assert memory.latest
             replayed.stop = Stop(step.where, memory.latest, error.with_traceback(None))
@@ -100,10 +124,6 @@ def replay(
         _take_down(replayed, allocator, step.where, record)
         previous, index = step, index + 1
     return replayed
-
-
-def _lane(where: RunPosition) -> str:
-    return "evaluation" if where.kind == "evaluation" else "training"
 
 
 def _take_down(replayed: Replay, allocator: CachingAllocator, where: RunPosition, record: StepRecord) -> None:
@@ -120,7 +140,7 @@ def _take_down(replayed: Replay, allocator: CachingAllocator, where: RunPosition
 
 
 def _repeats(steps: Sequence[RunStep], earlier: int, index: int) -> int:
-    """The memory is now as it was before `earlier`. Gives how many visits only repeat those since, in whole rounds."""
+    """The memory is now as it was before `earlier`. Gives how many steps only repeat those since, in whole rounds."""
     period, end = index - earlier, index
     while end < len(steps) and _same(steps[end], steps[end - period]):
         end += 1
@@ -137,14 +157,14 @@ def _add_ballast(memory: LiveTensors, step: RunStep, owed: float) -> float:
         return owed
     piece = 1 << max(int(owed // _BALLAST_PIECES), 512).bit_length() - 1
     count = int(owed // piece)
-    memory.run(_ballast(step.prepared.traced, count), step.shape, [piece], "ballast")
+    memory.run(_ballast(step.prepared.traced, count), step.shape, [piece], Lane.BALLAST)
     return owed - count * piece
 
 
 def _ballast(traced: PreparedTrace, count: int) -> PreparedProgram:
     growth = traced.trace.growth[0] if traced.trace.growth else None
     module, line = (growth.module, growth.line) if growth else ("", "")
-    tensor = Allocation(-1, "activations", "forward", module, "kept from earlier steps", line, (), "")
+    tensor = Allocation(-1, Category.ACTIVATIONS, Phase.FORWARD, module, "kept from earlier steps", line, (), "")
     program = Program(
         [tensor] * count,
         [(ALLOCATE, index) for index in range(count)],

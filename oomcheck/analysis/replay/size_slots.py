@@ -1,34 +1,45 @@
 """The different sizes in a trace, and what a replay makes of those that are not known exactly."""
 
 import math
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from oomcheck.trace.evaluate import Columns, Expressions
-from oomcheck.trace.format import Allocation, Certainty, Shape, Trace
+from oomcheck.trace.format import Allocation, Certainty, Trace
+from oomcheck.trace.symbols import Shape
+
+
+class Lean(Enum):
+    """Which end of cuDNN's estimated sizes a replay takes."""
+
+    LOW = auto()
+    """None of the workspaces that cuDNN can do without."""
+    EXPECTED = auto()
+    HIGH = auto()
+    """The high end of each estimate."""
 
 
 class Scratch(NamedTuple):
     """How to take the sizes that only cuDNN knows."""
 
     scale: float
-    lean: int = 0
-    """1 for the high end of each estimate; -1 for none of the workspaces that cuDNN can do without."""
+    lean: Lean = Lean.EXPECTED
 
     def factor(self, certainty: int, spread: float) -> float:
         if certainty == Certainty.EXACT:
             return 1
         if certainty == Certainty.ESTIMATE:
-            return self.scale * spread if self.lean > 0 else self.scale
-        return self.scale if self.lean >= 0 else 0
+            return self.scale * spread if self.lean is Lean.HIGH else self.scale
+        return 0 if self.lean is Lean.LOW else self.scale
 
 
 class SizeSlots:
     """Tensors with the same size node, certainty and spread share a slot."""
 
     def __init__(self, trace: Trace) -> None:
-        tensors = (tensor for program in trace.programs.values() for tensor in program.tensors)
+        tensors = (tensor for program in trace.programs for tensor in program.tensors)
         self.kinds = list(dict.fromkeys((tensor.size, tensor.certainty, tensor.spread) for tensor in tensors))
         self._slots = {kind: slot for slot, kind in enumerate(self.kinds)}
         self._inexact = [(slot, kind[1:]) for slot, kind in enumerate(self.kinds) if kind[1] != Certainty.EXACT]
@@ -48,7 +59,7 @@ class SizeSlots:
     def over(self, columns: Columns, scratch: Scratch) -> np.ndarray:
         """`at` for many shapes: a row for each slot and a column for each shape."""
         factors = np.array([scratch.factor(*kind[1:]) for kind in self.kinds], float)
-        return np.ceil(np.maximum(self.expressions.over(columns), 0) * factors[:, None])
+        return np.asarray(np.ceil(np.maximum(self.expressions.over(columns), 0) * factors[:, None]))
 
     def weights(self, scratch: Scratch, *, elastic: bool) -> np.ndarray:
         """What each slot counts for in a bound. Benchmark trials take what there is, so they never count."""
@@ -57,4 +68,4 @@ class SizeSlots:
 
     def blocks_over(self, columns: Columns, weights: np.ndarray) -> np.ndarray:
         """The smallest block that each slot can take at each shape."""
-        return np.ceil(np.maximum(self.expressions.over(columns), 0) * weights[:, None] / 512) * 512
+        return np.asarray(np.ceil(np.maximum(self.expressions.over(columns), 0) * weights[:, None] / 512) * 512)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from oomcheck.analysis.replay.live_tensors import LiveTensors, Resident, StepRecord
 from oomcheck.analysis.replay.prepared_trace import PreparedTrace
 from oomcheck.result import Buffer
-from oomcheck.trace.format import CATEGORIES, Action, Allocation, Shape
+from oomcheck.trace.format import Allocation
+from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.symbols import Shape
 
 
 class Held(NamedTuple):
@@ -53,12 +55,8 @@ class StepPeak:
                 alive.pop(key, None)
         return list(alive.values())
 
-    @property
-    def phase(self) -> str:
-        return peak_phase(self.record)
-
     def breakdown(self) -> dict[str, int]:
-        sums = dict.fromkeys(CATEGORIES, 0)
+        sums = {category.value: 0 for category in Category}
         for held in self.alive:
             sums[held.tensor.category] += held.bytes
         return sums
@@ -72,22 +70,18 @@ class StepPeak:
 
 def changes_of(record: StepRecord) -> Iterator[BlockChange]:
     """The blocks that a step took and gave back, in order, up to its failure if it had one."""
-    prepared, released = record.prepared, iter(record.released)
-    tensors = prepared.program.tensors
-    for action, operand in prepared.program.events:
-        if action == Action.ALLOCATE and operand == record.failed:
-            return
-        if action == Action.FREE_EARLIER:
-            if (resident := next(released)) and resident.bytes:
-                yield BlockChange(resident, _held(resident), -1)
-        elif action != Action.EMPTY_CACHE and (size := record.held[operand]):
-            held = Held(size, tensors[operand], prepared.traced, record.shape)
-            yield BlockChange(operand, held, 1 if action == Action.ALLOCATE else -1)
+    tensors, traced = record.prepared.program.tensors, record.prepared.traced
+    for change in record.changes:
+        if isinstance(change, Resident):
+            if change.bytes:
+                yield BlockChange(change, _held(change), -1)
+        elif size := record.held[index := max(change, ~change)]:
+            yield BlockChange(index, Held(size, tensors[index], traced, record.shape), 1 if change >= 0 else -1)
 
 
-def peak_phase(record: StepRecord) -> str:
+def peak_phase(record: StepRecord) -> Phase:
     """The phase of the allocation that brings a step to its peak."""
-    total, highest, phase = 0, None, "setup"
+    total, highest, phase = 0, None, Phase.SETUP
     for _, held, sign in changes_of(record):
         total += sign * held.bytes
         if sign > 0 and (highest is None or total > highest):
@@ -102,7 +96,7 @@ def buffers(tensors: Iterable[Held], count: int) -> list[Buffer]:
     )
     ranked = sorted(groups.items(), key=lambda group: -group[0][0] * group[1])[:count]
     return [
-        Buffer(size, times, t.category, t.phase, t.module, t.operator, t.line, list(dims), t.dtype, t.note)
+        Buffer(size, times, t.category.value, t.phase.value, t.module, t.operator, t.line, list(dims), t.dtype, t.note)
         for (size, t, dims), times in ranked
     ]
 

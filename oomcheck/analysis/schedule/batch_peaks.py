@@ -1,4 +1,4 @@
-"""A cheap figure for every batch of a plan: its allocated peak, with no allocator, and what it leaks."""
+"""A cheap figure for every batch of a run: its allocated peak, with no allocator, and what it leaks."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,8 @@ import numpy as np
 from oomcheck.analysis.replay.size_slots import Scratch
 from oomcheck.analysis.schedule.batch_table import BatchTable
 from oomcheck.analysis.schedule.trace_coverage import Coverage
-from oomcheck.trace.evaluate import Columns, dims_of
+from oomcheck.trace.evaluate import Columns
+from oomcheck.trace.symbols import KEPT_ROWS, dims_of, kept_length
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +16,7 @@ class BatchPeaks:
     """Workspaces that cuDNN can do without are left out."""
 
     training: np.ndarray
-    """For each of the plan's shapes."""
+    """For each of the table's shapes."""
     growth: np.ndarray
     evaluation: np.ndarray
     """For each batch of the evaluation, followed by each of its worst possible ones."""
@@ -25,18 +26,20 @@ class BatchPeaks:
     def of_run(self, rows: np.ndarray) -> np.ndarray:
         """For each of the steps with these shapes, with what the steps before it leaked."""
         growth = self.growth[rows]
-        return self.training[rows] + np.cumsum(growth) - growth
+        return np.asarray(self.training[rows] + np.cumsum(growth) - growth)
 
 
-def estimate_peaks(batch_table: BatchTable, coverage: Coverage, scratch: Scratch, accumulation: int) -> BatchPeaks:
+def estimate_peaks(batch_table: BatchTable, coverage: Coverage, scratch: Scratch) -> BatchPeaks:
     training = coverage.compute(lambda traced, shapes: traced.peaks_over(shapes, scratch, elastic=False))
-    growth = coverage.compute(lambda traced, shapes: traced.growth_over(shapes, scratch, accumulation))
+    growth = coverage.compute(lambda traced, shapes: traced.growth_over(shapes, scratch, batch_table.accumulation))
     if batch_table.evaluation is None:
         return BatchPeaks(training, growth, np.zeros(0), {})
     rows = np.concatenate([batch_table.evaluation.rows, batch_table.evaluation.worst_rows])
     sizes = batch_table.shapes["batch"][batch_table.evaluation.rows]
-    kept = {f"kept.{name}": np.maximum.accumulate(coverage.shapes[name][rows]) for name in dims_of(batch_table.shapes)}
-    kept["kept.rows"] = np.append(np.cumsum(sizes), np.full(len(batch_table.evaluation.worst_rows), sizes.sum()))
+    kept = {
+        kept_length(name): np.maximum.accumulate(coverage.shapes[name][rows]) for name in dims_of(batch_table.shapes)
+    }
+    kept[KEPT_ROWS] = np.append(np.cumsum(sizes), np.full(len(batch_table.evaluation.worst_rows), sizes.sum()))
     evaluation = coverage.part(rows, kept).compute(
         lambda traced, shapes: (
             traced.peaks_over(shapes, scratch, elastic=False, evaluation=True) - traced.resting_over(shapes, scratch)

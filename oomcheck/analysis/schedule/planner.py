@@ -1,20 +1,23 @@
-"""Turns a plan into the steps to replay: on which ranks, with which programs, and which ones if there are too many."""
+"""Turns a table of batches into steps to replay: their ranks, their programs, and which to skip in a long run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from oomcheck.analysis.replay.sequence import RunPosition, RunStep
+from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, StepSequence
 from oomcheck.analysis.schedule.batch_peaks import BatchPeaks
 from oomcheck.analysis.schedule.batch_table import BatchTable
 from oomcheck.analysis.schedule.step_choice import choose_steps, spaced
 from oomcheck.analysis.schedule.trace_coverage import Coverage
-from oomcheck.config.settings import Settings
 from oomcheck.trace.evaluate import shape_at
+from oomcheck.trace.schedule import StepKind, training_kind
+from oomcheck.trace.symbols import KEPT_ROWS
 
 EVENT_BUDGET = 3_000_000
-"""A run with more allocations and frees than this is replayed in part, with a third as many. So is its evaluation."""
+"""The most allocations and frees that are replayed. A longer run is cut down to a third of this, and its evaluations
+get another third."""
 STEP_COST = 200
 """What going from one step to the next counts for, in events."""
 FEWEST_STEPS = 32
@@ -24,18 +27,8 @@ MOST_RANKS = 8
 WORST_BATCHES = 3
 
 
-@dataclass(eq=False)
-class StepSequence:
-    rank: int
-    steps: list[RunStep] = field(default_factory=list)
-    training_steps: int = 0
-    """The training steps of the run that are among the visits."""
-    whole_evaluation: bool = True
-
-
 @dataclass(frozen=True, eq=False)
 class Planner:
-    settings: Settings
     batch_table: BatchTable
     coverage: Coverage
     weights: BatchPeaks
@@ -51,7 +44,7 @@ class Planner:
             return None
         row = self._runner_up()
         walk = _Walk(self, 0, row)
-        for _ in range(min(self.coverage.traced_at(row).trace.cycles, self.batch_table.run_steps - 1)):
+        for _ in range(min(self.coverage.traced_at(row).trace.warm_up, self.batch_table.run_steps - 1)):
             walk.train(row, None, update=True)
         self._add_worst(walk)
         return walk.sequence
@@ -70,18 +63,18 @@ class Planner:
 
     def _step_events(self) -> int:
         trace = self.coverage.traces[0].trace
-        return len(trace.step(trace.cycles, fresh=False, update=True).events) + STEP_COST
+        return len(trace.program(StepKind.UPDATE, trace.warm_up).events) + STEP_COST
 
     def _run(self, rank: int) -> StepSequence:
         rows = self.batch_table.rows_of(rank)
-        updates = self.batch_table.step % self.settings.training.gradient_accumulation == 0
+        updates = self.batch_table.step % self.batch_table.accumulation == 0
         updates[-1] |= not updates.any()
         rounds, whole = self._rounds(updates)
         allowance = max(EVENT_BUDGET // self._step_events(), FEWEST_STEPS)
         allowance = allowance if len(rows) <= allowance else max(allowance // 3, FEWEST_STEPS)
         growth = self.weights.growth[rows]
         allowance = min(allowance, STEPS_FOR_A_SHAPE * (len(self.batch_table.shapes["batch"]) + 8 * bool(growth.any())))
-        early = np.flatnonzero(updates)[: self.coverage.traces[0].trace.cycles + 1]
+        early = np.flatnonzero(updates)[: self.coverage.traces[0].trace.warm_up + 1]
         required = [*early, *(early - 1), *(early + 1), *rounds, *(position + 1 for position in rounds)]
         chosen = choose_steps(self.weights.of_run(rows), allowance, self.rooms, required).tolist()
         leaked = np.append(0, np.cumsum(growth))
@@ -104,7 +97,7 @@ class Planner:
         return walk.sequence
 
     def _evaluation_allowance(self) -> int:
-        events = len(self.coverage.traces[0].trace.programs["evaluation.next"].events)
+        events = len(self.coverage.traces[0].trace.program(StepKind.NEXT_EVALUATION).events)
         allowance = max(EVENT_BUDGET // 3 // (events + STEP_COST), 2 * FEWEST_STEPS)
         return min(allowance, 2 * STEPS_FOR_A_SHAPE * len(self.batch_table.shapes["batch"]))
 
@@ -112,13 +105,13 @@ class Planner:
         if self.batch_table.evaluation is None:
             return []
         peaks = self.weights.evaluation[: len(self.batch_table.evaluation.rows)]
-        return choose_steps(peaks, self._evaluation_allowance() // 2, self.rooms).tolist()
+        return cast(list[int], choose_steps(peaks, self._evaluation_allowance() // 2, self.rooms).tolist())
 
     def _rounds(self, updates: np.ndarray) -> tuple[set[int], bool]:
         """The steps after which an evaluation is replayed, and whether those are all that the run has."""
-        if self.settings.evaluation is None:
+        if self.batch_table.evaluation is None:
             return set(), True
-        every, last = self.settings.evaluation.every, len(updates) - 1
+        every, last = self.batch_table.evaluate_every, len(updates) - 1
         rounds = (
             np.arange(every - 1, last + 1, every)
             if every
@@ -130,7 +123,11 @@ class Planner:
         return chosen or {last}, len(chosen) == len(rounds)
 
     def _runner_up(self) -> int:
-        """The batch to come before the worst one: the heaviest of an epoch but for that with the same samples."""
+        """The row of the first epoch's second heaviest batch.
+
+        It runs before each worst batch, whose step frees what it leaves. The heaviest would not do: it holds the same
+        long samples as the worst batch, and no order has them twice in a row.
+        """
         rows = self.batch_table.training.rows[: int((self.batch_table.epoch == 1).sum()) * self.batch_table.ranks]
         return int(rows[np.argsort(self.weights.training[rows], kind="stable")[-2:][0]])
 
@@ -138,7 +135,7 @@ class Planner:
         rows = self.batch_table.training.worst_rows
         for index in np.argsort(-self.weights.training[rows], kind="stable")[:WORST_BATCHES].tolist():
             if self.batch_table.run_steps > 1:
-                walk.train(self._runner_up(), None, update=self.settings.training.gradient_accumulation == 1)
+                walk.train(self._runner_up(), None, update=self.batch_table.accumulation == 1)
             walk.train(rows[index], None, update=True, batch=index)
 
 
@@ -147,20 +144,22 @@ class _Walk:
 
     def __init__(self, planner: Planner, rank: int, first_row: int) -> None:
         self._planner, self._coverage, self._rank = planner, planner.coverage, rank
-        self._accumulates = planner.settings.training.gradient_accumulation > 1
+        self._accumulates = planner.batch_table.accumulation > 1
         self._updates, self._fresh = 0, True
         self.sequence = StepSequence(rank)
         traced, shape = self._coverage.traced_at(first_row), shape_at(self._coverage.shapes, first_row)
-        where = RunPosition("setup", shape_at(planner.batch_table.shapes, first_row), rank)
-        self.sequence.steps.append(RunStep(traced.prepared(traced.trace.programs["setup"]), shape, where))
+        where = RunPosition(Stage.SETUP, shape_at(planner.batch_table.shapes, first_row), rank)
+        self.sequence.steps.append(RunStep(traced.step(StepKind.SETUP), shape, where))
 
     def train(self, row: int, position: int | None, *, update: bool, leaked: float = 0, batch: int = -1) -> None:
         if update and self._fresh and self._accumulates:  # the update's program adds to gradients that exist
             self.train(row, position, update=False, leaked=leaked, batch=batch)
             leaked = 0
         traced = self._coverage.traced_at(row)
-        prepared = traced.prepared(traced.trace.step(self._updates, fresh=self._fresh, update=update))
-        where = RunPosition("training", shape_at(self._planner.batch_table.shapes, row), self._rank, position, batch)
+        prepared = traced.step(training_kind(fresh=self._fresh, update=update), self._updates)
+        where = RunPosition(
+            Stage.TRAINING, shape_at(self._planner.batch_table.shapes, row), self._rank, position, batch
+        )
         self.sequence.steps.append(RunStep(prepared, shape_at(self._coverage.shapes, row), where, leaked))
         self._updates, self._fresh = self._updates + bool(update), update
 
@@ -172,13 +171,17 @@ class _Walk:
             np.concatenate([batch_table.evaluation.rows, batch_table.evaluation.worst_rows]),
             len(batch_table.evaluation.rows),
         )
-        names = ["first", *["next"] * (len(batches) - 1), "end"]
-        for batch, name in zip([*batches, batches[-1]], names, strict=True):
+        kinds = [
+            StepKind.FIRST_EVALUATION,
+            *[StepKind.NEXT_EVALUATION] * (len(batches) - 1),
+            StepKind.END_OF_EVALUATION,
+        ]
+        for batch, kind in zip([*batches, batches[-1]], kinds, strict=True):
             row = rows[batch]
             traced, shape = self._coverage.traced_at(row), shape_at(self._coverage.shapes, row)
-            if "kept.rows" in traced.sizes.expressions.symbols.values():
+            if KEPT_ROWS in traced.sizes.expressions.symbols.values():
                 shape |= shape_at(kept, batch)
             number = batch if position is not None else max(batch - count, -1)
-            where = RunPosition("evaluation", shape_at(batch_table.shapes, row), self._rank, position, number)
-            prepared = traced.prepared(traced.trace.programs[f"evaluation.{name}"])
+            where = RunPosition(Stage.EVALUATION, shape_at(batch_table.shapes, row), self._rank, position, number)
+            prepared = traced.step(kind)
             self.sequence.steps.append(RunStep(prepared, shape, where))

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def choose_steps(peaks: np.ndarray, allowance: int, rooms: Sequence[int], required: Iterable[int] = ()) -> np.ndarray:
-    """About `allowance` indices in order, given each step's bound; all of them if there are no more than that.
+    """About `allowance` indices in order, given each step's estimated peak; all of them if there are no more than that.
 
     They are the first steps, those that set a new record (which makes the allocator ask for new segments), the heaviest
     with the step before each, those that lead up to the first step above each of `rooms`, and others evenly spaced.
@@ -31,4 +31,12 @@ def spaced(values: np.ndarray, count: int) -> np.ndarray:
     """At most `count` of the values, evenly spaced from the first to the last."""
     if len(values) <= count:
         return values
-    return values[np.linspace(0, len(values) - 1, max(count, 0)).astype(int)]
+    return np.asarray(values[np.linspace(0, len(values) - 1, max(count, 0)).astype(int)])
+
+
+def partly_replayed(replayed: int, steps: int) -> str:
+    return (
+        f"Every batch was checked against the capacity, but the allocator replayed {replayed:,} of the {steps:,} "
+        "steps: the first ones, those that set a new record, the heaviest, those before the first that passes the "
+        "card, and others evenly spaced. Fragmentation in between is not seen."
+    )

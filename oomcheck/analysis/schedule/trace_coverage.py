@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from oomcheck.analysis.replay.prepared_trace import PreparedTrace
-from oomcheck.trace.evaluate import Columns, dims_of, distinct, shape_at, take
-from oomcheck.trace.format import Shape
+from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
+from oomcheck.trace.evaluate import Columns, distinct, shape_at, take
+from oomcheck.trace.symbols import Shape, Suffix, dims_of, suffix_of
 
 MOST_PINNED_TRACES = 8
 """A run with more values of the pinned symbols than this is rounded."""
@@ -22,7 +23,7 @@ RUNGS, RUNGS_WITH_BATCH = 6, 14
 class Coverage:
     shapes: Columns
     """As they are replayed."""
-    traces: list[PreparedTrace]
+    traces: list[EstimatedTrace]
     trace_of: np.ndarray
     rounded: np.ndarray
     rounded_symbols: list[str]
@@ -32,10 +33,10 @@ class Coverage:
         shapes = {**take(self.shapes, rows), **more}
         return Coverage(shapes, self.traces, self.trace_of[rows], self.rounded[rows], self.rounded_symbols)
 
-    def traced_at(self, row: int) -> PreparedTrace:
-        return self.traces[self.trace_of[row]]
+    def traced_at(self, row: int) -> EstimatedTrace:
+        return cast(EstimatedTrace, self.traces[self.trace_of[row]])
 
-    def compute(self, function: Callable[[PreparedTrace, Columns], np.ndarray]) -> np.ndarray:
+    def compute(self, function: Callable[[EstimatedTrace, Columns], np.ndarray]) -> np.ndarray:
         """A figure for each shape, from its own trace."""
         values = np.zeros(len(self.trace_of))
         for number, traced in enumerate(self.traces):
@@ -52,14 +53,14 @@ def volume(columns: Columns, power: int = 1) -> np.ndarray:
     return product
 
 
-def cover(columns: Columns, trace_at: Callable[[Shape], PreparedTrace]) -> Coverage:
+def cover(columns: Columns, trace_at: Callable[[Shape], EstimatedTrace]) -> Coverage:
     shapes = {name: column.copy() for name, column in columns.items()}
-    traces: list[PreparedTrace] = []
+    traces: list[EstimatedTrace] = []
     trace_of = np.full(len(shapes["batch"]), -1)
     rounded = np.zeros(len(trace_of), bool)
     symbols: list[str] = []
 
-    def trace_row(row: int) -> PreparedTrace:
+    def trace_row(row: int) -> EstimatedTrace:
         traced = trace_at(shape_at(shapes, row))
         rows = np.flatnonzero(trace_of < 0)
         if traced not in traces:
@@ -73,9 +74,9 @@ def cover(columns: Columns, trace_at: Callable[[Shape], PreparedTrace]) -> Cover
         if symbols or not len(left):
             continue
         if len(traces) >= MOST_REGIONS:
-            symbols = [name for name in shapes if not name.endswith(".padded")]
+            symbols = [name for name in shapes if suffix_of(name) is not Suffix.PADDED]
         elif pinned and distinct({name: shapes[name][left] for name in pinned})[1].max() >= MOST_PINNED_TRACES:
-            symbols = [name for name in pinned if not name.endswith(".padded")]
+            symbols = [name for name in pinned if suffix_of(name) is not Suffix.PADDED]
         if symbols:
             for row in _extremes(shapes):
                 if trace_of[row] < 0:
@@ -119,18 +120,18 @@ def _round_up(shapes: Columns, symbols: Collection[str], tops: dict[str, int]) -
     for name in tops:
         if name in lengths:
             result[name] = ladders[name][rung] if np.ptp(shapes[name]) else shapes[name]
-        if name in lengths or f"{name}.total" in symbols:
-            result[f"{name}.padded"] = _highest_in_group(shapes[f"{name}.padded"], group)
+        if name in lengths or Suffix.TOTAL.of(name) in symbols:
+            result[Suffix.PADDED.of(name)] = _highest_in_group(shapes[Suffix.PADDED.of(name)], group)
         full = result["batch"] * result[name]
-        total = np.ceil(shapes[f"{name}.total"] * (full / (shapes["batch"] * shapes[name]))).astype(np.int64)
-        if f"{name}.total" in symbols:
+        total = np.ceil(shapes[Suffix.TOTAL.of(name)] * (full / (shapes["batch"] * shapes[name]))).astype(np.int64)
+        if Suffix.TOTAL.of(name) in symbols:
             result[name] = _highest_in_group(result[name], group)
             full, total = result["batch"] * result[name], _highest_in_group(total, group)
-        result[f"{name}.total"] = np.where(result[f"{name}.padded"], np.minimum(total, full - 1), full)
+        result[Suffix.TOTAL.of(name)] = np.where(result[Suffix.PADDED.of(name)], np.minimum(total, full - 1), full)
     return result
 
 
 def _highest_in_group(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     highest = np.zeros(group.max() + 1, np.int64)
     np.maximum.at(highest, group, values)
-    return highest[group]
+    return np.asarray(highest[group])

@@ -20,6 +20,7 @@ from oomcheck.meta.storage import Device, Storage, new_tensor
 from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Scenario, UnknownValue, known_tensor, really
+from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 Reader = Callable[[Tensor], Any]
 _SHORTER, _LONGER = (1 / 64, 1 / 8, 1 / 2), (4, 1.5)
@@ -34,8 +35,8 @@ def _scenario(changes: dict[str, int] | None = None, high_draw: bool = True) -> 
     example = current().shape
     shape = {**example, **(changes or {})}
     for name in example:
-        if name.endswith(".total") and changes and name not in changes:
-            dim = name.removesuffix(".total")
+        if suffix_of(name) is Suffix.TOTAL and changes and name not in changes:
+            dim = dim_of(name)
             missing = example["batch"] * example[dim] - example[name]
             shape[name] = shape["batch"] * shape[dim] - min(missing, (shape["batch"] - 1) * (shape[dim] - 1))
     return Scenario(tuple(shape.items()), high_draw)
@@ -56,17 +57,17 @@ def _neighbours(name: str) -> Iterator[list[int]]:
     value = shape[name]
     if name == "batch":
         yield from ([other] for other in (2, value + 1, 2 * value + 1) if other != value)
-    elif name.endswith(".total"):
-        dim = name.removesuffix(".total")
+    elif suffix_of(name) is Suffix.TOTAL:
+        dim = dim_of(name)
         least, most = shape[dim] + shape["batch"] - 1, shape["batch"] * shape[dim] - 1
-        yield from ([other] for other in (least, most) if shape[f"{dim}.padded"] and least <= other != value)
-    elif not name.endswith(".padded"):
+        yield from ([other] for other in (least, most) if shape[Suffix.PADDED.of(dim)] and least <= other != value)
+    elif suffix_of(name) is not Suffix.PADDED:
         yield [other for share in _SHORTER if (other := max(2, int(value * share))) < value]
         yield [int(value * share) + 1 for share in _LONGER]
 
 
 def _candidates(names: list[str]) -> Iterator[tuple[str, ...]]:
-    sizes = [name for name in names if not name.endswith(".padded")]
+    sizes = [name for name in names if suffix_of(name) is not Suffix.PADDED]
     for count in range(min(len(sizes), 3) + 1):
         yield from itertools.combinations(sizes, count)
 
@@ -94,7 +95,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
     }
     names = sorted(symbols)
     for name in names:
-        if name.endswith(".padded") or tracing.algebra.is_pinned(symbols[name]):
+        if suffix_of(name) is Suffix.PADDED or tracing.algebra.is_pinned(symbols[name]):
             symbols.pop(name).int_()
     directions = [(name, others) for name in names if name in symbols for others in _neighbours(name) if others]
 
@@ -105,7 +106,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
     def confine(name: str, other: int) -> None:
         if name == "batch":
             bool(symbols[name].value >= 2)
-        elif not name.endswith(".total"):
+        elif suffix_of(name) is not Suffix.TOTAL:
             bool(symbols[name].value >= other if other < tracing.shape[name] else symbols[name].value <= other)
 
     if type(value) is int and (
@@ -122,7 +123,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
         same = next((other for other in others if read(name, other)[1] == value), None)
         if same is not None:
             confine(name, same)
-        elif name == "batch" or name.endswith(".total"):
+        elif name == "batch" or suffix_of(name) is Suffix.TOTAL:
             symbols[name].int_()
         else:
             here = tracing.shape[name]
@@ -140,7 +141,7 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     if source is None or value is None:
         return None
     tracing, origin = current(), source.recipe.origin
-    if Origin.RANDOM in origin and tracing.recorder.phase != "setup":
+    if Origin.RANDOM in origin and tracing.started:
         low = _read_at(source, reader, _scenario(high_draw=False))
         if not pin and low != value:
             return value if tracing.branch(current_line(), True) else low
@@ -164,7 +165,7 @@ def _guess(dtype: torch.dtype) -> Any:
     if dtype == torch.bool:
         return tracing.branch(line, False)
     if not dtype.is_floating_point and not dtype.is_complex:
-        return 1 if tracing.recorder.phase == "setup" else tracing.algebra.symbol(GUESS + _where(line), 1).value
+        return 1 if not tracing.started else tracing.algebra.symbol(GUESS + _where(line), 1).value
     if line:  # PyTorch's optimizers read floats only to compute with them
         tracing.assume(
             f"The code {_where(line)} reads a number that cannot be known without running; it is taken as 1."

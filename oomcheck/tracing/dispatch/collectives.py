@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from oomcheck.meta.state import current, slot
+from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import Device, Request, local_part
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.patching import when_imported
+from oomcheck.patching import patch_all, wrap_on_import
+from oomcheck.trace.labels import Category
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
 
@@ -41,23 +41,18 @@ def on_shards(function: Any, args: Any, kwargs: Any) -> Any:
     return [type(whole)(shard, whole._spec, requires_grad=False) for whole, shard in pairs]
 
 
-def _propagate_untraced(module: Any) -> None:
+def _propagate_untraced(propagate: Any, *args: Any, **kwargs: Any) -> Any:
     """DTensor works out the shapes of results on fake tensors, which take no memory."""
-    propagate = module.ShardingPropagator._propagate_tensor_meta_non_cached
-
-    def untraced(*args: Any, **kwargs: Any) -> Any:
-        tracing, slot.tracing = slot.tracing, None
-        try:
-            with _disable_current_modes():
-                return propagate(*args, **kwargs)
-        finally:
-            slot.tracing = tracing
-
-    module.ShardingPropagator._propagate_tensor_meta_non_cached = untraced
+    with untraced():
+        return propagate(*args, **kwargs)
 
 
 def install() -> None:
-    when_imported("torch.distributed.tensor._sharding_prop", _propagate_untraced)
+    wrap_on_import(
+        "torch.distributed.tensor._sharding_prop",
+        "ShardingPropagator._propagate_tensor_meta_non_cached",
+        _propagate_untraced,
+    )
     resize, size = UntypedStorage.resize_, UntypedStorage.nbytes
 
     def resized(storage: Any, count: Any) -> Any:
@@ -67,7 +62,7 @@ def install() -> None:
         old, recorder = buffer.allocation, current().recorder
         if buffer.device is Device.GPU:
             recorder.operator = "resize_"
-            new = recorder.allocate(Request(count, category="parameters")) if hint(count) else None
+            new = recorder.allocate(Request(count, category=Category.PARAMETERS)) if hint(count) else None
             if old is not None:
                 recorder.free(old)
             buffer.ledger, buffer.allocation = recorder, new
@@ -79,6 +74,4 @@ def install() -> None:
             return size(storage)
         return 0 if buffer.allocation is None else buffer.allocation.actual.request.size
 
-    patches: dict[str, Any] = {"resize_": resized, "nbytes": held, "size": held}
-    for name, patch in patches.items():
-        setattr(UntypedStorage, name, patch)
+    patch_all(UntypedStorage, {"resize_": resized, "nbytes": held, "size": held})

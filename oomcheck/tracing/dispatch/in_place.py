@@ -9,9 +9,9 @@ from torch.autograd.function import BackwardCFunction
 from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.rules import KERNELS
-from oomcheck.meta.layouts import Layout, is_dense
+from oomcheck.meta.layouts import is_dense
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import Device, is_meta, storage_of
+from oomcheck.meta.storage import Device, adopt, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.tracing.dispatch.default_rule import allocate_all, meta_layouts, pin_arguments
 
@@ -45,13 +45,6 @@ def rule_for(function: Any, written: Written, otherwise: Callable[[Any, Any], An
         return results[0] if len(returns) == 1 else tuple(results) or None
 
     return rule
-
-
-def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
-    """Moves a tensor onto another's storage."""
-    layout = Layout.of(donor)
-    with torch._C._DisableTorchDispatch():
-        return tensor.set_(donor.untyped_storage(), layout.offset, layout.shape, layout.strides)
 
 
 def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:

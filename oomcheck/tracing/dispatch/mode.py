@@ -1,4 +1,4 @@
-"""The dispatch mode that sees every operator below autograd and runs its plan in place of a kernel."""
+"""The dispatch mode that sees every operator below autograd and runs its memory rule in place of a kernel."""
 
 import math
 from collections.abc import Callable
@@ -15,10 +15,12 @@ from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Call, really
+from oomcheck.trace.labels import Phase
 from oomcheck.tracing.dispatch import collectives, in_place
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
-from oomcheck.tracing.dispatch.value_dependent import AFTER, SPECIAL
+from oomcheck.tracing.dispatch.routing import AFTER
+from oomcheck.tracing.dispatch.value_dependent import SPECIAL
 from oomcheck.tracing.dispatch.views import VIEWS
 
 LARGEST_REAL = 1 << 20
@@ -90,8 +92,9 @@ class MemoryMode(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch._C._get_dispatch_mode(_FAKE) is not None:
+        if torch._C._get_dispatch_mode(_FAKE) is not None:  # PyTorch is working out shapes for itself
             return function(*args, **kwargs)
+        # A subclass such as DTensor unwraps its arguments, and the plain tensors come back here.
         if types and any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
             with self:
                 return collectives.on_shards(function, args, kwargs)
@@ -101,10 +104,10 @@ class MemoryMode(TorchDispatchMode):
                 return self._plain_sizes(function, args[0])
             operator = self._operators[function] = Operator(function)
         tracing = self.tracing
-        outermost = tracing.ledger is tracing.recorder
+        outermost = tracing.ledger is tracing.recorder  # and not called by another operator's rule
         if outermost:
             tracing.recorder.operator = operator.name
-            if torch.is_grad_enabled() or tracing.recorder.phase in ("forward", "loss"):
+            if torch.is_grad_enabled() or tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS):
                 tracing.recorder.mark_forward()
         if operator.collective:
             return collectives.finished(function, args)
@@ -113,20 +116,23 @@ class MemoryMode(TorchDispatchMode):
         tensors: list[Tensor] = []
         key = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
         target = self._device(operator, tensors, args, kwargs)
-        if target is None:
+        if target is None:  # small work on the CPU is really done
             return function(*args, **kwargs)
         if operator.view:
             return self._view(operator, key, args, kwargs)
+        # These depend on values or come apart into other operators, so no recording can stand for them.
         if operator.special or operator.composite or (operator.written and kwargs) or (operator.undone and outermost):
             with self:
                 result = self._without_recording(operator, target, args, kwargs)
             if result is not NotImplemented:
                 return result
+        # A real CPU tensor is being filled from one of ours.
         if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
             return self._write_to_real(function, args, kwargs)
         if outermost:
             for tensor in filter(is_meta, tensors):
                 tracing.recorder.take_over(storage_of(tensor))
+        # The usual case: repeat what the operator's rule allocated for these layouts.
         recording = self._recordings.get(key) or self._recording(operator, key, args, kwargs)
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:
@@ -159,7 +165,7 @@ class MemoryMode(TorchDispatchMode):
         return operator.function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
     def _device(self, operator: Operator, tensors: list[Tensor], args: Any, kwargs: Any) -> Device | None:
-        """Where the results are, or None for small work that is really done on the CPU."""
+        """The device of the results, or None for small work that is really done on the CPU."""
         target = None
         for tensor in tensors:
             if is_meta(tensor) and (target := storage_of(tensor).device) is Device.GPU:
@@ -180,7 +186,7 @@ class MemoryMode(TorchDispatchMode):
             and (not tensors or not operator.reads_values)
             and math.prod(map(hint, sizes)) > LARGEST_REAL
         )
-        drawn = operator.name == "rand" and self.tracing.recorder.phase != "setup"
+        drawn = operator.name == "rand" and self.tracing.started
         return Device.CPU if (symbolic and not operator.view) or large or drawn else None
 
     @property
@@ -267,4 +273,4 @@ class MemoryMode(TorchDispatchMode):
 
     def _noise(self, operator: Operator) -> bool:
         """Random numbers drawn while the model is built are constants of the run; later ones are not."""
-        return operator.random and self.tracing.recorder.phase != "setup"
+        return operator.random and self.tracing.started

@@ -1,4 +1,4 @@
-"""A plan is what one operator does for one set of argument layouts. It is worked out once and then repeated."""
+"""What one operator allocates for one set of argument layouts. Its rule runs once, and the recording is repeated."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

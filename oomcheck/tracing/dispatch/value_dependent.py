@@ -1,7 +1,7 @@
-"""Operators that no plan can describe, since what they do depends on values or on which storage they are given.
+"""Operators that no recording can describe, since what they do depends on values or on which storage they are given.
 
-Each function gets the place of the results and the operator's arguments, and runs with the dispatch mode on. It may
-return NotImplemented to leave the call to its plan.
+Each function gets the device of the results and the operator's arguments, and runs with the dispatch mode on. It may
+return NotImplemented to leave the call to its rule.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,18 +13,13 @@ from torch import Tensor
 from oomcheck.cuda.rules import aten, registrar
 from oomcheck.meta.layouts import Layout, dense_strides, format_order
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Device, device_of, is_meta, storage_of
+from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import Origin, define, known_tensor, set_result
-from oomcheck.tracing.dispatch.in_place import adopt
+from oomcheck.meta.values.recipes import Origin, define, set_result
 from oomcheck.tracing.dispatch.op_cache import RuleLedger
 
 SPECIAL: dict[str, Callable[..., Any]] = {}
-AFTER: dict[str, Callable[..., None]] = {}
-"""Called with the result and the arguments when the result's values are not known."""
-
-_MOST_EXPERTS = 1024
 
 
 def special(*names: str) -> Callable[[Any], Any]:
@@ -104,7 +99,7 @@ def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format:
 @special("rand")
 def _draw(device: Device, size: Sequence[Size], **options: Any) -> Any:
     """One random number decides a branch, as in layer drop. It is tried near 1 and near 0."""
-    if any(hint(length) != 1 for length in size) or current().recorder.phase == "setup":
+    if any(hint(length) != 1 for length in size) or not current().started:
         return NotImplemented
     number = made_at(device, size, options.get("dtype") or torch.get_default_dtype())
     return define(
@@ -219,27 +214,3 @@ def _nms(device: Device, boxes: Tensor, scores: Tensor, threshold: float) -> Ten
     _order, _sorted = made_at(device, (count,), torch.int64), made_at(device, boxes.shape, boxes.dtype)
     _overlaps = made_at(device, (count * ((count + 63) // 64),), torch.int64)
     return made_at(device, (count,), torch.int64)
-
-
-def _route(indices: Tensor, scores: Tensor, chosen: int, dim: int | None) -> None:
-    """Picks among a few scores are taken for routing: every expert gets one token, and the first ones the rest."""
-    if dim is None or scores.dim() < 2 or dim % scores.dim() != scores.dim() - 1 or len(current().recorder.modules) < 2:
-        return
-    experts = scores.shape[-1]
-    if not isinstance(experts, int) or experts > _MOST_EXPERTS or known_tensor(indices) is not None:
-        return
-    sizes = list(indices.shape)
-
-    def compute(scenario: Any) -> Tensor:
-        shape = [size if isinstance(size, int) else size.node.evaluate(dict(scenario.shape)) for size in sizes]
-        picks = torch.arange(chosen).repeat(torch.Size(shape).numel() // chosen)
-        spread = min(len(picks), -(-experts // chosen) * chosen)
-        picks[:spread] = torch.arange(spread) % experts
-        return picks.view(shape)
-
-    define(indices, compute, frozenset(), Origin.ROUTING)
-
-
-AFTER["topk"] = lambda result, scores, k, dim=-1, *_, **__: _route(result[1], scores, hint(k), dim)
-AFTER["argmax"] = lambda result, scores, dim=None, *_, **__: _route(result, scores, 1, dim)
-AFTER["max"] = lambda result, scores, dim=None, *_, **__: _route(result[1], scores, 1, dim) if dim is not None else None

@@ -11,7 +11,11 @@ from oomcheck.meta.symbolic.sizes import hint
 
 
 class _Address(int):
-    """One that dies without having been compared was meant for native code."""
+    """A made-up address that notices how it is used.
+
+    Python code only compares or hashes an address, as when it looks for tied weights. So one that is dropped without
+    that went to a native function, whose memory cannot be traced.
+    """
 
     line = ""
 
@@ -38,6 +42,6 @@ class _Address(int):
 
 def data_ptr(self: Tensor) -> int:
     address = _Address((1 << 62) + (id(storage_of(self)) << 12) + hint(self.storage_offset()) * self.dtype.itemsize)
-    if current().recorder.phase != "setup" and is_foreign(sys._getframe(2).f_code.co_filename):
+    if current().started and is_foreign(sys._getframe(2).f_code.co_filename):
         address.line = current_line()
     return address

@@ -7,11 +7,16 @@ from torch import Tensor
 
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
+from oomcheck.patching import patch, wrap
 from oomcheck.tracing.patches.tensor import as_meta
 
 _INITIALISERS = """
     uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac
 """
+
+
+def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return tensor if is_meta(tensor) else function(tensor, *args, **kwargs)
 
 
 def install() -> None:
@@ -22,13 +27,6 @@ def install() -> None:
             data = as_meta(data)
         return new(cls, data, requires_grad)
 
-    def skip(function: Any) -> Any:
-        def initialise(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            return tensor if is_meta(tensor) else function(tensor, *args, **kwargs)
-
-        initialise.__name__, initialise.__doc__ = function.__name__, function.__doc__
-        return initialise
-
-    torch.nn.Parameter.__new__ = make  # type: ignore[method-assign]
+    patch(torch.nn.Parameter, "__new__", make)
     for name in _INITIALISERS.split():
-        setattr(torch.nn.init, f"{name}_", skip(getattr(torch.nn.init, f"{name}_")))
+        wrap(torch.nn.init, f"{name}_", _initialise)

@@ -11,6 +11,7 @@ import torch
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.values import reading
+from oomcheck.patching import patch
 
 _HIGH, _LOW = 0.999, 0.0001
 _DRAWS_MASKS = "_compute_mask_indices"
@@ -19,7 +20,7 @@ _DRAWS_MASKS = "_compute_mask_indices"
 def _decided(draw: Callable[..., Any], bounds: int) -> Callable[..., Any]:
     def number(*args: Any, **kwargs: Any) -> Any:
         tracing = slot.tracing
-        if tracing is None or tracing.recorder.phase in ("setup", "inputs") or kwargs or len(args) not in (0, bounds):
+        if tracing is None or not tracing.started or tracing.fetching or kwargs or len(args) not in (0, bounds):
             return draw(*args, **kwargs)
         low, high = args or (0.0, 1.0)
         return low + (high - low) * (_HIGH if tracing.branch(current_line(), True) else _LOW)
@@ -35,7 +36,7 @@ def install() -> None:
         (np.random, "rand", 0),
         (np.random, "uniform", 2),
     ):
-        setattr(module, name, _decided(getattr(module, name), bounds))
+        patch(module, name, _decided(getattr(module, name), bounds))
 
 
 def _any_mask(shape: Sequence[Any], *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -47,7 +48,7 @@ def leave_masks_open(model: torch.nn.Module) -> None:
     """Each speech model of transformers has a copy of one function that draws masks in NumPy, at concrete sizes."""
     for name in {type(module).__module__ for module in model.modules()}:
         if name.startswith("transformers.") and hasattr(sys.modules[name], _DRAWS_MASKS):
-            setattr(sys.modules[name], _DRAWS_MASKS, _any_mask)
+            patch(sys.modules[name], _DRAWS_MASKS, _any_mask)
 
 
 def seed() -> None:

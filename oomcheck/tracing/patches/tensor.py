@@ -16,6 +16,7 @@ from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tenso
 from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, known_tensor, really, symbols_in
+from oomcheck.patching import patch, patch_all, wrap
 from oomcheck.tracing.patches import data_ptr
 
 aten = torch.ops.aten
@@ -121,7 +122,7 @@ def _from_symbols(data: Any, dtype: torch.dtype | None) -> Tensor:
     )
 
 
-_tensor, _as_tensor = torch.tensor, torch.as_tensor
+_tensor = torch.tensor
 
 
 def _default_device() -> torch.device:
@@ -170,14 +171,12 @@ def _for_meta(name: str, replacement: Callable[..., Any]) -> None:
         ours = is_meta(self) and type(self) in (Tensor, torch.nn.Parameter)
         return (replacement if ours else original)(self, *args, **kwargs)
 
-    setattr(Tensor, name, method)
+    patch(Tensor, name, method)
 
 
-def _group_by_device(group: Callable[..., Any]) -> Callable[..., Any]:
-    def grouped(*args: Any, **kwargs: Any) -> Any:
-        return {(lists[0][0][0].device, key[1]): lists for key, lists in group(*args, **kwargs).items()}
-
-    return grouped
+def _group_by_device(group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The optimizers group their tensors in C++, which sees the meta device."""
+    return {(lists[0][0][0].device, key[1]): lists for key, lists in group(*args, **kwargs).items()}
 
 
 def install() -> None:
@@ -196,8 +195,7 @@ def install() -> None:
         "new_tensor": _new_tensor,
         "pin_memory": lambda self, *_: self,
     }
-    for name, patch in patches.items():
-        setattr(Tensor, name, patch)
+    patch_all(Tensor, patches)
     _for_meta("item", reading.item)
     _for_meta("tolist", reading.as_list)
     _for_meta("numpy", lambda self, **_: reading.as_real(self.detach()).numpy())
@@ -205,6 +203,5 @@ def install() -> None:
     _for_meta("__deepcopy__", _deepcopy)
     _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
     _for_meta("__format__", _format)
-    torch.tensor, torch.as_tensor = _make_tensor, _make_as_tensor  # type: ignore[assignment]
-    torch.get_default_device = _default_device
-    torch._C._group_tensors_by_device_and_dtype = _group_by_device(torch._C._group_tensors_by_device_and_dtype)
+    patch_all(torch, {"tensor": _make_tensor, "as_tensor": _make_as_tensor, "get_default_device": _default_device})
+    wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_device)

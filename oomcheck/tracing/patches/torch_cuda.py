@@ -11,6 +11,7 @@ import torch
 from oomcheck.cuda.rules import threads_per_multiprocessor
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
+from oomcheck.patching import patch, patch_all
 
 _CUDNN = 91600
 
@@ -162,8 +163,7 @@ def install() -> None:
         "is_acceptable": lambda tensor: tensor.is_cuda,
     }
     for module, patches in ((torch.cuda, cuda), (torch.accelerator, accelerator), (torch.backends.cudnn.m, cudnn)):  # type: ignore[attr-defined]
-        for name, patch in patches.items():
-            setattr(module, name, patch)
-    torch.cuda.nvtx.range_push = torch.cuda.nvtx.range_pop = _constant(0)
-    torch.cuda.amp.common.amp_definitely_not_available = _constant(False)
-    torch.Tensor.record_stream = _constant(None)  # type: ignore[method-assign]
+        patch_all(module, patches)
+    patch_all(torch.cuda.nvtx, {"range_push": _constant(0), "range_pop": _constant(0)})
+    patch(torch.cuda, "amp.common.amp_definitely_not_available", _constant(False))
+    patch(torch.Tensor, "record_stream", _constant(None))

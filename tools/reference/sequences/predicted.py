@@ -7,7 +7,9 @@ from itertools import count
 from oomcheck.config import load_config
 from oomcheck.gpus import resolve_gpu
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Action, Certainty, Program, Shape, Trace
+from oomcheck.trace.format import Action, Certainty, Program, Trace
+from oomcheck.trace.schedule import StepKind, training_kind
+from oomcheck.trace.symbols import Shape
 from tools.mockcuda.history import Event
 from tools.reference.real.batches import Sizes, evaluation_batches, training_epochs
 from tools.reference.real.case import Case
@@ -60,9 +62,9 @@ class Prediction:
                 shape = shape_of(sizes)
                 trace, place = self._trace_at(shape), (number - 1) % training.gradient_accumulation
                 if not parts:
-                    parts.append(("setup", self._unroller.events(trace, trace.programs["setup"], shape)))
+                    parts.append(("setup", self._unroller.events(trace, trace.program(StepKind.SETUP), shape)))
                 update = place == training.gradient_accumulation - 1
-                program = trace.step(updates, fresh=not place, update=update)
+                program = trace.program(training_kind(fresh=not place, update=update), updates)
                 parts.append((f"step {number}", self._unroller.events(trace, program, shape)))
                 updates, steps = updates + update, steps + 1
                 last, evaluation = steps == training.max_steps, self.settings.evaluation
@@ -81,11 +83,13 @@ class Prediction:
             kept["kept.rows"] += len(sizes["batch"])
             kept.update({f"kept.{name}": max(kept[f"kept.{name}"], *lengths) for name, lengths in sizes.items()})
             trace, shape = self._trace_at(shape_of(sizes)), {**shape_of(sizes), **kept}
-            events += self._unroller.events(trace, trace.programs[f"evaluation.{'next' if number else 'first'}"], shape)
-        return events + self._unroller.events(trace, trace.programs["evaluation.end"], shape)
+            events += self._unroller.events(
+                trace, trace.program(StepKind.NEXT_EVALUATION if number else StepKind.FIRST_EVALUATION), shape
+            )
+        return events + self._unroller.events(trace, trace.program(StepKind.END_OF_EVALUATION), shape)
 
     def _trace_at(self, shape: Shape) -> Trace:
-        from oomcheck.tracing.tracer import trace_job
+        from oomcheck.job.traced import trace_job
 
         for trace in self.traces:
             if all(Expressions(trace.nodes, trace.guards).at(shape)):

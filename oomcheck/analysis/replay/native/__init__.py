@@ -1,4 +1,4 @@
-"""A replay in C for the searches, which only ask whether a run survives and how high it goes.
+"""A replay in C, for the margin and the searches, which only ask whether a run survives and how high it goes.
 
 It is built at installation if there is a compiler. Without it, and for what it does not cover, the replay in Python
 gives the same answers.
@@ -12,6 +12,7 @@ import numpy as np
 
 from oomcheck.allocator import CachingAllocator
 from oomcheck.allocator.settings import AllocatorSettings
+from oomcheck.analysis.replay.live_tensors import Lane
 from oomcheck.analysis.replay.prepared_trace import FREE_EARLIER, PreparedProgram, PreparedTrace
 from oomcheck.analysis.replay.sequence import RunStep
 from oomcheck.analysis.replay.size_slots import Scratch
@@ -36,7 +37,7 @@ class _Packed(NamedTuple):
 
 
 class NativeReplay:
-    """Keeps the scripts that it has met in the form that the loop reads."""
+    """Keeps the programs that it has met in the form that the loop reads."""
 
     def __init__(self) -> None:
         self._packed: dict[PreparedProgram, _Packed] = {}
@@ -46,7 +47,7 @@ class NativeReplay:
     def peaks(
         self, steps: Sequence[RunStep], like: CachingAllocator, scratch: Scratch, tick: Callable[[int, int], None]
     ) -> list[int] | None:
-        """The allocated peak of each visit before the first that fails, or None if this replay is not covered."""
+        """The allocated peak of each step before the first that fails, or None if this replay is not covered."""
         settings, capacity, total = like.settings, like.capacity, like.device_total
         covered = replace(settings, expandable_segments=False, memory_fraction=None) == AllocatorSettings()
         if not (BUILT and covered) or capacity is None or total is None or total > _LARGEST_CARD:
@@ -66,7 +67,7 @@ class NativeReplay:
             some = steps[start : start + _STEPS_AT_ONCE]
             for (prepared, _, where, _), sizes in zip(some, _sizes(some, scratch), strict=True):
                 number = self._traces.setdefault(prepared.traced, len(self._traces))
-                yield *self._pack(prepared), sizes, len(prepared.program.tensors), number, where.kind == "evaluation"
+                yield *self._pack(prepared), sizes, len(prepared.program.tensors), number, where.lane is Lane.EVALUATION
 
     def _pack(self, prepared: PreparedProgram) -> _Packed:
         if prepared not in self._packed:
@@ -83,7 +84,7 @@ class NativeReplay:
 
 
 def _sizes(steps: Sequence[RunStep], scratch: Scratch) -> list[bytes]:
-    """Visits with the same trace and symbols are worked out together."""
+    """Steps with the same trace and symbols are worked out together."""
     groups: dict[tuple[PreparedTrace, int], list[int]] = {}
     for index, step in enumerate(steps):
         groups.setdefault((step.prepared.traced, len(step.shape)), []).append(index)

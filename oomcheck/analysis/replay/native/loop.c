@@ -1,4 +1,4 @@
-/* `oomcheck.analysis.memory` without its records: takes steps through the allocator, and gives the peak of each. */
+/* `live_tensors.py` without its records: takes steps through the allocator, and gives the peak of each. */
 
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030A0000

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.native import NativeReplay
-from oomcheck.analysis.replay.prepared_trace import PreparedTrace
 from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Shape, Trace
+from oomcheck.trace.format import Trace
+from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import Entry
 
 
@@ -27,11 +28,11 @@ class TraceSet:
     def __init__(self, source: TraceSource, announce: Callable[[], None]) -> None:
         self._source, self._announce = source, announce
         self.native = NativeReplay()
-        self._known: list[PreparedTrace] = []
+        self._known: list[EstimatedTrace] = []
         self._anticipated: Shape | None = None
         self._refused: dict[tuple[int, ...], TraceError] = {}
 
-    def known_at(self, shape: Shape) -> PreparedTrace | None:
+    def known_at(self, shape: Shape) -> EstimatedTrace | None:
         return next((traced for traced in self._known if traced.holds_at(shape)), None)
 
     def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
@@ -40,7 +41,7 @@ class TraceSet:
             self._source.anticipate(settings, gpu, shape, lambda entry: _holds(entry, shape))
             self._anticipated = shape
 
-    def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> PreparedTrace:
+    def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace:
         if traced := self.known_at(shape):
             return traced
         key = tuple(shape.values())
@@ -50,10 +51,10 @@ class TraceSet:
         if self._anticipated and shape["batch"] >= self._anticipated["batch"]:
             self._anticipated = None
             if trace := self._source.anticipated(settings, gpu):
-                self._known.append(PreparedTrace(trace))
+                self._known.append(EstimatedTrace(trace))
                 return self.at(settings, gpu, shape)
         try:
-            traced = PreparedTrace(self._source.trace(settings, gpu, shape, lambda entry: _holds(entry, shape)))
+            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, lambda entry: _holds(entry, shape)))
         except TraceError as error:
             self._refused[key] = error
             raise

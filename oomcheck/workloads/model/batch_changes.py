@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from oomcheck.analysis.case import Case
-from oomcheck.analysis.remedies.techniques import Change
+from oomcheck.analysis.remedies.changes import Change
 from oomcheck.config.settings import DimSettings
 from oomcheck.result import SafeLength
+from oomcheck.workloads.model.workload import ModelCase
 
 FEW_SAMPLES = 0.2
 """Dropping or cutting more of the data than this is not offered."""
@@ -14,9 +14,9 @@ _WASTEFUL = 4
 """A divisor that is this many times smaller than the safe size is not worth the exact effective batch."""
 
 
-def smaller_batches(case: Case, safe: int) -> Iterator[Change]:
+def smaller_batches(case: ModelCase, safe: int) -> Iterator[Change]:
     """Up to `safe`, with the accumulation that keeps the effective batch."""
-    effective = case.settings.batch_size * case.settings.training.gradient_accumulation
+    effective = case.workload.settings.batch_size * case.workload.settings.training.gradient_accumulation
     while safe > 0:
         size = next((size for size in range(safe, safe // _WASTEFUL, -1) if effective % size == 0), 0)
         steps = -(-effective // (size or safe))
@@ -39,22 +39,22 @@ def smaller_evaluation_batch(size: int) -> Iterator[Change]:
         yield Change(f"evaluate with batch size {size:,}", {"evaluation.batch_size": size})
 
 
-def dropping(case: Case, safe: SafeLength) -> Iterator[Change]:
-    dim = case.settings.dims[safe.dim]
+def dropping(case: ModelCase, safe: SafeLength) -> Iterator[Change]:
+    dim = case.workload.settings.dims[safe.dim]
     assert isinstance(dim, DimSettings)
     for length, samples in _limits(case, safe):
         before_stretch = math.floor((length - dim.add) / dim.stretch) + dim.add
         yield Change(f"drop {samples}", {f"dims.{safe.dim}.drop_above": before_stretch})
 
 
-def cutting(case: Case, safe: SafeLength) -> Iterator[Change]:
+def cutting(case: ModelCase, safe: SafeLength) -> Iterator[Change]:
     for length, samples in _limits(case, safe):
         yield Change(f"cut {samples} to that length", {f"dims.{safe.dim}.truncate_to": length})
 
 
-def _limits(case: Case, safe: SafeLength) -> Iterator[tuple[int, str]]:
-    assert case.datasets.training
-    lengths = case.datasets.training.lengths[safe.dim]
+def _limits(case: ModelCase, safe: SafeLength) -> Iterator[tuple[int, str]]:
+    assert case.workload.datasets.training
+    lengths = case.workload.datasets.training.lengths[safe.dim]
     for length in (int(safe.length * share) for share in (1, 0.95, 0.85)):
         count = int((lengths > length).sum())
         if length and 0 < count <= len(lengths) * FEW_SAMPLES:

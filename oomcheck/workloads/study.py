@@ -1,16 +1,13 @@
-"""What the cases of one check share: traces, length files, and a place to report progress."""
+"""What the workloads of one check share: traces, length files, and a place to report progress."""
 
 from collections.abc import Callable, Mapping
 
-from oomcheck.allocator import parse_settings
-from oomcheck.analysis.case import Case
-from oomcheck.analysis.schedule.batch_table import Datasets
-from oomcheck.analysis.trace_set import TraceSet, TraceSource
 from oomcheck.config.settings import DataSettings, DimSettings, Settings
 from oomcheck.data import Samples, load_samples
 from oomcheck.data.load import Tables
 from oomcheck.gpus import Gpu, resolve_gpu
 from oomcheck.worker.cache import job_key
+from oomcheck.workloads.trace_set import TraceSet, TraceSource
 
 Progress = Callable[[str, int, int | None], None]
 """Gets what is being done, and how many of how many steps are over. The total is None when there is no count."""
@@ -30,7 +27,7 @@ class Study:
 
     def begin(self, stage: str) -> None:
         self._stage = stage
-        self._tick(0, None)
+        self.tick(0, None)
 
     def gpu(self, settings: Settings) -> Gpu:
         """A local card is asked once, so that every case meets the same one."""
@@ -40,24 +37,15 @@ class Study:
             self._gpus[key] = resolve_gpu(settings.gpu, settings.distributed)
         return self._gpus[key]
 
-    def case(self, settings: Settings, datasets: Datasets | None = None) -> Case:
-        """`datasets` stands in for the files that the settings name."""
-        parse_settings(settings.gpu.allocator, settings.gpu.memory_fraction)
-        gpu = self.gpu(settings)
+    def traces(self, settings: Settings, gpu: Gpu) -> TraceSet:
+        """Shared by all the settings that differ in nothing that a trace depends on."""
         key = job_key(settings, gpu)
         if key not in self._trace_sets:
             self._source.prepare(settings, gpu)
             self._trace_sets[key] = TraceSet(self._source, self._announce_trace)
-        return Case(settings, gpu, datasets or self._datasets(settings), self._trace_sets[key], self._tick)
+        return self._trace_sets[key]
 
-    def _datasets(self, settings: Settings) -> Datasets:
-        training = self._load(settings.dims, settings.data, "")
-        if (evaluation := settings.evaluation) is None:
-            return Datasets(training, None)
-        dims = {**settings.dims, **evaluation.dims}
-        return Datasets(training, self._load(dims, evaluation.data or settings.data, "evaluation."))
-
-    def _load(self, dims: Mapping[str, int | DimSettings], data: DataSettings | None, prefix: str) -> Samples | None:
+    def samples(self, dims: Mapping[str, int | DimSettings], data: DataSettings | None, prefix: str) -> Samples | None:
         if data is None:
             return None
         key = repr((dims, data.file, data.format, data.count, data.id_column, data.sample_rate, data.seed))
@@ -75,6 +63,6 @@ class Study:
         if self._progress:
             self._progress(stage, 0, None)
 
-    def _tick(self, done: int, total: int | None) -> None:
+    def tick(self, done: int, total: int | None) -> None:
         if self._progress:
             self._progress(self._stage, done, total)

@@ -1,42 +1,19 @@
 """The changes to a job that can save memory, whatever its batches are."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from oomcheck.allocator import parse_settings
-from oomcheck.analysis.case import Case
-from oomcheck.analysis.remedies.savings import Shares
-from oomcheck.analysis.schedule.batch_table import world_size
+from oomcheck.analysis.remedies.changes import Change
+from oomcheck.workloads.model.batches import world_size
+from oomcheck.workloads.model.workload import ModelCase
 
 _FUSED = ("adam", "adamw", "sgd")
 _AMPERE = (8, 0)
 
 
-class Change(NamedTuple):
-    action: str
-    """An imperative clause that starts in lower case."""
-    set: dict[str, Any]
-    at_best: Shares = {}  # noqa: RUF012
-
-
-def combine(*changes: Change) -> Change:
-    actions = [change.action for change in changes]
-    action = ", and ".join(filter(None, [", ".join(actions[:-1]), actions[-1]]))
-    return Change(action, {key: value for change in changes for key, value in change.set.items()})
-
-
-def expandable_segments(case: Case) -> Change | None:
-    text = case.settings.gpu.allocator
-    if parse_settings(text).expandable_segments:
-        return None
-    options = [option for option in text.split(",") if option.strip() and "expandable_segments" not in option]
-    text = ",".join([*options, "expandable_segments:True"])
-    return Change(f"set PYTORCH_CUDA_ALLOC_CONF={text}", {"gpu.allocator": text})
-
-
-def techniques(case: Case) -> Iterator[Change]:
+def techniques(case: ModelCase) -> Iterator[Change]:
     """Those that the job does not use yet, least intrusive first."""
-    settings = case.settings
+    settings = case.workload.settings
     optimizer, training = settings.optimizer, settings.training
     if optimizer.factory is None and optimizer.name.lower() in _FUSED and not optimizer.args.get("fused"):
         values = {"optimizer.args.fused": True} | (
@@ -51,28 +28,28 @@ def techniques(case: Case) -> Iterator[Change]:
         precision = "bf16-mixed" if case.gpu.capability >= _AMPERE else "fp16-mixed"
         halves = dict.fromkeys(("activations", "output", "batch"), 0.45)
         yield Change(f"train in {precision} precision", {"training.precision": precision}, halves)
-    blocks = case.coverage.traces[0].trace.repeated_blocks[:1]
+    blocks = case.run.traces[0].trace.repeated_blocks[:1]
     if not training.gradient_checkpointing and (settings.model.huggingface or blocks):
         value, what = (True, "") if settings.model.huggingface else (blocks, f" for each {blocks[0]}")
         action = f"turn on gradient checkpointing{what}"
         yield Change(action, {"training.gradient_checkpointing": value}, {"activations": 0.05})
 
 
-def lighter_evaluations(case: Case) -> Iterator[Change]:
-    evaluation = case.settings.evaluation
+def lighter_evaluations(case: ModelCase) -> Iterator[Change]:
+    evaluation = case.workload.settings.evaluation
     if evaluation and not evaluation.no_grad:
         yield Change("evaluate under torch.no_grad()", {"evaluation.no_grad": True})
     if evaluation and evaluation.keep_outputs:
         yield Change("keep the evaluation's outputs on the CPU", {"evaluation.keep_outputs": False})
 
 
-def shardings(case: Case, most_ranks: int) -> Iterator[Change]:
+def shardings(case: ModelCase, most_ranks: int) -> Iterator[Change]:
     """FSDP over the job's own cards if it does not shard everything yet, and then over twice as many each time."""
-    distributed, ranks = case.settings.distributed, world_size(case.settings)
+    distributed, ranks = case.workload.settings.distributed, world_size(case.workload.settings)
     sharded = distributed is not None and distributed.strategy in ("fsdp", "zero3")
     values: dict[str, Any] = {}
     if not sharded:
-        values = {"distributed.strategy": "fsdp", "distributed.wrap": case.coverage.traces[0].trace.repeated_blocks[:1]}
+        values = {"distributed.strategy": "fsdp", "distributed.wrap": case.run.traces[0].trace.repeated_blocks[:1]}
     count = ranks if ranks > 1 and not sharded else 2 * ranks
     while count <= most_ranks:
         left = (ranks if sharded else 1) / count if not distributed or "zero" not in distributed.strategy else 0

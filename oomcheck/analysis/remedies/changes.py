@@ -1,0 +1,39 @@
+"""A change to a job, and the changes that any job can make."""
+
+from typing import Any, NamedTuple
+
+from oomcheck.allocator import parse_settings
+from oomcheck.analysis.case import Case
+from oomcheck.analysis.remedies.savings import Shares
+from oomcheck.analysis.workload import AnyWorkload
+from oomcheck.gpus import Gpu
+from oomcheck.units import format_bytes
+
+
+class Change(NamedTuple):
+    action: str
+    """An imperative clause that starts in lower case."""
+    set: dict[str, Any]
+    at_best: Shares = {}  # noqa: RUF012
+
+
+def combine(*changes: Change) -> Change:
+    actions = [change.action for change in changes]
+    action = ", and ".join(filter(None, [", ".join(actions[:-1]), actions[-1]]))
+    return Change(action, {key: value for change in changes for key, value in change.set.items()})
+
+
+def expandable_segments(case: Case[AnyWorkload]) -> Change | None:
+    text = case.workload.gpu_settings.allocator
+    if parse_settings(text).expandable_segments:
+        return None
+    options = [option for option in text.split(",") if option.strip() and "expandable_segments" not in option]
+    text = ",".join([*options, "expandable_segments:True"])
+    return Change(f"set PYTORCH_CUDA_ALLOC_CONF={text}", {"gpu.allocator": text})
+
+
+def move_to(case: Case[AnyWorkload], gpu: Gpu) -> Change:
+    given = case.workload.gpu_settings
+    removed = {f"gpu.{name}": None for name in ("memory", "overhead") if getattr(given, name) is not None}
+    action = f"move to the smallest card that is enough: {gpu.name} ({format_bytes(gpu.capacity_bytes)})"
+    return Change(action, {"gpu.name": gpu.key, **removed})

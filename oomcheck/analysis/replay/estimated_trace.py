@@ -1,0 +1,42 @@
+"""A trace that can say, for many shapes at once and without a replay, how high its steps peak and what they leak."""
+
+from functools import cached_property
+
+import numpy as np
+
+from oomcheck.analysis.replay.peak_estimate import PeakEstimate, highest_sum, net_counts
+from oomcheck.analysis.replay.prepared_trace import PreparedTrace
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.trace.evaluate import Columns, distinct
+from oomcheck.trace.schedule import StepKind
+from oomcheck.trace.symbols import symbol_value
+
+
+class EstimatedTrace(PreparedTrace):
+    def peaks_over(self, columns: Columns, scratch: Scratch, *, elastic: bool, evaluation: bool = False) -> np.ndarray:
+        estimate = self._evaluation if evaluation else self._training
+        used = {"batch", *self.sizes.expressions.symbols.values()}
+        shapes, rows = distinct({name: symbol_value(columns, name) for name in sorted(used)})
+        return np.take(estimate.peaks(shapes, self.sizes.weights(scratch, elastic=elastic)), rows)
+
+    def resting_over(self, columns: Columns, scratch: Scratch) -> np.ndarray:
+        """What training at each shape holds when an evaluation starts."""
+        return self._evaluation.before(columns, self.sizes.weights(scratch, elastic=False))
+
+    def growth_over(self, columns: Columns, scratch: Scratch, accumulation: int) -> np.ndarray:
+        """The bytes that a step at each shape leaves behind for good, on average over an update."""
+        if not self.trace.growth:
+            return np.zeros(len(columns["batch"]))
+        times = [1, accumulation - 2, 1] if accumulation > 1 else [1]
+        counts = net_counts(self, [self.step(StepKind.SETUP), *self.warm_up()], self.update(self.trace.warm_up))
+        per_step = np.array(times) @ counts / accumulation
+        return highest_sum(self.sizes, per_step[None], columns, self.sizes.weights(scratch, elastic=False)).clip(0)
+
+    @cached_property
+    def _training(self) -> PeakEstimate:
+        return PeakEstimate(self, [self.step(StepKind.SETUP)], self.warm_up())
+
+    @cached_property
+    def _evaluation(self) -> PeakEstimate:
+        batches = [self.step(StepKind.FIRST_EVALUATION), self.step(StepKind.NEXT_EVALUATION)]
+        return PeakEstimate(self, [self.step(StepKind.SETUP), *self.warm_up()], batches)

@@ -1,0 +1,104 @@
+"""A run whose batches are known before it is traced, and whose steps follow from each trace's schedule."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
+from oomcheck.analysis.replay.sequence import RunPosition, StepSequence
+from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.analysis.schedule.batch_peaks import BatchPeaks, estimate_peaks
+from oomcheck.analysis.schedule.batch_table import HORIZON, BatchTable
+from oomcheck.analysis.schedule.planner import Planner
+from oomcheck.analysis.schedule.run import ScheduledRun
+from oomcheck.analysis.schedule.step_choice import partly_replayed
+from oomcheck.analysis.schedule.trace_coverage import cover
+from oomcheck.trace.symbols import Shape
+
+
+class TableRun(ScheduledRun):
+    def __init__(
+        self, table: BatchTable, trace_at: Callable[[Shape], EstimatedTrace], scratch: Scratch, rooms: Sequence[int]
+    ) -> None:
+        """`rooms` are the bytes that the job may take of the card, without the margin and with it."""
+        self.coverage = cover(table.shapes, trace_at)
+        self.peaks = estimate_peaks(table, self.coverage, scratch)
+        self.table = _until_full(table, self.peaks, rooms)
+        self.traces, self.steps, self.endless = self.coverage.traces, self.table.run_steps, table.endless
+        self._planner = Planner(self.table, self.coverage, self.peaks, rooms)
+
+    @cached_property
+    def sequences(self) -> list[StepSequence]:
+        return self._planner.runs()
+
+    @cached_property
+    def other_orders(self) -> StepSequence | None:
+        return self._planner.other_orders()
+
+    def locate(self, where: RunPosition) -> tuple[int | None, int | None]:
+        return self.table.locate(where)
+
+    def sample_ids(self, where: RunPosition) -> list[str]:
+        return self.table.sample_ids(where)
+
+    @property
+    def heaviest_row(self) -> int:
+        """The training batch that peaks highest, in any order."""
+        rows = np.concatenate([self.table.training.rows, self.table.training.worst_rows])
+        return int(rows[self.peaks.training[rows].argmax()])
+
+    @property
+    def highest_peak(self) -> float:
+        return highest_peak(self.table, self.peaks, self.steps)
+
+    @property
+    def growth_per_update(self) -> float:
+        return float(self.peaks.growth[self.table.training.rows].mean() * self.table.accumulation)
+
+    @property
+    def total_growth(self) -> float:
+        return float(self.peaks.growth[self.table.rows_of(0)].sum())
+
+    def leaked_and_peak(self, where: RunPosition) -> tuple[float, float]:
+        rows, position = self.table.rows_of(where.rank), where.position or 0
+        return float(self.peaks.growth[rows[:position]].sum()), float(self.peaks.training[rows[position]])
+
+    def assumptions(self, reported: StepSequence) -> Iterator[str]:
+        table, grows = self.table, self.peaks.growth.any()
+        yield from table.assumptions
+        if reported.training_steps < len(table.step) and (grows or not self.endless):
+            yield partly_replayed(reported.training_steps, len(table.step))
+        if not reported.whole_evaluation:
+            yield (
+                "Every evaluation batch was checked against the capacity, but only the first, the heaviest and some "
+                "others were replayed."
+            )
+        if len(self.sequences) < table.ranks and len(table.shapes["batch"]) > 2:
+            ranks = ", ".join(str(sequence.rank) for sequence in self.sequences)
+            checked = f"The batches of all {table.ranks:,} ranks were checked"
+            yield f"{checked}, and the heaviest ranks ({ranks}) were replayed."
+        if self.coverage.rounded.any():
+            yield (
+                f"Each value of {', '.join(self.coverage.rounded_symbols)} needs its own trace, so the heaviest "
+                "batches were traced as they are and the others were rounded up. Reserved memory is less exact for it."
+            )
+        if self.endless and grows:
+            yield f"With no `data` or `training.max_steps`, the growth was followed for up to {HORIZON:,} steps."
+
+
+def highest_peak(table: BatchTable, peaks: BatchPeaks, steps: int) -> float:
+    leaked = peaks.growth[table.training.rows].mean() * (steps - 1)
+    training = peaks.training[np.concatenate([table.training.rows, table.training.worst_rows])]
+    return float(max(training.max(), peaks.evaluation.max(initial=0)) + leaked)
+
+
+def _until_full(table: BatchTable, peaks: BatchPeaks, rooms: Sequence[int]) -> BatchTable:
+    """A run with no set end that leaks is followed until the leak has filled the card."""
+    row = table.training.rows[0]
+    growth, peak = peaks.growth[row], peaks.training[row]
+    if not table.endless or peak + growth * HORIZON <= min(rooms) or not growth:
+        return table
+    steps = math.ceil(max(max(rooms) - peak, 0) / growth * 1.01) + 2 * table.run_steps
+    return table.lasting(min(steps, HORIZON))

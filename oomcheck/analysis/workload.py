@@ -1,0 +1,101 @@
+"""A job on a card, as the analysis sees it: a run to replay, and the knobs that searches and remedies may turn."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from oomcheck.allocator import CachingAllocator, parse_settings
+from oomcheck.allocator.settings import AllocatorSettings
+from oomcheck.analysis.replay.native import NativeReplay
+from oomcheck.analysis.replay.sequence import Stop
+from oomcheck.analysis.replay.size_slots import Lean, Scratch
+from oomcheck.analysis.schedule.run import ScheduledRun
+from oomcheck.config.settings import GpuSettings
+from oomcheck.data import Chance
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.result import Run
+
+AnyWorkload = TypeVar("AnyWorkload", bound="Workload")
+
+
+def full_room(gpu: Gpu) -> int:
+    return max(gpu.capacity_bytes - gpu.overhead_bytes, 0)
+
+
+def safe_room(gpu: Gpu) -> int:
+    return max(full_room(gpu) - gpu.margin_bytes, 0)
+
+
+class Workload(ABC):
+    gpu: Gpu
+    gpu_settings: GpuSettings
+    native: NativeReplay
+    """Shared by the workloads that share traces."""
+
+    @property
+    @abstractmethod
+    def run(self) -> ScheduledRun:
+        """Traces the job if need be, and so may raise TraceError."""
+
+    @abstractmethod
+    def estimate(self) -> float:
+        """About the room that the run needs, without fragmentation. It aims searches, so it takes one trace at most."""
+
+    @abstractmethod
+    def describe(self, replayed_steps: int) -> Run: ...
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def largest_batch_size(self) -> int:
+        """Where a search for the batch size ends."""
+
+    @abstractmethod
+    def with_batch_size(self: AnyWorkload, size: int) -> AnyWorkload: ...
+
+    @abstractmethod
+    def card_named(self, key: str) -> Gpu:
+        """Another card of the catalogue, with the overhead that this job would have on it."""
+
+    @property
+    @abstractmethod
+    def epochs(self) -> int | None:
+        """None if the loop has no epochs."""
+
+    @property
+    def doubts(self) -> list[str]:
+        return [doubt for traced in self.run.traces for doubt in traced.trace.doubts]
+
+    @property
+    def lengths(self) -> Mapping[str, np.ndarray]:
+        """The lengths in each dim that varies."""
+        return {}
+
+    def chance_of_failure(self, stop: Stop | None, *, certain: bool) -> Chance | None:
+        """Of meeting a batch that is too large. None where the order is fixed, or the chance is not known."""
+        return None
+
+    @property
+    def allocator(self) -> AllocatorSettings:
+        return parse_settings(self.gpu_settings.allocator, self.gpu_settings.memory_fraction)
+
+    @property
+    def scratch_scale(self) -> float:
+        return self.gpu_settings.cudnn_scratch_scale
+
+    def scratch(self, lean: Lean = Lean.EXPECTED) -> Scratch:
+        return Scratch(self.scratch_scale, lean)
+
+    def usable(self, room: int) -> int:
+        """What the allocator may take of this room, given the memory fraction."""
+        return min(room, CachingAllocator(room, self.allocator, self.gpu.capacity_bytes).allowed or room)
+
+    @property
+    def rooms(self) -> tuple[int, int]:
+        """What the job may take of its card, without the margin and with it."""
+        return self.usable(full_room(self.gpu)), self.usable(safe_room(self.gpu))

@@ -1,0 +1,31 @@
+"""What an allocation is for, and in which part of a step it is made. The values are those of the JSON report."""
+
+from enum import Enum
+
+
+class Label(str, Enum):
+    """An enum that prints as its value, as `enum.StrEnum` does from Python 3.11 on."""
+
+    def __str__(self) -> str:
+        return str.__str__(self)
+
+
+class Phase(Label):
+    SETUP = "setup"
+    INPUTS = "inputs"
+    FORWARD = "forward"
+    LOSS = "loss"
+    BACKWARD = "backward"
+    OPTIMIZER = "optimizer"
+    EVALUATION = "evaluation"
+
+
+class Category(Label):
+    PARAMETERS = "parameters"
+    GRADIENTS = "gradients"
+    OPTIMIZER = "optimizer"
+    ACTIVATIONS = "activations"
+    LOSS = "loss"
+    WORKSPACE = "workspace"
+    INPUTS = "inputs"
+    OTHER = "other"

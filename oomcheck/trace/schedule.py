@@ -1,0 +1,52 @@
+"""Which of a trace's programs runs when."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from oomcheck.trace.labels import Label
+
+
+class StepKind(Label):
+    SETUP = "setup"
+    FIRST = "first"
+    """A training batch that starts to accumulate gradients."""
+    MIDDLE = "middle"
+    """One that adds to them."""
+    UPDATE = "update"
+    """One that ends with the optimizer's step. Without accumulation, every batch is one."""
+    FIRST_EVALUATION = "first evaluation"
+    NEXT_EVALUATION = "next evaluation"
+    END_OF_EVALUATION = "end of evaluation"
+    """Frees what the batches of an evaluation kept."""
+
+
+TRAINING_KINDS = (StepKind.FIRST, StepKind.MIDDLE, StepKind.UPDATE)
+
+
+def training_kind(*, fresh: bool, update: bool) -> StepKind:
+    """The kind of a training batch. `fresh` says that no batch has run since the last update."""
+    return StepKind.UPDATE if update else StepKind.FIRST if fresh else StepKind.MIDDLE
+
+
+class When(NamedTuple):
+    """The times `start`, `start + every`, and so on for the rest of the run. With `every` 0, `start` alone."""
+
+    start: int = 0
+    every: int = 1
+
+    def holds(self, time: int) -> bool:
+        return time == self.start or (time > self.start and self.every > 0 and (time - self.start) % self.every == 0)
+
+
+class Step(NamedTuple):
+    """An entry of a schedule. Time is the number of updates that are done."""
+
+    kind: StepKind
+    program: int
+    """An index into the trace's programs."""
+    when: When = When()
+
+
+def step_at(schedule: Sequence[Step], kind: StepKind, time: int = 0) -> Step:
+    """The step of this kind that runs at this time. Of several, the last one listed wins."""
+    return next(step for step in reversed(schedule) if step.kind is kind and step.when.holds(time))

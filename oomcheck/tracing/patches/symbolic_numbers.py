@@ -1,0 +1,124 @@
+"""Python's operators on `torch.SymInt`, `SymFloat` and `SymBool`, made to work on our nodes."""
+
+import gc
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.fx.experimental.sym_node  # installs the operators that `install` replaces
+from torch import SymBool, SymFloat, SymInt
+
+from oomcheck.meta.call_sites import is_foreign
+from oomcheck.meta.symbolic.sizes import hint, node_of
+from oomcheck.meta.symbolic.sym_nodes import Integer, Real, Truth
+from oomcheck.patching import patch
+
+_NUMBERS = (int, float, SymInt, SymFloat, SymBool)
+_ON_FLOATS: dict[str, Callable[[float, float], float]] = {"sym_max": max, "sym_min": min, "mod": operator.mod}
+
+
+def _as_real(value: Any, peer: Any) -> Real:
+    if isinstance(value, SymInt | SymFloat):
+        return node_of(value).sym_float()
+    return peer.wrap_float(float(bool(value) if isinstance(value, SymBool) else value))
+
+
+def _on_reals(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, _NUMBERS):
+            return NotImplemented
+        a, b = _as_real(self, self.node), _as_real(other, self.node)
+        a, b = (b, a) if reflected else (a, b)
+        if name == "floordiv":
+            return a.truediv(b).floor().sym_float().value
+        if name in _ON_FLOATS:
+            return _ON_FLOATS[name](a.guard_float(), b.guard_float())
+        return getattr(a, name)(b).value
+
+    return method
+
+
+def _on_integers(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
+    function, on_reals = getattr(Integer, name), _on_reals(name, reflected)
+
+    def method(self: Any, other: Any) -> Any:
+        node = self.node
+        if isinstance(other, int):
+            peer = node.wrap_int(other)
+        elif type(other) is SymInt:
+            peer = other.node
+        elif hasattr(other, "__index__") and not isinstance(other, torch.Tensor) and not getattr(other, "ndim", 0):
+            peer = node.wrap_int(int(other))
+        else:
+            return on_reals(self, other)
+        result = function(peer, node) if reflected else function(node, peer)
+        # A model may hand a comparison to an operator that takes only a plain bool. Rules keep it symbolic.
+        if type(result) is Truth and is_foreign(sys._getframe(1).f_code.co_filename):
+            return result.bool_()
+        return result.value
+
+    return method
+
+
+def _on_truths(name: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        if not isinstance(other, bool | SymBool):
+            return NotImplemented
+        return getattr(self.node, name)(self.node.wrap_bool(other) if isinstance(other, bool) else other.node).value
+
+    return method
+
+
+def _concretely(function: Callable[..., Any], convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    return lambda self, *others: function(convert(self), *others)
+
+
+def _power(self: Any, exponent: Any) -> Any:
+    if not isinstance(exponent, int) or exponent < 0:
+        return _on_reals("pow", False)(self, exponent)
+    return self * _power(self, exponent - 1) if exponent else 1
+
+
+def _apparent_class(self: SymInt) -> type:
+    """`isinstance(size, int)` must take a model down the branch of a real run. PyTorch and our rules know better."""
+    return int if is_foreign(sys._getframe(1).f_code.co_filename) else SymInt
+
+
+def install() -> None:
+    """Replaces the operators of PyTorch's symbolic numbers with ones that work on our nodes."""
+    integers: dict[str, Any] = {"neg": lambda self: self.node.neg().value, "abs": lambda self: max(self, -self)}
+    reals: dict[str, Any] = {"neg": integers["neg"], "abs": _concretely(abs, float)}
+    for name in ("add", "sub", "mul", "floordiv", "mod", "truediv", "pow"):
+        for prefix in ("", "r"):
+            reals[prefix + name] = _on_reals(name, bool(prefix))
+            integers[prefix + name] = (
+                _on_integers(name, bool(prefix)) if hasattr(Integer, name) else reals[prefix + name]
+            )
+    for name in ("eq", "ne", "lt", "le", "gt", "ge", "sym_max", "sym_min"):
+        integers[name], reals[name] = _on_integers(name, False), _on_reals(name, False)
+    for name in ("and", "or", "xor", "lshift", "rshift", "rand", "ror", "rlshift", "rrshift", "format"):
+        integers[name] = _concretely(getattr(int, f"__{name}__"), hint if name == "format" else int)
+    integers.update(pow=_power, rpow=lambda self, base: base ** int(self), sym_float=lambda s: s.node.sym_float().value)
+    integers.update(dict.fromkeys(("floor", "ceil", "trunc", "pos"), lambda self: self))
+    integers["divmod"] = lambda self, other: (self // other, self % other)
+    reals.update(floor=lambda self: self.node.floor().value, ceil=lambda self: self.node.ceil().value)
+    reals.update(trunc=lambda self: (self.node.floor() if hint(self) >= 0 else self.node.ceil()).value)
+    reals.update(int=lambda self: int(self.__trunc__()), float=lambda self: self.node.guard_float())
+    reals.update(round=_concretely(round, float), bool=_concretely(bool, float), format=_concretely(format, hint))
+    reals["sym_sqrt"] = lambda self: self**0.5
+    truths: dict[str, Any] = {
+        name: _on_truths(f"sym_{name.removeprefix('r')}") for name in ("and", "or", "rand", "ror")
+    }
+    truths["sym_not"] = lambda self: self.node.negation.value
+    truths["sym_ite"] = lambda self, chosen, other: chosen if self else other
+    for name in ("eq", "ne", "add", "radd", "sub", "rsub", "mul", "rmul"):
+        truths[name] = _concretely(getattr(int, f"__{name}__"), bool)
+    for kind, methods in ((SymInt, integers), (SymFloat, reals), (SymBool, truths)):
+        for name, method in methods.items():
+            setattr(kind, f"__{name}__", method)  # many are additions, and one that is missing raises when it is used
+    # Assigning `__class__` would change the class of the class, so the property goes straight into its namespace.
+    gc.get_referents(SymInt.__dict__)[0]["__class__"] = property(_apparent_class)
+    SymInt.__doc__ = SymInt.__doc__  # makes Python drop what it has cached of the class
+    patch(torch, "sym_sum", lambda *terms: sum(terms[0] if len(terms) == 1 else terms))

@@ -1,0 +1,43 @@
+"""Adds to a verdict what would fit, and what to change."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Generic
+
+from oomcheck.analysis.case import Case
+from oomcheck.analysis.search.cards import smallest_card
+from oomcheck.analysis.search.limits import largest_batch
+from oomcheck.analysis.workload import AnyWorkload
+from oomcheck.config import Config
+from oomcheck.result import Result
+from oomcheck.workloads.study import Study
+
+
+class Advisor(ABC, Generic[AnyWorkload]):
+    """Each kind of workload has its own, since each has other knobs."""
+
+    def __init__(self, study: Study, case: Case[AnyWorkload]) -> None:
+        self.study, self.case = study, case
+
+    def expect_search(self) -> None:
+        """Is called before the first trace if a search will follow."""
+
+    def with_limits(self, result: Result) -> Result:
+        result = self.with_length_limit(self.with_batch_limit(result))
+        if result.verdict != "fits":
+            return result
+        self.study.begin("Searching for the smallest card")
+        return replace(result, smallest_card=smallest_card(self.case))
+
+    def with_batch_limit(self, result: Result, *, buckets: bool = True) -> Result:
+        """`buckets` asks for a limit for each bucket of a sampler that has them."""
+        self.study.begin("Searching for the largest safe batch")
+        size = largest_batch(self.case)
+        safe, likely = (0, size) if self.case.doubts else (size, None)
+        return replace(result, max_safe_batch_size=safe, max_likely_batch_size=likely)
+
+    def with_length_limit(self, result: Result) -> Result:
+        return result
+
+    @abstractmethod
+    def with_remedies(self, config: Config, result: Result) -> Result: ...

@@ -1,0 +1,36 @@
+"""A whole check of one config: the verdict, then the searches, remedies and details that were asked for."""
+
+from dataclasses import replace
+from typing import Any
+
+from oomcheck.analysis.check import judge
+from oomcheck.analysis.describe.details import explain
+from oomcheck.config import Config
+from oomcheck.config.settings import Settings
+from oomcheck.result import Result
+from oomcheck.workloads.advisor import Advisor
+from oomcheck.workloads.model.advisor import ModelAdvisor
+from oomcheck.workloads.study import Study
+
+
+def advisor_for(study: Study, settings: Settings) -> Advisor[Any]:
+    return ModelAdvisor(study, settings)
+
+
+def answer(study: Study, config: Config, *, search: bool, remedies: bool, details: bool) -> Result:
+    study.begin("Replaying the run")
+    advisor = advisor_for(study, config.settings)
+    if search:
+        advisor.expect_search()
+    result = judge(advisor.case, str(config.path) if config.path else None)
+    if result.verdict == "unknown":
+        return result
+    if search:
+        result = advisor.with_limits(result)
+    if remedies and not advisor.case.survives():
+        study.begin("Trying remedies")
+        result = advisor.with_remedies(config, result)
+    if details:
+        study.begin("Following the worst step")
+        result = replace(result, details=explain(advisor.case))
+    return result

@@ -1,0 +1,1 @@
+"""A config with `model`: oomcheck's own loop around the user's model."""

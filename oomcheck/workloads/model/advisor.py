@@ -1,0 +1,41 @@
+"""The searches and remedies that a `model` config gets."""
+
+import contextlib
+from dataclasses import replace
+
+from oomcheck.analysis.case import Case
+from oomcheck.config import Config
+from oomcheck.config.settings import Settings
+from oomcheck.data import is_dynamic
+from oomcheck.errors import InputError
+from oomcheck.result import Result
+from oomcheck.workloads.advisor import Advisor
+from oomcheck.workloads.model import limits
+from oomcheck.workloads.model.remedies import with_remedies
+from oomcheck.workloads.model.workload import ModelWorkload
+from oomcheck.workloads.study import Study
+
+
+class ModelAdvisor(Advisor[ModelWorkload]):
+    def __init__(self, study: Study, settings: Settings) -> None:
+        super().__init__(study, Case(ModelWorkload(study, settings), study.tick))
+        self._dynamic = is_dynamic(settings.data)
+
+    def expect_search(self) -> None:
+        """A trace of a batch of 1 holds for no other size, so the one that the search needs is made beside it."""
+        if self.case.workload.batch_size == 1 and not self._dynamic:
+            with contextlib.suppress(InputError):
+                self.case.workload.with_batch_size(2).anticipate()
+
+    def with_batch_limit(self, result: Result, *, buckets: bool = True) -> Result:
+        if not self._dynamic:
+            return super().with_batch_limit(result)
+        self.study.begin("Searching for the largest safe budget")
+        return replace(result, safe_budget=limits.largest_budget(self.case, buckets=buckets))
+
+    def with_length_limit(self, result: Result) -> Result:
+        self.study.begin("Searching for the longest safe length")
+        return replace(result, safe_length=limits.longest_length(self.case))
+
+    def with_remedies(self, config: Config, result: Result) -> Result:
+        return with_remedies(config, self.case, result)

@@ -1,0 +1,142 @@
+"""The job that a `model` config describes, as a workload."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from oomcheck.analysis.case import Case
+from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
+from oomcheck.analysis.replay.sequence import Stage, Stop
+from oomcheck.analysis.replay.size_slots import Lean
+from oomcheck.analysis.schedule.batch_peaks import estimate_peaks
+from oomcheck.analysis.schedule.batch_table import HORIZON, BatchTable
+from oomcheck.analysis.schedule.table_run import TableRun, highest_peak
+from oomcheck.analysis.schedule.trace_coverage import Coverage, heaviest, volume
+from oomcheck.analysis.workload import full_room
+from oomcheck.config.limits import MAX_BATCH_SIZE
+from oomcheck.config.settings import Settings
+from oomcheck.data import Chance, chance_of_failure
+from oomcheck.result import Run
+from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
+from oomcheck.trace.symbols import Shape
+from oomcheck.workloads.configured import ConfiguredWorkload
+from oomcheck.workloads.model.batches import Datasets, make_table, world_size
+from oomcheck.workloads.study import Study
+
+
+class ModelWorkload(ConfiguredWorkload):
+    def __init__(self, study: Study, settings: Settings, datasets: Datasets | None = None) -> None:
+        """`datasets` stands in for the files that the settings name."""
+        super().__init__(study, settings)
+        self.datasets = datasets or _datasets(study, settings)
+
+    def changed(self, datasets: Datasets | None = None, **sections: object) -> "ModelWorkload":
+        """The same job with other data, or with other values for the config's top-level keys."""
+        return ModelWorkload(self.study, self.settings.model_copy(update=sections), datasets or self.datasets)
+
+    def with_batch_size(self, size: int) -> "ModelWorkload":
+        return self.changed(batch_size=size)
+
+    @cached_property
+    def run(self) -> TableRun:
+        return TableRun(self._table, self.trace_at, self.scratch(), self.rooms)
+
+    def estimate(self) -> float:
+        table, traced = self._table, self.trace_at(self._heaviest_shape)
+        held = np.where(traced.holds_over(table.shapes), 0, -1)
+        coverage = Coverage(table.shapes, [traced], held, np.zeros(len(held), bool), [])
+        peaks = estimate_peaks(table, coverage, self.scratch(Lean.HIGH))
+        return highest_peak(table, peaks, HORIZON if table.endless else table.run_steps)
+
+    def anticipate(self) -> None:
+        """Starts on the trace that `estimate` needs."""
+        self.traces.anticipate(self.settings, self.gpu, self._heaviest_shape)
+
+    def describe(self, replayed_steps: int) -> Run:
+        settings, samples, trace = self.settings, self.datasets.training, self.run.traces[0].trace
+        return Run(
+            batch_size=settings.batch_size,
+            samples=len(samples) if samples else None,
+            epochs=self.epochs or 1,
+            steps=self.run.steps,
+            replayed_steps=replayed_steps,
+            sampler=settings.data.sampler if settings.data else None,
+            world_size=world_size(settings),
+            precision=settings.training.precision,
+            parameters=trace.parameters,
+            trainable_parameters=trace.trainable_parameters,
+        )
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size
+
+    @property
+    def largest_batch_size(self) -> int:
+        return min(len(self.datasets.training), MAX_BATCH_SIZE) if self.datasets.training else MAX_BATCH_SIZE
+
+    @property
+    def epochs(self) -> int | None:
+        return self.settings.data.epochs if self.settings.data else None
+
+    @property
+    def doubts(self) -> list[str]:
+        return [*super().doubts, *(doubt for samples in self.datasets if samples for doubt in samples.doubts)]
+
+    @property
+    def lengths(self) -> Mapping[str, np.ndarray]:
+        return self.datasets.training.lengths if self.datasets.training else {}
+
+    def chance_of_failure(self, stop: Stop | None, *, certain: bool) -> Chance | None:
+        """A batch is taken to fail if its peak passes the card, or is as high as that of the one that did fail."""
+        data, samples = self.settings.data, self.datasets.training
+        if not (data and samples and len(self._table.training.worst_rows)):
+            return None
+        if stop is None:
+            return Chance(0.0, 0.0, 0)
+        if stop.where.kind is Stage.SETUP or certain:
+            return Chance(1.0, 1.0, 0)
+        if stop.where.kind is Stage.EVALUATION:
+            return None
+        record = stop.record
+        failed_trace = record.prepared.traced
+        assert isinstance(failed_trace, EstimatedTrace)
+        failed = failed_trace.peaks_over(as_columns([record.shape]), self.scratch(), elastic=False)[0]
+        limit = min(self.usable(full_room(self.gpu)) + 1, failed)
+        least_volume = volume(self.run.coverage.shapes)[self.run.peaks.training >= limit].min(initial=np.inf)
+
+        def fails(shapes: Columns) -> np.ndarray:
+            failing = volume(shapes) >= least_volume
+            for traced in self.run.traces:
+                if len(rows := np.flatnonzero(traced.holds_over(shapes))):
+                    failing[rows] = traced.peaks_over(take(shapes, rows), self.scratch(), elastic=False) >= limit
+            return np.asarray(failing)
+
+        settings = self.settings
+        chance = chance_of_failure(
+            samples, data, settings.batch_size, fails, world_size(settings), settings.training.max_steps
+        )
+        seen = 1 / (chance.trials + 1) if stop.where.in_run else 0
+        return chance._replace(estimate=max(chance.estimate, seen))
+
+    @cached_property
+    def _table(self) -> BatchTable:
+        return make_table(self.settings, self.datasets)
+
+    @property
+    def _heaviest_shape(self) -> Shape:
+        table = self._table
+        rows = np.concatenate([table.training.rows, table.training.worst_rows])
+        return shape_at(table.shapes, heaviest(table.shapes, rows))
+
+
+ModelCase = Case[ModelWorkload]
+
+
+def _datasets(study: Study, settings: Settings) -> Datasets:
+    training = study.samples(settings.dims, settings.data, "")
+    if (evaluation := settings.evaluation) is None:
+        return Datasets(training, None)
+    dims = {**settings.dims, **evaluation.dims}
+    return Datasets(training, study.samples(dims, evaluation.data or settings.data, "evaluation."))
