@@ -23,10 +23,10 @@ def _tracer() -> Tracer:
     return tracer
 
 
-def checked(config, overrides=None, *, search=False) -> Result:
+def checked(config, overrides=None, *, search=False, details=False) -> Result:
     """`config` is a dict, or a path relative to configs/."""
     loaded = load_config(CONFIGS / config if isinstance(config, str) else config, overrides)
-    result = answer(Study(_tracer()), loaded, search=search, remedies=False, details=False)
+    result = answer(Study(_tracer()), loaded, search=search, remedies=False, details=details)
     assert result.verdict != "unknown", result.reason
     return result
 

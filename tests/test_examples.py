@@ -146,3 +146,9 @@ def test_every_example_is_tested_and_documented():
     for name in names:
         assert f"`{name}`" in manual
         assert load_config(CONFIGS / name).settings.gpu.name != "auto"
+
+
+def test_explain_counts_the_parameters_of_each_module():
+    tree = checked("resnet50.yaml", details=True).details.module_tree
+    counts = {child.name: child.parameters for child in tree.children}
+    assert (tree.parameters, counts["fc"], counts["conv1"]) == (25_557_032, 2048 * 1000 + 1000, 64 * 3 * 7 * 7)

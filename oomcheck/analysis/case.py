@@ -103,7 +103,7 @@ class Case(Generic[AnyWorkload]):
 
     def _alike(self, sequence: StepSequence, lean: Lean, room: int | None) -> Replay | None:
         """An earlier replay that serves for this room too: it never met its own limit, and stayed below this one."""
-        if Certainty.TRIAL in self.certainties or self.workload.allocator.memory_fraction:
+        if Certainty.TRIAL in self.certainties or self.workload.allocator.memory_fraction is not None:
             return None
         for (other, other_lean, _), replayed in self._replays.items():
             untroubled = other is sequence and other_lean == lean and not replayed.memory.allocator.retries

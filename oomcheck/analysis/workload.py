@@ -1,7 +1,8 @@
 """A job on a card, as the analysis sees it: a run to replay, and the knobs that searches and remedies may turn."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from oomcheck.analysis.replay.size_slots import Lean, Scratch
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.config.settings import GpuSettings
 from oomcheck.data import Chance
+from oomcheck.gpus import has_expandable_segments
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.result import Run
 
@@ -59,8 +61,8 @@ class Workload(ABC):
     def with_batch_size(self: AnyWorkload, size: int) -> AnyWorkload: ...
 
     @abstractmethod
-    def card_named(self, key: str) -> Gpu:
-        """Another card of the catalogue, with the overhead that this job would have on it."""
+    def cards_with_room(self, least_gain: float) -> Iterator[Gpu]:
+        """The catalogue's cards that may be enough, smallest first. Each is larger than the last by `least_gain`."""
 
     @property
     @abstractmethod
@@ -82,7 +84,8 @@ class Workload(ABC):
 
     @property
     def allocator(self) -> AllocatorSettings:
-        return parse_settings(self.gpu_settings.allocator, self.gpu_settings.memory_fraction)
+        given = parse_settings(self.gpu_settings.allocator, self.gpu_settings.memory_fraction)
+        return given if has_expandable_segments(self.gpu) else replace(given, expandable_segments=False)
 
     @property
     def scratch_scale(self) -> float:
@@ -93,7 +96,8 @@ class Workload(ABC):
 
     def usable(self, room: int) -> int:
         """What the allocator may take of this room, given the memory fraction."""
-        return min(room, CachingAllocator(room, self.allocator, self.gpu.capacity_bytes).allowed or room)
+        allowed = CachingAllocator(room, self.allocator, self.gpu.capacity_bytes).allowed
+        return room if allowed is None else min(room, allowed)
 
     @property
     def rooms(self) -> tuple[int, int]:

@@ -31,7 +31,7 @@ def sweep(
 ) -> None:
     """Find the largest safe batch on several cards, lengths or settings."""
     from oomcheck import api
-    from oomcheck.gpus import catalogue
+    from oomcheck.gpus import whole_cards
     from oomcheck.report import sweep as report
     from oomcheck.report.json import dumps
     from oomcheck.result import SCHEMA_VERSION
@@ -39,7 +39,7 @@ def sweep(
     files.check_writable(output, [config])
     names = [name.strip() for listed in gpus or () for name in listed.split(",") if name.strip()]
     if "all" in names:
-        names = [card.key for card in catalogue()]
+        names = [card.key for card in whole_cards()]
     varied, changes = dict(map(_parse_values, vary or ())), options.overrides(assignments, None, batch_size)
     with working() as progress:
         rows = api.sweep(config, names, varied, changes, cache=not no_cache, progress=progress)

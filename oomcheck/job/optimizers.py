@@ -12,7 +12,7 @@ from oomcheck.config.references import resolve
 from oomcheck.config.settings import OptimizerSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
-from oomcheck.standins.bitsandbytes_optim import ALIASES, KINDS, SmallAdamW
+from oomcheck.standins.bitsandbytes_optim import KINDS, SmallAdamW
 
 
 def _kind(name: str) -> Any:
@@ -49,7 +49,7 @@ def build(spec: OptimizerSettings, model: nn.Module) -> Optimizer:
     parameters: list[Any] = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not parameters:
         raise InputError("no parameter is left to train", "Freeze less of the model.", key="model.frozen")
-    name = spec.name if ":" in spec.name else ALIASES.get(spec.name.lower(), spec.name.lower())
+    name = spec.name if ":" in spec.name else spec.name.lower()
     kind = _kind(name)
     try:
         return kind(_with_embeddings_apart(model, parameters) if name in KINDS else parameters, **spec.args)

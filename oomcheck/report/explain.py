@@ -6,7 +6,7 @@ from oomcheck.report import facts, text
 from oomcheck.report.modules import Branch, condense
 from oomcheck.report.outcome import Outcome
 from oomcheck.report.screen import Screen
-from oomcheck.report.wording import place, tensor
+from oomcheck.report.wording import place, rounded_count, tensor
 from oomcheck.result import Buffer
 from oomcheck.result.details import Formula
 from oomcheck.units import format_bytes as size
@@ -21,7 +21,7 @@ def render(outcome: Outcome, screen: Screen, *, depth: int, top: int, everything
     screen.facts([*facts.memory(result)])
     text.breakdown(screen, result)
     screen.facts(fact for fact in facts.events(result) if fact.label == "Worst batch")
-    screen.heading("Modules at the peak")
+    screen.heading("Modules at the peak, with their numbers of parameters")
     _tree(screen, condense(details.module_tree, everything=everything), depth)
     screen.heading("Largest tensors at the peak")
     for buffer in details.largest_tensors[:top]:
@@ -63,7 +63,8 @@ def _tree(screen: Screen, root: Branch, depth: int) -> None:
         share = branch.bytes / (root.bytes or 1)
         main = max(branch.breakdown, key=branch.breakdown.__getitem__, default="other")
         mostly = f"{branch.breakdown.get(main, 0) / (branch.bytes or 1):4.0%} {main}"
-        figures = f" {size(branch.bytes):>11} {share:4.0%} "
+        count = rounded_count(branch.parameters) if branch.parameters else ""
+        figures = f" {count:>6} {size(branch.bytes):>11} {share:4.0%} "
         screen.add(
             screen.paint(label.ljust(widest)), figures, screen.bar(share, 8, main), " ", screen.paint(mostly, "dim")
         )

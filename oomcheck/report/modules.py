@@ -17,6 +17,7 @@ class Branch:
     bytes: int
     breakdown: dict[str, int]
     children: list["Branch"]
+    parameters: int = 0
 
 
 def condense(root: ModuleMemory, *, everything: bool = False) -> Branch:
@@ -35,8 +36,22 @@ def _branch(label: str, modules: Sequence[ModuleMemory], least: float, rest: str
     children.sort(key=lambda child: -child.bytes)
     large, small = [each for each in children if each.bytes >= least], [each for each in children if each.bytes < least]
     if len(small) > 1:
-        small = [Branch(f"({len(small)} smaller)", _sum(small).total(), dict(_sum(small)), [])]
-    return Branch(label, total.total(), dict(total), [*large, *small] if large else [])
+        small = [
+            Branch(
+                f"({len(small)} smaller)",
+                _sum(small).total(),
+                dict(_sum(small)),
+                [],
+                sum(each.parameters for each in small),
+            )
+        ]
+    return Branch(
+        label,
+        total.total(),
+        dict(total),
+        [*large, *small] if large else [],
+        sum(module.parameters for module in modules),
+    )
 
 
 def _has_twin(child: ModuleMemory, parents: Sequence[ModuleMemory]) -> bool:

@@ -19,6 +19,8 @@ class ModuleMemory:
     """By category, without those that are 0."""
     children: list["ModuleMemory"]
     """Largest first."""
+    parameters: int = 0
+    """How many it has, with those of the modules below it. Under sharding, those of all ranks together."""
 
 
 @dataclass(frozen=True)

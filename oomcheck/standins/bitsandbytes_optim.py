@@ -59,5 +59,3 @@ KINDS: dict[str, dict[str, Any]] = {
     "paged_adamw": {"bits": 32, "paged": True},
     "paged_adamw_8bit": {"bits": 8, "paged": True},
 }
-ALIASES = {"adamw_bnb_8bit": "adamw_8bit", "paged_adamw_32bit": "paged_adamw"}
-"""The Hugging Face Trainer's names."""

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -108,7 +108,7 @@ class Program:
     survivors: list[Survivor]
 
     def to_plain(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Program":
@@ -154,6 +154,8 @@ class Trace:
     repeated_blocks: list[str]
     """Names of the module classes that the model stacks, outermost first: the units to checkpoint or shard."""
     versions: dict[str, str]
+    module_parameters: dict[str, int] = field(default_factory=dict)
+    """The parameters in each module and those below it, by its dotted path. A shared one counts once."""
 
     def program(self, kind: StepKind, updates_done: int = 0) -> Program:
         return self.programs[step_at(self.schedule, kind, updates_done).program]
@@ -167,7 +169,7 @@ class Trace:
         return 1 + max(step.when.start for step in self.schedule)
 
     def to_plain(self) -> dict[str, Any]:
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        plain = {each.name: getattr(self, each.name) for each in fields(self)}
         return {**plain, "programs": [program.to_plain() for program in self.programs]}
 
     @classmethod

@@ -14,6 +14,7 @@ A step with no backward pass is an evaluation.
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -38,6 +39,11 @@ def _allocation(tensor: Tensor) -> RecordedAllocation | None:
     return held and held.actual
 
 
+def _fvcore() -> Any:
+    """fvcore compiles TorchScript as it is imported, so it waits until `torch.jit.script` is patched."""
+    return import_module("fvcore.nn")
+
+
 def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
@@ -47,6 +53,7 @@ class Observer(Annotator):
         self.tracing, self.recorder = tracing, tracing.recorder
         self.models: dict[str, nn.Module] = {}
         self.parameters = self.trainable = 0
+        self.module_parameters: dict[str, int] = {}
         self.repeated_blocks: list[str] = []
         self._lazy = False
         self._first_node_of_loss = 0
@@ -122,6 +129,15 @@ class Observer(Annotator):
         made = [parameter for parameter in every if not is_lazy(parameter)]
         self._lazy = len(made) < len(every)
         self.parameters = sum(parameter.numel() for parameter in made)
+        if not self._lazy:
+            counts = {prefix: _fvcore().parameter_count(model) for prefix, model in self.models.items()}
+            self.module_parameters = {
+                path: counts[prefix].get(name, 0)
+                for prefix, model in self.models.items()
+                for name, _ in model.named_modules()
+                if (path := name if prefix == "model" else f"{prefix}.{name}".rstrip("."))
+            }
+            self.module_parameters[""] = sum(each.get("", 0) for each in counts.values())
         self.trainable = sum(parameter.numel() for parameter in made if parameter.requires_grad)
 
     def _label_weights(self) -> None:
@@ -211,3 +227,4 @@ def install() -> None:
     # PyTorch's global module hooks would do, but they change what a module's call does and keeps alive.
     wrap(nn.Module, "_call_impl", _call_module)
     wrap(torch.autograd, "_engine_run_backward", _run_backward)
+    _fvcore()

@@ -136,6 +136,7 @@ def _write(observer: Observer, progression: Progression) -> Trace:
         parameters=observer.parameters,
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,
+        module_parameters=observer.module_parameters,
         versions={name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules},
     )
 

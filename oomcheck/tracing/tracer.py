@@ -33,7 +33,7 @@ RunPass = Callable[[Choices], Pass | FailedPass]
 def install() -> None:
     """Patches torch for the rest of this process."""
     patches = (symbolic_numbers, tensor, parameters, torch_cuda, random_draws)
-    for part in (*patches, collectives, observer, loading, rnnt_asg, oomcheck.cuda.install):
+    for part in (*patches, collectives, loading, rnnt_asg, observer, oomcheck.cuda.install):
         part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.

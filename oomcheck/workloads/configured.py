@@ -1,10 +1,12 @@
 """What every workload that comes from a config shares: its card, and where its traces come from."""
 
+from collections.abc import Iterator
+
 from oomcheck.allocator import parse_settings
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.workload import Workload
 from oomcheck.config.settings import Settings
-from oomcheck.gpus import Gpu
+from oomcheck.gpus import Gpu, cards_with_room
 from oomcheck.trace.symbols import Shape
 from oomcheck.workloads.study import Study
 
@@ -20,6 +22,9 @@ class ConfiguredWorkload(Workload):
     def trace_at(self, shape: Shape) -> EstimatedTrace:
         return self.traces.at(self.settings, self.gpu, shape)
 
-    def card_named(self, key: str) -> Gpu:
-        card = self.gpu_settings.model_copy(update={"name": key, "memory": None, "overhead": None})
-        return self.study.gpu(self.settings.model_copy(update={"gpu": card}))
+    def cards_with_room(self, least_gain: float) -> Iterator[Gpu]:
+        return iter(
+            cards_with_room(
+                int(self.estimate()), self.gpu, self.gpu_settings, self.settings.distributed, least_gain=least_gain
+            )
+        )

@@ -1,7 +1,7 @@
 """Works out the details of a result: where the memory of the worst step goes, and how it moves over the run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -26,7 +26,9 @@ def explain(case: Case[AnyWorkload]) -> Details:
     step_peak, kind = worst_step(case), case.reported.peak[0].kind
     return Details(
         module_tree=_tree(
-            [], [(held.tensor.module.split(".") if held.tensor.module else [], held) for held in step_peak.alive]
+            [],
+            [(held.tensor.module.split(".") if held.tensor.module else [], held) for held in step_peak.alive],
+            case.run.traces[0].trace.module_parameters,
         ),
         largest_tensors=buffers(step_peak.alive, LARGEST_TENSORS),
         formula=None
@@ -39,16 +41,20 @@ def explain(case: Case[AnyWorkload]) -> Details:
     )
 
 
-def _tree(path: list[str], tensors: list[tuple[list[str], Held]]) -> ModuleMemory:
+def _tree(path: list[str], tensors: list[tuple[list[str], Held]], counts: Mapping[str, int]) -> ModuleMemory:
     sums: Counter[str] = Counter()
     below = defaultdict(list)
     for parts, held in tensors:
         sums[held.tensor.category] += held.bytes
         if len(parts) > len(path):
             below[parts[len(path)]].append((parts, held))
-    children = sorted((_tree([*path, name], group) for name, group in below.items()), key=lambda child: -child.bytes)
+    children = sorted(
+        (_tree([*path, name], group, counts) for name, group in below.items()), key=lambda child: -child.bytes
+    )
     breakdown = {category: sums[category] for category in _CATEGORIES if sums[category]}
-    return ModuleMemory(path[-1] if path else "", ".".join(path), sums.total(), breakdown, children)
+    return ModuleMemory(
+        path[-1] if path else "", ".".join(path), sums.total(), breakdown, children, counts.get(".".join(path), 0)
+    )
 
 
 def _run_timeline(case: Case[AnyWorkload]) -> list[RunPoint]:

@@ -6,7 +6,7 @@ from oomcheck.allocator import parse_settings
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.remedies.savings import Shares
 from oomcheck.analysis.workload import AnyWorkload
-from oomcheck.gpus import Gpu
+from oomcheck.gpus import Gpu, expandable_caveat, has_expandable_segments
 from oomcheck.units import format_bytes
 
 
@@ -25,11 +25,11 @@ def combine(*changes: Change) -> Change:
 
 def expandable_segments(case: Case[AnyWorkload]) -> Change | None:
     text = case.workload.gpu_settings.allocator
-    if parse_settings(text).expandable_segments:
+    if parse_settings(text).expandable_segments or not has_expandable_segments(case.gpu):
         return None
     options = [option for option in text.split(",") if option.strip() and "expandable_segments" not in option]
     text = ",".join([*options, "expandable_segments:True"])
-    return Change(f"set PYTORCH_CUDA_ALLOC_CONF={text}", {"gpu.allocator": text})
+    return Change(f"set PYTORCH_CUDA_ALLOC_CONF={text}{expandable_caveat(case.gpu)}", {"gpu.allocator": text})
 
 
 def move_to(case: Case[AnyWorkload], gpu: Gpu) -> Change:

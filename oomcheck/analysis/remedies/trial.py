@@ -6,7 +6,6 @@ from typing import Any, Generic, NamedTuple
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.remedies.changes import Change, move_to
-from oomcheck.analysis.search.cards import roomy_cards
 from oomcheck.analysis.workload import AnyWorkload, safe_room
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import Gpu
@@ -56,5 +55,5 @@ class Trials(Generic[AnyWorkload]):
     def larger_card(self) -> Cure | None:
         """The smallest card that is enough. Another may need a trace of its own, so this card's is replayed first."""
         case = self._case
-        larger = (gpu for gpu in roomy_cards(case) if safe_room(gpu) > safe_room(case.gpu))
+        larger = (gpu for gpu in case.workload.cards_with_room(least_gain=0.05) if safe_room(gpu) > safe_room(case.gpu))
         return self.first(move_to(case, gpu) for gpu in islice(larger, 2 * TRIES) if case.keeps_margin(gpu))

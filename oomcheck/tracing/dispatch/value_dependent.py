@@ -52,7 +52,7 @@ def _allclose(device: Device, first: Tensor, second: Tensor, *args: Any, **kwarg
 
 @special("_amp_foreach_non_finite_check_and_unscale_", "_assert_async", "_assert_async.msg")
 @special("record_stream", "fsdp::record_grad_output_stream")
-def _nothing(device: Device, *args: Any, **kwargs: Any) -> None:
+def _nothing(device: Device, /, *args: Any, **kwargs: Any) -> None:
     """No gradient overflows, so the optimizer steps. Streams finish at once."""
 
 
@@ -63,7 +63,7 @@ def _passes(device: Device, tensor: Tensor) -> Tensor:
 
 
 @special("is_pinned")
-def _is_pinned(device: Device, *args: Any, **kwargs: Any) -> bool:
+def _is_pinned(device: Device, /, *args: Any, **kwargs: Any) -> bool:
     return False
 
 
@@ -97,7 +97,7 @@ def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format:
 
 
 @special("rand")
-def _draw(device: Device, size: Sequence[Size], **options: Any) -> Any:
+def _draw(device: Device, /, size: Sequence[Size], **options: Any) -> Any:
     """One random number decides a branch, as in layer drop. It is tried near 1 and near 0."""
     if any(hint(length) != 1 for length in size) or not current().started:
         return NotImplemented
