@@ -3,8 +3,8 @@
 import os
 import sys
 
-PACKAGE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "")
-"""The folder of oomcheck's own source, with a separator at its end."""
+from oomcheck.locations import PACKAGE
+
 _PARENT = os.path.dirname(os.path.dirname(PACKAGE))
 
 

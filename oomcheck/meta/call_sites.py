@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 
 import torch
 
-from oomcheck.processes import PACKAGE
+from oomcheck.locations import PACKAGE
 
 _OURS = (str(Path(torch.__file__).parent) + os.sep, PACKAGE, "<")
 _STANDARD = os.path.dirname(os.__file__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -58,8 +59,14 @@ class Tracing:
         return usual != (line in self.flipped)
 
 
-class _Slot:
+class _Slot(threading.local):
+    """Every thread sees the class's trace, unless `untraced` has hidden it from that thread."""
+
     tracing: Tracing | None = None
+
+    @classmethod
+    def share(cls, tracing: Tracing | None) -> None:
+        cls.tracing = tracing
 
 
 slot = _Slot()
@@ -73,10 +80,12 @@ def current() -> Tracing:
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """Runs code as if no trace were in progress."""
-    tracing, slot.tracing = slot.tracing, None
+    """Runs code in this thread as if no trace were in progress."""
+    hidden_already = "tracing" in vars(slot)
+    slot.tracing = None
     try:
         with _disable_current_modes():
             yield
     finally:
-        slot.tracing = tracing
+        if not hidden_already:
+            del slot.tracing

@@ -167,14 +167,14 @@ def observed_by(observer: Observer) -> Iterator[None]:
     """Traces what runs inside. When the collector frees a cycle is a matter of chance, so it is off."""
     collecting = gc.isenabled()
     gc.disable()
-    slot.tracing = observer.tracing
+    slot.share(observer.tracing)
     random_draws.seed()
     try:
         with warnings.catch_warnings(), annotated_by(observer), MemoryMode(observer.tracing), torch.enable_grad():
             warnings.simplefilter("ignore")
             yield
     finally:
-        slot.tracing = None
+        slot.share(None)
         if collecting:
             gc.enable()
 

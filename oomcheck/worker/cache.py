@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oomcheck.config import wire
-from oomcheck.processes import PACKAGE
+from oomcheck.locations import PACKAGE
 from oomcheck.trace.format import Node, Trace
 from oomcheck.worker.fingerprints import digest, of_content, still_true
 

@@ -4,8 +4,7 @@ import signal
 
 from oomcheck.errors import TraceError
 from oomcheck.forks import ForkDied, Frames
-from oomcheck.processes import PACKAGE
-from oomcheck.worker.fingerprints import in_library
+from oomcheck.locations import PACKAGE, in_library
 
 
 def explain_death(death: ForkDied, timeout: float) -> TraceError:

@@ -2,13 +2,9 @@
 
 import hashlib
 import os
-import site
 import stat
-import sys
-import sysconfig
 import time
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
 from typing import Any
 
 LARGEST_HASHED = 64 * 2**20
@@ -17,18 +13,6 @@ NETWORK_LIFETIME_SECONDS = 24 * 3600
 
 ABSENT = "absent"
 _stat, _listdir = os.stat, os.listdir  # the worker wraps these to see what the job looks at
-
-
-@cache
-def library_folders() -> tuple[str, ...]:
-    folders = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
-    folders |= {*site.getsitepackages(), site.getusersitepackages()}
-    folders |= {entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")}
-    return tuple(os.path.join(form(folder), "") for folder in folders for form in (os.path.abspath, os.path.realpath))
-
-
-def in_library(path: str) -> bool:
-    return os.path.join(path, "").startswith(library_folders())
 
 
 def digest(data: bytes) -> str:

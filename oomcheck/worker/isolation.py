@@ -24,7 +24,7 @@ class WorkerIsolation(forks.Isolation):
         """All that the passes read."""
 
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
-        self._imports_ahead = not any(map(preload.hides_a_library, files))
+        self._imports_ahead = not any(self._reads.unnoticed(preload.hides_a_library, file) for file in files)
         if self._imports_ahead:
             preload.import_libraries([*modules, *(name for file in files for name in preload.leading_imports(file))])
 

@@ -11,7 +11,8 @@ from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from oomcheck.worker.fingerprints import in_library, names_in
+from oomcheck.locations import in_library
+from oomcheck.worker.fingerprints import names_in
 
 LIBRARIES = frozenset({
     "accelerate", "datasets", "diffusers", "lightning", "peft", "pytorch_lightning", "sympy", "timm", "torch",

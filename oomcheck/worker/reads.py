@@ -11,10 +11,9 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any, cast
 
+from oomcheck.locations import PACKAGE, in_library, library_folders
 from oomcheck.patching import patch
-from oomcheck.processes import PACKAGE
 from oomcheck.worker import fingerprints
-from oomcheck.worker.fingerprints import in_library
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect", "os.putenv"}
@@ -38,7 +37,7 @@ class Reads:
 
     def watch(self) -> None:
         """Lasts as long as the process."""
-        fingerprints.library_folders()
+        library_folders()
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             """Every `id()` and every look at a frame comes here, and a plain function is the quickest to call."""
@@ -78,7 +77,7 @@ class Reads:
             if not in_library(folder):
                 self._sought.add(name.rpartition(".")[2])
                 if folder not in self._import_folders:
-                    self._import_folders[folder] = self._quietly(fingerprints.names_in, folder)
+                    self._import_folders[folder] = self.unnoticed(fingerprints.names_in, folder)
             elif path is None:
                 self._note("listing", folder)
 
@@ -119,9 +118,10 @@ class Reads:
         if kind == "content" and in_library(path):
             kind = "status"
         if path not in self._seen[kind]:
-            self._seen[kind][path] = self._quietly(fingerprints.CHECKS[kind], path)
+            self._seen[kind][path] = self.unnoticed(fingerprints.CHECKS[kind], path)
 
-    def _quietly(self, look: Callable[[str], Any], path: str) -> Any:
+    def unnoticed(self, look: Callable[[str], Any], path: str) -> Any:
+        """What `look` finds at a path, without making that a dependency."""
         self._local.busy = True
         try:
             return look(path)
