@@ -134,6 +134,40 @@ def test_a_variable_that_was_read_is_noticed_and_not_stored(project, monkeypatch
     assert not any(b"zqxzq" in path.read_bytes() for path in project.cache.iterdir())
 
 
+@pytest.mark.parametrize("whole", ["os.environ.copy()", "dict(os.environ)", "dict(os.environ.items())"])
+def test_a_new_variable_is_noticed_if_the_whole_environment_was_read(project, monkeypatch, whole):
+    project.write(f"import os\ndef build():\n    return {{'layers': len({whole}.get('TOY_WORD', 'ab'))}}\n")
+    assert (project.layers(), project.layers(), project.traced) == (2, 2, False)
+    monkeypatch.setenv("TOY_WORD", "abc")
+    assert project.layers() == 3
+
+
+def test_a_link_that_points_elsewhere_is_noticed(project):
+    link = project.folder / "current"
+    project.write(f"import os\ndef build():\n    return {{'layers': int(open(os.path.realpath('{link}')).read())}}\n")
+    project.edit("small", "2")
+    project.edit("large", "3")
+    link.symlink_to("small")
+    assert (project.layers(), project.layers(), project.traced) == (2, 2, False)
+    link.unlink()
+    link.symlink_to("large")
+    assert project.layers() == 3
+
+
+def test_the_allocators_variable_needs_no_new_trace(project, monkeypatch):
+    project.layers()
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    assert (project.layers(), project.traced) == (4, False)
+
+
+def test_a_sampler_that_is_edited_between_two_checks_is_read_again(project):
+    project.edit("order.py", "from order_size import SIZE\ndef batches():\n    return [range(SIZE)]\n")
+    data = toy.lengths(project.folder, [10] * 8, sampler=f"{project.folder / 'order.py'}:batches")
+    for size in (2, 7):
+        project.edit("order_size.py", f"SIZE = {size}\n")
+        assert toy.check(toy.config(data)).worst_batch.batch_size == size
+
+
 def test_an_upgraded_library_is_noticed(project, tmp_path, monkeypatch):
     library = tmp_path / "site-packages" / "toylib.py"
     library.parent.mkdir()

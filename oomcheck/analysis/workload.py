@@ -18,6 +18,7 @@ from oomcheck.data import Chance
 from oomcheck.gpus import has_expandable_segments
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.result import Run
+from oomcheck.trace.format import Trace
 
 AnyWorkload = TypeVar("AnyWorkload", bound="Workload")
 
@@ -74,6 +75,15 @@ class Workload(ABC):
         return [doubt for traced in self.run.traces for doubt in traced.trace.doubts]
 
     @property
+    def assumptions(self) -> list[str]:
+        return []
+
+    @property
+    def known_traces(self) -> list[Trace]:
+        """Those that have been made so far. Asking makes none."""
+        return []
+
+    @property
     def lengths(self) -> Mapping[str, np.ndarray]:
         """The lengths in each dim that varies."""
         return {}
@@ -83,8 +93,19 @@ class Workload(ABC):
         return None
 
     @property
+    def own_allocator(self) -> str | None:
+        """The allocator's settings, if the job's code sets them."""
+        return next((trace.allocator for trace in self.known_traces if trace.allocator is not None), None)
+
+    @property
     def allocator(self) -> AllocatorSettings:
-        given = parse_settings(self.gpu_settings.allocator, self.gpu_settings.memory_fraction)
+        """What the job's code sets wins, so this is final only once the job has been traced."""
+        text = self.own_allocator
+        fractions = (trace.memory_fraction for trace in self.known_traces if trace.memory_fraction is not None)
+        given = parse_settings(
+            self.gpu_settings.allocator if text is None else text,
+            min(fractions, default=self.gpu_settings.memory_fraction),
+        )
         return given if has_expandable_segments(self.gpu) else replace(given, expandable_segments=False)
 
     @property

@@ -124,7 +124,7 @@ class GpuSettings(Section):
     margin: float = 0.05
     """A share of the capacity when below 1, and otherwise bytes."""
     allocator: str = ""
-    """The text of `PYTORCH_CUDA_ALLOC_CONF`."""
+    """The text of `PYTORCH_CUDA_ALLOC_CONF`. If unset, that variable or `PYTORCH_ALLOC_CONF` of the environment."""
     memory_fraction: float | None = Field(default=None, gt=0, le=1)
     """What `torch.cuda.set_per_process_memory_fraction` is given."""
     cudnn_scratch_scale: float = Field(default=1.0, ge=0)

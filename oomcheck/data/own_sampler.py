@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from oomcheck.config.fresh_imports import FreshImports
 from oomcheck.config.limits import MAX_ROWS
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import DataSettings
@@ -19,6 +20,7 @@ from oomcheck.errors import InputError
 _KEY = "data.sampler"
 _CONTRACT = "It may take lengths, dims, batch_size, epoch and seed, and gives lists of sample indices, one a batch."
 _MOST_REPEATS = 1000
+_imports = FreshImports()
 
 
 def own_batches(samples: Samples, data: DataSettings, size: int, epoch: int) -> Groups:
@@ -26,7 +28,7 @@ def own_batches(samples: Samples, data: DataSettings, size: int, epoch: int) -> 
     order, sizes = array("q"), array("q")
     most = min(max(_MOST_REPEATS * len(samples), 10**6), 2 * MAX_ROWS)
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), _imports.of(data.sampler):
             function = resolve(data.sampler, _KEY)
             for batch in function(**_arguments(function, samples, data, size, epoch)):
                 before = len(order)

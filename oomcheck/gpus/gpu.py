@@ -1,5 +1,6 @@
 """The card that a job is held against."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,3 +23,6 @@ class Gpu:
     assumptions: tuple[str, ...] = ()
     platform: Platform = "unknown"
     """Known only for a local card: one that is named may be in any machine."""
+
+    def has(self, fields: Mapping[str, object]) -> bool:
+        return all(getattr(self, name) == value for name, value in fields.items())

@@ -67,6 +67,7 @@ class Recorder:
         self._handles: set[tuple[bool, int, int]] = set()
         self._forward_sites: dict[int, Site] = {}
         self._reusable: tuple[RecordedAllocation, RecordedAllocation] | None = None
+        self.at_first_allocation: Callable[[], None] | None = None
 
     def begin(self) -> int:
         """Starts the next program, and gives its index."""
@@ -111,6 +112,9 @@ class Recorder:
             self._forward_sites[number] = self._site()
 
     def allocate(self, request: Request) -> RecordedAllocation:
+        if self.at_first_allocation:
+            self.at_first_allocation()
+            self.at_first_allocation = None
         node = torch._C._current_autograd_node()
         number = -1 if node is None else node._sequence_nr()
         site = self._forward_sites.get(number) if len(self.modules) == 1 else None

@@ -49,6 +49,13 @@ class Tracing:
     module_names: dict[int, str] = field(default_factory=dict)
     native_calls: list[str] = field(default_factory=list)
     """The lines that took a tensor's address for more than comparing it."""
+    card_read: dict[str, Any] = field(default_factory=dict)
+    allocator: str | None = None
+    memory_fraction: float | None = None
+
+    def read_card(self, name: str) -> Any:
+        """A field of the card that may differ between cards which run the same kernels."""
+        return self.card_read.setdefault(name, getattr(self.gpu, name))
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None

@@ -156,6 +156,12 @@ class Trace:
     versions: dict[str, str]
     module_parameters: dict[str, int] = field(default_factory=dict)
     """The parameters in each module and those below it, by its dotted path. A shared one counts once."""
+    card: dict[str, Any] = field(default_factory=dict)
+    """The fields of the card that the job read, such as its capacity. The trace holds only where they are the same."""
+    allocator: str | None = None
+    """The allocator's settings, if the job sets them itself."""
+    memory_fraction: float | None = None
+    """What the job gives to `set_per_process_memory_fraction`."""
 
     def program(self, kind: StepKind, updates_done: int = 0) -> Program:
         return self.programs[step_at(self.schedule, kind, updates_done).program]

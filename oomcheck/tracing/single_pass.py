@@ -26,7 +26,7 @@ from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.observer import Observer
-from oomcheck.tracing.patches import random_draws
+from oomcheck.tracing.patches import allocator_settings, random_draws
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
 
@@ -137,6 +137,9 @@ def _write(observer: Observer, progression: Progression) -> Trace:
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,
         module_parameters=observer.module_parameters,
+        card=tracing.card_read,
+        allocator=tracing.allocator,
+        memory_fraction=tracing.memory_fraction,
         versions={name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules},
     )
 
@@ -169,6 +172,7 @@ def observed_by(observer: Observer) -> Iterator[None]:
     gc.disable()
     slot.share(observer.tracing)
     random_draws.seed()
+    allocator_settings.follow_environment(observer.tracing)
     try:
         with warnings.catch_warnings(), annotated_by(observer), MemoryMode(observer.tracing), torch.enable_grad():
             warnings.simplefilter("ignore")

@@ -21,7 +21,7 @@ from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import instrument, observer, self_check
 from oomcheck.tracing.dispatch import collectives
-from oomcheck.tracing.patches import parameters, random_draws, symbolic_numbers, tensor, torch_cuda
+from oomcheck.tracing.patches import allocator_settings, parameters, random_draws, symbolic_numbers, tensor, torch_cuda
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, Progression, run_pass
 
 _MOST_BRANCHES, _MOST_CHECKS = 6, 40
@@ -32,7 +32,7 @@ RunPass = Callable[[Choices], Pass | FailedPass]
 @functools.cache
 def install() -> None:
     """Patches torch for the rest of this process."""
-    patches = (symbolic_numbers, tensor, parameters, torch_cuda, random_draws)
+    patches = (symbolic_numbers, tensor, parameters, torch_cuda, allocator_settings, random_draws)
     for part in (*patches, instrument, collectives, loading, rnnt_asg, observer, oomcheck.cuda.install):
         part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from oomcheck.allocator.environment import VARIABLES
 from oomcheck.analysis.case import Case
 from oomcheck.config import Config, load_config, wire
 from oomcheck.config.settings import DataSettings, Settings
@@ -27,8 +28,6 @@ from oomcheck.worker.client import Tracer
 from oomcheck.workloads.model.batches import UPDATES_WITHOUT_DATA, Datasets, world_size
 from oomcheck.workloads.model.workload import ModelWorkload
 from oomcheck.workloads.study import Progress, Study
-
-_ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 @dataclass(frozen=True)
@@ -139,9 +138,10 @@ def _repeating(whole: ModelWorkload, shape: Shape) -> ModelWorkload:
 
 
 def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
-    environment = {name: value for name, value in os.environ.items() if name not in _ALLOCATOR_VARIABLES}
-    if settings.gpu.allocator:
-        environment[_ALLOCATOR_VARIABLES[0]] = settings.gpu.allocator
+    environment = dict(os.environ)
+    if "allocator" in settings.gpu.model_fields_set:
+        environment = {name: value for name, value in environment.items() if name not in VARIABLES}
+        environment[VARIABLES[0]] = settings.gpu.allocator
     request = {"settings": wire.encode(settings.model_dump(exclude_unset=True)), "shape": dict(shape), "steps": steps}
     with tempfile.TemporaryDirectory(prefix="oomcheck-") as folder:
         file = Path(folder, "run.json")

@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oomcheck.allocator.environment import VARIABLES
 from oomcheck.config import wire
 from oomcheck.locations import PACKAGE
 from oomcheck.trace.format import Node, Trace
@@ -60,7 +61,9 @@ def job_key(settings: "Settings", gpu: "Gpu") -> str:
 
 def key_on_any_card(settings: "Settings") -> str:
     """The start of `job_key`."""
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(_NATIVE_VARIABLES))
+    variables = sorted(
+        item for item in os.environ.items() if item[0].startswith(_NATIVE_VARIABLES) and item[0] not in VARIABLES
+    )
     process = [sys.executable, sys.version, sys.path, os.getcwd(), variables, _own_source()]
     return digest(json.dumps([wire.encode(job_settings(settings)), process], default=str).encode())
 
@@ -85,13 +88,14 @@ def parse_trace(text: bytes) -> Trace:
 
 @dataclass(frozen=True)
 class Entry:
-    """Enough of a cached trace to tell whether it holds at a shape."""
+    """Enough of a cached trace to tell whether it holds at a shape and on a card."""
 
     path: Path
     nodes: list[Node]
     guards: list[int]
     offset: int
     checksum: str
+    card: dict[str, Any]
 
 
 class TraceCache:
@@ -124,9 +128,10 @@ class TraceCache:
         return None
 
     def store(self, key: str, trace: Trace, text: bytes, dependencies: dict[str, Any]) -> None:
-        about = {"nodes": trace.nodes, "guards": trace.guards, "checksum": digest(text), "dependencies": dependencies}
+        about = {"nodes": trace.nodes, "guards": trace.guards, "card": trace.card, "checksum": digest(text)}
+        about["dependencies"] = dependencies
         head = json.dumps(about, separators=(",", ":")).encode() + b"\n"
-        name = digest(json.dumps(trace.example, sort_keys=True).encode())
+        name = digest(json.dumps([trace.example, trace.card], sort_keys=True).encode())
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(".partial", f"{key}-", self.folder)
@@ -155,7 +160,7 @@ class TraceCache:
                 self._verdicts[shared] = still_true(about["dependencies"])
             if self._verdicts[shared]:
                 nodes = [tuple(node) for node in about["nodes"]]
-                return Entry(path, nodes, about["guards"], file.tell(), about["checksum"])
+                return Entry(path, nodes, about["guards"], file.tell(), about["checksum"], about["card"])
         return None
 
     def _read_trace(self, entry: Entry) -> Trace | None:

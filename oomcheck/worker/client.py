@@ -125,6 +125,7 @@ class _Worker:
             python_command("oomcheck.worker.server", entry, os.getpid()),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            env=os.environ,  # what the cache compares; native code may have added to the process's own
             start_new_session=True,  # Ctrl-C goes to the caller alone, which then ends the worker
         )
         assert self._process.stdin and self._process.stdout

@@ -12,7 +12,9 @@ NETWORK_LIFETIME_SECONDS = 24 * 3600
 """What came over the network, such as a hub config, is asked for again after this long."""
 
 ABSENT = "absent"
-_stat, _listdir = os.stat, os.listdir  # the worker wraps these to see what the job looks at
+EVERY_VARIABLE = "="
+"""Stands for the environment as a whole. No variable can have this name."""
+_stat, _listdir, _readlink = os.stat, os.listdir, os.readlink  # the worker wraps these to see what the job looks at
 
 
 def digest(data: bytes) -> str:
@@ -43,6 +45,17 @@ def of_content(path: str) -> str:
         return ABSENT
 
 
+def of_link(path: str) -> str:
+    try:
+        return of_text(_readlink(path))
+    except (OSError, ValueError):
+        return ABSENT
+
+
+def of_variable(name: str, environment: Mapping[str, str] = os.environ) -> str:
+    return of_text(repr(sorted(environment.items())) if name == EVERY_VARIABLE else environment.get(name))
+
+
 def names_in(folder: str) -> list[str]:
     try:
         return sorted(name for name in _listdir(folder) if name != "__pycache__")
@@ -64,7 +77,8 @@ CHECKS: dict[str, Callable[[str], str]] = {
     "content": of_content,
     "status": of_status,
     "listing": of_listing,
-    "environment": lambda name: of_text(os.environ.get(name)),
+    "link": of_link,
+    "environment": of_variable,
 }
 
 

@@ -8,11 +8,11 @@ import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import SourceFileLoader
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, cast
 
-from oomcheck.locations import PACKAGE, in_library, library_folders
-from oomcheck.patching import patch
+from oomcheck.locations import PACKAGE, in_library, is_users, library_folders
+from oomcheck.patching import patch, wrap
 from oomcheck.worker import fingerprints
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
@@ -47,6 +47,7 @@ class Reads:
         sys.addaudithook(hook)
         sys.meta_path.insert(0, self)
         self._watch_stat()
+        self._watch_links()
         self._watch_environment()
         _compile_user_code_afresh()
 
@@ -142,17 +143,51 @@ class Reads:
                 supporters.add(stat)
         patch(os, "stat", stat)
 
+    def _watch_links(self) -> None:
+        """Code that resolves a path opens the target, and so the link itself shows nowhere else."""
+
+        def noting(real: Callable[..., Any], path: Any, *, dir_fd: int | None = None) -> Any:
+            if dir_fd is None and not in_library(os.fsdecode(path)):
+                self._note("link", path)
+            return real(path, dir_fd=dir_fd)
+
+        for name in ("lstat", "readlink"):
+            supported = getattr(os, name) in os.supports_dir_fd
+            wrap(os, name, noting)
+            if supported:
+                os.supports_dir_fd.add(getattr(os, name))
+
+    def _note_variable(self, name: str) -> None:
+        if name not in self._seen["environment"]:
+            self._seen["environment"][name] = fingerprints.of_variable(name, self._environment)
+
     def _watch_environment(self) -> None:
         kind: Any = type(os.environ)
         real = kind.__getitem__
 
         def getitem(environ: Any, name: Any) -> Any:
             copying = sys._getframe(1).f_code.co_name in ("__iter__", "copy")
-            if isinstance(name, str) and not copying and name not in self._seen["environment"]:
-                self._seen["environment"][name] = fingerprints.of_text(self._environment.get(name))
+            if isinstance(name, str | bytes) and not copying:
+                self._note_variable(os.fsdecode(name))
             return real(environ, name)
 
+        def iterate(original: Callable[..., Any], environ: Any) -> Any:
+            if _for_the_user(sys._getframe(1)):
+                self._note_variable(fingerprints.EVERY_VARIABLE)
+            return original(environ)
+
         patch(kind, "__getitem__", getitem)
+        wrap(kind, "__iter__", iterate)
+
+
+def _for_the_user(innermost: FrameType) -> bool:
+    """Whether the user's code asked for what is running. A library that is being imported works for itself."""
+    for frame, _ in traceback.walk_stack(innermost):
+        if is_users(frame.f_code.co_filename):
+            return True
+        if frame.f_code.co_name == "<module>":
+            break
+    return False
 
 
 def _namespace(module: object) -> Mapping[str, Any]:

@@ -1,20 +1,28 @@
 """What every workload that comes from a config shares: its card, and where its traces come from."""
 
+import os
 from collections.abc import Iterator
 
 from oomcheck.allocator import parse_settings
+from oomcheck.allocator.environment import exported
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.workload import Workload
 from oomcheck.config.settings import Settings
+from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import Gpu, cards_with_room
+from oomcheck.trace.format import Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.workloads.study import Study
 
 
 class ConfiguredWorkload(Workload):
     def __init__(self, study: Study, settings: Settings) -> None:
-        parse_settings(settings.gpu.allocator, settings.gpu.memory_fraction)  # a mistake there costs no trace
         self.study, self.settings, self.gpu_settings = study, settings, settings.gpu
+        self._variable, text = ("", "") if "allocator" in settings.gpu.model_fields_set else exported(os.environ)
+        if text:
+            _check(text, f"The environment's {self._variable}")
+            self.gpu_settings = settings.gpu.model_copy(update={"allocator": text})
+        parse_settings(self.gpu_settings.allocator, settings.gpu.memory_fraction)  # a mistake there costs no trace
         self.gpu = study.gpu(settings)
         self.traces = study.traces(settings, self.gpu)
         self.native = self.traces.native
@@ -22,9 +30,32 @@ class ConfiguredWorkload(Workload):
     def trace_at(self, shape: Shape) -> EstimatedTrace:
         return self.traces.at(self.settings, self.gpu, shape)
 
+    @property
+    def known_traces(self) -> list[Trace]:
+        return [traced.trace for traced in self.traces.known_on(self.gpu)]
+
+    @property
+    def assumptions(self) -> list[str]:
+        if (text := self.own_allocator) is not None:
+            return [f"The job sets the allocator's settings to `{text}` itself."]
+        text = self.gpu_settings.allocator
+        return [f"`gpu.allocator` is not set, so {self._variable}={text} of the environment is used."] * bool(
+            self._variable and text
+        )
+
     def cards_with_room(self, least_gain: float) -> Iterator[Gpu]:
         return iter(
             cards_with_room(
                 int(self.estimate()), self.gpu, self.gpu_settings, self.settings.distributed, least_gain=least_gain
             )
         )
+
+
+def _check(text: str, source: str) -> None:
+    """Blames a mistake in the allocator's settings on their source, and not on a key that the config lacks."""
+    try:
+        parse_settings(text)
+    except InputError as error:
+        raise InputError(f"{source} is wrong: {error.problem}", error.remedy) from None
+    except TraceError as error:
+        raise TraceError(error.reason.replace("gpu.allocator", source), error.remedy) from None

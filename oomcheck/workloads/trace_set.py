@@ -1,6 +1,7 @@
 """The traces of one job, fetched as shapes call for them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
@@ -30,21 +31,24 @@ class TraceSet:
         self.native = NativeReplay()
         self._known: list[EstimatedTrace] = []
         self._anticipated: Shape | None = None
-        self._refused: dict[tuple[int, ...], TraceError] = {}
+        self._refused: dict[tuple[object, ...], TraceError] = {}
 
-    def known_at(self, shape: Shape) -> EstimatedTrace | None:
-        return next((traced for traced in self._known if traced.holds_at(shape)), None)
+    def known_on(self, gpu: Gpu) -> list[EstimatedTrace]:
+        return [traced for traced in self._known if gpu.has(traced.trace.card)]
+
+    def known_at(self, gpu: Gpu, shape: Shape) -> EstimatedTrace | None:
+        return next((traced for traced in self.known_on(gpu) if traced.holds_at(shape)), None)
 
     def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
         """Starts on a trace that will be wanted soon, and returns at once."""
-        if not self.known_at(shape):
-            self._source.anticipate(settings, gpu, shape, lambda entry: _holds(entry, shape))
+        if not self.known_at(gpu, shape):
+            self._source.anticipate(settings, gpu, shape, partial(_holds, gpu, shape))
             self._anticipated = shape
 
     def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace:
-        if traced := self.known_at(shape):
+        if traced := self.known_at(gpu, shape):
             return traced
-        key = tuple(shape.values())
+        key = (gpu.name, gpu.capacity_bytes, *shape.values())
         if key in self._refused:
             raise self._refused[key]
         self._announce()
@@ -54,7 +58,7 @@ class TraceSet:
                 self._known.append(EstimatedTrace(trace))
                 return self.at(settings, gpu, shape)
         try:
-            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, lambda entry: _holds(entry, shape)))
+            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, partial(_holds, gpu, shape)))
         except TraceError as error:
             self._refused[key] = error
             raise
@@ -64,5 +68,5 @@ class TraceSet:
         return traced
 
 
-def _holds(entry: Entry, shape: Shape) -> bool:
-    return all(Expressions(entry.nodes, entry.guards).at(shape))
+def _holds(gpu: Gpu, shape: Shape, entry: Entry) -> bool:
+    return gpu.has(entry.card) and all(Expressions(entry.nodes, entry.guards).at(shape))

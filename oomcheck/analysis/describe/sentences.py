@@ -152,6 +152,7 @@ def assumptions(case: Case[AnyWorkload]) -> list[str]:
 
 
 def _own(case: Case[AnyWorkload]) -> Iterator[str]:
+    yield from case.workload.assumptions
     scale = case.workload.scratch_scale
     if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.run.traces):
         done = f"multiplied by {scale:g}" if scale else "left out"

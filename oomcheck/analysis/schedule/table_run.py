@@ -20,10 +20,15 @@ from oomcheck.trace.symbols import Shape
 
 class TableRun(ScheduledRun):
     def __init__(
-        self, table: BatchTable, trace_at: Callable[[Shape], EstimatedTrace], scratch: Scratch, rooms: Sequence[int]
+        self,
+        table: BatchTable,
+        trace_at: Callable[[Shape], EstimatedTrace],
+        scratch: Scratch,
+        rooms_of_card: Callable[[], Sequence[int]],
     ) -> None:
-        """`rooms` are the bytes that the job may take of the card, without the margin and with it."""
+        """The rooms are what the job may take, without the margin and with it. A trace may lower them."""
         self.coverage = cover(table.shapes, trace_at)
+        rooms = rooms_of_card()
         self.peaks = estimate_peaks(table, self.coverage, scratch)
         self.table = _until_full(table, self.peaks, rooms)
         self.traces, self.steps, self.endless = self.coverage.traces, self.table.run_steps, table.endless

@@ -7,6 +7,8 @@ from oomcheck.result import SmallestCard
 
 def smallest_card(case: Case[AnyWorkload]) -> SmallestCard | None:
     """For a job that fits: the smallest card on which the same kernels would, if that is smaller than its own."""
+    if any(traced.trace.card for traced in case.run.traces):  # on another card it would be another job
+        return None
     for gpu in case.workload.cards_with_room(least_gain=0):
         if gpu.capacity_bytes > case.gpu.capacity_bytes * 0.95:
             break

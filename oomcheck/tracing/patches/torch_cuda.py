@@ -71,17 +71,21 @@ def _set_stream(stream: Stream) -> None:
     current().recorder.stream = stream.stream_id
 
 
+class _Properties(SimpleNamespace):
+    """Libraries often ask only for the capability, so the name and the capacity count as read when they are used."""
+
+    name = gcnArchName = property(lambda self: _name())
+    total_memory = property(lambda self: _total())
+
+
 def _properties(device: Any = None) -> SimpleNamespace:
     """Those that the catalogue lacks tune speed, not memory, and are an A100's."""
     gpu = current().gpu
-    return SimpleNamespace(
-        name=gpu.name,
+    return _Properties(
         major=gpu.capability[0],
         minor=gpu.capability[1],
         multi_processor_count=gpu.multiprocessors,
         max_threads_per_multi_processor=threads_per_multiprocessor(),
-        total_memory=_total(),
-        gcnArchName=gpu.name,
         uuid="",
         is_integrated=0,
         is_multi_gpu_board=0,
@@ -96,8 +100,12 @@ def _properties(device: Any = None) -> SimpleNamespace:
     )
 
 
+def _name(device: Any = None) -> str:
+    return current().read_card("name")
+
+
 def _total() -> int:
-    return current().gpu.capacity_bytes
+    return current().read_card("capacity_bytes")
 
 
 def _memory_info(device: Any = None) -> tuple[int, int]:
@@ -132,14 +140,12 @@ def install() -> None:
     cuda = {
         **shared,
         **dict.fromkeys(counters, _constant(0)),
-        **dict.fromkeys(
-            (*ignored.split(), "reset_peak_memory_stats", "set_per_process_memory_fraction"), _constant(None)
-        ),
+        **dict.fromkeys((*ignored.split(), "reset_peak_memory_stats"), _constant(None)),
         "is_initialized": _is_available,
         "is_current_stream_capturing": _constant(False),
         "is_bf16_supported": lambda including_emulation=True: including_emulation or _properties().major >= 8,
         "get_device_properties": _properties,
-        "get_device_name": lambda device=None: current().gpu.name,
+        "get_device_name": _name,
         "get_device_capability": lambda device=None: current().gpu.capability,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "mem_get_info": _memory_info,

@@ -40,7 +40,7 @@ class ModelWorkload(ConfiguredWorkload):
 
     @cached_property
     def run(self) -> TableRun:
-        return TableRun(self._table, self.trace_at, self.scratch(), self.rooms)
+        return TableRun(self._table, self.trace_at, self.scratch(), lambda: self.rooms)
 
     def estimate(self) -> float:
         table, traced = self._table, self.trace_at(self._heaviest_shape)

@@ -1,0 +1,48 @@
+"""Takes down what the job itself tells the allocator: a memory fraction, or the text of its settings."""
+
+import os
+from typing import Any
+
+import torch
+
+from oomcheck.allocator.environment import exported
+from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.state import Tracing, current
+from oomcheck.patching import patch, patch_all
+
+
+def _set_fraction(fraction: float, device: Any = None) -> None:
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+    tracing = current()
+    earlier = tracing.memory_fraction if tracing.started else None  # steps have already run under it
+    tracing.memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
+    if fraction < 1:
+        tracing.assume(f"The code at {current_line()} limits the job to {fraction:.0%} of the card.")
+
+
+def _get_fraction(device: Any = None) -> float:
+    return current().memory_fraction or 1.0
+
+
+def _set_text(text: str) -> None:
+    current().allocator = text
+
+
+def follow_environment(tracing: Tracing) -> None:
+    """PyTorch reads its variables when the allocator is first used, so the job may set them until then."""
+    before = exported(os.environ)
+
+    def read() -> None:
+        if (now := exported(os.environ)) != before and tracing.allocator is None:
+            tracing.allocator = now[1]
+
+    tracing.recorder.at_first_allocation = read
+
+
+def install() -> None:
+    fractions = {"set_per_process_memory_fraction": _set_fraction, "get_per_process_memory_fraction": _get_fraction}
+    patch_all(torch.cuda, fractions)
+    patch_all(torch.cuda.memory, {**fractions, "_set_allocator_settings": _set_text})
+    if hasattr(torch._C, "_accelerator_setAllocatorSettings"):  # new in torch 2.10
+        patch(torch._C, "_accelerator_setAllocatorSettings", _set_text)
