@@ -74,7 +74,7 @@ def sweep(
 def _study(
     source: ConfigSource, changes: Mapping[str, Any], cache: bool, progress: Progress | None
 ) -> Iterator[tuple[Study, Config]]:
-    with Tracer(TraceCache() if cache else None) as tracer:
+    with Tracer(TraceCache() if cache else None, progress=progress) as tracer:
         tracer.expect()
         from oomcheck.config import Config, load_config
 

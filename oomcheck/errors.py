@@ -40,6 +40,8 @@ class TraceError(OomcheckError):
     def __init__(self, reason: str, remedy: str = "") -> None:
         super().__init__(reason)
         self.reason, self.remedy = reason, remedy
+        self.output = ""
+        """The last lines that a script printed."""
 
     def __str__(self) -> str:
         return f"{self.reason}\n{self.remedy}" if self.remedy else self.reason

@@ -13,7 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, NoReturn, TypeVar, cast
+from typing import IO, Any, NoReturn, TypeVar, cast
 
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.patching import patch
@@ -26,6 +26,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36  # linux/prctl.h
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _SECONDS_FOR_A_STACK = 0.5
 _exit = os._exit
+_endings: list[Callable[[Any], NoReturn]] = []
 
 
 class ForkDied(TraceError):
@@ -50,12 +51,30 @@ class Isolation:
     def run(self, work: Callable[[], T]) -> T:
         return in_fork(work)
 
+    def report(self, stage: str, done: int, total: int | None, *, untimed: bool = False) -> None:
+        """Says, from inside a pass, how far it is.
 
-def in_fork(work: Callable[[], T], seconds: float | None = None) -> T:
+        An `untimed` stage has a limit of its own, and adds to the pass's.
+        """
+
+    def finish(self, result: object) -> NoReturn:
+        """Ends the pass from deep inside, as if its work had returned this."""
+        finish_fork(result)
+
+
+def finish_fork(result: object) -> NoReturn:
+    if not _endings:
+        raise TraceError(
+            "The script's loop has no end, and this system cannot fork to cut it short.", "Use Linux or macOS."
+        )
+    _endings[-1]((result, None, None))
+
+
+def in_fork(work: Callable[[], T], seconds_left: Callable[[], float] | None = None) -> T:
     """What `work` returns in a fork of this process. Windows cannot fork, so there it runs in this one.
 
     oomcheck's own errors are raised again here, and anything else that ends the fork raises `ForkDied`. Every process
-    that the fork started is killed. With `seconds`, call it from the main thread.
+    that the fork started is killed. With `seconds_left`, call it from the main thread.
     """
     if not hasattr(os, "fork"):
         return work()
@@ -64,7 +83,7 @@ def in_fork(work: Callable[[], T], seconds: float | None = None) -> T:
         child = os.fork()
         if not child:
             _be_the_fork(work, answer, stack)
-        status = _wait(child, seconds)
+        status = _wait(child, seconds_left)
         answer.seek(0)
         stack.seek(0)
         if status is None or status or not answer.peek(1):
@@ -130,6 +149,14 @@ def _be_the_fork(work: Callable[[], object], answer: IO[bytes], stack: IO[bytes]
             faulthandler.dump_traceback(stack, all_threads=False)
         _exit(status)
 
+    def end(outcome: object) -> NoReturn:
+        if os.getpid() == fork:  # and not a fork of the job's own that has come back here
+            pickle.dump(outcome, answer, pickle.HIGHEST_PROTOCOL)
+            answer.flush()
+            _flush()
+        _exit(0)
+
+    _endings.append(end)
     try:
         os.setsid()  # a group to kill as one, with no terminal to wait for input from
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -144,21 +171,17 @@ def _be_the_fork(work: Callable[[], object], answer: IO[bytes], stack: IO[bytes]
             outcome = None, error, None
         except BaseException as error:
             outcome = None, None, (describe(error), frames_of(error))
-        if os.getpid() == fork:  # and not a fork of the job's own that has come back here
-            pickle.dump(outcome, answer, pickle.HIGHEST_PROTOCOL)
-            answer.flush()
-            _flush()
-        _exit(0)
+        end(outcome)
     finally:
         traceback.print_exc()
         _exit(1)
 
 
-def _wait(child: int, seconds: float | None) -> int | None:
+def _wait(child: int, seconds_left: Callable[[], float] | None) -> int | None:
     """The fork's status, or None if the time ran out. Either way its whole group is killed."""
     status = None
     try:
-        with _alarm(seconds):
+        with _alarm(seconds_left):
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     except _Expired:
         os.kill(child, signal.SIGUSR2)
@@ -174,15 +197,17 @@ def _wait(child: int, seconds: float | None) -> int | None:
 
 
 @contextlib.contextmanager
-def _alarm(seconds: float | None) -> Iterator[None]:
+def _alarm(seconds_left: Callable[[], float] | None) -> Iterator[None]:
     def expire(*_: object) -> None:
-        raise _Expired
+        if seconds_left is None or (seconds := seconds_left()) <= 0:
+            raise _Expired
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
 
-    if seconds is None:
+    if seconds_left is None:
         yield
         return
     before = signal.signal(signal.SIGALRM, expire)
-    signal.setitimer(signal.ITIMER_REAL, min(max(seconds, 0.01), 1e8))
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
     try:
         yield
     finally:

@@ -24,7 +24,12 @@ def judge(case: Case[AnyWorkload], config: str | None) -> Result:
     try:
         return replace(_judge(case), **known)
     except TraceError as error:
-        return Result("unknown", error.reason, error.remedy, **known)
+        return Result("unknown", error.reason, _advice(error), **known)
+
+
+def _advice(error: TraceError) -> str:
+    output = "".join(f"\n    {line}" for line in error.output.splitlines())
+    return f"{error.remedy}\n\nIts last output:\n{output}" if output else error.remedy
 
 
 def _judge(case: Case[AnyWorkload]) -> Result:
@@ -42,6 +47,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         verdict=case.verdict,
         reason=sentences.reason(case, failure, leak),
         run=case.workload.describe(case.reported_run.training_steps),
+        loop=case.workload.loop,
         peak_allocated_bytes=case.reported.allocated,
         peak_reserved_bytes=case.reported.reserved,
         nvidia_smi_bytes=case.reported.reserved + case.gpu.overhead_bytes,

@@ -17,7 +17,7 @@ from oomcheck.config.settings import GpuSettings
 from oomcheck.data import Chance
 from oomcheck.gpus import has_expandable_segments
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.result import Run
+from oomcheck.result import Loop, Run
 from oomcheck.trace.format import Trace
 
 AnyWorkload = TypeVar("AnyWorkload", bound="Workload")
@@ -82,6 +82,11 @@ class Workload(ABC):
     def known_traces(self) -> list[Trace]:
         """Those that have been made so far. Asking makes none."""
         return []
+
+    @property
+    def loop(self) -> Loop | None:
+        """What was seen of a loop that is not our own."""
+        return None
 
     @property
     def lengths(self) -> Mapping[str, np.ndarray]:

@@ -11,8 +11,9 @@ from oomcheck.cli.exits import exit_code_of
 def main(arguments: Sequence[str] | None = None) -> None:
     def start() -> None:
         from oomcheck.cli.app import app
+        from oomcheck.cli.jobs import with_command_as_one
 
-        app(args=arguments, prog_name="oomcheck")
+        app(args=with_command_as_one(sys.argv[1:] if arguments is None else arguments), prog_name="oomcheck")
 
     # A cached check is mostly imports. They make no garbage, and NumPy's would start threads that nothing uses.
     gc.set_threshold(200_000, 20, 100)

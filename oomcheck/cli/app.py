@@ -37,7 +37,7 @@ def root(
 ) -> None:
     """Tells you before launch whether a PyTorch training job will run out of GPU memory.
 
-    Start with `oomcheck init model.py:Net`, then `oomcheck run oomcheck.yaml`.
+    Start with `oomcheck run --gpu rtx-4090 -- python train.py`.
     """
 
 

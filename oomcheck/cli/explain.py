@@ -7,6 +7,7 @@ from typer import Option
 
 from oomcheck.cli import files, options
 from oomcheck.cli.exits import Exit
+from oomcheck.cli.jobs import job_of
 from oomcheck.cli.terminal import screen_for, working
 from oomcheck.report.outcome import PASSED, UNKNOWN, Outcome
 
@@ -22,17 +23,20 @@ def explain(
     format: options.PlainFormat = options.TextOrJson.text,
     output: options.Output = None,
     no_cache: options.NoCache = False,
+    allow_network: options.AllowNetwork = False,
+    unguarded: options.Unguarded = False,
 ) -> None:
     """Show the peak by module, by tensor, and as a formula."""
     from oomcheck import api
     from oomcheck.report import explain as report
     from oomcheck.report.json import dumps
 
+    config, source = job_of(config)
     files.check_writable(output, [config])
-    changes = options.overrides(assignments, gpu, batch_size)
+    changes = options.overrides(assignments, gpu, batch_size) | options.permissions(allow_network, unguarded)
     with working() as progress:
         result = api.check(
-            config, changes, search=False, remedies=False, details=True, cache=not no_cache, progress=progress
+            source, changes, search=False, remedies=False, details=True, cache=not no_cache, progress=progress
         )
     if format is options.TextOrJson.json:
         document = result.to_dict(details=True)

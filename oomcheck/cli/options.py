@@ -16,18 +16,26 @@ def _file_or_none(path: str | None) -> str | None:
     return None if path == "-" else path
 
 
-ConfigPath = Annotated[str, Argument(metavar="CONFIG", help="A YAML file that describes the job.")]
+ConfigPath = Annotated[
+    str, Argument(metavar="CONFIG", help="A YAML file that describes the job, or -- and the command that trains.")
+]
 Gpu = Annotated[str | None, Option("--gpu", metavar="NAME", help="A card of `oomcheck gpus`, or auto to ask CUDA.")]
 BatchSize = Annotated[int | None, Option("--batch-size", "-b", metavar="N", help="Replace the config's batch size.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace any dotted key. May be repeated.")
 ]
 NoCache = Annotated[bool, Option("--no-cache", help="Trace again, and store nothing.")]
+AllowNetwork = Annotated[bool, Option("--allow-network", help="Let a script use the network.")]
+Unguarded = Annotated[bool, Option("--unguarded", help="Run a script even if nothing can keep it from changing files.")]
 PlainFormat = Annotated[TextOrJson, Option("--format", "-f", help="What to print.")]
 Output = Annotated[
     str | None,
     Option("--output", "-o", metavar="FILE", callback=_file_or_none, help="Write to a file, whole or not at all."),
 ]
+
+
+def permissions(allow_network: bool, unguarded: bool) -> dict[str, Any]:
+    return {key: True for key, given in (("allow_network", allow_network), ("unguarded", unguarded)) if given}
 
 
 def overrides(

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from oomcheck.cli import files, options
 from oomcheck.cli.destinations import Format, destinations
 from oomcheck.cli.exits import Exit, complain
+from oomcheck.cli.jobs import job_of
 from oomcheck.cli.terminal import screen_for, working
 from oomcheck.errors import InputError
 from oomcheck.report.outcome import Outcome, worst
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 
 
 def run(
-    configs: Annotated[list[str], Argument(metavar="CONFIG", help="YAML files that describe jobs.")],
+    configs: Annotated[
+        list[str], Argument(metavar="CONFIG", help="YAML files that describe jobs, or -- and the command that trains.")
+    ],
     gpu: options.Gpu = None,
     batch_size: options.BatchSize = None,
     assignments: options.Assignments = None,
@@ -47,7 +50,9 @@ def run(
     no_search: Annotated[bool, Option("--no-search", help="Skip the safe batch, length and card.")] = False,
     no_remedies: Annotated[bool, Option("--no-remedies", help="Skip the remedies.")] = False,
     no_cache: options.NoCache = False,
-    verbose: Annotated[bool, Option("--verbose", "-v", help="List every assumption in the text report.")] = False,
+    allow_network: options.AllowNetwork = False,
+    unguarded: options.Unguarded = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Show everything, and what a script printed.")] = False,
 ) -> None:
     """Say whether each job fits its card, and what to change if not.
 
@@ -55,21 +60,25 @@ def run(
     """
     from oomcheck import api
 
+    jobs = [job_of(each) for each in configs]
     targets = destinations(format, output, also or [])
     if snapshot is not None and len(configs) > 1:
         raise InputError("--snapshot takes one config", "Run each config on its own.")
     for path in (snapshot, *(target.path for target in targets)):
-        files.check_writable(path, configs)
+        files.check_writable(path, [job.name for job in jobs])
     compare = _comparer(baseline, max_growth)
     check = partial(
         api.check,
-        overrides=options.overrides(assignments, gpu, batch_size),
+        overrides=options.overrides(assignments, gpu, batch_size) | options.permissions(allow_network, unguarded),
         search=not no_search,
         remedies=not no_remedies,
         details=bool(snapshot) or any(target.format is Format.html for target in targets),
         cache=not no_cache,
     )
-    outcomes = [_outcome(Outcome(name, strict=strict), check, compare, titled=len(configs) > 1) for name in configs]
+    outcomes = [
+        _outcome(Outcome(job.name, strict=strict), partial(check, job.source), compare, titled=len(jobs) > 1)
+        for job in jobs
+    ]
     if snapshot:
         _write_snapshot(snapshot, outcomes[0])
     for target in targets:
@@ -94,7 +103,7 @@ def _outcome(outcome: Outcome, check: Callable[..., "Result"], compare: "Compare
     """Whatever goes wrong with one config, the others are still checked."""
     try:
         with working(outcome.name if titled else "") as progress:
-            result = check(outcome.name, progress=progress)
+            result = check(progress=progress)
         outcome = replace(outcome, result=result)
         return replace(outcome, comparison=compare(result)) if compare else outcome
     except Exception as error:

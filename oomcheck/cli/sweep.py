@@ -8,6 +8,7 @@ from typer import Option
 
 from oomcheck.cli import files, options
 from oomcheck.cli.exits import Exit
+from oomcheck.cli.jobs import job_of
 from oomcheck.cli.terminal import screen_for, working
 from oomcheck.errors import InputError
 from oomcheck.report.outcome import PASSED, UNKNOWN
@@ -28,6 +29,8 @@ def sweep(
     format: options.PlainFormat = options.TextOrJson.text,
     output: options.Output = None,
     no_cache: options.NoCache = False,
+    allow_network: options.AllowNetwork = False,
+    unguarded: options.Unguarded = False,
 ) -> None:
     """Find the largest safe batch on several cards, lengths or settings."""
     from oomcheck import api
@@ -36,13 +39,17 @@ def sweep(
     from oomcheck.report.json import dumps
     from oomcheck.result import SCHEMA_VERSION
 
+    config, source = job_of(config)
     files.check_writable(output, [config])
     names = [name.strip() for listed in gpus or () for name in listed.split(",") if name.strip()]
     if "all" in names:
         names = [card.key for card in whole_cards()]
-    varied, changes = dict(map(_parse_values, vary or ())), options.overrides(assignments, None, batch_size)
+    varied, changes = (
+        dict(map(_parse_values, vary or ())),
+        options.overrides(assignments, None, batch_size) | options.permissions(allow_network, unguarded),
+    )
     with working() as progress:
-        rows = api.sweep(config, names, varied, changes, cache=not no_cache, progress=progress)
+        rows = api.sweep(source, names, varied, changes, cache=not no_cache, progress=progress)
     if format is options.TextOrJson.json:
         text = dumps({"schema_version": SCHEMA_VERSION, "config": config, "rows": [asdict(row) for row in rows]})
     else:

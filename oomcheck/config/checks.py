@@ -19,9 +19,17 @@ from oomcheck.config.settings import (
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 
+_OUR_LOOP = {"model", "models", "inputs", "targets", "loss", "optimizer", "training", "evaluation", "distributed"}
+
 
 def check_settings(settings: Settings) -> None:
     """Raises an InputError, with its key, for the first thing that is wrong."""
+    if settings.command is not None:
+        _check_command(settings)
+        return
+    if "model" not in settings.model_fields_set:
+        remedy = "Add `command: python train.py`, `model: {factory: file.py:Name}` or `model: {huggingface: ID}`."
+        raise InputError("this key is required", remedy, key="model")
     _check_model(settings.model, "model")
     for name, model in settings.models.items():
         _check_model(model, f"models.{name}")
@@ -30,6 +38,14 @@ def check_settings(settings: Settings) -> None:
     _check_step(settings)
     _check_tensors(settings, settings.dims, settings.batch_size, settings.data)
     _check_evaluation(settings)
+
+
+def _check_command(settings: Settings) -> None:
+    for key in sorted(settings.model_fields_set & _OUR_LOOP):
+        remedy = "Remove it. What a command does is set by its own arguments."
+        raise InputError("this key describes oomcheck's own loop, and `command` runs yours", remedy, key=key)
+    _check_dims(settings.dims, "dims")
+    check_data(settings.dims, settings.data, "")
 
 
 def _check_model(model: ModelSettings, key: str) -> None:

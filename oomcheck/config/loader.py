@@ -62,7 +62,10 @@ def _with_bases(tree: Tree, chain: tuple[Path, ...], read: list[Path]) -> Tree:
     """`chain` holds the files that lead to this one, and `read` every base so far."""
     if not isinstance(tree.value, dict):
         problem = "the config is empty" if tree.value is None else "a config is a mapping of keys to values"
-        raise tree.error(problem, "Start with `model: {factory: file.py:Name}` or `model: {huggingface: ID}`.")
+        raise tree.error(
+            problem,
+            "Start with `command: python train.py`, `model: {factory: file.py:Name}` or `model: {huggingface: ID}`.",
+        )
     own = dict(expand_shorthands(tree).value)
     bases = own.pop("_BASE_", None)
     merged = Tree({}, tree.origin)
@@ -94,7 +97,10 @@ def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Confi
         tree = drop_nulls(assign(tree, key, from_python(value, Origin(Path.cwd()), key)))
     try:
         settings = validate(normalize(tree))
-        settings = settings.model_copy(update={"optimizer": from_trainer_name(settings.optimizer)})
+        if settings.command is None:
+            settings = settings.model_copy(update={"optimizer": from_trainer_name(settings.optimizer)})
+        elif settings.folder is None:
+            settings = settings.model_copy(update={"folder": str(tree.value["command"].origin.folder.absolute())})
         check_settings(settings)
     except InputError as error:
         raise _locate(tree, error) from None

@@ -108,6 +108,8 @@ _RUN = r"(evaluation\.)?"
 _RULES: list[tuple[str, Rule]] = [
     (rf"{_MODEL}\.factory|optimizer\.factory|training\.step_function|inputs", _text(paths.reference)),
     (r"loss", _text(_loss)),
+    (r"folder", _text(paths.existing_folder)),
+    (r"command\.\d+", lambda word, _: str(word) if type(word) in (int, float) else word),
     (r"optimizer\.name", _text(paths.name_or_reference)),
     (rf"{_MODEL}\.huggingface|{_RUN}dims\.[^.]+\.tokenizer", _text(paths.hub_id_or_folder)),
     (rf"{_RUN}(data|dims\.[^.]+)\.file(\.\d+)?", _text(paths.data_file)),

@@ -37,6 +37,13 @@ def existing_file(text: str, folder: Path) -> str:
     return str(path)
 
 
+def existing_folder(text: str, folder: Path) -> str:
+    path = nearest_path(text, folder)
+    if not os.path.isdir(path):
+        raise InputError(f"there is no folder {path}", missing_file(path))
+    return str(path)
+
+
 def reference(text: str, folder: Path) -> str:
     """`file.py:name` with an absolute file, or `package.module:name` as it is."""
     where, _, name = (part.strip() for part in text.rpartition(":"))

@@ -121,6 +121,8 @@ class GpuSettings(Section):
     """Replaces the number of streaming multiprocessors."""
     overhead: int | None = None
     """Replaces the memory taken outside the allocator. In bytes once loaded."""
+    count: int | None = Field(default=None, ge=1, le=MAX_WORLD_SIZE)
+    """The cards that a command sees. The default is its launcher's number, or 1."""
     margin: float = 0.05
     """A share of the capacity when below 1, and otherwise bytes."""
     allocator: str = ""
@@ -235,7 +237,17 @@ class EvaluationSettings(Section):
 
 
 class Settings(Section):
-    model: ModelSettings
+    command: str | list[str] | None = None
+    """The command that trains, in place of `model`. `{batch_size}` in it stands for `batch_size`."""
+    folder: str | None = None
+    """The command's working folder. The default is the config's."""
+    allow_network: bool = False
+    """Let the command use the network. Without it, only files of the model hub are fetched, and never weights."""
+    unguarded: bool = False
+    """Run the command even where the system cannot keep it from changing files."""
+    survey_timeout: float = Field(default=60, gt=0)
+    """Seconds that reading one of the command's loaders for its shapes may take."""
+    model: ModelSettings = Field(default_factory=ModelSettings)
     models: dict[str, ModelSettings] = {}
     """Further models, for `training.step_function`. They are outside LoRA and the optimizer."""
     batch_size: int = Field(default=1, ge=1, le=MAX_BATCH_SIZE)
@@ -257,3 +269,11 @@ class Settings(Section):
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""
+
+    @property
+    def given_batch_size(self) -> int | None:
+        return self.batch_size if "batch_size" in self.model_fields_set else None
+
+    @property
+    def command_takes_batch_size(self) -> bool:
+        return "{batch_size}" in str(self.command)

@@ -69,11 +69,21 @@ class Recorder:
         self._reusable: tuple[RecordedAllocation, RecordedAllocation] | None = None
         self.at_first_allocation: Callable[[], None] | None = None
 
-    def begin(self) -> int:
-        """Starts the next program, and gives its index."""
-        self.events = []
+    def begin(self, at: int | None = None) -> int:
+        """Starts the next program, and gives its index.
+
+        With `at`, it takes over the present one's events from there.
+        """
+        index, before = len(self.programs), self.events
+        self.events = [] if at is None else before[at:]
+        del before[len(before) - len(self.events) :]
+        for action, allocation in self.events:
+            if action == Action.ALLOCATE:
+                allocation.made_in = index
+            elif action == Action.FREE:
+                allocation.freed_in = index
         self.programs.append(self.events)
-        return len(self.programs) - 1
+        return index
 
     def enter(self, phase: Phase) -> None:
         self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, Category.ACTIVATIONS)

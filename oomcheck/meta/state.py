@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch.utils._python_dispatch import _disable_current_modes
+
+from oomcheck.meta.meta_device import asked_for_by_name
 
 if TYPE_CHECKING:
     from oomcheck.gpus.gpu import Gpu
@@ -52,6 +55,25 @@ class Tracing:
     card_read: dict[str, Any] = field(default_factory=dict)
     allocator: str | None = None
     memory_fraction: float | None = None
+    cards: int = 1
+    ranks: int = 1
+    in_script: bool = False
+    """Whether the loop is the user's own. Outside its models, unknown numbers are then ordinary ones, such as 1."""
+    guesses: int = 0
+    """How often that has happened."""
+    read_data: bool = False
+    """Whether a size has followed the values in a script's batch."""
+    fakes_large_tensors: Callable[[], bool] = lambda: True
+    """Whether a large CPU tensor that is made now can go without memory."""
+
+    @property
+    def in_script_loop(self) -> bool:
+        """Whether a script's own code is running, outside its models and their backward pass."""
+        return self.in_script and len(self.recorder.modules) == 1 and torch._C._current_graph_task_id() == -1
+
+    def chose_meta(self) -> bool:
+        """Whether the meta device, as an operator is given it, is the user's own choice and not C++ passing ours on."""
+        return asked_for_by_name() if self.in_script else self.building
 
     def read_card(self, name: str) -> Any:
         """A field of the card that may differ between cards which run the same kernels."""
@@ -61,6 +83,9 @@ class Tracing:
         self.assumptions[sentence] = None
 
     def branch(self, line: str, usual: bool) -> bool:
+        if self.in_script_loop:  # the pass itself takes each side, at different steps
+            self.guesses += 1
+            return usual
         self.branches.pop(line, None)
         self.branches[line] = None
         return usual != (line in self.flipped)

@@ -48,6 +48,40 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Loader:
+    role: Literal["training", "evaluation"]
+    batches: int | None
+    """In an epoch, on one rank. None for a stream that does not say."""
+    batch_size: int
+    samples: int | None
+    shuffled: bool
+    dims: dict[str, list[int]]
+    """The least and the most of each size that varies from batch to batch."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """What was seen of a script."""
+
+    framework: str
+    """`Trainer`, `Lightning`, `Accelerate`, or "" for a loop of the script's own."""
+    loaders: list[Loader]
+    models: list[str]
+    optimizers: list[str]
+    accumulation: int
+    precision: str
+    weights: str
+    """The dtype of most weights."""
+    epochs: int | None
+    evaluation: list[str]
+    """When it evaluates, such as `every 500 steps`."""
+    batches_surveyed: int
+    batches_traced: int
+    output: list[str]
+    """The last lines that it printed. Its numbers are made up."""
+
+
+@dataclass(frozen=True)
 class Batch:
     """A batch and its place in the run. Epochs and steps count from 1."""
 
@@ -240,6 +274,10 @@ class Result:
 
     details: Details | None = field(default=None, repr=False, compare=False)
     """What `explain`, the picture and the snapshot need. Only made on request."""
+    loop: Loop | None = None
+    """None for a `model` config."""
+    suggestions: list[str] = field(default_factory=list)
+    """Changes to a script that may help. Unlike `remedies`, they were not checked."""
 
     def to_dict(self, *, details: bool = False) -> dict[str, Any]:
         """The document that `--format json` prints."""

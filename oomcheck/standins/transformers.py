@@ -89,6 +89,7 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
     with uninitialised():
         model = cls._from_config(config, dtype=_as_dtype(dtype), **chosen)
     model.tie_weights()
+    model.name_or_path = model.config.name_or_path = str(name)
     if asked:
         _quantize_as_asked(model, asked)
     if options.get("device_map") not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:

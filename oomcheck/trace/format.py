@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.trace.schedule import Step, StepKind, When, step_at
+from oomcheck.trace.script import ScriptTrace
 
 Node = tuple[Any, ...]
 """`("const", 4)`, `("symbol", "batch")`, or an operator followed by the indices of earlier nodes.
@@ -162,6 +163,8 @@ class Trace:
     """The allocator's settings, if the job sets them itself."""
     memory_fraction: float | None = None
     """What the job gives to `set_per_process_memory_fraction`."""
+    script: ScriptTrace | None = None
+    """For a script, whose steps each have their own guards and example."""
 
     def program(self, kind: StepKind, updates_done: int = 0) -> Program:
         return self.programs[step_at(self.schedule, kind, updates_done).program]
@@ -176,7 +179,11 @@ class Trace:
 
     def to_plain(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {**plain, "programs": [program.to_plain() for program in self.programs]}
+        return {
+            **plain,
+            "programs": [program.to_plain() for program in self.programs],
+            "script": self.script and self.script.to_plain(),
+        }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Trace":
@@ -186,6 +193,7 @@ class Trace:
                 "nodes": [tuple(node) for node in plain["nodes"]],
                 "programs": [Program.from_plain(program) for program in plain["programs"]],
                 "schedule": [Step(StepKind(kind), program, When(*when)) for kind, program, when in plain["schedule"]],
+                "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
                 "growth": [Growth(*row) for row in plain["growth"]],
             }
         )

@@ -1,7 +1,7 @@
 """The names of the symbols in which a trace's sizes are written. No other file builds one or takes one apart."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from oomcheck.trace.labels import Label
 
@@ -13,6 +13,12 @@ BATCH = "batch"
 _KEPT = "kept."
 KEPT_ROWS = f"{_KEPT}rows"
 """The samples of an evaluation so far, this batch's included."""
+SKIPPED = "steps.skipped"
+"""In a script: how many steps were not traced while some tensor grew with each."""
+LAYOUT = "batch.layout"
+"""In a script: tells batches apart that differ in their keys, or in whether a mask has padding."""
+CONTENT = "batch.content"
+"""In a script: how many of a batch's integers are neither padding nor an ignored label."""
 
 
 class Suffix(Label):
@@ -48,6 +54,8 @@ def dims_of(symbols: Iterable[str]) -> list[str]:
 
 def symbol_value(values: Mapping[str, Value], symbol: str) -> Value:
     """Looks a symbol up. Outside an evaluation that keeps its outputs, what is kept is the one batch."""
+    if symbol == SKIPPED and symbol not in values:
+        return cast(Value, 0 * cast(Any, values[BATCH]))
     if symbol not in values and symbol.startswith(_KEPT):
         symbol = BATCH if symbol == KEPT_ROWS else symbol.removeprefix(_KEPT)
     return values[symbol]

@@ -1,7 +1,7 @@
 """Turns what the recorder took down into the programs of a trace."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch import SymInt
@@ -13,7 +13,8 @@ from oomcheck.trace.format import Action, Allocation, Growth, Program, Survivor
 from oomcheck.trace.labels import Category, Phase
 
 
-def _kind(allocation: RecordedAllocation) -> str:
+def kind_of(allocation: RecordedAllocation) -> str:
+    """A name that the same allocation has in every step and every trace of the job."""
     return (
         allocation.label or f"{allocation.phase}|{allocation.site.module}|{allocation.operator}|{allocation.site.line}"
     )
@@ -25,7 +26,7 @@ def left_behind(recorder: Recorder, first: int) -> Counter[str]:
     for events in recorder.programs[first:]:
         for action, allocation in events:
             if action != Action.EMPTY_CACHE and hint(allocation.request.size):
-                balance[_kind(allocation)] += 1 if action == Action.ALLOCATE else -1
+                balance[kind_of(allocation)] += 1 if action == Action.ALLOCATE else -1
     return Counter({kind: count for kind, count in balance.items() if count})
 
 
@@ -43,25 +44,26 @@ def peak_and_total_bytes(
 
 
 class Assembler:
-    def __init__(self, recorder: Recorder, table: NodeTable, training: Collection[int]) -> None:
-        """`training` holds the indices of the programs that are training steps."""
+    def __init__(
+        self, recorder: Recorder, table: NodeTable, successors: Mapping[int, int], *, repeats: bool = False
+    ) -> None:
+        """`successors` gives the index of the next step's program, for each step that has one of its kind.
+
+        With `repeats`, the last steps recur, so what they leave is transient if its namesake in an earlier step was.
+        """
         self.recorder, self.table = recorder, table
         self._names: dict[RecordedAllocation, str] = {}
         for index, events in enumerate(recorder.programs):
             seen: Counter[str] = Counter()
             for allocation in made_in(events):
                 if allocation.freed_in != index:
-                    kind = _kind(allocation)
+                    kind = kind_of(allocation)
                     self._names[allocation] = f"{kind}#{seen[kind]}"
                     seen[kind] += 1
-        self._transient = {
-            name
-            for allocation, name in self._names.items()
-            if allocation.made_in in training and allocation.freed_in == allocation.made_in + 1 in training
-        }
-
-    def programs(self) -> list[Program]:
-        return [self._program(events) for events in self.recorder.programs]
+        self._transient = {each for each in self._names if successors.get(each.made_in, -1) == each.freed_in}
+        if repeats:
+            names = {self._names[each] for each in self._transient}
+            self._transient = {each for each, name in self._names.items() if name in names}
 
     def growth(self, programs: range, kinds: Iterable[str]) -> list[Growth]:
         """What these programs leave behind, for each line."""
@@ -69,8 +71,8 @@ class Assembler:
         sizes: dict[tuple[str, str], Size] = {}
         for events in self.recorder.programs[programs.start : programs.stop]:
             for allocation in made_in(events):
-                if allocation.freed_in is None and wanted[_kind(allocation)] > 0:
-                    wanted[_kind(allocation)] -= 1
+                if allocation.freed_in is None and wanted[kind_of(allocation)] > 0:
+                    wanted[kind_of(allocation)] -= 1
                     site = allocation.site.line, allocation.site.module
                     sizes[site] = sizes.get(site, 0) + allocation.request.size
         ranked = sorted(sizes.items(), key=lambda item: -hint(item[1]))
@@ -88,7 +90,7 @@ class Assembler:
             request.certainty, request.spread, request.note,
         )  # fmt: skip
 
-    def _program(self, events: Events) -> Program:
+    def program(self, events: Events) -> Program:
         program = Program([], [], [], [])
         own: dict[RecordedAllocation, int] = {}
         for action, allocation in events:
@@ -101,7 +103,7 @@ class Assembler:
                 program.events.append((action, own[allocation]))
                 program.tensors.append(self._tensor(allocation))
                 if name := self._names.get(allocation):
-                    program.survivors.append(Survivor(own[allocation], name, name in self._transient))
+                    program.survivors.append(Survivor(own[allocation], name, allocation in self._transient))
             elif allocation in own:
                 program.events.append((action, own[allocation]))
             else:

@@ -34,7 +34,7 @@ from oomcheck.trace.symbols import Suffix
 from oomcheck.tracing.patches import random_draws
 
 
-def _allocation(tensor: Tensor) -> RecordedAllocation | None:
+def allocation_of(tensor: Tensor) -> RecordedAllocation | None:
     held = storage_of(local_part(tensor)).allocation if is_meta(tensor) else None
     return held and held.actual
 
@@ -71,6 +71,8 @@ class Observer(Annotator):
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         name, running = self.tracing.module_names.get(id(module)), self.recorder.modules
+        if name is None and id(module._modules.get("module")) in self.tracing.module_names:
+            name = ""  # a wrapper such as DDP
         if name is None:
             return call(module, *args, **kwargs)
         outermost = len(running) == 1 and self.tracing.started and not in_backward()
@@ -92,12 +94,15 @@ class Observer(Annotator):
         if in_backward() or len(self.recorder.modules) > 1 or not kwargs.get("accumulate_grad"):
             return run(*args, **kwargs)
         self.enter(Phase.BACKWARD)
-        self._backward_in.add(len(self.recorder.programs) - 1)
+        self.had_backward(len(self.recorder.programs) - 1)
         try:
             return run(*args, **kwargs)
         finally:
             self._label_gradients()
             self.enter(Phase.OPTIMIZER)
+
+    def had_backward(self, program: int) -> None:
+        self._backward_in.add(program)
 
     def label_evaluations(self) -> None:
         """Gives the phase `evaluation` to every step that had no backward pass."""
@@ -145,7 +150,7 @@ class Observer(Annotator):
             if is_lazy(tensor):
                 continue
             self.label(tensor, Category.PARAMETERS, name)
-            if allocation := _allocation(tensor):
+            if allocation := allocation_of(tensor):
                 allocation.site = allocation.site._replace(module=name.rpartition(".")[0])
             if isinstance(tensor, nn.Parameter) and is_meta(tensor):
                 storage_of(local_part(tensor)).value = None
@@ -165,12 +170,12 @@ class Observer(Annotator):
         self.repeated_blocks = _repeated_blocks(models["model"])
 
     def note(self, tensor: Tensor, sentence: str) -> Tensor:
-        if allocation := _allocation(tensor):
+        if allocation := allocation_of(tensor):
             allocation.request = allocation.request._replace(note=sentence)
         return tensor
 
     def label(self, tensor: Tensor, category: Category, name: str = "") -> None:
-        allocation = _allocation(tensor)
+        allocation = allocation_of(tensor)
         if allocation and not allocation.label:
             allocation.category, allocation.label = category, name
 

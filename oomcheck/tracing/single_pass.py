@@ -5,7 +5,8 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -20,8 +21,9 @@ from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
 from oomcheck.standins.annotator import SymbolValues, annotated_by
-from oomcheck.trace.format import Certainty, Trace
+from oomcheck.trace.format import Certainty, Growth, Program, Trace
 from oomcheck.trace.schedule import TRAINING_KINDS, Step
+from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
 from oomcheck.tracing.dispatch.mode import MemoryMode
@@ -111,25 +113,41 @@ def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
 
 def _write(observer: Observer, progression: Progression) -> Trace:
     tracing, table = observer.tracing, NodeTable()
-    training = {step.program for step in progression.schedule if step.kind in TRAINING_KINDS}
-    assembler = assemble.Assembler(tracing.recorder, table, training)
-    written = assembler.programs()
+    training = [step.program for step in progression.schedule if step.kind in TRAINING_KINDS]
+    assembler = assemble.Assembler(tracing.recorder, table, dict(pairwise(training)), repeats=True)
+    programs = [assembler.program(events) for events in tracing.recorder.programs]
     guards = [
         table.index(condition) if truth else table.node("not", table.index(condition))
         for condition, truth in tracing.algebra.guards.items()
     ]
     growth = assembler.growth(progression.repeating, progression.growing)
+    trace = new_trace(observer, table, programs, progression.schedule, growth=growth)
+    return replace(trace, guards=guards, example=dict(tracing.shape), pinned=_pinned(tracing.algebra, tracing.shape))
+
+
+def new_trace(
+    observer: Observer,
+    table: NodeTable,
+    programs: list[Program],
+    schedule: list[Step],
+    *,
+    growth: list[Growth],
+    script: ScriptTrace | None = None,
+) -> Trace:
+    """A trace with no guards of its own."""
+    tracing = observer.tracing
     guessed = [
         f"The code {where} takes a size from values that cannot be known; 1 was used."
         for where in sorted(table.guesses)
     ]
     return Trace(
         nodes=table.nodes,
-        guards=guards,
-        example=dict(tracing.shape),
-        pinned=_pinned(tracing.algebra, tracing.shape),
-        programs=written,
-        schedule=progression.schedule,
+        guards=[],
+        example={},
+        pinned=[],
+        programs=programs,
+        schedule=schedule,
+        script=script,
         growth=growth,
         assumptions=list(tracing.assumptions),
         doubts=[*tracing.doubts, *guessed],
@@ -144,14 +162,18 @@ def _write(observer: Observer, progression: Progression) -> Trace:
     )
 
 
-def _needed_bytes(allocation: RecordedAllocation) -> int:
+def needed_bytes(allocation: RecordedAllocation) -> int:
     return 0 if allocation.request.certainty == Certainty.TRIAL else hint(allocation.request.size)
+
+
+def rank_of(recorder: Recorder) -> tuple[int, int]:
+    return assemble.peak_and_total_bytes(chain.from_iterable(recorder.programs), needed_bytes)
 
 
 def finish_pass(observer: Observer, progression: Progression, choices: Choices) -> Pass:
     tracing = observer.tracing
     observer.label_evaluations()
-    rank = assemble.peak_and_total_bytes(chain.from_iterable(tracing.recorder.programs), _needed_bytes)
+    rank = rank_of(tracing.recorder)
     return Pass(_write(observer, progression), choices, rank, list(tracing.branches))
 
 

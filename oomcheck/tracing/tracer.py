@@ -47,10 +47,10 @@ def prepare(gpu: Gpu) -> list[str]:
 
 
 def best_trace(run: RunPass, *, symbolic: bool = True) -> Trace:
-    return _largest_branches(run, _first_that_works(run, symbolic))
+    return largest_branches(run, _first_that_works(run, symbolic))
 
 
-def _past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
+def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
     """Real data passes the job's checks, such as `assert loss.isfinite()`, so a branch that fails one is flipped."""
     first = done = run(choices)
     while isinstance(done, FailedPass) and done.refused_branch is not None:
@@ -67,7 +67,7 @@ def _first_that_works(run: RunPass, symbolic: bool) -> Pass:
     ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), plain, plain._replace(literal_counts=True)]
     failed: list[FailedPass] = []
     for choices in ways:
-        done = _past_checks(run, choices)
+        done = past_checks(run, choices)
         if isinstance(done, FailedPass):
             failed.append(done)
             continue
@@ -83,7 +83,7 @@ def _first_that_works(run: RunPass, symbolic: bool) -> Pass:
     raise failed[-2].error
 
 
-def _largest_branches(run: RunPass, best: Pass) -> Trace:
+def largest_branches(run: RunPass, best: Pass) -> Trace:
     """Flips each branch on an unknown value in turn, and keeps the flip if the peak rises."""
     checks, compared, failed = set(best.choices.flipped), set[str](), set[str]()
     while len(compared | failed) < _MOST_BRANCHES and len(checks) < _MOST_CHECKS:

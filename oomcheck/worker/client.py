@@ -18,10 +18,13 @@ from oomcheck.trace.format import Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
 from oomcheck.worker.deaths import explain_death
+from oomcheck.worker.guards import guard_for
 
 if TYPE_CHECKING:
     from oomcheck.config.settings import Settings
     from oomcheck.gpus.gpu import Gpu
+
+Progress = Callable[[str, int, int | None], None]
 
 TRACER = "oomcheck.job.traced:trace_job"
 START_SECONDS = 300
@@ -32,9 +35,10 @@ GRACE_SECONDS = 5
 class Tracer:
     """Use it in a `with` block, which ends the worker."""
 
-    def __init__(self, cache: TraceCache | None = None, entry: str = TRACER) -> None:
-        self._cache, self._entry = cache, entry
+    def __init__(self, cache: TraceCache | None = None, entry: str = TRACER, progress: Progress | None = None) -> None:
+        self._cache, self._entry, self._progress = cache, entry, progress
         self._worker: _Worker | None = None
+        self._wrapped = False
         self._ahead: tuple[str, _Worker] | None = None
 
     def __enter__(self) -> "Tracer":
@@ -47,6 +51,7 @@ class Tracer:
         for worker in filter(None, (self._worker, self._ahead and self._ahead[1])):
             worker.end()
         self._worker = self._ahead = None
+        self._wrapped = False
 
     def expect(self, settings: "Settings | None" = None) -> None:
         """Like `prepare`, before the card or even the config is known."""
@@ -63,7 +68,7 @@ class Tracer:
         key = job_key(settings, gpu)
         if self._ahead or _cores() < 2 or (self._cache and self._cache.holds(key, holds)):
             return
-        request = _request(settings, gpu, shape)
+        request = self._request(settings, gpu, shape)
         self._ahead = key, _Worker(self._entry)
         self._ahead[1].send(request)
 
@@ -85,10 +90,12 @@ class Tracer:
         key = job_key(settings, gpu)
         if self._cache and (cached := self._cache.find(key, holds)):
             return cached
-        request, worker = _request(settings, gpu, shape), self._started()
+        self._started()  # it imports torch while the guard is chosen
+        request = self._request(settings, gpu, shape)
+        worker = self._started_for(request)
         try:
             worker.send(request)
-            dependencies, text = worker.receive()
+            dependencies, text = worker.receive(self._progress)
         except BaseException:
             if not worker.idle:
                 self.close()
@@ -105,14 +112,27 @@ class Tracer:
         self._worker = self._worker or _Worker(self._entry)
         return self._worker
 
+    def _started_for(self, request: dict[str, Any]) -> "_Worker":
+        """macOS guards a whole process from its start, so a script gets a new worker there."""
+        guard = request["guard"]
+        if guard and guard["kind"] == "sandbox-exec" and not self._wrapped:
+            from oomcheck.guard import wrap_command
 
-def _request(settings: "Settings", gpu: "Gpu", shape: Shape) -> dict[str, Any]:
-    return {
-        "settings": wire.encode(settings.model_dump(exclude_unset=True)),
-        "gpu": wire.encode(asdict(gpu)),
-        "shape": dict(shape),
-        "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
-    }
+            self.close()
+            self._wrapped, self._worker = (
+                True,
+                _Worker(self._entry, lambda words: wrap_command(guard["kind"], words, network=guard["network"])),
+            )
+        return self._started()
+
+    def _request(self, settings: "Settings", gpu: "Gpu", shape: Shape) -> dict[str, Any]:
+        return {
+            "settings": wire.encode(settings.model_dump(exclude_unset=True)),
+            "gpu": wire.encode(asdict(gpu)),
+            "shape": dict(shape),
+            "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
+            "guard": guard_for(settings) if self._entry == TRACER else None,
+        }
 
 
 def _cores() -> int:
@@ -120,9 +140,9 @@ def _cores() -> int:
 
 
 class _Worker:
-    def __init__(self, entry: str) -> None:
+    def __init__(self, entry: str, wrap: Callable[[list[str]], list[str]] = list) -> None:
         self._process = subprocess.Popen(
-            python_command("oomcheck.worker.server", entry, os.getpid()),
+            wrap(python_command("oomcheck.worker.server", entry, os.getpid())),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ,  # what the cache compares; native code may have added to the process's own
@@ -141,14 +161,21 @@ class _Worker:
             self._requests.write(json.dumps(request).encode() + b"\n")
             self._requests.flush()
 
-    def receive(self) -> tuple[dict[str, Any], bytes]:
+    def receive(self, progress: Progress | None = None) -> tuple[dict[str, Any], bytes]:
         """The trace's dependencies, and the trace as JSON."""
         if not self._ready:
             with self._deadline(START_SECONDS):
                 self._answer(START_SECONDS)
             self._ready = True
+        while True:
+            with self._deadline(self._timeout + GRACE_SECONDS):
+                answer = self._answer(self._timeout)
+            if "progress" not in answer:
+                break
+            if progress:
+                progress(*answer["progress"])
         with self._deadline(self._timeout + GRACE_SECONDS):
-            dependencies = self._answer(self._timeout)["dependencies"]
+            dependencies = answer["dependencies"]
             text = self._answers.readline()
             if not text.endswith(b"\n"):
                 raise self._death(self._timeout)
@@ -191,11 +218,13 @@ class _Worker:
         if not (line.startswith(b"{") and line.endswith(b"\n")):
             raise self._death(timeout)
         answer = json.loads(line)
-        self.idle = self._ready and "dependencies" not in answer
+        self.idle = self._ready and not answer.keys() & {"dependencies", "progress"}
         if "input" in answer:
             raise InputError(**answer["input"])
         if "error" in answer:
-            raise TraceError(*answer["error"])
+            error = TraceError(*answer["error"])
+            error.output = answer.get("output", "")
+            raise error
         return cast(dict[str, Any], answer)
 
     def _death(self, timeout: float) -> TraceError:

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from oomcheck.locations import in_library
+
 LARGEST_HASHED = 64 * 2**20
 NETWORK_LIFETIME_SECONDS = 24 * 3600
 """What came over the network, such as a hub config, is asked for again after this long."""
@@ -101,3 +103,29 @@ def merge(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]
         merged["imports"][folder] = sorted({*first["imports"][folder], *second["imports"][folder]})
     sought = sorted({*first["sought"], *second["sought"]})
     return {**merged, "sought": sought, "network": first["network"] or second["network"]}
+
+
+def as_outside_the_guard(dependencies: Mapping[str, Any], scratch: str, started: float) -> dict[str, Any]:
+    """A guarded pass sees its own writes, which are gone afterwards. What counts is the real file.
+
+    One that really changed since the pass began keeps the value that the pass saw, and so makes the trace stale.
+    """
+
+    def changed_lately(path: str) -> bool:
+        while not os.path.lexists(path) and path != os.path.dirname(path):
+            path = os.path.dirname(path)
+        return os.lstat(path).st_ctime >= started - 1  # some file systems round to seconds
+
+    real = dict(dependencies)
+    for kind in ("content", "status", "listing", "link"):
+        seen = {path: value for path, value in dependencies[kind].items() if not path.startswith(scratch)}
+        now = {
+            path: value if in_library(path) and kind == "status" else CHECKS[kind](path) for path, value in seen.items()
+        }
+        real[kind] = {
+            path: value if value != now[path] and changed_lately(path) else now[path] for path, value in seen.items()
+        }
+    real["imports"] = {
+        folder: names for folder, names in dependencies["imports"].items() if not folder.startswith(scratch)
+    }
+    return real

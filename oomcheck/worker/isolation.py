@@ -1,25 +1,38 @@
-"""Runs the passes of one request, each in a fork of the worker."""
+"""Runs the passes of one request, each in a guarded fork of the worker."""
 
+import ctypes
+import mmap
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from oomcheck import forks
 from oomcheck.errors import OomcheckError
+from oomcheck.guard import Guard
 from oomcheck.worker import preload
-from oomcheck.worker.fingerprints import merge
+from oomcheck.worker.fingerprints import as_outside_the_guard, merge
 from oomcheck.worker.reads import Reads
 
 T = TypeVar("T")
+Report = Callable[[str, int, int | None], None]
+
+_SECONDS_BETWEEN_REPORTS = 0.2
 
 
 class WorkerIsolation(forks.Isolation):
-    def __init__(self, reads: Reads, seconds: float, imported_by_passes: list[str]) -> None:
+    def __init__(
+        self, reads: Reads, seconds: float, imported_by_passes: list[str], send: Report, guard: Guard | None
+    ) -> None:
         """`imported_by_passes` lasts from one request to the next. It is imported here before the next pass."""
-        self._reads, self._deadline = reads, time.monotonic() + seconds
+        self._reads, self._send, self._guard = reads, send, guard
+        self._deadline = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # shared, so that a pass can move it
+        self._deadline.value = time.monotonic() + seconds
         self._imported_by_passes = imported_by_passes
         self._imports_ahead = False
+        self._modules_at_start: set[str] = set()
+        self._pass, self._reported = 0, ("", 0.0)
         self.dependencies: dict[str, Any] = {}
         """All that the passes read."""
 
@@ -32,25 +45,45 @@ class WorkerIsolation(forks.Isolation):
         if self._imports_ahead:
             preload.import_libraries(self._imported_by_passes)
         self._reads.note_modules()
-        ours = forks.children()
+        ours, started = self._reads.unnoticed(forks.children), time.time()
         try:
             result, error, dependencies, imported = forks.in_fork(
-                lambda: self._watched(work), self._deadline - time.monotonic()
+                lambda: self._watched(work), lambda: self._deadline.value - time.monotonic()
             )
         finally:
             forks.kill_children(spared=ours)
+            if self._guard:
+                self._reads.unnoticed(self._guard.reset)
+        if self._guard:
+            dependencies = self._reads.unnoticed(as_outside_the_guard, dependencies, self._guard.scratch, started)
         self._imported_by_passes[:] = imported
         self.dependencies = merge(self.dependencies, dependencies)
         if error:
             raise error
         return result  # type: ignore[return-value]
 
+    def report(self, stage: str, done: int, total: int | None, *, untimed: bool = False) -> None:
+        now, (last_stage, last_time) = time.monotonic(), self._reported
+        if os.getpid() == self._pass and (stage != last_stage or now - last_time > _SECONDS_BETWEEN_REPORTS):
+            self._deadline.value += now - last_time if untimed and stage == last_stage else 0
+            self._reported = stage, now
+            self._send(stage, done, total)
+
+    def finish(self, result: object) -> NoReturn:
+        forks.finish_fork(self._with_reads(result, None))
+
     def _watched(self, work: Callable[[], T]) -> tuple[T | None, OomcheckError | None, dict[str, Any], list[str]]:
-        before, result, failure = set(sys.modules), None, None
+        self._pass, self._modules_at_start = os.getpid(), set(sys.modules)
         try:
-            result = work()
+            if self._guard:
+                self._reads.unnoticed(self._guard.enter)
+            return self._with_reads(work(), None)
         except OomcheckError as error:
-            failure = error
+            return self._with_reads(None, error)
+
+    def _with_reads(
+        self, result: Any, error: OomcheckError | None
+    ) -> tuple[Any, OomcheckError | None, dict[str, Any], list[str]]:
         # A library may read, as it is imported, a variable that the job has set.
         modules = self._reads.modules_before_a_variable_was_set or list(sys.modules)
-        return result, failure, self._reads.report(), [name for name in modules if name not in before]
+        return result, error, self._reads.report(), [name for name in modules if name not in self._modules_at_start]

@@ -17,6 +17,7 @@ from oomcheck.worker import fingerprints
 
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect", "os.putenv"}
+_MOST_HASHED = 500
 _WRITING = os.O_WRONLY | os.O_TRUNC
 
 
@@ -116,18 +117,19 @@ class Reads:
         path = os.path.abspath(os.fsdecode(target))
         if f"{path}/".startswith((PACKAGE, *_NOT_FILES)) or "__pycache__" in path or path.endswith(".lock"):
             return
-        if kind == "content" and in_library(path):
+        # Hashing every image of a dataset would take as long as reading it.
+        if kind == "content" and (in_library(path) or len(self._seen[kind]) > _MOST_HASHED):
             kind = "status"
         if path not in self._seen[kind]:
             self._seen[kind][path] = self.unnoticed(fingerprints.CHECKS[kind], path)
 
-    def unnoticed(self, look: Callable[[str], Any], path: str) -> Any:
-        """What `look` finds at a path, without making that a dependency."""
-        self._local.busy = True
+    def unnoticed(self, look: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function without making what it reads a dependency."""
+        before, self._local.busy = getattr(self._local, "busy", False), True
         try:
-            return look(path)
+            return look(*arguments)
         finally:
-            self._local.busy = False
+            self._local.busy = before
 
     def _watch_stat(self) -> None:
         """`os.path.exists` and its kin raise no audit event, and native readers often follow them."""

@@ -9,6 +9,7 @@ import contextlib
 import gc
 import json
 import os
+import re
 import signal
 import sys
 import threading
@@ -20,9 +21,14 @@ from typing import Any, NoReturn, TextIO, cast
 from oomcheck import forks
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
+from oomcheck.guard import Guard
+from oomcheck.trace.format import Trace
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
+
+SCRIPT_TRACER = "oomcheck.script.traced:trace_script"
+_STOPPED_BY_GUARD = re.compile(r"Permission|not permitted|CalledProcessError|Error building|guard could not")
 
 
 class _Ended(BaseException):
@@ -49,10 +55,80 @@ def _work(entry: str, parent: int) -> None:
         _send(answers, {"error": [f"The tracer could not start: {forks.describe(error)}", "Check that torch imports."]})
         os._exit(1)
     _send(answers, {"ready": True})
-    imported_by_passes: list[str] = []
-    for line in requests:
-        request = json.loads(line)
-        _serve(request, tracer, WorkerIsolation(reads, request["timeout"], imported_by_passes), answers)
+    server = _Server(tracer, reads, answers)
+    try:
+        for line in requests:
+            server.serve(json.loads(line))
+    finally:
+        server.close()
+
+
+class _Server:
+    def __init__(self, tracer: Callable[..., Trace], reads: Reads, answers: TextIO) -> None:
+        self._tracer, self._reads, self._answers = tracer, reads, answers
+        self._imported_by_passes: list[str] = []
+        self._guards: dict[str, Guard] = {}
+
+    def close(self) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for guard in self._guards.values():
+            guard.close()
+
+    def serve(self, request: dict[str, Any]) -> None:
+        messages: list[dict[str, Any]]
+        try:
+            dependencies, trace = self._trace(request)
+            messages = [{"dependencies": dependencies}, trace.to_plain()]
+        except InputError as error:
+            messages = [{"input": vars(error)}]
+        except Exception as error:
+            said = _explain(error, request["timeout"])
+            messages = [{"error": [said.reason, said.remedy], "output": getattr(error, "output", "")}]
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.flush()
+        for message in messages:
+            _send(self._answers, message)
+
+    def _trace(self, request: dict[str, Any]) -> tuple[dict[str, Any], Trace]:
+        from oomcheck.config.settings import Settings
+        from oomcheck.gpus.gpu import Gpu
+
+        settings, gpu = Settings.model_validate(wire.decode(request["settings"])), Gpu(**wire.decode(request["gpu"]))
+        tracer = self._tracer if settings.command is None else _import_quickly(SCRIPT_TRACER)
+        if settings.folder:
+            os.chdir(settings.folder)
+        guard = self._guard(request["guard"])
+
+        def trace_with(guard: Guard | None) -> tuple[dict[str, Any], Trace]:
+            isolation = WorkerIsolation(self._reads, request["timeout"], self._imported_by_passes, self._report, guard)
+            trace = tracer(settings, gpu, request["shape"], isolation)
+            trace.assumptions.extend(guard.assumptions if guard else ())
+            return isolation.dependencies, trace
+
+        try:
+            return trace_with(guard)
+        except TraceError as error:
+            if guard is None or settings.command is not None or not _STOPPED_BY_GUARD.search(error.reason):
+                raise
+        dependencies, trace = trace_with(None)
+        trace.assumptions.append(
+            "The factory does not run under the guard, so it ran without one and may have written files."
+        )
+        return dependencies, trace
+
+    def _guard(self, arguments: dict[str, Any] | None) -> Guard | None:
+        if arguments is not None and repr(arguments) not in self._guards:
+            self._guards[repr(arguments)] = self._reads.unnoticed(lambda: Guard(**arguments))
+        return self._guards.get(repr(arguments))
+
+    def _report(self, stage: str, done: int, total: int | None) -> None:
+        _send(self._answers, {"progress": [stage, done, total]})
+
+
+def _explain(error: Exception, timeout: float) -> TraceError:
+    if not isinstance(error, TraceError):
+        error = forks.ForkDied(forks.frames_of(error), raised=forks.describe(error))
+    return explain_death(error, timeout) if isinstance(error, forks.ForkDied) else error
 
 
 def _take_pipes() -> tuple[TextIO, TextIO]:
@@ -69,7 +145,6 @@ def _follow(parent: int) -> None:
     """Ends with the parent, even one that is killed, and takes along every process that a pass has started."""
 
     def end(*_: object) -> None:
-        forks.kill_children(spared=set())
         raise _Ended
 
     def watch() -> None:
@@ -93,29 +168,6 @@ def _import_quickly(entry: str) -> Callable[..., Any]:
     gc.set_threshold(200_000, 20, 100)
     gc.enable()
     return cast(Callable[..., Any], tracer)
-
-
-def _serve(request: dict[str, Any], tracer: Callable[..., Any], isolation: WorkerIsolation, answers: TextIO) -> None:
-    from oomcheck.config.settings import Settings
-    from oomcheck.gpus.gpu import Gpu
-
-    messages: list[dict[str, Any]]
-    try:
-        settings = Settings.model_validate(wire.decode(request["settings"]))
-        trace = tracer(settings, Gpu(**wire.decode(request["gpu"])), request["shape"], isolation)
-        messages = [{"dependencies": isolation.dependencies}, trace.to_plain()]
-    except InputError as error:
-        messages = [{"input": vars(error)}]
-    except TraceError as error:
-        said = explain_death(error, request["timeout"]) if isinstance(error, forks.ForkDied) else error
-        messages = [{"error": [said.reason, said.remedy]}]
-    except Exception as error:
-        said = explain_death(forks.ForkDied(forks.frames_of(error), raised=forks.describe(error)), 0)
-        messages = [{"error": [said.reason, said.remedy]}]
-    with contextlib.suppress(OSError, ValueError):
-        sys.stderr.flush()
-    for message in messages:
-        _send(answers, message)
 
 
 def _send(answers: TextIO, message: dict[str, Any]) -> None:

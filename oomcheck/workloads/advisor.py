@@ -32,9 +32,12 @@ class Advisor(ABC, Generic[AnyWorkload]):
     def with_batch_limit(self, result: Result, *, buckets: bool = True) -> Result:
         """`buckets` asks for a limit for each bucket of a sampler that has them."""
         self.study.begin("Searching for the largest safe batch")
-        size = largest_batch(self.case)
+        size = self.largest_batch()
         safe, likely = (0, size) if self.case.doubts else (size, None)
         return replace(result, max_safe_batch_size=safe, max_likely_batch_size=likely)
+
+    def largest_batch(self) -> int:
+        return largest_batch(self.case)
 
     def with_length_limit(self, result: Result) -> Result:
         return result

@@ -14,7 +14,11 @@ from oomcheck.workloads.study import Study
 
 
 def advisor_for(study: Study, settings: Settings) -> Advisor[Any]:
-    return ModelAdvisor(study, settings)
+    if settings.command is None:
+        return ModelAdvisor(study, settings)
+    from oomcheck.workloads.command.advisor import CommandAdvisor  # a cached check imports only what it needs
+
+    return CommandAdvisor(study, settings)
 
 
 def answer(study: Study, config: Config, *, search: bool, remedies: bool, details: bool) -> Result:

@@ -63,7 +63,7 @@ def test_random_steps_have_the_same_peaks_and_the_same_failure(seed, text):
     found = native.NativeReplay().peaks(steps, allocator, scratch, lambda *_: None)
 
     memory, expected = LiveTensors(allocator, capacity), []
-    for prepared, shape, where, _ in steps:
+    for prepared, shape, where, *_ in steps:
         allocator.peak_allocated = allocator.allocated
         try:
             memory.run(prepared, shape, prepared.traced.sizes.at(shape, scratch), where.lane)

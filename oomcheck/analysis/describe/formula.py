@@ -120,7 +120,7 @@ def _range(
 def _varied(shape: Shape, name: str, values: np.ndarray) -> Columns:
     """Totals go along, so that the share of padding stays the same."""
     columns = {symbol: np.full(len(values), value) for symbol, value in shape.items()} | {name: values}
-    for dim in dims_of(shape):
+    for dim in (dim for dim in dims_of(shape) if Suffix.TOTAL.of(dim) in shape):
         filled = shape[Suffix.TOTAL.of(dim)] / (shape["batch"] * shape[dim])
         columns[Suffix.TOTAL.of(dim)] = np.round(columns["batch"] * filled * columns[dim]).astype(np.int64)
     return columns

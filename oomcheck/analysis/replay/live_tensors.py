@@ -3,7 +3,7 @@
 This is the only Python that gives a trace's events their meaning. `native/loop.c` is its twin in C.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -116,6 +116,11 @@ class LiveTensors:
             raise
         self._settle(record, blocks, lane)
         return record
+
+    def release_older(self, names: Iterable[str]) -> None:
+        """Frees every resident of these names that the latest step did not make."""
+        for resident in [each for name in names for each in self._residents.get(name, ()) if each.born < self._count]:
+            self._release(resident)
 
     def residents_before(self, record: StepRecord) -> list[Resident]:
         return [*record.gone, *(resident for resident in self.residents() if resident.born < record.number)]

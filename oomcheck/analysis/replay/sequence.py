@@ -49,6 +49,8 @@ class RunStep(NamedTuple):
     where: RunPosition
     leaked: float = 0
     """What the steps skipped before this one left behind."""
+    releases: Sequence[str] = ()
+    """Survivors that have piled up, and are all freed by the end of this step, with the ballast that stood for more."""
 
 
 @dataclass(eq=False)
@@ -117,6 +119,8 @@ def replay(
         try:
             owed = _add_ballast(memory, step, owed + step.leaked)
             record = memory.run(step.prepared, step.shape, sizes, step.where.lane)
+            if step.releases:
+                memory.release_older([*step.releases, _ballast_name(step)])
         except OutOfMemory as error:
             assert memory.latest
             replayed.stop = Stop(step.where, memory.latest, error.with_traceback(None))
@@ -157,11 +161,15 @@ def _add_ballast(memory: LiveTensors, step: RunStep, owed: float) -> float:
         return owed
     piece = 1 << max(int(owed // _BALLAST_PIECES), 512).bit_length() - 1
     count = int(owed // piece)
-    memory.run(_ballast(step.prepared.traced, count), step.shape, [piece], Lane.BALLAST)
+    memory.run(_ballast(step.prepared.traced, count, _ballast_name(step)), step.shape, [piece], Lane.BALLAST)
     return owed - count * piece
 
 
-def _ballast(traced: PreparedTrace, count: int) -> PreparedProgram:
+def _ballast_name(step: RunStep) -> str:
+    return f"ballast of {step.where.lane.name}"
+
+
+def _ballast(traced: PreparedTrace, count: int, name: str) -> PreparedProgram:
     growth = traced.trace.growth[0] if traced.trace.growth else None
     module, line = (growth.module, growth.line) if growth else ("", "")
     tensor = Allocation(-1, Category.ACTIVATIONS, Phase.FORWARD, module, "kept from earlier steps", line, (), "")
@@ -169,6 +177,6 @@ def _ballast(traced: PreparedTrace, count: int) -> PreparedProgram:
         [tensor] * count,
         [(ALLOCATE, index) for index in range(count)],
         [],
-        [Survivor(index, "ballast", False) for index in range(count)],
+        [Survivor(index, name, False) for index in range(count)],
     )
     return PreparedProgram(traced, program, [(ALLOCATE, index, 0, 0) for index in range(count)])

@@ -26,9 +26,12 @@ class Search(Generic[AnyWorkload]):
         """The largest number that fits but for doubts, while the next one does not; 0 if there is none."""
         start = min(self._at, highest)
         number = find_boundary(self.passes, self.estimate, self.room, start, highest, cheap_from=cheap_from)
-        while number and not (self.passes(number) and self._case(number).survives()):
+        while number and not self.survives(number):
             number -= 1
         return number
+
+    def survives(self, number: int) -> bool:
+        return self.passes(number) and self._case(number).survives()
 
     def passes(self, number: int) -> bool:
         """Whether the job keeps its margin at this number. One that cannot be formed or traced there fails."""

@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from oomcheck.trace.format import SCALAR, Node
@@ -104,6 +104,8 @@ class Algebra:
         self.numbers: dict[int, Any] = {}
         self.results: dict[tuple[Any, ...], Any] = {}
         self.guards: dict[Expr, bool] = {}
+        self.only_reporting: Callable[[], bool] = lambda: False
+        """Whether a size that is made a plain number now only goes into a log, and so need not be pinned."""
 
     def _expression(self, terms: Terms) -> Expr:
         key = frozenset(terms.items())
@@ -144,7 +146,8 @@ class Algebra:
         return bool(condition.hint)
 
     def pin(self, value: Expr) -> int:
-        self.guard(self.apply("eq", value, self.number(value.hint)))
+        if not self.only_reporting():
+            self.guard(self.apply("eq", value, self.number(value.hint)))
         return value.hint
 
     def is_pinned(self, value: Expr) -> bool:
@@ -204,6 +207,12 @@ class NodeTable:
         self.nodes: list[Node] = []
         self.guesses: set[str] = set()
         self._indices: dict[Any, int] = {}
+        self._names: Mapping[str, str] | None = None
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """From now on these symbols are written under other names, and every other one as its value."""
+        self._names = names
+        self._indices = {key: index for key, index in self._indices.items() if not isinstance(key, Expr | Atom)}
 
     def node(self, *node: Any) -> int:
         if node not in self._indices:
@@ -222,6 +231,9 @@ class NodeTable:
         if isinstance(value, Atom) and value.name.startswith(GUESS):
             self.guesses.add(value.name.removeprefix(GUESS))
             return self.index(value.hint)
+        if isinstance(value, Atom) and not value.operands and self._names is not None:
+            name = self._names.get(value.name)
+            return self.node("symbol", name) if name else self.index(value.hint)
         if isinstance(value, Atom):
             operands = [self.index(operand) for operand in value.operands]
             return self.node(value.name, *operands) if operands else self.node("symbol", value.name)

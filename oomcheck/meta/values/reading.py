@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,9 +21,11 @@ from oomcheck.meta.storage import Device, Storage, new_tensor
 from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Scenario, UnknownValue, known_tensor, really
+from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 Reader = Callable[[Tensor], Any]
+_LARGEST_FILLED = 1 << 24
 _SHORTER, _LONGER = (1 / 64, 1 / 8, 1 / 2), (4, 1.5)
 
 
@@ -131,6 +134,16 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
     return value
 
 
+def _of_a_script(value: Any, pin: bool) -> Any:
+    """A value from a real batch says nothing of other batches, so note when a size may follow from it."""
+    tracing = current()
+    tracing.guesses += 1
+    computes = not tracing.in_script_loop or (tracing.recorder.phase is not Phase.OPTIMIZER and torch.is_grad_enabled())
+    if computes and (pin or type(value) is int):
+        tracing.read_data = True
+    return value
+
+
 def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: bool = False) -> Any:
     """What `reader` makes of the tensor's values, or None if they cannot be known. An int may come back symbolic.
 
@@ -141,6 +154,8 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     if source is None or value is None:
         return None
     tracing, origin = current(), source.recipe.origin
+    if origin & (Origin.DATA | Origin.ORDINARY):
+        return _of_a_script(value, pin)
     if Origin.RANDOM in origin and tracing.started:
         low = _read_at(source, reader, _scenario(high_draw=False))
         if not pin and low != value:
@@ -164,6 +179,11 @@ def _guess(dtype: torch.dtype) -> Any:
     tracing, line = current(), current_line()
     if dtype == torch.bool:
         return tracing.branch(line, False)
+    if tracing.in_script_loop and not (
+        tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
+    ):
+        tracing.guesses += 1
+        return 1.0 if dtype.is_floating_point or dtype.is_complex else 1
     if not dtype.is_floating_point and not dtype.is_complex:
         return 1 if not tracing.started else tracing.algebra.symbol(GUESS + _where(line), 1).value
     if line:  # PyTorch's optimizers read floats only to compute with them
@@ -194,6 +214,9 @@ def as_real(tensor: Tensor) -> Tensor:
     shape = [int(size) for size in tensor.shape]
     fill = _guess(tensor.dtype)
     with really():
+        if math.prod(shape) > _LARGEST_FILLED:  # pages of zeros take no memory until they are written to
+            zeros = np.zeros(math.prod(shape) * tensor.dtype.itemsize, np.uint8)
+            return torch.from_numpy(zeros).view(tensor.dtype).view(shape)
         return torch.full(shape, int(fill), dtype=tensor.dtype)
 
 
@@ -203,16 +226,24 @@ def count(tensor: Tensor, reader: Reader | None, upper_bound: Size, what: str) -
     The second result says whether it is the true one.
     """
     tracing, source = current(), known_tensor(tensor)
-    varies = Origin.STAND_IN | Origin.RANDOM
+    varies = Origin.STAND_IN | Origin.RANDOM | Origin.ORDINARY
     if reader and source is not None and (tracing.literal_counts or not source.recipe.origin & varies):
         value = known(tensor, reader)
         if value is not None:
+            tracing.read_data |= Origin.DATA in source.recipe.origin
             return value, True
     tracing.assume(f"The size of what {what} returns depends on values, so its upper bound is assumed.")
     return upper_bound, False
 
 
-def on_cpu(shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
-    """A CPU tensor that is not really made."""
+def on_cpu(shape: Sequence[Size], dtype: torch.dtype, like: Tensor | None = None) -> Tensor:
+    """A CPU tensor that is not really made. Its dimensions lie in the same order as those of `like`."""
+    order = (
+        None
+        if like is None or like.is_contiguous()
+        else sorted(range(len(shape)), key=lambda dim: (like.stride(dim), -dim))
+    )
     with torch._C._DisableTorchDispatch():
-        return new_tensor(Layout(tuple(shape), dense_strides(shape), 0, dtype), Storage(None, None, Device.CPU), False)
+        return new_tensor(
+            Layout(tuple(shape), dense_strides(shape, order), 0, dtype), Storage(None, None, Device.CPU), False
+        )

@@ -36,6 +36,10 @@ class Origin(Flag):
     """Integer inputs, which are taken to be all ones."""
     RANDOM = auto()
     ROUTING = auto()
+    DATA = auto()
+    """A real batch of a script. Its values are known at its own shape alone."""
+    ORDINARY = auto()
+    """Unknown values in a script's own loop, which are taken to be all ones."""
 
 
 class Scenario(NamedTuple):

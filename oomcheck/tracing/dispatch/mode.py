@@ -16,7 +16,7 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Call, really
 from oomcheck.trace.labels import Phase
-from oomcheck.tracing.dispatch import collectives, in_place
+from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
 from oomcheck.tracing.dispatch.routing import AFTER
@@ -117,6 +117,8 @@ class MemoryMode(TorchDispatchMode):
         key = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
         target = self._device(operator, tensors, args, kwargs)
         if target is None:  # small work on the CPU is really done
+            if kwargs.get("pin_memory"):
+                kwargs = {**kwargs, "pin_memory": False}
             return function(*args, **kwargs)
         if operator.view:
             return self._view(operator, key, args, kwargs)
@@ -137,6 +139,8 @@ class MemoryMode(TorchDispatchMode):
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:
             self._follow_values(operator, key, args, kwargs, tensors, result)
+            if operator.name in ordinary_values.TESTS and tracing.in_script_loop:
+                ordinary_values.answer_test(function, args, kwargs, result)
             if operator.after:
                 operator.after(result, *args, **kwargs)
             if operator.name == "add" and (tracing.in_place or torch._C._current_graph_task_id() != -1):
@@ -173,7 +177,7 @@ class MemoryMode(TorchDispatchMode):
         device = kwargs.get("device")
         if device is not None and device.type == "meta":
             # C++ passes on the true device of our tensors. Only while building can it be the user's own choice.
-            return target or (Device.META if self.tracing.building and not self._nested else Device.GPU)
+            return target or (Device.META if self.tracing.chose_meta() and not self._nested else Device.GPU)
         if device is not None and device.type != "cpu":
             return Device.GPU
         if target is not None:
@@ -185,8 +189,9 @@ class MemoryMode(TorchDispatchMode):
             not operator.view
             and (not tensors or not operator.reads_values)
             and math.prod(map(hint, sizes)) > LARGEST_REAL
+            and self.tracing.fakes_large_tensors()
         )
-        drawn = operator.name == "rand" and self.tracing.started
+        drawn = operator.name == "rand" and self.tracing.started and not self.tracing.in_script_loop
         return Device.CPU if (symbolic and not operator.view) or large or drawn else None
 
     @property

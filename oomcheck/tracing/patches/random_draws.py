@@ -22,6 +22,9 @@ def _decided(draw: Callable[..., Any], bounds: int) -> Callable[..., Any]:
         tracing = slot.tracing
         if tracing is None or not tracing.started or tracing.fetching or kwargs or len(args) not in (0, bounds):
             return draw(*args, **kwargs)
+        if tracing.in_script_loop:  # it may be making data, so the draw is real
+            tracing.guesses += 1
+            return draw(*args, **kwargs)
         low, high = args or (0.0, 1.0)
         return low + (high - low) * (_HIGH if tracing.branch(current_line(), True) else _LOW)
 

@@ -26,7 +26,7 @@ _data: Any = TensorBase.data
 
 def _device(device: torch.device) -> Device:
     if device.type == "meta":
-        return Device.META if slot.tracing is None or slot.tracing.building else Device.GPU
+        return Device.META if slot.tracing is None or slot.tracing.building or slot.tracing.in_script else Device.GPU
     return Device.CPU if device.type == "cpu" else Device.GPU
 
 

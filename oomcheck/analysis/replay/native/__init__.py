@@ -65,7 +65,7 @@ class NativeReplay:
         for start in range(0, len(steps), _STEPS_AT_ONCE):
             tick(start, len(steps))
             some = steps[start : start + _STEPS_AT_ONCE]
-            for (prepared, _, where, _), sizes in zip(some, _sizes(some, scratch), strict=True):
+            for (prepared, _, where, *_), sizes in zip(some, _sizes(some, scratch), strict=True):
                 number = self._traces.setdefault(prepared.traced, len(self._traces))
                 yield *self._pack(prepared), sizes, len(prepared.program.tensors), number, where.lane is Lane.EVALUATION
 

@@ -1,0 +1,90 @@
+"""Makes this process rank 0 of a group whose other ranks do not exist, and are taken to hold the same values."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import distributed_c10d
+
+from oomcheck.meta.state import slot
+from oomcheck.meta.storage import is_meta
+from oomcheck.patching import patch, require, when_imported, wrap, wrap_on_import
+
+
+def _replace(name: str, wrapper: Callable[..., Any]) -> None:
+    wrap(distributed_c10d, name, wrapper)
+    patch(dist, name, getattr(distributed_c10d, name))
+
+
+def _init_process_group(original: Any, backend: Any = None, *args: Any, world_size: int = -1, **_: Any) -> None:
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    size = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+    original("fake", rank=0, world_size=size, store=FakeStore())
+    if slot.tracing:
+        slot.tracing.ranks = size
+
+
+def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -> Any:
+    return original(*args[:2], **{name: value for name, value in options.items() if name != "pg_options"})
+
+
+def _all_gather(original: Any, output: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Callers gather sizes in order to pad, so each slot gets this rank's values. No copy allocates."""
+    work = original(output, tensor, *args, **kwargs)
+    if not tensor.is_floating_point() and type(tensor) is Tensor:
+        for part in output if isinstance(output, list) else [output]:
+            part.view(-1, tensor.numel()).copy_(tensor.reshape(1, -1)) if is_meta(part) == is_meta(
+                tensor
+            ) and tensor.numel() else None
+    return work
+
+
+def _gather_objects(_: Any, objects: list[Any], own: Any, *args: Any, **kwargs: Any) -> None:
+    objects[:] = [own] * len(objects)
+
+
+def _gather_object(_: Any, obj: Any, object_gather_list: list[Any] | None = None, *args: Any, **kwargs: Any) -> None:
+    if object_gather_list is not None:
+        object_gather_list[:] = [obj] * len(object_gather_list)
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    """Rank 0 is the source of a broadcast, and waits for nobody."""
+
+
+def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
+    """DDP's own all-reduce fails on the fake group. It works in place, so one that does nothing allocates the same."""
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+
+    if not ddp._comm_hooks:
+        ddp.register_comm_hook(None, noop_hook)
+    return original(ddp, *args, **kwargs)
+
+
+def _spawn(_: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), *rest: Any, **options: Any) -> None:
+    fn(0, *args)
+
+
+def install() -> None:
+    _replace("init_process_group", _init_process_group)
+    _replace("new_group", _new_group)
+    _replace("all_gather_object", _gather_objects)
+    _replace("gather_object", _gather_object)
+    for name in ("broadcast_object_list", "barrier", "monitored_barrier"):
+        _replace(name, _nothing)
+    for name in ("all_gather", "all_gather_into_tensor", *["all_gather_single"] * hasattr(dist, "all_gather_single")):
+        _replace(name, _all_gather)
+    patch(dist, "is_nccl_available", lambda: True)
+    patch(dist, "get_backend", lambda group=None: dist.Backend.NCCL)
+    when_imported(
+        "torch.distributed.device_mesh", lambda mesh: patch(mesh, "init_process_group", dist.init_process_group)
+    )
+    ddp = torch.nn.parallel.distributed
+    patch(ddp, "_verify_param_shape_across_processes", _nothing)
+    wrap(require(ddp, "DistributedDataParallel"), "_pre_forward", _before_forward)
+    for name in ("spawn", "start_processes"):
+        wrap_on_import("torch.multiprocessing", name, _spawn)

@@ -1,0 +1,101 @@
+"""Traces the script that a `command` config names."""
+
+import functools
+import os
+import re
+import tempfile
+from typing import IO
+
+from oomcheck.command import Command, parse_command
+from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
+from oomcheck.forks import Isolation
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.script import frameworks, process_group, saving
+from oomcheck.script.one_pass import Liberties, ScriptPass, Stopped
+from oomcheck.trace.format import Trace
+from oomcheck.trace.symbols import Shape
+from oomcheck.tracing import tracer
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
+
+_LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@functools.cache
+def _install() -> None:
+    for part in (saving, process_group, frameworks):
+        part.install()
+
+
+def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolation) -> Trace:
+    """Raises InputError or TraceError. A script decides its own shapes, so `shape` is not used."""
+    assert settings.command is not None
+    untested = tracer.prepare(gpu)
+    _install()
+    command = parse_command(
+        settings.command, settings.folder or os.getcwd(), batch_size=settings.given_batch_size, cards=settings.gpu.count
+    )
+    if not settings.extensions and not command.environment:
+        isolation.preload(
+            [command.target.partition(":")[0]] * (command.kind != "file"), [command.target] * (command.kind == "file")
+        )
+    with tempfile.TemporaryFile() as output:
+        passes = _Passes(settings, command, gpu, isolation, output)
+        try:
+            trace = tracer.largest_branches(passes.run, passes.first_that_works())
+        except TraceError as error:
+            error.output = "\n".join(_last_lines(output, _LINES_SHOWN))
+            raise
+    assert trace.script
+    trace.script.loop["output"] = passes.first_output
+    trace.assumptions.extend([*passes.assumptions, *untested])
+    return trace
+
+
+class _Passes:
+    def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
+        self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
+        self._isolation, self._output, self._liberties = isolation, output, Liberties()
+        self._latest: Stopped | None = None
+        self.assumptions: list[str] = []
+        self.first_output: list[str] = []
+
+    def run(self, choices: Choices) -> Pass | FailedPass:
+        def work() -> Pass | Stopped:
+            for descriptor in (1, 2):
+                os.dup2(self._output.fileno(), descriptor)
+            return self._make(choices, self._liberties).run()
+
+        self._output.seek(0)
+        self._output.truncate()
+        done = self._isolation.run(work)
+        self._latest = done if isinstance(done, Stopped) else None
+        return done.failure if isinstance(done, Stopped) else done
+
+    def first_that_works(self) -> Pass:
+        """Gives up one liberty after another, of those that the failing pass had taken."""
+        choices = Choices(symbolic=True)
+        while isinstance(done := tracer.past_checks(self.run, choices), FailedPass):
+            assert self._latest
+            if self._latest.forced_a_branch:
+                self._liberties = self._liberties._replace(forces_branches=False)
+            elif self._latest.fed_symbols:
+                choices = Choices(symbolic=False)
+                self.assumptions.append(
+                    f"The code at {done.line or 'one line'} needs concrete sizes, so each shape is traced alone."
+                )
+            elif self._latest.skipped_evaluation:
+                self._liberties = self._liberties._replace(skips_evaluation=False)
+            else:
+                raise done.error
+        self.first_output = _last_lines(self._output, _LINES_KEPT)
+        return done
+
+
+def _last_lines(output: IO[bytes], count: int) -> list[str]:
+    """Of a progress bar that redraws its line, only the last state."""
+    output.seek(max(output.seek(0, os.SEEK_END) - _BYTES_READ, 0))
+    text = _ESCAPES.sub("", output.read().decode(errors="replace"))
+    lines = (line.rstrip("\r").rpartition("\r")[2].rstrip()[:300] for line in text.split("\n"))
+    return [line for line in lines if line][-count:]

@@ -1,0 +1,30 @@
+"""Answers the tests that a script's own loop makes of unknown values: a loss is finite, and compares as 1."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oomcheck.meta.layouts import Layout
+from oomcheck.meta.storage import is_meta, storage_of
+from oomcheck.meta.values import reading
+from oomcheck.meta.values.recipes import Call, Origin, define, known_tensor
+
+TESTS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isposinf", "isneginf"})
+
+
+def answer_test(function: Any, args: Any, kwargs: Any, result: Any) -> None:
+    """Gives the result of a test the values that it would have if every unknown operand were all ones."""
+    if not isinstance(result, Tensor) or not is_meta(result) or storage_of(result).value is not None:
+        return
+    unknown = [each for each in args if isinstance(each, Tensor) and is_meta(each) and known_tensor(each) is None]
+    if not unknown:
+        return
+    ones = {id(each): _ones(each) for each in unknown}
+    given = [ones.get(id(each), each) for each in args]
+    storage_of(result).value = Call(function, given, kwargs).result(0, Layout.of(result))
+
+
+def _ones(tensor: Tensor) -> Tensor:
+    one = reading.on_cpu((), tensor.dtype)
+    return define(one, lambda _: torch.ones(()), frozenset(), Origin.ORDINARY)

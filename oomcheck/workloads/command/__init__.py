@@ -1,0 +1,1 @@
+"""A config with `command`: the user's own script."""

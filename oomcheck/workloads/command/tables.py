@@ -1,0 +1,39 @@
+"""The shapes of a script's batches, where they are not those of the survey: at another batch size, or from a file."""
+
+import numpy as np
+
+from oomcheck.config.settings import DataSettings
+from oomcheck.data import Samples, make_batches, worst_possible
+from oomcheck.errors import InputError
+from oomcheck.trace.evaluate import Columns
+from oomcheck.trace.symbols import BATCH, CONTENT, LAYOUT, Suffix, dims_of
+
+
+def at_batch_size(table: Columns, listed: int, size: int) -> Columns:
+    """Each batch gets the longest lengths of the batches whose samples it would hold. Their number stays the same."""
+    own = int(table[BATCH].max())
+    span = -(-size // own)
+    changed = {**table, BATCH: np.full(len(table[BATCH]), size), CONTENT: table[CONTENT] * size // own}
+    for name in (*dims_of(table), LAYOUT) if span > 1 else ():
+        starts = np.arange(0, listed, span)
+        longest = np.repeat(np.maximum.reduceat(table[name][:listed], starts), span)[:listed]
+        changed[name] = np.concatenate([longest, table[name][listed:]])
+    return changed
+
+
+def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> tuple[Columns, int]:
+    """A table like the survey's, and the number of its rows that are the epoch's own. Dims are matched in order."""
+    surveyed, given, size = dims_of(table), list(samples.lengths), int(table[BATCH].max())
+    if len(surveyed) != len(given):
+        problem = f"{len(given)} of these vary, and {len(surveyed)} sizes of the script's batches do"
+        raise InputError(
+            problem, "Give one dim with a column for each, in the order of the batch's tensors.", key="dims"
+        )
+    batches = make_batches(samples, data.model_copy(update={"epochs": 1}), size, ranks, None)
+    worst = worst_possible(samples, data, size, ranks)
+    own = {name: column[::ranks] for name, column in batches.shapes.items()}
+    others = [worst.shapes] if worst else [batches.shapes] if ranks > 1 else []
+    joined = {name: np.concatenate([column, *(each[name] for each in others)]) for name, column in own.items()}
+    made = {BATCH: joined[BATCH], **{name: joined[dim] for name, dim in zip(surveyed, given, strict=True)}}
+    padded = np.max([joined[Suffix.PADDED.of(dim)] for dim in given], 0) * int(table[LAYOUT].max())
+    return {**made, LAYOUT: padded, CONTENT: np.zeros_like(padded)}, len(own[BATCH])
