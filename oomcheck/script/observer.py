@@ -69,7 +69,7 @@ class ScriptObserver(Observer):
             yield
             return
         if feed.remaining > 0 and self._cut_at is None:
-            self._cut_at = len(self.recorder.events)
+            self._mark_cut()
         started, phase = self.tracing.started, self.recorder.phase
         with self.fetching():
             yield
@@ -77,9 +77,20 @@ class ScriptObserver(Observer):
             self.tracing.started = False
             self.recorder.enter(phase)
 
+    def _mark_cut(self) -> None:
+        self._cut_at = len(self.recorder.events)
+        self._take_hits()
+
+    def _take_hits(self) -> None:
+        """The periodic tests that have come up so far belong to the present step."""
+        counters = self.pacer.counters
+        if self.step:
+            self.step.hits |= counters.hits
+        counters.hits = set()
+
     def _iteration_starts(self, loop: Loop) -> None:
         if self._cut_at is None and self.step and self.step.fed is None and loop.remaining > 0:
-            self._cut_at = len(self.recorder.events)
+            self._mark_cut()
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         if not self.outside_models:
@@ -199,7 +210,8 @@ class ScriptObserver(Observer):
         step, guards = self.step, list(self.tracing.algebra.guards)
         if step is None:
             return
-        step.hits, self.pacer.counters.hits = self.pacer.counters.hits, set()
+        if self._cut_at is None:
+            self._take_hits()
         step.guards, self._guards_seen = guards[self._guards_seen :], len(guards)
         step.reads_content, self.tracing.read_data = self.tracing.read_data, False
         if step.backward and not self.optimizers:  # the script updates the weights by hand

@@ -149,17 +149,16 @@ class Pacer:
                 cycles = period_in_cycles(test, stretch.rates[0]) if stretch.template and settled else None
                 step.every = cycles * training_steps_in(stretch.template.entries) if cycles and stretch.template else 0
         self._rare = []
-        rates = stretch.rates[0] if stretch.template else {}
-        for step in steps_in(unit) if stretch.template else ():
-            usual = (
-                {test for each in steps_in(stretch.template.entries) for test in each.hits}
-                if stretch.template
-                else set()
-            )
+        if stretch.template is None:
+            return
+        usual = {test for step in steps_in(stretch.template.entries) for test in step.hits}
+        trained = None
+        for step in steps_in(unit):
+            trained = step if step.backward else trained  # an evaluation comes again with the step that it follows
             for test in step.hits - usual:
-                if test.counters[0] in rates and step.backward:
-                    step.special = True
-                    self._rare += [(test, step, self._unit_start)] * (not test.visits)
+                if trained and test.counters[0] in stretch.rates[0]:
+                    trained.special = True
+                    self._rare += [(test, trained, self._unit_start)] * (not test.visits)
 
     def _clocks(self) -> Clocks:
         return Clocks(self.counters.snapshot(), self.loops.snapshot())
