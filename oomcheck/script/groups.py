@@ -1,5 +1,6 @@
 """Sorts traced steps into groups whose members can stand in for one another, and finds the shapes that none covers."""
 
+from oomcheck.trace.labels import Category
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
@@ -127,16 +128,11 @@ def next_wanted(feed: Feed, group: Sequence[TracedStep], algebra: Algebra, asked
 
 def keeps_for_each_shape(steps: Sequence[TracedStep], least: int) -> str | None:
     """The line of an allocation that is made anew for each shape and never freed, as a cache of masks is."""
-    shapes: dict[str, set[int]] = defaultdict(set)
-    for step in steps:
+    sizes: dict[str, dict[Hashable, int]] = defaultdict(dict)
+    for step in (step for step in steps if step.fed):
         for allocation in made_in(step.events):
-            if allocation.freed_in is None and hint(allocation.request.size) > least and allocation.site.line:
-                shapes[f"{kind_of(allocation)}"].add(hint(allocation.request.size))
-    return next(
-        (
-            kind.rpartition("|")[2]
-            for kind, sizes in shapes.items()
-            if len(sizes) > 2 and "|" in kind and not kind.startswith("optimizer")
-        ),
-        None,
-    )
+            kept = allocation.freed_in is None and allocation.category is not Category.OPTIMIZER
+            if kept and hint(allocation.request.size) > least and allocation.site.line:
+                shape = tuple(step.fed.example.values()) if step.fed else ()
+                sizes[allocation.site.line].setdefault(shape, hint(allocation.request.size))
+    return next((line for line, by_shape in sizes.items() if len(set(by_shape.values())) > 2), None)

@@ -80,10 +80,10 @@ class ScriptPass:
 
     def run(self) -> Pass | Stopped:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        os.environ.update({**self._command.environment, **rank_environment(self._command)})
         self._hook()
         # The user runs this command as it is, so its own `trust_remote_code` decides.
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
+            os.environ.update({**self._command.environment, **rank_environment(self._command)})
             try:
                 for file in self._settings.extensions:
                     import_file(file)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -14,6 +15,7 @@ from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
 
 _CUDNN = 91600
+_OF_MEMORY = ("memory_allocated", "memory_reserved", "memory_stats")
 
 
 class Event:
@@ -69,6 +71,21 @@ class Stream:
 
 def _set_stream(stream: Stream) -> None:
     current().recorder.stream = stream.stream_id
+
+
+class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(torch._C.Generator, metaclass=_AnyGenerator):
+    """One for the card is a CPU generator under another name: a CPU-only build cannot make the real one."""
+
+    device = Device.GPU.value
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        on_card = device is not None and torch.device(device).type == "cuda"
+        return super().__new__(cls) if on_card else torch._C.Generator()
 
 
 class _Properties(SimpleNamespace):
@@ -135,12 +152,19 @@ def install() -> None:
         "set_stream": _set_stream,
         "empty_cache": lambda: current().recorder.empty_cache(),
     }
-    counters = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "current_device")
-    ignored = "_lazy_init _lazy_call init set_device manual_seed manual_seed_all set_rng_state set_rng_state_all"
+    counters = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+    ignored = (
+        "_lazy_init _lazy_call init set_device manual_seed manual_seed_all seed seed_all set_rng_state "
+        "set_rng_state_all reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached "
+        "reset_accumulated_memory_stats ipc_collect"
+    )
     cuda = {
         **shared,
-        **dict.fromkeys(counters, _constant(0)),
-        **dict.fromkeys((*ignored.split(), "reset_peak_memory_stats"), _constant(None)),
+        **dict.fromkeys((*counters, "current_device", "initial_seed", "utilization"), _constant(0)),
+        **dict.fromkeys(ignored.split(), _constant(None)),
+        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_summary": _constant(""),
+        "get_rng_state_all": lambda: [torch.get_rng_state()] * torch.cuda.device_count(),
         "is_initialized": _is_available,
         "is_current_stream_capturing": _constant(False),
         "is_bf16_supported": lambda including_emulation=True: including_emulation or _properties().major >= 8,
@@ -170,6 +194,11 @@ def install() -> None:
     }
     for module, patches in ((torch.cuda, cuda), (torch.accelerator, accelerator), (torch.backends.cudnn.m, cudnn)):  # type: ignore[attr-defined]
         patch_all(module, patches)
+    for part in (torch.cuda.random, torch.cuda.memory):  # where most of these are defined, and also called
+        patch_all(part, {name: value for name, value in cuda.items() if name in vars(part)})
+    patch_all(torch.accelerator, {name: cuda[name] for name in vars(torch.accelerator) if name.endswith(_OF_MEMORY)})
+    patch(torch._C, "_get_accelerator", _constant(torch.device("cuda")))
+    patch(torch, "Generator", _Generator)
     patch_all(torch.cuda.nvtx, {"range_push": _constant(0), "range_pop": _constant(0)})
     patch(torch.cuda, "amp.common.amp_definitely_not_available", _constant(False))
     patch(torch.Tensor, "record_stream", _constant(None))
