@@ -1,12 +1,14 @@
 """Linear layers that allocate what those of bitsandbytes do. They hold no real weights."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from oomcheck.standins import placement
 from oomcheck.standins.annotator import annotator
 
 _BLOCK, _SCALE_BLOCK = 64, 256
@@ -100,3 +102,10 @@ def quantize(layers: list[Any], kind: str, compute_dtype: torch.dtype, *, double
     annotator().assume(_SENTENCES[kind])
     for layer in layers:
         _convert(layer, kind, compute_dtype, double)
+
+
+def load_quantised(model: nn.Module, layers: list[Any], kind: str, compute_dtype: torch.dtype, *, double: bool) -> None:
+    """Moves a model to the card as `from_pretrained` does, and quantises these layers on the way."""
+    annotator().assume(_SENTENCES[kind])
+    conversions = {id(layer.weight): partial(_convert, layer, kind, compute_dtype, double) for layer in layers}
+    placement.load_onto_card(model, conversions, 0.5 if kind == "nf4" else 1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from oomcheck.patching import patch, patch_all, patch_on_import, when_imported, wrap, wrap_on_import
-from oomcheck.standins import flash_attn, transformers
+from oomcheck.standins import flash_attn, transformers, triton_kernels
 from oomcheck.standins.annotator import annotator
 
 _COMPILED = "torch.compile is left out and the model is traced eagerly. Compiled code often needs less, but not always."
@@ -81,6 +81,7 @@ def _from_diffusers_config(cls: Any, name: str, **options: Any) -> Any:
 
 @functools.cache
 def install() -> None:
+    triton_kernels.install()
     wrap(torch, "load", _load)
     patch_all(torch, {"hub.load_state_dict_from_url": _no_weights, "compile": _compile, "jit.script": _script})
     patch(nn.Module, "load_state_dict", _load_state_dict)

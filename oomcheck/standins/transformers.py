@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from oomcheck.errors import InputError, TraceError
-from oomcheck.standins import bitsandbytes
+from oomcheck.standins import bitsandbytes, placement
 from oomcheck.standins.annotator import annotator
 
 _HUB_OPTIONS = ("subfolder", "revision", "token", "cache_dir", "local_files_only", "trust_remote_code")
@@ -61,7 +61,11 @@ def _quantize_as_asked(model: Any, asked: dict[str, Any]) -> None:
     kind = "nf4" if asked.get("load_in_4bit") else "int8"
     dtype = _as_dtype(asked.get("bnb_4bit_compute_dtype") or torch.float32)
     double = bool(asked.get("bnb_4bit_use_double_quant"))
-    bitsandbytes.quantize(bitsandbytes.eligible_layers(model), kind, dtype, double=double)
+    layers = bitsandbytes.eligible_layers(model)
+    if next(model.parameters()).is_meta:
+        bitsandbytes.quantize(layers, kind, dtype, double=double)
+    else:
+        bitsandbytes.load_quantised(model, layers, kind, dtype, double=double)
     model.config._is_quantized = True
     setattr(model, "is_loaded_in_4bit" if kind == "nf4" else "is_loaded_in_8bit", True)
 
@@ -94,5 +98,6 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
         _quantize_as_asked(model, asked)
     if options.get("device_map") not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
         annotator().assume("The factory's `device_map` is taken to put the whole model on this one card.")
-        nn.Module.cuda(model)
+        if not asked:
+            placement.load_onto_card(model)
     return model.eval()

@@ -20,6 +20,7 @@ from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
+from oomcheck.standins import triton_kernels
 from oomcheck.standins.annotator import SymbolValues, annotated_by
 from oomcheck.trace.format import Certainty, Growth, Program, Trace
 from oomcheck.trace.schedule import TRAINING_KINDS, Step
@@ -150,7 +151,7 @@ def new_trace(
         script=script,
         growth=growth,
         assumptions=list(tracing.assumptions),
-        doubts=[*tracing.doubts, *guessed],
+        doubts=[*tracing.doubts, *guessed, *triton_kernels.doubts_if_missing(tracing.recorder)],
         parameters=observer.parameters,
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,

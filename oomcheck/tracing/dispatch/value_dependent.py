@@ -4,6 +4,7 @@ Each function gets the device of the results and the operator's arguments, and r
 return NotImplemented to leave the call to its rule.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -178,6 +179,16 @@ for _name in ("_unique", "_unique2", "unique_consecutive", "unique_dim"):
 def _masked_select(device: Device, tensor: Tensor, mask: Tensor) -> Tensor:
     tensor, mask = torch.broadcast_tensors(torch.atleast_1d(tensor), torch.atleast_1d(mask))
     return aten.index.Tensor(tensor, [mask])
+
+
+@special("masked_scatter_backward")
+def _masked_scatter_backward(device: Device, gradient: Tensor, mask: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """Its C++ selects by the mask, and joins zeros to that for any part of the source that was not used."""
+    selected = gradient.masked_select(mask)
+    unused = math.prod(sizes) - selected.numel()
+    if hint(unused) > 0:
+        return torch.cat([selected, selected.new_zeros(unused)]).view(sizes)
+    return selected[: math.prod(sizes)].view(sizes)
 
 
 def _has_masks(indices: Sequence[Tensor | None]) -> bool:
