@@ -13,7 +13,7 @@ ONE_LAYER = {"model.args.num_hidden_layers": 1}
 SMALL_RESNET = {"model.factory": "torchvision.models:resnet18"}
 VAE_PARAMETERS = 61_813_479  # of configs/models/diffusion.py with one layer, as torch counts them
 FITTING = {
-    "llama.yaml": (ONE_LAYER, "no padding"),
+    "llama.yaml": (ONE_LAYER, "training.padded"),
     "lora.yaml": (ONE_LAYER, "flash_attention_2"),
     "qlora.yaml": (ONE_LAYER, "NF4"),
     "adamw-8bit.yaml": (ONE_LAYER, "8-bit AdamW"),

@@ -21,6 +21,8 @@ from oomcheck.trace.format import Certainty
 class Case(Generic[AnyWorkload]):
     workload: AnyWorkload
     tick: Callable[[int, int], None]
+    cut_short: list[str] = field(default_factory=list, init=False)
+    """A sentence for each search from this case that ended at a number which could not be traced."""
     _replays: dict[tuple[StepSequence, Lean, int | None], Replay] = field(default_factory=dict, init=False)
     _peaks: dict[tuple[StepSequence, Lean, int], int | None] = field(default_factory=dict, init=False)
 

@@ -22,7 +22,8 @@ def judge(case: Case[AnyWorkload], config: str | None) -> Result:
         "margin_bytes": gpu.margin_bytes,
     }
     try:
-        return replace(_judge(case), **known)
+        sharper = case.workload.sharpened() if case.verdict == "oom" else None
+        return replace(_judge(case.instead(sharper) if sharper else case), **known)
     except TraceError as error:
         return Result("unknown", error.reason, _advice(error), **known)
 
@@ -43,6 +44,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
     notes += sentences.elastic_note(case, step_peak.alive)
     if chance and chance.trials and case.workload.epochs:
         notes.append(sentences.chance_note(chance, case.workload.epochs))
+    caught = sentences.caught_failure(case, failure)
     return Result(
         verdict=case.verdict,
         reason=sentences.reason(case, failure, leak),
@@ -61,7 +63,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         chance_of_failure=chance.estimate if chance else None,
         leak=leak,
         notes=list(dict.fromkeys(notes)),
-        assumptions=sentences.assumptions(case),
-        doubts=case.doubts,
+        assumptions=[*caught, *sentences.assumptions(case)],
+        doubts=[*case.doubts, *caught],
         versions=case.run.traces[0].trace.versions,
     )

@@ -18,9 +18,12 @@ from oomcheck.data import Chance
 from oomcheck.gpus import has_expandable_segments
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.result import Loop, Run
+from oomcheck.trace.evaluate import Expressions, as_columns
 from oomcheck.trace.format import Trace
 
 AnyWorkload = TypeVar("AnyWorkload", bound="Workload")
+TRIFLE = 0.01
+"""The share of a card that a guess may hide and still be no doubt."""
 
 
 def full_room(gpu: Gpu) -> int:
@@ -72,7 +75,21 @@ class Workload(ABC):
 
     @property
     def doubts(self) -> list[str]:
-        return [doubt for traced in self.run.traces for doubt in traced.trace.doubts]
+        doubts = [doubt for traced in self.run.traces for doubt in traced.trace.doubts]
+        return [*doubts, *(said for said, size in self.risks.items() if size > self.gpu.capacity_bytes * TRIFLE)]
+
+    @property
+    def risks(self) -> dict[str, float]:
+        """The most bytes that each risk of the traces could add at any step."""
+        found: dict[str, float] = {}
+        for traced in (traced for traced in self.run.traces if traced.trace.risks):
+            steps = (step for sequence in self.run.sequences for step in sequence.steps)
+            shapes = [step.shape for step in steps if step.prepared.traced is traced] or [traced.trace.example]
+            columns = as_columns([{name: shape[name] for name in traced.trace.example} for shape in shapes])
+            sizes = Expressions(traced.trace.nodes, [risk.size for risk in traced.trace.risks]).over(columns)
+            for risk, size in zip(traced.trace.risks, sizes.max(1), strict=True):
+                found[risk.sentence] = max(found.get(risk.sentence, 0), size)
+        return found
 
     @property
     def assumptions(self) -> list[str]:
@@ -92,6 +109,10 @@ class Workload(ABC):
     def lengths(self) -> Mapping[str, np.ndarray]:
         """The lengths in each dim that varies."""
         return {}
+
+    def sharpened(self: AnyWorkload) -> AnyWorkload | None:
+        """For a run that fails: the same one with more traces, if rounding could put the blame on the wrong batch."""
+        return None
 
     def chance_of_failure(self, stop: Stop | None, *, certain: bool) -> Chance | None:
         """Of meeting a batch that is too large. None where the order is fixed, or the chance is not known."""

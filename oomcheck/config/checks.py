@@ -1,6 +1,7 @@
 """Checks that involve more than one key."""
 
 import keyword
+import re
 from collections.abc import Mapping
 
 from oomcheck.config import arithmetic
@@ -38,6 +39,7 @@ def check_settings(settings: Settings) -> None:
     _check_step(settings)
     _check_tensors(settings, settings.dims, settings.batch_size, settings.data)
     _check_evaluation(settings)
+    _check_bounds(settings)
 
 
 def _check_command(settings: Settings) -> None:
@@ -105,6 +107,8 @@ def _check_tensor(tensor: TensorSettings, dims: list[str], fixed: Mapping[str, i
     if len(given) != 1:
         problem = f"both {given[0]} and {given[1]} are set" if given else "the tensor has no shape"
         raise InputError(problem, "Set exactly one of `shape`, `mask_of` and `lengths_of`.", key=key)
+    if tensor.max is not None and (tensor.shape is None or "int" not in (tensor.dtype or "")):
+        raise InputError("`max` is for a tensor of integers", "Give it a `shape` and `dtype: int64`.", key=f"{key}.max")
     if tensor.shape is None:
         _check_defined(getattr(tensor, given[0]), dims, f"{key}.{given[0]}")
         return
@@ -117,6 +121,18 @@ def _check_tensor(tensor: TensorSettings, dims: list[str], fixed: Mapping[str, i
             arithmetic.check_size(size, fixed)
         except InputError as error:
             raise InputError(error.problem, error.remedy, key=f"{key}.shape.{index}") from None
+
+
+def _check_bounds(settings: Settings) -> None:
+    for line, bound in settings.bounds.items():
+        if not re.fullmatch(r".+\.py:\d+", line):
+            raise InputError(f"{line!r} names no line", 'Write it as a doubt does: "model.py:12".', key="bounds")
+        try:
+            for name in sorted(arithmetic.names(bound)):
+                _check_defined(name, ["batch", *settings.dims], "bounds")
+            arithmetic.check_size(bound, {})
+        except InputError as error:
+            raise InputError(error.problem, error.remedy, key="bounds") from None
 
 
 def _check_defined(name: str, known: list[str], key: str) -> None:

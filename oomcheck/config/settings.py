@@ -57,6 +57,8 @@ class TensorSettings(Section):
     """The int64 `[batch]` lengths of the samples, on the CPU."""
     padded: bool = True
     """Whether a mask of a fixed dim has any padding."""
+    max: int | None = Field(default=None, ge=0, le=MAX_LENGTH)
+    """The highest value of an integer tensor from which the model takes a size, such as a count of boxes."""
 
 
 class OptimizerSettings(Section):
@@ -64,7 +66,7 @@ class OptimizerSettings(Section):
     """A `torch.optim` class in any letter case, `module:name`, `adamw_8bit`, `paged_adamw`, `paged_adamw_8bit`, or
     the Hugging Face Trainer's name for one of these, such as `adamw_torch_fused`."""
     factory: str | None = None
-    """`file.py:function`, called with the model, that returns the optimizer."""
+    """`file.py:function`, called with the model, that returns the optimizer or a list of them."""
     args: dict[str, Any] = {}
 
 
@@ -85,6 +87,8 @@ class TrainingSettings(Section):
     cudnn_benchmark: bool = False
     step_function: str | None = None
     """`file.py:function`, called as `function(models, batch)`, that returns the loss."""
+    padded: bool | None = None
+    """Whether batches of a fixed dim hold padding, when `inputs` is left out. If unset, the worse of the two counts."""
     max_steps: int | None = Field(default=None, ge=1)
     """Stop the run after this many batches."""
 
@@ -266,6 +270,8 @@ class Settings(Section):
     distributed: DistributedSettings | None = None
     extensions: list[str] = []
     """Python files that declare the memory of native extensions."""
+    bounds: dict[str, int | str] = {}
+    """For a `file.py:line` that takes a size from values, the most that it can be: a number, or arithmetic on dims."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""

@@ -45,7 +45,7 @@ class BatchMaker:
     def _is_fixed(self, dim: str) -> bool:
         evaluation = self._settings.evaluation
         replaced = evaluation.dims.get(dim, 0) if evaluation else 0
-        return isinstance(self._settings.dims[dim], int) and isinstance(replaced, int)
+        return isinstance(self._settings.dims.get(dim, 0), int) and isinstance(replaced, int)
 
     def _lengths(self, dim: str, sizes: SymbolValues) -> Tensor:
         return torch.full((sizes["batch"],), sizes[dim]) if self._is_fixed(dim) else annotator().lengths(sizes, dim)
@@ -54,6 +54,8 @@ class BatchMaker:
         if spec.lengths_of:
             return self._lengths(spec.lengths_of, sizes)
         if spec.mask_of:
+            if spec.mask_of.isdigit():  # the length that a task has when the config gives no dim
+                sizes = {**sizes, spec.mask_of: int(spec.mask_of)}
             mask = (torch.arange(sizes[spec.mask_of]) < self._lengths(spec.mask_of, sizes)[:, None]).long()
             if spec.padded and self._is_fixed(spec.mask_of):
                 mask[-1, -1] = 0
@@ -62,4 +64,4 @@ class BatchMaker:
         dtype = getattr(torch, spec.dtype) if spec.dtype else self._dtype
         last = len(shape) == 4 and self._settings.training.channels_last
         tensor = torch.empty(shape, dtype=dtype, device="cuda", memory_format=torch.channels_last if last else None)
-        return annotator().stand_in(tensor.fill_(1))
+        return annotator().stand_in(tensor.fill_(1 if spec.max is None else spec.max), spec.max)

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import Settings
+from oomcheck.errors import InputError
 from oomcheck.job import distributed, losses, models, optimizers
 from oomcheck.job.batches import BatchMaker
 from oomcheck.job.task_inputs import usual_inputs
@@ -25,6 +27,10 @@ def _as_deepspeed_runs_it(settings: Settings) -> Settings:
         f"DeepSpeed's mixed precision is taken to be {precision[:4]} weights with fp32 masters, and no autocast."
     )
     return settings.model_copy(update={"training": settings.training.model_copy(update={"precision": precision[:4]})})
+
+
+def _as_fp32(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in models.HALF.values() else tensor
 
 
 class Job:
@@ -43,10 +49,13 @@ class Job:
         )
         self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and not sharded else None
         self.model = self.models["model"] = distributed.distribute(model, settings.distributed)
-        self.optimizer = optimizers.build(settings.optimizer, model)
+        self.optimizers = optimizers.build(settings.optimizer, model)
         self.zero: deepspeed.Zero | None = None
         if settings.distributed and strategy in deepspeed.STRATEGIES:
-            self.zero = deepspeed.wrap(model, self.optimizer, settings.distributed, dtype)
+            if len(self.optimizers) > 1:
+                remedy = "Return one, with a parameter group for each part."
+                raise InputError("DeepSpeed takes only one optimizer", remedy, key="optimizer.factory")
+            self.zero = deepspeed.wrap(model, self.optimizers[0], settings.distributed, dtype)
         self._followed: list[Tensor] = self.zero.masters if self.zero and sharded else [*self.model.parameters()]
         self._average = self._averaged_weights()
         self.scaler = torch.amp.GradScaler(enabled=self.training.precision == "fp16-mixed")
@@ -92,7 +101,8 @@ class Job:
 
     def _zero_grad(self, when: str) -> None:
         if self._updated and self.training.zero_grad == when:
-            self.optimizer.zero_grad(set_to_none=self.training.set_to_none)
+            for optimizer in self.optimizers:
+                optimizer.zero_grad(set_to_none=self.training.set_to_none)
             self._updated = False
 
     def _fetch(self, sizes: SymbolValues) -> tuple[Any, dict[str, Tensor]]:
@@ -122,9 +132,11 @@ class Job:
 
     def _step_optimizer(self) -> None:
         if self.training.clip_grad_norm:
-            self.scaler.unscale_(self.optimizer)
+            for optimizer in self.optimizers:
+                self.scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip_grad_norm)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.step(optimizer)
         self.scaler.update()
         self._updated = True
         self._zero_grad("after_step")
@@ -147,10 +159,13 @@ class Job:
     def evaluate(self, sizes: SymbolValues, keep: Any) -> None:
         """One batch. `keep` is handed the name and value of each tensor that metrics need."""
         inputs, targets = self._fetch(sizes)
+        keeps = self.settings.evaluation is not None and self.settings.evaluation.keep_outputs
         with self._autocast():
             output = self._forward(inputs, targets)
+            if keeps and self.training.precision.endswith("-mixed"):  # accelerate's `convert_outputs_to_fp32`
+                output = tree_map_only(Tensor, _as_fp32, output)
             _loss = self._loss_of(output, targets)
-        if self.settings.evaluation and self.settings.evaluation.keep_outputs:
+        if keeps:
             given = {**inputs, **targets} if isinstance(inputs, Mapping) else targets
             for name, tensor in (("scores", self._scores(output)), ("labels", given.get("labels"))):
                 if isinstance(tensor, Tensor):

@@ -1,4 +1,4 @@
-"""Builds the optimizer."""
+"""Builds the optimizers."""
 
 import functools
 import inspect
@@ -35,15 +35,17 @@ def _with_embeddings_apart(model: nn.Module, parameters: list[Any]) -> list[dict
     return [group for group in groups if group["params"]]
 
 
-def _from_factory(reference: str, spec: OptimizerSettings, model: nn.Module) -> Optimizer:
-    optimizer = resolve(reference, "optimizer.factory")(model, **spec.args)
-    if not (hasattr(optimizer, "step") and hasattr(optimizer, "param_groups")):
-        problem = f"it returned a {type(optimizer).__name__}"
-        raise InputError(problem, "Make it return one optimizer, with no scheduler.", key="optimizer.factory")
-    return optimizer
+def _from_factory(reference: str, spec: OptimizerSettings, model: nn.Module) -> list[Optimizer]:
+    made = resolve(reference, "optimizer.factory")(model, **spec.args)
+    several = list(made.values()) if isinstance(made, dict) else list(made) if isinstance(made, list | tuple) else []
+    for optimizer in several or [made]:
+        if not (hasattr(optimizer, "step") and hasattr(optimizer, "param_groups")):
+            remedy = "Make it return an optimizer or a list of them, with no scheduler."
+            raise InputError(f"it returned a {type(optimizer).__name__}", remedy, key="optimizer.factory")
+    return several or [made]
 
 
-def build(spec: OptimizerSettings, model: nn.Module) -> Optimizer:
+def build(spec: OptimizerSettings, model: nn.Module) -> list[Optimizer]:
     if spec.factory:
         return _from_factory(spec.factory, spec, model)
     parameters: list[Any] = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -52,6 +54,6 @@ def build(spec: OptimizerSettings, model: nn.Module) -> Optimizer:
     name = spec.name if ":" in spec.name else spec.name.lower()
     kind = _kind(name)
     try:
-        return kind(_with_embeddings_apart(model, parameters) if name in KINDS else parameters, **spec.args)
+        return [kind(_with_embeddings_apart(model, parameters) if name in KINDS else parameters, **spec.args)]
     except (TypeError, ValueError) as error:
         raise InputError(str(error), f"Give the arguments of {spec.name}.", key="optimizer.args") from None

@@ -31,9 +31,18 @@ def _dim(settings: Settings, index: int, default: int, what: str) -> int | str:
 
 def _mask(settings: Settings, dim: int | str) -> Specs:
     varies = isinstance(dim, str) and not isinstance(settings.dims[dim], int)
-    if not varies:
-        annotator().assume("The batches are taken to have no padding, and so no attention mask.")
-    return {"attention_mask": TensorSettings(mask_of=str(dim))} if varies else {}
+    return {"attention_mask": TensorSettings(mask_of=str(dim))} if varies or _is_padded(settings) else {}
+
+
+def _is_padded(settings: Settings) -> bool:
+    """A mask only adds to what PyTorch's attention needs. flash-attn unpads instead, which can go either way."""
+    if settings.training.padded is not None:
+        return settings.training.padded
+    annotator().assume(
+        "Batches of a fixed length may or may not hold padding, and the worse case is counted. "
+        "Set `training.padded` to say which."
+    )
+    return settings.model.attention != "flash_attention_2" or annotator().worse_of_both("training.padded")
 
 
 def _text(settings: Settings, config: Any) -> Specs | None:

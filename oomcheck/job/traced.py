@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import SymInt, Tensor
 
+from oomcheck.config import arithmetic
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.forks import Isolation
@@ -57,6 +58,9 @@ def _needed(settings: Settings) -> tuple[list[str], list[str]]:
 
 def _run(settings: Settings, sizes: SymbolValues, observer: Observer) -> Progression:
     """Runs updates until one leaves behind just what it found, or until it is clear that none will."""
+    tracing = observer.tracing
+    tracing.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
+    tracing.draws_shape_batches = True
     for file in settings.extensions:
         import_file(file)
     extensions.apply_declarations()
@@ -66,7 +70,10 @@ def _run(settings: Settings, sizes: SymbolValues, observer: Observer) -> Progres
     # DDP rebuilds its buckets in the second update.
     least = 3 if settings.distributed and settings.distributed.strategy == "ddp" else 2
     gc.collect(0)
-    for number in range(_MOST_UPDATES):
+    sides = [*tracing.other_sides, tracing.flipped]
+    least += len(tracing.other_sides)
+    for number in range(_MOST_UPDATES + len(tracing.other_sides)):
+        tracing.flipped = sides[min(number, len(sides) - 1)]
         first = len(recorder.programs)
         schedule += _update(job, sizes, observer.tracing, When(number))
         balance = assemble.left_behind(recorder, first)

@@ -1,5 +1,6 @@
 """Which line of the user's code is running, or raised."""
 
+import dis
 import os
 import sys
 import traceback
@@ -44,6 +45,17 @@ def current_site() -> tuple[str, bool]:
 
 def current_line() -> str:
     return current_site()[0]
+
+
+def current_instruction() -> int:
+    """Where in its function that line stands. It tells the two tests of `a > 0 and b < 0` apart."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_foreign(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None:
+        return 0
+    # Python 3.11 moves a call into the instruction before it once the code has run a few times.
+    return frame.f_lasti + 4 * (frame.f_code.co_code[frame.f_lasti] == dis.opmap.get("PRECALL"))
 
 
 def failing_line(error: BaseException) -> str:

@@ -29,6 +29,7 @@ class RecordedAllocation:
         self.category = request.category or site.category
         self.operator, self.phase, self.stream = site.section or recorder.operator, recorder.phase, recorder.stream
         self.made_in = len(recorder.programs) - 1
+        self.caught_at = recorder.catching[-1]
         self.freed_in: int | None = None
         self.label = ""
         """A name that does not depend on the path taken, such as a parameter's for its gradient."""
@@ -63,6 +64,8 @@ class Recorder:
         """The events of the set-up, and then those of each step."""
         self.phase, self.category, self.operator, self.stream = Phase.SETUP, Category.OTHER, "", 0
         self.modules, self.section = [""], ""
+        self.catching = [""]
+        """The lines of the `try` statements that are running and would catch a failed allocation."""
         self._cublas_workspaces = cublas_workspaces
         self._handles: set[tuple[bool, int, int]] = set()
         self._forward_sites: dict[int, Site] = {}

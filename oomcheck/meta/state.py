@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ class Tracing:
     ledger: Ledger
     """The recorder, or a ledger of its own while an operator's rule runs."""
     flipped: frozenset[str] = frozenset()
-    """The lines at which a branch on an unknown value goes the other way."""
+    """The branches on an unknown value that go the other way. `values/choices.py` says how they are named."""
     literal_counts: bool = False
     """Whether sizes that depend on the inputs' values follow the stand-in values, and not their upper bound."""
     branches: dict[str, None] = field(default_factory=dict)
@@ -52,6 +53,21 @@ class Tracing:
     module_names: dict[int, str] = field(default_factory=dict)
     native_calls: list[str] = field(default_factory=list)
     """The lines that took a tensor's address for more than comparing it."""
+    tests_on_line: dict[str, list[int]] = field(default_factory=dict)
+    visits: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """How often each branch has been met in each program."""
+    other_guesses: bool = False
+    """Whether integers that cannot be known get another value than usual, to see if that changes anything."""
+    other_sides: tuple[frozenset[str], ...] = ()
+    """Values of `flipped` under which other weights are trained. A loop should run an update with each."""
+    bounds: dict[str, Any] = field(default_factory=dict)
+    """The user's bounds on sizes that depend on values, by the end of a `file:line`."""
+    draws_shape_batches: bool = False
+    """Whether a draw may decide a size while a batch is made too. A survey of a loader sees those for itself."""
+    swallowed: dict[str, None] = field(default_factory=dict)
+    """A sentence for each error of the tracer's own that the job has caught."""
+    risks: dict[str, Any] = field(default_factory=dict)
+    """For each sentence, the most bytes that what it tells of could add."""
     card_read: dict[str, Any] = field(default_factory=dict)
     allocator: str | None = None
     memory_fraction: float | None = None
@@ -81,6 +97,15 @@ class Tracing:
 
     def assume(self, sentence: str) -> None:
         self.assumptions[sentence] = None
+
+    @property
+    def decides_draws(self) -> bool:
+        """A script's own loop may be making data, so its draws are real."""
+        return self.started and (self.draws_shape_batches or not self.fetching) and not self.in_script_loop
+
+    def bound_at(self, line: str) -> Any:
+        path = "/" + line.replace("\\", "/")
+        return next((bound for end, bound in self.bounds.items() if path.endswith("/" + end.lstrip("./"))), None)
 
     def branch(self, line: str, usual: bool) -> bool:
         if self.in_script_loop:  # the pass itself takes each side, at different steps

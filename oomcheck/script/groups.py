@@ -1,6 +1,5 @@
 """Sorts traced steps into groups whose members can stand in for one another, and finds the shapes that none covers."""
 
-from oomcheck.trace.labels import Category
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
@@ -14,6 +13,7 @@ from oomcheck.script.timeline import SMALL, Stretch, TracedStep, steps_in
 from oomcheck.trace import stand_ins
 from oomcheck.trace.evaluate import Expressions, distinct
 from oomcheck.trace.format import Action
+from oomcheck.trace.labels import Category
 from oomcheck.trace.stand_ins import UNCOVERED, Candidate
 from oomcheck.trace.symbols import BATCH, CONTENT, dims_of
 from oomcheck.tracing.assemble import kind_of

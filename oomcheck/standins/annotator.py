@@ -26,6 +26,10 @@ class Annotator:
     def doubt(self, sentence: str) -> None:
         """An assumption that may understate memory by an unknown amount."""
 
+    def worse_of_both(self, key: str) -> bool:
+        """For a config key that is left open: true, and false in another pass if this is a trace."""
+        return True
+
     def built(self, models: Mapping[str, nn.Module]) -> None:
         """The models exist, and are not yet wrapped or sharded."""
 
@@ -36,9 +40,14 @@ class Annotator:
     def label(self, tensor: Tensor, category: Category, name: str = "") -> None:
         """Counts a tensor under one of the report's categories."""
 
-    def stand_in(self, tensor: Tensor) -> Tensor:
-        """Marks an input whose values are made up."""
+    def stand_in(self, tensor: Tensor, most: int | None = None) -> Tensor:
+        """Marks an input whose values are made up. They are the `most` that it can hold, if that is known."""
         return tensor
+
+    @contextmanager
+    def scripted(self, name: str) -> Iterator[None]:
+        """A function runs inside that the job had handed to TorchScript."""
+        yield
 
     def lengths(self, sizes: SymbolValues, dim: str) -> Tensor:
         """The lengths of the batch's samples, on the CPU."""

@@ -1,6 +1,7 @@
 """Lets a factory load weights and compile as it always does, with nothing downloaded, read or compiled."""
 
 import functools
+import inspect
 import os
 from collections import OrderedDict
 from typing import Any
@@ -68,8 +69,19 @@ def _compile(model: Any = None, **options: Any) -> Any:
 
 
 def _script(function: Any, *args: Any, **kwargs: Any) -> Any:
-    """TorchScript runs the same operators, and cannot take symbolic sizes."""
-    return function
+    """TorchScript cannot take symbolic sizes, so the Python that it would compile runs in its place."""
+    if isinstance(function, nn.Module):  # a class of its own, so that a copy of the module does not call the original
+        kind = type(function)
+        function.__class__ = type(kind.__name__, (kind,), {"forward": _script(kind.forward)})
+    if not inspect.isroutine(function):
+        return function
+
+    @functools.wraps(function)
+    def scripted(*args: Any, **kwargs: Any) -> Any:
+        with annotator().scripted(function.__qualname__):
+            return function(*args, **kwargs)
+
+    return scripted
 
 
 def _from_diffusers_config(cls: Any, name: str, **options: Any) -> Any:

@@ -81,6 +81,8 @@ class Allocation(NamedTuple):
     spread: float = 1.0
     note: str = ""
     """A sentence for the report when this allocation fails or dominates."""
+    caught_at: str = ""
+    """The line of a `try` of the job's that would catch its failure."""
 
 
 class Survivor(NamedTuple):
@@ -133,6 +135,14 @@ class Growth(NamedTuple):
     module: str
 
 
+class Risk(NamedTuple):
+    """Memory that the trace may lack. It is a doubt unless it is a trifle on the card."""
+
+    size: int
+    """The node that gives the most bytes that it can be."""
+    sentence: str
+
+
 @dataclass(frozen=True)
 class Trace:
     nodes: list[Node]
@@ -157,6 +167,7 @@ class Trace:
     versions: dict[str, str]
     module_parameters: dict[str, int] = field(default_factory=dict)
     """The parameters in each module and those below it, by its dotted path. A shared one counts once."""
+    risks: list[Risk] = field(default_factory=list)
     card: dict[str, Any] = field(default_factory=dict)
     """The fields of the card that the job read, such as its capacity. The trace holds only where they are the same."""
     allocator: str | None = None
@@ -195,5 +206,6 @@ class Trace:
                 "schedule": [Step(StepKind(kind), program, When(*when)) for kind, program, when in plain["schedule"]],
                 "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
                 "growth": [Growth(*row) for row in plain["growth"]],
+                "risks": [Risk(*row) for row in plain["risks"]],
             }
         )

@@ -43,6 +43,10 @@ def peak_and_total_bytes(
     return most, total
 
 
+def node(table: NodeTable, size: Size) -> int:
+    return table.index(node_of(size) if type(size) is SymInt else int(size))
+
+
 class Assembler:
     def __init__(
         self, recorder: Recorder, table: NodeTable, successors: Mapping[int, int], *, repeats: bool = False
@@ -76,18 +80,18 @@ class Assembler:
                     site = allocation.site.line, allocation.site.module
                     sizes[site] = sizes.get(site, 0) + allocation.request.size
         ranked = sorted(sizes.items(), key=lambda item: -hint(item[1]))
-        return [Growth(self._node(size), line, module) for (line, module), size in ranked]
+        return [Growth(self.node(size), line, module) for (line, module), size in ranked]
 
-    def _node(self, size: Size) -> int:
-        return self.table.index(node_of(size) if type(size) is SymInt else int(size))
+    def node(self, size: Size) -> int:
+        return node(self.table, size)
 
     def _tensor(self, allocation: RecordedAllocation) -> Allocation:
         request, site = allocation.request, allocation.site
         phase = Phase.LOSS if allocation.phase is Phase.FORWARD and site.category is Category.LOSS else allocation.phase
         return Allocation(
-            self._node(request.size), allocation.category, phase, site.module, allocation.operator, site.line,
-            tuple(map(self._node, request.shape)), str(request.dtype).removeprefix("torch."), allocation.stream,
-            request.certainty, request.spread, request.note,
+            self.node(request.size), allocation.category, phase, site.module, allocation.operator, site.line,
+            tuple(map(self.node, request.shape)), str(request.dtype).removeprefix("torch."), allocation.stream,
+            request.certainty, request.spread, request.note, allocation.caught_at,
         )  # fmt: skip
 
     def program(self, events: Events) -> Program:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 _HARMLESS_CALL = re.compile(
-    r"""print\w*|pprint|log|log_\w+|debug|info|warn|warning|error|write|flush|display|add_(scalars?|text)
+    r"""print\w*|pprint|log|log_\w+|debug|info|warn|warning|warning_once|error|write|flush|display|add_(scalars?|text)
     |set_(description|postfix)\w*|update|item|format|join|get_last_lr|time|perf_counter|monotonic|now|strftime|timedelta
     |len|int|float|str|round|abs|min|max|sum|mean|exp|size|get_rank|get_world_size|numel|synchronize|barrier|save""",
     re.VERBOSE,

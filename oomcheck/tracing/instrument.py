@@ -5,6 +5,8 @@
 | `step % every == 0`    | `read(1, step) % read(2, every) == read(3, 0)`            |
 | `for i in range(n)`    | `for i in iterate(range(n))`                              |
 | `if loss > best: ...`  | `if branch(4, guesses(), read(5, loss) > read(6, best))`  |
+| `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
+| `except Exception:`    | `except Exception: caught()`                              |
 
 With no listener each of these gives back what it was given. No file changes, and lines keep their numbers.
 """
@@ -12,6 +14,7 @@ With no listener each of these gives back what it was given. No file changes, an
 import ast
 import builtins
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
@@ -20,8 +23,9 @@ from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.meta.state import slot
+from oomcheck.meta.values import conversions
 from oomcheck.patching import wrap
-from oomcheck.tracing import branch_effects
+from oomcheck.tracing import branch_effects, swallowed
 from oomcheck.tracing.counters import Comparison, Operand, Relation
 
 _HOOKS = "__oomcheck__"
@@ -78,6 +82,11 @@ class _Hooks:
 
     def branch(self, number: int, guesses: int, test: Any) -> Any:
         return self.listener.branch(self.branches[number], guesses, test) if self.listener and slot.tracing else test
+
+    convert, catching = staticmethod(conversions.convert), staticmethod(swallowed.catching)
+
+    def caught(self) -> None:
+        swallowed.caught(sys.exc_info()[1])
 
 
 _hooks = _Hooks()
@@ -147,6 +156,27 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        return node
+
+    def visit_Try(self, node: ast.Try) -> ast.AST:
+        survives = self._only is None and any(map(swallowed.survives_overflow, node.handlers))
+        self.generic_visit(node)
+        if survives:
+            manager = _call("catching", ast.Constant(f"{self._path}:{node.lineno}"))
+            node.body = [ast.copy_location(ast.With([ast.withitem(manager)], node.body), node)]
+        return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        if self._only is None:
+            node.body.insert(0, ast.copy_location(ast.Expr(_call("caught")), node))
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        converts = isinstance(node.func, ast.Name | ast.Attribute) and len(node.args) == 1 and not node.keywords
+        if converts and self._only is None and conversions.NAMES.fullmatch(ast.unparse(node.func)):
+            return ast.copy_location(_call("convert", node.func, *node.args), node)
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST:

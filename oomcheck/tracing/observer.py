@@ -24,8 +24,9 @@ from torch.nn.parameter import is_lazy
 from oomcheck.meta.recorder import RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import is_meta, local_part, storage_of
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import Origin, Scenario, define
+from oomcheck.meta.values.recipes import Origin, Scenario, define, made_up
 from oomcheck.patching import wrap
 from oomcheck.standins.annotator import Annotator, SymbolValues, annotator
 from oomcheck.trace.labels import Category, Phase
@@ -55,6 +56,10 @@ class Observer(Annotator):
         self.parameters = self.trainable = 0
         self.module_parameters: dict[str, int] = {}
         self.repeated_blocks: list[str] = []
+        self.scripted_bytes: Counter[tuple[str, int]] = Counter()
+        """What each function that was meant for TorchScript allocates in each program."""
+        self.trained: set[str] = set()
+        """The parameters that have had a gradient."""
         self._lazy = False
         self._first_node_of_loss = 0
         self._backward_in: set[int] = set()
@@ -123,6 +128,7 @@ class Observer(Annotator):
         for name, parameter in self._named("named_parameters"):
             if parameter.grad is not None:
                 self.label(parameter.grad, Category.GRADIENTS, f"gradient of {name}")
+                self.trained.add(name)
 
     def _named(self, method: str) -> Iterator[tuple[str, Any]]:
         for prefix, model in self.models.items():
@@ -161,6 +167,9 @@ class Observer(Annotator):
     def doubt(self, sentence: str) -> None:
         self.tracing.doubts[sentence] = None
 
+    def worse_of_both(self, key: str) -> bool:
+        return self.tracing.branch(key, True)
+
     def built(self, models: Mapping[str, nn.Module]) -> None:
         self.models, self.tracing.building = dict(models), False
         self.tracing.module_names = {id(module): name for name, module in self._named("named_modules")}
@@ -179,11 +188,20 @@ class Observer(Annotator):
         if allocation and not allocation.label:
             allocation.category, allocation.label = category, name
 
-    def stand_in(self, tensor: Tensor) -> Tensor:
+    def stand_in(self, tensor: Tensor, most: int | None = None) -> Tensor:
         if tensor.is_floating_point():
             storage_of(tensor).value = None
             return tensor
-        return define(tensor, lambda _: torch.ones(()), frozenset(), Origin.STAND_IN)
+        return made_up(tensor, most)
+
+    @contextmanager
+    def scripted(self, name: str) -> Iterator[None]:
+        events, first_node = self.recorder.events, torch._C._autograd._get_sequence_nr()
+        before = len(events)
+        yield
+        if torch._C._autograd._get_sequence_nr() > first_node:  # without autograd, it runs the same operators or fewer
+            made = made_in(events[before:])
+            self.scripted_bytes[name, len(self.recorder.programs)] += sum(hint(each.request.size) for each in made)
 
     def lengths(self, sizes: SymbolValues, dim: str) -> Tensor:
         def compute(scenario: Scenario) -> Tensor:

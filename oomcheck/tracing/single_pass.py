@@ -20,18 +20,20 @@ from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
+from oomcheck.meta.values.choices import bound_key
 from oomcheck.standins import triton_kernels
 from oomcheck.standins.annotator import SymbolValues, annotated_by
-from oomcheck.trace.format import Certainty, Growth, Program, Trace
+from oomcheck.trace.format import Certainty, Growth, Program, Risk, Trace
 from oomcheck.trace.schedule import TRAINING_KINDS, Step
 from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.observer import Observer
-from oomcheck.tracing.patches import allocator_settings, random_draws
+from oomcheck.tracing.patches import allocator_settings, random_draws, threads
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
+_TRIFLE = 0.01
 
 
 class Choices(NamedTuple):
@@ -42,6 +44,8 @@ class Choices(NamedTuple):
     flipped: frozenset[str] = frozenset()
     plain_totals: bool = False
     """Whether the sums of lengths are pinned too."""
+    other_guesses: bool = False
+    other_sides: tuple[frozenset[str], ...] = ()
 
 
 class Pass(NamedTuple):
@@ -51,6 +55,12 @@ class Pass(NamedTuple):
     """Ranks passes. The total breaks a tie, as when the optimizer sets the peak here and activations would at a larger
     batch."""
     branches: list[str]
+    guess_doubts: Sequence[str] = ()
+    """The doubts about guessed integers that reach no size as symbols. Another guess may show them to be harmless."""
+    swallowed: int = 0
+    """How many errors of the tracer's own the job caught."""
+    trained: frozenset[str] = frozenset()
+    """The parameters that got a gradient."""
 
 
 class FailedPass(NamedTuple):
@@ -112,18 +122,37 @@ def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
     ]
 
 
-def _write(observer: Observer, progression: Progression) -> Trace:
+def _guess_doubt(line: str) -> str:
+    if not line:
+        return "PyTorch takes a size from values that cannot be known."
+    return f"The code at {line} takes a size from values that cannot be known. Give the most as {bound_key(line)}."
+
+
+def _script_doubts(observer: Observer) -> list[str]:
+    """TorchScript differentiates a whole function at once, and keeps other tensors for it than autograd does."""
+    peak = rank_of(observer.recorder)[0] if observer.scripted_bytes else 0
+    names = {name: None for (name, _), size in observer.scripted_bytes.items() if size > peak * _TRIFLE}
+    return [
+        f"`{name}` is traced as plain Python, and under `torch.jit.script` its backward pass can need more."
+        for name in names
+    ]
+
+
+def _write(observer: Observer, progression: Progression) -> tuple[Trace, list[str]]:
+    """The trace, and its doubts about guessed integers that only its guards depend on."""
     tracing, table = observer.tracing, NodeTable()
     training = [step.program for step in progression.schedule if step.kind in TRAINING_KINDS]
     assembler = assemble.Assembler(tracing.recorder, table, dict(pairwise(training)), repeats=True)
     programs = [assembler.program(events) for events in tracing.recorder.programs]
+    in_sizes = set(table.guesses)
     guards = [
         table.index(condition) if truth else table.node("not", table.index(condition))
         for condition, truth in tracing.algebra.guards.items()
     ]
     growth = assembler.growth(progression.repeating, progression.growing)
     trace = new_trace(observer, table, programs, progression.schedule, growth=growth)
-    return replace(trace, guards=guards, example=dict(tracing.shape), pinned=_pinned(tracing.algebra, tracing.shape))
+    trace = replace(trace, guards=guards, example=dict(tracing.shape), pinned=_pinned(tracing.algebra, tracing.shape))
+    return trace, [_guess_doubt(line) for line in table.guesses - in_sizes]
 
 
 def new_trace(
@@ -137,10 +166,9 @@ def new_trace(
 ) -> Trace:
     """A trace with no guards of its own."""
     tracing = observer.tracing
-    guessed = [
-        f"The code {where} takes a size from values that cannot be known; 1 was used."
-        for where in sorted(table.guesses)
-    ]
+    threads.note_risks(tracing)
+    risks = [Risk(assemble.node(table, size), sentence) for sentence, size in tracing.risks.items()]
+    doubts = [*tracing.doubts, *tracing.swallowed, *_script_doubts(observer), *map(_guess_doubt, sorted(table.guesses))]
     return Trace(
         nodes=table.nodes,
         guards=[],
@@ -151,7 +179,8 @@ def new_trace(
         script=script,
         growth=growth,
         assumptions=list(tracing.assumptions),
-        doubts=[*tracing.doubts, *guessed, *triton_kernels.doubts_if_missing(tracing.recorder)],
+        doubts=[*doubts, *triton_kernels.doubts_if_missing(tracing.recorder)],
+        risks=risks,
         parameters=observer.parameters,
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,
@@ -174,8 +203,9 @@ def rank_of(recorder: Recorder) -> tuple[int, int]:
 def finish_pass(observer: Observer, progression: Progression, choices: Choices) -> Pass:
     tracing = observer.tracing
     observer.label_evaluations()
-    rank = rank_of(tracing.recorder)
-    return Pass(_write(observer, progression), choices, rank, list(tracing.branches))
+    trace, guess_doubts = _write(observer, progression)
+    rank, swallowed = rank_of(tracing.recorder), len(tracing.swallowed)
+    return Pass(trace, choices, rank, list(tracing.branches), guess_doubts, swallowed, frozenset(observer.trained))
 
 
 def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
@@ -185,7 +215,9 @@ def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
 
 def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     recorder = Recorder(blas.workspaces)
-    return Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
+    tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
+    tracing.other_guesses, tracing.other_sides = choices.other_guesses, choices.other_sides
+    return tracing
 
 
 @contextmanager

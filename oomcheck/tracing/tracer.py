@@ -11,7 +11,6 @@ import torch._dynamo  # every optimizer imports it, and it refuses to load once 
 
 import oomcheck.cuda.install
 from oomcheck.cuda.rules import TORCH
-from oomcheck.errors import OomcheckError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.standins import loading, rnnt_asg
 from oomcheck.standins.annotator import SymbolValues
@@ -19,20 +18,27 @@ from oomcheck.trace.format import Trace
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import Shape
-from oomcheck.tracing import instrument, observer, self_check
+from oomcheck.tracing import instrument, observer, self_check, swallowed
+from oomcheck.tracing.branch_search import RunPass, largest_branches
 from oomcheck.tracing.dispatch import collectives
-from oomcheck.tracing.patches import allocator_settings, parameters, random_draws, symbolic_numbers, tensor, torch_cuda
+from oomcheck.tracing.patches import (
+    allocator_settings,
+    parameters,
+    random_draws,
+    symbolic_numbers,
+    tensor,
+    threads,
+    torch_cuda,
+)
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, Progression, run_pass
 
-_MOST_BRANCHES, _MOST_CHECKS = 6, 40
-
-RunPass = Callable[[Choices], Pass | FailedPass]
+_MOST_CHECKS = 40
 
 
 @functools.cache
 def install() -> None:
     """Patches torch for the rest of this process."""
-    patches = (symbolic_numbers, tensor, parameters, torch_cuda, allocator_settings, random_draws)
+    patches = (symbolic_numbers, tensor, parameters, torch_cuda, allocator_settings, random_draws, threads, swallowed)
     for part in (*patches, instrument, collectives, loading, rnnt_asg, observer, oomcheck.cuda.install):
         part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
@@ -47,7 +53,7 @@ def prepare(gpu: Gpu) -> list[str]:
 
 
 def best_trace(run: RunPass, *, symbolic: bool = True) -> Trace:
-    return largest_branches(run, _first_that_works(run, symbolic))
+    return largest_branches(run, _with_fewest_swallowed(run, _first_that_works(run, symbolic)))
 
 
 def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
@@ -83,30 +89,14 @@ def _first_that_works(run: RunPass, symbolic: bool) -> Pass:
     raise failed[-2].error
 
 
-def largest_branches(run: RunPass, best: Pass) -> Trace:
-    """Flips each branch on an unknown value in turn, and keeps the flip if the peak rises."""
-    checks, compared, failed = set(best.choices.flipped), set[str](), set[str]()
-    while len(compared | failed) < _MOST_BRANCHES and len(checks) < _MOST_CHECKS:
-        line = next((line for line in best.branches if line not in checks | compared | failed), None)
-        if line is None:
-            break
-        try:
-            other = run(best.choices._replace(flipped=best.choices.flipped | {line}))
-        except OomcheckError:
-            failed.add(line)
-            continue
-        if isinstance(other, FailedPass):
-            (checks if other.refused_branch == line else failed).add(line)
-        else:
-            compared.add(line)
-            best = other if other.peak_and_total_bytes > best.peak_and_total_bytes else best
-    for line in best.branches:
-        where = f"The code at {line}" if line else "PyTorch"
-        if line in compared:
-            best.trace.assumptions.append(f"{where} branches on a value; the side that needs more memory is assumed.")
-        elif line not in checks:
-            best.trace.doubts.append(f"{where} branches on a value, and only one side was traced.")
-    return best.trace
+def _with_fewest_swallowed(run: RunPass, done: Pass) -> Pass:
+    """Most errors that only tracing causes come from symbols, and so go away with plain numbers."""
+    if done.swallowed and not done.choices.plain_totals:
+        plain = past_checks(run, Choices(symbolic=False, plain_totals=True))
+        if isinstance(plain, Pass) and plain.swallowed < done.swallowed:
+            plain.trace.assumptions.append("The job catches an error about symbols, so each shape is traced alone.")
+            return plain
+    return done
 
 
 def trace_function(

@@ -34,6 +34,7 @@ def answer(study: Study, config: Config, *, search: bool, remedies: bool, detail
     if remedies and not advisor.case.survives():
         study.begin("Trying remedies")
         result = advisor.with_remedies(config, result)
+    result = replace(result, notes=list(dict.fromkeys([*result.notes, *advisor.case.cut_short])))
     if details:
         study.begin("Following the worst step")
         result = replace(result, details=explain(advisor.case))

@@ -1,5 +1,7 @@
 """The batches, the failure and the leak of a case, in the terms of a result."""
 
+import math
+
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.live_tensors import StepRecord
 from oomcheck.analysis.replay.sequence import RunPosition, Stage, Stop
@@ -21,7 +23,13 @@ def worst_step(case: Case[AnyWorkload]) -> StepPeak:
 
 def worst_batch(case: Case[AnyWorkload]) -> Batch:
     assert case.reported.peak
-    return _batch(case, *case.reported.peak, case.reported.allocated)
+    where, record = case.reported.peak
+    if any(record.shape[name] != value for name, value in where.shape.items()):
+        # Several batches were rounded up to this shape, and the largest of them has the best claim to its peak.
+        steps = (step for step in case.reported_run.steps if step.shape == record.shape and step.where.in_run)
+        alike = [step.where for step in steps if step.where.kind is where.kind]
+        where = max([where, *alike], key=lambda each: each.shape["batch"] * math.prod(_dims(each).values()))
+    return _batch(case, where, record, case.reported.allocated)
 
 
 def worst_possible_batch(case: Case[AnyWorkload]) -> Batch | None:

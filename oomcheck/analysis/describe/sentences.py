@@ -65,6 +65,12 @@ def _failure_reason(case: Case[AnyWorkload], failure: Failure, leak: Leak | None
     return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free."
 
 
+def caught_failure(case: Case[AnyWorkload], failure: Failure | None) -> list[str]:
+    record = case.stop.record if failure and case.stop else None
+    line = record.prepared.program.tensors[record.failed].caught_at if record and record.failed is not None else ""
+    return [f"The `try` at {line} catches this failure, so the job may go on without that work."] * bool(line)
+
+
 def describe_shape(batch_size: int, dims: dict[str, int]) -> str:
     return ", ".join([f"batch {batch_size:,}", *(f"{name} {length:,}" for name, length in dims.items())])
 
@@ -153,6 +159,7 @@ def assumptions(case: Case[AnyWorkload]) -> list[str]:
 
 def _own(case: Case[AnyWorkload]) -> Iterator[str]:
     yield from case.workload.assumptions
+    yield from case.workload.risks
     scale = case.workload.scratch_scale
     if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.run.traces):
         done = f"multiplied by {scale:g}" if scale else "left out"

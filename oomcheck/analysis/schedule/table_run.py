@@ -14,7 +14,7 @@ from oomcheck.analysis.schedule.batch_table import HORIZON, BatchTable
 from oomcheck.analysis.schedule.planner import Planner
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.schedule.step_choice import partly_replayed
-from oomcheck.analysis.schedule.trace_coverage import cover
+from oomcheck.analysis.schedule.trace_coverage import Coverage, cover
 from oomcheck.trace.symbols import Shape
 
 
@@ -25,9 +25,10 @@ class TableRun(ScheduledRun):
         trace_at: Callable[[Shape], EstimatedTrace],
         scratch: Scratch,
         rooms_of_card: Callable[[], Sequence[int]],
+        coverage: Coverage | None = None,
     ) -> None:
         """The rooms are what the job may take, without the margin and with it. A trace may lower them."""
-        self.coverage = cover(table.shapes, trace_at)
+        self.coverage = coverage or cover(table.shapes, trace_at)
         rooms = rooms_of_card()
         self.peaks = estimate_peaks(table, self.coverage, scratch)
         self.table = _until_full(table, self.peaks, rooms)

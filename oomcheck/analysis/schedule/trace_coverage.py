@@ -89,6 +89,36 @@ def cover(columns: Columns, trace_at: Callable[[Shape], EstimatedTrace]) -> Cove
     return Coverage(shapes, traces, trace_of, rounded, symbols)
 
 
+def sharpen(
+    coverage: Coverage,
+    own: Columns,
+    trace_at: Callable[[Shape], EstimatedTrace],
+    overflows: Callable[[Coverage], np.ndarray],
+) -> Coverage:
+    """Bisects the shapes that overflow when rounded up, for the first that does as it is. `own` are the true shapes."""
+    shapes = {name: column.copy() for name, column in coverage.shapes.items()}
+    sharp = Coverage(
+        shapes, list(coverage.traces), coverage.trace_of.copy(), coverage.rounded.copy(), coverage.rounded_symbols
+    )
+    weights, least_that_fails = volume(own), np.inf
+    for _ in range(MOST_PINNED_TRACES):
+        rows = np.flatnonzero(sharp.rounded & overflows(sharp) & (weights < least_that_fails))
+        if not len(rows):
+            break
+        row = rows[np.argsort(weights[rows])[len(rows) // 2]]
+        traced = trace_at(shape_at(own, row))
+        if traced not in sharp.traces:
+            sharp.traces.append(traced)
+        within = np.all([column <= column[row] for column in own.values()], axis=0)
+        lowered = sharp.rounded & within & (volume(shapes) >= weights[row])
+        for name, column in own.items():
+            shapes[name][lowered] = column[row]
+        sharp.trace_of[lowered], sharp.rounded[row] = sharp.traces.index(traced), False
+        if overflows(sharp)[row]:
+            least_that_fails = weights[row]
+    return sharp
+
+
 def heaviest(shapes: Columns, rows: np.ndarray) -> int:
     """Among equals the one with the most real content, and then one with padding."""
     ties = [shapes[f"{name}.{part}"][rows] for part in ("padded", "total") for name in dims_of(shapes)]

@@ -19,6 +19,7 @@ class Search(Generic[AnyWorkload]):
     def __init__(self, known: Case[AnyWorkload], at: int, make: Callable[[int], AnyWorkload]) -> None:
         self._known, self._at, self._make = known, at, make
         self._kept = {at: known}
+        self._untraced: dict[int, str] = {}
         self.room = known.workload.usable(safe_room(known.gpu))
         self.estimate = cache(self._estimate)
 
@@ -28,6 +29,11 @@ class Search(Generic[AnyWorkload]):
         number = find_boundary(self.passes, self.estimate, self.room, start, highest, cheap_from=cheap_from)
         while number and not self.survives(number):
             number -= 1
+        if reason := self._untraced.get(number + 1):
+            self._known.cut_short.append(
+                f"A search ended where the job could not be traced, and not where it stops fitting, so the limit that "
+                f"it found may be too low. {reason}"
+            )
         return number
 
     def survives(self, number: int) -> bool:
@@ -39,7 +45,10 @@ class Search(Generic[AnyWorkload]):
             case = self._case(number)
             if not case.keeps_margin() or (case.doubts and not self._known.doubts):
                 return False
-        except (InputError, TraceError):
+        except InputError:
+            return False
+        except TraceError as error:
+            self._untraced[number] = error.reason
             return False
         self._kept = {self._at: self._known, number: case}
         return True

@@ -18,7 +18,10 @@ from oomcheck.trace.format import SCALAR, Node
 _serials = itertools.count()
 
 GUESS = "?"
-"""Starts the name of a symbol that stands for a number which could not be known. It is written out as its hint."""
+"""Starts the name of a symbol that stands for a number which could not be known. It is written out as its hint.
+
+The name goes on with that hint, a space, and the line that read the number.
+"""
 
 
 class Atom:
@@ -229,7 +232,7 @@ class NodeTable:
         if isinstance(value, int):
             return self.node("const", value)
         if isinstance(value, Atom) and value.name.startswith(GUESS):
-            self.guesses.add(value.name.removeprefix(GUESS))
+            self.guesses.add(value.name.partition(" ")[2])
             return self.index(value.hint)
         if isinstance(value, Atom) and not value.operands and self._names is not None:
             name = self._names.get(value.name)

@@ -18,22 +18,27 @@ from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
-from oomcheck.meta.symbolic.algebra import GUESS
-from oomcheck.meta.symbolic.sizes import Size
-from oomcheck.meta.values.recipes import KnownTensor, Origin, Scenario, UnknownValue, known_tensor, really
+from oomcheck.meta.symbolic.sizes import Size, hint, smaller
+from oomcheck.meta.values.choices import MOST_OUTCOMES, decide, pick
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
+from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 Reader = Callable[[Tensor], Any]
 _LARGEST_FILLED = 1 << 24
 _SHORTER, _LONGER = (1 / 64, 1 / 8, 1 / 2), (4, 1.5)
+_DRAWS = (1.0, 0.0, *(step / MOST_OUTCOMES for step in range(1, MOST_OUTCOMES)))
+_OTHER_FILLS = (0, 2, None)
+_FILLS_OF_ARRAYS = (1.0, 0.0, 1e4)
+"""NumPy's floats cannot tell when they are compared, so they are tried at the usual, a low and a high value."""
 
 
 def _where(line: str) -> str:
     return f"at {line}" if line else "inside PyTorch"
 
 
-def _scenario(changes: dict[str, int] | None = None, high_draw: bool = True) -> Scenario:
+def _scenario(changes: dict[str, int] | None = None) -> Scenario:
     """The traced shape with some symbols changed, and the totals kept in step with them."""
     example = current().shape
     shape = {**example, **(changes or {})}
@@ -42,7 +47,7 @@ def _scenario(changes: dict[str, int] | None = None, high_draw: bool = True) -> 
             dim = dim_of(name)
             missing = example["batch"] * example[dim] - example[name]
             shape[name] = shape["batch"] * shape[dim] - min(missing, (shape["batch"] - 1) * (shape[dim] - 1))
-    return Scenario(tuple(shape.items()), high_draw)
+    return Scenario(tuple(shape.items()))
 
 
 def _read_at(source: KnownTensor, reader: Reader, scenario: Scenario) -> Any:
@@ -144,6 +149,47 @@ def _of_a_script(value: Any, pin: bool) -> Any:
     return value
 
 
+def _plain(value: Any) -> Any:
+    """A reading that `==` can compare."""
+    if not isinstance(value, Tensor):
+        return value
+    with really():
+        return torch._C.TensorBase.tolist(value)
+
+
+def _at_one_draw(source: KnownTensor, reader: Reader) -> tuple[KnownTensor, list[Any]]:
+    """The tensor with its random numbers settled for this pass, and the readings that they can give."""
+    outcomes: dict[float, Any] = {}
+    for draw in _DRAWS:
+        value = _plain(_read_at(source, reader, _scenario()._replace(draw=draw)))
+        if value is not None and value not in outcomes.values():
+            outcomes[draw] = value
+    draws = list(outcomes)[: 2 if len(outcomes) > MOST_OUTCOMES else None]
+    chosen, recipe = pick(draws) if len(draws) > 1 else 1.0, source.recipe
+    settled = Recipe(lambda scenario: recipe.storage(scenario._replace(draw=chosen)), recipe.symbols, recipe.origin)
+    return source._replace(recipe=settled), list(outcomes.values())
+
+
+def _is_upper_bound(source: KnownTensor, reader: Reader, value: Any) -> bool:
+    """Whether ones give a reading as high as other inputs do, as a count of the tokens that are no padding."""
+    here = np.asarray(_plain(value))
+    others = (_plain(_read_at(source, reader, _scenario()._replace(fill=fill))) for fill in _OTHER_FILLS)
+    return bool(here.any()) and all(
+        other is None or (np.shape(other) == here.shape and (np.asarray(other) <= here).all()) for other in others
+    )
+
+
+def _guessed_instead(source: KnownTensor, reader: Reader, value: Any) -> Any:
+    """What stands for a reading that real inputs could make higher."""
+    if type(value) is int:
+        return guessed_integer(value)
+    if type(value) is float:
+        return UnknownFloat(value)
+    fill = int(guessed_integer(1))
+    other = _read_at(source, reader, _scenario()._replace(fill=fill))
+    return value if other is None else other
+
+
 def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: bool = False) -> Any:
     """What `reader` makes of the tensor's values, or None if they cannot be known. An int may come back symbolic.
 
@@ -157,10 +203,20 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     if origin & (Origin.DATA | Origin.ORDINARY):
         return _of_a_script(value, pin)
     if Origin.RANDOM in origin and tracing.started:
-        low = _read_at(source, reader, _scenario(high_draw=False))
-        if not pin and low != value:
-            return value if tracing.branch(current_line(), True) else low
+        source, outcomes = _at_one_draw(source, reader)
+        value = _read_at(source, reader, _scenario())
+        if type(value) is float and len(outcomes) > 1:
+            return DrawnFloat.between(_generalise(source, reader, value, False), min(outcomes), max(outcomes))
+    if Origin.HISTORY in origin and not only_linear and type(value) in (bool, int, float):
+        return decide(value) if type(value) is bool else _guessed_instead(source, reader, value)
     if Origin.STAND_IN in origin:
+        is_open = tracing.started and not tracing.literal_counts and not only_linear
+        if is_open and type(value) is bool:
+            return decide(value)
+        if is_open and not _is_upper_bound(source, reader, value):
+            value = _guessed_instead(source, reader, value)
+            if not pin:
+                return value
         line = _where(current_line())
         tracing.assume(f"The code {line} reads values of integer inputs, which are taken to be all ones.")
     if Origin.ROUTING in origin:
@@ -176,21 +232,19 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
 
 
 def _guess(dtype: torch.dtype) -> Any:
-    tracing, line = current(), current_line()
     if dtype == torch.bool:
-        return tracing.branch(line, False)
+        return decide(False)
+    tracing = current()
     if tracing.in_script_loop and not (
         tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
     ):
         tracing.guesses += 1
         return 1.0 if dtype.is_floating_point or dtype.is_complex else 1
     if not dtype.is_floating_point and not dtype.is_complex:
-        return 1 if not tracing.started else tracing.algebra.symbol(GUESS + _where(line), 1).value
-    if line:  # PyTorch's optimizers read floats only to compute with them
-        tracing.assume(
-            f"The code {_where(line)} reads a number that cannot be known without running; it is taken as 1."
-        )
-    return 1.0
+        return guessed_integer(1)
+    if line := current_line():  # PyTorch's optimizers read floats only to compute with them
+        tracing.assume(f"The code at {line} reads a number that cannot be known without running; it is taken as 1.")
+    return UnknownFloat(1.0) if line and tracing.started else 1.0
 
 
 def item(tensor: Tensor) -> Any:
@@ -213,6 +267,8 @@ def as_real(tensor: Tensor) -> Tensor:
         return values
     shape = [int(size) for size in tensor.shape]
     fill = _guess(tensor.dtype)
+    if type(fill) is UnknownFloat:
+        fill = pick(_FILLS_OF_ARRAYS)
     with really():
         if math.prod(shape) > _LARGEST_FILLED:  # pages of zeros take no memory until they are written to
             zeros = np.zeros(math.prod(shape) * tensor.dtype.itemsize, np.uint8)
@@ -232,6 +288,9 @@ def count(tensor: Tensor, reader: Reader | None, upper_bound: Size, what: str) -
         if value is not None:
             tracing.read_data |= Origin.DATA in source.recipe.origin
             return value, True
+    if (bound := tracing.bound_at(current_line())) is not None:
+        tracing.assume(f"The size of what {what} returns at {current_line()} is taken at its bound, {hint(bound):,}.")
+        return smaller(upper_bound, bound), False
     tracing.assume(f"The size of what {what} returns depends on values, so its upper bound is assumed.")
     return upper_bound, False
 

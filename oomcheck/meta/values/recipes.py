@@ -24,6 +24,8 @@ _LARGEST_BYTES, _LARGEST_FLOAT_BYTES = 1 << 28, 1 << 26
 _MOST_KEPT_BYTES = 1 << 28
 _LARGEST_COPY = 1 << 24
 _DEEPEST = 150
+_DISTINCT_FILLS = 127
+"""As many as the narrowest integer holds."""
 _LEFT_OUT = ("device", "generator", "pin_memory")
 _UNFILLED = {f"aten::{name}" for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")}
 
@@ -40,14 +42,18 @@ class Origin(Flag):
     """A real batch of a script. Its values are known at its own shape alone."""
     ORDINARY = auto()
     """Unknown values in a script's own loop, which are taken to be all ones."""
+    HISTORY = auto()
+    """What earlier steps left. A later step has another value."""
 
 
 class Scenario(NamedTuple):
     """Where a recipe is computed."""
 
     shape: tuple[tuple[str, int], ...]
-    high_draw: bool = True
-    """Whether random numbers come out near 1 or near 0."""
+    draw: float = 1.0
+    """Where in their range random numbers come out, from 0 to 1."""
+    fill: int | None = 1
+    """What made-up integer inputs hold. With None, neighbours differ."""
 
 
 class UnknownValue(Exception):
@@ -175,6 +181,19 @@ def define(tensor: Tensor, compute: Callable[[Scenario], Tensor], symbols: froze
     needed = symbols | symbols_in(layout.shape)
     storage_of(tensor).value = Recipe(lambda scenario: _stored(compute(scenario), layout, scenario), needed, origin)
     return tensor
+
+
+def made_up(tensor: Tensor, most: int | None = None) -> Tensor:
+    """Gives an integer input the values that stand in for real ones: ones, or the `most` that it can hold."""
+    sizes = Layout.of(tensor).shape
+
+    def compute(scenario: Scenario) -> Tensor:
+        if most is not None or scenario.fill is not None:
+            return torch.tensor(scenario.fill if most is None else most)
+        shape = torch.Size(_number(size, dict(scenario.shape)) for size in sizes)
+        return (torch.arange(shape.numel()) % _DISTINCT_FILLS).view(shape)
+
+    return define(tensor, compute, frozenset(), Origin.STAND_IN)
 
 
 class Call:

@@ -13,9 +13,11 @@ from oomcheck.meta.layouts import Layout
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import Call, really
+from oomcheck.meta.values import draws, reading
+from oomcheck.meta.values.choices import pick
+from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
+from oomcheck.tracing import swallowed
 from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
@@ -119,6 +121,8 @@ class MemoryMode(TorchDispatchMode):
         if target is None:  # small work on the CPU is really done
             if kwargs.get("pin_memory"):
                 kwargs = {**kwargs, "pin_memory": False}
+            if operator.written and self._is_draw(operator, args):
+                return args[0].copy_(draws.values_at(operator.name, function, args, kwargs, pick((1.0, 0.0))))
             return function(*args, **kwargs)
         if operator.view:
             return self._view(operator, key, args, kwargs)
@@ -191,8 +195,14 @@ class MemoryMode(TorchDispatchMode):
             and math.prod(map(hint, sizes)) > LARGEST_REAL
             and self.tracing.fakes_large_tensors()
         )
-        drawn = operator.name == "rand" and self.tracing.started and not self.tracing.in_script_loop
+        drawn = (operator.name == "rand" and self.tracing.started and not self.tracing.in_script_loop) or (
+            self._is_draw(operator, args) and not operator.written
+        )
         return Device.CPU if (symbolic and not operator.view) or large or drawn else None
+
+    def _is_draw(self, operator: Operator, args: Any) -> bool:
+        """Whether the operator makes a few random numbers, which may decide a branch or a size."""
+        return operator.name in draws.NAMES and self.tracing.decides_draws and draws.is_small(args)
 
     @property
     def _nested(self) -> bool:
@@ -219,7 +229,9 @@ class MemoryMode(TorchDispatchMode):
     def _recording(self, operator: Operator, key: Any, args: Any, kwargs: Any) -> OpRecording:
         try:
             recording = self._record_rule(operator, *stand_ins(args, kwargs))
-        except UntraceableOperator:
+        except UntraceableOperator as error:
+            if not self._nested:  # if the pass gets to its end all the same, someone has caught this
+                swallowed.note(error)
             raise
         except Exception:
             pinned = None if self._nested else pin_arguments(args, kwargs)
@@ -253,11 +265,19 @@ class MemoryMode(TorchDispatchMode):
     def _follow_values(
         self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any
     ) -> None:
+        if self._is_draw(operator, args) and is_meta(result) and not result._is_view():
+            draws.give_values(result, operator.name, operator.function, args, kwargs)
+            storage_of(result).value = self._recipes.setdefault(key, storage_of(result).value)
+            return
         recipes = [storage_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
         if operator.written:
             targets = in_place.written_tensors(operator.written, args, kwargs)
             simple = operator.written[0][0] == 0 and len(targets) == 1 and all(recipes) and not self._noise(operator)
             recipe = Call(operator.function, args, kwargs).mutated() if simple else None
+            if recipe and "c10d" in operator.function.namespace:
+                return
+            if recipe and self._outlives_steps(tensors[0], since_set_up=True):
+                recipe.origin |= Origin.HISTORY
             for target in targets:
                 if is_meta(target):
                     storage_of(target).value = recipe
@@ -271,10 +291,22 @@ class MemoryMode(TorchDispatchMode):
         key = key, offsets, tuple(recipes) if operator.reads_values else ()
         if key not in self._recipes:
             call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)
+            if "c10d" in operator.function.namespace:  # it must not really run; every rank holds the same values
+                call = Call(torch.ops.aten.clone.default, tensors[:1], {})
+            if any(self._outlives_steps(tensor, since_set_up=False) for tensor in tensors):
+                call.origin |= Origin.HISTORY
             self._recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]
         for each, recipe in zip(results, self._recipes[key], strict=True):
             if is_meta(each):
                 storage_of(each).value = recipe
+
+    def _outlives_steps(self, tensor: Tensor, *, since_set_up: bool) -> bool:
+        """Whether a model carries this one number from step to step, as it does a counter in a buffer."""
+        recorder = self.tracing.recorder
+        allocation = storage_of(tensor).allocation if is_meta(tensor) and hint(tensor.numel()) == 1 else None
+        if allocation is None or recorder.phase not in (Phase.FORWARD, Phase.LOSS) or self.tracing.in_script_loop:
+            return False
+        return (not since_set_up) <= allocation.made_in < len(recorder.programs) - 1
 
     def _noise(self, operator: Operator) -> bool:
         """Random numbers drawn while the model is built are constants of the run; later ones are not."""

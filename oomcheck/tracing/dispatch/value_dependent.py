@@ -13,7 +13,6 @@ from torch import Tensor
 
 from oomcheck.cuda.rules import aten, registrar
 from oomcheck.meta.layouts import Layout, dense_strides, format_order
-from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
@@ -95,17 +94,6 @@ def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format:
     if wanted.nbytes > _bytes_held(tensor):
         adopt(tensor, made_at(device_of(tensor), size, tensor.dtype))
     return tensor.as_strided_(size, strides)
-
-
-@special("rand")
-def _draw(device: Device, /, size: Sequence[Size], **options: Any) -> Any:
-    """One random number decides a branch, as in layer drop. It is tried near 1 and near 0."""
-    if any(hint(length) != 1 for length in size) or not current().started:
-        return NotImplemented
-    number = made_at(device, size, options.get("dtype") or torch.get_default_dtype())
-    return define(
-        number, lambda scenario: torch.tensor(0.99 if scenario.high_draw else 1e-4), frozenset(), Origin.RANDOM
-    )
 
 
 def _counted(device: Device, function: Any, args: Any, kwargs: Any, bound: Size, shapes: Callable[[Size], Any]) -> Any:

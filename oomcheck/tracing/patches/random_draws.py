@@ -1,45 +1,213 @@
-"""Random numbers that decide branches, as layer drop's do. Each is tried near 1 and near 0, and the rest are seeded."""
+"""Draws from `random` and NumPy, which may decide a branch or a size. Each takes one of a few outcomes in each pass.
 
+Those are all that it has, if they are few, and otherwise its two ends. Other draws are seeded.
+"""
+
+import functools
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
-from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.call_sites import is_foreign
 from oomcheck.meta.state import current, slot
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
-from oomcheck.patching import patch
+from oomcheck.meta.values.choices import MOST_OUTCOMES, pick, visit
+from oomcheck.meta.values.draws import HIGH, LARGEST_DRAW, LOW
+from oomcheck.meta.values.numbers import DrawnFloat
+from oomcheck.patching import patch, require, wrap
 
-_HIGH, _LOW = 0.999, 0.0001
+Outcomes = Callable[..., Sequence[Any]]
+"""Is given the real function and then its arguments. No outcomes leaves the draw to that function."""
+
 _DRAWS_MASKS = "_compute_mask_indices"
+_SAMPLES = 1000
+_MOST_REPEATS = 1000
+"""A line that draws more often in one step may be waiting for a number that it has not had yet."""
 
 
-def _decided(draw: Callable[..., Any], bounds: int) -> Callable[..., Any]:
-    def number(*args: Any, **kwargs: Any) -> Any:
-        tracing = slot.tracing
-        if tracing is None or not tracing.started or tracing.fetching or kwargs or len(args) not in (0, bounds):
-            return draw(*args, **kwargs)
-        if tracing.in_script_loop:  # it may be making data, so the draw is real
-            tracing.guesses += 1
-            return draw(*args, **kwargs)
-        low, high = args or (0.0, 1.0)
-        return low + (high - low) * (_HIGH if tracing.branch(current_line(), True) else _LOW)
+def _uniform(_: Any, low: Any = 0.0, high: Any = 1.0) -> Sequence[Any]:
+    return [low + (high - low) * share for share in (HIGH, LOW)] if isinstance(hint(low + high), Real) else ()
 
-    return number
+
+def _range(_: Any, start: Any, stop: Any = None, step: Any = 1) -> Sequence[Any]:
+    start, stop = (0, start) if stop is None else (start, stop)
+    count = -((start - stop) // step)
+    if type(count) is not torch.SymInt and count <= MOST_OUTCOMES:
+        return [start + step * index for index in reversed(range(count))]
+    return [start + step * (count - 1), start] if count > 0 else ()
+
+
+def _weight(item: Any) -> float:
+    """A guess at which items of many need the most and the least memory."""
+    if isinstance(item, Real):
+        return float(item)
+    if isinstance(item, list | tuple) and all(isinstance(each, Real) for each in item[:MOST_OUTCOMES]):
+        return float(np.prod(item)) if len(item) <= MOST_OUTCOMES else len(item)
+    return len(item) if isinstance(item, Sized) and getattr(item, "ndim", None) != 0 else 0
+
+
+def _choice(_: Any, seq: Sequence[Any]) -> Sequence[Any]:
+    if len(seq) > LARGEST_DRAW and not isinstance(seq, list | tuple | range):  # a data set, which is slow to read
+        return ()
+    ranked = sorted(seq, key=_weight, reverse=True) if not isinstance(seq, range) else seq[::-1]
+    unranked = len(ranked) <= 2 * MOST_OUTCOMES and ranked and _weight(ranked[0]) == _weight(ranked[-1])
+    return ranked if len(ranked) <= MOST_OUTCOMES or unranked else [ranked[0], ranked[-1]]
+
+
+def _choices(real: Any, population: Sequence[Any], weights: Any = None, *, k: int = 1) -> Sequence[Any]:
+    possible = population if weights is None else [a for a, weight in zip(population, weights, strict=True) if weight]
+    return [[item] * k for item in _choice(real, possible)]
+
+
+def _sample(_: Any, population: Sequence[Any], k: int) -> Sequence[Any]:
+    """Each item comes first once."""
+    if not k <= len(population) <= 2 * MOST_OUTCOMES:
+        return ()
+    ranked = sorted(population, key=_weight, reverse=True)
+    return [(ranked[first:] + ranked[:first])[:k] for first in range(len(ranked))]
+
+
+def _sampled(real: Any, *args: Any, **kwargs: Any) -> Sequence[Any]:
+    """For a distribution with no ends: the highest and the lowest of many draws."""
+    values = [real(*args, **kwargs) for _ in range(_SAMPLES)]
+    return _choice(real, sorted(set(values))) if isinstance(values[0], Real) else ()
+
+
+def _of_arrays(outcomes: Outcomes, place_of_size: int) -> Outcomes:
+    """For a function of NumPy's, which takes a `size`. All the numbers of a small array come out alike."""
+
+    def with_size(real: Any, *args: Any, size: Any = None, dtype: Any = None, **kwargs: Any) -> Sequence[Any]:
+        size = args[place_of_size] if len(args) > place_of_size else size
+        if size is not None and np.prod(size) > LARGEST_DRAW:
+            return ()
+        found = outcomes(real, *args[:place_of_size], **kwargs)
+        return found if size is None else [np.full(size, each, dtype) for each in found]
+
+    return with_size
+
+
+def _integers(real: Any, low: Any, high: Any = None, endpoint: bool = False) -> Sequence[Any]:
+    return _range(real, low + endpoint) if high is None else _range(real, low, high + endpoint)
+
+
+def _array_choice(real: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Sequence[Any]:
+    population: Any = range(a) if isinstance(a, int | np.integer) else np.asarray(a)
+    if np.ndim(a) > 1 or (size is not None and np.prod(size) > LARGEST_DRAW):
+        return ()
+    if size is not None and not replace:
+        return [np.reshape(each, size) for each in _sample(real, list(population), int(np.prod(size)))]
+    return [item if size is None else np.full(size, item) for (item,) in _choices(real, population, p)]
+
+
+def _permutation(real: Any, x: Any) -> Sequence[Any]:
+    population = range(x) if isinstance(x, int | np.integer) else x
+    return [np.array(each) for each in _sample(real, population, len(population))]
+
+
+_PYTHON: dict[str, Outcomes] = {
+    "random": _uniform,
+    "uniform": _uniform,
+    "randrange": _range,
+    "randint": lambda real, a, b: _range(real, a, b + 1),
+    "getrandbits": lambda real, k: _range(real, 2**k) if 2**k <= MOST_OUTCOMES else (),
+    "choice": _choice,
+    "choices": _choices,
+    "sample": _sample,
+    **dict.fromkeys(("gauss", "normalvariate", "lognormvariate", "triangular", "betavariate", "expovariate"), _sampled),
+    **dict.fromkeys(("gammavariate", "paretovariate", "weibullvariate"), _sampled),
+}
+_NUMPY: dict[str, Outcomes] = {
+    "random": _of_arrays(_uniform, 0),
+    "uniform": _of_arrays(_uniform, 2),
+    "choice": _array_choice,
+    "permutation": _permutation,
+    "standard_normal": _of_arrays(_sampled, 0),
+    **dict.fromkeys(("poisson", "exponential", "geometric", "zipf"), _of_arrays(_sampled, 1)),
+    **dict.fromkeys(("normal", "lognormal", "beta", "gamma", "binomial"), _of_arrays(_sampled, 2)),
+}
+_GENERATOR = {**_NUMPY, "integers": _of_arrays(_integers, 2)}
+_LEGACY = {
+    **_NUMPY,
+    "randint": _GENERATOR["integers"],
+    "random_sample": _NUMPY["random"],
+    "rand": lambda real, *size: _NUMPY["random"](real, size or None),
+    "randn": lambda real, *size: _NUMPY["standard_normal"](real, size or None),
+}
+
+
+def _is_decided() -> bool:
+    """Only for the job's own call: the standard library draws the names of its temporary files."""
+    tracing = slot.tracing
+    if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
+        return False
+    tracing.guesses += tracing.in_script_loop and not tracing.fetching
+    return tracing.decides_draws
+
+
+def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    try:
+        found = outcomes(real, *args, **kwargs)
+    except (TypeError, ValueError, ArithmeticError):  # arguments that the real function will refuse, or arrays of them
+        found = ()
+    if not len(found) or (place := visit())[2] > _MOST_REPEATS:
+        return real(*args, **kwargs)
+    chosen = pick(found, place)
+    return DrawnFloat.between(chosen, min(found), max(found)) if type(chosen) is float else chosen
+
+
+def _function(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(real)
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        return _draw(outcomes, real, args, kwargs) if _is_decided() else real(*args, **kwargs)
+
+    return draw
+
+
+def _method(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(real)
+    def draw(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_decided() and not isinstance(self, random.SystemRandom):
+            return _draw(outcomes, functools.partial(real, self), args, kwargs)
+        return real(self, *args, **kwargs)
+
+    return draw
+
+
+def _shuffle(real: Callable[..., Any]) -> Callable[..., Any]:
+    def shuffle(x: Any) -> None:
+        if _is_decided() and type(x) is list and (orders := _sample(real, x, len(x))):
+            x[:] = pick(orders)
+        else:
+            real(x)
+
+    return shuffle
+
+
+def _subclass(original: type, methods: dict[str, Outcomes]) -> type:
+    """NumPy's generators are written in C and cannot be changed. Their instances pass for the subclass's."""
+    passes = type("Passes", (type(original),), {"__instancecheck__": lambda _, value: isinstance(value, original)})
+    decided = {name: _method(outcomes, require(original, name)) for name, outcomes in methods.items()}
+    return passes(original.__name__, (original,), decided)
 
 
 def install() -> None:
-    for module, name, bounds in (
-        (random, "random", 0),
-        (random, "uniform", 2),
-        (np.random, "random", 0),
-        (np.random, "rand", 0),
-        (np.random, "uniform", 2),
-    ):
-        patch(module, name, _decided(getattr(module, name), bounds))
+    for name, outcomes in _PYTHON.items():
+        patch(random, name, _function(outcomes, require(random, name)))
+        patch(random.Random, name, _method(outcomes, require(random.Random, name)))
+    for name, outcomes in _LEGACY.items():
+        patch(np.random, name, _function(outcomes, require(np.random, name)))
+    for module in (random, np.random):
+        patch(module, "shuffle", _shuffle(module.shuffle))
+    generator = _subclass(np.random.Generator, _GENERATOR)
+    patch(np.random, "Generator", generator)
+    patch(np.random, "RandomState", _subclass(np.random.RandomState, _LEGACY))
+    wrap(np.random, "default_rng", lambda real, *args, **kwargs: generator(real(*args, **kwargs).bit_generator))
 
 
 def _any_mask(shape: Sequence[Any], *args: Any, **kwargs: Any) -> torch.Tensor:

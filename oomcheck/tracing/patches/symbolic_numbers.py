@@ -11,12 +11,20 @@ import torch.fx.experimental.sym_node  # installs the operators that `install` r
 from torch import SymBool, SymFloat, SymInt
 
 from oomcheck.meta.call_sites import is_foreign
+from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import hint, node_of
 from oomcheck.meta.symbolic.sym_nodes import Integer, Real, Truth
+from oomcheck.meta.values.choices import decide
+from oomcheck.meta.values.numbers import UnknownFloat
 from oomcheck.patching import patch
 
 _NUMBERS = (int, float, SymInt, SymFloat, SymBool)
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ON_FLOATS: dict[str, Callable[[float, float], float]] = {"sym_max": max, "sym_min": min, "mod": operator.mod}
+
+
+def _is_guessed(node: Any) -> bool:
+    return any(name.startswith(GUESS) for name in node.symbols)
 
 
 def _as_real(value: Any, peer: Any) -> Real:
@@ -29,6 +37,12 @@ def _on_reals(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
+        if type(other) is UnknownFloat or (type(self) is SymInt and _is_guessed(self.node)):
+            pair = UnknownFloat(hint(self)), hint(other)
+            if name in _COMPARISONS and is_foreign(sys._getframe(2).f_code.co_filename):
+                return decide(getattr(operator, name)(*pair))
+            if hasattr(operator, name) and name not in _COMPARISONS:
+                return getattr(operator, name)(*(pair[::-1] if reflected else pair))
         a, b = _as_real(self, self.node), _as_real(other, self.node)
         a, b = (b, a) if reflected else (a, b)
         if name == "floordiv":
@@ -56,7 +70,7 @@ def _on_integers(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
         result = function(peer, node) if reflected else function(node, peer)
         # A model may hand a comparison to an operator that takes only a plain bool. Rules keep it symbolic.
         if type(result) is Truth and is_foreign(sys._getframe(1).f_code.co_filename):
-            return result.bool_()
+            return decide(result.hint) if _is_guessed(result.condition) else result.bool_()
         return result.value
 
     return method
@@ -81,6 +95,19 @@ def _power(self: Any, exponent: Any) -> Any:
     return self * _power(self, exponent - 1) if exponent else 1
 
 
+def _truth(self: SymInt) -> bool:
+    if _is_guessed(self.node) and is_foreign(sys._getframe(1).f_code.co_filename):
+        return decide(bool(hint(self)))
+    return bool(self != 0)
+
+
+def _hash(self: SymInt) -> int:
+    """The job may keep a cache by length. PyTorch's own code relies on the refusal, to pass its caches by."""
+    if not is_foreign(sys._getframe(1).f_code.co_filename):
+        raise TypeError("unhashable type: non-nested SymInt")
+    return hash(int(self))
+
+
 def _apparent_class(self: SymInt) -> type:
     """`isinstance(size, int)` must take a model down the branch of a real run. PyTorch and our rules know better."""
     return int if is_foreign(sys._getframe(1).f_code.co_filename) else SymInt
@@ -96,12 +123,13 @@ def install() -> None:
             integers[prefix + name] = (
                 _on_integers(name, bool(prefix)) if hasattr(Integer, name) else reals[prefix + name]
             )
-    for name in ("eq", "ne", "lt", "le", "gt", "ge", "sym_max", "sym_min"):
+    for name in (*_COMPARISONS, "sym_max", "sym_min"):
         integers[name], reals[name] = _on_integers(name, False), _on_reals(name, False)
     for name in ("and", "or", "xor", "lshift", "rshift", "rand", "ror", "rlshift", "rrshift", "format"):
         integers[name] = _concretely(getattr(int, f"__{name}__"), hint if name == "format" else int)
     integers.update(pow=_power, rpow=lambda self, base: base ** int(self), sym_float=lambda s: s.node.sym_float().value)
     integers.update(dict.fromkeys(("floor", "ceil", "trunc", "pos"), lambda self: self))
+    integers.update(bool=_truth, hash=_hash)
     integers["divmod"] = lambda self, other: (self // other, self % other)
     reals.update(floor=lambda self: self.node.floor().value, ceil=lambda self: self.node.ceil().value)
     reals.update(trunc=lambda self: (self.node.floor() if hint(self) >= 0 else self.node.ceil()).value)

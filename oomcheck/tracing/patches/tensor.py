@@ -12,11 +12,12 @@ from torch.utils._device import DeviceContext
 
 from oomcheck.meta.layouts import like, suggested_format
 from oomcheck.meta.state import current, slot
-from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor
+from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, known_tensor, really, symbols_in
 from oomcheck.patching import patch, patch_all, wrap
+from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing.patches import data_ptr
 
 aten = torch.ops.aten
@@ -78,7 +79,19 @@ def _type(self: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
     return _to(self, "cuda" if ".cuda." in name else "cpu", getattr(torch, name.rpartition(".")[2]).dtype)
 
 
+def _pass_label_on(old: Tensor, new: Tensor) -> None:
+    """An optimizer may give a weight a new tensor in place of writing to it. That is the weight from then on."""
+    before, after = storage_of(old).allocation, storage_of(new).allocation
+    if before and after and before.actual.category is Category.PARAMETERS and not after.actual.label:
+        weight, allocation = before.actual, after.actual
+        allocation.label, allocation.category = weight.label, weight.category
+        allocation.site = allocation.site._replace(module=weight.site.module)
+
+
 def _set_data(self: Tensor, value: Tensor) -> None:
+    stepping = slot.tracing is not None and slot.tracing.recorder.phase is Phase.OPTIMIZER
+    if stepping and type(self) is torch.nn.Parameter and type(value) is Tensor and is_meta(self) and is_meta(value):
+        _pass_label_on(self, value)
     if is_meta(self) or not is_meta(value):
         _data.__set__(self, as_meta(value) if is_meta(self) else value)
         return

@@ -132,7 +132,7 @@ class _Finder(Trials[ModelWorkload]):
             )
         elif size := self._fixed_buffer():
             yield f"A smaller batch cannot help: the failing buffer of {format_bytes(size)} is the same in any batch."
-        else:
+        elif not self._case.cut_short:
             yield f"A smaller batch is not enough: even one sample at a time does not fit in the {room} available."
 
     def _evaluation_fails(self) -> bool:

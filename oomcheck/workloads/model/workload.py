@@ -12,7 +12,7 @@ from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.schedule.batch_peaks import estimate_peaks
 from oomcheck.analysis.schedule.batch_table import HORIZON, BatchTable
 from oomcheck.analysis.schedule.table_run import TableRun, highest_peak
-from oomcheck.analysis.schedule.trace_coverage import Coverage, heaviest, volume
+from oomcheck.analysis.schedule.trace_coverage import Coverage, heaviest, sharpen, volume
 from oomcheck.analysis.workload import full_room
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import Settings
@@ -41,6 +41,18 @@ class ModelWorkload(ConfiguredWorkload):
     @cached_property
     def run(self) -> TableRun:
         return TableRun(self._table, self.trace_at, self.scratch(), lambda: self.rooms)
+
+    def sharpened(self) -> "ModelWorkload | None":
+        if not self.run.coverage.rounded.any():
+            return None
+        other = self.changed()
+        coverage = sharpen(self.run.coverage, self._table.shapes, self.trace_at, self._overflows)
+        other.run = TableRun(self._table, self.trace_at, self.scratch(), lambda: self.rooms, coverage)
+        return other
+
+    def _overflows(self, coverage: Coverage) -> np.ndarray:
+        peaks = coverage.compute(lambda traced, shapes: traced.peaks_over(shapes, self.scratch(), elastic=False))
+        return peaks > self.rooms[0]
 
     def estimate(self) -> float:
         table, traced = self._table, self.trace_at(self._heaviest_shape)

@@ -99,6 +99,10 @@ class Run:
         targets = make_tensors(self.case, "targets", sizes, dims)
         with self.autocast():
             output = self.model(**inputs)
+            if self.case.section("evaluation").get("keep_outputs") and self.precision.endswith("-mixed"):
+                from accelerate.utils import convert_to_fp32  # what the Trainer wraps around the model's forward
+
+                output = convert_to_fp32(output)
             loss = compute_loss(self.case, output, targets)
         if self.case.section("evaluation").get("keep_outputs"):
             logits = output.logits if hasattr(output, "logits") else chosen_output(self.case, output)

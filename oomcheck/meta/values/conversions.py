@@ -1,0 +1,27 @@
+"""Keeps a number unknown as it goes through a function that would give back a plain float."""
+
+import re
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from oomcheck.meta.state import slot
+from oomcheck.meta.storage import is_meta
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat
+
+NAMES = re.compile(r"float|(math|np|numpy|statistics)\.(exp|log\w*|sqrt|f?abs|f?mean|median|f?sum|std|max|min)")
+"""The calls that go through `convert`, as the user's source spells them."""
+
+
+def convert(function: Callable[[Any], Any], value: Any) -> Any:
+    if slot.tracing is None:
+        return function(value)
+    if function is float and type(value) is Tensor and is_meta(value) and value.is_floating_point():
+        value = value.item()
+    if function is float and type(value) is DrawnFloat:
+        return value
+    result = function(value)
+    parts = value if type(value) in (list, tuple, deque) else [value]
+    return UnknownFloat(result) if isinstance(result, float) and UnknownFloat in map(type, parts) else result

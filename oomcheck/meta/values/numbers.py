@@ -1,0 +1,123 @@
+"""Python numbers that stand for a value which cannot be known, and notice when the job's path depends on them."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from oomcheck.meta.call_sites import current_instruction, current_line, is_foreign
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.symbolic.algebra import GUESS
+from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.meta.values.choices import decide
+
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_FAR = 63
+"""How far from the usual guess the other one lies."""
+
+
+def guessed_integer(usual: int) -> Size:
+    """The user's bound for this line, or else a symbol that shows where the guess ends up."""
+    tracing, line = current(), current_line()
+    if (bound := tracing.bound_at(line)) is not None:
+        tracing.assume(f"The number that the code at {line} reads is taken at its bound.")
+        return bound
+    if not tracing.started:
+        return usual
+    value = usual + _FAR * tracing.other_guesses
+    return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value
+
+
+def _asked_by_job() -> bool:
+    return slot.tracing is not None and is_foreign(sys._getframe(2).f_code.co_filename)
+
+
+class _Float(float):
+    __hash__ = float.__hash__
+
+    def __reduce__(self) -> Any:
+        return float, (float.__float__(self),)
+
+
+class UnknownFloat(_Float):
+    """What `loss.item()` gives. Arithmetic on it is unknown too, and comparing it is a branch."""
+
+    def __bool__(self) -> bool:
+        return decide(True) if _asked_by_job() else float.__bool__(self)
+
+    def __neg__(self) -> float:
+        return UnknownFloat(float.__neg__(self))
+
+    def __abs__(self) -> float:
+        return UnknownFloat(float.__abs__(self))
+
+    def __int__(self) -> int:
+        return int(guessed_integer(float.__int__(self))) if _asked_by_job() else float.__int__(self)
+
+    def __round__(self, digits: Any = None) -> Any:
+        if digits is not None:
+            return UnknownFloat(float.__round__(self, digits))
+        return guessed_integer(float.__round__(self)) if _asked_by_job() else float.__round__(self)
+
+
+class DrawnFloat(_Float):
+    """A draw at one end of its range. The ends settle one test of it, but not the middle of an `elif` chain."""
+
+    low = high = 0.0
+    first_test: tuple[str, int] | None = None
+
+    @classmethod
+    def between(cls, value: float, low: float, high: float) -> float:
+        number = cls(value)
+        number.low, number.high = low, high
+        return number
+
+
+def _arithmetic(name: str) -> Callable[[float, Any], Any]:
+    def method(self: float, other: Any) -> Any:
+        result = getattr(float, name)(self, other)
+        return UnknownFloat(result) if type(result) is float else result
+
+    return method
+
+
+def _rounding(function: Callable[[float], int]) -> Callable[[float], Any]:
+    def method(self: float) -> Any:
+        plain = function(float.__float__(self))
+        return guessed_integer(plain) if _asked_by_job() else plain
+
+    return method
+
+
+def _unknown_comparison(name: str) -> Callable[[float, Any], Any]:
+    def method(self: float, other: Any) -> Any:
+        usual = getattr(float, name)(self, other)
+        # As with `isnan`, a test for a number that is not finite fails.
+        if usual is NotImplemented or other is self or not math.isfinite(other) or not _asked_by_job():
+            return usual
+        return decide(usual)
+
+    return method
+
+
+def _drawn_comparison(name: str) -> Callable[[DrawnFloat, Any], Any]:
+    def method(self: DrawnFloat, other: Any) -> Any:
+        usual = getattr(float, name)(self, other)
+        if usual is NotImplemented or not _asked_by_job() or not self.low < other < self.high:
+            return usual
+        place = current_line(), current_instruction()
+        self.first_test = self.first_test or place
+        return usual if place == self.first_test else decide(usual)
+
+    return method
+
+
+for _name in _ARITHMETIC:
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(UnknownFloat, _method, _arithmetic(_method))
+for _function in (math.floor, math.ceil, math.trunc):
+    setattr(UnknownFloat, f"__{_function.__name__}__", _rounding(_function))
+for _name in _COMPARISONS:
+    setattr(UnknownFloat, f"__{_name}__", _unknown_comparison(f"__{_name}__"))
+    setattr(DrawnFloat, f"__{_name}__", _drawn_comparison(f"__{_name}__"))

@@ -1,0 +1,91 @@
+"""Runs passes down the other sides of a job's unknown branches, and keeps the one that needs the most memory."""
+
+from collections.abc import Callable
+
+from oomcheck.errors import OomcheckError
+from oomcheck.meta.values.choices import line_of
+from oomcheck.trace.format import Trace
+from oomcheck.tracing.checks import only_checks
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
+
+RunPass = Callable[[Choices], Pass | FailedPass]
+
+MOST_PASSES = 32
+
+
+def largest_branches(run: RunPass, first: Pass) -> Trace:
+    search = _Search(run, first)
+    search.flip_each()
+    search.train_every_side()
+    search.try_other_guesses()
+    search.tell()
+    return search.best.trace
+
+
+class _Search:
+    def __init__(self, run: RunPass, first: Pass) -> None:
+        self.best, self._run = first, run
+        self._passes = [first]
+        self._seen_in = dict.fromkeys(first.branches, first)
+        """Each branch, with a pass that reaches it."""
+        self._checks, self._compared = set(first.choices.flipped), set[str]()
+
+    def _attempt(self, choices: Choices) -> Pass | FailedPass | None:
+        try:
+            return self._run(choices)
+        except OomcheckError:
+            return None
+
+    def flip_each(self) -> None:
+        """One branch at a time, keeping a flip if the peak rises. A lighter side may hide a hungry branch too."""
+        tried, passes = set(self._checks), 0
+        while (
+            passes < MOST_PASSES
+            and (branch := next((each for each in self._seen_in if each not in tried), None)) is not None
+        ):
+            tried.add(branch)
+            if only_checks(line_of(branch)):
+                self._checks.add(branch)
+                continue
+            base, passes = self.best if branch in self.best.branches else self._seen_in[branch], passes + 1
+            other = self._attempt(base.choices._replace(flipped=base.choices.flipped | {branch}))
+            if isinstance(other, FailedPass) and other.refused_branch == branch:
+                self._checks.add(branch)
+            elif isinstance(other, Pass):
+                self._compared.add(branch)
+                self._passes.append(other)
+                self._seen_in |= {each: other for each in other.branches if each not in self._seen_in}
+                self.best = other if other.peak_and_total_bytes > self.best.peak_and_total_bytes else self.best
+
+    def train_every_side(self) -> None:
+        """A real run takes every side sooner or later, and the optimizer then keeps state for the weights of each."""
+        trained, sides = set(self.best.trained), []
+        for each in self._passes:
+            if each.trained - trained:
+                trained |= each.trained
+                sides.append(each.choices.flipped)
+        if sides and isinstance(both := self._attempt(self.best.choices._replace(other_sides=tuple(sides))), Pass):
+            self.best = both
+
+    def try_other_guesses(self) -> None:
+        """An integer that only goes into a log or an index changes no allocation."""
+        best = self.best
+        other = self._attempt(best.choices._replace(other_guesses=True)) if best.guess_doubts else None
+        if isinstance(other, Pass) and other.peak_and_total_bytes == best.peak_and_total_bytes:
+            best.trace.doubts[:] = [doubt for doubt in best.trace.doubts if doubt not in best.guess_doubts]
+
+    def tell(self) -> None:
+        trace = self.best.trace
+        # A side that looked lighter is not ruled out if its own trace may be too low.
+        doubts = [doubt for each in self._passes for doubt in each.trace.doubts if doubt not in each.guess_doubts]
+        assumptions = []
+        for branch in self._seen_in:
+            where = f"The code at {line_of(branch)}" if line_of(branch) else "PyTorch"
+            if branch in self._compared and branch and ":" not in branch:  # a config key, which has its own sentence
+                continue
+            if branch in self._compared:
+                assumptions.append(f"{where} branches on a value; the side that needs more memory is assumed.")
+            elif branch not in self._checks:
+                doubts.append(f"{where} branches on a value, and only one side was traced.")
+        trace.doubts[:] = dict.fromkeys([*trace.doubts, *doubts])
+        trace.assumptions[:] = dict.fromkeys([*trace.assumptions, *assumptions])

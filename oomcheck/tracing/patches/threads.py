@@ -1,0 +1,108 @@
+"""Traces the threads that the user's code starts. PyTorch gives a new thread no dispatch mode."""
+
+import functools
+import sys
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from oomcheck.locations import PACKAGE, is_users
+from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.recorder import made_in
+from oomcheck.meta.state import Tracing, slot
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.patching import wrap
+from oomcheck.tracing import swallowed
+from oomcheck.tracing.dispatch.mode import MemoryMode
+
+_HEAD_START_SECONDS = 0.2
+"""Lets a short task end before its starter goes on, so that the trace does not depend on timing."""
+_join = threading.Thread.join
+_one_operator_at_a_time = threading.RLock()
+
+
+@dataclass
+class _Threads:
+    lines: dict[threading.Thread, str] = field(default_factory=dict)
+    """The line that started each."""
+    unjoined: set[threading.Thread] = field(default_factory=set)
+    alongside: set[str] = field(default_factory=set)
+    """The lines whose threads the job did not wait for."""
+    allocated: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """The bytes that the threads of each line allocate in each program."""
+
+
+def _dispatch(original: Callable[..., Any], mode: MemoryMode, *args: Any, **kwargs: Any) -> Any:
+    with _one_operator_at_a_time:
+        tracing = mode.tracing
+        threads: _Threads | None = tracing.kept.get(_Threads)
+        if threads is None or tracing.ledger is not tracing.recorder:
+            return original(mode, *args, **kwargs)
+        events, line = tracing.recorder.events, threads.lines.get(threading.current_thread())
+        before, result = len(events), original(mode, *args, **kwargs)
+        if line is None:
+            threads.alongside.update(threads.lines[thread] for thread in threads.unjoined)
+        else:
+            size = sum(allocation.request.size for allocation in made_in(events[before:]))
+            threads.allocated[line, len(tracing.recorder.programs)] += size
+        return result
+
+
+@functools.cache
+def _take_turns() -> None:
+    """A job with one thread does not pay for the lock."""
+    wrap(MemoryMode, "__torch_dispatch__", _dispatch)
+
+
+def _started_by_user() -> bool:
+    """Directly, or through the standard library's pools. A library's threads load data or draw progress bars."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
+        if not file.startswith(PACKAGE) and (is_users(file) or package not in sys.stdlib_module_names):
+            return is_users(file)
+    return False
+
+
+def _start(start: Callable[..., None], thread: threading.Thread) -> None:
+    tracing, run = slot.tracing, thread.run
+    if tracing is None or not _started_by_user():
+        return start(thread)
+
+    def traced() -> None:
+        try:
+            with MemoryMode(tracing):
+                run()
+        except Exception as error:
+            swallowed.caught(error)
+            raise
+
+    _take_turns()
+    threads = tracing.kept.setdefault(_Threads, _Threads())
+    threads.lines[thread] = current_line()
+    threads.unjoined.add(thread)
+    thread.run = traced  # type: ignore[method-assign]
+    start(thread)
+    return _join(thread, _HEAD_START_SECONDS)
+
+
+def _joined(join: Callable[..., None], thread: threading.Thread, *args: Any, **kwargs: Any) -> None:
+    join(thread, *args, **kwargs)
+    if slot.tracing is not None and (threads := slot.tracing.kept.get(_Threads)) and not thread.is_alive():
+        threads.unjoined.discard(thread)
+
+
+def note_risks(tracing: Tracing) -> None:
+    """What a thread allocates beside the job may be alive at the job's peak, whenever the trace saw it."""
+    threads = tracing.kept.get(_Threads) or _Threads()
+    for (line, _), size in sorted(threads.allocated.items(), key=lambda item: hint(item[1])):
+        if line in threads.alongside and hint(size):
+            sentence = f"The thread started at {line} allocates while the job goes on, and may do so at its peak."
+            tracing.risks[sentence] = size
+
+
+def install() -> None:
+    wrap(threading.Thread, "start", _start)
+    wrap(threading.Thread, "join", _joined)

@@ -1,0 +1,73 @@
+"""Notices when the job catches an error that only the tracer caused, and so skips work that a real run would do."""
+
+import ast
+import contextlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from oomcheck.errors import OomcheckError
+from oomcheck.locations import PACKAGE, is_users
+from oomcheck.meta.call_sites import current_line, failing_line
+from oomcheck.meta.state import slot
+from oomcheck.patching import wrap
+
+_TRACER = tuple(os.path.join(PACKAGE, *parts, "") for parts in (["meta"], ["cuda"], ["tracing", "dispatch"]))
+_OF_TRACED_TENSORS = re.compile(r"Sym(Int|Float|Bool)|[Ss]ymbolic|\b[Mm]eta\b")
+_OF_NO_GPU = re.compile(r"NVIDIA driver|No CUDA GPUs|not compiled with CUDA")
+_CATCHES_OVERFLOW = re.compile(r"\b(Exception|BaseException|RuntimeError|OutOfMemoryError)\b")
+_GIVES_UP = re.compile(r"raise\b|(sys\.|os\._)?exit\(")
+
+
+def note(error: BaseException) -> None:
+    if slot.tracing is not None:
+        said = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:100].rstrip('.')}"
+        line = vars(error).setdefault("_noted_at", failing_line(error) or current_line())
+        slot.tracing.swallowed[
+            f"The job catches an error that only tracing causes, and skips what follows {line} ({said})."
+        ] = None
+
+
+def caught(error: BaseException | None) -> None:
+    """Is called in each of the user's `except` clauses."""
+    if error is None or slot.tracing is None:
+        return
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    if (
+        isinstance(error, OomcheckError)
+        or any(file.startswith(_TRACER) for file in files)
+        or _OF_TRACED_TENSORS.search(str(error))
+        or (slot.tracing.started and _OF_NO_GPU.search(str(error)))
+    ) and not isinstance(error, KeyError | OSError | ImportError):
+        note(error)
+
+
+def survives_overflow(handler: ast.ExceptHandler) -> bool:
+    """Whether the clause catches PyTorch's error for a failed allocation, and lets the job go on."""
+    catches = handler.type is None or _CATCHES_OVERFLOW.search(ast.unparse(handler.type))
+    return bool(catches) and not _GIVES_UP.match(ast.unparse(handler.body[-1]))
+
+
+@contextlib.contextmanager
+def catching(line: str) -> Iterator[None]:
+    """Runs the body of a `try` with such a clause."""
+    lines = slot.tracing.recorder.catching if slot.tracing else []
+    lines.append(line)
+    try:
+        yield
+    finally:
+        lines.pop()
+
+
+def _suppress(original: Any, manager: Any, kind: Any, error: BaseException | None, trace: Any) -> Any:
+    suppressed = original(manager, kind, error, trace)
+    if suppressed and is_users(sys._getframe(2).f_code.co_filename):
+        caught(error)
+    return suppressed
+
+
+def install() -> None:
+    wrap(contextlib.suppress, "__exit__", _suppress)
