@@ -5,6 +5,7 @@ fetched. The fetch alone is no boundary: the Trainer fetches all the batches of 
 ahead. Without a loader, each call of a model after a backward pass begins one.
 """
 
+from oomcheck.meta.recorder import made_in
 import contextlib
 import gc
 import threading
@@ -47,7 +48,7 @@ class ScriptObserver(Observer):
         """Those that were asked for a batch since the step began."""
         self._cut_at: int | None = None
         """Where among the step's events the next one would begin."""
-        self._guards_seen = self._phase = 0
+        self._guards_seen = self._phase = self._returned_at = 0
         self._wrappers: list[nn.Module] = []
         self._thread = threading.current_thread()
 
@@ -100,6 +101,8 @@ class ScriptObserver(Observer):
         if self.tracing.fetching or (id(module) not in self.tracing.module_names and not self._discover(module)):
             return call(module, *args, **kwargs)  # a loss, a metric or a transform
         before, inputs = self.step, tree_leaves((args, kwargs))
+        if before and not before.with_gradients and torch.is_grad_enabled() and self._cut_at is None:
+            self._cut_at = self._where_made(inputs)
         self._begin_if_new()
         if self.step and self.step is not before:
             self.step.rows = next(
@@ -113,8 +116,14 @@ class ScriptObserver(Observer):
         try:
             return super().call_module(call, module, args, kwargs)
         finally:
-            self._cut_at = None
+            self._cut_at, self._returned_at = None, len(self.recorder.events)
             self._refuse_native_calls()
+
+    def _where_made(self, inputs: list[Any]) -> int | None:
+        """The first event since a model last returned that made one of these inputs."""
+        made = {id(allocation_of(each)) for each in inputs if isinstance(each, Tensor)}
+        events = enumerate(self.recorder.events[self._returned_at :], self._returned_at)
+        return next((at for at, (_, allocation) in events if allocation and id(allocation) in made), None)
 
     def _discover(self, module: nn.Module) -> bool:
         """Names the model that this module is part of, if it has weights on the GPU."""
@@ -198,6 +207,8 @@ class ScriptObserver(Observer):
         program = self.recorder.begin(self._cut_at)
         self._cut_at = None
         self.enter(Phase.INPUTS)
+        for allocation in made_in(self.recorder.events):  # whatever phase came before, so that steps are alike
+            allocation.phase = Phase.INPUTS
         self.step = TracedStep(program, self.recorder.events, fed, 0, gradients, phase=self._phase)
         self.pacer.step_starts(self.step)
         self.on_step(program)
