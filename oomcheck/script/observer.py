@@ -5,7 +5,6 @@ fetched. The fetch alone is no boundary: the Trainer fetches all the batches of 
 ahead. Without a loader, each call of a model after a backward pass begins one.
 """
 
-from oomcheck.meta.recorder import made_in
 import contextlib
 import gc
 import threading
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
+from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.script.feeds import Fed, Feed
@@ -101,9 +101,7 @@ class ScriptObserver(Observer):
         if self.tracing.fetching or (id(module) not in self.tracing.module_names and not self._discover(module)):
             return call(module, *args, **kwargs)  # a loss, a metric or a transform
         before, inputs = self.step, tree_leaves((args, kwargs))
-        if before and not before.with_gradients and torch.is_grad_enabled() and self._cut_at is None:
-            self._cut_at = self._where_made(inputs)
-        self._begin_if_new()
+        self._begin_if_new(inputs)
         if self.step and self.step is not before:
             self.step.rows = next(
                 (hint(each.shape[0]) for each in inputs if isinstance(each, Tensor) and each.dim()), 1
@@ -120,7 +118,7 @@ class ScriptObserver(Observer):
             self._refuse_native_calls()
 
     def _where_made(self, inputs: list[Any]) -> int | None:
-        """The first event since a model last returned that made one of these inputs."""
+        """The first event since the last model, backward pass or update that made one of these inputs."""
         made = {id(allocation_of(each)) for each in inputs if isinstance(each, Tensor)}
         events = enumerate(self.recorder.events[self._returned_at :], self._returned_at)
         return next((at for at, (_, allocation) in events if allocation and id(allocation) in made), None)
@@ -147,7 +145,7 @@ class ScriptObserver(Observer):
         self._label_weights()
         return True
 
-    def _begin_if_new(self) -> None:
+    def _begin_if_new(self, inputs: list[Any]) -> None:
         step, gradients = self.step, torch.is_grad_enabled()
         fetched = [feed for feed in self._fetched if feed.waiting and not feed.abandoned]
         if step is None or (
@@ -174,6 +172,8 @@ class ScriptObserver(Observer):
                 and step.feed.asked_after_last_step
             )
         if new:
+            if step and (made := self._where_made(inputs)) is not None:
+                self._cut_at = made if self._cut_at is None else min(made, self._cut_at)
             self._begin(self._take(fetched, gradients), gradients)
 
     def _take(self, fetched: list[Feed], gradients: bool) -> Fed | None:
@@ -243,7 +243,7 @@ class ScriptObserver(Observer):
         finally:
             if outermost and self.step and (kwargs.get("accumulate_grad") or not args[3]):
                 self.framework = self.framework if self.pacer.updates else framework_on_stack()
-                self.step.backward = True
+                self.step.backward, self._returned_at = True, len(self.recorder.events)
                 self.had_backward(self.step.program)
                 self._cut_at = self._cut_at if self._fetched else None
                 self._refuse_native_calls()
@@ -258,6 +258,7 @@ class ScriptObserver(Observer):
                 allocation.category = Category.OPTIMIZER
         if self.step:
             self.step.updates += 1
+            self._returned_at = len(self.recorder.events)
             self._cut_at = None if self.step.fed is None else self._cut_at
 
     def _refuse_native_calls(self) -> None:

@@ -11,6 +11,7 @@
 A step with no backward pass is an evaluation.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from oomcheck.cuda import engine
 from oomcheck.meta.recorder import RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import is_meta, local_part, storage_of
@@ -243,7 +245,9 @@ def _call_module(call: Callable[..., Any], module: nn.Module, /, *args: Any, **k
 
 def _run_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     observer = annotator()
-    return observer.run_backward(run, args, kwargs) if isinstance(observer, Observer) else run(*args, **kwargs)
+    if not isinstance(observer, Observer):
+        return run(*args, **kwargs)
+    return observer.run_backward(functools.partial(engine.run_as_on_card, run), args, kwargs)
 
 
 def install() -> None:
