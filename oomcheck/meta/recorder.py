@@ -132,7 +132,7 @@ class Recorder:
             self.at_first_allocation()
             self.at_first_allocation = None
         node = torch._C._current_autograd_node()
-        number = -1 if node is None else node.metadata.get(FIRST_NUMBER, node._sequence_nr())
+        number = -1 if node is None else node.metadata.get(FIRST_NUMBER, node._sequence_nr())  # type: ignore[attr-defined]
         site = self._forward_sites.get(number) if len(self.modules) == 1 else None
         allocation = RecordedAllocation(request, site or self._site(), self, number)
         self.events.append((Action.ALLOCATE, allocation))

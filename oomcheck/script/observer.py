@@ -206,6 +206,9 @@ class ScriptObserver(Observer):
             self._cut_at = self._cut_at if fed and not self._weights_made_since(self._cut_at) else None
         program = self.recorder.begin(self._cut_at)
         self._cut_at = None
+        if self.step and not self.step.backward:  # now, since the phase is part of the name that steps are compared by
+            for allocation in made_in(self.step.events):
+                allocation.phase = Phase.EVALUATION
         self.enter(Phase.INPUTS)
         for allocation in made_in(self.recorder.events):  # whatever phase came before, so that steps are alike
             allocation.phase = Phase.INPUTS

@@ -203,7 +203,9 @@ class Pacer:
         else:
             return False
         template = stretch.template
-        stretch.regime = self.regimes.setdefault(signature(steps_in(template.entries)), len(self.regimes))
+        # One cycle that matches a known one is taken for steady, which must not happen where sizes grow.
+        known = signature(steps_in(template.entries)) + (("grows", 1),) * bool(template.slopes)
+        stretch.regime = self.regimes.setdefault(known, len(self.regimes))
         for test in (test for step in steps_in(template.entries) for test in step.hits):
             period = period_in_cycles(
                 test, rates_of([each.counters for each in stretch.snapshots[:: -stretch.units_in_cycle][:2][::-1]])
