@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 _LONG = 4
-"""A shorter loop is not worth following."""
+"""A shorter list is not worth following."""
 
 
 class Loop:
@@ -49,7 +49,7 @@ class Loops:
         inner = getattr(iterable, "__dict__", {}).get("iterable")
         if type(inner) in (range, list) and type(iterable).__module__.startswith("tqdm"):
             iterable.iterable = self.follow(inner)
-        elif type(iterable) in (range, list, tuple) and iterable[_LONG:]:
+        elif type(iterable) in (range, list, tuple) and iterable[1 if type(iterable) is range else _LONG :]:
             return Loop(iterable, self)
         return iterable
 

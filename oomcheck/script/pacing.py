@@ -346,8 +346,9 @@ class Pacer:
             ]
         )
         if math.isinf(limit):
-            self._end_without_end(skip)
-        if limit >= 2:
+            if len(self._epochs) > _MOST_EPOCHS_COMPARED:
+                self._end_without_end(skip)
+        elif limit >= 2:
             self._advance(counters, loops, int(limit))
             self._skipped_epochs = replace(skip, times=int(limit))
             self._epochs[-1] = self._clocks(), self._epochs[-1][1]

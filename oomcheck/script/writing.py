@@ -147,7 +147,7 @@ class _Growth:
                 if (growing and size < sizes.get(lane, 0)) or (
                     entry.stretch and not lane and entry.stretch.units[:1] in ([], [[entry]])
                 ):
-                    skipped[lane] = 0
+                    skipped[lane] = traced[lane] = 0
                 sizes[lane] = size if growing else sizes.get(lane, 0)
                 for allocation, slope in growing:
                     allocation.request = allocation.request._replace(size=allocation.request.size + slope * symbol)
