@@ -1,4 +1,4 @@
-"""Activation functions and dropout."""
+"""Activation functions, dropout, and the element-wise operators that are made of several others."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _like_first(tensor: Tensor, *_: Any) -> Tensor:
 
 
 @kernel("gelu_backward", "softplus_backward", "hardswish_backward", "hardsigmoid_backward", "hardtanh_backward")
-@kernel("elu_backward", "mish_backward", "silu_backward", "softshrink_backward", "_prelu_kernel")
+@kernel("elu_backward", "mish_backward", "silu_backward", "softshrink_backward", "hardshrink_backward", "_prelu_kernel")
 def _activation_backward(*args: Any, **_: Any) -> Tensor:
     return allocate(elementwise([value for value in args if isinstance(value, Tensor)], args[0].dtype))
 
@@ -65,3 +65,33 @@ def _native_dropout(tensor: Tensor, p: float, train: bool | None) -> tuple[Tenso
 @kernel("native_dropout_backward")
 def _dropout_backward(gradient: Tensor, mask: Tensor, scale: float) -> Tensor:
     return empty(gradient.shape, gradient.dtype, suggested_format(gradient))
+
+
+@kernel("isinf")
+def _is_infinite(tensor: Tensor) -> Tensor:
+    """Follows isinf in TensorCompare.cpp."""
+    return tensor.abs() == 0 if tensor.is_floating_point() else empty_like(tensor, torch.bool)
+
+
+@kernel("ldexp.Tensor")
+def _times_power_of_two(tensor: Tensor, exponents: Tensor) -> Tensor:
+    """Follows ldexp in BinaryOps.cpp. Integer exponents have a kernel of their own, as read off the mock GPU."""
+    if tensor.is_floating_point() and not exponents.is_floating_point():
+        return allocate(elementwise([tensor, exponents], tensor.dtype))
+    powers = empty_like(exponents, torch.result_type(exponents, 2.0))
+    empty((), torch.float64)
+    return tensor * powers
+
+
+@kernel("mvlgamma")
+def _multivariate_log_gamma(tensor: Tensor, order: int) -> Tensor:
+    """Follows mvlgamma in UnaryOps.cpp."""
+    terms = empty((order,), torch.result_type(tensor, 1.0)) + tensor.unsqueeze(-1)
+    return terms.sum(-1)
+
+
+@kernel("mvlgamma_")
+def _multivariate_log_gamma_in_place(tensor: Tensor, order: int) -> Tensor:
+    """Follows mvlgamma_ in UnaryOps.cpp, which copies the plain result."""
+    _multivariate_log_gamma(tensor, order)
+    return tensor

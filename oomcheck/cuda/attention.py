@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,10 +30,16 @@ from oomcheck.trace.format import Certainty
 _NEWEST = (12, 1)
 _SCALE = 10**6
 _MOST_SPLIT_BLOCKS = 200
+_QUERY_TILE = 128
 
 
 def _needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
+
+
+def _strictly_deterministic() -> bool:
+    """With `warn_only`, attention warns and keeps its usual kernels."""
+    return torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
 
 
 def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
@@ -75,13 +82,25 @@ def _efficient_can(
 def _cudnn_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
     if not (torch.backends.cuda.cudnn_sdp_enabled() and (8, 0) <= capability() <= _NEWEST and q.dtype in HALF):
         return False
-    if torch.are_deterministic_algorithms_enabled() or _needs_gradient(mask) or not _fusable(q, k, v, gqa):
+    if _strictly_deterministic() or _needs_gradient(mask) or not _fusable(q, k, v, gqa):
         return False
     if (TORCH >= (2, 14) and dropout * 16 % 1) or k.shape[2] == 1:
         return False
     widths = hint(q.shape[3]), hint(v.shape[3])
     wide = capability()[0] in (9, 10) and widths in ((192, 128), (256, 256))
     return wide or all(width <= 128 and width % 8 == 0 for width in widths)
+
+
+def _priority() -> list[Callable[..., bool]]:
+    """The fused kernels in the order in which they are tried. cuDNN's comes after the plain one, or on Hopper first."""
+    if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
+        return [_cudnn_can, _flash_can, _efficient_can]
+    return [_flash_can, _efficient_can, *[_cudnn_can] * (not torch.backends.cuda.math_sdp_enabled())]
+
+
+def has_fused_kernel(heads: Tensor) -> bool:
+    """Whether self-attention over this tensor, with no mask, avoids the matrix of scores."""
+    return any(can(heads, heads, heads, None, 0.0, False, False) for can in _priority())
 
 
 def _additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
@@ -116,13 +135,8 @@ def attention(
         mask = attn_mask.unsqueeze(0) if attn_mask is not None and attn_mask.dim() == 3 else attn_mask
         q, k, v = (each.unsqueeze(0) for each in (q, k, v))
         return attention(q, k, v, mask, dropout_p, is_causal, scale, enable_gqa).squeeze(0)
-    kernels = [_flash_can, _efficient_can]
-    if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
-        kernels.insert(0, _cudnn_can)
-    elif not torch.backends.cuda.math_sdp_enabled():
-        kernels.append(_cudnn_can)
     grouped = enable_gqa or (TORCH >= (2, 14) and k.dim() == 4 and hint(k.shape[1]) == 1)
-    chosen = next((can for can in kernels if can(q, k, v, attn_mask, dropout_p, is_causal, grouped)), None)
+    chosen = next((can for can in _priority() if can(q, k, v, attn_mask, dropout_p, is_causal, grouped)), None)
     mask, training = _additive(attn_mask, q.dtype), _needs_gradient(q, k, v)
     if chosen is _flash_can:
         return flash(q, k, v, dropout_p, is_causal)
@@ -180,6 +194,8 @@ def _flash(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0, *_: Any, **__:
         rows = choose(parts > 1, parts, 0) * math.prod(q.shape[:3])
         _partial_sums, _partial_outputs = scratch(4 * rows), scratch(4 * rows * _rounded_width(q.shape[3]))
     state, unused = empty((2,), torch.uint64), empty((), torch.uint64)
+    if dropout:
+        empty((2,), torch.int64)
     return output, sums, None, None, q.shape[2], k.shape[2], state, unused, empty((0,), q.dtype)
 
 
@@ -187,16 +203,60 @@ def _by_position(tensor: Tensor) -> Tensor:
     return tensor.transpose(1, 2).contiguous()
 
 
+def _flash_accumulators(rows: Size, problems: Size, width: Size) -> tuple[Tensor, Tensor]:
+    """Row sums and the queries' gradient in fp32. Deterministic mode gives each block a gradient of its own."""
+    copies = ceil_div(multiprocessors(), problems) if _strictly_deterministic() else 1
+    return scratch(4 * rows), scratch(4 * copies * rows * _rounded_width(width))
+
+
 @kernel("_scaled_dot_product_flash_attention_backward")
 def _flash_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any) -> Any:
     _gradient, _output = _by_position(gradient), _by_position(output)
     results = tuple(empty_like(each.transpose(1, 2)).transpose(1, 2) for each in (q, k, v))
     batch, heads, length, width = q.shape
-    rows = batch * heads * round_up(length, 128)
-    copies = ceil_div(multiprocessors(), batch * heads) if torch.are_deterministic_algorithms_enabled() else 1
-    _sums, _accumulated = scratch(4 * rows), scratch(4 * copies * rows * _rounded_width(width))
+    _held = _flash_accumulators(batch * heads * round_up(length, _QUERY_TILE), batch * heads, width)
     if k.shape[1] != heads:
         _expanded = [scratch(batch * heads * k.shape[2] * width * q.dtype.itemsize) for _ in range(2)]
+    return results
+
+
+@kernel("_flash_attention_forward")
+def _flash_by_position(
+    q: Tensor, k: Tensor, v: Tensor, starts: Tensor | None, key_starts: Tensor | None, *rest: Any, **__: Any
+) -> tuple[Tensor, ...]:
+    """Flash attention on [batch, length, heads, width], or with `starts` on [positions, heads, width].
+
+    Follows mha_fwd and mha_varlen_fwd in transformers/cuda/flash_attn/flash_api.cpp.
+    """
+    if starts is None:
+        q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+        output, sums, *_, state, unused, debug = _flash(q, k, v, rest[2])
+        return output.transpose(1, 2), sums, state, unused, debug
+    output, sums = empty_like(q), empty((q.shape[1], q.shape[0]), torch.float32)
+    return output, sums, empty((2,), torch.uint64), empty((), torch.uint64), empty((0,), q.dtype)
+
+
+@kernel("_flash_attention_backward")
+def _flash_by_position_backward(
+    gradient: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    output: Tensor,
+    sums: Tensor,
+    starts: Tensor | None,
+    *_: Any,
+    **__: Any,
+) -> tuple[Tensor, ...]:
+    """Follows mha_bwd and mha_varlen_bwd in transformers/cuda/flash_attn/flash_api.cpp."""
+    if starts is None:
+        results = _flash_backward(*(each.transpose(1, 2) for each in (gradient, q, k, v, output)))
+        return tuple(each.transpose(1, 2) for each in results)
+    _dense, results = (gradient.contiguous(), output.contiguous()), (empty_like(q), empty_like(k), empty_like(v))
+    batch, (positions, heads, width) = starts.shape[0] - 1, q.shape
+    _held = _flash_accumulators(heads * (positions + _QUERY_TILE * batch), batch * heads, width)
+    if k.shape[1] != heads:
+        _expanded = [scratch(k.shape[0] * heads * width * q.dtype.itemsize) for _ in range(2)]
     return results
 
 

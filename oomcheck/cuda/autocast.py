@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from oomcheck.cuda.rules import aten, on_gpu, operator_named
+from oomcheck.cuda.names import operator_named
+from oomcheck.cuda.rules import aten, on_gpu
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.values.recipes import AUTOCAST_KEY
 from oomcheck.patching import patch_all
@@ -126,13 +127,23 @@ def _follow_switches() -> None:
     patch_all(torch, {"set_autocast_enabled": set_enabled, "clear_autocast_cache": clear_cache})
 
 
-def install(library: Any) -> None:
+POLICIES: dict[str, Callable[[Any, Any, Any], Any]] = {
+    LOWER_PRECISION: _lower,
+    FP32: _fp32,
+    FP32_RESULT: _fp32_result,
+    WIDEST: _widest,
+    "norm.Scalar norm.ScalarOpt_dim": _norm,
+    "binary_cross_entropy": _refused,
+}
+"""By the names of the operators that follow each."""
+
+
+def install(library: torch.library.Library) -> None:
     _libraries.append(torch.library.Library("_", "IMPL"))
     _libraries[0].fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    policies = {LOWER_PRECISION: _lower, FP32: _fp32, FP32_RESULT: _fp32_result, WIDEST: _widest}
-    policies |= {"norm.Scalar norm.ScalarOpt_dim": _norm, "binary_cross_entropy": _refused}
-    for names, policy in policies.items():
+    for names, policy in POLICIES.items():
         for operator in filter(None, map(operator_named, names.split())):
+            # The lists are the newest release's. An older one leaves some of these alone.
             if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "AutocastCUDA"):
                 library.impl(operator, _kernel(operator, policy), "AutocastPrivateUse1")
     _follow_switches()

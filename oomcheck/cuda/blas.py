@@ -27,7 +27,7 @@ def workspaces(light: bool) -> list[int]:
     return [_workspace_size(), _LIGHT_WORKSPACE] if light and TORCH < (2, 12) else [_workspace_size()]
 
 
-def _use_cublas(light: bool = False) -> None:
+def use_cublas(light: bool = False) -> None:
     """`light` is for calls that go through cuBLASLt. Newer releases take a workspace for each call, and keep none."""
     if TORCH >= (2, 15) and os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") != "1":
         scratch(_LIGHT_WORKSPACE if light else _workspace_size())
@@ -56,7 +56,7 @@ def _check(a: Tensor, b: Tensor) -> None:
 
 def _multiply(a: Tensor, b: Tensor, light: bool = False) -> None:
     _b, _a = _prepared(b), _prepared(a)
-    _use_cublas(light)
+    use_cublas(light)
 
 
 @kernel("mm", "bmm", "mm.dtype", "bmm.dtype")
@@ -83,20 +83,26 @@ def _product_out(*tensors: Tensor, out: Tensor, **_: Any) -> Tensor:
     return _product_into(out, *tensors[-2:])
 
 
+@kernel("addbmm")
+def _sum_of_products(bias: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+    """Follows addbmm_impl_ in LinearAlgebra.cpp, which adds one product at a time."""
+    return _product(a[0], b[0])
+
+
 @kernel("mv", "addmv")
 def _matrix_vector(*tensors: Tensor, **_: Any) -> Tensor:
     matrix, vector = tensors[-2:]
     result = empty(matrix.shape[:1], matrix.dtype)
     _vector = vector.contiguous() if vector.stride(0) == 0 else vector
     _matrix = _prepared(matrix)
-    _use_cublas()
+    use_cublas()
     return result
 
 
 @kernel("dot", "vdot")
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     result = empty((), a.dtype)
-    _use_cublas()
+    use_cublas()
     return result
 
 
@@ -160,5 +166,5 @@ def _grouped(a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Any = None,
     else:
         shape = (a.shape[-2], b.shape[-1])  # type: ignore[assignment]
     result = empty(shape, out_dtype or a.dtype)
-    _use_cublas()
+    use_cublas()
     return result

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oomcheck.cuda import native_convolution
 from oomcheck.cuda.rules import HALF, empty, kernel, scratch
 from oomcheck.meta.layouts import suggested_format
 from oomcheck.meta.state import current
@@ -49,6 +50,13 @@ def _each(values: Sequence[Size], count: int) -> Sequence[Size]:
     return list(values) * count if len(values) == 1 else values
 
 
+def _suits_cudnn(stride: Sequence[Size], output_padding: Sequence[Size]) -> bool:
+    """Follows use_cudnn and is_output_padding_big in Convolution.cpp."""
+    rank = max(len(stride), len(output_padding))
+    pairs = zip(_each(stride, rank)[::-1], _each(output_padding, rank)[::-1], strict=False)
+    return torch.backends.cudnn.enabled and all(extra < step for step, extra in pairs)
+
+
 @kernel("convolution", "_convolution")
 def _convolution(
     tensor: Tensor,
@@ -78,6 +86,9 @@ def _convolution(
         shape.append(
             (size - 1) * step - 2 * pad + reach + extra if transposed else (size + 2 * pad - reach) // step + 1
         )
+    if not _suits_cudnn(stride, output_padding):
+        how = native_convolution.Geometry(stride, padding, dilation, transposed, groups)
+        return native_convolution.forward(tensor, weight, bias is not None, shape, how)
     memory_format = _memory_format(tensor, weight)
     tensor = tensor.contiguous(memory_format=memory_format)
     output = empty(shape, tensor.dtype, memory_format)
@@ -89,15 +100,21 @@ def _convolution(
 def _backward(
     gradient: Tensor, tensor: Tensor, weight: Tensor, bias_sizes: Any, stride: Sequence[Size], *rest: Any
 ) -> tuple[Tensor | None, ...]:
-    groups, wanted = rest[-2:]
+    padding, dilation, transposed, output_padding, groups, wanted = rest
     if tensor.dim() == 3:
         gradient, tensor, weight = (each.unsqueeze(2) for each in (gradient, tensor.contiguous(), weight))
         *first, of_bias = _backward(gradient, tensor, weight, bias_sizes, stride, *rest)
         return *(each if each is None else each.squeeze(2) for each in first), of_bias
+    if not _suits_cudnn(stride, output_padding):
+        how = native_convolution.Geometry(stride, padding, dilation, transposed, groups)
+        return tuple(native_convolution.backward(gradient, tensor, weight, wanted, how))
     memory_format = _memory_format(tensor, weight)
 
     def operand_gradients() -> list[Tensor | None]:
         dense, dense_gradient = (each.contiguous(memory_format=memory_format) for each in (tensor, gradient))
+        # `to` copies where sizes of 1 leave the format open.
+        if not transposed and suggested_format(dense_gradient) != memory_format:
+            dense_gradient = empty(gradient.shape, gradient.dtype, memory_format)
         results: list[Tensor | None] = [None, None]
         if wanted[0]:
             results[0] = empty(tensor.shape, tensor.dtype, memory_format)

@@ -8,10 +8,17 @@ from typing import Any
 import torch
 from torch import SymFloat, Tensor
 
+from oomcheck.cuda import cub
 from oomcheck.cuda.rules import allocate, empty, empty_like, kernel, permuted, scratch
-from oomcheck.meta.layouts import Layout, elementwise, suggested_format
+from oomcheck.meta.layouts import Layout, dense_strides, elementwise, suggested_format
 from oomcheck.meta.state import current
-from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint
+from oomcheck.meta.storage import Request
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint
+
+_CHUNK_BLOCK = 2048
+"""BYTES_PER_BLOCK in cuda/TensorShape.cu."""
+_SHORT_KEYS = 30083
+"""The most elements that randperm_out_cuda, in cuda/Randperm.cu, shuffles with random keys of 32 bits."""
 
 
 def _dtype_of(*numbers: Any) -> torch.dtype:
@@ -32,6 +39,12 @@ def _full(size: Sequence[Size], value: Any, dtype: Any = None, **_: Any) -> Tens
     return empty(size, dtype or _dtype_of(value))
 
 
+@kernel("_efficientzerotensor")
+def _zeros_without_memory(size: Sequence[Size], dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    """Follows _efficientzerotensor_cuda in cuda/TensorFactories.cu."""
+    return allocate(Layout(tuple(size), dense_strides(size), 0, dtype or torch.get_default_dtype()), Request(0))
+
+
 @kernel("scalar_tensor")
 def _scalar(value: Any, dtype: Any = None, **_: Any) -> Tensor:
     return empty((), dtype or torch.get_default_dtype())
@@ -45,7 +58,10 @@ def _randint(*args: Any, dtype: Any = None, **_: Any) -> Tensor:
 @kernel("randperm", "randperm.generator")
 def _randperm(count: Size, dtype: Any = None, **_: Any) -> Tensor:
     result = empty((count,), dtype or torch.int64)
-    _range, _keys, _sorted = empty_like(result), scratch(8 * count), scratch(8 * count)
+    short, value = count <= _SHORT_KEYS, result.dtype.itemsize
+    _range, _sorted, _keys = empty_like(result), *(scratch(choose(short, 4, 8) * count) for _ in range(2))
+    cub.radix_sort(count, 4, value, short, largest=5 * count * count)
+    cub.radix_sort(count, 8, value, count > _SHORT_KEYS, largest=5 * count * count)
     return result
 
 
@@ -91,7 +107,7 @@ def _eye(*sizes: Size, dtype: Any = None, **_: Any) -> Tensor:
 
 
 @kernel("empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "randint_like")
-@kernel("randint_like.low_dtype", "clone", "_to_copy", "bernoulli", "bernoulli.p", "fill.Scalar", "fill.Tensor", "copy")
+@kernel("randint_like.low_dtype", "clone", "_to_copy", "bernoulli.p", "fill.Scalar", "fill.Tensor", "copy")
 def _like(tensor: Tensor, *_: Any, dtype: Any = None, memory_format: Any = None, **__: Any) -> Tensor:
     return empty_like(tensor, dtype, memory_format)
 
@@ -130,6 +146,26 @@ def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if dim == tensors[0].dim():
         return _cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
     return _cat(tensors, dim).unflatten(dim, (len(tensors), tensors[0].shape[dim]))
+
+
+@kernel("_chunk_cat", "_chunk_cat.out")
+def _chunk_cat(tensors: Sequence[Tensor], dim: int, chunks: int, out: Tensor | None = None) -> Tensor:
+    """FSDP's packing of gradients. Follows _chunk_cat_cuda and get_chunk_cat_metadata in cuda/TensorShape.cu."""
+    dim %= tensors[0].dim()
+    leading = tensors[0].shape[:dim]
+    widths = [ceil_div(each.shape[dim], chunks) * math.prod(each.shape[dim + 1 :]) for each in tensors]
+    fused = all(each.is_contiguous() for each in tensors)
+    # Otherwise it is _chunk_cat in TensorShape.cpp, which pads each one that does not divide.
+    _copies = [
+        empty((*leading, chunks, width), each.dtype)
+        for each, width in zip(tensors, widths, strict=True)
+        if not fused and each.shape[dim] % chunks
+    ]
+    result = empty((*leading, chunks, sum(widths)), tensors[0].dtype) if out is None else out
+    if fused:
+        blocks = sum(ceil_div(width * result.dtype.itemsize, _CHUNK_BLOCK) for width in widths)
+        scratch(8 * (6 * len(tensors) + 2 + blocks))
+    return result
 
 
 def _padded(shape: Sequence[Size], pad: Sequence[Size], sign: int = 1) -> list[Size]:

@@ -12,7 +12,9 @@ from torch import DispatchKey
 
 import oomcheck.cuda
 from oomcheck.cuda import autocast
-from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu, operator_named
+from oomcheck.cuda.names import operator_named, require_operators
+from oomcheck.cuda.plain import PLAIN
+from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu
 
 _libraries: list[Any] = []
 
@@ -38,9 +40,15 @@ def _is_decomposed_on_meta(name: str) -> bool:
     )
 
 
+def require_names() -> None:
+    """Raises if an operator that a table names is gone."""
+    require_operators([*KERNELS, *COMPOSITES, *PLAIN, *" ".join(autocast.POLICIES).split()])
+
+
 def install() -> None:
     for module in pkgutil.iter_modules(oomcheck.cuda.__path__):
         import_module(f"oomcheck.cuda.{module.name}")
+    require_names()
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)
     with warnings.catch_warnings():

@@ -37,7 +37,7 @@ def _nll(scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, 
     if scores.dim() > 1 and (scores.shape[0], *scores.shape[2:]) != tuple(target.shape):
         raise ValueError(f"Expected input of size {list(scores.shape)} to match target of size {list(target.shape)}")
     results = empty(target.shape if reduction == _NONE else (), scores.dtype), empty((), scores.dtype)
-    if reduction != _NONE:
+    if reduction != _NONE or scores.dim() < 3:
         _dense = scores.contiguous(), target.contiguous()
     return results
 
@@ -73,6 +73,53 @@ def _reduced_in_place(output: Tensor, target: Tensor, reduction: int = _MEAN) ->
         return each
     each.sum()
     return each.as_strided((), ())
+
+
+@kernel("soft_margin_loss_backward")
+def _soft_margin_backward(gradient: Tensor, output: Tensor, target: Tensor, reduction: int) -> Tensor:
+    """Follows soft_margin_loss_backward_out in Loss.cpp."""
+    negated = -target
+    exponents = negated * output
+    powers = exponents.exp()
+    del negated, exponents
+    return target * powers
+
+
+def _by_sample(scores: Tensor, reduction: int, batched: bool) -> Tensor:
+    """A loss for each sample, or their sum."""
+    result = empty(scores.shape[:1] if reduction == _NONE and batched else (), scores.dtype)
+    if reduction != _NONE and scores.dim() == 2:
+        stage(empty(scores.shape[:1], scores.dtype), {0}, accumulator(scores.dtype).itemsize)
+    return result
+
+
+@kernel("multi_margin_loss")
+def _margin(
+    scores: Tensor,
+    target: Tensor,
+    p: float = 1,
+    margin: float = 1,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    """Follows multi_margin_loss_cuda_out in cuda/MultiMarginLoss.cu."""
+    dense = scores.contiguous(), target.contiguous()
+    return _by_sample(dense[0], reduction, scores.dim() == 2 or target.dim() > 0)
+
+
+@kernel("multilabel_margin_loss_forward")
+def _label_margins(scores: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """Follows multilabel_margin_loss_forward_out_cuda_template in cuda/MultiLabelMarginCriterion.cu."""
+    _dense, is_target = (scores.contiguous(), target.contiguous()), empty(target.shape, scores.dtype)
+    return _by_sample(scores, reduction, scores.dim() == 2), is_target
+
+
+@kernel("multi_margin_loss_backward", "multilabel_margin_loss_backward")
+def _margin_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) -> Tensor:
+    """Follows the backward functions of cuda/MultiMarginLoss.cu and cuda/MultiLabelMarginCriterion.cu."""
+    result = empty(scores.shape, scores.dtype)
+    _dense = [each.contiguous() for each in (scores, target, gradient)]
+    return result
 
 
 @kernel("binary_cross_entropy")

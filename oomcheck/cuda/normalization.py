@@ -8,7 +8,18 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.reductions import power_of_two, stage
-from oomcheck.cuda.rules import TORCH, accumulator, aten, composite, empty, empty_like, kernel, multiprocessors, scratch
+from oomcheck.cuda.rules import (
+    HALF,
+    TORCH,
+    accumulator,
+    aten,
+    composite,
+    empty,
+    empty_like,
+    kernel,
+    multiprocessors,
+    scratch,
+)
 from oomcheck.meta.layouts import suggested_format
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, smaller
 
@@ -18,6 +29,12 @@ Gradients = tuple[Tensor | None, ...]
 def _check_channels(tensor: Tensor, weight: Tensor | None) -> None:
     if weight is not None and weight.numel() != tensor.shape[1]:
         raise RuntimeError(f"weight should contain {tensor.shape[1]} elements not {weight.numel()}")
+
+
+def _suits_cudnn(tensor: Tensor, weight: Tensor | None) -> bool:
+    """Follows _select_batch_norm_backend in Normalization.cpp."""
+    usable = torch.backends.cudnn.enabled and tensor.dim() >= 3 and tensor.dtype != torch.bfloat16
+    return usable and weight is not None and weight.dtype == accumulator(tensor.dtype)
 
 
 @composite("batch_norm")
@@ -33,8 +50,7 @@ def _batch_norm(
     cudnn: bool,
 ) -> Any:
     _check_channels(tensor, weight)
-    affine = weight is not None and bias is not None and tensor.dim() >= 3 and tensor.dtype != torch.bfloat16
-    if not (cudnn and affine and weight.dtype == accumulator(tensor.dtype) and (training or mean is not None)):
+    if not (cudnn and bias is not None and _suits_cudnn(tensor, weight) and (training or mean is not None)):
         return aten.native_batch_norm.default(tensor, weight, bias, mean, var, training, momentum, eps)[0]
     dense = tensor.contiguous(memory_format=suggested_format(tensor))
     return aten.cudnn_batch_norm.default(dense, weight, bias, mean, var, training, momentum, eps)[0]
@@ -74,7 +90,7 @@ def _per_channel(tensor: Tensor, dtype: torch.dtype, wanted: Sequence[bool] = (T
     return [empty(tensor.shape[1:2], dtype) if each else None for each in wanted]
 
 
-@kernel("native_batch_norm")
+@kernel("native_batch_norm", "_native_batch_norm_legit")
 def _native_batch_norm(tensor: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *_: Any) -> Any:
     wide = accumulator(tensor.dtype)
     results = empty_like(tensor), *_per_channel(tensor, wide)
@@ -83,7 +99,15 @@ def _native_batch_norm(tensor: Tensor, weight: Any, bias: Any, mean: Any, var: A
     elif training and not tensor.is_contiguous():
         read = tensor.to(wide) if tensor.dtype == torch.bfloat16 else tensor
         stage(read, set(range(tensor.dim())) - {1}, 4 * wide.itemsize)
+    if not tensor.is_contiguous() and not _is_channels_last(tensor):
+        _stand_ins = [empty((), wide) for each in (weight, bias) if each is None]
     return results
+
+
+@kernel("_native_batch_norm_legit.no_stats")
+def _batch_norm_without_statistics(tensor: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
+    """Follows _batch_norm_legit_no_stats_cuda in cuda/Normalization.cu."""
+    return _native_batch_norm(tensor, weight, bias, None, None, *rest)
 
 
 def _flattened(*tensors: Tensor) -> list[Tensor]:
@@ -105,8 +129,32 @@ def _native_batch_norm_backward(gradient: Tensor, tensor: Tensor, weight: Tensor
     if both_last:
         _stage_by_channel(tensor, 2)
     del flat
+    if weight is None and training and not both_last:
+        _one = empty((), dtype)
     memory_format = suggested_format(tensor) if training else None
     return empty(tensor.shape, tensor.dtype, memory_format) if wanted[0] else None, *affine
+
+
+@kernel("_batch_norm_with_update")
+def _batch_norm_with_update(
+    tensor: Tensor, weight: Tensor, bias: Tensor | None, mean: Tensor, var: Tensor, *_: Any
+) -> Any:
+    """Follows _batch_norm_with_update_cuda in cuda/Normalization.cu."""
+    if bias is not None and _suits_cudnn(tensor, weight):
+        return _cudnn_batch_norm(tensor, weight, bias, mean, var, True)
+    return *_native_batch_norm(tensor, weight, bias, mean, var, True), empty((0,), torch.uint8)
+
+
+@kernel("batch_norm_backward")
+def _batch_norm_backward(gradient: Tensor, tensor: Tensor, weight: Tensor, *rest: Any) -> Gradients:
+    """Follows _new_batch_norm_backward_cuda in cuda/Normalization.cu."""
+    if _suits_cudnn(tensor, weight):
+        return _cudnn_batch_norm_backward(tensor, gradient, weight)
+    return _native_batch_norm_backward(gradient, tensor, weight, *rest[:-1])
+
+
+def _dense_tensors(*values: object) -> list[Tensor]:
+    return [value.contiguous() for value in values if isinstance(value, Tensor)]
 
 
 def _row_statistic(tensor: Tensor, normalized: Sequence[Size]) -> Tensor:
@@ -117,15 +165,15 @@ def _row_statistic(tensor: Tensor, normalized: Sequence[Size]) -> Tensor:
 
 
 @kernel("native_layer_norm")
-def _layer_norm(tensor: Tensor, normalized: Sequence[Size], *_: Any) -> tuple[Tensor, ...]:
-    dense = tensor.contiguous()
+def _layer_norm(tensor: Tensor, normalized: Sequence[Size], *rest: Any) -> tuple[Tensor, ...]:
+    dense, _affine = tensor.contiguous(), _dense_tensors(*rest)
     return empty_like(dense), _row_statistic(dense, normalized), _row_statistic(dense, normalized)
 
 
 def _row_gradients(
-    gradient: Tensor, tensor: Tensor, normalized: Sequence[Size], wanted: Sequence[bool], weight: Any
-) -> Any:
-    dense = tensor.contiguous()
+    gradient: Tensor, tensor: Tensor, normalized: Sequence[Size], wanted: Sequence[bool], *affine: Tensor | None
+) -> Gradients:
+    dense, _affine, weight = tensor.contiguous(), _dense_tensors(*affine), affine[0]
     dtype = tensor.dtype if weight is None else weight.dtype
     results = [
         empty_like(dense) if wanted[0] else None,
@@ -156,12 +204,12 @@ def _layer_norm_backward(
     bias: Any,
     wanted: Any,
 ) -> Gradients:
-    return _row_gradients(gradient, tensor, normalized, wanted, weight)
+    return _row_gradients(gradient, tensor, normalized, wanted, weight, bias)
 
 
 @kernel("_fused_rms_norm")
-def _rms_norm(tensor: Tensor, normalized: Sequence[Size], *_: Any) -> tuple[Tensor, ...]:
-    dense = tensor.contiguous()
+def _rms_norm(tensor: Tensor, normalized: Sequence[Size], *rest: Any) -> tuple[Tensor, ...]:
+    dense, _weight = tensor.contiguous(), _dense_tensors(*rest)
     return empty_like(dense), _row_statistic(dense, normalized)
 
 
@@ -182,7 +230,9 @@ def _group_norm(
 ) -> Any:
     dense = tensor.contiguous(memory_format=_group_format(tensor))
     results = empty_like(dense), empty((batch, groups), tensor.dtype), empty((batch, groups), tensor.dtype)
-    if weight is not None or bias is not None:
+    if tensor.dtype in HALF and TORCH >= (2, 14):
+        _wide = [empty((batch, groups), torch.float32) for _ in range(2)]
+    if (weight is not None or bias is not None) and area != 1:
         _scale_and_shift = [empty((batch, channels), accumulator(tensor.dtype)) for _ in range(2)]
     return results
 
@@ -191,10 +241,12 @@ def _group_norm(
 def _group_norm_backward(
     gradient: Tensor, tensor: Tensor, mean: Tensor, rstd: Tensor, weight: Any, *rest: Any
 ) -> Gradients:
-    batch, channels, _, groups, wanted = rest
+    batch, channels, area, groups, wanted = rest
     _gradient, dense = (each.contiguous(memory_format=_group_format(tensor)) for each in (gradient, tensor))
     results = empty_like(dense) if wanted[0] else None, *(empty_like(weight) if each else None for each in wanted[1:])
     widths = [channels] * 2 + ([channels] * (weight is not None) + [groups] * 2 if wanted[0] else [])
+    if area == 1:
+        widths = [groups] * 2 * wanted[0]
     _sums = [empty((batch, width), accumulator(tensor.dtype)) for width in widths]
     return results
 

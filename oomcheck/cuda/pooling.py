@@ -44,7 +44,8 @@ def _register(rank: int) -> None:
     def backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
         memory_format = _format(tensor, rank)
         result = empty(tensor.shape, tensor.dtype, memory_format)
-        _dense = [each.contiguous(memory_format=memory_format) for each in (tensor, gradient)]
+        read = (tensor, gradient) if rank == 2 else (gradient,)
+        _dense = [each.contiguous(memory_format=memory_format) for each in read]
         return result
 
     @kernel(f"avg_pool{rank}d")
@@ -53,14 +54,36 @@ def _register(rank: int) -> None:
 
     @kernel(f"_adaptive_avg_pool{rank}d")
     def adaptive_average(tensor: Tensor, size: Sequence[Size]) -> Tensor:
-        return _resampled(tensor, size, rank == 2)
+        """Follows adaptive_avg_pool2d_out_cuda_template in cuda/AdaptiveAveragePooling.cu, and its 3d twin."""
+        if tensor.dim() == rank + 1 or (rank == 2 and _format(tensor, 2) == torch.channels_last):
+            return empty((*tensor.shape[:-rank], *size), tensor.dtype, _format(tensor, rank))
+        return _resampled(tensor, size, False)
 
     @kernel(f"adaptive_max_pool{rank}d")
     def adaptive_maximum(tensor: Tensor, size: Sequence[Size]) -> tuple[Tensor, Tensor]:
-        shape, memory_format = (*tensor.shape[:-rank], *size), _format(tensor, rank)
+        """Follows adaptive_max_pool2d_out_cuda in cuda/AdaptiveMaxPooling2d.cu, and its 3d twin."""
+        shape, memory_format = (*tensor.shape[:-rank], *size), _format(tensor, 2) if rank == 2 else None
         results = empty(shape, tensor.dtype, memory_format), empty(shape, torch.int64, memory_format)
-        _dense = [each.contiguous() for each in (tensor, *results)]
+        if tensor.dim() == rank + 2:
+            _dense = [each.contiguous() for each in (tensor, *results)]
         return results
+
+    @kernel(f"max_unpool{rank}d")
+    def unpool(tensor: Tensor, indices: Tensor, size: Sequence[Size], *_: Any) -> Tensor:
+        """Follows max_unpooling2d_forward_out_cuda in cuda/MaxUnpooling.cu, and its 3d twin."""
+        _dense = tensor.contiguous(), indices.contiguous()
+        return empty((*tensor.shape[:-rank], *size), tensor.dtype)
+
+    @kernel(f"fractional_max_pool{rank}d")
+    def fractional(tensor: Tensor, window: Sequence[int], size: Sequence[Size], draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Follows fractional_max_pool2d_out_cuda in cuda/FractionalMaxPool2d.cu, and its 3d twin."""
+        shape = (*tensor.shape[:-rank], *size)
+        return empty(shape, tensor.dtype), empty(shape, torch.int64)
+
+    @kernel(f"fractional_max_pool{rank}d_backward")
+    def fractional_backward(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+        """Follows fractional_max_pool2d_backward_cuda in cuda/FractionalMaxPool2d.cu, and its 3d twin."""
+        return empty(tensor.shape, tensor.dtype)
 
 
 _register(2)
@@ -111,6 +134,9 @@ def _max_pool1d_with_indices(
     return values.squeeze(-2), indices.squeeze(-2)
 
 
+_CHANNELS, _LINEAR_CHANNELS = 4, 16
+"""The fewest channels for a channels-last kernel, and for the bilinear forward one. From cuda/UpSampleNearest2d.cu and
+cuda/UpSampleBilinear2d.cu."""
 _RESAMPLERS = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d _upsample_bilinear2d_aa upsample_bicubic2d
@@ -128,17 +154,28 @@ def _register_resampler(name: str) -> None:
             size = [math.floor(length * scale) for length, scale in zip(tensor.shape[2:], scales, strict=True)]
         return getattr(aten, name).default(tensor, size, *corners, *(scales or ()))
 
+    def works_channels_last(tensor: Tensor, least: int) -> bool:
+        return has_channels_last_kernel and suggested_format(tensor) == torch.channels_last and tensor.shape[1] >= least
+
     @kernel(name)
     def forward(tensor: Tensor, size: Sequence[Size], *_: Any) -> Tensor:
-        if has_channels_last_kernel or "nearest" in name:
-            return _resampled(tensor, size)
-        return empty((*tensor.shape[:2], *size), tensor.dtype, suggested_format(tensor))
+        """Follows the `_out_cuda_template` of each method, as in cuda/UpSampleBilinear2d.cu."""
+        result = empty((*tensor.shape[:2], *size), tensor.dtype, suggested_format(tensor))
+        if works_channels_last(tensor, _LINEAR_CHANNELS if "linear" in name else _CHANNELS):
+            tensor.contiguous(memory_format=torch.channels_last)
+        elif "nearest" in name or name.endswith("_aa"):
+            _dense = result.contiguous(), tensor.contiguous()
+        return result
 
     @kernel(f"{name}_backward")
-    def backward(gradient: Tensor, output_size: Any, input_size: Sequence[Size], *_: Any) -> Tensor:
-        memory_format = suggested_format(gradient) if has_channels_last_kernel else torch.contiguous_format
-        result = empty(input_size, gradient.dtype, memory_format)
-        gradient.contiguous(memory_format=memory_format)
+    def backward(gradient: Tensor, output_size: Sequence[Size], input_size: Sequence[Size], *_: Any) -> Tensor:
+        """Follows the `_backward_out_cuda_template` of each method, as in cuda/UpSampleBilinear2d.cu."""
+        keeps_format = has_channels_last_kernel or name.endswith(("_aa", "trilinear3d"))
+        result = empty(input_size, gradient.dtype, suggested_format(gradient) if keeps_format else None)
+        if works_channels_last(gradient, _CHANNELS):
+            gradient.contiguous(memory_format=torch.channels_last)
+        else:
+            _dense = result if name.endswith("_aa") else result.contiguous(), gradient.contiguous()
         return result
 
 
@@ -168,7 +205,6 @@ def _fold(tensor: Tensor, size: Sequence[Size], window: Any, *_: Any) -> Tensor:
 @kernel("pixel_shuffle")
 def _pixel_shuffle(tensor: Tensor, factor: int) -> Tensor:
     *leading, channels, height, width = tensor.shape
-    _reshaped = empty(tensor.shape, tensor.dtype) if factor > 1 and not tensor.is_contiguous() else None
     return empty((*leading, channels // factor**2, height * factor, width * factor), tensor.dtype)
 
 

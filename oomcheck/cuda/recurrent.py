@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from oomcheck.cuda import autocast, packing
+from oomcheck.cuda import autocast, native_recurrent, packing
 from oomcheck.cuda.rules import aten, composite, empty, empty_like, kernel, multiprocessors, on_gpu, scratch
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import adopt, storage_of
@@ -19,6 +19,11 @@ ESTIMATED = (
     "cuDNN's recurrent reserve and workspace are estimated from published measurements: the reserve may be 10% larger, "
     "and the workspace twice as large."
 )
+_PACKED_WITHOUT_CUDNN = (
+    "A recurrent layer runs on a packed sequence with cuDNN switched off. It is counted as cuDNN would run it, which "
+    "may be less. Switch cuDNN on, or pad the sequences."
+)
+_LSTM = 2
 _RESERVE_SPREAD, _WORKSPACE_SPREAD = 1.1, 2.0
 _WORKSPACE_FLOOR, _WORKSPACE_COPIES = 8 << 20, 7
 
@@ -79,7 +84,7 @@ def _keep_dropout_state() -> None:
 def _run(cell: Cell, data: Tensor, batch: Size, states: Any, weights: Sequence[Tensor], *settings: Any) -> Any:
     """`batch` is None unless the data is packed."""
     _, layers, dropout, train, bidirectional, batch_first = settings
-    hidden, memory = states if cell.mode == 2 else (states, None)
+    hidden, memory = states if cell.mode == _LSTM else (states, None)
     width = (hidden if memory is None else memory).shape[2]
     group = len(weights) // layers // (1 + bidirectional)
     if data.shape[-1] != weights[0].shape[1]:
@@ -106,16 +111,22 @@ def _run(cell: Cell, data: Tensor, batch: Size, states: Any, weights: Sequence[T
         [] if batch is None else [batch],
     )
     results = aten._cudnn_rnn.default(data, weights, group, flat, hidden, memory, *sizes, None)
-    return results[: 3 if cell.mode == 2 else 2]
+    return results[: 3 if cell.mode == _LSTM else 2]
 
 
 def _register(name: str, cell: Cell) -> None:
     @composite(f"{name}.input")
     def padded(data: Tensor, states: Any, weights: Sequence[Tensor], *settings: Any) -> Any:
-        return _run(cell, data, None, states, weights, *settings) if torch.backends.cudnn.enabled else NotImplemented
+        if torch.backends.cudnn.enabled:
+            return _run(cell, data, None, states, weights, *settings)
+        if cell.gates == 1:
+            return NotImplemented
+        return native_recurrent.run(data, tuple(states) if cell.mode == _LSTM else (states,), weights, *settings)
 
     @composite(f"{name}.data")
     def packed(data: Tensor, batch_sizes: Tensor, states: Any, weights: Sequence[Tensor], *settings: Any) -> Any:
+        if not torch.backends.cudnn.enabled:
+            current().doubts[_PACKED_WITHOUT_CUDNN] = None
         return _run(cell, data, batch_sizes[0].item(), states, weights, *settings, False)
 
 

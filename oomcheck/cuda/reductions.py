@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from oomcheck.cuda import cub
 from oomcheck.cuda.rules import (
     HALF,
     accumulator,
+    aten,
     composite,
     empty,
     empty_like,
@@ -20,17 +22,19 @@ from oomcheck.cuda.rules import (
 )
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, larger, smaller
 
-aten = torch.ops.aten
+Dims = int | Sequence[int] | None
 _THREADS, _WARP = 512, 32
 
 
-def _dims(tensor: Tensor, dim: int | Sequence[int] | None) -> set[int]:
+def _dims(tensor: Tensor, dim: Dims) -> set[int]:
     every = range(tensor.dim())
     chosen = [dim] if isinstance(dim, int) else dim
     return {every[each] for each in chosen} if chosen and every else set(every)
 
 
-def _reduced(tensor: Tensor, dims: set[int], keepdim: bool, dtype: torch.dtype) -> Tensor:
+def reduced(tensor: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype) -> Tensor:
+    """A new tensor with the shape of the reduction's result."""
+    dims = _dims(tensor, dim)
     return empty([1 if d in dims else size for d, size in enumerate(tensor.shape) if keepdim or d not in dims], dtype)
 
 
@@ -84,9 +88,9 @@ def stage(tensor: Tensor, dims: set[int], partial_bytes: int, wanted: Size = 1) 
     _semaphores = scratch(staged * 4 * blocks)
 
 
-def _reduce(tensor: Tensor, dim: Any, keepdim: bool, dtype: torch.dtype, partials: int = 1) -> Tensor:
+def _reduce(tensor: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype, partials: int = 1) -> Tensor:
     dims = _dims(tensor, dim)
-    result = _reduced(tensor, dims, keepdim, dtype)
+    result = reduced(tensor, dim, keepdim, dtype)
     if tensor.dtype != dtype and not (tensor.dtype in HALF and dtype == torch.float32):
         tensor = empty_like(tensor, dtype)
     stage(tensor, dims, accumulator(dtype).itemsize * partials)
@@ -98,66 +102,159 @@ def _summed(dtype: torch.dtype) -> torch.dtype:
 
 
 @kernel("sum", "sum.dim_IntList", "mean", "mean.dim", "prod", "prod.dim_int", "nansum")
-def _sum(tensor: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def _sum(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     return _reduce(tensor, dim, keepdim, dtype or _summed(tensor.dtype))
 
 
-@kernel("amax", "amin", "max", "min")
-def _extreme(tensor: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
-    result = _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype)
+@kernel("max", "min")
+def _extreme_of_all(tensor: Tensor) -> Tensor:
+    """Follows max and min in ReduceAllOps.cpp."""
+    result = empty((), tensor.dtype)
+    dense = tensor.contiguous()
+    stage(dense, _dims(tensor, None), tensor.dtype.itemsize)
+    return result
+
+
+@kernel("amax", "amin")
+def _extreme(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    result = reduced(tensor, dim, keepdim, tensor.dtype)
     stage(tensor, _dims(tensor, dim), tensor.dtype.itemsize)
     return result
 
 
+@kernel("aminmax")
+def _both_extremes(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """Follows aminmax_out in ReduceOps.cpp."""
+    results = reduced(tensor, dim, keepdim, tensor.dtype), reduced(tensor, dim, keepdim, tensor.dtype)
+    read = tensor.contiguous() if dim is None else tensor
+    stage(read, _dims(tensor, dim), 2 * tensor.dtype.itemsize)
+    return results
+
+
+@kernel("count_nonzero.dim_IntList")
+def _count(tensor: Tensor, dim: Dims) -> Tensor:
+    """Follows count_nonzero_cuda in TensorAdvancedIndexing.cpp."""
+    return _sum(tensor != 0, dim)
+
+
+@kernel("hash_tensor")
+def _hash(tensor: Tensor, dim: Dims = None, keepdim: bool = False, **_: Any) -> Tensor:
+    """A reduction to 64 bits, as read off the mock GPU."""
+    result = reduced(tensor, dim, keepdim, torch.uint64)
+    stage(tensor, _dims(tensor, dim), 8)
+    return result
+
+
+@kernel("trace")
+def _trace(matrix: Tensor) -> Tensor:
+    """Follows trace_cuda in cuda/TriangularOps.cu."""
+    return _sum(matrix.diagonal())
+
+
+@kernel("renorm")
+def _renorm(tensor: Tensor, order: float, dim: int, most: float) -> Tensor:
+    """Follows renorm_out in Normalization.cpp."""
+    result, others = empty(tensor.shape, tensor.dtype), [d for d in range(tensor.dim()) if d != dim % tensor.dim()]
+    norms = _norm(tensor, order, others, True, accumulator(tensor.dtype))
+    if norms.dtype != tensor.dtype:
+        empty_like(norms, tensor.dtype)
+    return result
+
+
+def _segment_tables(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int) -> list[Tensor]:
+    """Both the lengths and the offsets, one made from the other. From cuda/SegmentReduce.cu."""
+    if offsets is not None:
+        return [dense := offsets.contiguous(), dense[..., 1:] - dense[..., 1:]]
+    dense = cast(Tensor, lengths).contiguous()
+    return [dense, aten.cat.default([dense.new_zeros((*dense.shape[:-1], 1)), dense], axis).cumsum_(axis)]
+
+
+@kernel("segment_reduce")
+def _segments(
+    data: Tensor, how: str, lengths: Tensor | None = None, offsets: Tensor | None = None, axis: int = 0, **_: Any
+) -> Tensor:
+    """Follows _segment_reduce_lengths_offsets_cuda_kernel in cuda/SegmentReduce.cu."""
+    shape = list(data.shape)
+    shape[axis] = lengths.shape[-1] if lengths is not None else cast(Tensor, offsets).shape[-1] - 1
+    _data, result = data.contiguous(), empty(shape, data.dtype)
+    _tables = _segment_tables(data, lengths, offsets, axis)
+    if data.dim() == 1:
+        scratch(1)
+    return result
+
+
+@kernel("_segment_reduce_backward")
+def _segments_backward(
+    gradient: Tensor,
+    output: Tensor,
+    data: Tensor,
+    how: str,
+    lengths: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    **_: Any,
+) -> Tensor:
+    """Follows _segment_reduce_lengths_offsets_backward_cuda_kernel in cuda/SegmentReduce.cu."""
+    _dense, result = [each.contiguous() for each in (gradient, output, data)], empty(data.shape, data.dtype)
+    _segment_tables(data, lengths, offsets, axis)
+    return result
+
+
 @kernel("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
-def _truth(tensor: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
-    result = _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype if tensor.dtype == torch.uint8 else torch.bool)
+def _truth(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    result = reduced(tensor, dim, keepdim, tensor.dtype if tensor.dtype == torch.uint8 else torch.bool)
+    if not tensor.dim():
+        tensor.bool()
     stage(tensor, _dims(tensor, dim), 1)
     return result
 
 
 @kernel("max.dim", "min.dim")
 def _extreme_and_place(tensor: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    return _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype), _device(tensor, dim, keepdim)
+    return reduced(tensor, dim, keepdim, tensor.dtype), _place(tensor, dim, keepdim)
 
 
 @kernel("argmax", "argmin")
-def _device(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    result = _reduced(tensor, _dims(tensor, dim), keepdim, torch.int64)
-    stage(tensor, _dims(tensor, dim), 16)
+def _place(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    result = reduced(tensor, dim, keepdim, torch.int64)
+    read = tensor.reshape(-1) if dim is None else tensor
+    stage(read, _dims(read, dim), 16)
     return result
 
 
 @kernel("linalg_vector_norm", "norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype", "norm.Scalar", "norm.ScalarOpt_dtype")
-def _norm(tensor: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def _norm(tensor: Tensor, order: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     if tensor.is_complex():
-        return _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype.to_real())
+        return reduced(tensor, dim, keepdim, tensor.dtype.to_real())
     return _reduce(tensor, dim, keepdim, dtype or tensor.dtype)
 
 
 @kernel("var.correction", "std.correction")
-def _spread(tensor: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Tensor:
+def _spread(tensor: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Tensor:
     return _reduce(tensor, dim, keepdim, tensor.dtype, partials=4)
 
 
 @kernel("var_mean.correction", "std_mean.correction")
-def _spread_and_mean(tensor: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
-    return _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype), _spread(tensor, dim, correction, keepdim)
+def _spread_and_mean(tensor: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return reduced(tensor, dim, keepdim, tensor.dtype), _spread(tensor, dim, correction, keepdim)
 
 
 @kernel("logsumexp")
 def _logsumexp(tensor: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
-    result = _reduced(tensor, _dims(tensor, dim), keepdim, tensor.dtype)
     largest = tensor.amax(list(dim), True)
     largest.abs().eq(0)
-    stage(tensor - largest, _dims(tensor, dim), accumulator(tensor.dtype).itemsize)
-    return result
+    return _sum(
+        tensor - largest, dim, keepdim, tensor.dtype if tensor.is_floating_point() else torch.get_default_dtype()
+    )
 
 
 @kernel("cumsum", "cumprod", "logcumsumexp")
 def _scan(tensor: Tensor, dim: int, dtype: Any = None) -> Tensor:
     result = empty(tensor.shape, dtype or _summed(tensor.dtype))
-    (tensor if tensor.dtype == result.dtype else empty_like(tensor, result.dtype)).contiguous()
+    converted = tensor if tensor.dtype == result.dtype else empty_like(tensor, result.dtype)
+    _dense = converted.contiguous()
+    if tensor.dim():
+        cub.scan(tensor.numel(), result.dtype.itemsize, tensor.numel() == tensor.shape[dim])
     return result
 
 

@@ -106,10 +106,15 @@ def threads_per_multiprocessor() -> int:
     return 1024 if version == (7, 5) else 1536 if (8, 6) <= version < (9, 0) or version >= (12, 0) else 2048
 
 
-def operator_named(name: str) -> Any:
-    """The operator `aten::sum.dim_IntList`, or None if this version of PyTorch has none."""
-    base, _, overload = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(aten, base, None), overload or "default", None)
+def kernel_settings() -> tuple[object, ...]:
+    """The global switches that a kernel rule may read. A recording holds only for the values that it was made with."""
+    return (
+        torch._C._get_cudnn_enabled(),
+        torch._C._get_cudnn_benchmark(),
+        torch._C._get_deterministic_algorithms(),
+        torch._C._get_deterministic_algorithms_warn_only(),
+        torch.get_default_dtype(),
+    )
 
 
 def in_place_adds(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -20,9 +20,10 @@ from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import instrument, observer, self_check, swallowed
 from oomcheck.tracing.branch_search import RunPass, largest_branches
-from oomcheck.tracing.dispatch import collectives
+from oomcheck.tracing.dispatch import collectives, registry
 from oomcheck.tracing.patches import (
     allocator_settings,
+    forward_ad,
     parameters,
     random_draws,
     symbolic_numbers,
@@ -39,7 +40,8 @@ _MOST_CHECKS = 40
 def install() -> None:
     """Patches torch for the rest of this process."""
     patches = (symbolic_numbers, tensor, parameters, torch_cuda, allocator_settings, random_draws, threads, swallowed)
-    for part in (*patches, instrument, collectives, loading, rnnt_asg, observer, oomcheck.cuda.install):
+    operators = (forward_ad, registry, collectives)
+    for part in (*patches, *operators, instrument, loading, rnnt_asg, observer, oomcheck.cuda.install):
         part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.

@@ -8,10 +8,7 @@ from tools.operators import answers
 
 # `make operators` runs every variant and lists the few cases that differ. These must not.
 VARIANTS = ("float32:contiguous", "autocast:strided")
-DIFFER = """
-    indexing/index indexing/index_middle indexing/index_pairs norms/batch_2d_plain recurrent/lstm_packed
-    reductions/argsort reductions/max reductions/sort_long
-"""
+DIFFER = "uncommon/multinomial"
 
 
 @pytest.mark.skipif(TORCH != (2, 14), reason="the answers were recorded with torch 2.14")

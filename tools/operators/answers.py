@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ def variant_name(case: str, dtype: str, contiguous: bool) -> str:
     return f"{case}:{dtype}:{'contiguous' if contiguous else 'strided'}"
 
 
-def peak(events: list[Event]) -> int:
+def peak(events: Sequence[Event]) -> int:
     """The most bytes alive at once, with each tensor rounded up to 512."""
     return 512 * max(accumulate(map(token, events), initial=0))
 

@@ -1,7 +1,7 @@
 """One operator or layer with its operands, and the forward and backward pass that is measured."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +26,10 @@ class Case(NamedTuple):
     build: Callable[[], Callable[..., Any]]
     """Returns the function or the module."""
     operands: tuple[Operand, ...]
+    setting: Measure = nullcontext
+    """A global switch under which both passes run."""
+    true_values: bool = True
+    """Whether the mock GPU follows values. That takes a function mode, under which PyTorch leaves its fast paths."""
 
 
 def floats(*shape: int) -> Operand:
@@ -86,7 +90,7 @@ def run(case: Case, dtype: str, contiguous: bool, measure: Measure) -> None:
     if isinstance(call, torch.nn.Module):
         call = call.to(torch.float32 if mixed else kind).cuda()
     operands = [make(operand, kind, contiguous) for operand in case.operands]
-    with measure():
+    with case.setting(), measure():
         with torch.autocast("cuda", torch.float16, enabled=mixed):
             result = call(*operands)
         outputs = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor) and leaf.requires_grad]

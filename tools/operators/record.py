@@ -6,7 +6,7 @@ Usage: tools/mockcuda/run PYTHON -m tools.operators.record [PATTERN...]
 import argparse
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -37,7 +37,7 @@ def measure_variants(name: str) -> answers.Answers:
         variant = answers.variant_name(name, dtype, contiguous)
         gc.collect()
         try:
-            with TrueValues():
+            with TrueValues() if CASES[name].true_values else nullcontext():
                 run(CASES[name], dtype, contiguous, partial(measure, variant))
         except RuntimeError as error:
             refused[variant] = " ".join(str(error).split())[:120]

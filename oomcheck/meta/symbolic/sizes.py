@@ -6,6 +6,8 @@ from torch import SymBool, SymFloat, SymInt
 
 Size = Any
 """An int or a `torch.SymInt`."""
+Condition = Any
+"""A bool or a `torch.SymBool`."""
 
 
 def node_of(value: Any) -> Any:

@@ -14,12 +14,12 @@ from oomcheck.meta.state import current
 from oomcheck.meta.storage import Storage, device_of, is_meta, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import hint, simplest
 from oomcheck.meta.values.recipes import really
+from oomcheck.tracing.dispatch import unruled
 from oomcheck.tracing.dispatch.op_cache import RuleLedger
 
 # These hand TensorIterator their second argument first, so the result is laid out like it.
 _SECOND_LEADS = {"aten::threshold_backward"}
 _EXPLICIT = (DispatchKey.CompositeExplicitAutograd, DispatchKey.CompositeExplicitAutogradNonFunctional)
-_WORTH_NAMING = 1 << 20
 
 
 class UntraceableOperator(Exception):
@@ -96,10 +96,7 @@ def allocate_all(layouts: Any) -> Any:
 
 def from_meta_kernel(operator: Any, args: Any, kwargs: Any) -> Any:
     result = allocate_all(meta_layouts(operator, args, kwargs))
-    tensors = [each for each in tree_leaves((args, result)) if isinstance(each, Tensor)]
-    if operator.namespace != "fsdp" and any(hint(each.numel()) >= _WORTH_NAMING for each in tensors):
-        name = operator._schema.name.removeprefix("aten::")
-        current().assume(f"Only the results of the operator {name} are counted, and no temporaries inside its kernel.")
+    unruled.account_for(operator, (args, kwargs, result))
     return result
 
 
@@ -169,7 +166,7 @@ def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
     """A function of (args, kwargs) that makes what the operator makes on a GPU."""
     if rule := KERNELS.get(operator.name()):
         return lambda args, kwargs: rule(*args, **kwargs)
-    if operator.namespace == "aten":
+    if operator.namespace in ("aten", "torch_nn"):
         if torch.Tag.pointwise in operator.tags and len(operator._schema.returns) == 1:
             return lambda args, kwargs: _pointwise(operator, args, kwargs)
         if _composite_key(operator) is not None:

@@ -1,26 +1,45 @@
 """Operators that write to their arguments, and those that would on a GPU but do not while they are traced."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.utils._pytree import tree_leaves
 
+from oomcheck.cuda.plain import allocates_only_results
 from oomcheck.cuda.rules import KERNELS
 from oomcheck.meta.layouts import is_dense
-from oomcheck.meta.state import Tracing
+from oomcheck.meta.state import Tracing, current
 from oomcheck.meta.storage import Device, adopt, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.tracing.dispatch import unruled
 from oomcheck.tracing.dispatch.default_rule import allocate_all, meta_layouts, pin_arguments
+from oomcheck.tracing.dispatch.op_cache import RuleLedger
 
 Written = Sequence[tuple[int, str]]
 """The position and name of each argument that an operator writes to."""
 
-UNDONE = frozenset({"scatter_add", "index_put", "index_add", "scatter", "masked_scatter", "masked_fill", "logical_or"})
+UNDONE = frozenset(
+    {
+        "scatter_add",
+        "index_put",
+        "index_add",
+        "index_fill",
+        "scatter",
+        "put",
+        "masked_scatter",
+        "masked_fill",
+        "logical_or",
+        "logical_and",
+    }
+)
 """Backward formulas call these in place of their in-place forms whenever a dispatch mode is on."""
 _MADE_TO_BE_FILLED = frozenset({"zeros", "new_zeros", "zeros_like", "where", "eq"})
+
+_NEVER_IN_PLACE = ("ScatterReduceBackward", "IndexReduceBackward")
+"""These formulas, in torch/csrc/autograd/FunctionsManual.cpp, fill a copy of their zeros on a GPU too."""
 
 _filling: set[Any] = set()
 
@@ -35,23 +54,53 @@ def written_tensors(written: Written, args: Any, kwargs: Any) -> list[Tensor]:
 
 
 def rule_for(function: Any, written: Written, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Without a rule of its own, an operator that returns only what it writes to allocates nothing."""
+    """Without a rule of its own, an operator that returns only what it writes to has its plain form's temporaries."""
     returns = function._schema.returns
     if function.name() in KERNELS or any(value.alias_info is None for value in returns):
         return otherwise
+    plain = _plain_form(function)
 
     def rule(args: Any, kwargs: Any) -> Any:
+        if plain is not None and plain.name() in KERNELS:
+            outs = {name for _, name in written}
+            _temporaries_of(KERNELS[plain.name()], args, {k: value for k, value in kwargs.items() if k not in outs})
+        elif plain is None or not allocates_only_results(plain):
+            unruled.account_for(function, (args, kwargs))
         results = _given(written, args, kwargs)[: len(returns)]
         return results[0] if len(returns) == 1 else tuple(results) or None
 
     return rule
 
 
+def _plain_form(function: Any) -> Any:
+    """The operator with the same arguments that returns new tensors: `sort` for `sort.values`, `abs` for `abs_`."""
+
+    def inputs(operator: Any) -> list[tuple[str, str]]:
+        return [(each.name, str(each.type)) for each in operator._schema.arguments if not each.is_out]
+
+    name = function._schema.name.removeprefix("aten::").removesuffix("_")
+    if name.startswith("_foreach_"):
+        return None
+    packet = getattr(torch.ops.aten, name, None) if function.namespace == "aten" else None
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return next((each for each in overloads if not each._schema.is_mutable and inputs(each) == inputs(function)), None)
+
+
+def _temporaries_of(rule: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Runs a rule, and takes its results out of the ledger."""
+    ledger = cast(RuleLedger, current().ledger)
+    for result in tree_leaves(rule(*args, **kwargs)):
+        if isinstance(result, Tensor) and storage_of(result).ledger is ledger:
+            ledger.waive(storage_of(result).allocation)
+
+
 def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
     """For an operator whose plain form only calls its `out=` form."""
     args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
     outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=Device.GPU.value) for name in names}
-    return allocate_all(meta_layouts(function, args, {**kwargs, **outs}))
+    results = allocate_all(meta_layouts(function, args, {**kwargs, **outs}))
+    unruled.account_for(function, (args, results))
+    return results
 
 
 def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) -> Any:
@@ -80,10 +129,11 @@ def redo_in_place(function: Any, args: Any, kwargs: Any) -> Any:
     node, first = torch._C._current_autograd_node(), args[0]
     if node is None or torch.is_grad_enabled() or isinstance(node, BackwardCFunction) or not is_meta(first):
         return NotImplemented
-    made = storage_of(first).allocation
-    if made is None or made.node != node._sequence_nr() or made.operator not in _MADE_TO_BE_FILLED:
+    made, (name, _, overload) = storage_of(first).allocation, function.__name__.partition(".")
+    if made is None or made.node != node._sequence_nr() or node.name().startswith(_NEVER_IN_PLACE):
         return NotImplemented
-    name, _, overload = function.__name__.partition(".")
+    if made.operator not in ({"isnan"} if name == "logical_and" else _MADE_TO_BE_FILLED):
+        return NotImplemented
     return getattr(getattr(torch.ops.aten, f"{name}_"), overload)(*args, **kwargs).detach()
 
 

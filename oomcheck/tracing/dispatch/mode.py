@@ -8,7 +8,7 @@ import torch
 from torch import DispatchKey, SymFloat, SymInt, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from oomcheck.cuda.rules import COMPOSITES, KERNELS
+from oomcheck.cuda.rules import COMPOSITES, KERNELS, kernel_settings
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
@@ -116,7 +116,7 @@ class MemoryMode(TorchDispatchMode):
         if operator.aliases and not operator.composite:
             return function(*args, **kwargs)
         tensors: list[Tensor] = []
-        key = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
+        key: Any = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
         target = self._device(operator, tensors, args, kwargs)
         if target is None:  # small work on the CPU is really done
             if kwargs.get("pin_memory"):
@@ -139,6 +139,7 @@ class MemoryMode(TorchDispatchMode):
             for tensor in filter(is_meta, tensors):
                 tracing.recorder.take_over(storage_of(tensor))
         # The usual case: repeat what the operator's rule allocated for these layouts.
+        key = key, kernel_settings()
         recording = self._recordings.get(key) or self._recording(operator, key, args, kwargs)
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:

@@ -18,6 +18,7 @@ class RuleLedger:
     def __init__(self) -> None:
         self.steps: list[tuple[int, Any]] = []
         self.requests: list[Request] = []
+        self.waived: set[int] = set()
 
     def allocate(self, request: Request) -> int:
         self.steps.append((_ALLOCATE, request))
@@ -26,6 +27,10 @@ class RuleLedger:
 
     def free(self, allocation: int) -> None:
         self.steps.append((_FREE, allocation))
+
+    def waive(self, allocation: int) -> None:
+        """Takes an allocation back, as if it had never been made."""
+        self.waived.add(allocation)
 
     def restart(self) -> None:
         """Forgets an attempt that failed, once its tensors are gone."""
@@ -65,7 +70,7 @@ class OpRecording:
         described = _describe(result, rule_ledger, arguments, returned)
         freed = {operand for action, operand in rule_ledger.steps if action == _FREE}
         left = [(_FREE, slot) for slot in range(len(rule_ledger.requests)) if slot not in returned | freed]
-        return cls([*rule_ledger.steps, *left], described)
+        return cls(_without([*rule_ledger.steps, *left], rule_ledger.waived), described)
 
     def run(self, arguments: list[Tensor], ledger: Ledger | None, device: Device) -> Any:
         """Enters the allocations in the ledger, if there is one, and makes the results."""
@@ -79,6 +84,14 @@ class OpRecording:
                 else:
                     ledger.use_cublas(operand)
         return _make(self.result, arguments, ledger, device, allocations, {})
+
+
+def _without(steps: list[tuple[int, Any]], waived: set[int]) -> list[tuple[int, Any]]:
+    """Waived allocations keep their places, so that the others keep their numbers, and take no bytes."""
+    places = [place for place, (action, _) in enumerate(steps) if action == _ALLOCATE]
+    for allocation in waived:
+        steps[places[allocation]] = _ALLOCATE, Request(0)
+    return steps
 
 
 def _describe(value: Any, rule_ledger: RuleLedger, arguments: list[Tensor], returned: set[int]) -> Any:

@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oomcheck.cuda import cub
 from oomcheck.cuda.rules import aten, registrar
+from oomcheck.cuda.selection import count_nonzeros, unique_temporaries
 from oomcheck.meta.layouts import Layout, dense_strides, format_order
 from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
@@ -96,8 +98,38 @@ def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format:
     return tensor.as_strided_(size, strides)
 
 
-def _counted(device: Device, function: Any, args: Any, kwargs: Any, bound: Size, shapes: Callable[[Size], Any]) -> Any:
-    """The results of an operator whose first result has a length that depends on values."""
+def _scatter_into_copy(function: Any) -> Callable[..., Tensor]:
+    """These copy the whole storage of their first argument. From clone_preserve_strides in TensorShape.cpp."""
+
+    def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not is_meta(tensor) or 0 in map(hint, tensor.stride()):
+            result = made_at(device, tensor.shape, tensor.dtype)
+        else:
+            whole = made_at(device, (_bytes_held(tensor) // tensor.dtype.itemsize,), tensor.dtype)
+            result = whole.as_strided_(tensor.shape, tensor.stride(), tensor.storage_offset())
+        set_result(result, function, (tensor, *args), kwargs, 0)
+        return result
+
+    return rule
+
+
+for _name in ("slice_scatter", "select_scatter", "diagonal_scatter", "as_strided_scatter"):
+    special(_name)(_scatter_into_copy(getattr(aten, _name).default))
+
+
+def _counted(
+    device: Device,
+    function: Any,
+    args: Any,
+    kwargs: Any,
+    bound: Size,
+    shapes: Callable[[Size], Any],
+    shrunk: bool = False,
+) -> Any:
+    """The results of an operator whose first result has a length that depends on values.
+
+    `shrunk` results are made at their upper bound, and keep that memory.
+    """
     name = function._schema.name.split("::")[-1].strip("_")
 
     def length(values: Tensor) -> int:
@@ -106,7 +138,9 @@ def _counted(device: Device, function: Any, args: Any, kwargs: Any, bound: Size,
 
     simple = not any(isinstance(value, Tensor) for value in (*args[1:], *kwargs.values()))
     size, exact = reading.count(args[0], length if simple else None, bound, name)
-    results = [made_at(device, shape, dtype) for shape, dtype in shapes(size)]
+    results = [made_at(device, shape, dtype) for shape, dtype in shapes(bound if shrunk else size)]
+    for result, (shape, _) in zip(results, shapes(size), strict=True):
+        result.as_strided_(shape, dense_strides(shape))
     for index, result in enumerate(results if exact else ()):
         set_result(result, function, args, kwargs, index)
     return results[0] if len(results) == 1 else tuple(results)
@@ -115,7 +149,10 @@ def _counted(device: Device, function: Any, args: Any, kwargs: Any, bound: Size,
 @special("nonzero")
 def _nonzero(device: Device, tensor: Tensor) -> Tensor:
     size, exact = reading.count(tensor, lambda values: int(values.count_nonzero()), tensor.numel(), "nonzero")
+    _held = count_nonzeros(tensor) if device is Device.GPU else []
     result = made_at(device, (tensor.dim(), size), torch.int64).t()
+    if device is Device.GPU:
+        cub.scan(tensor.numel(), 4)
     if exact:
         set_result(result, aten.nonzero.default, (tensor,), {}, 0)
     return result
@@ -125,6 +162,9 @@ def _nonzero(device: Device, tensor: Tensor) -> Tensor:
 def _bincount(device: Device, tensor: Tensor, weights: Tensor | None = None, minlength: Size = 0) -> Tensor:
     dtype = torch.int64 if weights is None else weights.dtype
     arguments = (tensor, weights, minlength)
+    if weights is not None and dtype != torch.float32:
+        _wide, dtype = weights.double(), torch.float64
+    _range = tensor.aminmax() if hint(tensor.numel()) else None
     return _counted(
         device, aten.bincount.default, arguments, {}, minlength or tensor.numel(), lambda n: [((n,), dtype)]
     )
@@ -133,6 +173,7 @@ def _bincount(device: Device, tensor: Tensor, weights: Tensor | None = None, min
 @special("repeat_interleave.Tensor")
 def _repeat(device: Device, repeats: Tensor, output_size: Size = None) -> Tensor:
     size = reading.item(repeats.sum()) if output_size is None else output_size
+    _ends = repeats.contiguous().cumsum(0)
     result = made_at(device, (size,), repeats.dtype)
     set_result(result, aten.repeat_interleave.Tensor, (repeats,), {}, 0)
     return result
@@ -141,7 +182,7 @@ def _repeat(device: Device, repeats: Tensor, output_size: Size = None) -> Tensor
 def _unique(function: Any) -> Callable[..., Any]:
     def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip((argument.name for argument in function._schema.arguments[1:]), args, strict=False)) | kwargs
-        dim = given.get("dim")
+        dim: Any = given.get("dim")
 
         def shapes(size: Size) -> list[tuple[Sequence[Size], torch.dtype]]:
             values = (
@@ -152,9 +193,13 @@ def _unique(function: Any) -> Callable[..., Any]:
             every: list[Any] = [(values, tensor.dtype), (inverse, torch.int64), (counts, torch.int64)]
             return every[: len(function._schema.returns)]
 
-        _sorted = made_at(device, tensor.shape, tensor.dtype), made_at(device, tensor.shape, torch.int64)
+        if device is Device.GPU and dim is None:
+            sort = function is not aten.unique_consecutive.default
+            _held = unique_temporaries(tensor, sort=sort, inverse=bool(given.get("return_inverse")))
+        elif device is Device.GPU:
+            _held = [tensor.movedim(dim, 0).contiguous(), made_at(device, (3, tensor.shape[dim]), torch.int64)]
         bound = tensor.numel() if dim is None else tensor.shape[dim]
-        return _counted(device, function, (tensor, *args), kwargs, bound, shapes)
+        return _counted(device, function, (tensor, *args), kwargs, bound, shapes, shrunk=dim is None)
 
     return rule
 

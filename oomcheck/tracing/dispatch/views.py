@@ -172,6 +172,8 @@ def diagonal(base: Layout, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Lay
 
 @_view(aten.unfold.default)
 def unfold(base: Layout, dimension: int, size: int, step: int) -> Layout:
+    if not base.shape:
+        return _with_dims(base, [(size, 1)])
     dims = _dims(base)
     length, stride = dims[dimension]
     if size > length:

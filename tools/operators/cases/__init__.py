@@ -11,10 +11,11 @@ from tools.operators.cases import (
     recurrent,
     reductions,
     spatial,
+    uncommon,
 )
 
 CASES: dict[str, Case] = {
     f"{family.__name__.rpartition('.')[2]}/{name}": case
-    for family in (attention, elementwise, indexing, losses, matrices, norms, recurrent, reductions, spatial)
+    for family in (attention, elementwise, indexing, losses, matrices, norms, recurrent, reductions, spatial, uncommon)
     for name, case in family.CASES.items()
 }

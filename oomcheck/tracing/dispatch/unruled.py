@@ -1,0 +1,44 @@
+"""Operators without a rule. Their results are counted, and what else their kernels allocate is not known."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from oomcheck.cuda.plain import allocates_only_results
+from oomcheck.cuda.rules import on_gpu
+from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.state import current
+
+_COPIES, _LEAST_ITEM = 32, 4
+"""An allowance, not a measurement: a kernel's temporaries are taken to be at most 32 copies of all its operands and
+results, in single precision or wider."""
+_NEGLIGIBLE_SHARE = 100
+"""Less than a hundredth of the card is no doubt."""
+_NO_RULE = "has no memory rule"
+
+
+def is_about_no_rule(sentence: str) -> bool:
+    return _NO_RULE in sentence
+
+
+def account_for(operator: Any, tensors: Any) -> None:
+    """Raises a doubt if the temporaries of a call on these operands and results could matter.
+
+    The comparison leaves a guard, so a batch on the other side of it gets a trace of its own.
+    """
+    if allocates_only_results(operator):
+        return
+    distinct = {id(each): each for each in tree_leaves(tensors) if isinstance(each, Tensor) and on_gpu(each)}
+    if not distinct:
+        return
+    tracing, name, line = current(), operator._schema.name.removeprefix("aten::"), current_line()
+    most = _COPIES * sum(each.numel() * max(each.dtype.itemsize, _LEAST_ITEM) for each in distinct.values())
+    if most < tracing.read_card("capacity_bytes") // _NEGLIGIBLE_SHARE:
+        tracing.assume(f"The operator {name} {_NO_RULE}, but its operands are too small for temporaries to matter.")
+    else:
+        where = f" at {line}" if line else ""
+        tracing.doubts[
+            f"The operator {name}{where} {_NO_RULE}, so the temporaries inside its kernel are not counted. "
+            "Declare them under `extensions`."
+        ] = None
