@@ -50,6 +50,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         reason=sentences.reason(case, failure, leak),
         run=case.workload.describe(case.reported_run.training_steps),
         loop=case.workload.loop,
+        loop_summary=case.workload.loop_summary(fields.weights_dtype(step_peak)),
         peak_allocated_bytes=case.reported.allocated,
         peak_reserved_bytes=case.reported.reserved,
         nvidia_smi_bytes=case.reported.reserved + case.gpu.overhead_bytes,

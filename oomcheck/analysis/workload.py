@@ -105,6 +105,10 @@ class Workload(ABC):
         """What was seen of a loop that is not our own."""
         return None
 
+    def loop_summary(self, weights: str) -> list[str]:
+        """The loop in two or three lines, so that the user can tell whether it is theirs. `weights` is their dtype."""
+        return []
+
     @property
     def lengths(self) -> Mapping[str, np.ndarray]:
         """The lengths in each dim that varies."""

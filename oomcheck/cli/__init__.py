@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from oomcheck.cli.exits import exit_code_of
+from oomcheck.cli.standard_error import defusing
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -18,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # A cached check is mostly imports. They make no garbage, and NumPy's would start threads that nothing uses.
     gc.set_threshold(200_000, 20, 100)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    code = exit_code_of(start)
+    with defusing():
+        code = exit_code_of(start)
     gc.freeze()
     sys.exit(code)

@@ -23,6 +23,8 @@ class Format(str, Enum):
 
 
 _BY_SUFFIX = {".json": Format.json, ".md": Format.markdown, ".xml": Format.junit, ".html": Format.html}
+_READ_BY_CI = (Format.github, Format.junit, Format.markdown)
+"""A missing or stale one of these would show a failed check as none, or as the last good one."""
 
 
 class Destination(NamedTuple):
@@ -31,14 +33,14 @@ class Destination(NamedTuple):
     """None for standard output."""
 
     def send(self, outcomes: Sequence[Outcome], *, verbose: bool) -> None:
-        """With no result at all there is no report, so a mistake does not replace a good file. Annotations go on."""
-        if not any(outcome.result for outcome in outcomes) and self.format is not Format.github:
+        """With no result at all, only CI's formats are written, so a mistake does not replace a good baseline."""
+        if not any(outcome.result for outcome in outcomes) and self.format not in _READ_BY_CI:
             return
         render = import_module(f"oomcheck.report.{self.format.value}").render
         if self.format is Format.text:
             deliver(render(outcomes, screen_for(None if self.path else sys.stdout), verbose=verbose), self.path)
         else:
-            deliver(render(outcomes), self.path)
+            deliver(render(outcomes, verbose=verbose), self.path)
 
 
 def destinations(format: Format | None, output: str | None, also: Sequence[str]) -> list[Destination]:

@@ -31,8 +31,8 @@ def explain(
     from oomcheck.report import explain as report
     from oomcheck.report.json import dumps
 
-    config, source = job_of(config)
-    files.check_writable(output, [config])
+    config, source = job = job_of(config)
+    files.check_writable(output, job.files)
     changes = options.overrides(assignments, gpu, batch_size) | options.permissions(allow_network, unguarded)
     with working() as progress:
         result = api.check(

@@ -10,7 +10,7 @@ from oomcheck.errors import InputError
 
 
 def check_writable(path: str | None, inputs: Iterable[str] = ()) -> None:
-    """Refuses at once what would fail only after a long check, or would destroy a config."""
+    """Refuses at once what would fail only after a long check, or would destroy a config or a script."""
     if path is None or _is_stream(path):
         return
     target = os.path.realpath(path)
@@ -21,7 +21,9 @@ def check_writable(path: str | None, inputs: Iterable[str] = ()) -> None:
     if not os.access(os.path.dirname(target), os.W_OK):
         raise InputError("its folder is read-only", "Choose another place.", file=path)
     if target in map(os.path.realpath, inputs):
-        raise InputError("this would overwrite a config", "Choose another name.", file=path)
+        raise InputError("this would overwrite a file of the job", "Choose another name.", file=path)
+    if target.endswith(".py") and os.path.exists(target):
+        raise InputError("this would overwrite Python code", "Choose another name.", file=path)
 
 
 def deliver(text: str, path: str | None) -> None:

@@ -65,7 +65,7 @@ def run(
     if snapshot is not None and len(configs) > 1:
         raise InputError("--snapshot takes one config", "Run each config on its own.")
     for path in (snapshot, *(target.path for target in targets)):
-        files.check_writable(path, [job.name for job in jobs])
+        files.check_writable(path, [file for job in jobs for file in job.files])
     compare = _comparer(baseline, max_growth)
     check = partial(
         api.check,
@@ -76,7 +76,12 @@ def run(
         cache=not no_cache,
     )
     outcomes = [
-        _outcome(Outcome(job.name, strict=strict), partial(check, job.source), compare, titled=len(jobs) > 1)
+        _outcome(
+            Outcome(job.name, strict=strict, is_command=job.is_command),
+            partial(check, job.source),
+            compare,
+            titled=len(jobs) > 1,
+        )
         for job in jobs
     ]
     if snapshot:
@@ -107,7 +112,7 @@ def _outcome(outcome: Outcome, check: Callable[..., "Result"], compare: "Compare
         outcome = replace(outcome, result=result)
         return replace(outcome, comparison=compare(result)) if compare else outcome
     except Exception as error:
-        if isinstance(error, InputError) and titled:
+        if isinstance(error, InputError) and titled and not outcome.is_command:
             error.file = error.file or outcome.name
         complain(error)
         return replace(outcome, error=error)

@@ -39,8 +39,8 @@ def sweep(
     from oomcheck.report.json import dumps
     from oomcheck.result import SCHEMA_VERSION
 
-    config, source = job_of(config)
-    files.check_writable(output, [config])
+    config, source = job = job_of(config)
+    files.check_writable(output, job.files)
     names = [name.strip() for listed in gpus or () for name in listed.split(",") if name.strip()]
     if "all" in names:
         names = [card.key for card in whole_cards()]

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TextIO
 
+from oomcheck import chatter
+from oomcheck.cli.standard_error import held_back
 from oomcheck.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,23 +51,35 @@ def show(text: str) -> None:
 
 @contextlib.contextmanager
 def working(title: str = "") -> Iterator[Progress | None]:
-    """Shows progress on a terminal, and keeps whatever a user's code prints off standard output."""
-    bar = _progress_bar(title) if _is_terminal(sys.stderr) else contextlib.nullcontext()
+    """Shows progress on a terminal, and keeps a user's prints off standard output, and libraries quiet."""
     try:
-        with contextlib.redirect_stdout(sys.stderr), bar as progress:
+        with (
+            contextlib.redirect_stdout(sys.stderr),
+            _terminal() as terminal,
+            held_back(),
+            chatter.silenced(),
+            _progress_bar(terminal, title) if terminal else contextlib.nullcontext() as progress,
+        ):
             yield progress
     except SystemExit as stop:
         raise RuntimeError(f"the check exited with {stop.code!r} before it had a verdict") from stop
 
 
+def _terminal() -> contextlib.AbstractContextManager[TextIO | None]:
+    """A way of its own to the terminal, since standard error is held back."""
+    if not _is_terminal(sys.stderr):
+        return contextlib.nullcontext()
+    return open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="backslashreplace")
+
+
 @contextlib.contextmanager
-def _progress_bar(title: str) -> Iterator[Progress]:
+def _progress_bar(terminal: TextIO, title: str) -> Iterator[Progress]:
     from rich import progress as bars
     from rich.console import Console
 
     from oomcheck.report.wording import printable
 
-    console = Console(stderr=True)
+    console = Console(file=terminal)
     columns = (
         bars.SpinnerColumn("line" if console.options.ascii_only else "dots"),
         bars.TextColumn("{task.description}", markup=False),
@@ -73,7 +87,7 @@ def _progress_bar(title: str) -> Iterator[Progress]:
         bars.TextColumn("{task.fields[count]}"),
     )
     prefix = f"{printable(title)}: " if title else ""
-    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
         bar.add_task(f"{prefix}Starting", total=None, count="")
         task = bar.tasks[0]
 

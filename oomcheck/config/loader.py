@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from oomcheck.config import yaml_reader
+from oomcheck.config import foreign, yaml_reader
 from oomcheck.config.checks import check_settings
 from oomcheck.config.limits import MAX_BASES
 from oomcheck.config.normalize import normalize
@@ -41,15 +41,20 @@ def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, 
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
         raise InputError("there is no such config file", missing_file(path), file=str(path))
-    tree = _with_bases(yaml_reader.read_file(path), (path.resolve(),), [])
-    return _build(tree, path.absolute(), overrides or {})
+    foreign.refuse_code(path)
+    tree = yaml_reader.read_file(path)
+    if isinstance(tree.value, dict):
+        foreign.refuse_foreign(tree.value, path)
+    return _build(_with_bases(tree, (path.resolve(),), []), path.absolute(), overrides or {})
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
     """Splits `dotted.key=value`. The value is YAML, so `8`, `1e-4`, `[a, b]` and `null` mean what they do in a file."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not key:
-        raise InputError(f"{text!r} is not an assignment", "Write dotted.key=value, as in training.precision=bf16.")
+        raise InputError(
+            f"{text!r} is not an assignment", "Write dotted.key=value, as in training.precision=bf16-mixed."
+        )
     if value == "None":  # as Python prints a remedy's value
         return key, None
     try:

@@ -6,48 +6,60 @@ from oomcheck.report.markup import Markup
 from oomcheck.report.plot import Plot
 from oomcheck.report.wording import counted
 from oomcheck.result import Result
-from oomcheck.result.details import Histogram, RunPoint, StepTimeline
+from oomcheck.result.details import Details, Histogram, RunPoint, StepTimeline
 from oomcheck.units import format_bytes as size
 
 _HEADROOM = 1.15
-_MOST_ABOVE_ROOM = 2
-"""Without a limit the cache can grow to many times the card, which would flatten all that matters."""
 _NARROWEST_PHASE = 0.12
 
 
-def run_chart(result: Result, points: list[RunPoint]) -> Markup:
+def run_chart(result: Result, details: Details) -> Markup:
+    """The run on the real card. Past a failure, a dashed line shows what its tensors would go on to need."""
     capacity, overhead = result.capacity_bytes or 0, result.overhead_bytes or 0
+    points, failure = details.card_timeline, result.failure
+    fails_here = failure is not None and failure.epoch is not None
+    end = points[-1].index
+    later = [point for point in details.run_timeline if point.index >= end] if fails_here else []
     allocated = [(point.index, point.allocated_bytes + overhead) for point in points]
     reserved = [(point.index, point.reserved_bytes + overhead) for point in points]
-    needed, cached = max(capacity, *(y for _, y in allocated)), max(y for _, y in reserved)
-    top = max(needed, min(cached, needed * _MOST_ABOVE_ROOM / _HEADROOM)) * _HEADROOM
-    failure = result.failure
-    failing = None if not failure or failure.steps_done is None else failure.steps_done + (failure.epoch != 0)
-    if failure and failing and failure.phase == "evaluation":
-        failing -= 1
-    last = points[-1].index
-    plot = Plot(0, max(last, failing or 0), top)
-    floor = [(0, 0), (last, 0)]
-    for series, below, style in ((reserved, allocated, "reserved"), (allocated, floor, "allocated")):
+    needed = [(point.index, point.allocated_bytes + overhead) for point in later]
+    last = max(index for index, _ in allocated + needed)
+    plot = Plot(0, last, max(capacity, *(height for _, height in reserved + needed)) * _HEADROOM)
+    for series, below, style in ((reserved, allocated, "reserved"), (allocated, [(0, 0), (end, 0)], "allocated")):
         plot.area([*series, *reversed(below)], f"{style} wash", style)
         plot.line(series, style)
     legend = [("allocated", "allocated"), ("reserved", "reserved")]
+    if needed:
+        plot.line([allocated[-1], *needed], "unsafe needed")
+        legend.append(("unsafe", "would be needed"))
     if overhead:
         plot.box(0, last, overhead, "other", f"{size(overhead)} outside PyTorch")
         legend.append(("other", "outside PyTorch"))
     for before, point in pairwise(points):
         where = f"Epoch {point.epoch:,}, {'evaluation after ' * point.evaluation}step {point.step:,}"
         figures = f"{size(point.allocated_bytes)} allocated, {size(point.reserved_bytes)} reserved"
-        plot.box(before.index, point.index, None, "hover", f"{where}: {figures}")
+        released = point.releases > before.releases
+        plot.box(before.index, point.index, None, "hover", f"{where}: {figures}{', cache given back' * released}")
+        if released:
+            plot.mark(point.index, "", "release")
+    if any(point.releases > before.releases for before, point in pairwise(points)):
+        legend.append(("release", "cache given back"))
     plot.bytes_up()
     plot.count_across()
     plot.level(capacity, f"capacity {size(capacity)}", "limit")
-    if failure and failing is not None:
+    if failure and fails_here:
         epoch = f"epoch {failure.epoch:,}, " if result.run and result.run.epochs > 1 else ""
-        plot.mark(failing, f"fails at {epoch}step {failure.step:,}" if failure.epoch else "fails in set-up", "stop")
-    caption = "As on a card without limit. A real card gives cached memory back before it fails." * bool(failure)
-    caption += f" Reserved goes on to {size(cached)}." * (cached > top)
-    return plot.figure("Memory across the run", legend, "training step", caption)
+        plot.mark(end, f"fails at {epoch}step {failure.step:,}" if failure.epoch else "fails in set-up", "stop")
+    return plot.figure("Memory across the run", legend, "training step", _run_caption(result, points))
+
+
+def _run_caption(result: Result, points: list[RunPoint]) -> str:
+    sentences = []
+    if releases := points[-1].releases:
+        sentences.append(f"The card fills {counted(releases, 'time')}, and PyTorch gives its cache back to make room.")
+    if result.failure and result.failure.epoch is None:
+        sentences.append("This order of the data survives. Another can make a batch that does not.")
+    return " ".join(sentences)
 
 
 def step_chart(timeline: StepTimeline) -> Markup:
@@ -78,11 +90,11 @@ def length_chart(result: Result, histogram: Histogram) -> Markup:
     for (low, high), count in zip(pairwise(edges), histogram.counts, strict=True):
         if count:  # a lone long sample matters most, so no bar is too low to see
             style = "bar unsafe" if limit is not None and high - 1 > limit else "bar allocated"
-            title = f"{low:,} to {high - 1:,}: {counted(count, 'sample')}"
+            title = f"{low:,} to {high - 1:,}: {counted(count, histogram.unit)}"
             plot.box(low, high, max(count, tallest * 0.015), style, title)
     plot.count_up()
     plot.count_across()
-    legend = [("allocated", "samples")]
+    legend = [("allocated", counted(sum(histogram.counts), histogram.unit))]
     if safe and limit is not None:
         plot.mark(max(limit + 1, edges[0]), f"safe up to {limit:,}" if limit else "no length is safe", "stop")
         legend = [("allocated", "safe"), ("unsafe", f"{counted(safe.samples_above, 'sample')} above the limit")]

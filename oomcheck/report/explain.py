@@ -21,6 +21,7 @@ def render(outcome: Outcome, screen: Screen, *, depth: int, top: int, everything
     screen.facts([*facts.memory(result)])
     text.breakdown(screen, result)
     screen.facts(fact for fact in facts.events(result) if fact.label == "Worst batch")
+    screen.facts(facts.loop(result))
     screen.heading("Modules at the peak, with their numbers of parameters")
     _tree(screen, condense(details.module_tree, everything=everything), depth)
     screen.heading("Largest tensors at the peak")

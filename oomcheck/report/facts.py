@@ -1,6 +1,7 @@
 """A result in words: the labelled lines that every report for people shows."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from oomcheck.report.wording import counted, percent, place, rounded_count, signed_bytes, tensor
@@ -10,7 +11,10 @@ from oomcheck.units import format_bytes as size
 if TYPE_CHECKING:
     from oomcheck.result.baseline import Comparison
 
-_ALWAYS_SHOWN = ("parameters", "gradients", "optimizer", "activations", "loss", "workspace")
+UNCHECKED = "Suggestions, not checked"
+PRINTED = "What the script printed (its numbers are made up)"
+_LEAST_SHARE = 0.005
+"""A smaller part would be written as 0%."""
 _MOST_IDS = 3
 _MOST_CHANGES = 4
 
@@ -63,8 +67,29 @@ def memory(result: Result) -> Iterator[Fact]:
 def parts(result: Result) -> Iterator[Part]:
     total = sum(result.breakdown.values()) or 1
     for category, held in result.breakdown.items():
-        if held or category in _ALWAYS_SHOWN:
+        if held / total > _LEAST_SHARE:
             yield Part(category, held, held / total, _loss_remark(result) if category == "loss" else "")
+
+
+def loss_buffer(result: Result) -> Iterator[Fact]:
+    """The loss's largest buffer, where the loss has no row among the parts to name it."""
+    if (remark := _loss_remark(result)) and all(part.category != "loss" for part in parts(result)):
+        yield Fact("Loss buffer", remark.removeprefix("largest: "))
+
+
+def loop(result: Result) -> Iterator[Fact]:
+    """Only its first line has a label."""
+    for index, line in enumerate(result.loop_summary):
+        yield Fact("" if index else "Loop seen" if result.loop else "Loop assumed", line)
+
+
+def printed(result: Result) -> str:
+    return "\n".join(result.loop.output) if result.loop else ""
+
+
+def remedies_title(result: Result) -> str:
+    """After `--`, a flag at the end of the line would go to the script."""
+    return "Remedies, each checked" + " (the flags go before --)" * bool(result.command and not result.config)
 
 
 def _loss_remark(result: Result) -> str:
@@ -75,16 +100,16 @@ def _loss_remark(result: Result) -> str:
     return f"largest: {what}" + ", off the peak" * (largest.bytes > result.breakdown["loss"])
 
 
-def events(result: Result) -> Iterator[Fact]:
-    """What happens in the run."""
-    if batch := result.worst_batch:
+def events(result: Result, *, brief: bool = False) -> Iterator[Fact]:
+    """What happens in the run. If `brief`, the batch that fails stands for the worst one."""
+    if batch := None if brief and result.failure else result.worst_batch:
         yield Fact("Worst batch", _worst(result, batch))
     other = result.worst_possible_batch
     if other and batch and other.peak_allocated_bytes > batch.peak_allocated_bytes:
         peak = size(other.peak_allocated_bytes)
         yield Fact("Worst possible", f"{_shape(other)} in another order, with {peak} allocated")
     if failure := result.failure:
-        yield from _failure(result, failure)
+        yield from _failure(result, failure, batch)
     if leak := result.leak:
         source = ", ".join(filter(None, [leak.module, place(leak.line)]))
         text = f"{size(leak.bytes_per_update)} for each update" + (f", from {source}" if source else "")
@@ -112,11 +137,11 @@ def _worst(result: Result, batch: Batch) -> str:
     return f"{_shape(batch)}, at {_when(result, batch)}{phase}"
 
 
-def _failure(result: Result, failure: Failure) -> Iterator[Fact]:
+def _failure(result: Result, failure: Failure, shown: Batch | None) -> Iterator[Fact]:
     when = _when(result, failure)
     if failure.progress and result.run and result.run.samples:
         when += f", {percent(failure.progress)} into the run"
-    known = failure.epoch == 0 or (result.worst_batch and _shape(result.worst_batch) == _shape(failure))
+    known = failure.epoch == 0 or (shown and _shape(shown) == _shape(failure))
     yield Fact("Fails at", when if known else f"{when}: {_shape(failure)}")
     what = " ".join(filter(None, [size(failure.tensor_bytes), tensor(failure.shape, failure.dtype)]))
     where = f" by {failure.operator}" * bool(failure.operator) + f" in {failure.module}" * bool(failure.module)
@@ -174,4 +199,5 @@ def growth(comparison: "Comparison | None") -> Iterator[Fact]:
 
 
 def everything(result: Result, comparison: "Comparison | None") -> list[Fact]:
-    return [*memory(result), *events(result), *limits(result), *growth(comparison)]
+    whole_loop = [Fact(first.label, "; ".join(result.loop_summary)) for first in islice(loop(result), 1)]
+    return [*memory(result), *loss_buffer(result), *events(result), *limits(result), *growth(comparison), *whole_loop]

@@ -17,7 +17,7 @@ _OPEN_LEVELS = 2
 _MOST_TENSORS = 10
 
 
-def render(outcomes: Sequence[Outcome]) -> str:
+def render(outcomes: Sequence[Outcome], *, verbose: bool = False) -> str:
     several = len(outcomes) > 1
     links = [tag("a", _badge(each), each.name, href=f"#job-{index}") for index, each in enumerate(outcomes)]
     return fill(
@@ -25,7 +25,7 @@ def render(outcomes: Sequence[Outcome]) -> str:
         title=f"{len(outcomes)} configs" if several else f"{outcomes[0].status}: {outcomes[0].name}",
         style=asset("style.css"),
         contents=tag("nav", links) if several else "",
-        jobs=[_job(index, outcome) for index, outcome in enumerate(outcomes)],
+        jobs=[_job(index, outcome, verbose) for index, outcome in enumerate(outcomes)],
         version=__version__,
     )
 
@@ -35,7 +35,7 @@ def _badge(outcome: Outcome) -> Content:
     return [tag("b", outcome.status, class_=f"badge {outcome.status}"), grew]
 
 
-def _job(index: int, outcome: Outcome) -> Markup:
+def _job(index: int, outcome: Outcome, verbose: bool) -> Markup:
     result = outcome.result
     return fill(
         "job.html",
@@ -45,7 +45,7 @@ def _job(index: int, outcome: Outcome) -> Markup:
         job=facts.job(result) if result else "",
         reason=result.reason if result else "",
         advice=[tag("pre", text) for text in (outcome.problem, result.advice if result else "") if text],
-        sections=_sections(outcome, result) if result and result.breakdown else "",
+        sections=_sections(outcome, result, verbose) if result and result.breakdown else "",
     )
 
 
@@ -53,15 +53,17 @@ def _section(title: str, *content: Content) -> Markup:
     return tag("section", tag("h2", title), *content)
 
 
-def _sections(outcome: Outcome, result: Result) -> Iterator[Markup]:
+def _sections(outcome: Outcome, result: Result, verbose: bool) -> Iterator[Markup]:
     details = result.details
     if details:
-        yield charts.run_chart(result, details.run_timeline)
+        yield charts.run_chart(result, details)
         yield charts.step_chart(details.step_timeline)
     listed = facts.everything(result, outcome.comparison)
     yield _section("Figures", tag("dl", ([tag("dt", label), tag("dd", text)] for label, text in listed)))
     if result.remedies:
-        yield _section("Remedies, each checked", tag("ol", _remedies(result)))
+        yield _section(facts.remedies_title(result), tag("ol", _remedies(result)))
+    if result.suggestions:
+        yield _section(facts.UNCHECKED, tag("ul", (tag("li", _with_code(each)) for each in result.suggestions)))
     yield _section("At the peak", map(_part, facts.parts(result)))
     if details:
         yield from _details(result, details)
@@ -69,6 +71,12 @@ def _sections(outcome: Outcome, result: Result) -> Iterator[Markup]:
         items = [tag("li", each, class_="doubt" if each in result.doubts else None) for each in sentences]
         if items:
             yield _section(title, tag("ul", items))
+    if verbose and (text := facts.printed(result)):
+        yield _section(facts.PRINTED, tag("pre", text))
+
+
+def _with_code(sentence: str) -> Content:
+    return [tag("kbd", piece) if index % 2 else piece for index, piece in enumerate(sentence.split("`"))]
 
 
 def _details(result: Result, details: Details) -> Iterator[Markup]:

@@ -10,8 +10,8 @@ from oomcheck.report.outcome import Outcome, worst
 from oomcheck.result import SCHEMA_VERSION
 
 
-def render(outcomes: Sequence[Outcome]) -> str:
-    reports = [_report(outcome) for outcome in outcomes]
+def render(outcomes: Sequence[Outcome], *, verbose: bool = False) -> str:
+    reports = [_report(outcome, verbose) for outcome in outcomes]
     if len(reports) == 1:
         return dumps(reports[0])
     code = worst(outcome.exit_code for outcome in outcomes)
@@ -22,9 +22,10 @@ def dumps(document: Any) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _report(outcome: Outcome) -> dict[str, Any]:
+def _report(outcome: Outcome, verbose: bool) -> dict[str, Any]:
     without_result: dict[str, Any] = {"schema_version": SCHEMA_VERSION, "verdict": None, "reason": outcome.problem}
-    report = outcome.result.to_dict() if outcome.result else {**without_result, "config": outcome.name}
+    without_result |= {"config": None, "command": outcome.name} if outcome.is_command else {"config": outcome.name}
+    report = outcome.result.to_dict(output=verbose) if outcome.result else without_result
     if outcome.comparison:
         report["baseline"] = asdict(outcome.comparison)
     if error := outcome.error:

@@ -1,40 +1,50 @@
-"""JUnit XML, with a test case for each config."""
+"""JUnit XML, with a test case for each config.
 
-from collections.abc import Sequence
+It keeps to junit-10.xsd of Jenkins' xUnit plugin, which allows no `file` and no properties on a test case.
+"""
+
+from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from oomcheck.report import facts, text
+from oomcheck.report.logs import defused
 from oomcheck.report.outcome import FAILED, Outcome
-from oomcheck.report.wording import printable
+from oomcheck.report.wording import nearby, printable
 
 _FIGURES = ("verdict", "need_bytes", "capacity_bytes", "peak_allocated_bytes", "max_safe_batch_size")
 
 
-def render(outcomes: Sequence[Outcome]) -> str:
+def render(outcomes: Sequence[Outcome], *, verbose: bool = False) -> str:
     failures = sum(outcome.exit_code == FAILED for outcome in outcomes)
     errors = sum(bool(outcome.exit_code) for outcome in outcomes) - failures
     totals = {"name": "oomcheck", "tests": str(len(outcomes)), "failures": str(failures), "errors": str(errors)}
     root = Element("testsuites", totals)
-    SubElement(root, "testsuite", totals).extend(map(_case, outcomes))
+    suite = SubElement(root, "testsuite", totals)
+    if figures := list(_figures(outcomes)):
+        SubElement(suite, "properties").extend(figures)
+    suite.extend(_case(outcome, verbose) for outcome in outcomes)
     indent(root)
     body = tostring(root, encoding="us-ascii").decode()
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
+    return defused(f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n')
 
 
-def _case(outcome: Outcome) -> Element:
-    case = Element("testcase", classname="oomcheck", name=printable(outcome.name), file=printable(outcome.name))
-    if outcome.result:
-        properties = SubElement(case, "properties")
-        for name in _FIGURES:
+def _figures(outcomes: Sequence[Outcome]) -> Iterator[Element]:
+    for outcome in outcomes:
+        prefix = f"{printable(outcome.name)}: " * (len(outcomes) > 1)
+        for name in _FIGURES if outcome.result else ():
             if (value := getattr(outcome.result, name)) is not None:
-                SubElement(properties, "property", name=name, value=str(value))
+                yield Element("property", name=prefix + name, value=str(value))
+
+
+def _case(outcome: Outcome, verbose: bool) -> Element:
+    case = Element("testcase", classname="oomcheck", name=printable(outcome.name))
     if outcome.exit_code:
         kind, message = _cause(outcome)
         body = SubElement(case, "failure" if outcome.exit_code == FAILED else "error", type=kind)
-        body.set("message", printable(message))
+        body.set("message", printable(nearby(message)))
     else:
         body = SubElement(case, "system-out")
-    body.text = text.render([outcome], verbose=True)
+    body.text = text.whole(outcome, output=verbose)
     return case
 
 

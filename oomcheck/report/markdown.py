@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from oomcheck.report import facts
+from oomcheck.report.logs import defused
 from oomcheck.report.outcome import Outcome
 from oomcheck.report.wording import nearby, percent, printable, printable_lines, set_flags
 from oomcheck.result import Result
@@ -15,12 +16,12 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203
 """The zero-width space keeps a name from mentioning someone."""
 
 
-def render(outcomes: Sequence[Outcome]) -> str:
+def render(outcomes: Sequence[Outcome], *, verbose: bool = False) -> str:
     blocks = []
     if len(outcomes) > 1:
         blocks += ["## oomcheck", _table(("Config", "Verdict", "Need"), map(_summary_row, outcomes))]
-    blocks += [block for outcome in outcomes for block in _report(outcome)]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    blocks += [block for outcome in outcomes for block in _report(outcome, verbose)]
+    return defused("\n\n".join(filter(None, blocks)) + "\n")
 
 
 def _escape(text: str) -> str:
@@ -54,7 +55,7 @@ def _summary_row(outcome: Outcome) -> tuple[str, str, str]:
     return outcome.name, _status(outcome), need.text if need else ""
 
 
-def _report(outcome: Outcome) -> Iterator[str]:
+def _report(outcome: Outcome, verbose: bool) -> Iterator[str]:
     yield f"### {_status(outcome)}: {_escape(outcome.name)}"
     yield _block(outcome.problem)
     if not (result := outcome.result):
@@ -63,14 +64,24 @@ def _report(outcome: Outcome) -> Iterator[str]:
     yield _block(result.advice)
     yield _table(("Job", _escape(facts.job(result))), facts.everything(result, outcome.comparison))
     if result.remedies:
-        yield "**Remedies, each checked**"
+        yield f"**{facts.remedies_title(result)}**"
         yield "\n".join(_remedies(result))
+    if result.suggestions:
+        yield f"**{facts.UNCHECKED}**"
+        yield "\n".join(f"- {_with_code(suggestion)}" for suggestion in result.suggestions)
     if result.notes or result.doubts:
         yield "**Notes**"
         yield _list([*result.doubts, *result.notes])
     rows = [(part.category, format_bytes(part.bytes), percent(part.share), part.remark) for part in facts.parts(result)]
     yield _folded("Memory at the peak", _table(("Category", "Size", "Share", ""), rows))
     yield _folded("Assumptions", _list(result.assumptions))
+    if verbose:
+        yield _folded(facts.PRINTED, _block(facts.printed(result)))
+
+
+def _with_code(sentence: str) -> str:
+    """For a sentence of our own, in which backticks enclose code."""
+    return "".join(f"`{piece}`" if index % 2 else _escape(piece) for index, piece in enumerate(sentence.split("`")))
 
 
 def _remedies(result: Result) -> Iterator[str]:

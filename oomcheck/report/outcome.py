@@ -18,12 +18,14 @@ _BEST_FIRST = (PASSED, UNKNOWN, FAILED, BAD_INPUT, FAULT)
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    """The config's path as it was typed."""
+    """The config's path, or the command, as it was typed."""
     result: "Result | None" = None
     error: BaseException | None = None
     """Why there is no result, or why it could not be set against the baseline."""
     comparison: "Comparison | None" = None
     strict: bool = False
+    is_command: bool = False
+    """Whether it came after `--`, and so names no file."""
 
     @property
     def grew(self) -> bool:

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from oomcheck.report.logs import defused
 from oomcheck.report.wording import nearby, printable
 
 _CODES = {
@@ -54,6 +55,11 @@ class Screen:
         """A line of pieces that `paint` has made safe. It is not wrapped."""
         self._lines.append("".join(painted).rstrip())
 
+    @property
+    def height(self) -> int:
+        """The rows of a terminal that the lines take, with those that are too long to wrap."""
+        return sum(-(-len(line) // self.width) or 1 for line in self.text().splitlines())
+
     def gap(self) -> None:
         if self._lines and self._lines[-1]:
             self.add()
@@ -77,7 +83,7 @@ class Screen:
         """Text in which an indented line is code."""
         for line in text.split("\n") if text else ():
             if line[:1].isspace() or not line:
-                self.add(self.paint(line, "code"))
+                self.add(self.paint(nearby(line), "code"))
             else:
                 self.wrap(line)
 
@@ -96,5 +102,5 @@ class Screen:
                 self.add(line)
 
     def text(self) -> str:
-        text = "\n".join(self._lines).rstrip("\n") + "\n"
+        text = defused("\n".join(self._lines).rstrip("\n") + "\n")
         return text if self.unicode else text.translate(_ASCII)

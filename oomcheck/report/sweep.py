@@ -24,7 +24,7 @@ def render(rows: Sequence[SweepRow], screen: Screen) -> str:
     ]
     screen.table([*keys, "GPU", "Capacity", limit, "Need", "Verdict"], cells, "l" * len(keys) + "lrrrl")
     screen.gap()
-    screen.wrap("Need and verdict are for the batches that the config sets.", "dim")
+    screen.wrap("Need and verdict are for the batches that the job has now.", "dim")
     if any(row.max_likely_batch_size for row in rows):
         screen.wrap("A batch size with ~ would fit but for a doubt.", "dim")
     for reason in dict.fromkeys(row.reason for row in rows if row.reason):

@@ -1,6 +1,9 @@
 """The report for a terminal."""
 
+import textwrap
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 from oomcheck.report import facts
 from oomcheck.report.outcome import Outcome
@@ -10,7 +13,32 @@ from oomcheck.result import Result
 from oomcheck.units import format_bytes
 
 _MOST_ASSUMPTIONS = 4
+_MOST_PARTS = 3
 _BAR = 20
+SCREEN_ROWS = 24
+"""Of a terminal as it opens."""
+_DETAILS = ("Peak", "Fragmentation", "Safe buckets", "Safe length")
+_EXTRAS = ("Longest samples", "Smallest card")
+
+
+class _Cut(NamedTuple):
+    """How much of each list the brief report keeps."""
+
+    remedies: int
+    suggestions: int
+    notes: int
+    extras: bool
+
+
+_CUTS = (
+    _Cut(3, 3, 3, True),
+    _Cut(3, 3, 1, True),
+    _Cut(3, 2, 1, False),
+    _Cut(2, 2, 1, False),
+    _Cut(2, 1, 1, False),
+    _Cut(1, 1, 1, False),
+)
+"""The first that fits the screen is taken."""
 
 
 def render(outcomes: Sequence[Outcome], screen: Screen | None = None, *, verbose: bool = False) -> str:
@@ -63,31 +91,100 @@ def breakdown(screen: Screen, result: Result) -> None:
         else:
             screen.add(figures, bar)
             screen.wrap(part.remark, "dim", lead=" " * LABEL_WIDTH)
+    screen.facts(facts.loss_buffer(result))
+
+
+def whole(outcome: Outcome, *, output: bool) -> str:
+    """Everything, for a file. `output` adds what a script printed."""
+    screen = Screen()
+    _full(screen, outcome, every_assumption=True)
+    if output:
+        _printed(screen, outcome)
+    return screen.text()
 
 
 def _report(screen: Screen, outcome: Outcome, verbose: bool) -> None:
+    result = outcome.result
+    if verbose:
+        _full(screen, outcome, every_assumption=True)
+        _printed(screen, outcome)
+    elif result and (result.verdict == "oom" or result.remedies):
+        _brief(
+            screen, outcome, result, next(filter(partial(_is_short, screen.width, outcome, result), _CUTS), _CUTS[-1])
+        )
+    else:
+        _full(screen, outcome, every_assumption=False)
+
+
+def _full(screen: Screen, outcome: Outcome, *, every_assumption: bool) -> None:
     headline(screen, outcome)
     if not (result := outcome.result):
         return
     screen.facts(facts.memory(result))
     breakdown(screen, result)
     screen.gap()
-    screen.facts([*facts.events(result), *facts.limits(result), *facts.growth(outcome.comparison)])
-    _remedies(screen, result)
+    screen.facts([*facts.events(result), *facts.limits(result), *facts.growth(outcome.comparison), *facts.loop(result)])
+    _advice(screen, result, len(result.remedies), len(result.suggestions))
     screen.gap()
     for note in result.notes:
         screen.wrap(note, lead="• ")
-    _assumptions(screen, result, verbose)
+    _assumptions(screen, result, every_assumption)
 
 
-def _remedies(screen: Screen, result: Result) -> None:
+def _is_short(width: int, outcome: Outcome, result: Result, cut: _Cut) -> bool:
+    trial = Screen(width)
+    _brief(trial, outcome, result, cut)
+    return trial.height <= SCREEN_ROWS
+
+
+def _brief(screen: Screen, outcome: Outcome, result: Result, cut: _Cut) -> None:
+    """The verdict, the cause, the safe batch and the best remedies.
+
+    Doubts are never cut, as they decide the verdict.
+    """
+    headline(screen, outcome)
+    largest = sorted(facts.parts(result), key=lambda part: -part.bytes)[:_MOST_PARTS]
+    mostly = facts.Fact("At the peak", " · ".join(f"{part.category} {part.share:.0%}" for part in largest))
+    left_out = _DETAILS + _EXTRAS * (not cut.extras)
+    listed = [*facts.memory(result), mostly, *facts.events(result, brief=True), *facts.limits(result)]
+    screen.facts(fact for fact in listed if fact.label not in left_out)
+    screen.facts([*facts.growth(outcome.comparison), *facts.loop(result)])
+    _advice(screen, result, cut.remedies, cut.suggestions)
+    screen.gap()
+    for doubt in result.doubts:
+        screen.wrap(doubt, "tight", lead="! ", lead_style="tight")
+    for note in result.notes[: cut.notes]:
+        screen.wrap(note, lead="• ")
+    hidden = (
+        (len(result.remedies) - cut.remedies, "more remedy", "more remedies"),
+        (len(result.suggestions) - cut.suggestions, "more suggestion", "more suggestions"),
+        (len(result.notes) - cut.notes, "note", "notes"),
+        (len(set(result.assumptions) - set(result.doubts)), "assumption", "assumptions"),
+    )
+    more = [f"{count} {one if count == 1 else many}" for count, one, many in hidden if count > 0]
+    screen.wrap(f"-v adds {', '.join(more)}{' and ' * bool(more)}the breakdown.", "dim")
+
+
+def _advice(screen: Screen, result: Result, remedies: int, suggestions: int) -> None:
     if result.remedies:
-        screen.heading("Remedies, each checked")
-    for number, remedy in enumerate(result.remedies, 1):
+        screen.heading(facts.remedies_title(result))
+    for number, remedy in enumerate(result.remedies[:remedies], 1):
         lead = f"{number:>2}. "
         screen.wrap(remedy.description, lead=lead)
         after = f"  # {remedy.verdict}, {format_bytes(remedy.peak_allocated_bytes)} allocated"
         screen.add(" " * len(lead), screen.paint(set_flags(remedy.set), "code"), screen.paint(after, "dim"))
+    if result.suggestions:
+        if not result.remedies:
+            screen.gap()
+        screen.add(screen.paint(facts.UNCHECKED, "bold"))
+    for suggestion in result.suggestions[:suggestions]:
+        screen.wrap(suggestion, lead="  • ")
+
+
+def _printed(screen: Screen, outcome: Outcome) -> None:
+    if text := facts.printed(outcome.result) if outcome.result else "":
+        screen.heading(facts.PRINTED)
+        screen.verbatim(textwrap.indent(text, "    "))
 
 
 def _assumptions(screen: Screen, result: Result, verbose: bool) -> None:

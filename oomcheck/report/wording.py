@@ -4,13 +4,16 @@ import json
 import os
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oomcheck.errors import InputError
+from oomcheck.report.logs import defused
 from oomcheck.units import format_bytes
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_LIBRARY_FOLDER = re.compile(r"""(?<![^\s(\["'`])[^\s(\["'`]*[/\\](?:site|dist)-packages[/\\]""")
 
 
 def printable(text: str) -> str:
@@ -19,11 +22,15 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+    return defused("\n".join(map(printable, text.split("\n"))))
 
 
 def nearby(text: str) -> str:
-    """Writes the paths below the working folder relative to it."""
+    """Writes the paths below the working folder relative to it, and an installed library's from its package on."""
+    if "-packages" in text:
+        for entry in sys.path:  # unlike the pattern, these may hold spaces
+            text = text.replace(os.path.join(entry, ""), "") if entry.endswith("-packages") else text
+        text = _LIBRARY_FOLDER.sub("", text)
     try:
         folder = os.path.join(os.getcwd(), "")
     except OSError:
@@ -37,7 +44,7 @@ def place(line: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def rounded_count(number: int) -> str:

@@ -5,8 +5,10 @@ from typing import Any, Literal
 
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.result.details import Details
+from oomcheck.units import format_bytes
 
 SCHEMA_VERSION = 1
+_REASON_IN_REPR = 60
 
 Verdict = Literal["fits", "tight", "oom", "unknown"]
 
@@ -278,12 +280,32 @@ class Result:
     """None for a `model` config."""
     suggestions: list[str] = field(default_factory=list)
     """Changes to a script that may help. Unlike `remedies`, they were not checked."""
+    loop_summary: list[str] = field(default_factory=list)
+    """The loop in two or three lines: as it was seen in a script, or as it was assumed for a `model` config."""
+    command: str | None = None
+    """The script's command line. None for a `model` config."""
 
-    def to_dict(self, *, details: bool = False) -> dict[str, Any]:
-        """The document that `--format json` prints."""
+    def __repr__(self) -> str:
+        """One line, since a notebook or a failed assertion prints it. `to_dict` has the rest."""
+        parts: list[str] = [self.verdict]
+        if self.need_bytes and self.capacity_bytes:
+            parts.append(f"{format_bytes(self.need_bytes)} of {format_bytes(self.capacity_bytes)}")
+        if self.failure and self.failure.step:
+            parts.append(f"fails at step {self.failure.step}")
+        if self.max_safe_batch_size is not None:
+            parts.append(f"safe batch {self.max_safe_batch_size}")
+        if self.verdict == "unknown":
+            reason = " ".join(self.reason.split())
+            parts.append(reason if len(reason) <= _REASON_IN_REPR else f"{reason[: _REASON_IN_REPR - 3]}...")
+        return f"<Result {', '.join(parts)}>"
+
+    def to_dict(self, *, details: bool = False, output: bool = False) -> dict[str, Any]:
+        """The document that `--format json` prints. `output` keeps what a script printed, as `--verbose` does."""
         plain = asdict(self if details else replace(self, details=None), dict_factory=_with_lists)
         if not details:
             del plain["details"]
+        if self.loop and not output:
+            plain["loop"]["output"] = []
         return {"schema_version": SCHEMA_VERSION, **plain}
 
     def exit_code(self, *, strict: bool = False) -> int:

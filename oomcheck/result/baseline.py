@@ -83,17 +83,18 @@ def load_baseline(path: str | Path) -> list[dict[str, Any]]:
 def compare(
     result: Result, baseline: Sequence[Mapping[str, Any]], max_growth: MaxGrowth | None = None
 ) -> Comparison | None:
-    """With the report of the same config, or with the only one. None if the result is `unknown`.
+    """With the report of the same config or command, or with the only one. None if the result is `unknown`.
 
     Raises InputError if the baseline has no figures for this config, since a gate must not pass for want of them.
     """
     if result.peak_allocated_bytes is None:
         return None
-    old = max(baseline, key=lambda report: _likeness(report.get("config"), result.config))
-    if len(baseline) > 1 and not _likeness(old.get("config"), result.config):
-        raise InputError("the baseline has no report of this config", _REMEDY, file=result.config)
+    old = max(baseline, key=lambda report: _match(report, result))
+    job = "command" if result.command and not result.config else "config"
+    if len(baseline) > 1 and not _match(old, result):
+        raise InputError(f"the baseline has no report of this {job}", _REMEDY, file=result.config)
     if not old.get("peak_allocated_bytes"):
-        raise InputError("the baseline has no figures for this config", _REMEDY, file=result.config)
+        raise InputError(f"the baseline has no figures for this {job}", _REMEDY, file=result.config)
     peak = Difference("peak", old["peak_allocated_bytes"], result.peak_allocated_bytes)
     modules = _differences(_by_kind(old.get("modules", {})), _by_kind(result.modules)) if old.get("modules") else []
     largest = sorted(modules, key=lambda difference: -abs(difference.bytes))[:MOST_MODULES]
@@ -115,6 +116,13 @@ def _is_report(report: object) -> bool:
         and isinstance(report.get("config"), str | None)
         and all(isinstance(table, dict) and all(isinstance(size, int) for size in table.values()) for table in tables)
     )
+
+
+def _match(report: Mapping[str, Any], result: Result) -> int:
+    """A command that was given after `--` has no path, and is known by its words."""
+    if result.config is None and result.command:
+        return int(report.get("command") == result.command)
+    return _likeness(report.get("config"), result.config)
 
 
 def _likeness(a: str | None, b: str | None) -> int:

@@ -1,6 +1,6 @@
 """The parts of a result that only `explain`, the picture and the snapshot need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ class RunPoint:
     allocated_bytes: int
     reserved_bytes: int
     evaluation: bool
+    releases: int = 0
+    """How often the allocator had by then given its cache back, to make room."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Histogram:
     edges: list[int]
     """One more than `counts`. A bin holds the lengths from its lower edge up to, but without, its upper one."""
     counts: list[int]
+    unit: str = "sample"
+    """What is counted. Of a script, only each `batch` is known."""
 
 
 @dataclass(frozen=True)
@@ -89,3 +93,5 @@ class Details:
     """One for each dim that varies."""
     snapshot: dict[str, Any]
     """The worst step in the layout of `torch.cuda.memory._snapshot()`. Pickled, PyTorch's memory viewer opens it."""
+    card_timeline: list[RunPoint] = field(default_factory=list)
+    """The run on the real card. After `oom`, its last point is the moment of the failure."""

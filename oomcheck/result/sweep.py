@@ -24,4 +24,4 @@ class SweepRow:
     max_safe_budget: float | None = None
     """For a dynamic sampler."""
     reason: str = ""
-    """Why the verdict is `unknown`, or the first doubt."""
+    """Why the verdict is `unknown`, why no batch size was searched for, or the first doubt."""

@@ -6,6 +6,7 @@ import re
 import tempfile
 from typing import IO
 
+from oomcheck import chatter
 from oomcheck.command import Command, parse_command
 from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
@@ -65,6 +66,7 @@ class _Passes:
         def work() -> Pass | Stopped:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
+            chatter.allow()  # a script's output is held back as a whole
             return self._make(choices, self._liberties).run()
 
         self._output.seek(0)

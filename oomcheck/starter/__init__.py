@@ -1,4 +1,4 @@
-"""Drafts a first config for a model."""
+"""Drafts a first config for a model or a script."""
 
 from oomcheck.starter.draft import draft_config
 

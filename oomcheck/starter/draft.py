@@ -1,10 +1,10 @@
-"""From the name of a model to the text of its config."""
+"""From a model, a script or a command to the text of its config."""
 
 import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import find_card
 from oomcheck.gpus.query import query_device
 from oomcheck.processes import python_command
+from oomcheck.starter.command import command_text, draft_for
 from oomcheck.starter.sketch import Sketch
 from oomcheck.starter.writing import config_text
 
@@ -20,11 +21,22 @@ USUAL_GPU = "a100-80gb"
 MOST_SECONDS = 240
 
 
-def draft_config(model: str, folder: str, args: Mapping[str, Any], task: str | None, gpu: str | None) -> str:
+def draft_config(
+    model: str | Sequence[str],
+    folder: str,
+    args: Mapping[str, Any],
+    task: str | None,
+    gpu: str | None,
+    batch_size: int | None = None,
+) -> str:
     """`folder` is where the config will be, since its paths are relative to that."""
     card = _card(gpu)
-    if model.endswith(".py"):
-        raise InputError(f"{model} names a file, but no model in it", f"Add the class, as in {model}:Net.")
+    if command := draft_for(model):
+        if args or task:
+            remedy = "Give a script's arguments in its command, as in `oomcheck init -- python train.py --lr 3e-4`."
+            raise InputError("--arg and --task are for a model", remedy)
+        return command_text(command, folder, card or USUAL_GPU, gpu_guessed=card is None, batch_size=batch_size)
+    assert isinstance(model, str)
     if ":" in model and not os.path.exists(model):
         if task:
             raise InputError("--task is for Hugging Face models", "Leave it out for a model of your own.")
@@ -35,7 +47,7 @@ def draft_config(model: str, folder: str, args: Mapping[str, Any], task: str | N
     if os.path.isabs(source):
         source = Path(os.path.relpath(source, os.path.realpath(folder))).as_posix()
         source = f"./{source}" if key == "huggingface" and not source.startswith(".") else source
-    return config_text(key, source, sketch, card or USUAL_GPU, gpu_guessed=card is None)
+    return config_text(key, source, sketch, card or USUAL_GPU, gpu_guessed=card is None, batch_size=batch_size)
 
 
 def _card(name: str | None) -> str | None:

@@ -1,6 +1,5 @@
 """Sketches a user's own model: reads the signatures, then tries likely inputs until forward takes them."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from itertools import islice, product
@@ -9,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oomcheck.config.arguments import built_arguments
 from oomcheck.config.references import resolve
 from oomcheck.errors import InputError
 from oomcheck.starter import guesses
+from oomcheck.starter.arguments import named_parameters, sketch_arguments
 from oomcheck.starter.guesses import Spec
 from oomcheck.starter.sketch import Sketch
 
@@ -25,11 +26,11 @@ def sketch_factory(reference: str, given: dict[str, Any]) -> Sketch:
     factory = resolve(reference)
     if not callable(factory):
         raise InputError(f"{reference} is neither a class nor a function", "Name one that makes the model.")
-    sketch = _arguments(factory, given)
+    sketch = sketch_arguments(factory, given)
     model = _build(factory, sketch)
     if model is None and not (isinstance(factory, type) and issubclass(factory, nn.Module)):
         raise InputError(f"{reference} does not return a torch.nn.Module", "Name a class or function that makes one.")
-    parameters = _named(model.forward) if model is not None else _named(factory.forward)[1:]
+    parameters = named_parameters(model.forward) if model is not None else named_parameters(factory.forward)[1:]
     names = [each.name for each in parameters if each.default is each.empty or guesses.is_labels(each.name)]
     names = names or [each.name for each in parameters[:1]] or ["x"]
     sketch.optional_inputs = [each.name for each in parameters if each.name not in names]
@@ -44,27 +45,13 @@ def sketch_factory(reference: str, given: dict[str, Any]) -> Sketch:
     return sketch
 
 
-def _named(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    parameters = inspect.signature(function).parameters.values()
-    return [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-
-
-def _arguments(factory: Callable[..., Any], given: dict[str, Any]) -> Sketch:
-    sketch = Sketch(args=dict(given))
-    for parameter in (each for each in _named(factory) if each.name not in given):
-        if parameter.default is parameter.empty:
-            sketch.args[parameter.name] = guesses.argument(parameter.name, parameter.annotation)
-            sketch.guessed_args.append(parameter.name)
-        elif isinstance(parameter.default, int | float | str):
-            sketch.default_args[parameter.name] = parameter.default
-    return sketch
-
-
 def _build(factory: Callable[..., Any], sketch: Sketch) -> nn.Module | None:
     """None if it cannot be built here. The check that follows says why, with the user's own line."""
     try:
         with torch.device("meta"):
-            model = factory(**sketch.args)
+            model = factory(**built_arguments(sketch.args, factory, "model.args"))
+    except InputError:
+        raise
     except Exception as error:
         if isinstance(factory, type):
             return None
@@ -77,7 +64,7 @@ def _forms(factory: Callable[..., Any], sketch: Sketch, model: nn.Module | None)
     if model is not None:
         yield model
         if sum(parameter.numel() for parameter in model.parameters()) <= _MOST_REAL_PARAMETERS:
-            yield factory(**sketch.args)
+            yield factory(**built_arguments(sketch.args, factory, "model.args"))
 
 
 def _candidates(names: list[str], options: list[list[Spec]]) -> Iterator[tuple[dict[str, Spec], dict[str, int]]]:

@@ -3,16 +3,16 @@
 import json
 import os
 import sys
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from oomcheck import chatter
 from oomcheck.errors import InputError
 
 
 def main(exchange: str) -> None:
-    warnings.simplefilter("ignore")
+    chatter.silence()
     Path(exchange).write_text(json.dumps(_answer(json.loads(Path(exchange).read_text()))))
     sys.stdout.flush()
     os._exit(0)  # a thread that the model's code started must not keep the process alive
@@ -29,5 +29,8 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
         return {"sketch": asdict(sketch_factory(request["source"], request["args"]))}
     except InputError as error:
         return {"problem": error.problem, "remedy": error.remedy}
+    except ModuleNotFoundError as error:
+        problem = f"{request['source']} imports `{error.name}`, which is not installed"
+        return {"problem": problem, "remedy": "Run oomcheck in the environment that you train in."}
     except Exception as error:
         return {"raised": f"raised {type(error).__name__}: {error}"}

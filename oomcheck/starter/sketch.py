@@ -10,6 +10,8 @@ class Sketch:
     guessed_args: list[str] = field(default_factory=list)
     default_args: dict[str, Any] = field(default_factory=dict)
     """The factory's further arguments, with their defaults."""
+    default_fields: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Likewise for each argument that is a dataclass."""
     task: str | None = None
     output: int | str | None = None
     dims: dict[str, int] = field(default_factory=dict)

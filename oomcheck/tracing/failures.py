@@ -6,7 +6,9 @@ from oomcheck.errors import TraceError
 from oomcheck.meta.call_sites import failing_line
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator
 
-_NATIVE = re.compile(r"cuda|\bmeta\b|pointer|triton|nvcc|\.so\b|No module named", re.IGNORECASE)
+_NATIVE = re.compile(r"cuda|\bmeta\b|pointer|triton|nvcc|\.so\b", re.IGNORECASE)
+_COMPILED_NAME = re.compile(r"cuda|(^|[._])(C|ext|cpp|kernels?)$")
+"""How the compiled part of a package is named by custom, as in `torchvision._C` and `selective_scan_cuda`."""
 
 
 def declaration(target: str) -> str:
@@ -30,6 +32,13 @@ def native_call(line: str) -> TraceError:
     return TraceError(reason, declaration("package.module:function"))
 
 
+def _missing_module(name: str, where: str) -> TraceError:
+    remedy = "Install it, or run oomcheck in the environment that you train in."
+    if _COMPILED_NAME.search(name):
+        remedy += f" If it is a native extension that cannot be built here: {declaration(f'{name}:function')}"
+    return TraceError(f"The job imports `{name}`{where}, which is not installed.", remedy)
+
+
 def explain(error: BaseException) -> TraceError:
     where = _at(failing_line(error))
     if isinstance(error, UntraceableOperator):
@@ -38,6 +47,8 @@ def explain(error: BaseException) -> TraceError:
         return TraceError(
             f"The job called exit({error.code!r}){where}.", "Keep that call out of the code that the config names."
         )
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return _missing_module(error.name, where)
     message = ": ".join(part for part in (type(error).__name__, str(error).strip().split("\n")[0][:400]) if part)
     remedy = "Check that the job runs with the shapes and dtypes in the config."
     if _NATIVE.search(message):

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn, TextIO, cast
 
-from oomcheck import forks
+from oomcheck import chatter, forks
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
 from oomcheck.guard import Guard
@@ -48,6 +48,7 @@ def _work(entry: str, parent: int) -> None:
     reads = Reads(os.environ)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    chatter.silence()
     reads.watch()
     try:
         tracer = _import_quickly(entry)

@@ -1,5 +1,6 @@
 """A whole check of one config: the verdict, then the searches, remedies and details that were asked for."""
 
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,8 @@ def answer(study: Study, config: Config, *, search: bool, remedies: bool, detail
     if search:
         advisor.expect_search()
     result = judge(advisor.case, str(config.path) if config.path else None)
+    if (command := config.settings.command) is not None:
+        result = replace(result, command=command if isinstance(command, str) else shlex.join(command))
     if result.verdict == "unknown":
         return result
     if search:

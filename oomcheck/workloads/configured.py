@@ -43,6 +43,12 @@ class ConfiguredWorkload(Workload):
             self._variable and text
         )
 
+    def loop_summary(self, weights: str) -> list[str]:
+        """The one setting that neither the config nor the command shows."""
+        text = self.gpu_settings.allocator
+        inherited = self._variable and text and self.own_allocator is None
+        return [f"{self._variable}={text}, from the environment"] if inherited else []
+
     def cards_with_room(self, least_gain: float) -> Iterator[Gpu]:
         return iter(
             cards_with_room(

@@ -16,7 +16,7 @@ LAUNCHER = f"""#!{sys.executable}
 import sys
 sys.path.insert(0, {str(TESTS)!r})
 import oomcheck.api as api, oomcheck.cli, oomcheck.worker.client as client
-api.Tracer = lambda cache: client.Tracer(cache, {scripted.ENTRY!r})
+api.Tracer = lambda cache, progress: client.Tracer(cache, {scripted.ENTRY!r}, progress)
 oomcheck.cli.main()
 """
 
@@ -67,7 +67,7 @@ def real_cli(capfd):
 @pytest.fixture
 def cli(real_cli, monkeypatch):
     """The same with the toy tracer, and no worker."""
-    monkeypatch.setattr(api, "Tracer", lambda cache: contextlib.nullcontext(ToyTracer()))
+    monkeypatch.setattr(api, "Tracer", lambda cache, progress: contextlib.nullcontext(ToyTracer()))
     return real_cli
 
 

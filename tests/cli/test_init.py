@@ -4,12 +4,36 @@ from pathlib import Path
 import pytest
 
 from oomcheck.config import load_config
+from oomcheck.errors import InputError
+from oomcheck.job import models as job_models
 from oomcheck.starter.factory import sketch_factory
 from oomcheck.starter.writing import config_text
+from oomcheck.tracing import failures
 
+IDS = {"shape": ["batch"], "dtype": "int64"}
 MODELS = """
+from dataclasses import dataclass
 import torch
 from torch import nn
+
+@dataclass
+class LmConfig:
+    vocab_size: int
+    width: int = 16
+
+@dataclass
+class DataConfig:
+    path: str
+
+class Lm(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.net = nn.Sequential(nn.Embedding(config.vocab_size, config.width), nn.Linear(config.width, 5))
+    def forward(self, idx):
+        return self.net(idx)
+
+def annotated(settings: "LmConfig | None"):
+    return Lm(settings)
 
 class Tagger(nn.Module):
     def __init__(self, vocab_size, width=16):
@@ -92,3 +116,37 @@ def test_refusals_write_nothing(real_cli, arguments, said):
     ran = real_cli("init", *arguments.split(), "--gpu", "t4")
     assert ran.code == 2 and said in ran.err
     assert Path("fits.yaml").read_text() == before and not Path("oomcheck.yaml").exists()
+
+
+@pytest.mark.parametrize(("name", "argument"), [("Lm", "config"), ("annotated", "settings")])
+def test_a_dataclass_argument_is_spelled_out(name, argument):
+    source = f"starter_models.py:{name}"
+    text = config_text("factory", source, sketch_factory(source, {}), "t4", gpu_guessed=False)
+    Path("a.yaml").write_text(text)
+    settings = load_config("a.yaml").settings
+    assert settings.model.args == {argument: {"_CLASS_": "LmConfig", "vocab_size": 32000}}
+    assert "# width: 16" in text and settings.inputs["idx"].dtype == "int64"
+    given = sketch_factory(source, {f"{argument}.width": 4}).args
+    assert given == {argument: {"_CLASS_": "LmConfig", "width": 4, "vocab_size": 32000}}
+
+
+def test_the_job_builds_a_dataclass_argument():
+    def built(**fields):
+        config = {"model": {"factory": "starter_models.py:Lm", "args": {"config": fields}}, "inputs": {"idx": IDS}}
+        settings = load_config(config).settings
+        return job_models._construct(settings.model, settings.training, "model")
+
+    assert built(_CLASS_="LmConfig", vocab_size=7, width=3).net[0].weight.shape == (7, 3)
+    with pytest.raises(InputError, match=r"model.args.config: .*\nIt takes vocab_size, width"):
+        built(_CLASS_="LmConfig", vocab_size=7, depth=3)
+    with pytest.raises(InputError, match="Did you mean `LmConfig`"):
+        built(_CLASS_="LMConfg")
+
+
+@pytest.mark.parametrize(("name", "native"), [("einops_not_here", False), ("selective_scan_cuda", True)])
+def test_a_missing_module_is_called_that(name, native):
+    with pytest.raises(ModuleNotFoundError) as raised:
+        __import__(name)
+    error = failures.explain(raised.value)
+    assert f"imports `{name}`" in error.reason and "not installed" in error.reason
+    assert ("extension" in error.remedy) == native

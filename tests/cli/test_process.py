@@ -80,3 +80,28 @@ def test_a_closed_pipe_ends_quietly_after_the_files_are_written():
     os.close(writer)
     assert (ran.returncode, ran.stderr) == (141, b"")
     assert json.loads(Path("a.json").read_text())["verdict"] == "fits"
+
+
+NOISY = """
+import logging, os, sys, warnings, asyncio.log
+def build():
+    warnings.warn("a library's warning")
+    library = logging.getLogger("library")
+    library.handle(library.makeRecord("library", logging.WARNING, asyncio.log.__file__, 1, "loss_type", (), None))
+    library.handle(library.makeRecord("library", logging.ERROR, asyncio.log.__file__, 1, "a real fault", (), None))
+    logging.warning("the user's own")
+    print("::error::printed", flush=True)
+    os.write(2, b" :")
+    os.write(2, b":error::native\\n")
+"""
+
+
+def test_libraries_are_quiet_and_the_users_prints_command_nothing():
+    Path("net.py").write_text(NOISY)
+    said = subprocess.run([*RUN, "--no-search"], capture_output=True, text=True).stderr
+    assert said.splitlines() == [
+        "a real fault",
+        "WARNING:root:the user's own",
+        ":\\:error::printed",
+        " :\\:error::native",
+    ]

@@ -1,8 +1,10 @@
 import json
 import os
 import pickle
+import re
 import shlex
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -126,6 +128,19 @@ def test_the_snapshot_is_a_pickle_of_segments_and_events(cli):
     snapshot = pickle.loads(Path("step.pickle").read_bytes())
     assert 0 < sum(segment["total_size"] for segment in snapshot["segments"]) <= report["peak_reserved_bytes"]
     assert any(event["action"] == "alloc" for event in snapshot["device_traces"][0])
+
+
+def test_ci_gets_its_reports_when_every_config_is_bad(cli):
+    assert cli("run", "bad.yaml", "missing.yaml", "--also", "junit=a.xml", "--also", "markdown=a.md").code == 2
+    suite = ElementTree.parse("a.xml").getroot()[0]
+    assert suite.get("errors") == "2" and "batchsize" in suite.find("testcase/error").get("message")
+    assert "no such config" in Path("a.md").read_text()
+
+
+@pytest.mark.parametrize("arguments", [["a\n::error::b.yaml"], ["::error::c.yaml"], ["fits.yaml", "--x\n::error::d"]])
+def test_an_argument_starts_no_line_with_a_mark_of_github(cli, arguments):
+    ran = cli("run", *arguments, "fits.yaml", "-o", "a.txt")
+    assert ran.code == 2 and "error::" in ran.err and not re.search(r"^\s*::", ran.err, re.MULTILINE)
 
 
 def test_version(cli):

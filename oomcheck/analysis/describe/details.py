@@ -1,22 +1,22 @@
 """Works out the details of a result: where the memory of the worst step goes, and how it moves over the run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.describe.fields import worst_step
 from oomcheck.analysis.describe.formula import peak_formula
+from oomcheck.analysis.describe.run_timeline import MOST_POINTS, card_timeline, run_timeline
 from oomcheck.analysis.describe.snapshot import snapshot
-from oomcheck.analysis.replay.sequence import PeakPoint, Stage
+from oomcheck.analysis.replay.sequence import Stage
 from oomcheck.analysis.replay.step_peak import Held, StepPeak, buffers
 from oomcheck.analysis.workload import AnyWorkload
-from oomcheck.result.details import Details, Histogram, ModuleMemory, RunPoint, StepTimeline
+from oomcheck.result.details import Details, Histogram, ModuleMemory, StepTimeline
 from oomcheck.trace.labels import Category, Phase
 
 LARGEST_TENSORS = 30
-MOST_POINTS = 600
 BINS = 50
 _CATEGORIES = [category.value for category in Category]
 
@@ -24,6 +24,7 @@ _CATEGORIES = [category.value for category in Category]
 def explain(case: Case[AnyWorkload]) -> Details:
     assert case.reported.peak
     step_peak, kind = worst_step(case), case.reported.peak[0].kind
+    unit = "batch" if case.workload.loop else "sample"
     return Details(
         module_tree=_tree(
             [],
@@ -34,9 +35,10 @@ def explain(case: Case[AnyWorkload]) -> Details:
         formula=None
         if kind is Stage.SETUP
         else peak_formula(step_peak, case.workload.scratch(), evaluation=kind is Stage.EVALUATION),
-        run_timeline=_run_timeline(case),
+        run_timeline=run_timeline(case),
+        card_timeline=card_timeline(case),
         step_timeline=_step_timeline(step_peak),
-        histograms=[_histogram(name, lengths) for name, lengths in case.workload.lengths.items()],
+        histograms=[_histogram(name, lengths, unit) for name, lengths in case.workload.lengths.items()],
         snapshot=snapshot(case),
     )
 
@@ -57,21 +59,6 @@ def _tree(path: list[str], tensors: list[tuple[list[str], Held]], counts: Mappin
     )
 
 
-def _run_timeline(case: Case[AnyWorkload]) -> list[RunPoint]:
-    setup, *points = case.reported.points
-    width = -(-len(points) // MOST_POINTS) or 1
-    groups = [[setup], *(points[start : start + width] for start in range(0, len(points), width))]
-    return [_run_point(case, group) for group in groups]
-
-
-def _run_point(case: Case[AnyWorkload], group: Sequence[PeakPoint]) -> RunPoint:
-    where, allocated, _ = max(group, key=lambda point: point.allocated)
-    epoch, step = case.run.locate(where)
-    index = 0 if where.position is None else where.position + 1
-    reserved = max(point.reserved for point in group)
-    return RunPoint(index, epoch or 0, step or 0, allocated, reserved, where.kind is Stage.EVALUATION)
-
-
 def _step_timeline(step_peak: StepPeak) -> StepTimeline:
     changes = np.zeros((len(step_peak.changes) + 1, len(_CATEGORIES)), object)
     for held in step_peak.before.values():
@@ -88,8 +75,8 @@ def _step_timeline(step_peak: StepPeak) -> StepTimeline:
     return StepTimeline(events, [phases[event].value for event in events], categories)
 
 
-def _histogram(dim: str, lengths: np.ndarray) -> Histogram:
+def _histogram(dim: str, lengths: np.ndarray, unit: str) -> Histogram:
     low, span = int(lengths.min()), int(np.ptp(lengths)) + 1
     width = -(-span // BINS)
     counts = np.bincount((lengths - low) // width).tolist()
-    return Histogram(dim, [low + width * index for index in range(len(counts) + 1)], counts)
+    return Histogram(dim, [low + width * index for index in range(len(counts) + 1)], counts, unit)

@@ -1,6 +1,7 @@
 """The batches, the failure and the leak of a case, in the terms of a result."""
 
 import math
+from collections import Counter
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.live_tensors import StepRecord
@@ -19,6 +20,15 @@ _SMALLEST_LOSS_BUFFER = 2**20
 def worst_step(case: Case[AnyWorkload]) -> StepPeak:
     assert case.reported.peak
     return StepPeak(case.reported.memory, case.reported.peak[1])
+
+
+def weights_dtype(step_peak: StepPeak) -> str:
+    """The dtype that most bytes of the weights have, such as `bfloat16`; "" if none is on the card."""
+    sizes: Counter[str] = Counter()
+    for held in step_peak.alive:
+        if held.tensor.category is Category.PARAMETERS:
+            sizes[held.tensor.dtype.removeprefix("torch.")] += held.bytes
+    return max(sizes, key=sizes.__getitem__, default="")
 
 
 def worst_batch(case: Case[AnyWorkload]) -> Batch:

@@ -68,6 +68,8 @@ class PeakPoint(NamedTuple):
     where: RunPosition
     allocated: int
     reserved: int
+    releases: int = 0
+    """The allocator's retries so far. Each gave the cache back to the driver."""
 
 
 class Stop(NamedTuple):
@@ -131,7 +133,7 @@ def replay(
 
 
 def _take_down(replayed: Replay, allocator: CachingAllocator, where: RunPosition, record: StepRecord) -> None:
-    point = PeakPoint(where, allocator.peak_allocated, allocator.peak_reserved)
+    point = PeakPoint(where, allocator.peak_allocated, allocator.peak_reserved, allocator.retries)
     replayed.most_reserved = max(replayed.most_reserved, point.reserved)
     if not where.in_run:
         replayed.other_orders.append((point, record))

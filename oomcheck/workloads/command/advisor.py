@@ -34,7 +34,7 @@ class CommandAdvisor(Advisor[CommandWorkload]):
         workload = self.case.workload
         if workload.settings.command_takes_batch_size or workload.is_resizable:
             return super().with_batch_limit(result)
-        return replace(result, notes=[*result.notes, _NO_SEARCH])
+        return replace(result, notes=[_NO_SEARCH, *result.notes])
 
     def largest_batch(self) -> int:
         takes = self.case.workload.settings.command_takes_batch_size

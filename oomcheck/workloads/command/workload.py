@@ -20,6 +20,7 @@ from oomcheck.trace.evaluate import Columns
 from oomcheck.trace.script import NONE, ScriptTrace
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.workloads.command import tables
+from oomcheck.workloads.command.seen_loop import seen_loop
 from oomcheck.workloads.configured import ConfiguredWorkload
 from oomcheck.workloads.study import Study
 
@@ -159,6 +160,9 @@ class CommandWorkload(ConfiguredWorkload):
     def loop(self) -> Loop:
         seen = self.script.loop
         return Loop(**{**seen, "loaders": [Loader(**each) for each in seen["loaders"]]})
+
+    def loop_summary(self, weights: str) -> list[str]:
+        return [*seen_loop(self.loop, self._resized_to if self._resized else None), *super().loop_summary(weights)]
 
     def describe(self, replayed_steps: int) -> Run:
         training = next((each for each in self.loop.loaders if each.role == "training"), None)

@@ -21,6 +21,7 @@ from oomcheck.result import Run
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
 from oomcheck.trace.symbols import Shape
 from oomcheck.workloads.configured import ConfiguredWorkload
+from oomcheck.workloads.model.assumed_loop import assumed_loop
 from oomcheck.workloads.model.batches import Datasets, make_table, world_size
 from oomcheck.workloads.study import Study
 
@@ -79,6 +80,9 @@ class ModelWorkload(ConfiguredWorkload):
             parameters=trace.parameters,
             trainable_parameters=trace.trainable_parameters,
         )
+
+    def loop_summary(self, weights: str) -> list[str]:
+        return [*assumed_loop(self.settings, weights), *super().loop_summary(weights)]
 
     @property
     def batch_size(self) -> int:

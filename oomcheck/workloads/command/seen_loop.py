@@ -1,0 +1,55 @@
+"""What was seen of a script's loop, in words."""
+
+from collections import Counter
+
+from oomcheck.result import Loader, Loop
+
+_MOST_NAMED = 3
+
+
+def seen_loop(loop: Loop, resized_to: int | None) -> list[str]:
+    """`resized_to` is the batch size that was replayed, where the script ran at another."""
+    return [_training(loop), _batches(loop, resized_to), _evaluation(loop)]
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def _names(names: list[str]) -> str:
+    counted = [f"{count} × {name}" if count > 1 else name for name, count in Counter(names).items()]
+    more = len(counted) - _MOST_NAMED
+    return ", ".join(counted[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def _training(loop: Loop) -> str:
+    mixed = loop.precision.endswith("-mixed")
+    weights = f"{loop.weights} weights" + f", autocast to {loop.precision.removesuffix('-mixed')}" * mixed
+    updates = _names(loop.optimizers) or "no optimizer"
+    updates += f" after every {loop.accumulation:,} batches" * (loop.accumulation > 1)
+    return f"{loop.framework or 'own loop'}: {_names(loop.models) or 'no module'}; {weights}; {updates}"
+
+
+def _batches(loop: Loop, resized_to: int | None) -> str:
+    loaders = [loader for loader in loop.loaders if loader.role == "training"]
+    if not loaders:
+        return "no DataLoader: it makes its own batches"
+    text = _loader(loaders[0]) + (f"; {_count(loop.epochs, 'epoch', 'epochs')}" if loop.epochs else "")
+    text += f"; {_count(len(loaders) - 1, 'more loader', 'more loaders')}" * (len(loaders) > 1)
+    return text + (f"; replayed at batch {resized_to:,}" if resized_to else "")
+
+
+def _loader(loader: Loader) -> str:
+    batches = "a stream of batches" if loader.batches is None else _count(loader.batches, "batch", "batches")
+    sizes = [f"{name} {low:,} to {high:,}" for name, (low, high) in list(loader.dims.items())[:_MOST_NAMED]]
+    return ", ".join(
+        [f"{batches} of {loader.batch_size:,}", *["shuffled"] * loader.shuffled, *(sizes or ["one shape"])]
+    )
+
+
+def _evaluation(loop: Loop) -> str:
+    text = f"evaluates {' and '.join(loop.evaluation)}" if loop.evaluation else "no evaluation"
+    if sizes := [loader.batch_size for loader in loop.loaders if loader.role == "evaluation"]:
+        text += f" at batch {max(sizes):,}" * bool(loop.evaluation)
+    surveyed = f"{_count(loop.batches_surveyed, 'batch', 'batches')} surveyed, " * bool(loop.batches_surveyed)
+    return f"{text}; {surveyed}{_count(loop.batches_traced, 'step', 'steps')} traced"
