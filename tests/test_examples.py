@@ -21,7 +21,7 @@ FITTING = {
     "zero.yaml": (ONE_LAYER, "DeepSpeed"),
     "mixture-of-experts.yaml": (ONE_LAYER, "routing"),
     "ddp.yaml": (SMALL_RESNET, "NCCL"),
-    "pretrained-factory.yaml": ({}, "traced eagerly"),
+    "pretrained-factory.yaml": ({"model.args.compile": False}, "last.pt is not here"),
     "detector.yaml": ({}, "upper bound"),
     "native-extension.yaml": ({"model.args.layers": 1}, "as its declaration says"),
     "dynamic-batches.yaml": ({"model.args.layers": 1, "data.count": 1000}, "budget"),

@@ -10,11 +10,13 @@ from oomcheck.allocator import CachingAllocator, SegmentListener
 from oomcheck.analysis.replay.live_tensors import LiveTensors
 from oomcheck.analysis.replay.sequence import Replay, Stage, StepSequence, Stop, replay
 from oomcheck.analysis.replay.size_slots import Lean
+from oomcheck.analysis.replay.step_peak import StepPeak
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.workload import AnyWorkload, full_room, safe_room
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.result import Verdict
 from oomcheck.trace.format import Certainty
+from oomcheck.trace.labels import Category
 
 
 @dataclass(eq=False)
@@ -41,9 +43,23 @@ class Case(Generic[AnyWorkload]):
     def verdict(self) -> Verdict:
         if self.stop is None:
             return "fits" if not self.doubts and self.survives() else "tight"
+        if self.may_fit_compiled:
+            return "tight"
         return (
             "tight" if Certainty.ELASTIC in self.certainties and self.passes(full_room(self.gpu), [Lean.LOW]) else "oom"
         )
+
+    @cached_property
+    def may_fit_compiled(self) -> bool:
+        """Whether an overflow may come only of tracing compiled code as it is.
+
+        Weights and state are the same in both.
+        """
+        if not (self.stop and any(traced.trace.uncompiled for traced in self.run.traces) and self.reported.peak):
+            return False
+        held = StepPeak(self.reported.memory, self.reported.peak[1]).breakdown()
+        state = held[Category.PARAMETERS] + held[Category.OPTIMIZER]
+        return self.stop.where.kind is not Stage.SETUP and state <= self.workload.usable(full_room(self.gpu))
 
     @cached_property
     def stop(self) -> Stop | None:

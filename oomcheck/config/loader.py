@@ -8,6 +8,7 @@ from typing import Any
 
 from oomcheck.config import foreign, yaml_reader
 from oomcheck.config.checks import check_settings
+from oomcheck.config.deepspeed_file import with_deepspeed_file
 from oomcheck.config.limits import MAX_BASES
 from oomcheck.config.normalize import normalize
 from oomcheck.config.optimizer_names import from_trainer_name
@@ -101,7 +102,7 @@ def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Confi
     for key, value in {**_card_replaced(tree, overrides), **overrides}.items():
         tree = drop_nulls(assign(tree, key, from_python(value, Origin(Path.cwd()), key)))
     try:
-        settings = validate(normalize(tree))
+        settings = validate(with_deepspeed_file(normalize(tree)))
         if settings.command is None:
             settings = settings.model_copy(update={"optimizer": from_trainer_name(settings.optimizer)})
         elif settings.folder is None:

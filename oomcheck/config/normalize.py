@@ -116,6 +116,7 @@ _RULES: list[tuple[str, Rule]] = [
     (rf"{_RUN}data\.sampler", _text(_sampler)),
     (r"extensions", _one_or_many(paths.existing_file)),
     (r"extensions\.\d+", _text(paths.existing_file)),
+    (r"distributed\.deepspeed", _text(paths.existing_file)),
     (r"distributed\.wrap", _one_or_many(_same)),
     (r"gpu\.(memory|overhead)", _size),
     (r"gpu\.margin", _margin),

@@ -1,6 +1,6 @@
 """The typed settings that a config file describes. After loading, every path in them is absolute."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -83,6 +83,10 @@ class TrainingSettings(Section):
     set_to_none: bool = True
     ema: bool = False
     """Keep a moving average of the weights on the GPU, updated after each optimizer step."""
+    compile: bool | dict[str, Any] = False
+    """True, or the arguments of `torch.compile`. The model is compiled whole, after it is wrapped or sharded."""
+    loss_chunks: int | None = Field(default=None, ge=2, le=256)
+    """A Hugging Face causal language model computes its logits and loss in so many chunks of tokens."""
     channels_last: bool = False
     cudnn_benchmark: bool = False
     step_function: str | None = None
@@ -106,8 +110,12 @@ class DistributedSettings(Section):
     param_dtype: Dtype | None = None
     """FSDP's mixed precision: the dtype of gathered parameters."""
     reduce_dtype: Dtype | None = None
-    reduce_bucket_size: float = Field(default=5e8, ge=1, le=1e12)
-    """ZeRO: the elements in a bucket of gradients."""
+    deepspeed: str | None = None
+    """A DeepSpeed JSON file, which gives the strategy and ZeRO's keys where the config does not."""
+    offload_parameters: bool = True
+    """ZeRO 3: whether `cpu_offload` moves the weights' partitions too."""
+    reduce_bucket_size: Annotated[float, Field(ge=1, le=1e12)] | Literal["auto"] = 5e8
+    """ZeRO: the elements in a bucket of gradients. `auto` is the Trainer's choice, the hidden size squared."""
     overlap_comm: bool = False
     """ZeRO 1 and 2: keep two buckets."""
     max_live_parameters: float = Field(default=1e9, ge=0)
@@ -273,6 +281,8 @@ class Settings(Section):
     bounds: dict[str, int | str] = {}
     """For a `file.py:line` that takes a size from values, the most that it can be: a number, or arithmetic on dims."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
+    compile_any_size: bool = False
+    """Trace compiled code as if with `dynamic=True`, so that one trace serves every batch size. Searches do so."""
     trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""
 

@@ -37,6 +37,9 @@ def resolve_gpu(settings: GpuSettings, distributed: DistributedSettings | None =
                 f"NCCL is taken to hold {NCCL_BYTES // MIB} MiB on each card, the top of what is reported for one "
                 "communicator; set gpu.overhead if the job makes several process groups."
             )
+            if distributed.strategy == "zero3":  # DeepSpeed clones the world group, and stage 3 broadcasts on both
+                overhead += NCCL_BYTES
+                assumptions.append("ZeRO 3 has two communicators, so that is counted twice.")
     elif overhead >= capacity:
         raise InputError(
             f"an overhead of {overhead // MIB} MiB leaves nothing of a card of {capacity // MIB} MiB",

@@ -15,9 +15,9 @@ SHARDED = ("fsdp", "zero3")
 _KEYS = {
     "ddp": {"gradient_as_bucket_view", "find_unused_parameters", "bucket_cap_mb"},
     "fsdp": {"wrap", "reshard_after_forward", "cpu_offload", "param_dtype", "reduce_dtype"},
-    "zero1": {"cpu_offload", "reduce_bucket_size", "overlap_comm"},
-    "zero2": {"cpu_offload", "reduce_bucket_size", "overlap_comm"},
-    "zero3": {"cpu_offload", "reduce_bucket_size", "max_live_parameters"},
+    "zero1": {"deepspeed", "cpu_offload", "reduce_bucket_size", "overlap_comm"},
+    "zero2": {"deepspeed", "cpu_offload", "reduce_bucket_size", "overlap_comm"},
+    "zero3": {"deepspeed", "cpu_offload", "offload_parameters", "reduce_bucket_size", "max_live_parameters"},
 }
 
 

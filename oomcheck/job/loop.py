@@ -56,6 +56,8 @@ class Job:
                 remedy = "Return one, with a parameter group for each part."
                 raise InputError("DeepSpeed takes only one optimizer", remedy, key="optimizer.factory")
             self.zero = deepspeed.wrap(model, self.optimizers[0], settings.distributed, dtype)
+        self.models |= {name: models.compiled(self.models[name], False) for name in settings.models}
+        self.model = self.models["model"] = models.compiled(self.model, self.training.compile)
         self._followed: list[Tensor] = self.zero.masters if self.zero and sharded else [*self.model.parameters()]
         self._average = self._averaged_weights()
         self.scaler = torch.amp.GradScaler(enabled=self.training.precision == "fp16-mixed")
@@ -120,8 +122,6 @@ class Job:
             self._output = None
         self._zero_grad("before_backward")
         accumulation = training.gradient_accumulation
-        if self.zero:
-            self.zero.before_backward()
         self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()
         if self.zero:
             self.zero.after_backward(update)

@@ -22,6 +22,7 @@ from oomcheck.trace.labels import Category
 from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind, When
 from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
 from oomcheck.tracing import assemble, failures, tracer
+from oomcheck.tracing.compiler import entry
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import random_draws
 from oomcheck.tracing.single_pass import Progression, run_pass
@@ -37,7 +38,7 @@ def trace_job(
     untested = tracer.prepare(gpu)
     if not settings.extensions:  # a declaration must be in place before a library imports what it replaces
         isolation.preload(*_needed(settings))
-    one_pass = functools.partial(run_pass, functools.partial(_run, settings), gpu, shape)
+    one_pass = functools.partial(run_pass, functools.partial(_run, settings, isolation), gpu, shape)
     trace = tracer.best_trace(lambda choices: isolation.run(lambda: one_pass(choices)), symbolic=symbolic)
     trace.assumptions.extend(untested)
     return trace
@@ -56,11 +57,12 @@ def _needed(settings: Settings) -> tuple[list[str], list[str]]:
     return [*modules, *(source for source in sources if source not in files)], files
 
 
-def _run(settings: Settings, sizes: SymbolValues, observer: Observer) -> Progression:
+def _run(settings: Settings, isolation: Isolation, sizes: SymbolValues, observer: Observer) -> Progression:
     """Runs updates until one leaves behind just what it found, or until it is clear that none will."""
     tracing = observer.tracing
     tracing.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
     tracing.draws_shape_batches = True
+    entry.expect(settings, isolation.report)
     for file in settings.extensions:
         import_file(file)
     extensions.apply_declarations()

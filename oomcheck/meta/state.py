@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,26 @@ if TYPE_CHECKING:
     from oomcheck.meta.recorder import Recorder
     from oomcheck.meta.storage import Ledger
     from oomcheck.meta.symbolic.algebra import Algebra
+
+
+@dataclass
+class Compilation:
+    """What a pass knows of the code under `torch.compile`."""
+
+    varying: Collection[str] = ()
+    """The dims that differ from batch to batch in the real run, where Dynamo soon compiles for any size."""
+    any_size: bool = False
+    """Whether to compile for any size of every dim, whatever the job asks. Such a trace only aims a search."""
+    report: Callable[..., None] = lambda *args, **kwargs: None
+    """Is told when a compile starts and ends. The time between does not count against the timeout."""
+    refused: str = ""
+    """Why nothing is to be compiled."""
+    graphs: int = 0
+    left_out: bool = False
+    failed: bool = False
+    ran_on_symbols: bool = False
+    needs_plain_numbers: bool = False
+    """Whether Dynamo was handed a symbolic size as a number, which it cannot guard."""
 
 
 @dataclass
@@ -43,6 +63,7 @@ class Tracing:
     """Autocast's low-precision copies of weights."""
     kept: dict[Any, Any] = field(default_factory=dict)
     """Buffers that libraries keep for the life of the process."""
+    compilation: Compilation = field(default_factory=Compilation)
 
     building: bool = True
     """Whether the models are still being built. Only then can the meta device be the user's own choice."""
@@ -73,6 +94,7 @@ class Tracing:
     memory_fraction: float | None = None
     cards: int = 1
     ranks: int = 1
+    communicators: int = 1
     in_script: bool = False
     """Whether the loop is the user's own. Outside its models, unknown numbers are then ordinary ones, such as 1."""
     guesses: int = 0

@@ -5,6 +5,12 @@ from types import FrameType
 
 from torch import nn
 
+from oomcheck.standins import real_deepspeed
+
+
+def needs_no_values() -> bool:
+    return is_building_a_module() or real_deepspeed.is_running()
+
 
 def is_building_a_module() -> bool:
     frame: FrameType | None = sys._getframe(1)

@@ -27,7 +27,7 @@ from oomcheck.script.pacing import Pacer
 from oomcheck.script.timeline import TracedStep
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing import failures
-from oomcheck.tracing.observer import Observer, allocation_of, in_backward
+from oomcheck.tracing.observer import Observer, allocation_of, in_backward, wrapped_by
 
 OWNERS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]]" = weakref.WeakKeyDictionary()
 """The module that each was first made a part of."""
@@ -130,7 +130,7 @@ class ScriptObserver(Observer):
         while (owner := OWNERS.get(module)) and (whole := owner()) is not None and module in whole.children():
             module = whole
         # DDP and the like only wrap the user's model, and would put `module.` before every name.
-        while isinstance(inner := getattr(module, "module", None), nn.Module) and len(list(module.children())) == 1:
+        while len(module._modules) == 1 and (inner := wrapped_by(module)) is not None:
             self._wrappers.append(module)
             module = inner
         others = {name: model for name, model in self.models.items() if model not in set(module.modules())}

@@ -30,6 +30,7 @@ from oomcheck.standins import extensions
 from oomcheck.standins.transformers import remote_code
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import failures, instrument
+from oomcheck.tracing.compiler import entry as compiler
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, rank_of
 
 _MOST_STEPS = 1500
@@ -63,7 +64,7 @@ class ScriptPass:
     ) -> None:
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
         self._tracing = tracing = new_tracing(gpu, {}, choices)
-        tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.is_building_a_module
+        tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.needs_no_values
         tracing.algebra.only_reporting = lambda: (
             tracing.recorder.phase is Phase.OPTIMIZER and tracing.ledger is tracing.recorder
         )
@@ -85,6 +86,7 @@ class ScriptPass:
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
             os.environ.update({**self._command.environment, **rank_environment(self._command)})
             try:
+                compiler.expect(self._settings, self._isolation.report)
                 for file in self._settings.extensions:
                     import_file(file)
                 extensions.apply_declarations()

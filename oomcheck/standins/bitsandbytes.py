@@ -109,3 +109,16 @@ def load_quantised(model: nn.Module, layers: list[Any], kind: str, compute_dtype
     annotator().assume(_SENTENCES[kind])
     conversions = {id(layer.weight): partial(_convert, layer, kind, compute_dtype, double) for layer in layers}
     placement.load_onto_card(model, conversions, 0.5 if kind == "nf4" else 1)
+
+
+def load_and_prepare(model: nn.Module, layers: list[Any], kind: str, compute_dtype: torch.dtype) -> None:
+    """For a model that is built in its final dtypes. Its frozen fp32 weights arrive in half precision, as they are
+    stored, and are then widened, as by peft's `prepare_model_for_kbit_training`."""
+    quantised = {id(layer.weight) for layer in layers}
+    frozen = [each for each in model.parameters() if not each.requires_grad and id(each) not in quantised]
+    widened = [each for each in frozen if each.dtype == torch.float32]
+    for parameter in widened:
+        parameter.data = parameter.data.half()
+    load_quantised(model, layers, kind, compute_dtype, double=False)
+    for parameter in widened:
+        parameter.data = parameter.data.float()

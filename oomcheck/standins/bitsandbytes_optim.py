@@ -12,6 +12,10 @@ from oomcheck.standins.annotator import annotator
 _BLOCK = 256
 _LEAST_QUANTISED = 4096
 _LEAST_PAGED = 100_000
+PAGED = (
+    "A paged optimizer's state is not counted: the driver moves it to host memory when the card fills, "
+    "which slows the step. nvidia-smi shows it while there is room."
+)
 
 
 class SmallAdamW(Optimizer):
@@ -34,10 +38,7 @@ class SmallAdamW(Optimizer):
                 "small tensors and, as the Hugging Face Trainer has it, for embeddings."
             )
         if paged:
-            annotator().assume(
-                "A paged optimizer's state is not counted: the driver moves it to host memory when the card fills, "
-                "which slows the step. nvidia-smi shows it while there is room."
-            )
+            annotator().assume(PAGED)
 
     def _moment(self, weight: Tensor, bits: int) -> list[Tensor]:
         count = weight.numel()

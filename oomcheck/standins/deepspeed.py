@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from oomcheck.config.settings import DistributedSettings
+from oomcheck.errors import InputError
 from oomcheck.standins.annotator import annotator
 from oomcheck.trace.labels import Category
 
@@ -48,9 +49,6 @@ class Zero:
             f"{spec.strategy} is counted by a rule that follows DeepSpeed's buffers: flat partitions, fp32 master "
             f"weights, and a reduce bucket of {self._bucket_size:,} elements (`distributed.reduce_bucket_size`){place}."
         )
-
-    def before_backward(self) -> None:
-        """Backward is about to start."""
 
     def after_backward(self, update: bool) -> None:
         """Backward is over. With `update`, a step follows."""
@@ -96,7 +94,7 @@ class PartitionedOptimizer(Zero):
             self._add_master(self._share(size), group)
         self._staging = _buffer(self._largest * spec.cpu_offload, dtype, Category.GRADIENTS, "offload buffer")
         self._buckets: list[Tensor] = []
-        self._filled = 0
+        self._filled = self._largest_waiting = 0
         self._arriving: Tensor | None = None
         self._reduced: Tensor | None = None
         for parameter in self._trained if spec.strategy == "zero2" else ():
@@ -112,19 +110,19 @@ class PartitionedOptimizer(Zero):
             _point_at(parameter, flat, offset)
             offset += parameter.numel()
 
-    def before_backward(self) -> None:
-        count = 2 if self._spec.overlap_comm else 1
-        self._buckets = [
-            _buffer(self._bucket_size, self._dtype, Category.GRADIENTS, "reduce bucket") for _ in range(count)
-        ]
-
     def _to_bucket(self, parameter: Tensor) -> None:
         if parameter.grad is None:
             return
         annotator().label(parameter.grad, Category.GRADIENTS, "gradient before reduction")
+        if not self._buckets:  # made for the first gradient, when the loss's buffers are gone
+            count = 2 if self._spec.overlap_comm else 1
+            self._buckets = [
+                _buffer(self._bucket_size, self._dtype, Category.GRADIENTS, "reduce bucket") for _ in range(count)
+            ]
         if self._filled + parameter.numel() > self._bucket_size:
             self._reduce()
         self._filled += parameter.numel()
+        self._largest_waiting = max(self._largest_waiting, parameter.numel())
         if self._filled > self._bucket_size:
             self._reduce()
         parameter.grad = None
@@ -134,7 +132,10 @@ class PartitionedOptimizer(Zero):
         if not self._filled:
             return
         _buffer(self._filled, self._dtype, Category.GRADIENTS, "copy of the reduce bucket")
-        self._filled = 0
+        if self._spec.cpu_offload:  # `set_norm_for_param_grad_in_gpu` widens each gradient's slice on the card
+            widened = min(self._largest_waiting, self._share(max(self._sizes)))
+            _buffer(widened, torch.float64, Category.WORKSPACE, "gradient norm")
+        self._filled = self._largest_waiting = 0
         if self._arriving is None and self.masters:
             size = sum(master.numel() for master in self.masters)
             self._arriving = _buffer(size, self._dtype, Category.GRADIENTS, "gradient partition")
@@ -166,7 +167,11 @@ class PartitionedWeights(Zero):
     def __init__(self, model: nn.Module, optimizer: Optimizer, spec: DistributedSettings, dtype: torch.dtype) -> None:
         super().__init__(optimizer, spec, dtype)
         parameters = list(model.parameters())
-        shards = 0 if spec.cpu_offload else sum(self._share(p.numel()) * p.element_size() for p in parameters)
+        shards = (
+            0
+            if spec.cpu_offload and spec.offload_parameters
+            else sum(self._share(p.numel()) * p.element_size() for p in parameters)
+        )
         self._shards = _buffer(shards, torch.uint8, Category.PARAMETERS, "weight partition")
         self._window = _buffer(self._window_bytes(parameters), torch.uint8, Category.PARAMETERS, "gathered weights")
         for parameter in parameters:
@@ -217,7 +222,20 @@ class PartitionedWeights(Zero):
         window.resize_(self._window.numel())
 
 
+def _automatic_bucket(model: nn.Module) -> int:
+    """As transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize`."""
+    config = getattr(model, "config", None)
+    parts = (config, getattr(config, "text_config", None))
+    sizes = (getattr(part, "hidden_size", None) or max(getattr(part, "hidden_sizes", [0])) for part in parts)
+    if not (size := next(filter(None, sizes), 0)):
+        problem = "`auto` needs a model whose config has a hidden size"
+        raise InputError(problem, "Give a number of elements.", key="distributed.reduce_bucket_size")
+    return size * size
+
+
 def wrap(model: nn.Module, optimizer: Optimizer, spec: DistributedSettings, dtype: torch.dtype) -> Zero:
+    if spec.reduce_bucket_size == "auto":
+        spec = spec.model_copy(update={"reduce_bucket_size": _automatic_bucket(model)})
     if spec.strategy == "zero3":
         return PartitionedWeights(model, optimizer, spec, dtype)
     return PartitionedOptimizer(optimizer, spec, dtype)

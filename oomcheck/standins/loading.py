@@ -1,4 +1,4 @@
-"""Lets a factory load weights and compile as it always does, with nothing downloaded, read or compiled."""
+"""Lets a factory load weights as it always does, with nothing downloaded or read."""
 
 import functools
 import inspect
@@ -11,10 +11,15 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from oomcheck.patching import patch, patch_all, patch_on_import, when_imported, wrap, wrap_on_import
-from oomcheck.standins import flash_attn, transformers, triton_kernels
+from oomcheck.standins import (
+    flash_attn,
+    flash_attn_package,
+    real_bitsandbytes,
+    real_deepspeed,
+    transformers,
+    triton_kernels,
+)
 from oomcheck.standins.annotator import annotator
-
-_COMPILED = "torch.compile is left out and the model is traced eagerly. Compiled code often needs less, but not always."
 
 
 class _NoWeights(OrderedDict[str, Any]):
@@ -49,25 +54,6 @@ def _load_state_dict(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return nn.modules.module._IncompatibleKeys([], [])
 
 
-def _compile(model: Any = None, **options: Any) -> Any:
-    if model is None:
-        return _compile
-
-    def say(*_: Any) -> None:
-        annotator().assume(_COMPILED)
-
-    if isinstance(model, nn.Module):
-        say()
-        return model
-
-    @functools.wraps(model)
-    def eager(*args: Any, **kwargs: Any) -> Any:
-        say()
-        return model(*args, **kwargs)
-
-    return eager
-
-
 def _script(function: Any, *args: Any, **kwargs: Any) -> Any:
     """TorchScript cannot take symbolic sizes, so the Python that it would compile runs in its place."""
     if isinstance(function, nn.Module):  # a class of its own, so that a copy of the module does not call the original
@@ -93,11 +79,11 @@ def _from_diffusers_config(cls: Any, name: str, **options: Any) -> Any:
 
 @functools.cache
 def install() -> None:
-    triton_kernels.install()
+    for library in (triton_kernels, real_bitsandbytes, real_deepspeed, flash_attn_package):
+        library.install()
     wrap(torch, "load", _load)
-    patch_all(torch, {"hub.load_state_dict_from_url": _no_weights, "compile": _compile, "jit.script": _script})
+    patch_all(torch, {"hub.load_state_dict_from_url": _no_weights, "jit.script": _script})
     patch(nn.Module, "load_state_dict", _load_state_dict)
-    patch(nn.Module, "compile", lambda self, *args, **kwargs: annotator().assume(_COMPILED))
     for module, name, replacement in (
         ("torch.utils.model_zoo", "load_url", _no_weights),
         ("torchvision.models._api", "WeightsEnum.get_state_dict", _no_weights),

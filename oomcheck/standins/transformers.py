@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from oomcheck.errors import InputError, TraceError
-from oomcheck.standins import bitsandbytes, placement
+from oomcheck.standins import bitsandbytes, placement, real_bitsandbytes
 from oomcheck.standins.annotator import annotator
 
 _HUB_OPTIONS = ("subfolder", "revision", "token", "cache_dir", "local_files_only", "trust_remote_code")
@@ -64,6 +64,8 @@ def _quantize_as_asked(model: Any, asked: dict[str, Any]) -> None:
     layers = bitsandbytes.eligible_layers(model)
     if next(model.parameters()).is_meta:
         bitsandbytes.quantize(layers, kind, dtype, double=double)
+    elif real_bitsandbytes.is_installed():
+        real_bitsandbytes.load_quantised(model, asked)
     else:
         bitsandbytes.load_quantised(model, layers, kind, dtype, double=double)
     model.config._is_quantized = True

@@ -176,6 +176,12 @@ class Trace:
     """What the job gives to `set_per_process_memory_fraction`."""
     script: ScriptTrace | None = None
     """For a script, whose steps each have their own guards and example."""
+    communicators: int = 1
+    """NCCL's, where there are several ranks."""
+    compiled: bool = False
+    """Whether `torch.compile` really ran, which makes each further trace slow."""
+    uncompiled: bool = False
+    """Whether code under `torch.compile` was run as it is, so that activations may be far too large."""
 
     def program(self, kind: StepKind, updates_done: int = 0) -> Program:
         return self.programs[step_at(self.schedule, kind, updates_done).program]

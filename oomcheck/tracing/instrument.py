@@ -28,7 +28,7 @@ from oomcheck.patching import wrap
 from oomcheck.tracing import branch_effects, swallowed
 from oomcheck.tracing.counters import Comparison, Operand, Relation
 
-_HOOKS = "__oomcheck__"
+HOOKS = "__oomcheck__"
 _RELATIONS = {
     **dict.fromkeys((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), Relation.BOUND),
     **dict.fromkeys((ast.In, ast.NotIn), Relation.MEMBER),
@@ -124,13 +124,13 @@ def _get_code(original: Any, loader: SourceFileLoader, name: str) -> Any:
 
 
 def install() -> None:
-    setattr(builtins, _HOOKS, _hooks)
+    setattr(builtins, HOOKS, _hooks)
     wrap(SourceFileLoader, "get_code", _get_code)
 
 
 def _call(hook: str, *arguments: ast.expr | int) -> ast.expr:
     nodes = [ast.Constant(each) if isinstance(each, int) else each for each in arguments]
-    call = ast.Call(ast.Attribute(ast.Name(_HOOKS, ast.Load()), hook, ast.Load()), nodes, [])
+    call = ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), hook, ast.Load()), nodes, [])
     return ast.copy_location(call, nodes[-1]) if nodes and hasattr(nodes[-1], "lineno") else call
 
 

@@ -47,6 +47,11 @@ def _fvcore() -> Any:
     return import_module("fvcore.nn")
 
 
+def wrapped_by(module: nn.Module) -> nn.Module | None:
+    """The model inside a wrapper such as DDP's or `torch.compile`'s."""
+    return module._modules.get("module", module._modules.get("_orig_mod"))
+
+
 def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
@@ -78,7 +83,7 @@ class Observer(Annotator):
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         name, running = self.tracing.module_names.get(id(module)), self.recorder.modules
-        if name is None and id(module._modules.get("module")) in self.tracing.module_names:
+        if name is None and id(wrapped_by(module)) in self.tracing.module_names:
             name = ""  # a wrapper such as DDP
         if name is None:
             return call(module, *args, **kwargs)

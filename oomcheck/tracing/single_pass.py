@@ -28,6 +28,7 @@ from oomcheck.trace.schedule import TRAINING_KINDS, Step
 from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
+from oomcheck.tracing.compiler import entry
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import allocator_settings, random_draws, threads
@@ -46,6 +47,8 @@ class Choices(NamedTuple):
     """Whether the sums of lengths are pinned too."""
     other_guesses: bool = False
     other_sides: tuple[frozenset[str], ...] = ()
+    compiler_failure: str = ""
+    """Why code under `torch.compile` is run as it is, after a pass that compiled it failed."""
 
 
 class Pass(NamedTuple):
@@ -69,6 +72,7 @@ class FailedPass(NamedTuple):
     """The line that raised."""
     refused_branch: str | None
     """If the job's own check raised after a branch on an unknown value, the line of that branch."""
+    compiler_failure: str = ""
 
 
 class Progression(NamedTuple):
@@ -185,6 +189,9 @@ def new_trace(
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,
         module_parameters=observer.module_parameters,
+        communicators=tracing.communicators,
+        compiled=tracing.compilation.graphs > 0,
+        uncompiled=tracing.compilation.left_out,
         card=tracing.card_read,
         allocator=tracing.allocator,
         memory_fraction=tracing.memory_fraction,
@@ -210,13 +217,14 @@ def finish_pass(observer: Observer, progression: Progression, choices: Choices) 
 
 def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
     refused = next(reversed(tracing.branches)) if tracing.branches and is_deliberate(error) else None
-    return FailedPass(failures.explain(error), failing_line(error), refused)
+    return FailedPass(failures.explain(error), failing_line(error), refused, entry.failure_behind(error))
 
 
 def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     recorder = Recorder(blas.workspaces)
     tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
     tracing.other_guesses, tracing.other_sides = choices.other_guesses, choices.other_sides
+    tracing.compilation.refused = choices.compiler_failure
     return tracing
 
 

@@ -20,6 +20,7 @@ from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import instrument, observer, self_check, swallowed
 from oomcheck.tracing.branch_search import RunPass, largest_branches
+from oomcheck.tracing.compiler import entry, unpatched
 from oomcheck.tracing.dispatch import collectives, registry
 from oomcheck.tracing.patches import (
     allocator_settings,
@@ -41,8 +42,9 @@ def install() -> None:
     """Patches torch for the rest of this process."""
     patches = (symbolic_numbers, tensor, parameters, torch_cuda, allocator_settings, random_draws, threads, swallowed)
     operators = (forward_ad, registry, collectives)
-    for part in (*patches, *operators, instrument, loading, rnnt_asg, observer, oomcheck.cuda.install):
-        part.install()
+    with unpatched.noting_patches():
+        for part in (*patches, *operators, instrument, loading, rnnt_asg, observer, oomcheck.cuda.install, entry):
+            part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
@@ -61,6 +63,8 @@ def best_trace(run: RunPass, *, symbolic: bool = True) -> Trace:
 def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
     """Real data passes the job's checks, such as `assert loss.isfinite()`, so a branch that fails one is flipped."""
     first = done = run(choices)
+    if isinstance(done, FailedPass) and done.compiler_failure:
+        return past_checks(run, choices._replace(compiler_failure=done.compiler_failure))
     while isinstance(done, FailedPass) and done.refused_branch is not None:
         if done.refused_branch in choices.flipped or len(choices.flipped) == _MOST_CHECKS:
             return first

@@ -51,6 +51,7 @@ def job_settings(settings: "Settings") -> dict[str, Any]:
         given = {"batch_size": settings.given_batch_size if settings.command_takes_batch_size else None}
         return {**job, **given, "cards": settings.gpu.count, "dims": bool(settings.data)}
     job["dims"] = {name: isinstance(dim, int) for name, dim in settings.dims.items()}
+    job["batches_vary"] = bool(settings.data and settings.data.sampler.startswith("dynamic"))  # for torch.compile
     job["training"].update(max_steps=None, gradient_accumulation=settings.training.gradient_accumulation > 1)
     if evaluation := settings.evaluation:
         fixed = {name: isinstance(dim, int) for name, dim in evaluation.dims.items()}

@@ -19,7 +19,7 @@ def test_a_factory_may_load_move_read_and_compile(net, code, tmp_path):
     torch.save({"width": 512, "model": {"stem.weight": torch.ones(2)}}, tmp_path / "last.pt")
     result = net({"model.factory": code("scripted"), "model.args.path": str(tmp_path / "last.pt")})
     assert result.peak_allocated_bytes == net().peak_allocated_bytes
-    assert assumes(result, "traced eagerly")
+    assert result.verdict == "fits"
 
 
 def test_a_missing_checkpoint_is_reported(net, code):

@@ -64,7 +64,7 @@ def scripted(path):
     rates = torch.linspace(0, 0.1, 4).cuda().tolist()
     net = Net(width=torch.tensor(saved["width"]).cuda().item(), depth=len(rates))
     net.load_state_dict(saved["model"])
-    return torch.compile(net.cuda())
+    return torch.compile(net.cuda(), backend="eager")
 
 
 def resumed(path):

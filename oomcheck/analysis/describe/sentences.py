@@ -35,6 +35,8 @@ def reason(case: Case[AnyWorkload], failure: Failure | None, leak: Leak | None) 
         return f"The job needs {need}, and survives."
     if case.verdict == "fits":
         return f"The job needs {need}, and survives with the margin of {size(gpu.margin_bytes)} left unused."
+    if case.may_fit_compiled:
+        return f"Without compiling, the job needs {need} and overflows. Compiled, it may fit, but that was not traced."
     if case.stop:
         return f"The job needs about {need}, and survives only if cuDNN's workspaces are smaller than estimated."
     if case.survives():

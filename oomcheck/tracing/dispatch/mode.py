@@ -92,6 +92,11 @@ class MemoryMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Lets Dynamo compile under this mode, which then sees what the compiled code runs."""
+        return True
+
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch._C._get_dispatch_mode(_FAKE) is not None:  # PyTorch is working out shapes for itself

@@ -65,6 +65,9 @@ def suggestions(result: Result) -> Iterator[str]:
         yield f"Keep the effective batch: {terms.accumulation}."
         if loop.precision == "fp32":
             yield f"Train in mixed precision: {terms.precision}."
+    if large(Category.LOSS):
+        fused = "`use_liger_kernel=True`" if terms is _TRAINER else "a fused loss such as Liger's, or one in chunks"
+        yield f"Never hold all the logits at once: {fused}."
     if large(Category.ACTIVATIONS):
         yield f"Recompute activations: {terms.checkpointing}."
     if large(Category.OPTIMIZER):

@@ -38,14 +38,15 @@ class CommandWorkload(ConfiguredWorkload):
         self._resized_to = resized_to or (None if settings.command_takes_batch_size else settings.given_batch_size)
         self.gpu = self._card_for(self.command.ranks)
 
-    def _card_for(self, ranks: int) -> Gpu:
+    def _card_for(self, ranks: int, communicators: int = 1) -> Gpu:
         """Several ranks need room for NCCL."""
-        self.distributed = DistributedSettings(strategy="ddp", world_size=ranks) if ranks > 1 else None
+        like = DistributedSettings(strategy="zero3" if communicators > 1 else "ddp", world_size=ranks)
+        self.distributed = like if ranks > 1 else None
         return self.study.gpu(self.settings.model_copy(update={"distributed": self.distributed}))
 
     def learn_ranks(self) -> None:
         """A script may start its ranks itself, as with `mp.spawn`. Raises TraceError."""
-        self.gpu = self._card_for(self.script.ranks)
+        self.gpu = self._card_for(self.script.ranks, self._whole.trace.communicators)
 
     def with_batch_size(self, size: int) -> "CommandWorkload":
         if self.settings.command_takes_batch_size and self._resized_to is None:

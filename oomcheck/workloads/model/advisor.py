@@ -33,6 +33,9 @@ class ModelAdvisor(Advisor[ModelWorkload]):
         self.study.begin("Searching for the largest safe budget")
         return replace(result, safe_budget=limits.largest_budget(self.case, buckets=buckets))
 
+    def largest_batch(self) -> int:
+        return limits.largest_training_batch(self.case)
+
     def with_length_limit(self, result: Result) -> Result:
         self.study.begin("Searching for the longest safe length")
         return replace(result, safe_length=limits.longest_length(self.case))

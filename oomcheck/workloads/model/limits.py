@@ -6,14 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from oomcheck.analysis.search.limits import BatchSearch, Search
+from oomcheck.analysis.search.limits import BatchSearch, Search, largest_batch
 from oomcheck.config.settings import DataSettings
 from oomcheck.data import Samples, bucket_of
 from oomcheck.result import Bucket, SafeBudget, SafeLength
 from oomcheck.trace.evaluate import as_columns, shape_at
 from oomcheck.trace.symbols import Suffix
+from oomcheck.workloads.compiled import is_compiled, largest_compiled_batch
 from oomcheck.workloads.model.batches import world_size
 from oomcheck.workloads.model.workload import ModelCase, ModelWorkload
+
+
+def largest_training_batch(case: ModelCase) -> int:
+    size = None
+    if is_compiled(case):
+        size = largest_compiled_batch(case, lambda: case.workload.changed(compile_any_size=True))
+    return largest_batch(case) if size is None else size
 
 
 def largest_evaluation_batch(case: ModelCase) -> int:

@@ -10,7 +10,6 @@ from oomcheck.analysis.remedies.savings import Savings, Shares
 from oomcheck.analysis.remedies.trial import TRIES, Cure, Trials
 from oomcheck.analysis.replay.prepared_trace import PreparedProgram
 from oomcheck.analysis.replay.sequence import Stage
-from oomcheck.analysis.search.limits import largest_batch
 from oomcheck.analysis.workload import safe_room
 from oomcheck.config import Config
 from oomcheck.data import is_dynamic
@@ -185,7 +184,7 @@ class _Finder(Trials[ModelWorkload]):
             return (budget or limits.largest_budget(case, buckets=False)).max_safe_budget
         if result and result.max_safe_batch_size is not None:
             return result.max_likely_batch_size or result.max_safe_batch_size
-        return largest_batch(case)
+        return limits.largest_training_batch(case)
 
     def _smaller(self, case: ModelCase, safe: float) -> Iterator[Change]:
         if is_dynamic(case.workload.settings.data):

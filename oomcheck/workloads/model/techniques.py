@@ -3,12 +3,25 @@
 from collections.abc import Iterator
 from typing import Any
 
+from oomcheck.analysis.describe.fields import worst_step
 from oomcheck.analysis.remedies.changes import Change
+from oomcheck.trace.labels import Category
 from oomcheck.workloads.model.batches import world_size
 from oomcheck.workloads.model.workload import ModelCase
 
 _FUSED = ("adam", "adamw", "sgd")
 _AMPERE = (8, 0)
+_CHUNKS, _LARGE_SHARE = 8, 0.15
+
+
+def _loss_is_large(case: ModelCase) -> bool:
+    """Whether a language model's own loss, which can be chunked, is much of the peak."""
+    settings = case.workload.settings
+    own_loss = settings.model.task == "causal-lm" and settings.loss == "model" and not settings.training.step_function
+    if not own_loss or settings.training.loss_chunks:
+        return False
+    held = worst_step(case).breakdown()
+    return held[Category.LOSS] > _LARGE_SHARE * sum(held.values())
 
 
 def techniques(case: ModelCase) -> Iterator[Change]:
@@ -24,6 +37,9 @@ def techniques(case: ModelCase) -> Iterator[Change]:
         # An output that is dropped at the end of its step cannot be told from the other activations.
         saved = {"output": 0.0} if training.keep_output == "until_next_forward" else {"activations": 0.7}
         yield Change("delete the model's output before backward", {"training.keep_output": "until_loss"}, saved)
+    if _loss_is_large(case):
+        action = f"compute the loss in {_CHUNKS} chunks of tokens, or with a fused kernel such as Liger's"
+        yield Change(action, {"training.loss_chunks": _CHUNKS}, {"batch": 0.05, "output": 0, "activations": 0.2})
     if training.precision == "fp32":
         precision = "bf16-mixed" if case.gpu.capability >= _AMPERE else "fp16-mixed"
         halves = dict.fromkeys(("activations", "output", "batch"), 0.45)

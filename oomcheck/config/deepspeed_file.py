@@ -1,0 +1,62 @@
+"""Reads a DeepSpeed JSON file into the keys of a config. A key that the config sets itself wins."""
+
+import json
+from typing import Any
+
+from oomcheck.errors import InputError
+
+_KEY = "distributed.deepspeed"
+_AUTO = "auto"
+_STAGE_3_LIMIT = 1e9
+"""DeepSpeed's default for `stage3_max_live_parameters` and `stage3_max_reuse_distance`."""
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8") as file:
+            given = json.load(file)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read: {error}", "Give DeepSpeed's JSON file.", key=_KEY) from None
+    if _section(given, "zero_optimization").get("stage") not in (1, 2, 3):
+        remedy = "Check the script itself with `command`, which runs DeepSpeed."
+        raise InputError(f"{path} sets no ZeRO stage from 1 to 3", remedy, key=_KEY)
+    return dict(given)
+
+
+def _section(parent: Any, name: str) -> dict[str, Any]:
+    found = parent.get(name) if isinstance(parent, dict) else None
+    return found if isinstance(found, dict) else {}
+
+
+def _distributed(zero: dict[str, Any]) -> dict[str, Any]:
+    def offloads(part: str) -> bool:
+        return _section(zero, part).get("device") in ("cpu", "nvme")
+
+    keys = {"strategy": f"zero{zero['stage']}", "cpu_offload": offloads("offload_optimizer")}
+    if "reduce_bucket_size" in zero:
+        keys["reduce_bucket_size"] = zero["reduce_bucket_size"]
+    if zero["stage"] != 3:
+        return {**keys, "overlap_comm": zero.get("overlap_comm") is True}
+    # A weight that is needed again within the reuse distance stays gathered, whatever the other limit says.
+    limits = [zero.get(f"stage3_max_{name}") for name in ("live_parameters", "reuse_distance")]
+    live = max(limit if isinstance(limit, int | float) else _STAGE_3_LIMIT for limit in limits)
+    return {**keys, "max_live_parameters": live, "offload_parameters": offloads("offload_param")}
+
+
+def with_deepspeed_file(config: dict[str, Any]) -> dict[str, Any]:
+    """`auto` leaves a value to the config's own key, as it leaves it to the Trainer's arguments."""
+    path = _section(config, "distributed").get("deepspeed")
+    if not isinstance(path, str):
+        return config
+    given = _read(path)
+    halves = [name for name in ("bf16", "fp16") if _section(given, name).get("enabled") is True]
+    training: dict[str, Any] = {"precision": halves[0]} if halves else {}
+    if (steps := given.get("gradient_accumulation_steps", _AUTO)) != _AUTO:
+        training["gradient_accumulation"] = steps
+    size = given.get("train_micro_batch_size_per_gpu", _AUTO)
+    return {
+        **({} if size == _AUTO else {"batch_size": size}),
+        **config,
+        "training": {**training, **_section(config, "training")},
+        "distributed": {**_distributed(given["zero_optimization"]), **config["distributed"]},
+    }

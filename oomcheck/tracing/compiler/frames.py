@@ -1,0 +1,137 @@
+"""Lets Dynamo compile the job's frames while the tracer runs, and keeps the tracer's own code out of its sight."""
+
+import builtins
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch._dynamo import convert_frame, eval_frame, exc, trace_rules, utils
+from torch._functorch._aot_autograd import runtime_wrappers
+
+from oomcheck.locations import PACKAGE
+from oomcheck.meta.state import current
+from oomcheck.patching import patch, require, wrap
+from oomcheck.tracing import instrument
+from oomcheck.tracing.compiler import graphs, inlined
+from oomcheck.tracing.compiler.state import compilation, leave_uncompiled
+from oomcheck.tracing.compiler.unpatched import unpatched
+from oomcheck.tracing.dispatch.mode import MemoryMode
+
+_CACHE = "TORCHINDUCTOR_CACHE_DIR"
+_STAGE = "Compiling the model"
+
+
+@contextmanager
+def _own_cache() -> Iterator[None]:
+    """Inductor writes its wrapper to a file even with its caches off, and that must not land in the user's."""
+    with TemporaryDirectory(prefix="oomcheck-inductor-", ignore_cleanup_errors=True) as folder:
+        before, os.environ[_CACHE] = os.environ.get(_CACHE), folder
+        try:
+            yield
+        finally:
+            os.environ.pop(_CACHE) if before is None else os.environ.update({_CACHE: before})
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    state = compilation()
+    state.report(_STAGE, state.graphs, None)
+    try:
+        with _own_cache(), unpatched():
+            yield
+    finally:
+        gc.collect(1)  # the compiler's cycles hold the tensors that it was shown
+        state.report(_STAGE, state.graphs, None, untimed=True)
+
+
+def _refuse_needless_compile(frame: Any) -> None:
+    """A guard on something that the tracer replaces would fail at every call, until Dynamo gave the frame up."""
+    for entry in eval_frame._debug_get_cache_entry_list(frame.f_code):
+        with unpatched():
+            holds = entry.guard_manager.check(frame.f_locals)
+        if holds:
+            failing = entry.guard_manager.check_verbose(frame.f_locals).verbose_code_parts
+            raise AssertionError(f"a guard fails under the tracer {' '.join(failing)}")
+
+
+def _convert(convert: Callable[..., Any], converter: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo raises `Unsupported` to run a frame uncompiled, as it would on a card. Other errors are ours to report."""
+    breaks = len(utils.graph_break_reasons)
+    try:
+        _refuse_needless_compile(frame)
+        with _compiling():
+            return convert(converter, frame, *args, **kwargs)
+    except (exc.BackendCompilerFailed, exc.InternalTorchDynamoError, exc.TorchRuntimeError, AssertionError) as error:
+        compilation().failed = True
+        leave_uncompiled(f"compiling it here raised {type(error).__name__}")  # the job may swallow the error
+        raise
+    except exc.Unsupported as error:
+        _note_own_break(str(error))
+        raise
+    finally:
+        for reason in utils.graph_break_reasons[breaks:]:
+            _note_own_break(reason.reason)
+
+
+def _note_own_break(reason: str) -> None:
+    if PACKAGE in reason or "oomcheck." in reason:
+        current().doubts[
+            "The compiled code calls a function that oomcheck replaces, which splits its graph where a real run "
+            "might not."
+        ] = None
+
+
+def _compile_backward(compile_: Callable[..., Any], compiler: Any, **kwargs: Any) -> Any:
+    if compiler.compiled_bw is not None:
+        return compile_(compiler, **kwargs)
+    try:
+        with _compiling():
+            return compile_(compiler, **kwargs)
+    except Exception:
+        compilation().failed = True
+        raise
+
+
+def _check_file(check: Callable[..., Any], filename: str | None, *args: Any, **kwargs: Any) -> Any:
+    """The tracer's frames are skipped, as those of Python's own library are."""
+    ours = filename is not None and filename.startswith(PACKAGE)
+    if ours and filename == inlined.__file__:
+        return trace_rules.SkipResult(False, "written to be inlined")
+    return trace_rules.SkipResult(True, f"it is part of {PACKAGE}") if ours else check(filename, *args, **kwargs)
+
+
+def _load_listed(load: Callable[[str], Any], name: str) -> Any:
+    """Dynamo's table of torch's functions refuses one function under two names, which our patches may be."""
+    found = load(name)
+    if isinstance(found, FunctionType) and found.__code__.co_filename.startswith(PACKAGE) and "#" not in name:
+        module, _, last = name.rpartition(".")
+        patch(sys.modules[module], last, lambda *args, **kwargs: found(*args, **kwargs))
+    return load(name)
+
+
+def _hide_the_tracer() -> None:
+    wrap(trace_rules, "check_file", _check_file)
+    wrap(trace_rules, "load_object", _load_listed)
+    trace_rules.clear_lru_cache()
+    trace_rules.get_torch_obj_rule_map()
+    patch(MemoryMode, "__torch_dispatch__", torch.compiler.disable(MemoryMode.__torch_dispatch__))
+    inlined.listening.append(require(builtins, instrument.HOOKS))
+    patch(builtins, instrument.HOOKS, inlined.Hooks)
+    hooks = [getattr(inlined.Hooks, name) for name in vars(inlined.Hooks) if not name.startswith("_")]
+    for function in (*hooks, inlined.chosen_when_called(os.getcwd, os.getcwd)):  # type: ignore[arg-type]
+        eval_frame.skip_code(function.__code__)
+    for name in set(dir(inlined.listening[0])) - set(dir(inlined.Hooks)):  # these split the graph, with a doubt
+        setattr(inlined.Hooks, name, getattr(inlined.listening[0], name))
+
+
+def install() -> None:
+    wrap(convert_frame.ConvertFrameAssert, "__call__", _convert)
+    wrap(runtime_wrappers, "_AutogradBackwardCompiler.get_or_compile", _compile_backward)
+    graphs.install()
+    _hide_the_tracer()

@@ -1,0 +1,131 @@
+"""Ties each compiled graph to the trace: which of its sizes are fixed, where it holds, and which model it runs."""
+
+import copy
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import SymBool, SymFloat, SymInt, Tensor, nn
+from torch._C import TensorBase
+from torch._dynamo import guards, output_graph, pgo
+from torch._dynamo.variables import builder
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+from oomcheck.meta.state import current
+from oomcheck.meta.symbolic.sym_nodes import Integer, Real, Truth
+from oomcheck.meta.values.recipes import symbols_in
+from oomcheck.patching import wrap
+from oomcheck.standins.annotator import annotator
+from oomcheck.tracing.compiler.state import compilation
+from oomcheck.tracing.compiler.unpatched import traced_storage
+from oomcheck.tracing.observer import Observer, in_backward
+
+_MODEL = "oomcheck_model"
+"""The attribute of a graph that Dynamo is building, for the first module with weights that it met."""
+
+
+def _varies(size: Any) -> bool:
+    state = compilation()
+    return any(state.any_size or name in state.varying for name in symbols_in(size))
+
+
+def _sizes_seen(record: Callable[..., Any], translator: Any, name: str, tensor: Tensor) -> Any:
+    """Dynamo compiles for any value of a size once it has seen two. A pass sees one, so it is told of the others."""
+    seen = record(translator, name, tensor)
+    if traced_storage(tensor) and isinstance(seen.size, tuple) and isinstance(seen.stride, tuple):
+        seen = copy.copy(seen)
+        sizes = zip(seen.size, TensorBase.size(tensor), strict=True)
+        seen.size = tuple(pgo.auto_dynamic if _varies(size) else known for known, size in sizes)
+        strides = zip(seen.stride, TensorBase.stride(tensor), strict=True)
+        seen.stride = tuple(
+            pgo.auto_dynamic if isinstance(known, int) and _varies(stride) else known for known, stride in strides
+        )
+    return seen
+
+
+def _wrap_value(build: Callable[..., Any], maker: Any, value: Any) -> Any:
+    if type(value) in (SymInt, SymFloat, SymBool) and isinstance(value.node, Integer | Real | Truth):
+        compilation().needs_plain_numbers = True
+        raise RuntimeError("compiled code takes a size as a number")
+    graph = maker.tx.output
+    if issubclass(type(value), nn.Module) and not hasattr(graph, _MODEL) and any(True for _ in value.parameters()):
+        setattr(graph, _MODEL, weakref.ref(value))
+    return build(maker, value)
+
+
+def _unrecorded(test: Callable[[], Any]) -> bool:
+    recorded = current().algebra.guards
+    count = len(recorded)
+    try:
+        return bool(test())
+    finally:
+        while len(recorded) > count:
+            recorded.popitem()
+
+
+def _add_guard(add: Callable[..., Any], guard: Any, parts: list[str], verbose: Any, *args: Any, **kwargs: Any) -> Any:
+    """Most guards on sizes are Inductor's choices of kernel, such as `length % 8 == 0`, and hardly change memory.
+
+    They decide when Dynamo compiles again, but do not narrow the trace. `_Graph` records those that matter.
+    """
+    if kwargs.get("closure_vars") is None:
+        return add(guard, parts, verbose, *args, **kwargs)
+    kwargs["closure_vars"] = {**kwargs["closure_vars"], "___unrecorded": _unrecorded}
+    return add(guard, [f"___unrecorded(lambda: {part})" for part in parts], verbose, *args, **kwargs)
+
+
+def _is_fixed(size: Any) -> bool:
+    return not isinstance(size, SymInt) or bool(size.node.expr.is_number)
+
+
+class _Graph:
+    def __init__(self, output: Any, module: Any) -> None:
+        """Made before the backend runs, when the only guards are those of the job's own code."""
+        inputs = [node.meta.get("example_value") for node in module.graph.nodes if node.op == "placeholder"]
+        self._numbers = [index for index, value in enumerate(inputs) if isinstance(value, SymInt)]
+        self._sizes = [
+            tuple(value.shape) if isinstance(value, Tensor) else (value,) * isinstance(value, SymInt)
+            for value in inputs
+        ]
+        numbers = [inputs[index] for index in self._numbers]
+        self._condition = output.shape_env.produce_guards_expression(numbers) if numbers else None
+        self._model = getattr(output, _MODEL, None)
+
+    def confine(self, args: Sequence[Any]) -> None:
+        """Records the shapes for which the graph stands: its fixed sizes, and the branches that the job took."""
+        for value, compiled_for in zip(args, self._sizes, strict=True):
+            for size, fake in zip(value.shape if isinstance(value, Tensor) else [value], compiled_for, strict=False):
+                if type(size) is SymInt:
+                    compilation().ran_on_symbols = True
+                    if _is_fixed(fake):
+                        int(size)
+        if self._condition:
+            given = {f"t{place}": args[index] for place, index in enumerate(self._numbers)}
+            bool(eval(self._condition, dict(SYMPY_INTERP), {"L": given}))
+
+    def run(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Dynamo inlines a module's call, so the observer is told of it here."""
+        observer, model = annotator(), self._model and self._model()
+        if model is None or not isinstance(observer, Observer) or len(observer.recorder.modules) > 1 or in_backward():
+            return self._confined(compiled, args)
+        batch = [value for value in args if isinstance(value, Tensor) and not isinstance(value, nn.Parameter)]
+        return observer.call_module(lambda *_: self._confined(compiled, args), model, batch, {})
+
+    def _confined(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
+        self.confine(args)
+        current().recorder.mark_forward()
+        return compiled(*args)
+
+
+def _compile_graph(compile_: Callable[..., Any], output: Any, module: Any, *args: Any) -> Callable[..., Any]:
+    graph = _Graph(output, module)
+    compiled = compile_(output, module, *args)
+    compilation().graphs += 1
+    return lambda *inputs: graph.run(compiled, inputs)
+
+
+def install() -> None:
+    wrap(builder, "record_automatic_dynamic", _sizes_seen)
+    wrap(builder.VariableBuilder, "_wrap", _wrap_value)
+    wrap(guards.GuardBuilder, "add_python_lambda_leaf_guard_to_root", _add_guard)
+    wrap(output_graph.OutputGraph, "call_user_compiler", _compile_graph)

@@ -1,0 +1,53 @@
+"""The only code of oomcheck that Dynamo may trace. Under Dynamo, each function here does what the user wrote."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch.compiler import is_dynamo_compiling
+
+listening: list[Any] = []
+"""The hooks that rewritten source calls outside compiled code."""
+
+
+class Hooks:
+    """Takes the place of `tracing/instrument.py`'s. Dynamo takes a builtin only if it is callable, as a class is."""
+
+    @staticmethod
+    def read(number: int, value: Any) -> Any:
+        return value if is_dynamo_compiling() else listening[0].read(number, value)
+
+    @staticmethod
+    def iterate(iterable: Any) -> Any:
+        return iterable if is_dynamo_compiling() else listening[0].iterate(iterable)
+
+    @staticmethod
+    def guesses() -> int:
+        return 0 if is_dynamo_compiling() else listening[0].guesses()
+
+    @staticmethod
+    def branch(number: int, guesses: int, test: Any) -> Any:
+        return test if is_dynamo_compiling() else listening[0].branch(number, guesses, test)
+
+    @staticmethod
+    def convert(function: Callable[[Any], Any], value: Any) -> Any:
+        return function(value) if is_dynamo_compiling() else listening[0].convert(function, value)
+
+    @staticmethod
+    def catching(line: str) -> Any:
+        return contextlib.nullcontext() if is_dynamo_compiling() else listening[0].catching(line)
+
+    @staticmethod
+    def caught() -> None:
+        return None if is_dynamo_compiling() else listening[0].caught()
+
+
+def chosen_when_called(function: Callable[..., Any], choose: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+    """A function is often decorated at import, before any pass. Inside other compiled code it is inlined."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (function if is_dynamo_compiling() else choose())(*args, **kwargs)
+
+    return call

@@ -1,0 +1,2 @@
+command: torchrun --nproc_per_node 4 train.py fsdp
+gpu: {name: a100-40gb, cudnn_scratch_scale: 0}

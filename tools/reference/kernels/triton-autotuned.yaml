@@ -1,0 +1,2 @@
+command: python tuned.py
+gpu: {name: a100-40gb, cudnn_scratch_scale: 0}
