@@ -23,10 +23,14 @@ def _tracer() -> Tracer:
     return tracer
 
 
-def checked(config, overrides=None, *, search=False, details=False) -> Result:
+def answered(config, overrides=None, *, search=False, remedies=False, details=False) -> Result:
     """`config` is a dict, or a path relative to configs/."""
     loaded = load_config(CONFIGS / config if isinstance(config, str) else config, overrides)
-    result = answer(Study(_tracer()), loaded, search=search, remedies=False, details=details)
+    return answer(Study(_tracer()), loaded, search=search, remedies=remedies, details=details)
+
+
+def checked(config, overrides=None, **options) -> Result:
+    result = answered(config, overrides, **options)
     assert result.verdict != "unknown", result.reason
     return result
 

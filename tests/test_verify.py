@@ -1,7 +1,8 @@
 import json
+import shutil
 
 import pytest
-from mock import needs_mock, run_on_mock
+from mock import ROOT, needs_mock, run_on_mock
 
 from oomcheck import InputError
 from oomcheck.verify.compare import verify
@@ -51,3 +52,19 @@ def test_without_a_gpu_it_says_what_to_run_instead(monkeypatch):
     with pytest.raises(InputError, match=r"found no GPU \(no device is visible") as caught:
         verify(JOB)
     assert "oomcheck run" in caught.value.remedy
+
+
+@needs_mock
+def test_a_script_runs_its_first_steps_for_real_and_changes_no_file(tmp_path):
+    shutil.copy(ROOT / "tools/reference/scripts/unfreezing/train.py", tmp_path / "train.py")
+    with (tmp_path / "train.py").open("r+") as file:
+        source = file.read()
+        file.seek(0)
+        file.write(f"open('log.txt', 'w').write('started')\n{source}")
+    job = {"command": "python train.py", "folder": str(tmp_path)}
+    done = run_on_mock("-c", SCRIPT, json.dumps(job), "{}", mib=8000)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["verdict"], result["agrees"], result["batch_size"]) == ("fits", True, 512)
+    assert result["predicted"] == pytest.approx(result["measured"], rel=0.01)
+    assert [path.name for path in tmp_path.iterdir()] == ["train.py"]

@@ -1,5 +1,6 @@
 """`oomcheck verify`."""
 
+from oomcheck.cli.jobs import job_of
 import sys
 
 from oomcheck.cli import files, options
@@ -15,8 +16,10 @@ def verify(
     format: options.PlainFormat = options.TextOrJson.text,
     output: options.Output = None,
     no_cache: options.NoCache = False,
+    allow_network: options.AllowNetwork = False,
+    unguarded: options.Unguarded = False,
 ) -> None:
-    """Run the worst batch on the local GPU, beside the prediction.
+    """Run a config's worst batch, or a script's first steps, on the local GPU, beside the prediction.
 
     Exits with 1 if the real run overflows, or contradicts the verdict.
     """
@@ -25,10 +28,11 @@ def verify(
     from oomcheck.result import SCHEMA_VERSION
     from oomcheck.verify import compare
 
+    config, source = job_of(config)
     files.check_writable(output, [config])
-    changes = options.overrides(assignments, None, batch_size)
+    changes = options.overrides(assignments, None, batch_size) | options.permissions(allow_network, unguarded)
     with working() as progress:
-        found = compare.verify(config, changes, cache=not no_cache, progress=progress)
+        found = compare.verify(source, changes, cache=not no_cache, progress=progress)
     if format is options.TextOrJson.json:
         text = dumps({"schema_version": SCHEMA_VERSION, "config": config, **found.to_dict()})
     else:

@@ -247,6 +247,7 @@ class ScriptObserver(Observer):
             if outermost and self.step and (kwargs.get("accumulate_grad") or not args[3]):
                 self.framework = self.framework if self.pacer.updates else framework_on_stack()
                 self.step.backward, self._returned_at = True, len(self.recorder.events)
+                self.step.backward_passes += 1
                 self.had_backward(self.step.program)
                 self._cut_at = self._cut_at if self._fetched else None
                 self._refuse_native_calls()

@@ -100,6 +100,7 @@ class ScriptPass:
             except (Exception, KeyboardInterrupt) as error:
                 if not (self._observer.pacer.is_steady and _was_saving(error)):
                     return self._stopped(error)
+                traceback.print_exception(error)
                 self._tracing.doubts[
                     f"The script raised {type(error).__name__} while saving at {failing_line(error)}, which tensors "
                     "with no memory may have caused. What follows that was not traced."

@@ -11,7 +11,9 @@ from torch import Tensor, UntypedStorage
 from oomcheck.meta.state import untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.patching import patch_on_import, wrap
+from oomcheck.patching import patch, patch_on_import, wrap
+
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def _reduce(original: Any, tensor: Tensor, protocol: int) -> Any:
@@ -43,7 +45,17 @@ def _save_model(model: torch.nn.Module, filename: Any, metadata: Any = None, **_
     _save_safetensors({}, filename, metadata)
 
 
+def _as_json(original: Any, encoder: json.JSONEncoder, value: Any) -> Any:
+    return hint(value) if type(value) in _SYMBOLIC else original(encoder, value)
+
+
 def install() -> None:
+    # A metric that was computed from a batch's size, or from a count on the card, is saved as a plain number.
+    wrap(json.JSONEncoder, "default", _as_json)
+    for kind in _SYMBOLIC:
+        patch(kind, "__reduce_ex__", lambda number, _: (type(hint(number)), (hint(number),)))
+        for name in ("__copy__", "__deepcopy__"):  # additions, without which a copy would go through the above
+            setattr(kind, name, lambda number, *_: number)
     wrap(Tensor, "__reduce_ex__", _reduce)
     wrap(UntypedStorage, "data_ptr", _address)
     for name, replacement in (("save", _safetensors), ("save_file", _save_safetensors), ("save_model", _save_model)):

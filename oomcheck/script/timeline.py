@@ -34,6 +34,7 @@ class TracedStep:
     rows: int = 1
     """The first size of that model's first input, which stands for the batch size where there is no loader."""
     backward: bool = False
+    backward_passes: int = 0
     updates: int = 0
     phase: int = 0
     """The training steps since the last update."""

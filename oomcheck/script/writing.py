@@ -74,6 +74,7 @@ def write_trace(observer: ScriptObserver, epochs: Sequence[Epoch], ranks: int, l
                 traced_before=growth.traced_before[step],
                 skipped_before=growth.skipped_before[step],
                 releases=[name for name in programs[-1].earlier if name.rpartition("#")[0] in growth.released[step]],
+                backward_passes=step.backward_passes,
             )
         )
     table.rename({})

@@ -44,6 +44,7 @@ class ScriptStep(NamedTuple):
     """The value of the symbol for skipped steps."""
     releases: list[str]
     """Survivors that pile up, and of which it frees the last. It then frees those of skipped steps too."""
+    backward_passes: int = 0
 
 
 class Skip(NamedTuple):

@@ -1,5 +1,6 @@
 """Runs a job for real on the local GPU, at its worst batch, and sets the prediction beside the measurement."""
 
+from oomcheck.workloads.command.first_steps import FirstSteps
 import json
 import os
 import subprocess
@@ -7,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Peaks:
 
 @dataclass(frozen=True)
 class Verification:
-    """Both sides describe the same short run: `steps` steps, each at the worst batch of the job."""
+    """Both sides describe the same short run: `steps` steps at a config's worst batch, or a script's first ones."""
 
     gpu: Card
     capacity_bytes: int
@@ -76,7 +77,8 @@ def verify(
     cache: bool = True,
     progress: Progress | None = None,
 ) -> Verification:
-    """The card is the local one, whichever the config names. The job runs in another process, with random weights.
+    """The card is the local one, whichever the config names. The job runs in another process: a `model` with random
+    weights, and a `command` as it is, under the guard.
 
     Raises `InputError` if there is no GPU or the config is wrong, and `TraceError` if the job cannot be traced, or
     stops for a reason other than memory.
@@ -87,27 +89,71 @@ def verify(
     try:
         with Tracer(TraceCache() if cache else None) as tracer:
             study = Study(tracer, progress)
-            study.begin("Finding the worst batch")
-            whole = ModelWorkload(study, loaded.settings)
-            shape = shape_at(whole.run.table.shapes, whole.run.heaviest_row)
-            case = Case(_repeating(whole, shape), study.tick)
+            short = (_model_run if loaded.settings.command is None else _script_run)(study, loaded.settings)
+            case = short.case
             verdict, predicted = case.verdict, Peaks(case.reported.allocated, case.reported.reserved)
         study.begin("Running on the GPU")
-        real = _measure(case.workload.settings, shape, case.run.steps)
+        real = _measure(case.workload.settings, short)
     except InputError as error:
         raise loaded.locate(error) from None
-    gpu, dims = case.gpu, {name: shape[name] for name in case.workload.settings.dims}
+    gpu = case.gpu
     return Verification(
         gpu=Card(gpu.key, gpu.name, gpu.capability, gpu.other_processes_bytes),
         capacity_bytes=gpu.capacity_bytes,
-        batch_size=shape["batch"],
-        dims=dims,
+        batch_size=short.batch_size,
+        dims=short.dims,
         steps=case.run.steps,
         verdict=verdict,
         predicted=predicted,
         measured=Peaks(real["allocated"], real["reserved"]),
         overflow=real["overflow"],
-        assumptions=real["assumptions"] + ["Evaluation is left out."] * bool(loaded.settings.evaluation),
+        assumptions=real["assumptions"] + short.assumptions,
+    )
+
+
+class _RealRun(NamedTuple):
+    """A short run: its prediction, and what the process that runs it is told."""
+
+    case: Case[Any]
+    batch_size: int
+    dims: dict[str, int]
+    process: str
+    request: dict[str, Any]
+    assumptions: list[str]
+    remedy: str
+    """For when it stops for a reason other than memory."""
+
+
+def _model_run(study: Study, settings: Settings) -> _RealRun:
+    study.begin("Finding the worst batch")
+    whole = ModelWorkload(study, settings)
+    shape = shape_at(whole.run.table.shapes, whole.run.heaviest_row)
+    case = Case(_repeating(whole, shape), study.tick)
+    return _RealRun(
+        case,
+        shape["batch"],
+        {name: shape[name] for name in settings.dims},
+        "oomcheck.verify.gpu_process",
+        {"shape": dict(shape), "steps": case.run.steps},
+        ["Evaluation is left out."] * bool(settings.evaluation),
+        "Check that the job runs on inputs that are all ones.",
+    )
+
+
+def _script_run(study: Study, settings: Settings) -> _RealRun:
+    study.begin("Tracing the script")
+    start = FirstSteps(study, settings)
+    if not settings.command_takes_batch_size and start.batch_size != start.traced_batch_size:
+        remedy = "Put {batch_size} in the command, where the script takes its batch size."
+        raise InputError("verify runs the script as it is, and cannot change its batch size", remedy, key="batch_size")
+    return _RealRun(
+        Case(start, study.tick),
+        start.batch_size,
+        {},
+        "oomcheck.verify.script_process",
+        {"backward_passes": start.backward_passes},
+        ["The script ran its first steps on its own batches. If it shuffles with no seed, the two sides saw others."],
+        "Check that the command runs as it is given.",
     )
 
 
@@ -137,21 +183,21 @@ def _repeating(whole: ModelWorkload, shape: Shape) -> ModelWorkload:
     return ModelWorkload(whole.study, in_order, Datasets(repeated, None))
 
 
-def _measure(settings: Settings, shape: Shape, steps: int) -> dict[str, Any]:
+def _measure(settings: Settings, run: _RealRun) -> dict[str, Any]:
     environment = dict(os.environ)
     if "allocator" in settings.gpu.model_fields_set:
         environment = {name: value for name, value in environment.items() if name not in VARIABLES}
         environment[VARIABLES[0]] = settings.gpu.allocator
-    request = {"settings": wire.encode(settings.model_dump(exclude_unset=True)), "shape": dict(shape), "steps": steps}
+    request = {"settings": wire.encode(settings.model_dump(exclude_unset=True)), **run.request}
     with tempfile.TemporaryDirectory(prefix="oomcheck-") as folder:
         file = Path(folder, "run.json")
         file.write_text(json.dumps(request))
-        command = python_command("oomcheck.verify.gpu_process", str(file))
+        command = python_command(run.process, str(file))
         status = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2, env=environment).returncode
         answer = json.loads(file.read_text())
     if "input" in answer:
         raise InputError(**answer["input"])
     if "allocated" not in answer:
         cause = answer.get("raised") or (f"exit code {status}" if status >= 0 else f"signal {-status}")
-        raise TraceError(f"The real run stopped with {cause}.", "Check that the job runs on inputs that are all ones.")
+        raise TraceError(f"The real run stopped with {cause}.", run.remedy)
     return cast(dict[str, Any], answer)

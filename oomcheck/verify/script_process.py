@@ -1,0 +1,88 @@
+"""The process in which `verify` runs a user's script on a real GPU, for its first steps."""
+
+import json
+import os
+import traceback
+from pathlib import Path
+from typing import Any
+
+from oomcheck import forks
+from oomcheck.command import Command, parse_command, rank_environment
+from oomcheck.config import wire
+from oomcheck.config.settings import Settings
+from oomcheck.errors import OomcheckError
+from oomcheck.guard import Guard
+from oomcheck.patching import wrap
+from oomcheck.worker.guards import guard_for
+
+
+def _peaks(overflow: str | None, assumptions: list[str]) -> dict[str, Any]:
+    import torch
+
+    allocated, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    return {"allocated": allocated, "reserved": reserved, "overflow": overflow, "assumptions": assumptions}
+
+
+def _measure(settings: Settings, command: Command, backward_passes: int, guard: Guard) -> dict[str, Any]:
+    """The guard must come before torch, which starts threads."""
+    guard.enter()
+    os.environ.update({**command.environment, **rank_environment(command)})
+    import torch
+
+    from oomcheck.script import process_group
+    from oomcheck.script.execute import execute
+
+    assumptions, left = list(guard.assumptions), backward_passes
+
+    def is_in_backward() -> bool:
+        return torch._C._current_graph_task_id() != -1
+
+    def count(run: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal left
+        left -= not is_in_backward() and bool(kwargs.get("accumulate_grad") or not args[3])
+        return run(*args, **kwargs)
+
+    def stop_when_done(call: Any, *args: Any, **kwargs: Any) -> Any:
+        if left <= 0 and not is_in_backward():  # the first call of a module after the last update
+            forks.finish_fork(result(None))
+        return call(*args, **kwargs)
+
+    def result(overflow: str | None) -> dict[str, Any]:
+        alone = torch.distributed.is_initialized()
+        return _peaks(overflow, assumptions + ["One rank ran, with no communication, so NCCL took no memory."] * alone)
+
+    process_group.install()
+    wrap(torch.autograd, "_engine_run_backward", count)
+    wrap(torch.nn.Module, "_call_impl", stop_when_done)
+    if settings.gpu.memory_fraction:
+        torch.cuda.set_per_process_memory_fraction(settings.gpu.memory_fraction)
+    try:
+        execute(command)
+    except torch.OutOfMemoryError as error:
+        return result(str(error).partition(" GPU ")[0])
+    except (Exception, SystemExit) as error:
+        if left > 0:
+            traceback.print_exc()
+            return {"raised": forks.describe(error)}
+    return result(None)
+
+
+def main(file: str) -> None:
+    """Reads the request from the file, and writes the answer over it."""
+    request = json.loads(Path(file).read_text())
+    settings = Settings.model_validate(wire.decode(request["settings"]))
+    assert settings.command is not None and settings.folder
+    os.chdir(settings.folder)
+    command = parse_command(
+        settings.command, settings.folder, batch_size=settings.given_batch_size, cards=settings.gpu.count
+    )
+    guard = Guard(**(guard_for(settings) or {}))
+    forks.adopt_orphans()
+    try:
+        answer = forks.in_fork(lambda: _measure(settings, command, request["backward_passes"], guard))
+    except OomcheckError as error:
+        answer = {"raised": str(error)}
+    finally:
+        guard.close()
+        forks.kill_children(spared=set())
+    Path(file).write_text(json.dumps(answer))

@@ -1,0 +1,39 @@
+import pytest
+
+from oomcheck import InputError
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("raise ValueError('no such split')", "ValueError"),
+        ("raise SystemExit(3)", "exited"),
+        ("input('Go on? ')", "waits for input"),
+        ("import absent_package", "absent_package"),
+        ("import time; time.sleep(600)", "seconds"),
+    ],
+)
+def test_a_script_that_stops_is_unknown_with_its_line_and_output(check_script, code, said):
+    result = check_script(f"print('last words', flush=True)\n{code}\n", trace_timeout=4 if "sleep" in code else 240)
+    assert result.verdict == "unknown"
+    assert said in result.reason
+    assert "train.py:19" in result.reason
+    assert "last words" in result.advice
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "model(torch.zeros(4, 64).cuda())",
+        "for (x,) in loader:\n    train(x)\n    raise SystemExit",
+        "for (x,) in loader:\n    train(x)\n    import os; os._exit(0)",
+        "for step, (x,) in enumerate(loader):\n    train(x)\n    assert step < 70",
+    ],
+)
+def test_a_script_that_never_finishes_its_training_never_fits(check_script, code):
+    assert check_script(code).verdict == "unknown"
+
+
+def test_a_missing_script_is_bad_input(check_script):
+    with pytest.raises(InputError, match=r"absent\.py"):
+        check_script("", command="python absent.py")

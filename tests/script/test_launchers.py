@@ -1,0 +1,133 @@
+"""One program under each way of starting it."""
+
+import pytest
+
+DDP = """
+import os, torch
+import torch.distributed as dist
+from torch import nn
+
+def work(rank, size):
+    dist.init_process_group("nccl", rank=rank, world_size=size)
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2048, 2048).to(rank), device_ids=[rank])
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(100):
+        model(torch.zeros(8, 2048, device=rank)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    dist.destroy_process_group()
+
+if "RANK" in os.environ:
+    work(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+else:
+    torch.multiprocessing.spawn(work, (torch.cuda.device_count(),), nprocs=torch.cuda.device_count())
+"""
+WEIGHTS = 4 * 2048 * 2049
+
+
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        ("torchrun --nproc_per_node 4 train.py", None),
+        ("accelerate launch --multi_gpu --num_processes 4 train.py", None),
+        ("python train.py", 4),
+    ],
+)
+def test_ddp_has_its_ranks_and_its_buckets(check_script, command, count):
+    result = check_script(DDP, start="", command=command, gpu={"name": "t4", "count": count})
+    assert (result.verdict, result.run.world_size) == ("fits", 4)
+    assert result.peak_allocated_bytes > 6 * WEIGHTS  # with gradients, buckets, two moments and Adam's temporary
+
+
+def test_a_resumed_run_has_its_optimizer_state_from_the_start(check_script, tmp_path):
+    import torch
+
+    model = torch.nn.Linear(512, 512)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.zeros(512)).sum().backward()
+    optimizer.step()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "step": 900}, tmp_path / "last.pt")
+    before = (tmp_path / "last.pt").read_bytes()
+    code = """
+        import torch
+        model = torch.nn.Linear(512, 512).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        saved = torch.load("last.pt", map_location="cuda")
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        for step in range(saved["step"], 1000):
+            model(torch.zeros(8, 512).cuda()).sum().backward()
+            optimizer.step()
+        torch.save(model.state_dict(), "last.pt")
+    """
+    result = check_script(code, start="")
+    assert (result.verdict, result.run.steps) == ("fits", 100)
+    assert (tmp_path / "last.pt").read_bytes() == before
+
+
+def test_hydra_overrides_reach_the_script_and_its_folders_are_not_made(check_script, tmp_path):
+    pytest.importorskip("hydra")
+    (tmp_path / "settings.yaml").write_text("rows: 8\n")
+    code = """
+        import hydra
+
+        @hydra.main(config_path=".", config_name="settings", version_base="1.1")
+        def main(settings):
+            for _ in range(20):
+                train(torch.zeros(settings.rows, 64))
+
+        main()
+    """
+    result = check_script(code, command="python train.py rows=4096")
+    assert (result.verdict, result.run.batch_size) == ("fits", 4096)
+    assert not (tmp_path / "outputs").exists()
+
+
+def test_the_command_can_set_the_allocator(check_script):
+    code = "for (x,) in loader:\n    train(x)\n"
+    plain = check_script(code)
+    expandable = check_script(code, command="PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True python train.py")
+    assert any("expandable_segments" in sentence for sentence in expandable.assumptions)
+    assert not any("expandable_segments" in sentence for sentence in plain.assumptions)
+
+
+def test_a_prefetch_thread_counts(check_script):
+    result = check_script("""
+        import queue, threading
+        ready = queue.Queue(2)
+        def fetch():
+            for (x,) in DataLoader(TensorDataset(torch.zeros(1, 64).expand(200_000, -1)), 10_000):
+                ready.put(x.cuda())
+            ready.put(None)
+        threading.Thread(target=fetch, daemon=True).start()
+        while (x := ready.get()) is not None:
+            train(x)
+    """)
+    assert result.verdict == "fits"
+    assert result.peak_allocated_bytes > 3 * 4 * 10_000 * 1024
+
+
+def test_lightning_starts_its_own_ranks(check_script):
+    pytest.importorskip("lightning")
+    code = """
+        import lightning, torch
+
+        class Task(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(64, 4096)
+            def training_step(self, batch):
+                return self.layer(batch).mean()
+            def validation_step(self, batch):
+                self.log("loss", self.layer(batch).mean())
+            def configure_optimizers(self):
+                return torch.optim.AdamW(self.parameters())
+
+        loaders = [torch.utils.data.DataLoader(torch.zeros(count, 64), size) for count, size in ((8000, 8), (2**14, 8192))]
+        options = dict(max_epochs=20, val_check_interval=200, num_sanity_val_steps=0, accumulate_grad_batches=2)
+        lightning.Trainer(devices=2, **options).fit(Task(), *loaders)
+    """
+    result = check_script(code, start="", gpu={"name": "t4", "count": 2})
+    assert (result.verdict, result.run.world_size, result.run.steps) == ("fits", 2, 10_000)
+    assert (result.loop.framework, result.loop.accumulation) == ("Lightning", 2)
+    assert result.peak_allocated_bytes > 4 * 8192 * 4096

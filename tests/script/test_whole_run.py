@@ -1,0 +1,138 @@
+"""What comes late in a run is reached, and what only logs raises no doubt."""
+
+import pytest
+from checking import GIB, MIB, assumes
+
+LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "step % 700 == 699",
+        "step > 4000",
+        "epoch == 37 and index == 5",
+        "epoch in (20, 45)",
+        "step > 3000 and step % 250 == 0",
+        "loss.item() < 0.01",
+    ],
+)
+def test_a_rare_branch_is_reached(check_script, condition):
+    result = check_script(f"""
+        step = 0
+        for epoch in range(50):
+            for index, (x,) in enumerate(loader):
+                loss = train(x)
+                step += 1
+                if {condition}:
+                    {LARGE}
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])
+    assert result.peak_allocated_bytes > GIB
+    assert result.loop.batches_traced < 100
+
+
+@pytest.mark.parametrize("epochs", [1, 3, 40])
+def test_the_code_after_the_loop_is_reached(check_script, epochs):
+    result = check_script(f"""
+        for epoch in range({epochs}):
+            for (x,) in loader:
+                train(x)
+        {LARGE}
+    """)
+    assert result.peak_allocated_bytes > GIB
+    assert (result.run.epochs, result.run.steps) == (epochs, 100 * epochs)
+
+
+def test_a_bound_that_the_run_never_meets_costs_nothing(check_script):
+    result = check_script(f"""
+        for step, (x,) in enumerate(loader):
+            train(x)
+            if step > 5000:
+                {LARGE}
+    """)
+    assert (result.verdict, result.peak_allocated_bytes < 100 * MIB) == ("fits", True)
+
+
+def test_logging_and_saving_raise_no_doubt(check_script):
+    result = check_script("""
+        import json, pickle
+        best, correct, seen = 9.0, 0, 0
+        for step, (x,) in enumerate(loader):
+            loss = train(x)
+            assert loss > 0
+            if torch.isnan(loss):
+                raise SystemExit("diverged")
+            correct += (model(x.cuda()).argmax(1) == 0).sum().item()
+            seen += len(x)
+            if step % 10 == 0:
+                print(f"{loss.item():.3f}", json.dumps([correct, correct / seen]), torch.cuda.memory_summary())
+            if loss.item() < best:
+                best = loss.item()
+                torch.save({"model": model.state_dict(), "accuracy": correct / seen}, "best.pt")
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])
+
+
+def test_a_loop_with_no_end_is_left(check_script):
+    result = check_script("""
+        while True:
+            train(torch.zeros(32, 64))
+    """)
+    assert result.verdict == "fits"
+    assert assumes(result, "no end")
+
+
+def test_the_failing_step_of_a_sorted_epoch_and_its_line(check_script):
+    result = check_script(
+        """
+        samples = [torch.zeros(10 if index < 150 else 9000, 64) for index in range(200)]
+        for x in DataLoader(samples, 10):
+            train(x)
+        """,
+        gpu={"name": "t4", "memory": "1GiB"},
+    )
+    assert (result.verdict, result.failure.epoch, result.failure.step) == ("oom", 1, 16)
+    assert result.failure.line.endswith("train.py:11")
+
+
+def test_shuffled_data_counts_the_worst_batch_that_it_could_make(check_script):
+    code = """
+        samples = [torch.zeros(2000 if index % 50 == 0 else 10, 64) for index in range(200)]
+        for x in DataLoader({}, collate_fn=torch.cat):
+            train(x)
+    """
+    shuffled = check_script(code.format("samples, 4, shuffle=True"))
+    together = check_script(code.format("sorted(samples, key=len), 4"))
+    assert shuffled.peak_allocated_bytes == pytest.approx(together.peak_allocated_bytes, rel=0.02)
+
+
+def test_a_survey_that_cannot_finish_is_a_doubt_with_the_way_to_settle_it(check_script):
+    result = check_script(
+        """
+        import time
+        class Slow:
+            def __len__(self): return 10_000
+            def __getitem__(self, index):
+                time.sleep(0.01)
+                return torch.zeros(10 + index % 7, 64)
+        for x in DataLoader(Slow()):
+            train(x)
+        """,
+        survey_timeout=0.2,
+    )
+    assert result.verdict == "tight"
+    assert "survey_timeout" in result.doubts[0]
+
+
+def test_the_search_needs_no_placeholder_and_agrees_with_one(check_script):
+    code = """
+        import sys
+        for (x,) in DataLoader(TensorDataset(torch.zeros(1, 100, 64).expand(4000, -1, -1)), int(sys.argv[1])):
+            train(x)
+    """
+    keys = {"gpu": {"name": "t4", "memory": "1GiB"}, "search": True}
+    symbolic = check_script(code, command="python train.py 8", **keys)
+    by_running = check_script(code, command="python train.py {batch_size}", batch_size=8, **keys)
+    assert symbolic.max_safe_batch_size > 100
+    assert symbolic.max_safe_batch_size == pytest.approx(by_running.max_safe_batch_size, rel=0.03)
