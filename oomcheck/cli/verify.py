@@ -1,10 +1,10 @@
 """`oomcheck verify`."""
 
-from oomcheck.cli.jobs import job_of
 import sys
 
 from oomcheck.cli import files, options
 from oomcheck.cli.exits import Exit
+from oomcheck.cli.jobs import job_of
 from oomcheck.cli.terminal import screen_for, working
 from oomcheck.report.outcome import FAILED, PASSED
 

@@ -1,5 +1,6 @@
 """Writes what a pass saw of a script out as a trace."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
@@ -183,6 +184,7 @@ class _Growth:
             ]
             for at, size in joined if skip.leak else ():
                 slopes[at] = skip.leak * size // sum(size for _, size in joined) // count
+            slopes |= _derived(last, usual, slopes)
         return slopes
 
     def write(self, skip: Skipped, index: dict[Entry, int]) -> Skip:
@@ -209,6 +211,22 @@ class _Growth:
                         size = hint(skip.slopes.get(at, allocation.request.size))
                         found[allocation.site.line, allocation.site.module] = size
         return [Growth(table.index(size), line, module) for (line, module), size in found.most_common()]
+
+
+def _derived(step: TracedStep, usual: set[Occurrence], slopes: dict[Occurrence, Size]) -> dict[Occurrence, Size]:
+    """What is computed at the end from a tensor that grew, such as a softmax of all outputs, grows in proportion.
+
+    It is known by having the grown tensor's number of rows among its sizes.
+    """
+    shares: dict[int, float] = {}
+    derived: dict[Occurrence, Size] = {}
+    for at, allocation in step.placed().items():
+        size, shape = hint(allocation.request.size), [hint(each) for each in allocation.request.shape]
+        if at in slopes and shape and size:
+            shares[shape[0]] = hint(slopes[at]) / size
+        elif at not in usual and (share := next((shares[each] for each in shape if each in shares), None)):
+            derived[at] = math.ceil(size * share)
+    return derived
 
 
 def _trains(entry: Entry) -> bool:

@@ -1,6 +1,5 @@
 """Runs a job for real on the local GPU, at its worst batch, and sets the prediction beside the measurement."""
 
-from oomcheck.workloads.command.first_steps import FirstSteps
 import json
 import os
 import subprocess
@@ -26,6 +25,7 @@ from oomcheck.trace.lengths import spread_lengths
 from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import TraceCache
 from oomcheck.worker.client import Tracer
+from oomcheck.workloads.command.first_steps import FirstSteps
 from oomcheck.workloads.model.batches import UPDATES_WITHOUT_DATA, Datasets, world_size
 from oomcheck.workloads.model.workload import ModelWorkload
 from oomcheck.workloads.study import Progress, Study

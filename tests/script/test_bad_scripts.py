@@ -27,7 +27,7 @@ def test_a_script_that_stops_is_unknown_with_its_line_and_output(check_script, c
         "model(torch.zeros(4, 64).cuda())",
         "for (x,) in loader:\n    train(x)\n    raise SystemExit",
         "for (x,) in loader:\n    train(x)\n    import os; os._exit(0)",
-        "for step, (x,) in enumerate(loader):\n    train(x)\n    assert step < 70",
+        "for step, (x,) in enumerate(loader):\n    train(x)\n    if step == 70:\n        raise RuntimeError",
     ],
 )
 def test_a_script_that_never_finishes_its_training_never_fits(check_script, code):

@@ -98,13 +98,15 @@ def test_the_failing_step_of_a_sorted_epoch_and_its_line(check_script):
 
 def test_shuffled_data_counts_the_worst_batch_that_it_could_make(check_script):
     code = """
+        torch.manual_seed(0)
         samples = [torch.zeros(2000 if index % 50 == 0 else 10, 64) for index in range(200)]
         for x in DataLoader({}, collate_fn=torch.cat):
             train(x)
     """
     shuffled = check_script(code.format("samples, 4, shuffle=True"))
     together = check_script(code.format("sorted(samples, key=len), 4"))
-    assert shuffled.peak_allocated_bytes == pytest.approx(together.peak_allocated_bytes, rel=0.02)
+    assert shuffled.need_bytes == pytest.approx(together.need_bytes, rel=0.1)
+    assert shuffled.peak_allocated_bytes < together.peak_allocated_bytes / 2  # its own order was a lucky one
 
 
 def test_a_survey_that_cannot_finish_is_a_doubt_with_the_way_to_settle_it(check_script):

@@ -119,8 +119,9 @@ class LiveTensors:
 
     def release_older(self, names: Iterable[str]) -> None:
         """Frees every resident of these names that the latest step did not make."""
-        for resident in [each for name in names for each in self._residents.get(name, ()) if each.born < self._count]:
-            self._release(resident)
+        for name in names:
+            for resident in [each for each in self._residents.get(name, ()) if each.born < self._count]:
+                self._release(resident)
 
     def residents_before(self, record: StepRecord) -> list[Resident]:
         return [*record.gone, *(resident for resident in self.residents() if resident.born < record.number)]

@@ -31,6 +31,8 @@ class FirstSteps(CommandWorkload):
     @cached_property
     def run(self) -> ScriptRun:
         shapes, listed = self._tables
-        own = [{name: rows[:count] for name, rows in table.items()} for table, count in zip(shapes, listed, strict=True)]
+        own = [
+            {name: rows[:count] for name, rows in table.items()} for table, count in zip(shapes, listed, strict=True)
+        ]
         script = replace(self.script, timeline=self._entries, recurring={}, endless=False)
         return ScriptRun(script, self._steps, own, listed, self.scratch(), self.rooms)
