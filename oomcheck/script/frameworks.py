@@ -1,18 +1,20 @@
-"""The few things that the Trainer and Lightning need beyond the hooks that serve every script."""
+"""The few things that the Trainer, Lightning and diffusers need beyond the hooks that serve every script."""
 
+from oomcheck.meta.state import current
+import inspect
 import functools
 import os
 import sys
 import traceback
 from typing import Any
 
-from oomcheck.patching import patch, patch_on_import, when_imported
+from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Comparison, Relation
 
 _LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
-
-
+_DENOISING_STEPS = 6
+"""They all allocate alike, once a multistep scheduler has its history of up to four."""
 _NAMES = {"transformers.trainer": "Trainer", **dict.fromkeys(_LIGHTNING, "Lightning"), "accelerate": "Accelerate"}
 
 
@@ -30,15 +32,37 @@ def _limit_at(line: str) -> Comparison:
     return comparison
 
 
-def _limit_reached(current: int, maximum: int = -1) -> bool:
+def _limit_reached(count: int, maximum: int = -1) -> bool:
     """Lightning tests steps and epochs in one shared function, so each of its callers gets a counter of its own."""
     caller = sys._getframe(1)
     left, right = _limit_at(f"{caller.f_code.co_filename}:{caller.f_lineno}").operands
-    return maximum != -1 and bool(instrument.read(left, current) >= instrument.read(right, maximum))
+    return maximum != -1 and bool(instrument.read(left, count) >= instrument.read(right, maximum))
 
 
 def _follow_limits(loop: Any) -> None:
     patch(loop, "_is_max_limit_reached", _limit_reached)
+
+
+def _sample_briefly(call: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
+    given = inspect.signature(call).bind(pipeline, *args, **kwargs)
+    given.apply_defaults()
+    steps = given.arguments.get("num_inference_steps")
+    if isinstance(steps, int) and steps > _DENOISING_STEPS:
+        given.arguments["num_inference_steps"] = _DENOISING_STEPS
+        current().assume(f"Of the {steps:,} steps of the diffusion pipeline, {_DENOISING_STEPS} were traced.")
+    return call(*given.args, **given.kwargs)
+
+
+@functools.cache
+def _shorten(kind: type) -> None:
+    if "__call__" in vars(kind):
+        wrap(kind, "__call__", _sample_briefly)
+
+
+def _register_modules(original: Any, pipeline: Any, **modules: Any) -> Any:
+    """Every pipeline calls this as it is made. Each has a loop of its own, over a tensor, so none can be moved on."""
+    _shorten(type(pipeline))
+    return original(pipeline, **modules)
 
 
 def install() -> None:
@@ -47,6 +71,7 @@ def install() -> None:
     instrument.include_library("transformers.trainer_callback", r"eval_steps|save_steps|max_steps|eval_delay")
     # It only feeds a log line, and makes a float of the batch's size, which would pin it.
     patch_on_import("transformers.trainer", "Trainer.floating_point_ops", lambda *_: 0)
+    wrap_on_import("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.register_modules", _register_modules)
     for package in _LIGHTNING:
         instrument.include_library(
             f"{package}.loops.training_epoch_loop", r"val_check_batch|check_val_every|limit_train"
