@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Generic
 
 from oomcheck.allocator import CachingAllocator, SegmentListener
+from oomcheck.analysis.replay.cards import by_card
 from oomcheck.analysis.replay.live_tensors import LiveTensors
 from oomcheck.analysis.replay.sequence import Replay, Stage, StepSequence, Stop, replay
 from oomcheck.analysis.replay.size_slots import Lean
@@ -35,6 +36,15 @@ class Case(Generic[AnyWorkload]):
     @property
     def run(self) -> ScheduledRun:
         return self.workload.run
+
+    @cached_property
+    def sequences(self) -> list[StepSequence]:
+        """One for each allocator."""
+        return [part for sequence in self.run.sequences for part in by_card(sequence)]
+
+    @cached_property
+    def _other_orders(self) -> list[StepSequence]:
+        return by_card(self.run.other_orders) if self.run.other_orders else []
 
     def instead(self, workload: AnyWorkload) -> "Case[AnyWorkload]":
         return Case(workload, self.tick)
@@ -65,9 +75,9 @@ class Case(Generic[AnyWorkload]):
     def stop(self) -> Stop | None:
         """The first allocation that fails on the whole card."""
         room = full_room(self.gpu)
-        stops = [stop for run in self.run.sequences if (stop := self.replayed(run, room).stop)]
-        if not stops and self.run.other_orders:
-            return self.replayed(self.run.other_orders, room).stop
+        stops = [stop for run in self.sequences if (stop := self.replayed(run, room).stop)]
+        if not stops:
+            return next((stop for run in self._other_orders if (stop := self.replayed(run, room).stop)), None)
         return min(stops, key=_lateness, default=None)
 
     def survives(self, card: Gpu | None = None) -> bool:
@@ -83,15 +93,14 @@ class Case(Generic[AnyWorkload]):
     def passes(self, room: int, leans: list[Lean], card: Gpu | None = None) -> bool:
         if self.run.total_growth > 2 * room:
             return False
-        early = self.run.other_orders
-        if early and any(self._peak(early, room, lean, card) is None for lean in leans):
+        if any(self._peak(early, room, lean, card) is None for early in self._other_orders for lean in leans):
             return False
-        return all(self._peak(run, room, lean, card) is not None for run in self.run.sequences for lean in leans)
+        return all(self._peak(run, room, lean, card) is not None for run in self.sequences for lean in leans)
 
     @property
     def surviving_peak(self) -> int:
         """`reported.allocated` of a case that survives, without the records."""
-        return max(self._peak(run, full_room(self.gpu), Lean.EXPECTED, None) or 0 for run in self.run.sequences)
+        return max(self._peak(run, full_room(self.gpu), Lean.EXPECTED, None) or 0 for run in self.sequences)
 
     def _peak(self, sequence: StepSequence, room: int, lean: Lean, card: Gpu | None) -> int | None:
         """The allocated peak of the run itself, or None if an allocation fails."""
@@ -141,7 +150,7 @@ class Case(Generic[AnyWorkload]):
 
     @property
     def reported_run(self) -> StepSequence:
-        return max(self.run.sequences, key=lambda run: self.replayed(run, self.reported_room).allocated)
+        return max(self.sequences, key=lambda run: self.replayed(run, self.reported_room).allocated)
 
     @property
     def reported(self) -> Replay:

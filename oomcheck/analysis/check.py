@@ -5,6 +5,7 @@ from typing import Any
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.describe import fields, sentences
+from oomcheck.analysis.describe.cards import cards_note
 from oomcheck.analysis.replay.step_peak import buffers
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.errors import TraceError
@@ -41,6 +42,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
     worst_possible = fields.worst_possible_batch(case)
     noted = buffers((held for held in step_peak.alive if held.tensor.note), 3)
     notes = list(sentences.notes(case, failure, leak, [*losses, *noted], worst_possible))
+    notes += cards_note(case)
     notes += sentences.elastic_note(case, step_peak.alive)
     if chance and chance.trials and case.workload.epochs:
         notes.append(sentences.chance_note(chance, case.workload.epochs))

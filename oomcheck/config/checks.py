@@ -40,6 +40,19 @@ def check_settings(settings: Settings) -> None:
     _check_tensors(settings, settings.dims, settings.batch_size, settings.data)
     _check_evaluation(settings)
     _check_bounds(settings)
+    _check_mesh(settings)
+
+
+def _check_mesh(settings: Settings) -> None:
+    spec, key = settings.distributed, "distributed.tensor_parallel"
+    if spec is None or spec.tensor_parallel == 1:
+        return
+    if spec.strategy != "fsdp":
+        raise InputError(f"{spec.strategy} does not split layers", "Set `strategy: fsdp`.", key=key)
+    if spec.world_size % spec.tensor_parallel:
+        raise InputError(
+            f"it does not divide the {spec.world_size} cards", "`world_size` counts all the cards.", key=key
+        )
 
 
 def _check_command(settings: Settings) -> None:

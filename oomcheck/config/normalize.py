@@ -125,7 +125,7 @@ _RULES: list[tuple[str, Rule]] = [
     (rf"{_RUN}(data|dims\.[^.]+)\.delimiter", _text(_delimiter)),
     (rf"({_MODEL}|(inputs|targets)\.[^.]+)\.dtype|distributed\.(param|reduce)_dtype", _text(_dtype)),
     (r"training\.precision", _precision),
-    (rf"{_RUN}(data\.format|dims\.[^.]+\.measure)|distributed\.strategy", _text(_lower)),
+    (rf"{_RUN}(data\.format|dims\.[^.]+\.measure)|distributed\.(strategy|sharding)", _text(_lower)),
     (rf"{_MODEL}\.(attention|quantization)|training\.(keep_output|zero_grad)", _text(_lower)),
 ]
 

@@ -98,10 +98,20 @@ class TrainingSettings(Section):
 
 
 class DistributedSettings(Section):
-    strategy: Literal["ddp", "fsdp", "zero1", "zero2", "zero3"]
+    strategy: Literal["ddp", "fsdp", "fsdp1", "zero1", "zero2", "zero3"]
     world_size: int = Field(ge=1, le=MAX_WORLD_SIZE)
+    """All the cards."""
+    tensor_parallel: int = Field(default=1, ge=1, le=MAX_WORLD_SIZE)
+    """The ranks that share a layer, and so a batch."""
+    tensor_parallel_plan: dict[str, str] = {}
+    """For patterns of module names, `colwise`, `rowwise` or another of transformers' styles."""
     wrap: list[str] = []
     """Names of the classes to shard as units."""
+    wrap_min_parameters: int | None = Field(default=None, ge=1)
+    """FSDP1: in place of `wrap`, make a unit of each module with so many parameters."""
+    sharding: Literal["full_shard", "shard_grad_op", "no_shard"] = "full_shard"
+    """FSDP1's `ShardingStrategy`."""
+    use_orig_params: bool = True
     gradient_as_bucket_view: bool = False
     find_unused_parameters: bool = False
     bucket_cap_mb: float | None = Field(default=None, gt=0)
@@ -120,6 +130,10 @@ class DistributedSettings(Section):
     """ZeRO 1 and 2: keep two buckets."""
     max_live_parameters: float = Field(default=1e9, ge=0)
     """ZeRO 3: the most elements that stay gathered."""
+
+    @property
+    def data_shards(self) -> int:
+        return self.world_size // self.tensor_parallel
 
 
 class GpuSettings(Section):
@@ -246,6 +260,8 @@ class EvaluationSettings(Section):
     no_grad: bool = True
     keep_outputs: bool = False
     """Concatenate the outputs and labels on the GPU for metrics, as the Hugging Face Trainer does."""
+    generate: dict[str, Any] | None = None
+    """The arguments of the model's `generate`, which then runs on each batch, as in `Seq2SeqTrainer`."""
 
 
 class Settings(Section):

@@ -40,6 +40,9 @@ def resolve_gpu(settings: GpuSettings, distributed: DistributedSettings | None =
             if distributed.strategy == "zero3":  # DeepSpeed clones the world group, and stage 3 broadcasts on both
                 overhead += NCCL_BYTES
                 assumptions.append("ZeRO 3 has two communicators, so that is counted twice.")
+            elif 1 < distributed.tensor_parallel < distributed.world_size:
+                overhead += NCCL_BYTES
+                assumptions.append("A mesh of two dimensions has two communicators, so that is counted twice.")
     elif overhead >= capacity:
         raise InputError(
             f"an overhead of {overhead // MIB} MiB leaves nothing of a card of {capacity // MIB} MiB",

@@ -1,5 +1,6 @@
 """Several GPUs, seen from rank 0 of a process group that does no communication."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,13 +9,16 @@ from torch import nn
 
 from oomcheck.config.settings import DistributedSettings
 from oomcheck.job.models import modules_of_classes
+from oomcheck.job.tensor_parallel import by_mesh, split_layers
 from oomcheck.standins import deepspeed
 from oomcheck.standins.annotator import annotator
 
-SHARDED = ("fsdp", "zero3")
+SHARDED = ("fsdp", "fsdp1", "zero3")
+_OF_FSDP = {"wrap", "cpu_offload", "param_dtype", "reduce_dtype"}
 _KEYS = {
     "ddp": {"gradient_as_bucket_view", "find_unused_parameters", "bucket_cap_mb"},
-    "fsdp": {"wrap", "reshard_after_forward", "cpu_offload", "param_dtype", "reduce_dtype"},
+    "fsdp": {*_OF_FSDP, "reshard_after_forward", "tensor_parallel", "tensor_parallel_plan"},
+    "fsdp1": {*_OF_FSDP, "wrap_min_parameters", "sharding", "use_orig_params"},
     "zero1": {"deepspeed", "cpu_offload", "reduce_bucket_size", "overlap_comm"},
     "zero2": {"deepspeed", "cpu_offload", "reduce_bucket_size", "overlap_comm"},
     "zero3": {"deepspeed", "cpu_offload", "offload_parameters", "reduce_bucket_size", "max_live_parameters"},
@@ -53,14 +57,38 @@ def _units(model: nn.Module, spec: DistributedSettings) -> list[nn.Module]:
     return units
 
 
+def _dtypes(spec: DistributedSettings) -> dict[str, Any]:
+    return {name: getattr(torch, dtype) for name in ("param_dtype", "reduce_dtype") if (dtype := getattr(spec, name))}
+
+
+def _flatten_and_shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
+    """Each unit in turn is made whole on the card, flattened and cut, as when it comes from the CPU."""
+    from torch.distributed import fsdp
+
+    policy: Any = functools.partial(fsdp.wrap.size_based_auto_wrap_policy, min_num_params=spec.wrap_min_parameters or 0)
+    if spec.wrap_min_parameters is None:
+        policy = fsdp.wrap.ModuleWrapPolicy({type(unit) for unit in _units(model, spec)})
+    return fsdp.FullyShardedDataParallel(
+        model,
+        auto_wrap_policy=policy,
+        sharding_strategy=fsdp.ShardingStrategy[spec.sharding.upper()],
+        mixed_precision=fsdp.MixedPrecision(**_dtypes(spec)),
+        cpu_offload=fsdp.CPUOffload(spec.cpu_offload),
+        use_orig_params=spec.use_orig_params,
+        device_id=0,
+    )
+
+
 def _shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
     from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
 
-    dtypes = {name: getattr(torch, dtype) for name in ("param_dtype", "reduce_dtype") if (dtype := getattr(spec, name))}
-    options: dict[str, Any] = {
-        "mesh": dist.init_device_mesh("cuda", (spec.world_size,)),
-        "mp_policy": MixedPrecisionPolicy(**dtypes),
-    }
+    if spec.tensor_parallel > 1:
+        both = dist.init_device_mesh("cuda", (spec.data_shards, spec.tensor_parallel), mesh_dim_names=("dp", "tp"))
+        split_layers(model, both["tp"], spec)
+        mesh = both["dp"]
+    else:
+        mesh = dist.init_device_mesh("cuda", (spec.world_size,))
+    options: dict[str, Any] = {"mesh": mesh, "mp_policy": MixedPrecisionPolicy(**_dtypes(spec))}
     if spec.reshard_after_forward is not None:
         options["reshard_after_forward"] = spec.reshard_after_forward
     if spec.cpu_offload:
@@ -74,6 +102,15 @@ def _shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
     return model
 
 
+def clip_gradients(model: nn.Module, norm: float) -> None:
+    """FSDP1 has a method of its own. DTensors can only be stacked with those of the same mesh."""
+    if hasattr(type(model), "clip_grad_norm_"):
+        model.clip_grad_norm_(norm)  # type: ignore[operator]
+        return
+    for parameters in by_mesh(model.parameters()):
+        nn.utils.clip_grad_norm_(parameters, norm)
+
+
 def distribute(model: nn.Module, spec: DistributedSettings | None) -> nn.Module:
     """ZeRO leaves the model as it is here, and takes it over together with the optimizer."""
     if spec is None:
@@ -85,4 +122,4 @@ def distribute(model: nn.Module, spec: DistributedSettings | None) -> nn.Module:
     _join(spec.world_size)
     if spec.strategy in deepspeed.STRATEGIES:
         return model
-    return _shard(model, spec) if spec.strategy == "fsdp" else _replicate(model, spec)
+    return {"ddp": _replicate, "fsdp": _shard, "fsdp1": _flatten_and_shard}[spec.strategy](model, spec)

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
-from oomcheck.job import distributed, losses, models, optimizers
+from oomcheck.job import distributed, generation, losses, models, optimizers
 from oomcheck.job.batches import BatchMaker
 from oomcheck.job.task_inputs import usual_inputs
 from oomcheck.standins import deepspeed, loading
@@ -134,7 +134,7 @@ class Job:
         if self.training.clip_grad_norm:
             for optimizer in self.optimizers:
                 self.scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.training.clip_grad_norm)
+            distributed.clip_gradients(self.model, self.training.clip_grad_norm)
         for optimizer in self.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
@@ -160,6 +160,7 @@ class Job:
         """One batch. `keep` is handed the name and value of each tensor that metrics need."""
         inputs, targets = self._fetch(sizes)
         keeps = self.settings.evaluation is not None and self.settings.evaluation.keep_outputs
+        generated = self._generate(inputs)
         with self._autocast():
             output = self._forward(inputs, targets)
             if keeps and self.training.precision.endswith("-mixed"):  # accelerate's `convert_outputs_to_fp32`
@@ -167,9 +168,19 @@ class Job:
             _loss = self._loss_of(output, targets)
         if keeps:
             given = {**inputs, **targets} if isinstance(inputs, Mapping) else targets
-            for name, tensor in (("scores", self._scores(output)), ("labels", given.get("labels"))):
+            for name, tensor in (
+                ("scores", self._scores(output) if generated is None else generated),
+                ("labels", given.get("labels")),
+            ):
                 if isinstance(tensor, Tensor):
                     keep(name, tensor.detach())
+
+    def _generate(self, inputs: Any) -> Tensor | None:
+        """As `Seq2SeqTrainer.prediction_step`: before the forward pass for the loss, and outside autocast."""
+        arguments = self.settings.evaluation.generate if self.settings.evaluation else None
+        if arguments is None:
+            return None
+        return generation.generate(self.model, inputs, arguments)
 
     def _scores(self, output: Any) -> Tensor | None:
         """The logits, or else the largest tensor that forward returned."""

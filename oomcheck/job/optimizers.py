@@ -12,6 +12,7 @@ from oomcheck.config.references import resolve
 from oomcheck.config.settings import OptimizerSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.job.tensor_parallel import by_mesh
 from oomcheck.standins.bitsandbytes_optim import KINDS, SmallAdamW
 
 
@@ -53,6 +54,8 @@ def build(spec: OptimizerSettings, model: nn.Module) -> list[Optimizer]:
         raise InputError("no parameter is left to train", "Freeze less of the model.", key="model.frozen")
     name = spec.name if ":" in spec.name else spec.name.lower()
     kind = _kind(name)
+    if len(meshes := by_mesh(parameters)) > 1 and name not in KINDS:
+        parameters = [{"params": group} for group in meshes]
     try:
         return [kind(_with_embeddings_apart(model, parameters) if name in KINDS else parameters, **spec.args)]
     except (TypeError, ValueError) as error:

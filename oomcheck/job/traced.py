@@ -51,7 +51,9 @@ def _needed(settings: Settings) -> tuple[list[str], list[str]]:
         spec.huggingface for spec in specs
     )
     modules += ["peft"] * (settings.model.lora is not None)
-    modules += ["torch.distributed.fsdp"] * bool(settings.distributed and settings.distributed.strategy == "fsdp")
+    modules += ["torch.distributed.fsdp"] * bool(
+        settings.distributed and settings.distributed.strategy in ("fsdp", "fsdp1")
+    )
     sources = [spec.factory.rpartition(":")[0] for spec in specs if spec.factory]
     files = [source for source in sources if source.endswith(".py")]
     return [*modules, *(source for source in sources if source not in files)], files

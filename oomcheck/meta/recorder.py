@@ -1,6 +1,6 @@
 """Takes down allocations and frees in order, with the code that caused each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -31,16 +31,18 @@ class RecordedAllocation:
         self.request, self.site, self.node = request, site, node
         self.category = request.category or site.category
         self.operator, self.phase, self.stream = site.section or recorder.operator, recorder.phase, recorder.stream
-        self.made_in = len(recorder.programs) - 1
+        self.card, self.made_in = recorder.card, len(recorder.programs) - 1
         self.caught_at = recorder.catching[-1]
         self.freed_in: int | None = None
         self.label = ""
         """A name that does not depend on the path taken, such as a parameter's for its gradient."""
         self.same_as: RecordedAllocation | None = None
+        self.followers: Sequence[RecordedAllocation] = ()
+        """Those of skipped iterations that piled up after this one. They are freed with it."""
 
     @property
     def actual(self) -> "RecordedAllocation":
-        return self.same_as or self
+        return self.same_as.actual if self.same_as else self
 
 
 Events = list[tuple[Action, Any]]
@@ -66,11 +68,11 @@ class Recorder:
         self.programs: list[Events] = [self.events]
         """The events of the set-up, and then those of each step."""
         self.phase, self.category, self.operator, self.stream = Phase.SETUP, Category.OTHER, "", 0
-        self.modules, self.section = [""], ""
+        self.modules, self.section, self.card = [""], "", 0
         self.catching = [""]
         """The lines of the `try` statements that are running and would catch a failed allocation."""
         self._cublas_workspaces = cublas_workspaces
-        self._handles: set[tuple[bool, int, int]] = set()
+        self._handles: set[tuple[bool, int, int, int]] = set()
         self._forward_sites: dict[int, Site] = {}
         self._reusable: tuple[RecordedAllocation, RecordedAllocation] | None = None
         self.at_first_allocation: Callable[[], None] | None = None
@@ -150,6 +152,8 @@ class Recorder:
         else:
             allocation.freed_in = len(self.programs) - 1
             self.events.append((Action.FREE, allocation))
+            for follower in allocation.followers:
+                self.free(follower)
         self._reusable = None
 
     def take_over(self, buffer: Storage) -> None:
@@ -166,7 +170,7 @@ class Recorder:
     def use_cublas(self, light: bool) -> None:
         """Each thread keeps workspaces for each stream, and backward runs in a thread of its own."""
         for index, size in enumerate(self._cublas_workspaces(light)):
-            handle = (torch._C._current_graph_task_id() != -1, self.stream, index)
+            handle = (torch._C._current_graph_task_id() != -1, self.card, self.stream, index)
             if handle not in self._handles:
                 self._handles.add(handle)
                 self.allocate(Request(size, category=Category.WORKSPACE)).operator = "cuBLAS workspace"

@@ -93,12 +93,20 @@ class Tracing:
     allocator: str | None = None
     memory_fraction: float | None = None
     cards: int = 1
+    current_card: int = 0
+    several_cards: bool = False
+    """Whether any operator has run on another card than the first."""
+    rank: int = 0
     ranks: int = 1
     communicators: int = 1
+    peers: set[int] = field(default_factory=set)
+    """The ranks that this one shares a pipeline with, sends to or receives from."""
     in_script: bool = False
     """Whether the loop is the user's own. Outside its models, unknown numbers are then ordinary ones, such as 1."""
     guesses: int = 0
     """How often that has happened."""
+    decoding: int = 0
+    """How many hand-written decoding loops are running. A script's step is not cut at their tokens."""
     read_data: bool = False
     """Whether a size has followed the values in a script's batch."""
     fakes_large_tensors: Callable[[], bool] = lambda: True
@@ -130,8 +138,8 @@ class Tracing:
         return next((bound for end, bound in self.bounds.items() if path.endswith("/" + end.lstrip("./"))), None)
 
     def branch(self, line: str, usual: bool) -> bool:
+        self.guesses += 1
         if self.in_script_loop:  # the pass itself takes each side, at different steps
-            self.guesses += 1
             return usual
         self.branches.pop(line, None)
         self.branches[line] = None

@@ -64,10 +64,11 @@ class Ledger(Protocol):
 class Storage:
     """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
-    __slots__ = ("allocation", "device", "flat_weights", "ledger", "value")
+    __slots__ = ("allocation", "card", "device", "flat_weights", "ledger", "value")
 
     def __init__(self, ledger: Ledger | None, allocation: Any, device: Device) -> None:
         self.ledger, self.allocation, self.device = ledger, allocation, device
+        self.card = slot.tracing.recorder.card if slot.tracing else 0
         self.value: Any = None
         self.flat_weights = False
 

@@ -22,6 +22,7 @@ _CODES = {
     "gradients": "35",
     "optimizer": "36",
     "activations": "32",
+    "kv_cache": "92",
     "loss": "31",
     "workspace": "33",
     "inputs": "2",

@@ -146,6 +146,8 @@ class ScriptObserver(Observer):
         return True
 
     def _begin_if_new(self, inputs: list[Any]) -> None:
+        if self.tracing.decoding:
+            return
         step, gradients = self.step, torch.is_grad_enabled()
         fetched = [feed for feed in self._fetched if feed.waiting and not feed.abandoned]
         if step is None or (

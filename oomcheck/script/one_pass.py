@@ -79,12 +79,15 @@ class ScriptPass:
             symbolic=choices.symbolic,
         )
 
-    def run(self) -> Pass | Stopped:
+    def run(self, rank: int = 0) -> Pass | Stopped:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        self._tracing.rank = rank
         self._hook()
         # The user runs this command as it is, so its own `trust_remote_code` decides.
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
             os.environ.update({**self._command.environment, **rank_environment(self._command)})
+            if rank and self._command.launcher:
+                os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank % self._command.local_ranks))
             try:
                 compiler.expect(self._settings, self._isolation.report)
                 for file in self._settings.extensions:
@@ -173,7 +176,7 @@ class ScriptPass:
         loop = summary.summarise(observer, self._loaders.loaders)
         rank = rank_of(tracing.recorder)
         trace = writing.write_trace(observer, self._loaders.epochs, max(tracing.ranks, self._command.ranks), loop)
-        return Pass(trace, self._choices, rank, list(tracing.branches))
+        return Pass(trace, self._choices, rank, list(tracing.branches), peers=frozenset(tracing.peers))
 
     def _stopped(self, error: BaseException) -> Stopped:
         traceback.print_exception(error)

@@ -1,6 +1,7 @@
-"""Makes this process rank 0 of a group whose other ranks do not exist, and are taken to hold the same values."""
+"""Makes this process one rank of a group whose other ranks do not exist, and are taken to hold the same values."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,11 +20,15 @@ def _replace(name: str, wrapper: Callable[..., Any]) -> None:
     patch(dist, name, getattr(distributed_c10d, name))
 
 
+def _rank() -> int:
+    return slot.tracing.rank if slot.tracing else 0
+
+
 def _init_process_group(original: Any, backend: Any = None, *args: Any, world_size: int = -1, **_: Any) -> None:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     size = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
-    original("fake", rank=0, world_size=size, store=FakeStore())
+    original("fake", rank=_rank(), world_size=size, store=FakeStore())
     if slot.tracing:
         slot.tracing.ranks = size
 
@@ -65,8 +70,14 @@ def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
     return original(ddp, *args, **kwargs)
 
 
+def _get_backend(original: Any, group: Any = None) -> Any:
+    """A pipeline's stages ask one another for their shapes, unless they know that nobody will answer."""
+    caller = sys._getframe(2).f_globals.get("__name__", "")
+    return original(group) if caller.startswith("torch.distributed.pipelining") else dist.Backend.NCCL
+
+
 def _spawn(_: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), *rest: Any, **options: Any) -> None:
-    fn(0, *args)
+    fn(_rank(), *args)
 
 
 def install() -> None:
@@ -79,7 +90,7 @@ def install() -> None:
     for name in ("all_gather", "all_gather_into_tensor", *["all_gather_single"] * hasattr(dist, "all_gather_single")):
         _replace(name, _all_gather)
     patch(dist, "is_nccl_available", lambda: True)
-    patch(dist, "get_backend", lambda group=None: dist.Backend.NCCL)
+    wrap(dist, "get_backend", _get_backend)
     when_imported(
         "torch.distributed.device_mesh", lambda mesh: patch(mesh, "init_process_group", dist.init_process_group)
     )

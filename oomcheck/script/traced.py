@@ -12,7 +12,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.script import frameworks, process_group, saving
+from oomcheck.script import frameworks, pipeline, process_group, saving
 from oomcheck.script.one_pass import Liberties, ScriptPass, Stopped
 from oomcheck.trace.format import Trace
 from oomcheck.trace.symbols import Shape
@@ -25,7 +25,7 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 @functools.cache
 def _install() -> None:
-    for part in (saving, process_group, frameworks):
+    for part in (saving, process_group, pipeline, frameworks):
         part.install()
 
 
@@ -44,7 +44,7 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
     with tempfile.TemporaryFile() as output:
         passes = _Passes(settings, command, gpu, isolation, output)
         try:
-            trace = tracer.largest_branches(passes.run, passes.first_that_works())
+            trace = pipeline.fullest_rank(passes.of_rank)
         except TraceError as error:
             error.output = "\n".join(_last_lines(output, _LINES_SHOWN))
             raise
@@ -59,6 +59,7 @@ class _Passes:
         self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
         self._isolation, self._output, self._liberties = isolation, output, Liberties()
         self._latest: Stopped | None = None
+        self.rank = 0
         self.assumptions: list[str] = []
         self.first_output: list[str] = []
 
@@ -67,13 +68,18 @@ class _Passes:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
             chatter.allow()  # a script's output is held back as a whole
-            return self._make(choices, self._liberties).run()
+            return self._make(choices, self._liberties).run(self.rank)
 
         self._output.seek(0)
         self._output.truncate()
         done = self._isolation.run(work)
         self._latest = done if isinstance(done, Stopped) else None
         return done.failure if isinstance(done, Stopped) else done
+
+    def of_rank(self, rank: int) -> Pass:
+        self.rank = rank
+        first = self.first_that_works()
+        return first._replace(trace=tracer.largest_branches(self.run, first))
 
     def first_that_works(self) -> Pass:
         """Gives up one liberty after another, of those that the failing pass had taken."""

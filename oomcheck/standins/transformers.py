@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from oomcheck.errors import InputError, TraceError
-from oomcheck.standins import bitsandbytes, placement, real_bitsandbytes
+from oomcheck.standins import bitsandbytes, device_map, placement, real_bitsandbytes
 from oomcheck.standins.annotator import annotator
 
 _HUB_OPTIONS = ("subfolder", "revision", "token", "cache_dir", "local_files_only", "trust_remote_code")
@@ -98,8 +98,12 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
     model.name_or_path = model.config.name_or_path = str(name)
     if asked:
         _quantize_as_asked(model, asked)
-    if options.get("device_map") not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
+    places = options.get("device_map")
+    if device_map.spreads(places) and not asked:
+        device_map.spread(model, places, options.get("max_memory"))
+    elif places not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
         annotator().assume("The factory's `device_map` is taken to put the whole model on this one card.")
         if not asked:
-            placement.load_onto_card(model)
+            with torch.cuda.device(device_map.only_card(places)):
+                placement.load_onto_card(model)
     return model.eval()

@@ -83,6 +83,7 @@ class Allocation(NamedTuple):
     """A sentence for the report when this allocation fails or dominates."""
     caught_at: str = ""
     """The line of a `try` of the job's that would catch its failure."""
+    card: int = 0
 
 
 class Survivor(NamedTuple):

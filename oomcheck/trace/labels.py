@@ -25,6 +25,7 @@ class Category(Label):
     GRADIENTS = "gradients"
     OPTIMIZER = "optimizer"
     ACTIVATIONS = "activations"
+    KV_CACHE = "kv_cache"
     LOSS = "loss"
     WORKSPACE = "workspace"
     INPUTS = "inputs"

@@ -91,7 +91,7 @@ class Assembler:
         return Allocation(
             self.node(request.size), allocation.category, phase, site.module, allocation.operator, site.line,
             tuple(map(self.node, request.shape)), str(request.dtype).removeprefix("torch."), allocation.stream,
-            request.certainty, request.spread, request.note, allocation.caught_at,
+            request.certainty, request.spread, request.note, allocation.caught_at, allocation.card,
         )  # fmt: skip
 
     def program(self, events: Events) -> Program:

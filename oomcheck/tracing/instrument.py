@@ -27,6 +27,8 @@ from oomcheck.meta.values import conversions
 from oomcheck.patching import wrap
 from oomcheck.tracing import branch_effects, swallowed
 from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.decoding.rewriting import LoopRewriter
+from oomcheck.tracing.decoding.user_loops import UserLoops
 
 HOOKS = "__oomcheck__"
 _RELATIONS = {
@@ -70,8 +72,10 @@ class _Hooks:
         self.branches: list[Branch] = []
         self.listener: Listener | None = None
         self.library_lines: dict[str, re.Pattern[str]] = {}
+        self.loops = UserLoops()
 
     def read(self, number: int, value: Any) -> Any:
+        self.loops.compare(self.operands[number], value)
         return self.listener.read(self.operands[number], value) if self.listener and slot.tracing else value
 
     def iterate(self, iterable: Any) -> Any:
@@ -113,7 +117,10 @@ def include_library(module: str, pattern: str) -> None:
 
 def compile_source(source: bytes, path: str, only: re.Pattern[str] | None = None) -> CodeType:
     tree = ast.parse(source, path)
-    return compile(ast.fix_missing_locations(_Rewriter(tree, path, only).visit(tree)), path, "exec", dont_inherit=True)
+    tree = _Rewriter(tree, path, only).visit(tree)
+    if only is None:
+        tree = LoopRewriter(path, f"{HOOKS}.loops", _hooks.loops.sources).visit(tree)
+    return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
 
 
 def _get_code(original: Any, loader: SourceFileLoader, name: str) -> Any:

@@ -64,6 +64,8 @@ class Pass(NamedTuple):
     """How many errors of the tracer's own the job caught."""
     trained: frozenset[str] = frozenset()
     """The parameters that got a gradient."""
+    peers: frozenset[int] = frozenset()
+    """The ranks that may run other code."""
 
 
 class FailedPass(NamedTuple):

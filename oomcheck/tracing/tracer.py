@@ -12,7 +12,7 @@ import torch._dynamo  # every optimizer imports it, and it refuses to load once 
 import oomcheck.cuda.install
 from oomcheck.cuda.rules import TORCH
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.standins import loading, rnnt_asg
+from oomcheck.standins import loading, rnnt_asg, vllm
 from oomcheck.standins.annotator import SymbolValues
 from oomcheck.trace.format import Trace
 from oomcheck.trace.labels import Phase
@@ -21,9 +21,11 @@ from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import instrument, observer, self_check, swallowed
 from oomcheck.tracing.branch_search import RunPass, largest_branches
 from oomcheck.tracing.compiler import entry, unpatched
+from oomcheck.tracing.decoding import generate
 from oomcheck.tracing.dispatch import collectives, registry
 from oomcheck.tracing.patches import (
     allocator_settings,
+    cards,
     forward_ad,
     parameters,
     random_draws,
@@ -44,6 +46,8 @@ def install() -> None:
     operators = (forward_ad, registry, collectives)
     with unpatched.noting_patches():
         for part in (*patches, *operators, instrument, loading, rnnt_asg, observer, oomcheck.cuda.install, entry):
+            part.install()
+        for part in (cards, generate, vllm):
             part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.

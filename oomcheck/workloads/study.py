@@ -32,7 +32,7 @@ class Study:
     def gpu(self, settings: Settings) -> Gpu:
         """A local card is asked once, so that every case meets the same one."""
         key = settings.gpu.model_dump_json(exclude={"allocator", "memory_fraction", "cudnn_scratch_scale"})
-        key += repr(settings.distributed and (settings.distributed.world_size, settings.distributed.strategy))
+        key += repr(settings.distributed)
         if key not in self._gpus:
             self._gpus[key] = resolve_gpu(settings.gpu, settings.distributed)
         return self._gpus[key]

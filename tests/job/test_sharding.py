@@ -1,6 +1,8 @@
 import pytest
 from checking import MIB
 
+from oomcheck.errors import InputError
+
 
 @pytest.fixture
 def fsdp(net):
@@ -26,3 +28,22 @@ def test_ddp_buckets_are_a_second_copy_of_the_gradients_unless_they_are_views(ne
     weights = alone.breakdown["parameters"]
     assert copied.peak_allocated_bytes - alone.peak_allocated_bytes == pytest.approx(weights, rel=0.1)
     assert viewed.peak_allocated_bytes < copied.peak_allocated_bytes - weights / 2
+
+
+def test_fsdp1_shards_by_its_strategy(fsdp):
+    def peak(**keys):
+        return fsdp(strategy="fsdp1", **keys).peak_allocated_bytes
+
+    assert peak() < peak(sharding="shard_grad_op") < peak(sharding="no_shard")
+
+
+def test_tensor_parallel_ranks_share_layers_and_a_batch(llama):
+    def check(**keys):
+        distributed = {"strategy": "fsdp", "world_size": 8, **keys}
+        return llama({"distributed": distributed, "batch_size": 16, "training.clip_grad_norm": 1.0})
+
+    whole, split = check(), check(tensor_parallel=4)
+    assert split.run.world_size == 8
+    assert split.peak_allocated_bytes < 0.75 * whole.peak_allocated_bytes
+    with pytest.raises(InputError, match="does not divide"):
+        check(tensor_parallel=3)

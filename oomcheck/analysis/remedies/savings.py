@@ -20,6 +20,7 @@ _PART_OF = {
     **dict.fromkeys((Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.OTHER), "state"),
     **{
         Category.ACTIVATIONS: "activations",
+        Category.KV_CACHE: "batch",
         Category.LOSS: "batch",
         Category.INPUTS: "batch",
         Category.WORKSPACE: "rest",

@@ -1,6 +1,6 @@
 """A trace made ready for replays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,6 +36,7 @@ class PreparedTrace:
         self.trace = trace
         self._guards = Expressions(trace.nodes, trace.guards)
         self._prepared: dict[int, PreparedProgram] = {}
+        self._on_card: dict[tuple[PreparedProgram, int], PreparedProgram] = {}
         self._values: dict[tuple[tuple[str, int], ...], dict[int, int]] = {}
 
     @cached_property
@@ -65,6 +66,24 @@ class PreparedTrace:
         if id(program) not in self._prepared:
             self._prepared[id(program)] = PreparedProgram(self, program, self._events(program))
         return self._prepared[id(program)]
+
+    @cached_property
+    def cards(self) -> set[int]:
+        return {tensor.card for program in self.trace.programs for tensor in program.tensors}
+
+    def on_card(self, whole: PreparedProgram, card: int) -> PreparedProgram:
+        """The part of a program that one card sees."""
+        if (whole, card) not in self._on_card:
+            tensors = whole.program.tensors
+            program = replace(
+                whole.program,
+                events=[
+                    (action, at) for action, at in whole.program.events if action > FREE or tensors[at].card == card
+                ],
+                survivors=[each for each in whole.program.survivors if tensors[each.tensor].card == card],
+            )
+            self._on_card[whole, card] = PreparedProgram(self, program, self._events(program))
+        return self._on_card[whole, card]
 
     def step(self, kind: StepKind, updates_done: int = 0) -> PreparedProgram:
         return self.prepared(self.trace.program(kind, updates_done))

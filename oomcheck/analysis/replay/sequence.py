@@ -62,6 +62,8 @@ class StepSequence:
     training_steps: int = 0
     """How many of the run's training steps are among them."""
     whole_evaluation: bool = True
+    card: int | None = None
+    """Where the rank uses several cards, the one whose part of each step this holds."""
 
 
 class PeakPoint(NamedTuple):

@@ -11,8 +11,34 @@ listening: list[Any] = []
 """The hooks that rewritten source calls outside compiled code."""
 
 
+class _Loops:
+    """Takes the place of `tracing/decoding/user_loops.py`'s."""
+
+    @staticmethod
+    def turns(number: int, iterable: Any) -> Any:
+        return iterable if is_dynamo_compiling() else listening[0].loops.turns(number, iterable)
+
+    @staticmethod
+    def turn(number: int) -> Any:
+        return True if is_dynamo_compiling() else listening[0].loops.turn(number)
+
+    @staticmethod
+    def leave(number: int) -> Any:
+        return None if is_dynamo_compiling() else listening[0].loops.leave(number)
+
+    @staticmethod
+    def guesses() -> Any:
+        return 0 if is_dynamo_compiling() else listening[0].loops.guesses()
+
+    @staticmethod
+    def stay(number: int, stays_on: bool, guesses: int, test: Any) -> Any:
+        return test if is_dynamo_compiling() else listening[0].loops.stay(number, stays_on, guesses, test)
+
+
 class Hooks:
     """Takes the place of `tracing/instrument.py`'s. Dynamo takes a builtin only if it is callable, as a class is."""
+
+    loops = _Loops
 
     @staticmethod
     def read(number: int, value: Any) -> Any:

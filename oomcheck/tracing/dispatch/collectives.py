@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import Device, Request, local_part
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.patching import patch_all, wrap_on_import
+from oomcheck.patching import patch_all, when_imported, wrap_on_import
 from oomcheck.trace.labels import Category
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
@@ -47,7 +47,21 @@ def _propagate_untraced(propagate: Any, *args: Any, **kwargs: Any) -> Any:
         return propagate(*args, **kwargs)
 
 
+def _tell_storages_apart(flat_param: Any) -> None:
+    """FSDP1 goes by the addresses of storages, which are all 0 on the meta device."""
+    patch_all(
+        flat_param,
+        {
+            "_same_storage": lambda a, b: (
+                local_part(a).untyped_storage()._cdata == local_part(b).untyped_storage()._cdata
+            ),
+            "_data_ptr_allocated": lambda tensor: tensor.untyped_storage().size() > 0,
+        },
+    )
+
+
 def install() -> None:
+    when_imported("torch.distributed.fsdp._flat_param", _tell_storages_apart)
     wrap_on_import(
         "torch.distributed.tensor._sharding_prop",
         "ShardingPropagator._propagate_tensor_meta_non_cached",
@@ -61,7 +75,7 @@ def install() -> None:
             return resize(storage, count)
         old, recorder = buffer.allocation, current().recorder
         if buffer.device is Device.GPU:
-            recorder.operator = "resize_"
+            recorder.operator, recorder.card = "resize_", buffer.card
             new = recorder.allocate(Request(count, category=Category.PARAMETERS)) if hint(count) else None
             if old is not None:
                 recorder.free(old)

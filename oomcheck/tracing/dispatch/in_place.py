@@ -10,9 +10,10 @@ from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.plain import allocates_only_results
 from oomcheck.cuda.rules import KERNELS
+from oomcheck.meta.cards import running_card
 from oomcheck.meta.layouts import is_dense
 from oomcheck.meta.state import Tracing, current
-from oomcheck.meta.storage import Device, adopt, is_meta, storage_of
+from oomcheck.meta.storage import adopt, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.tracing.dispatch import unruled
 from oomcheck.tracing.dispatch.default_rule import allocate_all, meta_layouts, pin_arguments
@@ -97,7 +98,7 @@ def _temporaries_of(rule: Callable[..., Any], args: Any, kwargs: Any) -> None:
 def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
     """For an operator whose plain form only calls its `out=` form."""
     args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
-    outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=Device.GPU.value) for name in names}
+    outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=running_card()) for name in names}
     results = allocate_all(meta_layouts(function, args, {**kwargs, **outs}))
     unruled.account_for(function, (args, results))
     return results
@@ -110,7 +111,7 @@ def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) 
         return NotImplemented
     rest = {name: value for name, value in kwargs.items() if name not in names}
     if not any(isinstance(leaf, Tensor) for leaf in tree_leaves(args)):
-        rest.update(dtype=kwargs[names[0]].dtype, device=Device.GPU.value)
+        rest.update(dtype=kwargs[names[0]].dtype, device=running_card())
     if function in _filling:
         results = _sized_by_meta_kernel(function, args, kwargs, names)
     else:

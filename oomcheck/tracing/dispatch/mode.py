@@ -9,6 +9,7 @@ from torch import DispatchKey, SymFloat, SymInt, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oomcheck.cuda.rules import COMPOSITES, KERNELS, kernel_settings
+from oomcheck.meta import cards
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
@@ -129,6 +130,8 @@ class MemoryMode(TorchDispatchMode):
             if operator.written and self._is_draw(operator, args):
                 return args[0].copy_(draws.values_at(operator.name, function, args, kwargs, pick((1.0, 0.0))))
             return function(*args, **kwargs)
+        if outermost and target is Device.GPU:
+            cards.follow(tracing, tensors, kwargs.get("device"))
         if operator.view:
             return self._view(operator, key, args, kwargs)
         # These depend on values or come apart into other operators, so no recording can stand for them.

@@ -14,6 +14,7 @@ from torch import Tensor
 from oomcheck.cuda import cub
 from oomcheck.cuda.rules import aten, registrar
 from oomcheck.cuda.selection import count_nonzeros, unique_temporaries
+from oomcheck.meta.cards import running_card
 from oomcheck.meta.layouts import Layout, dense_strides, format_order
 from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
@@ -32,7 +33,7 @@ def made_at(device: Device, shape: Sequence[Size], dtype: torch.dtype) -> Tensor
     """A new tensor whose values are not known."""
     if device is Device.CPU:
         return reading.on_cpu(shape, dtype)
-    tensor = torch.empty(shape, dtype=dtype, device=Device.GPU.value)
+    tensor = torch.empty(shape, dtype=dtype, device=running_card())
     storage_of(tensor).value = None
     return tensor
 

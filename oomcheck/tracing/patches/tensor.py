@@ -10,15 +10,17 @@ from torch._C import TensorBase
 from torch.nn.parameter import is_lazy
 from torch.utils._device import DeviceContext
 
+from oomcheck.meta.cards import card_named, card_of
 from oomcheck.meta.layouts import like, suggested_format
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, known_tensor, really, symbols_in
-from oomcheck.patching import patch, patch_all, wrap
+from oomcheck.patching import patch, patch_all
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing.patches import data_ptr
+from oomcheck.tracing.patches.cards import CopyToCard
 
 aten = torch.ops.aten
 _true_device = TensorBase.device.__get__  # type: ignore[attr-defined]
@@ -29,6 +31,13 @@ def _device(device: torch.device) -> Device:
     if device.type == "meta":
         return Device.META if slot.tracing is None or slot.tracing.building or slot.tracing.in_script else Device.GPU
     return Device.CPU if device.type == "cpu" else Device.GPU
+
+
+def _seen_device(tensor: Tensor) -> torch.device:
+    if not is_meta(tensor):
+        return _true_device(tensor)
+    device = device_of(tensor)
+    return torch.device("cuda", card) if device is Device.GPU and (card := card_of(tensor)) else device.value
 
 
 def as_meta(tensor: Tensor) -> Tensor:
@@ -48,14 +57,19 @@ def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
     if args and isinstance(args[0], Tensor):
         args = (args[0].device, args[0].dtype, *args[1:])
     if args and isinstance(args[0], int):
-        args = (Device.GPU.value, *args[1:])
+        args = (torch.device("cuda", args[0]), *args[1:])
     if isinstance(kwargs.get("device"), int):
-        kwargs["device"] = Device.GPU.value
+        kwargs["device"] = torch.device("cuda", kwargs["device"])
     flags = [value for value in args if isinstance(value, bool)]
     if len(flags) == 2:
         args, copy = args[:-1], flags[1]
     device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
     dtype, target = dtype or self.dtype, device_of(self) if device is None else _device(device)
+    if target is Device.GPU and device is not None and device.type == "cuda":
+        if device_of(self) is not Device.GPU:
+            return aten._to_copy.default(self, dtype=dtype, device=device, memory_format=memory_format)
+        if card_named(device) != card_of(self):
+            return CopyToCard.apply(self, card_named(device), dtype, memory_format)
     if target is device_of(self):
         same_format = memory_format in (None, torch.preserve_format) or suggested_format(self) == memory_format
         if dtype == self.dtype and same_format and not copy:
@@ -142,7 +156,7 @@ def _default_device() -> torch.device:
     """PyTorch's own finds the device's index by making a tensor, which would come back here."""
     modes = reversed(torch.overrides._get_current_function_mode_stack())
     chosen = next((mode.device for mode in modes if isinstance(mode, DeviceContext)), Device.CPU.value)
-    return Device.GPU.value if chosen.type == "cuda" else chosen
+    return torch.device("cuda", card_named(chosen)) if chosen.type == "cuda" else chosen
 
 
 def _make_tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any) -> Tensor:
@@ -187,21 +201,16 @@ def _for_meta(name: str, replacement: Callable[..., Any]) -> None:
     patch(Tensor, name, method)
 
 
-def _group_by_device(group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The optimizers group their tensors in C++, which sees the meta device."""
-    return {(lists[0][0][0].device, key[1]): lists for key, lists in group(*args, **kwargs).items()}
-
-
 def install() -> None:
     patches: dict[str, Any] = {
-        "device": property(lambda self: device_of(self).value if is_meta(self) else _true_device(self)),
+        "device": property(_seen_device),
         "is_cuda": property(lambda self: device_of(self) is Device.GPU),
         "is_cpu": property(lambda self: device_of(self) is Device.CPU),
         "is_meta": property(lambda self: device_of(self) is Device.META),
         "data": property(_data.__get__, _set_data),
-        "get_device": lambda self: 0 if self.is_cuda else -1,
+        "get_device": lambda self: card_of(self) if self.is_cuda else -1,
         "to": _to,
-        "cuda": lambda self, device=None, non_blocking=False, **options: _to(self, "cuda", **options),
+        "cuda": lambda self, device=None, non_blocking=False, **options: _to(self, card_named(device), **options),
         "cpu": lambda self, **options: _to(self, "cpu", **options),
         "type": _type,
         "type_as": lambda self, other: _to(self, other),
@@ -217,4 +226,3 @@ def install() -> None:
     _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
     _for_meta("__format__", _format)
     patch_all(torch, {"tensor": _make_tensor, "as_tensor": _make_as_tensor, "get_default_device": _default_device})
-    wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_device)

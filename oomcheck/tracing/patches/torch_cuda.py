@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -134,11 +133,6 @@ def _constant(value: Any) -> Any:
     return lambda *args, **kwargs: value
 
 
-@contextlib.contextmanager
-def _on_device(*args: Any) -> Iterator[None]:
-    yield
-
-
 def _is_available() -> bool:
     return slot.tracing is not None
 
@@ -154,13 +148,13 @@ def install() -> None:
     }
     counters = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
     ignored = (
-        "_lazy_init _lazy_call init set_device manual_seed manual_seed_all seed seed_all set_rng_state "
+        "_lazy_init _lazy_call init manual_seed manual_seed_all seed seed_all set_rng_state "
         "set_rng_state_all reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached "
         "reset_accumulated_memory_stats ipc_collect"
     )
     cuda = {
         **shared,
-        **dict.fromkeys((*counters, "current_device", "initial_seed", "utilization"), _constant(0)),
+        **dict.fromkeys((*counters, "initial_seed", "utilization"), _constant(0)),
         **dict.fromkeys(ignored.split(), _constant(None)),
         "memory_stats": lambda device=None: defaultdict(int),
         "memory_summary": _constant(""),
@@ -175,17 +169,12 @@ def install() -> None:
         "mem_get_info": _memory_info,
         "default_stream": lambda device=None: Stream(stream_id=0),
         "stream": lambda stream: stream or contextlib.nullcontext(),
-        "device": type("device", (contextlib.nullcontext,), {}),
-        "device_of": _on_device,
         "Stream": Stream,
         "Event": Event,
     }
     accelerator = {
         **shared,
         "current_accelerator": _constant(torch.device("cuda")),
-        "current_device_index": _constant(0),
-        "set_device_index": _constant(None),
-        "device_index": _on_device,
     }
     cudnn = {
         "is_available": _constant(True),

@@ -60,7 +60,8 @@ def make_table(settings: Settings, datasets: Datasets) -> BatchTable:
 
 
 def world_size(settings: Settings) -> int:
-    return settings.distributed.world_size if settings.distributed else 1
+    """The ranks that get batches of their own."""
+    return settings.distributed.data_shards if settings.distributed else 1
 
 
 def fixed_shape(batch: int, lengths: Mapping[str, int], padded: Mapping[str, bool] | None = None) -> dict[str, int]:

@@ -7,7 +7,7 @@ from itertools import combinations, islice
 from oomcheck.analysis.describe.fields import leak_is_cause
 from oomcheck.analysis.remedies.changes import Change, combine, expandable_segments
 from oomcheck.analysis.remedies.savings import Savings, Shares
-from oomcheck.analysis.remedies.trial import TRIES, Cure, Trials
+from oomcheck.analysis.remedies.trial import Cure, Trials
 from oomcheck.analysis.replay.prepared_trace import PreparedProgram
 from oomcheck.analysis.replay.sequence import Stage
 from oomcheck.analysis.workload import safe_room
@@ -20,11 +20,13 @@ from oomcheck.trace.schedule import StepKind
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.units import format_bytes
 from oomcheck.workloads.model import batch_changes, limits
+from oomcheck.workloads.model.layouts import MACHINE, card_counts, layouts
 from oomcheck.workloads.model.techniques import lighter_evaluations, shardings, techniques
 from oomcheck.workloads.model.workload import ModelCase, ModelWorkload
 
 MOST_RANKS = 1024
 _COMBINATIONS_TRIED = 6
+_CARD_COUNTS_TRIED = 5
 _REAL_SAVING = 0.99
 
 
@@ -32,9 +34,11 @@ def with_remedies(config: Config, case: ModelCase, result: Result) -> Result:
     finder = _Finder(config, case, result)
     cures = [cure for cure in finder.singles() if cure] or [cure for cure in [finder.smallest_combination()] if cure]
     leaks = leak_is_cause(case)  # more ranks would only make the run end before the leak fills the card
-    sharding = None if leaks else finder.sharding() or (None if cures else finder.sharded_combination())
+    sharding = None if leaks else finder.sharding()
+    cards = sharding.remedy.set["distributed.world_size"] if sharding else MOST_RANKS + 1
+    plan = None if leaks or cures or cards <= MACHINE else finder.plan(most=cards - 1)
     card = finder.larger_card()
-    remedies = [cure.remedy for cure in (*cures, sharding, card) if cure]
+    remedies = [cure.remedy for cure in (*cures, plan, sharding, card) if cure]
     return replace(
         result,
         remedies=remedies,
@@ -109,10 +113,27 @@ class _Finder(Trials[ModelWorkload]):
         hopeful = (change for change in shardings(self._case, MOST_RANKS) if self._saves(change))
         return self.first(change for change in hopeful if self._may_fit(change.at_best))
 
-    def sharded_combination(self) -> Cure | None:
+    def plan(self, most: int) -> Cure | None:
+        """The fewest cards that are enough with any of the techniques, smaller batches and tensor parallelism."""
+        given = self._case.workload.settings.distributed
         everything = [*(change.at_best for change in self._techniques), self._one_sample()]
-        hopeful = (change for change in shardings(self._case, MOST_RANKS) if self._may_fit(change.at_best, *everything))
-        return next(filter(None, (self.combination([change], 2) for change in islice(hopeful, TRIES))), None)
+        hopeful = (
+            [layout for layout in layouts(self._case, cards) if self._may_fit(layout.at_best, *everything)]
+            for cards in card_counts(given.world_size if given else 1, most)
+        )
+        for same_cards in islice(filter(None, hopeful), _CARD_COUNTS_TRIED):
+            for layout in islice(filter(self._can_run, same_cards), 2):
+                if cure := self.combination([layout], 2):
+                    return cure
+        return None
+
+    def _can_run(self, layout: Change) -> bool:
+        """A model may have no plan for tensor parallelism, or too few heads for it. The trace is needed anyway."""
+        case = self.changed(combine(layout, *self._techniques))
+        try:
+            return case is not None and case.workload.estimate() > 0
+        except (InputError, TraceError):
+            return False
 
     def dead_ends(self) -> Iterator[str]:
         """Why the first thing that people try will not help."""

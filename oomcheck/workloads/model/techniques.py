@@ -6,7 +6,7 @@ from typing import Any
 from oomcheck.analysis.describe.fields import worst_step
 from oomcheck.analysis.remedies.changes import Change
 from oomcheck.trace.labels import Category
-from oomcheck.workloads.model.batches import world_size
+from oomcheck.workloads.model.layouts import SHARDED
 from oomcheck.workloads.model.workload import ModelCase
 
 _FUSED = ("adam", "adamw", "sgd")
@@ -61,8 +61,9 @@ def lighter_evaluations(case: ModelCase) -> Iterator[Change]:
 
 def shardings(case: ModelCase, most_ranks: int) -> Iterator[Change]:
     """FSDP over the job's own cards if it does not shard everything yet, and then over twice as many each time."""
-    distributed, ranks = case.workload.settings.distributed, world_size(case.workload.settings)
-    sharded = distributed is not None and distributed.strategy in ("fsdp", "zero3")
+    distributed = case.workload.settings.distributed
+    ranks = distributed.world_size if distributed else 1
+    sharded = distributed is not None and distributed.strategy in SHARDED
     values: dict[str, Any] = {}
     if not sharded:
         values = {"distributed.strategy": "fsdp", "distributed.wrap": case.run.traces[0].trace.repeated_blocks[:1]}

@@ -75,7 +75,7 @@ class ModelWorkload(ConfiguredWorkload):
             steps=self.run.steps,
             replayed_steps=replayed_steps,
             sampler=settings.data.sampler if settings.data else None,
-            world_size=world_size(settings),
+            world_size=settings.distributed.world_size if settings.distributed else 1,
             precision=settings.training.precision,
             parameters=trace.parameters,
             trainable_parameters=trace.trainable_parameters,

@@ -1,0 +1,35 @@
+"""Which of a process's cards a tensor is on, and an operator runs on."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from oomcheck.meta.state import Tracing, slot
+from oomcheck.meta.storage import Device, is_meta, local_part, storage_of
+
+
+def card_of(tensor: Tensor) -> int:
+    return storage_of(local_part(tensor)).card
+
+
+def card_named(device: torch.device | str | int | None) -> int:
+    """`cuda` with no index is the current card."""
+    index = device if device is None or isinstance(device, int) else torch.device(device).index
+    return index if index is not None else slot.tracing.current_card if slot.tracing else 0
+
+
+def running_card() -> torch.device:
+    """That of the operator which is being traced."""
+    return torch.device("cuda", slot.tracing.recorder.card if slot.tracing else 0)
+
+
+def follow(tracing: Tracing, tensors: Sequence[Tensor], device: torch.device | None) -> None:
+    """Tells the recorder where an operator runs. One that C++ gives only the meta device stays on the latest card."""
+    recorder = tracing.recorder
+    if device is not None and device.type == "cuda":
+        recorder.card = card_named(device)
+        tracing.several_cards |= recorder.card != 0
+    elif tracing.several_cards:
+        storages = (storage_of(tensor) for tensor in tensors if is_meta(tensor))
+        recorder.card = next((storage.card for storage in storages if storage.device is Device.GPU), recorder.card)

@@ -1,0 +1,138 @@
+"""Moves a running loop on to its last iterations, once a few have shown how it changes."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from types import FrameType
+
+from torch import Tensor
+
+from oomcheck.meta.recorder import Events
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import storage_of
+from oomcheck.meta.symbolic.sizes import Size, hint
+from oomcheck.trace.labels import Category
+from oomcheck.tracing.assemble import kind_of
+from oomcheck.tracing.decoding import variables
+from oomcheck.tracing.decoding.repeats import Iteration, Pattern, Repeats
+from oomcheck.tracing.decoding.variables import Path, Reading
+
+LAST_TRACED = 2
+"""Iterations. Attention pads a mask unless its length is a multiple of 8, so the very last need not be the largest."""
+_FEWEST_SKIPPED = 2
+_MOST_TRIES, _MOST_JUMPS = 24, 16
+
+
+class FastForward:
+    def __init__(self, tracing: Tracing, *, locals_are_bounds: bool) -> None:
+        """With `locals_are_bounds`, any number among the loop's own variables may be where some growth stops."""
+        self._tracing, self._locals_are_bounds = tracing, locals_are_bounds
+        self._first_program = max(len(tracing.recorder.programs) - 2, 0)  # a step may take events from the one before
+        self._position: int | None = None
+        self._iterations: list[Iteration] = []
+        self._readings: list[dict[Path, Reading]] = []
+        self._repeats: Repeats | None = None
+        self._tries = self._jumps = 0
+        self._cache_kinds: set[str] = set()
+
+    def turn(self, frame: FrameType) -> None:
+        """An iteration is about to begin in this frame."""
+        self.finish()
+        if self._tries < _MOST_TRIES:
+            self._tries += 1
+            readings = {each.path: variables.read(each.value) for each in variables.variables_of(frame)}
+            self._readings = [*self._readings[-2:], readings]
+        else:
+            self._readings = []
+
+    def finish(self) -> None:
+        """The iteration that was running has ended."""
+        if self._tries >= _MOST_TRIES and not self._repeats:
+            return
+        programs = self._tracing.recorder.programs[self._first_program :]
+        if self._position is not None:
+            self._iterations = [*self._iterations[-3:], Iteration(_from(programs, self._position))]
+            if self._repeats:
+                self._repeats.reach(self._iterations[-1])
+            self._label_cache()
+        self._position, self._repeats = sum(map(len, programs)), None
+
+    @property
+    def carries_growth(self) -> bool:
+        """Whether a tensor, or a list of tensors, was lengthened by the latest iteration."""
+        before, latest = self._readings[-2:] if len(self._readings) > 1 else ({}, {})
+        return any(
+            reading.holds_tensors and path in before and _total(reading) > _total(before[path])
+            for path, reading in latest.items()
+        )
+
+    def jump(self, frame: FrameType, room: Size) -> Size:
+        """Skips up to `room` iterations, and gives how many."""
+        if hint(room) < _FEWEST_SKIPPED or len(self._iterations) < 3 or len(self._readings) < 3:
+            return 0
+        changes, pattern = self._changes(), Pattern(self._iterations)
+        if changes is None or not pattern.is_steady or self._jumps == _MOST_JUMPS:
+            return 0
+        count = min([room, *self._until_bounds(changes)])
+        latest = self._readings[-1]
+        movable = [variables.can_move(v, latest[v.path]) for v in variables.variables_of(frame) if v.path in changes]
+        if count < _FEWEST_SKIPPED or not all(movable):
+            return 0
+        for variable in variables.variables_of(frame):
+            if all(variable.path in readings for readings in self._readings):
+                if variable.path in changes and (kind := _kind_of_cache(variable.value)):
+                    self._cache_kinds.add(kind)
+                variables.move_on(variable, [readings[variable.path] for readings in self._readings], count)
+        self._label_cache()
+        self._repeats = pattern.repeat(self._tracing.recorder, count)
+        self._iterations, self._readings, self._tries, self._jumps = [], [], 0, self._jumps + 1
+        self._position = sum(map(len, self._tracing.recorder.programs[self._first_program :]))
+        return count
+
+    def _label_cache(self) -> None:
+        for (kind, _), allocation in self._iterations[-1].made.items():
+            if kind in self._cache_kinds:
+                allocation.category = Category.KV_CACHE
+
+    def _changes(self) -> dict[Path, list[Size]] | None:
+        """Of what moves, by how much. None if a tensor or a list shrinks, or grows at no steady rate."""
+        changes = {}
+        for path, latest in self._readings[-1].items():
+            if all(path in readings for readings in self._readings):
+                change = variables.steady_change(*(readings[path].sizes for readings in self._readings))
+                if not latest.is_number and (change is None or any(hint(step) < 0 for step in change)):
+                    return None
+                if change and any(map(hint, change)):
+                    changes[path] = change
+        return changes
+
+    def _until_bounds(self, changes: dict[Path, list[Size]]) -> Iterator[Size]:
+        """Growth may stop at a number that lies beside what grows, as a cache's does at its sliding window."""
+        latest, bounds = self._readings[-1], dict[Path, set[int]]()
+        for path, reading in latest.items():
+            fixed = reading.is_number and path not in changes and type(reading.sizes[0]) is int
+            if fixed and (self._locals_are_bounds or len(path) > 1):
+                bounds.setdefault(path[:-1], set()).add(reading.sizes[0])
+        for path, change in changes.items():
+            near = chain(bounds.get(path[:-1], ()), bounds.get((), ()))
+            for bound in near:
+                for size, step in zip(latest[path].sizes, change, strict=True):
+                    if hint(step) > 0 and size <= bound:
+                        yield (bound - size) // step - LAST_TRACED
+
+
+def _from(programs: Iterable[Events], position: int) -> Events:
+    events: Events = []
+    for program in programs:
+        events += program[max(position, 0) :]
+        position -= len(program)
+    return events
+
+
+def _total(reading: Reading) -> int:
+    return sum(map(hint, reading.sizes))
+
+
+def _kind_of_cache(value: object) -> str | None:
+    """In a hand-written loop, the cache is the floats that are joined anew for each token."""
+    allocation = storage_of(value).allocation if isinstance(value, Tensor) and value.is_floating_point() else None
+    return kind_of(allocation) if allocation and allocation.operator == "cat" else None

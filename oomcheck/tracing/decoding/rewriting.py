@@ -1,0 +1,105 @@
+"""Rewrites the loops of the user's source that could be decoding loops, after `instrument.py` has had its turn.
+
+| Written                   | Runs as                                                              |
+|---------------------------|----------------------------------------------------------------------|
+| `for t in range(n)`       | `for t in loops.turns(1, range(n))`                                  |
+| `while test`              | `try: while loops.turn(2) and test ...`, `finally: loops.leave(2)`   |
+| `if done: break` in those | `if loops.stay(1, False, loops.guesses(), done): break`              |
+"""
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_LOOPS = (ast.For, ast.While, ast.AsyncFor)
+_TAKES_ITEMS = ("next", "pop", "popleft", "getattr")
+
+
+class SourceLoop(NamedTuple):
+    line: str
+    is_uniform: bool
+    """False if an iteration may take an item of its own from a list or an iterator, which can be of any size."""
+
+
+def _name(call: ast.AST) -> str:
+    return ast.unparse(call.func).rpartition(".")[2] if isinstance(call, ast.Call) else ""
+
+
+def _own_nodes(statements: Sequence[ast.AST], stop_at: tuple[type, ...]) -> Iterator[ast.AST]:
+    for node in statements:
+        if not isinstance(node, stop_at):
+            yield node
+            yield from _own_nodes(list(ast.iter_child_nodes(node)), stop_at)
+
+
+def _is_uniform(loop: ast.For | ast.While) -> bool:
+    nodes = list(_own_nodes([loop], _SCOPES))
+    targets = [
+        node.target for node in nodes if isinstance(node, ast.AugAssign) or (node is loop and hasattr(node, "target"))
+    ]  # type: ignore[attr-defined]
+    counters = {ast.unparse(target) for target in targets}
+    return not any(
+        _name(node) in _TAKES_ITEMS
+        or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and ast.unparse(node.slice) in counters)
+        for node in nodes
+    )
+
+
+def _leaves(statements: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(statement, ast.Break | ast.Return) for statement in statements)
+
+
+class LoopRewriter(ast.NodeTransformer):
+    def __init__(self, path: str, hooks: str, loops: list[SourceLoop]) -> None:
+        """`hooks` names the object to call, and `loops` gets an entry for each loop."""
+        self._path, self._hooks, self._loops = path, hooks, loops
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self.generic_visit(node)
+        inner = (
+            node.iter.args[0]
+            if isinstance(node.iter, ast.Call) and _name(node.iter) == "tqdm" and node.iter.args
+            else node.iter
+        )
+        items = inner.args[0] if isinstance(inner, ast.Call) and _name(inner) == "iterate" and inner.args else inner
+        if _name(items) in ("range", "trange", "count") and (number := self._register(node)) is not None:
+            node.iter = self._call("turns", node.iter, number, node.iter)
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        if (number := self._register(node)) is None:
+            return node
+        test = self._staying(node.test, number, True)
+        node.test = ast.copy_location(ast.BoolOp(ast.And(), [self._call("turn", test, number), test]), test)
+        return ast.copy_location(ast.Try([node], [], [], [ast.Expr(self._call("leave", node, number))]), node)
+
+    def _register(self, loop: ast.For | ast.While) -> int | None:
+        nodes = list(_own_nodes(loop.body, _SCOPES))
+        if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in nodes):
+            return None
+        number = len(self._loops)
+        self._loops.append(SourceLoop(f"{self._path}:{loop.lineno}", _is_uniform(loop)))
+        for node in list(_own_nodes(loop.body, (*_SCOPES, *_LOOPS))):
+            if isinstance(node, ast.If) and _leaves(node.body) != _leaves(node.orelse):
+                node.test = self._staying(node.test, number, _leaves(node.orelse))
+        return number
+
+    def _staying(self, test: ast.expr, number: int, stays_on: bool) -> ast.expr:
+        """Wraps each part of a test, with the outcome of that part which keeps the loop going."""
+        if isinstance(test, ast.BoolOp):
+            test.values = [self._staying(value, number, stays_on) for value in test.values]
+        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test.operand = self._staying(test.operand, number, not stays_on)
+        elif isinstance(test, ast.Call) and ast.unparse(test.func) == f"{self._hooks.partition('.')[0]}.branch":
+            test.args[-1] = self._staying(test.args[-1], number, stays_on)
+        elif not isinstance(test, ast.Constant):
+            return self._call("stay", test, number, stays_on, self._call("guesses", test), test)
+        return test
+
+    def _call(self, hook: str, place: ast.AST, *arguments: ast.expr | int) -> ast.expr:
+        owner, _, part = self._hooks.partition(".")
+        function = ast.Attribute(ast.Attribute(ast.Name(owner, ast.Load()), part, ast.Load()), hook, ast.Load())
+        nodes = [ast.Constant(each) if isinstance(each, int) else each for each in arguments]
+        return ast.copy_location(ast.Call(function, nodes, []), place)
