@@ -98,4 +98,5 @@ def length_chart(result: Result, histogram: Histogram) -> Markup:
     if safe and limit is not None:
         plot.mark(max(limit + 1, edges[0]), f"safe up to {limit:,}" if limit else "no length is safe", "stop")
         legend = [("allocated", "safe"), ("unsafe", f"{counted(safe.samples_above, 'sample')} above the limit")]
-    return plot.figure(f"Lengths in {histogram.dim}", legend, histogram.dim)
+    title = f"Batches by {histogram.dim}" if histogram.unit == "batch" else f"Lengths in {histogram.dim}"
+    return plot.figure(title, legend, histogram.dim)

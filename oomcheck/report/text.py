@@ -26,17 +26,17 @@ class _Cut(NamedTuple):
 
     remedies: int
     suggestions: int
-    notes: int
     extras: bool
+    """The notes that are not needed, and the facts in `_EXTRAS`."""
 
 
 _CUTS = (
-    _Cut(3, 3, 3, True),
-    _Cut(3, 3, 1, True),
-    _Cut(3, 2, 1, False),
-    _Cut(2, 2, 1, False),
-    _Cut(2, 1, 1, False),
-    _Cut(1, 1, 1, False),
+    _Cut(3, 3, True),
+    _Cut(3, 3, False),
+    _Cut(3, 2, False),
+    _Cut(2, 2, False),
+    _Cut(2, 1, False),
+    _Cut(1, 1, False),
 )
 """The first that fits the screen is taken."""
 
@@ -153,16 +153,24 @@ def _brief(screen: Screen, outcome: Outcome, result: Result, cut: _Cut) -> None:
     screen.gap()
     for doubt in result.doubts:
         screen.wrap(doubt, "tight", lead="! ", lead_style="tight")
-    for note in result.notes[: cut.notes]:
+    notes = result.notes if cut.extras else result.notes[: _first_note_is_needed(result)]
+    for note in notes:
         screen.wrap(note, lead="• ")
     hidden = (
         (len(result.remedies) - cut.remedies, "more remedy", "more remedies"),
         (len(result.suggestions) - cut.suggestions, "more suggestion", "more suggestions"),
-        (len(result.notes) - cut.notes, "note", "notes"),
+        (len(result.notes) - len(notes), "note", "notes"),
         (len(set(result.assumptions) - set(result.doubts)), "assumption", "assumptions"),
     )
     more = [f"{count} {one if count == 1 else many}" for count, one, many in hidden if count > 0]
     screen.wrap(f"-v adds {', '.join(more)}{' and ' * bool(more)}the breakdown.", "dim")
+
+
+def _first_note_is_needed(result: Result) -> bool:
+    """It is where it gives the cause, or says why there is no safe batch."""
+    failure = result.failure
+    unsearched = result.loop is not None and result.max_safe_batch_size is None
+    return bool(unsearched or result.leak or (failure and (failure.note or failure.epoch is None)))
 
 
 def _advice(screen: Screen, result: Result, remedies: int, suggestions: int) -> None:
