@@ -28,8 +28,8 @@ def verify(
     from oomcheck.result import SCHEMA_VERSION
     from oomcheck.verify import compare
 
-    config, source = job_of(config)
-    files.check_writable(output, [config])
+    config, source = job = job_of(config)
+    files.check_writable(output, job.files)
     changes = options.overrides(assignments, None, batch_size) | options.permissions(allow_network, unguarded)
     with working() as progress:
         found = compare.verify(source, changes, cache=not no_cache, progress=progress)

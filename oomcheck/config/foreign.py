@@ -59,9 +59,9 @@ def _trl_trainer(keys: Mapping[Any, Any], path: Path) -> str:
 
 
 def refuse_code(path: Path) -> None:
-    if path.suffix == ".py":
+    if path.suffix.lower() == ".py":
         raise _refusal(path, "a script", ["python", str(path)])
-    if path.suffix in (".sh", ".bash", ".slurm", ".sbatch"):
+    if path.suffix.lower() in (".sh", ".bash", ".slurm", ".sbatch"):
         remedy = "Give its Python line after --, as in `oomcheck run --gpu h100 -- python train.py --lr 3e-4`."
         raise InputError("this is a shell script, and not a config", remedy, file=str(path))
 

@@ -29,14 +29,14 @@ def draft_for(target: str | Sequence[str]) -> CommandDraft | None:
     if not isinstance(target, str):
         return CommandDraft(target[0] if len(target) == 1 else _join(target))
     path = Path(target)
-    if path.suffix != ".py" and path.suffix.lower() not in _CONFIG_SUFFIXES:
+    if path.suffix.lower() not in (".py", *_CONFIG_SUFFIXES):
         foreign.refuse_code(path)
         return None
     if os.path.isdir(path):
         return None
     if not os.path.isfile(path):
         raise InputError("there is no such file", missing_file(path), file=target)
-    return _for_script(target) if path.suffix == ".py" else _for_recipe(target)
+    return _for_script(target) if path.suffix.lower() == ".py" else _for_recipe(target)
 
 
 def _join(words: Sequence[str]) -> str:
@@ -94,7 +94,7 @@ def _batch(draft: CommandDraft, given: int | None) -> Iterator[str]:
     if "{batch_size}" in draft.line or given is not None:
         yield batch_line(given)
     elif draft.batch_words:
-        size = draft.batch_size if isinstance(draft.batch_size, int) else USUAL_BATCH_SIZE
+        size = int(str(draft.batch_size)) if str(draft.batch_size).isdecimal() else USUAL_BATCH_SIZE
         yield f"# To let the search rerun it at other batch sizes, add `{draft.batch_words}` to the command, and:"
         yield setting("# batch_size", size)
     else:

@@ -33,6 +33,7 @@ RECIPES = {
         "a TRL config",
         "trl dpo --config b.yaml",
     ),
+    "OLD.PY": (SCRIPT, "a script", "python OLD.PY"),
     "train.py": (SCRIPT, "a script", "python train.py"),
 }
 
@@ -97,7 +98,7 @@ def test_a_command_without_its_dashes_gets_them(cli):
     assert ran.code == 2 and "`oomcheck run --gpu t4 -- python train.py --lr 3`" in ran.err
 
 
-@pytest.mark.parametrize("command", ["run", "explain", "sweep"])
+@pytest.mark.parametrize("command", ["run", "explain", "sweep", "verify"])
 @pytest.mark.parametrize("file", ["train.py", "a.yaml"])
 def test_a_report_never_replaces_a_file_of_the_command(cli, command, file):
     ran = cli(command, "-o", file, "--", "python", "train.py", "--config=a.yaml")

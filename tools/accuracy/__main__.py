@@ -1,4 +1,4 @@
-"""Measures oomcheck's accuracy and writes the tables of docs/accuracy.md.
+"""Measures oomcheck's accuracy and writes the tables of docs/accuracy.md and docs/accuracy-cases.md.
 
 Usage: PYTHON -m tools.accuracy [PART...]
 
@@ -26,7 +26,9 @@ PARTS = {
 
 def write_page() -> None:
     blocks = {name: text for part in PARTS if store.load(part) for name, text in PARTS[part].blocks().items()}
+    by_case = {name: blocks.pop(name) for name in list(blocks) if name.startswith("each-")}
     markdown.fill(markdown.DOCS / "accuracy.md", blocks)
+    markdown.fill(markdown.DOCS / "accuracy-cases.md", by_case)
 
 
 def main() -> None:

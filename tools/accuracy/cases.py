@@ -54,7 +54,7 @@ def _tally(results: dict[str, Judgement]) -> str:
     return f"{sum(not result.faults for result in results.values())} of {len(results)} cases are within tolerance."
 
 
-def _peaks(results: dict[str, Judgement]) -> str:
+def _peaks(results: dict[str, Judgement]) -> dict[str, str]:
     rows, answers = [], {name: judge.answer(paths()[name]) for name in results}
     for name, result in results.items():
         errors = (percent(result.errors.get(kind)) for kind in judge.MEDIAN)
@@ -66,7 +66,7 @@ def _peaks(results: dict[str, Judgement]) -> str:
         text += f" Skipped for want of their length files: {', '.join(skipped)}."
     if unmeasured := len(paths().keys() - store.load("cases").keys()):
         text += f" {unmeasured} cases have not been run."
-    return f"{text}\n\n{table(('Case', 'Mock GPU, MiB allocated', 'Allocated', 'Reserved', ''), rows)}"
+    return {"mock": text, "each-mock": table(("Case", "Mock GPU, MiB allocated", "Allocated", "Reserved", ""), rows)}
 
 
 def _real_cards(results: dict[str, Judgement]) -> str:
@@ -102,8 +102,9 @@ def blocks() -> dict[str, str]:
     libraries = {entry["versions"] for entry in store.load("cases").values() if "versions" in entry}
     return {
         "versions": f"Measured with {'; '.join(sorted(libraries))}.",
-        "mock": _peaks(of("core", "speech", "large", "epoch")),
-        "searches": _searches(of("gate")),
+        **_peaks(of("core", "speech", "large", "epoch")),
+        "searches": _tally(of("gate")),
+        "each-search": _searches(of("gate")),
         "cards": _real_cards(of("gpu")),
         "reports": _reports(of("report")),
     }

@@ -1,7 +1,7 @@
 """The verdicts of the gate trials against the mock GPU's outcomes."""
 
 from tools.accuracy import store
-from tools.accuracy.markdown import table, target
+from tools.accuracy.markdown import table
 from tools.reference import trials
 from tools.reference.real.case import CASES, Case
 from tools.zoo import answers
@@ -29,12 +29,10 @@ def met() -> bool:
 def blocks() -> dict[str, str]:
     every, jobs = _trials(), answers.load(trials.PATH)
     varying = sum("data" in Case.load(CASES / f"{jobs[trial.job]['case']}.yaml").config for trial in every)
-    rows = [
-        (f.what, f"{f.times} of {f.of}", target(f.target, f.met if f.target else None)) for f in trials.figures(every)
-    ]
+    rows = [(f.what, f"{f.times} of {f.of}") for f in trials.figures(every)]
     parts = [
         f"{len(every)} trials of {len(store.load('gate'))} jobs, {varying} of them with variable lengths.",
-        table(("oomcheck says", "Trials", "Target"), rows),
+        table(("oomcheck says", "Trials"), rows),
     ]
     if wrong := [trial for trial in every if trial.wrong]:
         misses = [(f"`{t.job}`", f"{t.capacity_mib:,}", t.truth, f"`{t.verdict}`: {t.reason}") for t in wrong]

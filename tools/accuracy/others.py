@@ -84,7 +84,9 @@ def blocks() -> dict[str, str]:
         _summary([job for name, job in errors.items() if judge.family(name) != "gpu"]),
         "Against real cards (the `gpu-*` cases):",
         _summary([job for name, job in errors.items() if judge.family(name) == "gpu"]),
+    ]
+    each = [
         table(("Case", *TOOLS[1:]), ((name, *theirs) for name, _, *theirs in rows)),
         "\n".join(f"{number}. {note}" for note, number in notes.items()),
     ]
-    return {"others": "\n\n".join(parts)}
+    return {"others": "\n\n".join(parts), "each-other": "\n\n".join(each)}

@@ -24,4 +24,8 @@ def blocks() -> dict[str, str]:
         (f"`{name}`", f"{outcome.capacity_mib:,}", outcome, "ok" if outcome.holds else "**miss**")
         for name, outcome in _outcomes().items()
     ]
-    return {"recommendations": table(("Case", "Capacity less margin, MiB", "On the mock GPU", ""), rows)}
+    held = f"That holds in {sum(outcome.holds for outcome in _outcomes().values())} of {len(rows)} cases."
+    return {
+        "recommendations": held,
+        "each-recommendation": table(("Case", "Capacity less margin, MiB", "On the mock GPU", ""), rows),
+    }

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from tools.accuracy import store
-from tools.accuracy.markdown import brief, table, target
+from tools.accuracy.markdown import brief, table
 from tools.zoo import answers, totals
 
 
@@ -67,7 +67,7 @@ def blocks() -> dict[str, str]:
     columns = {"close": "Within 2%", "miss": "Further off", "unjudged": "Not judged", "unknown": "`unknown`"}
     columns |= {"invalid": "Invalid", **({"new": "Not run"} if "new" in outcomes.values() else {})}
     parts = [
-        table(("", "Models", "Target"), ((what, n, target(goal, reached)) for what, n, goal, reached in _targets())),
+        table(("", "Models"), ((what, count) for what, count, *_ in _targets())),
         table(
             ("Family", *columns.values()), ((name, *(row[kind] for kind in columns)) for name, row in families.items())
         ),
