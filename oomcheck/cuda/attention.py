@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -28,9 +28,13 @@ from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, larger, r
 from oomcheck.trace.format import Certainty
 
 _NEWEST = (12, 1)
+"""The newest capability that the fused kernels accept. It is newer than the checks of 2.6, and moves with releases."""
 _SCALE = 10**6
+"""Ours: it turns a share into a whole number, since symbolic sizes have no fractions."""
 _MOST_SPLIT_BLOCKS = 200
+"""The cap on num_splits_key in _efficient_attention_backward, transformers/cuda/attention_backward.cu."""
 _QUERY_TILE = 128
+"""What mha_bwd, in transformers/cuda/flash_attn/flash_api.cpp, rounds the queries' length up to."""
 
 
 def _needs_gradient(*tensors: Tensor | None) -> bool:
@@ -43,6 +47,10 @@ def _strictly_deterministic() -> bool:
 
 
 def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
+    """Whether the shapes suit any fused kernel.
+
+    Follows check_tensor_shapes and check_batch_size_and_num_heads_dense in transformers/sdp_utils_cpp.h.
+    """
     if not q.dim() == k.dim() == v.dim() == 4 or not q.shape[0] == k.shape[0] == v.shape[0]:
         return False
     heads = (
@@ -52,6 +60,9 @@ def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
 
 
 def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
+    """Follows can_use_flash_attention in transformers/cuda/sdp_utils.cpp, with the limits of the
+    checks that it lists.
+    """
     card, width = capability(), q.shape[-1]
     if not (torch.backends.cuda.flash_sdp_enabled() and (8, 0) <= card <= _NEWEST and q.dtype in HALF and mask is None):
         return False
@@ -68,6 +79,7 @@ def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: fl
 def _efficient_can(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool
 ) -> bool:
+    """Follows can_use_mem_efficient_attention and minimum_gemm_alignment in transformers/cuda/sdp_utils.cpp."""
     card = capability()
     dtypes = (torch.float32, *HALF) if card >= (8, 0) else (torch.float32, torch.float16)
     if not (torch.backends.cuda.mem_efficient_sdp_enabled() and (5, 0) <= card <= _NEWEST and q.dtype in dtypes):
@@ -80,6 +92,10 @@ def _efficient_can(
 
 
 def _cudnn_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
+    """Follows can_use_cudnn_attention in transformers/cuda/sdp_utils.cpp.
+
+    The limits on widths and dropout are newer than 2.6.
+    """
     if not (torch.backends.cuda.cudnn_sdp_enabled() and (8, 0) <= capability() <= _NEWEST and q.dtype in HALF):
         return False
     if _strictly_deterministic() or _needs_gradient(mask) or not _fusable(q, k, v, gqa):
@@ -104,6 +120,7 @@ def has_fused_kernel(heads: Tensor) -> bool:
 
 
 def _additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """A boolean mask as numbers to add. Follows convert_boolean_attn_mask in transformers/attention.cpp."""
     if mask is None or mask.dtype != torch.bool:
         return mask
     hidden = torch.scalar_tensor(-math.inf, dtype=dtype, device=mask.device)
@@ -111,6 +128,7 @@ def _additive(mask: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 
 def _aligned(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
+    """Pads a mask's rows to a multiple of 8. Follows preprocess_mask and pad_bias in transformers/attention.cpp."""
     if any(stride % 8 != 0 for stride in mask.stride()[:-1]):
         mask = pad(mask, (0, 8 - mask.shape[-1] % 8))[..., : mask.shape[-1]]
     return mask.expand(*q.shape[:3], k.shape[2])
@@ -127,6 +145,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    """Calls the kernel that the card would get. Follows scaled_dot_product_attention in transformers/attention.cpp."""
     if not q.dtype == k.dtype == v.dtype:
         raise RuntimeError(
             f"Expected query, key, and value to have the same dtype, but got {q.dtype}, {k.dtype}, {v.dtype}"
@@ -151,23 +170,31 @@ def attention(
 
 
 def flash(q: Tensor, k: Tensor, v: Tensor, dropout: float, causal: bool) -> Tensor:
+    """Flash attention, with heads padded to a multiple of 8. Follows pad_last_dim in transformers/attention.cpp."""
     width = q.shape[3]
     padded = [pad(each, (0, -width % 8)) if width % 8 else each for each in (q, k, v)]
     output = aten._scaled_dot_product_flash_attention.default(*padded, dropout, causal)[0]
     return output[..., :width] if width % 8 else output
 
 
-def _heads_inside(shape: Any, dtype: torch.dtype) -> Tensor:
+def _heads_inside(shape: Sequence[Size], dtype: torch.dtype) -> Tensor:
     """[batch, heads, length, width], laid out as [batch, length, heads, width]."""
     return empty((shape[0], shape[2], shape[1], shape[3]), dtype).transpose(1, 2)
 
 
 def _rounded_width(width: Size) -> Size:
+    """A head's width as flash attention's accumulators hold it: head_size_rounded of mha_fwd in
+    transformers/cuda/flash_attn/flash_api.cpp.
+    """
     return round_up(width, 32 if width <= 128 else 64)
 
 
 def _key_splits(q: Tensor, k: Tensor) -> Size:
-    """Into how many parts flash attention cuts the keys, to fill a card that the queries alone would not."""
+    """Into how many parts flash attention cuts the keys, to fill a card that the queries alone would not.
+
+    Follows set_params_splitkv and num_splits_heuristic in transformers/cuda/flash_attn/flash_api.cpp, which have these
+    tiles and shares.
+    """
     batch, heads, length, width = q.shape
     work, slots = batch * heads * ceil_div(length, 64), 2 * multiprocessors()
     blocks = ceil_div(k.shape[2], 256 if width <= 64 else 128 if width <= 128 else 64)
@@ -187,7 +214,8 @@ def _key_splits(q: Tensor, k: Tensor) -> Size:
 
 
 @kernel("_scaled_dot_product_flash_attention")
-def _flash(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0, *_: Any, **__: Any) -> Any:
+def _flash(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0.0, *_: Any, **__: Any) -> tuple[Any, ...]:
+    """Follows mha_fwd in transformers/cuda/flash_attn/flash_api.cpp."""
     output, sums = empty_like(q), empty(q.shape[:3], torch.float32)
     if not dropout:
         parts = _key_splits(q, k)
@@ -210,7 +238,10 @@ def _flash_accumulators(rows: Size, problems: Size, width: Size) -> tuple[Tensor
 
 
 @kernel("_scaled_dot_product_flash_attention_backward")
-def _flash_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any) -> Any:
+def _flash_backward(
+    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any
+) -> tuple[Tensor, ...]:
+    """Follows mha_bwd in transformers/cuda/flash_attn/flash_api.cpp."""
     _gradient, _output = _by_position(gradient), _by_position(output)
     results = tuple(empty_like(each.transpose(1, 2)).transpose(1, 2) for each in (q, k, v))
     batch, heads, length, width = q.shape
@@ -262,8 +293,9 @@ def _flash_by_position_backward(
 
 @kernel("_scaled_dot_product_efficient_attention")
 def _efficient(
-    q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, dropout: float = 0, *_: Any, **__: Any
-) -> Any:
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, training: bool, dropout: float = 0, *_: Any, **__: Any
+) -> tuple[Tensor, ...]:
+    """Follows _efficient_attention_forward in transformers/cuda/attention.cu."""
     # With dropout, the generator's state stays on the CPU.
     seed, offset = (empty((0,) if dropout else (), torch.int64) for _ in range(2))
     output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
@@ -274,7 +306,10 @@ def _efficient(
 
 
 def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
-    """Follows the tiles of the kernel that PyTorch picks for this head size and card."""
+    """The bytes of the backward kernel's workspace, with the tiles that PyTorch picks for this head size and card.
+
+    Follows workspace_strideBH in transformers/cuda/mem_eff_attention/kernel_backward.h.
+    """
     batch, heads, length, width = q.shape
     widest, half = max(width, v.shape[3]), q.dtype in HALF
     large_tiles = capability() >= (8, 0) and half and 64 < widest <= 128 and capability()[1] == 0
@@ -287,6 +322,7 @@ def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
 
 
 def _row_products(gradient: Tensor, output: Tensor) -> Tensor:
+    """The sum of gradient times output for each query, for kernels that do not compute it themselves."""
     output, gradient = output.float(), gradient.float()
     products = gradient * output
     return products.sum(-1).transpose(1, 2).contiguous()
@@ -294,8 +330,9 @@ def _row_products(gradient: Tensor, output: Tensor) -> Tensor:
 
 @kernel("_scaled_dot_product_efficient_attention_backward")
 def _efficient_backward(
-    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Any, output: Tensor, *rest: Any, **_: Any
-) -> Any:
+    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, output: Tensor, *rest: Any, **_: Any
+) -> tuple[Tensor | None, ...]:
+    """Follows _efficient_attention_backward in transformers/cuda/attention_backward.cu."""
     wanted = next(value for value in rest if isinstance(value, list))
     dense = _by_position(gradient)
     results = [_heads_inside(each.shape, q.dtype) for each in (q, k, v)]
@@ -312,6 +349,7 @@ def _efficient_backward(
 
 
 def _like_query(q: Tensor, width: Size) -> Tensor:
+    """An output whose dimensions lie as the query's do. Follows alloc_with_matching_layout in cudnn/MHA.cpp."""
     if q.shape[3] == width and is_dense(q):
         return empty_like(q)
     shape = (*q.shape[:3], width)
@@ -319,14 +357,21 @@ def _like_query(q: Tensor, width: Size) -> Tensor:
 
 
 @kernel("_scaled_dot_product_cudnn_attention")
-def _cudnn(q: Tensor, k: Tensor, v: Tensor, bias: Any, training: bool, *_: Any, **__: Any) -> Any:
+def _cudnn(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, training: bool, *_: Any, **__: Any) -> tuple[Any, ...]:
+    """Follows _scaled_dot_product_cudnn_attention_cuda in transformers/cuda/attention.cu."""
     seed, offset = empty((), torch.int64), empty((), torch.int64)
     output, sums = _like_query(q, v.shape[3]), empty((*q.shape[:3], 1), torch.float32) if training else None
     return output, sums, None, None, q.shape[2], k.shape[2], seed, offset, None
 
 
 @kernel("_scaled_dot_product_cudnn_attention_backward")
-def _cudnn_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any) -> Any:
+def _cudnn_backward(
+    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, output: Tensor, *_: Any, **__: Any
+) -> tuple[Tensor, ...]:
+    """Follows run_cudnn_SDP_bprop in cudnn/MHA.cpp.
+
+    The workspace is cuDNN's own, and that for grouped heads an estimate.
+    """
     results = empty_like(q), empty_like(k), empty_like(v)
     if gradient.stride(3) != 1:
         gradient = empty_like(output)

@@ -1,9 +1,14 @@
-"""CUDA autocast for meta tensors: the same operators, casts and weight cache, on a dispatch key of our own."""
+"""CUDA autocast for meta tensors: the same operators, casts and weight cache, on a dispatch key of our own.
+
+The lists follow AT_FORALL_LOWER_PRECISION_FP, AT_FORALL_FP32, AT_FORALL_FP32_SET_OPT_DTYPE and AT_FORALL_PROMOTE in
+../autocast_mode.h.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OpOverload
 
 from oomcheck.cuda.names import operator_named
 from oomcheck.cuda.rules import aten, on_gpu
@@ -42,7 +47,10 @@ def _eligible(value: Any) -> bool:
 
 
 def cast(value: Any, dtype: torch.dtype) -> Any:
-    """Weights are cast down once for each outermost autocast block."""
+    """Casts a float tensor on the card.
+
+    A weight is cast down once for each outermost autocast block. Follows cached_cast in ../autocast_mode.cpp.
+    """
     if isinstance(value, list):
         return [cast(item, dtype) for item in value]
     if not _eligible(value) or value.dtype == dtype:
@@ -58,37 +66,39 @@ def cast(value: Any, dtype: torch.dtype) -> Any:
     return cache[id(value)][1]
 
 
-def _call_cast(operator: Any, dtype: torch.dtype, args: Any, kwargs: Any) -> Any:
-    """C++ evaluates arguments from the last to the first."""
+def _call_cast(operator: OpOverload, dtype: torch.dtype, args: Any, kwargs: Any) -> Any:
+    """Casts the arguments from the last to the first, as the compiled C++ evaluates them, and calls the operator."""
     return operator(*[cast(value, dtype) for value in reversed(args)][::-1], **kwargs)
 
 
-def _lower(operator: Any, args: Any, kwargs: Any) -> Any:
+def _lower(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     return _call_cast(operator, torch.get_autocast_dtype("cuda"), args, kwargs)
 
 
-def _fp32(operator: Any, args: Any, kwargs: Any) -> Any:
+def _fp32(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     return _call_cast(operator, torch.float32, args, kwargs)
 
 
-def _fp32_result(operator: Any, args: Any, kwargs: Any) -> Any:
+def _fp32_result(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """Asks for an fp32 result, unless the caller chose a type. Follows set_opt_dtype in ../autocast_mode.h."""
     given = kwargs.get("dtype") or any(isinstance(value, torch.dtype) for value in args)
     return operator(*args, **kwargs if given or not _eligible(args[0]) else {**kwargs, "dtype": torch.float32})
 
 
-def _widest(operator: Any, args: Any, kwargs: Any) -> Any:
+def _widest(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """Casts to the widest type among the arguments. Follows prioritize in ../autocast_mode.h."""
     wide = any(_eligible(value) and value.dtype == torch.float32 for value in args)
     return _fp32(operator, args, kwargs) if wide else _lower(operator, args, kwargs)
 
 
-def _norm(operator: Any, args: Any, kwargs: Any) -> Any:
+def _norm(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     if not _eligible(args[0]):
         return operator(*args, **kwargs)
     defaults: list[Any] = [None, 2, [], False]
     return aten.norm.ScalarOpt_dim_dtype(*args, *defaults[len(args) :], dtype=torch.float32)
 
 
-def _refused(operator: Any, args: Any, kwargs: Any) -> Any:
+def _refused(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     if on_gpu(args[0]):
         raise RuntimeError("binary_cross_entropy and BCELoss are unsafe to autocast; use the forms that take logits")
     return operator(*args, **kwargs)
@@ -98,7 +108,7 @@ def suspended() -> Any:
     return torch._C._ExcludeDispatchKeyGuard(_KEYS)
 
 
-def _kernel(operator: Any, policy: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+def _kernel(operator: OpOverload, policy: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with suspended():
             return policy(operator, args, kwargs)
@@ -111,6 +121,7 @@ def is_on() -> bool:
 
 
 def _follow_switches() -> None:
+    """Turns our dispatch key on and off with CUDA autocast, and clears our cache with PyTorch's."""
     enable, clear = torch.set_autocast_enabled, torch.clear_autocast_cache
 
     def set_enabled(*args: Any) -> None:

@@ -13,9 +13,11 @@ from oomcheck.meta.state import current
 
 _KIB = 1024
 _LIGHT_WORKSPACE = _KIB**2
+"""cuBLASLt's default, from _parseChosenWorkspaceSize in ../cuda/CUDABlas.cpp."""
 
 
 def _workspace_size() -> int:
+    """The bytes of one cuBLAS workspace. Follows parseChosenWorkspaceSize in ../cuda/CublasHandlePool.cpp."""
     if asked := re.findall(r":(\d+):(\d+)", os.environ.get("CUBLAS_WORKSPACE_CONFIG", "")):
         return sum(int(kibibytes) * int(count) for kibibytes, count in asked) * _KIB
     major = capability()[0]
@@ -28,7 +30,10 @@ def workspaces(light: bool) -> list[int]:
 
 
 def use_cublas(light: bool = False) -> None:
-    """`light` is for calls that go through cuBLASLt. Newer releases take a workspace for each call, and keep none."""
+    """Takes the workspace of a product, through cuBLASLt if `light`.
+
+    From 2.15 it is taken for each call, and not kept.
+    """
     if TORCH >= (2, 15) and os.environ.get("TORCH_CUBLAS_WORKSPACE_CACHE") != "1":
         scratch(_LIGHT_WORKSPACE if light else _workspace_size())
     else:
@@ -43,6 +48,10 @@ def _has_leading_dimension(matrix: Tensor) -> bool:
 
 
 def _prepared(matrix: Tensor) -> Tensor:
+    """The matrix, or a copy if cuBLAS cannot read its strides.
+
+    Follows prepare_matrix_for_cublas and prepare_batch_matrix_for_cublas in cuda/Blas.cpp.
+    """
     usable = _has_leading_dimension(matrix) or (matrix.dim() == 2 and is_dense(matrix))
     return matrix if usable else matrix.contiguous()
 
@@ -61,6 +70,7 @@ def _multiply(a: Tensor, b: Tensor, light: bool = False) -> None:
 
 @kernel("mm", "bmm", "mm.dtype", "bmm.dtype")
 def _product(a: Tensor, b: Tensor, dtype: torch.dtype | None = None, light: bool = False) -> Tensor:
+    """Follows addmm_out_cuda_impl and baddbmm_out_cuda_impl in cuda/Blas.cpp."""
     _check(a, b)
     result = empty((*a.shape[:-1], b.shape[-1]), dtype or a.dtype)
     _multiply(a, b, light)
@@ -69,17 +79,20 @@ def _product(a: Tensor, b: Tensor, dtype: torch.dtype | None = None, light: bool
 
 @kernel("addmm", "baddbmm", "_addmm_activation")
 def _product_and_sum(bias: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+    """Follows addmm_out_cuda_impl in cuda/Blas.cpp, which gives a bias vector to cuBLASLt."""
     return _product(a, b, light=bias.dim() == 1 and a.dim() == 2)
 
 
 @kernel("addmm_", "baddbmm_")
 def _product_into(total: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+    """Follows addmm_out_cuda_impl in cuda/Blas.cpp."""
     _multiply(a, b)
     return total
 
 
 @kernel("mm.out", "bmm.out", "addmm.out", "baddbmm.out")
 def _product_out(*tensors: Tensor, out: Tensor, **_: Any) -> Tensor:
+    """Follows addmm_out_cuda_impl in cuda/Blas.cpp."""
     return _product_into(out, *tensors[-2:])
 
 
@@ -91,6 +104,7 @@ def _sum_of_products(bias: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
 
 @kernel("mv", "addmv")
 def _matrix_vector(*tensors: Tensor, **_: Any) -> Tensor:
+    """Follows addmv_out_cuda in cuda/Blas.cpp."""
     matrix, vector = tensors[-2:]
     result = empty(matrix.shape[:1], matrix.dtype)
     _vector = vector.contiguous() if vector.stride(0) == 0 else vector
@@ -101,13 +115,14 @@ def _matrix_vector(*tensors: Tensor, **_: Any) -> Tensor:
 
 @kernel("dot", "vdot")
 def _dot(a: Tensor, b: Tensor) -> Tensor:
+    """Follows dot_cuda in cuda/Blas.cpp."""
     result = empty((), a.dtype)
     use_cublas()
     return result
 
 
 def _folds(stack: Tensor, matrix: Tensor, matrix_first: bool) -> bool:
-    """Whether a stack of matrices is multiplied as one tall matrix."""
+    """Whether a stack of matrices is multiplied as one tall matrix. Follows should_fold in LinearAlgebra.cpp."""
     if stack.dim() < 3 or matrix.dim() > 2:
         return False
     if matrix.requires_grad:
@@ -141,7 +156,10 @@ def _batched(a: Tensor, b: Tensor) -> Tensor:
 
 @composite("matmul")
 def _matmul(a: Tensor, b: Tensor) -> Any:
-    """PyTorch's own takes another path while it is traced, and in older releases cannot take symbolic sizes."""
+    """Follows _matmul_impl in LinearAlgebra.cpp.
+
+    That takes another path on meta tensors, and in older releases no symbolic sizes.
+    """
     if not a.dim() or not b.dim() or max(a.dim(), b.dim()) < 3:
         return NotImplemented
     if a.dim() >= b.dim():
@@ -154,13 +172,17 @@ def _matmul(a: Tensor, b: Tensor) -> Any:
 
 @composite("linear")
 def _linear(tensor: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """PyTorch's own, with the bias added in place as on a GPU. Follows linear in Linear.cpp."""
     if bias is None:
         return NotImplemented
     return in_place_adds(aten.linear.default._op_dk, DispatchKey.CompositeImplicitAutograd, tensor, weight, bias)
 
 
 @kernel("_grouped_mm")
-def _grouped(a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Any = None, out_dtype: Any = None) -> Tensor:
+def _grouped(
+    a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: torch.dtype | None = None
+) -> Tensor:
+    """One result and a cuBLAS workspace. This is an estimate: it is not held to PyTorch's source."""
     if a.dim() == b.dim():
         shape = (a.shape[0] if offs is None else offs.shape[0], a.shape[-2], b.shape[-1])
     else:

@@ -18,22 +18,27 @@ ESTIMATED = (
     "cuDNN's convolution workspaces are estimated from the sizes of the operands. They never cause a failure, since "
     "cuDNN takes a smaller plan when one does not fit."
 )
-# FFT plans, the hungriest that benchmark mode tries, have been seen to ask for 24 times their input.
 _TRIAL_FACTOR = 24
+"""An estimate from one public report, in which a plan asked for 24 times its input. Benchmark mode tries such plans."""
 
 
 def _memory_format(tensor: Tensor, weight: Tensor) -> torch.memory_format:
+    """Follows cudnn_conv_suggest_memory_format in ConvUtils.h."""
     formats = {suggested_format(tensor), suggested_format(weight)} - {torch.contiguous_format}
     return formats.pop() if formats and tensor.dtype != torch.float64 else torch.contiguous_format
 
 
 def _converted_bytes(tensor: Tensor) -> Size:
-    """Tensor cores read channels last, in groups of 16 bytes."""
+    """The bytes of a channels-last copy. Tensor cores read channels in groups of 16 bytes."""
     channels = round_up(tensor.shape[1], 16 // tensor.dtype.itemsize)
     return tensor.shape[0] * channels * math.prod(tensor.shape[2:]) * tensor.dtype.itemsize
 
 
 def _workspace(tensor: Tensor, weight: Tensor, output: Tensor, groups: int, stride: Sequence[Size]) -> None:
+    """An estimate of cuDNN's workspace: channels-last copies of the operands.
+
+    When it is taken follows run_conv_plan and generate_and_filter_plans in cudnn/Conv_v8.cpp.
+    """
     channels_last = _memory_format(tensor, weight) != torch.contiguous_format
     if groups > 1 and groups == tensor.shape[1] and not channels_last:
         return
@@ -70,6 +75,7 @@ def _convolution(
     groups: int,
     *_: Any,
 ) -> Tensor:
+    """Follows _convolution in Convolution.cpp and cudnn_convolution in cudnn/ConvShared.cpp."""
     if tensor.dim() != weight.dim() or tensor.shape[1] != (weight.shape[0] if transposed else weight.shape[1] * groups):
         raise RuntimeError(f"a convolution with weight {list(weight.shape)} cannot take input {list(tensor.shape)}")
     if tensor.dtype != weight.dtype:
@@ -98,8 +104,14 @@ def _convolution(
 
 @kernel("convolution_backward")
 def _backward(
-    gradient: Tensor, tensor: Tensor, weight: Tensor, bias_sizes: Any, stride: Sequence[Size], *rest: Any
+    gradient: Tensor,
+    tensor: Tensor,
+    weight: Tensor,
+    bias_sizes: Sequence[Size] | None,
+    stride: Sequence[Size],
+    *rest: Any,
 ) -> tuple[Tensor | None, ...]:
+    """Follows convolution_backward in Convolution.cpp and cudnn_convolution_backward in cudnn/ConvShared.cpp."""
     padding, dilation, transposed, output_padding, groups, wanted = rest
     if tensor.dim() == 3:
         gradient, tensor, weight = (each.unsqueeze(2) for each in (gradient, tensor.contiguous(), weight))

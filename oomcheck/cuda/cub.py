@@ -1,7 +1,7 @@
 """The temporary storage of CUB's device-wide algorithms, which PyTorch takes from the caching allocator.
 
-Files are CUB's, in CUDA 13.0. Tiles are those of compute capability 8.0. Other cards tile differently, which moves a
-size by about 1% of the keys' at most.
+Files are CUB's, in CUDA 13.0. Tiles are those of compute capability 8.0. Other cards tile differently, which
+changes the counters and not the copies.
 """
 
 from torch import Tensor

@@ -15,11 +15,14 @@ from oomcheck.meta.symbolic.sizes import Size, choose, hint, smaller
 
 Indices = Sequence[Tensor | None]
 _UNSORTED_INDICES, _ROWS_A_THREAD = 3072, 10
+"""The most indices that cuda/Embedding.cu does not sort, and NROWS_PER_THREAD in cuda/EmbeddingBackwardKernel.cu."""
 _BAG_MAXIMUM = 2
+"""The number of embedding_bag's mode `max`."""
 
 
 @kernel("embedding")
 def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
+    """Follows embedding_symint in Embedding.cpp."""
     if indices.dtype not in (torch.int64, torch.int32):
         raise RuntimeError(
             f"an embedding needs integer indices, but got {indices.dtype}; set the input's dtype to int64"
@@ -29,7 +32,11 @@ def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
 
 
 def _sum_by_row(gradient: Tensor, indices: Tensor, rows: Size, sorts: Size, copies: int = 2) -> Tensor:
-    """Sorts the indices, and sums the gradients of each row in runs of ten."""
+    """An embedding's gradient.
+
+    If `sorts` is 1, the indices are sorted into `copies` arrays, and each row's gradients summed in runs. Follows
+    embedding_backward_cuda_kernel in cuda/EmbeddingBackwardKernel.cu.
+    """
     count, width, size = indices.numel(), gradient.shape[-1], indices.dtype.itemsize
     _sorted = [scratch(sorts * count * size) for _ in range(copies)]
     positions = scratch(sorts * count * size)
@@ -45,6 +52,7 @@ def _sum_by_row(gradient: Tensor, indices: Tensor, rows: Size, sorts: Size, copi
 
 @kernel("embedding_dense_backward")
 def _embedding_backward(gradient: Tensor, indices: Tensor, rows: Size, padding: Size, by_frequency: bool) -> Tensor:
+    """Follows embedding_dense_backward_cuda in cuda/Embedding.cu."""
     _indices, _gradient = indices.contiguous(), gradient.contiguous()
     return _sum_by_row(
         gradient, indices, rows, 1 if by_frequency else choose(indices.numel() > _UNSORTED_INDICES, 1, 0)
@@ -54,7 +62,8 @@ def _embedding_backward(gradient: Tensor, indices: Tensor, rows: Size, padding: 
 @kernel("_embedding_bag", "_embedding_bag_forward_only")
 def _bags(
     weight: Tensor, indices: Tensor, offsets: Tensor, by_frequency: bool = False, mode: int = 0, *rest: Any
-) -> Any:
+) -> tuple[Tensor, ...]:
+    """Follows _embedding_bag_cuda in cuda/EmbeddingBag.cu."""
     shape = offsets.shape[0] - bool(len(rest) > 2 and rest[2]), weight.shape[1]
     sizes, owners = empty_like(offsets), empty(indices.shape, indices.dtype)
     return empty(shape, weight.dtype), owners, sizes, empty(shape if mode == _BAG_MAXIMUM else (0,), indices.dtype)
@@ -62,12 +71,14 @@ def _bags(
 
 @kernel("_embedding_bag_backward")
 def _bags_backward(gradient: Tensor, indices: Tensor, *rest: Any) -> Tensor:
+    """Follows embedding_bag_backward_cuda_sum_avg and embedding_bag_backward_cuda_max in cuda/EmbeddingBag.cu."""
     rows, by_frequency, mode = rest[4:7]
     return _sum_by_row(gradient.contiguous(), indices, rows, int(mode != _BAG_MAXIMUM), 2 + by_frequency)
 
 
 @kernel("index_select")
 def _index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Follows index_select_out_cuda_impl in cuda/Indexing.cu."""
     shape = list(tensor.shape)
     if shape:
         shape[dim] = index.numel()
@@ -76,6 +87,7 @@ def _index_select(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @kernel("gather")
 def _gather(tensor: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
+    """Follows gather_out in TensorAdvancedIndexing.cpp."""
     return empty(index.shape, tensor.dtype)
 
 
@@ -147,11 +159,13 @@ def _index_reduce(tensor: Tensor, dim: int, index: Tensor, source: Tensor, reduc
 
 @kernel("masked_scatter")
 def _masked_scatter(tensor: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Follows masked_scatter in TensorAdvancedIndexing.cpp."""
     return _masked_scatter_in_place(empty(broadcast([tensor.shape, mask.shape]), tensor.dtype), mask, source)
 
 
 @kernel("masked_scatter_")
 def _masked_scatter_in_place(tensor: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Follows masked_scatter__cuda in cuda/IndexKernel.cpp and launch_masked_scatter_kernel in cuda/IndexKernel.cu."""
     _mask, _positions = mask.expand(tensor.shape).contiguous(), empty(tensor.shape, torch.int64)
     cub.scan(tensor.numel(), 8)
     source.contiguous()
@@ -209,6 +223,7 @@ def _as_kernel_indices(indices: Indices) -> list[Tensor]:
 
 @kernel("index.Tensor", "_unsafe_index.Tensor")
 def _index(tensor: Tensor, indices: Indices) -> Tensor:
+    """Follows index_out and build_index_op in TensorAdvancedIndexing.cpp."""
     shape, strides = _selection(tensor, indices)
     _held = _as_kernel_indices(indices)
     return permuted(shape, tensor.dtype, iteration_order(shape, strides))
@@ -216,6 +231,7 @@ def _index(tensor: Tensor, indices: Indices) -> Tensor:
 
 @kernel("index_put", "_unsafe_index_put")
 def _index_put(tensor: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+    """Follows index_put in TensorAdvancedIndexing.cpp."""
     return aten.index_put_.default(empty_like(tensor), indices, values, accumulate)
 
 
@@ -256,11 +272,13 @@ def _index_put_in_place(tensor: Tensor, indices: Indices, values: Tensor, accumu
 
 @composite("tensor_split.tensor_indices_or_sections")
 def _split_at(tensor: Tensor, places: Tensor, dim: int = 0) -> list[Tensor]:
+    """Reads the places, which the C++ would take from memory. Follows tensor_split in TensorShape.cpp."""
     return list(tensor.tensor_split(places.tolist(), dim))
 
 
 @composite("one_hot")
 def _one_hot(tensor: Tensor, classes: Size = -1) -> Tensor:
+    """The path of a real tensor, and not that of a meta one. Follows one_hot in Onehot.cpp."""
     if hint(classes) == -1:
         classes = tensor.max().item() + 1
     return tensor.new_zeros((*tensor.shape, classes)).scatter_(-1, tensor.unsqueeze(-1), 1)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import DispatchKey
+from torch._ops import OpOverload
 
 import oomcheck.cuda
 from oomcheck.cuda import autocast
@@ -19,7 +20,7 @@ from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu
 _libraries: list[Any] = []
 
 
-def _choosing(operator: Any, rule: Callable[..., Any]) -> Callable[..., Any]:
+def _choosing(operator: OpOverload, rule: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         first = args[0][0] if isinstance(args[0], list) else args[0]
         if on_gpu(first) and (result := rule(*args, **kwargs)) is not NotImplemented:

@@ -29,11 +29,15 @@ from oomcheck.trace.format import Certainty
 from oomcheck.trace.labels import Category
 
 _NONE, _MEAN = 0, 1
+"""The numbers of the reductions, from ../core/Reduction.h."""
 _LATTICE = "CTC keeps a score for every frame and label position: batch x frames x (2 x labels + 1)."
 
 
 @kernel("nll_loss_forward", "nll_loss2d_forward")
 def _nll(scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Size) -> tuple[Tensor, Tensor]:
+    """Follows nll_loss_forward_out_cuda_template in cuda/Loss.cu and nll_loss2d_forward_out_cuda_template in
+    cuda/NLLLoss2d.cu.
+    """
     if scores.dim() > 1 and (scores.shape[0], *scores.shape[2:]) != tuple(target.shape):
         raise ValueError(f"Expected input of size {list(scores.shape)} to match target of size {list(target.shape)}")
     results = empty(target.shape if reduction == _NONE else (), scores.dtype), empty((), scores.dtype)
@@ -44,6 +48,7 @@ def _nll(scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, 
 
 @kernel("nll_loss_backward", "nll_loss2d_backward")
 def _nll_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) -> Tensor:
+    """Follows nll_loss_backward_out_cuda_template in cuda/Loss.cu."""
     result = empty(scores.shape, scores.dtype)
     _dense = scores.contiguous(), target.contiguous()
     return result
@@ -51,7 +56,10 @@ def _nll_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) -> 
 
 @kernel("mse_loss", "smooth_l1_loss")
 def _distance(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> Tensor:
-    """Before torch 2.16, the reduced loss is a scalar that keeps the storage of the unreduced one."""
+    """Before torch 2.16, the reduced loss is a scalar that keeps the storage of the unreduced one.
+
+    Follows mse_loss_out and smooth_l1_loss_out in Loss.cpp.
+    """
     each = elementwise([output, target], torch.result_type(output, target))
     if reduction == _NONE:
         return allocate(each)
@@ -62,12 +70,14 @@ def _distance(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -
 
 @kernel("huber_loss")
 def _huber(output: Tensor, target: Tensor, reduction: int = _MEAN, *_: Any) -> Tensor:
+    """Follows huber_loss in Loss.cpp."""
     each = empty_like(output)
     return each if reduction == _NONE else each.sum()
 
 
 @kernel("soft_margin_loss")
 def _reduced_in_place(output: Tensor, target: Tensor, reduction: int = _MEAN) -> Tensor:
+    """A reduced loss keeps the unreduced one's memory. Follows soft_margin_loss_out in Loss.cpp."""
     each = empty_like(output)
     if reduction == _NONE:
         return each
@@ -123,26 +133,31 @@ def _margin_backward(gradient: Tensor, scores: Tensor, target: Tensor, *_: Any) 
 
 
 @kernel("binary_cross_entropy")
-def _binary(output: Tensor, target: Tensor, weight: Any = None, reduction: int = _MEAN) -> Tensor:
+def _binary(output: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN) -> Tensor:
+    """Follows binary_cross_entropy_out_cuda in cuda/Loss.cu."""
     return _reduced_in_place(output, target, reduction)
 
 
 @kernel("binary_cross_entropy_backward")
 def _binary_backward(gradient: Tensor, output: Tensor, *_: Any) -> Tensor:
+    """Follows binary_cross_entropy_backward_cuda in cuda/Loss.cu."""
     return empty_like(output)
 
 
 @kernel("mse_loss_backward", "smooth_l1_loss_backward", "huber_loss_backward")
 def _distance_backward(gradient: Tensor, output: Tensor, *_: Any) -> Tensor:
+    """Follows mse_loss_backward in Loss.cpp, and its twins."""
     return empty(output.shape, output.dtype)
 
 
 def _longest(lengths: Tensor, bound: Size) -> Size:
+    """The largest of these lengths if it is known, and otherwise the bound."""
     known = reading.known(lengths, lambda values: int(values.max()), pin=False, only_linear=True)
     return bound if known is None else known
 
 
 def _suits_cudnn(scores: Tensor, targets: Tensor, frames: Tensor, longest: Size, blank: int) -> bool:
+    """Follows _use_cudnn_ctc_loss in cudnn/LossCTC.cpp, which takes targets shorter than 256."""
     if not (torch.backends.cudnn.enabled and scores.dtype == torch.float32 and blank == 0):
         return False
     if targets.dim() != 1 or targets.dtype != torch.int32 or on_gpu(targets) != on_gpu(frames):
@@ -154,6 +169,7 @@ def _suits_cudnn(scores: Tensor, targets: Tensor, frames: Tensor, longest: Size,
 def _ctc_with_lists(
     scores: Tensor, targets: Tensor, frames: Sequence[int], labels: Sequence[int], *rest: Any
 ) -> Tensor:
+    """Follows ctc_loss in LossCTC.cpp."""
     return _ctc(scores, targets, torch.tensor(frames), torch.tensor(labels), *rest)
 
 
@@ -167,6 +183,7 @@ def _ctc(
     reduction: int = _MEAN,
     zero_infinity: bool = False,
 ) -> Tensor:
+    """Follows ctc_loss_impl in LossCTC.cpp. cuDNN's workspace is an estimate."""
     batched = scores.dim() == 3
     scores = scores if batched else scores.unsqueeze(1)
     spread_evenly = larger(targets.shape[-1] // scores.shape[1], 1)
@@ -191,6 +208,11 @@ def _lengths(batch: Size) -> list[Tensor]:
 
 
 class _NativeCtc(torch.autograd.Function):
+    """Follows ctc_loss_gpu_template and ctc_loss_backward_gpu_template in cuda/LossCTC.cu.
+
+    The bound of 450 is the latter's is_large.
+    """
+
     @staticmethod
     def forward(context: Any, scores: Tensor, targets: Tensor, longest: Size, zero_infinity: bool) -> Tensor:
         current().recorder.operator = "ctc_loss"
@@ -202,7 +224,7 @@ class _NativeCtc(torch.autograd.Function):
         return losses
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         scores, _, lattice, _ = context.saved_tensors
         current().recorder.operator = "ctc_loss_backward"
         frames, batch, classes = scores.shape
@@ -219,4 +241,5 @@ class _NativeCtc(torch.autograd.Function):
 
 @kernel("_cudnn_ctc_loss")
 def _cudnn_ctc(scores: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    """The gradient is made in the forward pass. Follows _cudnn_ctc_loss in cudnn/LossCTC.cpp."""
     return empty(scores.shape[1:2], scores.dtype), empty(scores.shape, scores.dtype)

@@ -40,15 +40,16 @@ def _suits_cudnn(tensor: Tensor, weight: Tensor | None) -> bool:
 @composite("batch_norm")
 def _batch_norm(
     tensor: Tensor,
-    weight: Any,
-    bias: Any,
-    mean: Any,
-    var: Any,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    var: Tensor | None,
     training: bool,
     momentum: float,
     eps: float,
     cudnn: bool,
-) -> Any:
+) -> Tensor:
+    """Chooses between cuDNN and PyTorch's own kernel. Follows _batch_norm_impl_index in Normalization.cpp."""
     _check_channels(tensor, weight)
     if not (cudnn and bias is not None and _suits_cudnn(tensor, weight) and (training or mean is not None)):
         return aten.native_batch_norm.default(tensor, weight, bias, mean, var, training, momentum, eps)[0]
@@ -57,7 +58,16 @@ def _batch_norm(
 
 
 @kernel("cudnn_batch_norm")
-def _cudnn_batch_norm(tensor: Tensor, weight: Tensor, bias: Any, mean: Any, var: Any, training: bool, *_: Any) -> Any:
+def _cudnn_batch_norm(
+    tensor: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    var: Tensor | None,
+    training: bool,
+    *_: Any,
+) -> tuple[Tensor, ...]:
+    """Follows cudnn_batch_norm in cudnn/BatchNorm.cpp. cuDNN's workspace and reserve are taken to be empty."""
     output = empty(tensor.shape, tensor.dtype, suggested_format(tensor))
     shape = (tensor.shape[1] if training else 0,)
     return output, empty(shape, weight.dtype), empty(shape, weight.dtype), empty((0,), torch.uint8)
@@ -65,18 +75,23 @@ def _cudnn_batch_norm(tensor: Tensor, weight: Tensor, bias: Any, mean: Any, var:
 
 @kernel("cudnn_batch_norm_backward")
 def _cudnn_batch_norm_backward(tensor: Tensor, gradient: Tensor, weight: Tensor, *_: Any) -> Gradients:
+    """Follows cudnn_batch_norm_backward in cudnn/BatchNorm.cpp."""
     _gradient = gradient.contiguous(memory_format=suggested_format(tensor))
     return empty(tensor.shape, tensor.dtype, suggested_format(tensor)), empty_like(weight), empty_like(weight)
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
+    """Follows batch_norm_choose_impl in cuda/Normalization.cu."""
     if tensor.is_contiguous():
         return bool(tensor.stride(1) == 1)
     return tensor.dim() > 3 and tensor.movedim(1, -1).is_contiguous()
 
 
 def _stage_by_channel(tensor: Tensor, sums: int) -> None:
-    """Blocks that share a channel stage their sums, when there are at least eight of them."""
+    """The buffer of the channels-last kernel, for eight or more blocks that share a channel.
+
+    Follows flexible_launch_configs in cuda/Normalization.cuh, whose constants these are.
+    """
     channels = tensor.shape[1]
     rows = tensor.numel() // channels
     down = power_of_two(ceil_div(rows, 16), 512 // power_of_two(channels, 32))
@@ -91,7 +106,16 @@ def _per_channel(tensor: Tensor, dtype: torch.dtype, wanted: Sequence[bool] = (T
 
 
 @kernel("native_batch_norm", "_native_batch_norm_legit")
-def _native_batch_norm(tensor: Tensor, weight: Any, bias: Any, mean: Any, var: Any, training: bool, *_: Any) -> Any:
+def _native_batch_norm(
+    tensor: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    var: Tensor | None,
+    training: bool,
+    *_: Any,
+) -> tuple[Tensor, ...]:
+    """Follows batch_norm_cuda and batch_norm_mean_var in cuda/Normalization.cu."""
     wide = accumulator(tensor.dtype)
     results = empty_like(tensor), *_per_channel(tensor, wide)
     if training and _is_channels_last(tensor) and (tensor.dim() < 5 or tensor.is_contiguous()):
@@ -105,7 +129,9 @@ def _native_batch_norm(tensor: Tensor, weight: Any, bias: Any, mean: Any, var: A
 
 
 @kernel("_native_batch_norm_legit.no_stats")
-def _batch_norm_without_statistics(tensor: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Any:
+def _batch_norm_without_statistics(
+    tensor: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
+) -> tuple[Tensor, ...]:
     """Follows _batch_norm_legit_no_stats_cuda in cuda/Normalization.cu."""
     return _native_batch_norm(tensor, weight, bias, None, None, *rest)
 
@@ -116,6 +142,7 @@ def _flattened(*tensors: Tensor) -> list[Tensor]:
 
 @kernel("native_batch_norm_backward")
 def _native_batch_norm_backward(gradient: Tensor, tensor: Tensor, weight: Tensor | None, *rest: Any) -> Gradients:
+    """Follows batch_norm_backward_cuda in cuda/Normalization.cu."""
     wanted, dtype = rest[-1], accumulator(tensor.dtype) if weight is None else weight.dtype
     training = rest[-3]
     if not training and not any(wanted[1:]):
@@ -138,7 +165,7 @@ def _native_batch_norm_backward(gradient: Tensor, tensor: Tensor, weight: Tensor
 @kernel("_batch_norm_with_update")
 def _batch_norm_with_update(
     tensor: Tensor, weight: Tensor, bias: Tensor | None, mean: Tensor, var: Tensor, *_: Any
-) -> Any:
+) -> tuple[Tensor, ...]:
     """Follows _batch_norm_with_update_cuda in cuda/Normalization.cu."""
     if bias is not None and _suits_cudnn(tensor, weight):
         return _cudnn_batch_norm(tensor, weight, bias, mean, var, True)
@@ -158,6 +185,7 @@ def _dense_tensors(*values: object) -> list[Tensor]:
 
 
 def _row_statistic(tensor: Tensor, normalized: Sequence[Size]) -> Tensor:
+    """A tensor with one number for each row that is normalised."""
     rows = tensor.dim() - len(normalized)
     if list(tensor.shape[rows:]) != list(normalized):
         raise RuntimeError(f"Given normalized_shape={list(normalized)}, but got input of size {list(tensor.shape)}")
@@ -166,6 +194,7 @@ def _row_statistic(tensor: Tensor, normalized: Sequence[Size]) -> Tensor:
 
 @kernel("native_layer_norm")
 def _layer_norm(tensor: Tensor, normalized: Sequence[Size], *rest: Any) -> tuple[Tensor, ...]:
+    """Follows layer_norm_cuda in cuda/layer_norm_kernel.cu."""
     dense, _affine = tensor.contiguous(), _dense_tensors(*rest)
     return empty_like(dense), _row_statistic(dense, normalized), _row_statistic(dense, normalized)
 
@@ -173,6 +202,11 @@ def _layer_norm(tensor: Tensor, normalized: Sequence[Size], *rest: Any) -> tuple
 def _row_gradients(
     gradient: Tensor, tensor: Tensor, normalized: Sequence[Size], wanted: Sequence[bool], *affine: Tensor | None
 ) -> Gradients:
+    """The gradients of a layer norm or an RMS norm.
+
+    Follows layer_norm_backward_cuda in cuda/layer_norm_kernel.cu. The sums in blocks are newer than 2.6, and their
+    bounds are held to the mock GPU.
+    """
     dense, _affine, weight = tensor.contiguous(), _dense_tensors(*affine), affine[0]
     dtype = tensor.dtype if weight is None else weight.dtype
     results = [
@@ -198,25 +232,33 @@ def _layer_norm_backward(
     gradient: Tensor,
     tensor: Tensor,
     normalized: Sequence[Size],
-    mean: Any,
-    rstd: Any,
-    weight: Any,
-    bias: Any,
-    wanted: Any,
+    mean: Tensor | None,
+    rstd: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    wanted: Sequence[bool],
 ) -> Gradients:
+    """Follows layer_norm_backward_cuda in cuda/layer_norm_kernel.cu."""
     return _row_gradients(gradient, tensor, normalized, wanted, weight, bias)
 
 
 @kernel("_fused_rms_norm")
 def _rms_norm(tensor: Tensor, normalized: Sequence[Size], *rest: Any) -> tuple[Tensor, ...]:
+    """Layer norm without a mean. The kernel is newer than 2.6, and this is held to the mock GPU."""
     dense, _weight = tensor.contiguous(), _dense_tensors(*rest)
     return empty_like(dense), _row_statistic(dense, normalized)
 
 
 @kernel("_fused_rms_norm_backward")
 def _rms_norm_backward(
-    gradient: Tensor, tensor: Tensor, normalized: Any, rstd: Any, weight: Any, wanted: Any
+    gradient: Tensor,
+    tensor: Tensor,
+    normalized: Sequence[Size],
+    rstd: Tensor,
+    weight: Tensor | None,
+    wanted: Sequence[bool],
 ) -> Gradients:
+    """As layer norm's backward. The kernel is newer than 2.6, and this is held to the mock GPU."""
     return _row_gradients(gradient, tensor, normalized, wanted, weight)
 
 
@@ -226,8 +268,16 @@ def _group_format(tensor: Tensor) -> torch.memory_format:
 
 @kernel("native_group_norm")
 def _group_norm(
-    tensor: Tensor, weight: Any, bias: Any, batch: Size, channels: Size, area: Size, groups: int, eps: float
-) -> Any:
+    tensor: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: Size,
+    channels: Size,
+    area: Size,
+    groups: int,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    """Follows native_group_norm in group_norm.cpp and GroupNormKernelImplInternal in cuda/group_norm_kernel.cu."""
     dense = tensor.contiguous(memory_format=_group_format(tensor))
     results = empty_like(dense), empty((batch, groups), tensor.dtype), empty((batch, groups), tensor.dtype)
     if tensor.dtype in HALF and TORCH >= (2, 14):
@@ -239,11 +289,15 @@ def _group_norm(
 
 @kernel("native_group_norm_backward")
 def _group_norm_backward(
-    gradient: Tensor, tensor: Tensor, mean: Tensor, rstd: Tensor, weight: Any, *rest: Any
+    gradient: Tensor, tensor: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor | None, *rest: Any
 ) -> Gradients:
+    """Follows GroupNormBackwardKernelImplInternal and GroupNorm1dBackward in cuda/group_norm_kernel.cu."""
     batch, channels, area, groups, wanted = rest
     _gradient, dense = (each.contiguous(memory_format=_group_format(tensor)) for each in (gradient, tensor))
-    results = empty_like(dense) if wanted[0] else None, *(empty_like(weight) if each else None for each in wanted[1:])
+    results = (
+        empty_like(dense) if wanted[0] else None,
+        *(empty((channels,), (tensor if weight is None else weight).dtype) if each else None for each in wanted[1:]),
+    )
     widths = [channels] * 2 + ([channels] * (weight is not None) + [groups] * 2 if wanted[0] else [])
     if area == 1:
         widths = [groups] * 2 * wanted[0]
@@ -252,7 +306,8 @@ def _group_norm_backward(
 
 
 @composite("_weight_norm")
-def _choose_weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
+def _choose_weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Tensor:
+    """Chooses the fused kernel where a GPU would. Follows _weight_norm in WeightNorm.cpp."""
     direction, length = direction.contiguous(), length.contiguous()
     if dim in (0, direction.dim() - 1) and torch.float16 not in (direction.dtype, length.dtype):
         return aten._weight_norm_interface.default(direction, length, dim)[0]
@@ -261,9 +316,11 @@ def _choose_weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
 
 @kernel("_weight_norm_interface")
 def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    """Follows weight_norm_cuda in cuda/WeightNorm.cu."""
     return empty_like(direction), empty_like(length, accumulator(length.dtype))
 
 
 @kernel("_weight_norm_interface_backward")
 def _weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, *_: Any) -> Gradients:
+    """Follows weight_norm_backward_cuda in cuda/WeightNorm.cu."""
     return empty_like(direction), empty_like(length)

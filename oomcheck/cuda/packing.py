@@ -9,16 +9,17 @@ from oomcheck.cuda.rules import empty, on_gpu
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, smaller
 from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import define, known_tensor
+from oomcheck.meta.values.recipes import Scenario, define, known_tensor
 from oomcheck.patching import patch, wrap
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 
-def _read(lengths: Tensor, reader: Any) -> Size | None:
+def _read(lengths: Tensor, reader: reading.Reader) -> Size | None:
     return reading.known(lengths, lambda values: int(reader(values)), only_linear=True)
 
 
 def _positions(lengths: Tensor, time: Size, batch: Size) -> Size:
+    """The sum of the lengths, or a bound on it if they are not known."""
     total = _read(lengths, torch.sum)
     if total is not None:
         return total
@@ -36,7 +37,7 @@ def _batch_sizes(lengths: Tensor, time: Size, batch: Size) -> Tensor:
     """How many samples reach each step."""
     sizes, source = reading.on_cpu((time,), torch.int64), known_tensor(lengths)
 
-    def compute(scenario: Any) -> Tensor:
+    def compute(scenario: Scenario) -> Tensor:
         steps, count = (
             each if isinstance(each, int) else each.node.evaluate(dict(scenario.shape)) for each in (time, batch)
         )
@@ -51,6 +52,8 @@ def _batch_sizes(lengths: Tensor, time: Size, batch: Size) -> Tensor:
 
 
 class _Pack(torch.autograd.Function):
+    """Follows _pack_padded_sequence and _pack_padded_sequence_backward_symint in PackedSequence.cpp."""
+
     @staticmethod
     def forward(context: Any, padded: Tensor, positions: Size, batch_first: bool) -> Tensor:
         context.shape, context.batch_first = padded.shape, batch_first
@@ -59,7 +62,7 @@ class _Pack(torch.autograd.Function):
         return empty((positions, *padded.shape[2:]), padded.dtype)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Any:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         first, second, *rest = context.shape
         if context.batch_first:
             return gradient.new_zeros((second, first, *rest)).transpose(0, 1), None, None
@@ -80,7 +83,7 @@ def _padded(packed: Tensor, time: Size, batch: Size) -> Tensor:
     return padded
 
 
-def _pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> Any:
+def _pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, ...]:
     if not on_gpu(padded):
         return torch._C._VariableFunctions._pack_padded_sequence(padded, lengths, batch_first)  # type: ignore[attr-defined]
     time, batch = padded.shape[:2][::-1] if batch_first else padded.shape[:2]
@@ -90,6 +93,7 @@ def _pack(padded: Tensor, lengths: Tensor, batch_first: bool) -> Any:
 
 
 def _pad(packed: Tensor, batch_sizes: Tensor, batch_first: bool, padding: Any, time: Size) -> tuple[Tensor, Tensor]:
+    """Follows _pad_packed_sequence in PackedSequence.cpp."""
     batch = batch_sizes[0].item()
     padded = _padded(packed, time if time > 0 else batch_sizes.shape[0], batch)
     lengths = (batch_sizes > torch.arange(batch)[:, None]).sum(1)

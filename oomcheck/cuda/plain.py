@@ -3,9 +3,8 @@
 `python -m tools.operators.opinfo.check` holds them to the mock GPU.
 """
 
-from typing import Any
-
 import torch
+from torch._ops import OpOverload
 
 PLAIN = frozenset(
     """
@@ -23,7 +22,7 @@ _NO_KERNELS = frozenset(
 """Namespaces of collectives, and of the primitives in which meta kernels are written."""
 
 
-def allocates_only_results(operator: Any) -> bool:
+def allocates_only_results(operator: OpOverload) -> bool:
     name = operator.name()
     if operator.namespace != "aten":
         return operator.namespace in _NO_KERNELS

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from oomcheck.cuda import cub
 from oomcheck.cuda.rules import (
@@ -24,6 +25,7 @@ from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, larger, s
 
 Dims = int | Sequence[int] | None
 _THREADS, _WARP = 512, 32
+"""MAX_NUM_THREADS in cuda/Reduce.cuh, and the threads of a warp."""
 
 
 def _dims(tensor: Tensor, dim: Dims) -> set[int]:
@@ -51,7 +53,7 @@ def _runs(tensor: Tensor, dims: Sequence[int]) -> list[tuple[Size, Size]]:
 
 
 def power_of_two(value: Size, most: Size) -> Size:
-    """The largest one that is at most both."""
+    """The largest power of two, up to 512, that is at most `value`; or `most`, if that is less."""
     result = 1
     for exponent in range(1, 10):
         result = choose(value >= 2**exponent, 2**exponent, result)
@@ -59,7 +61,10 @@ def power_of_two(value: Size, most: Size) -> Size:
 
 
 def stage(tensor: Tensor, dims: set[int], partial_bytes: int, wanted: Size = 1) -> None:
-    """Follows how PyTorch lays a reduction out on the card, without guards on the sizes."""
+    """Takes the buffers of a reduction that is split among blocks, if `wanted` is 1, with no guard on the sizes.
+
+    Follows setReduceConfig and global_memory_size in cuda/Reduce.cuh, whose constants these are.
+    """
     inner, outer = _runs(tensor, sorted(dims)), _runs(tensor, sorted(set(range(tensor.dim())) - dims))
     if not inner or not hint(tensor.numel()):
         return
@@ -89,6 +94,10 @@ def stage(tensor: Tensor, dims: set[int], partial_bytes: int, wanted: Size = 1) 
 
 
 def _reduce(tensor: Tensor, dim: Dims, keepdim: bool, dtype: torch.dtype, partials: int = 1) -> Tensor:
+    """A result, and a cast copy of the input unless the kernel casts as it reads.
+
+    Follows make_reduction in ReduceOpsUtils.h.
+    """
     dims = _dims(tensor, dim)
     result = reduced(tensor, dim, keepdim, dtype)
     if tensor.dtype != dtype and not (tensor.dtype in HALF and dtype == torch.float32):
@@ -102,7 +111,8 @@ def _summed(dtype: torch.dtype) -> torch.dtype:
 
 
 @kernel("sum", "sum.dim_IntList", "mean", "mean.dim", "prod", "prod.dim_int", "nansum")
-def _sum(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def _sum(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    """Follows sum_out in ReduceOps.cpp, and its twins."""
     return _reduce(tensor, dim, keepdim, dtype or _summed(tensor.dtype))
 
 
@@ -117,6 +127,7 @@ def _extreme_of_all(tensor: Tensor) -> Tensor:
 
 @kernel("amax", "amin")
 def _extreme(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Follows amax_out in ReduceOps.cpp."""
     result = reduced(tensor, dim, keepdim, tensor.dtype)
     stage(tensor, _dims(tensor, dim), tensor.dtype.itemsize)
     return result
@@ -202,6 +213,7 @@ def _segments_backward(
 
 @kernel("any", "any.dim", "any.dims", "all", "all.dim", "all.dims")
 def _truth(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Follows allany_impl in ReduceOps.cpp."""
     result = reduced(tensor, dim, keepdim, tensor.dtype if tensor.dtype == torch.uint8 else torch.bool)
     if not tensor.dim():
         tensor.bool()
@@ -211,11 +223,13 @@ def _truth(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 @kernel("max.dim", "min.dim")
 def _extreme_and_place(tensor: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    """Follows minmax_out_impl in TensorCompare.cpp."""
     return reduced(tensor, dim, keepdim, tensor.dtype), _place(tensor, dim, keepdim)
 
 
 @kernel("argmax", "argmin")
 def _place(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """Follows argmax_argmin_impl in ReduceOps.cpp. A partial result is a value and an index, in 16 bytes."""
     result = reduced(tensor, dim, keepdim, torch.int64)
     read = tensor.reshape(-1) if dim is None else tensor
     stage(read, _dims(read, dim), 16)
@@ -223,24 +237,32 @@ def _place(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Ten
 
 
 @kernel("linalg_vector_norm", "norm.ScalarOpt_dim", "norm.ScalarOpt_dim_dtype", "norm.Scalar", "norm.ScalarOpt_dtype")
-def _norm(tensor: Tensor, order: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+def _norm(
+    tensor: Tensor, order: float = 2, dim: Dims = None, keepdim: bool = False, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Follows linalg_vector_norm_out in LinearAlgebra.cpp."""
     if tensor.is_complex():
         return reduced(tensor, dim, keepdim, tensor.dtype.to_real())
     return _reduce(tensor, dim, keepdim, dtype or tensor.dtype)
 
 
 @kernel("var.correction", "std.correction")
-def _spread(tensor: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Tensor:
+def _spread(tensor: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False) -> Tensor:
+    """Follows std_var_out in ReduceOps.cpp. A partial result is the four numbers of Welford's method."""
     return _reduce(tensor, dim, keepdim, tensor.dtype, partials=4)
 
 
 @kernel("var_mean.correction", "std_mean.correction")
-def _spread_and_mean(tensor: Tensor, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Any:
+def _spread_and_mean(
+    tensor: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> tuple[Tensor, ...]:
+    """Follows std_var_mean_out in ReduceOps.cpp."""
     return reduced(tensor, dim, keepdim, tensor.dtype), _spread(tensor, dim, correction, keepdim)
 
 
 @kernel("logsumexp")
 def _logsumexp(tensor: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+    """Follows logsumexp_out_impl in ReduceOps.cpp."""
     largest = tensor.amax(list(dim), True)
     largest.abs().eq(0)
     return _sum(
@@ -249,7 +271,8 @@ def _logsumexp(tensor: Tensor, dim: Sequence[int], keepdim: bool = False) -> Ten
 
 
 @kernel("cumsum", "cumprod", "logcumsumexp")
-def _scan(tensor: Tensor, dim: int, dtype: Any = None) -> Tensor:
+def _scan(tensor: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Follows impl_func_cum_ops in ReduceOps.cpp and scan_dim in cuda/ScanUtils.cuh."""
     result = empty(tensor.shape, dtype or _summed(tensor.dtype))
     converted = tensor if tensor.dtype == result.dtype else empty_like(tensor, result.dtype)
     _dense = converted.contiguous()
@@ -260,20 +283,25 @@ def _scan(tensor: Tensor, dim: int, dtype: Any = None) -> Tensor:
 
 @kernel("cummax", "cummin")
 def _running_extreme(tensor: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Follows cummax_helper_cuda in cuda/ScanKernels.cpp and scan_dim_with_indices in cuda/ScanUtils.cuh."""
     results = empty(tensor.shape, tensor.dtype), empty(tensor.shape, torch.int64)
     tensor.contiguous()
     return results
 
 
 @kernel("_foreach_norm.Scalar")
-def _norms(tensors: Sequence[Tensor], order: Any = 2, dtype: Any = None) -> list[Tensor]:
+def _norms(tensors: Sequence[Tensor], order: float = 2, dtype: torch.dtype | None = None) -> list[Tensor]:
+    """Follows foreach_tensor_norm_cuda in cuda/ForeachReduceOp.cu. A chunk is kChunkSize elements."""
     chunks = max(hint(ceil_div(tensor.numel(), 65536)) for tensor in tensors)
     _partials = scratch(4 * len(tensors) * chunks)
     return [empty((), dtype or tensor.dtype) for tensor in tensors]
 
 
-def _fused_cast(operator: Any) -> Any:
-    """From fp16, and from nothing else, softmax writes fp32 without casting its input."""
+def _fused_cast(operator: OpOverload) -> Any:
+    """The rule of a softmax with a dtype.
+
+    It writes fp32 from fp16, and from nothing else, without a cast. Follows softmax in SoftMax.cpp.
+    """
 
     def rule(tensor: Tensor, dim: int, dtype: torch.dtype | None = None) -> Any:
         return (
@@ -289,6 +317,7 @@ composite("log_softmax.int")(_fused_cast(aten._log_softmax.default))
 
 @kernel("_softmax", "_log_softmax")
 def _softmax(tensor: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    """Follows host_softmax in cuda/SoftMax.cu."""
     result = empty(tensor.shape, torch.float32 if half_to_float else tensor.dtype)
     tensor.contiguous()
     return result
@@ -296,6 +325,7 @@ def _softmax(tensor: Tensor, dim: int, half_to_float: bool) -> Tensor:
 
 @kernel("_log_softmax_backward_data")
 def _log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    """Follows host_softmax_backward in cuda/SoftMax.cu."""
     result = empty(gradient.shape, dtype)
     _gradient, _output = gradient.contiguous(), output.contiguous()
     return result
@@ -303,6 +333,7 @@ def _log_softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: tor
 
 @kernel("_softmax_backward_data")
 def _softmax_backward(gradient: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
+    """Follows softmax_backward_cuda_out in cuda/SoftMax.cu, which first multiplies gradient and output."""
     result = empty(gradient.shape, dtype)
     product = gradient * output
     _product, _output = product.contiguous(), output.contiguous()

@@ -3,6 +3,9 @@
 A kernel rule is the CUDA kernel with the arithmetic left out: it makes the same tensors in the same order, and
 Python's reference counts free them as C++ would. It must depend only on its arguments' layouts, since it runs once
 for each. A composite rule replaces an operator above autograd, where PyTorch chooses among kernels by device.
+
+Each rule names the function that it follows. Paths start at aten/src/ATen/native/ in PyTorch's repository, and names
+are those of release 2.6. Where 2.14 allocates differently on the mock GPU, the rule follows the mock GPU.
 """
 
 from collections.abc import Callable, Sequence
@@ -90,6 +93,7 @@ def on_gpu(tensor: Any) -> bool:
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The type in which a kernel sums numbers of this type."""
     return torch.float32 if dtype in HALF else dtype
 
 
@@ -102,6 +106,7 @@ def multiprocessors() -> int:
 
 
 def threads_per_multiprocessor() -> int:
+    """Follows CUDA_MAX_THREADS_PER_SM in torch/headeronly/macros/Macros.h, of 2.14."""
     version = capability()
     return 1024 if version == (7, 5) else 1536 if (8, 6) <= version < (9, 0) or version >= (12, 0) else 2048
 

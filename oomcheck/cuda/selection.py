@@ -103,7 +103,10 @@ def _histogram(tensor: Tensor, bins: int = 100, low: float = 0, high: float = 0)
 
 @kernel("nonzero_static")
 def _first_nonzeros(tensor: Tensor, size: Size, fill_value: int = -1) -> Tensor:
-    """Follows nonzero_static_cuda_out_impl in cuda/Nonzero.cu: a count and an offset for each block."""
+    """Follows nonzero_static_cuda_out_impl in cuda/Nonzero.cu: a count and an offset for each block.
+
+    A block's 8192 elements, and one block for each multiprocessor at most, were read off the mock GPU.
+    """
     result, dense = empty((tensor.dim(), size), torch.int64).t(), tensor.contiguous()
     if hint(size) and tensor.dim():
         blocks = smaller(ceil_div(dense.numel(), 8192), multiprocessors())

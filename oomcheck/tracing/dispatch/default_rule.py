@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import DispatchKey, SymFloat, SymInt, Tensor
+from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map
 
 from oomcheck.cuda.rules import KERNELS, allocate
@@ -32,11 +33,11 @@ class NeedsConcreteSizes(Exception):
     """The operator's own code cannot take symbols."""
 
 
-def has_kernel(operator: Any, key: str) -> bool:
+def has_kernel(operator: OpOverload, key: str) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
 
 
-def _result_dtype(operator: Any, args: Any, kwargs: Any) -> torch.dtype:
+def _result_dtype(operator: OpOverload, args: Any, kwargs: Any) -> torch.dtype:
     """Type promotion has many special cases, so ask PyTorch with one element on the CPU."""
 
     def tiny(value: Any) -> Any:
@@ -46,7 +47,7 @@ def _result_dtype(operator: Any, args: Any, kwargs: Any) -> torch.dtype:
         return operator(*map(tiny, args), **{name: tiny(value) for name, value in kwargs.items()}).dtype
 
 
-def _pointwise(operator: Any, args: Any, kwargs: Any) -> Tensor:
+def _pointwise(operator: OpOverload, args: Any, kwargs: Any) -> Tensor:
     operands = [value for value in args if isinstance(value, Tensor) and (is_meta(value) or value.dim())]
     if operator.name() in _SECOND_LEADS:
         operands.reverse()
@@ -65,7 +66,7 @@ def _own_layout(tensor: Tensor, trusted: bool) -> Layout:
     return layout._replace(strides=dense_strides(layout.shape, format_order(tensor.dim(), suggested_format(tensor))))
 
 
-def meta_layouts(operator: Any, args: Any, kwargs: Any, decomposition: Any = None) -> Any:
+def meta_layouts(operator: OpOverload, args: Any, kwargs: Any, decomposition: Any = None) -> Any:
     """The result of the operator's meta kernel, with layouts in place of tensors."""
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operator.name(), "Meta"):
         raise UntraceableOperator(operator.name())
@@ -94,7 +95,7 @@ def allocate_all(layouts: Any) -> Any:
     return type(layouts)(map(allocate_all, layouts)) if isinstance(layouts, list | tuple) else layouts
 
 
-def from_meta_kernel(operator: Any, args: Any, kwargs: Any) -> Any:
+def from_meta_kernel(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     result = allocate_all(meta_layouts(operator, args, kwargs))
     unruled.account_for(operator, (args, kwargs, result))
     return result
@@ -129,7 +130,7 @@ def pin_arguments(args: Any, kwargs: Any) -> tuple[Any, Any] | None:
     return pinned if any(type(number) is not int for number in seen) else None
 
 
-def _is_plain(operator: Any, args: Any, kwargs: Any) -> bool:
+def _is_plain(operator: OpOverload, args: Any, kwargs: Any) -> bool:
     """Whether, at the traced shape, the operator's C++ allocates its results and nothing else."""
     tracing, rule_ledger = current(), RuleLedger()
     ledger, tracing.ledger = tracing.ledger, rule_ledger
@@ -141,7 +142,7 @@ def _is_plain(operator: Any, args: Any, kwargs: Any) -> bool:
         tracing.ledger = ledger
 
 
-def _from_composite(operator: Any, args: Any, kwargs: Any) -> Any:
+def _from_composite(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     tracing = current()
     rule_ledger: Any = tracing.ledger
     try:
@@ -156,13 +157,13 @@ def _from_composite(operator: Any, args: Any, kwargs: Any) -> Any:
     return allocate_all(meta_layouts(operator, args, kwargs, decomposition))
 
 
-def _composite_key(operator: Any) -> Any:
+def _composite_key(operator: OpOverload) -> Any:
     """The dispatch key of an operator's C++, if that is written in other operators for every device."""
     keys = (key for key in _EXPLICIT if has_kernel(operator, key.name))
     return None if has_kernel(operator, "CPU") else next(keys, None)
 
 
-def rule_for(operator: Any) -> Callable[[Any, Any], Any]:
+def rule_for(operator: OpOverload) -> Callable[[Any, Any], Any]:
     """A function of (args, kwargs) that makes what the operator makes on a GPU."""
     if rule := KERNELS.get(operator.name()):
         return lambda args, kwargs: rule(*args, **kwargs)

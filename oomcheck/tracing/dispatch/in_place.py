@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.autograd.function import BackwardCFunction
 from torch.utils._pytree import tree_leaves
 
@@ -54,7 +55,7 @@ def written_tensors(written: Written, args: Any, kwargs: Any) -> list[Tensor]:
     return [each for value in values for each in (value if isinstance(value, list) else [value]) if each is not None]
 
 
-def rule_for(function: Any, written: Written, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def rule_for(function: OpOverload, written: Written, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Without a rule of its own, an operator that returns only what it writes to has its plain form's temporaries."""
     returns = function._schema.returns
     if function.name() in KERNELS or any(value.alias_info is None for value in returns):
@@ -73,10 +74,10 @@ def rule_for(function: Any, written: Written, otherwise: Callable[[Any, Any], An
     return rule
 
 
-def _plain_form(function: Any) -> Any:
+def _plain_form(function: OpOverload) -> Any:
     """The operator with the same arguments that returns new tensors: `sort` for `sort.values`, `abs` for `abs_`."""
 
-    def inputs(operator: Any) -> list[tuple[str, str]]:
+    def inputs(operator: OpOverload) -> list[tuple[str, str]]:
         return [(each.name, str(each.type)) for each in operator._schema.arguments if not each.is_out]
 
     name = function._schema.name.removeprefix("aten::").removesuffix("_")
@@ -95,7 +96,7 @@ def _temporaries_of(rule: Callable[..., Any], args: Any, kwargs: Any) -> None:
             ledger.waive(storage_of(result).allocation)
 
 
-def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
+def _sized_by_meta_kernel(function: OpOverload, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
     """For an operator whose plain form only calls its `out=` form."""
     args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
     outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=running_card()) for name in names}
@@ -104,7 +105,7 @@ def _sized_by_meta_kernel(function: Any, args: Any, kwargs: Any, names: Sequence
     return results
 
 
-def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) -> Any:
+def fill_empty_outputs(function: OpOverload, written: Written, args: Any, kwargs: Any) -> Any:
     """An `out=` tensor with no elements is resized, which allocates as the plain operator does."""
     names = [name for _, name in written if isinstance(kwargs.get(name), Tensor)]
     if not names or any(hint(kwargs[name].numel()) for name in names):
@@ -125,7 +126,7 @@ def fill_empty_outputs(function: Any, written: Written, args: Any, kwargs: Any) 
     return tuple(adopt(kwargs[name], result) for name, result in zip(names, results, strict=True))
 
 
-def redo_in_place(function: Any, args: Any, kwargs: Any) -> Any:
+def redo_in_place(function: OpOverload, args: Any, kwargs: Any) -> Any:
     """A formula of PyTorch's own writes to the tensor that it has just made. Otherwise NotImplemented."""
     node, first = torch._C._current_autograd_node(), args[0]
     if node is None or torch.is_grad_enabled() or isinstance(node, BackwardCFunction) or not is_meta(first):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.plain import allocates_only_results
@@ -22,7 +23,7 @@ def is_about_no_rule(sentence: str) -> bool:
     return _NO_RULE in sentence
 
 
-def account_for(operator: Any, tensors: Any) -> None:
+def account_for(operator: OpOverload, tensors: Any) -> None:
     """Raises a doubt if the temporaries of a call on these operands and results could matter.
 
     The comparison leaves a guard, so a batch on the other side of it gets a trace of its own.

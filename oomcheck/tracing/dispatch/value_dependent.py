@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from oomcheck.cuda import cub
 from oomcheck.cuda.rules import aten, registrar
@@ -91,7 +92,9 @@ def _bytes_held(tensor: Tensor) -> Size:
 
 
 @special("resize_")
-def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format: Any = None) -> Tensor:
+def _resize(
+    device: Device, tensor: Tensor, size: Sequence[Size], memory_format: torch.memory_format | None = None
+) -> Tensor:
     strides = dense_strides(size, format_order(len(size), memory_format))
     wanted = Layout(tuple(size), strides, tensor.storage_offset(), tensor.dtype)
     if wanted.nbytes > _bytes_held(tensor):
@@ -99,7 +102,7 @@ def _resize(device: Device, tensor: Tensor, size: Sequence[Size], memory_format:
     return tensor.as_strided_(size, strides)
 
 
-def _scatter_into_copy(function: Any) -> Callable[..., Tensor]:
+def _scatter_into_copy(function: OpOverload) -> Callable[..., Tensor]:
     """These copy the whole storage of their first argument. From clone_preserve_strides in TensorShape.cpp."""
 
     def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -120,7 +123,7 @@ for _name in ("slice_scatter", "select_scatter", "diagonal_scatter", "as_strided
 
 def _counted(
     device: Device,
-    function: Any,
+    function: OpOverload,
     args: Any,
     kwargs: Any,
     bound: Size,
@@ -180,7 +183,7 @@ def _repeat(device: Device, repeats: Tensor, output_size: Size = None) -> Tensor
     return result
 
 
-def _unique(function: Any) -> Callable[..., Any]:
+def _unique(function: OpOverload) -> Callable[..., Any]:
     def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip((argument.name for argument in function._schema.arguments[1:]), args, strict=False)) | kwargs
         dim: Any = given.get("dim")
