@@ -1,13 +1,13 @@
 """The few things that the Trainer, Lightning and diffusers need beyond the hooks that serve every script."""
 
-from oomcheck.meta.state import current
-import inspect
 import functools
+import inspect
 import os
 import sys
 import traceback
 from typing import Any
 
+from oomcheck.meta.state import current
 from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Comparison, Relation

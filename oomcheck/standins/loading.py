@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from oomcheck.cuda.rules import TORCH
 from oomcheck.patching import patch, patch_all, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.standins import (
     flash_attn,
@@ -82,6 +83,8 @@ def install() -> None:
     for library in (triton_kernels, real_bitsandbytes, real_deepspeed, flash_attn_package):
         library.install()
     wrap(torch, "load", _load)
+    if TORCH >= (2, 15):  # `torch.jit.script` is gone by 2.16, and fvcore still calls it as it is imported
+        vars(torch.jit).setdefault("script", _script)
     patch_all(torch, {"hub.load_state_dict_from_url": _no_weights, "jit.script": _script})
     patch(nn.Module, "load_state_dict", _load_state_dict)
     for module, name, replacement in (

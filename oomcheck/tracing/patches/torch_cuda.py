@@ -186,6 +186,8 @@ def install() -> None:
     for part in (torch.cuda.random, torch.cuda.memory):  # where most of these are defined, and also called
         patch_all(part, {name: value for name, value in cuda.items() if name in vars(part)})
     patch_all(torch.accelerator, {name: cuda[name] for name in vars(torch.accelerator) if name.endswith(_OF_MEMORY)})
+    for name in ("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit"):
+        vars(torch._C).setdefault(name, _constant(0))  # a CPU build lacks them, and `cudnn.flags` calls them
     patch(torch._C, "_get_accelerator", _constant(torch.device("cuda")))
     patch(torch, "Generator", _Generator)
     patch_all(torch.cuda.nvtx, {"range_push": _constant(0), "range_pop": _constant(0)})
