@@ -26,6 +26,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36  # linux/prctl.h
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _SECONDS_FOR_A_STACK = 0.5
 _exit = os._exit
+CAN_FORK = hasattr(os, "fork")
 _endings: list[Callable[[Any], NoReturn]] = []
 
 
@@ -76,7 +77,7 @@ def in_fork(work: Callable[[], T], seconds_left: Callable[[], float] | None = No
     oomcheck's own errors are raised again here, and anything else that ends the fork raises `ForkDied`. Every process
     that the fork started is killed. With `seconds_left`, call it from the main thread.
     """
-    if not hasattr(os, "fork"):
+    if not CAN_FORK:
         return work()
     _flush()
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as stack:

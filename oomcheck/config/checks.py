@@ -25,6 +25,7 @@ _OUR_LOOP = {"model", "models", "inputs", "targets", "loss", "optimizer", "train
 
 def check_settings(settings: Settings) -> None:
     """Raises an InputError, with its key, for the first thing that is wrong."""
+    _check_bounds(settings)
     if settings.command is not None:
         _check_command(settings)
         return
@@ -39,7 +40,6 @@ def check_settings(settings: Settings) -> None:
     _check_step(settings)
     _check_tensors(settings, settings.dims, settings.batch_size, settings.data)
     _check_evaluation(settings)
-    _check_bounds(settings)
     _check_mesh(settings)
 
 
@@ -140,6 +140,8 @@ def _check_bounds(settings: Settings) -> None:
     for line, bound in settings.bounds.items():
         if not re.fullmatch(r".+\.py:\d+", line):
             raise InputError(f"{line!r} names no line", 'Write it as a doubt does: "model.py:12".', key="bounds")
+        if settings.command is not None and not isinstance(bound, int):
+            raise InputError("a script's sizes have no names", "Give the bound as a number.", key="bounds")
         try:
             for name in sorted(arithmetic.names(bound)):
                 _check_defined(name, ["batch", *settings.dims], "bounds")

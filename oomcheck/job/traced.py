@@ -1,7 +1,8 @@
-"""Runs the loop that a config describes under the tracer, from set-up to its steady state."""
+"""Runs the loop that a config describes under the tracer, from set-up to its last change."""
 
 import functools
 import gc
+from collections.abc import Callable
 from typing import Any
 
 from torch import SymInt, Tensor
@@ -11,7 +12,11 @@ from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.job import kept_tables
+from oomcheck.job.later_steps import LaterSteps, schedule_of
 from oomcheck.job.loop import Job
+from oomcheck.job.steady_state import SteadyState
+from oomcheck.job.updates import Updates
 from oomcheck.meta.layouts import numel
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Request, Storage
@@ -19,15 +24,12 @@ from oomcheck.standins import extensions
 from oomcheck.standins.annotator import SymbolValues
 from oomcheck.trace.format import Trace
 from oomcheck.trace.labels import Category
-from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind, When
+from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
-from oomcheck.tracing import assemble, failures, tracer
+from oomcheck.tracing import instrument, tracer
 from oomcheck.tracing.compiler import entry
 from oomcheck.tracing.observer import Observer
-from oomcheck.tracing.patches import random_draws
 from oomcheck.tracing.single_pass import Progression, run_pass
-
-_MOST_UPDATES = 4
 
 
 def trace_job(
@@ -60,7 +62,6 @@ def _needed(settings: Settings) -> tuple[list[str], list[str]]:
 
 
 def _run(settings: Settings, isolation: Isolation, sizes: SymbolValues, observer: Observer) -> Progression:
-    """Runs updates until one leaves behind just what it found, or until it is clear that none will."""
     tracing = observer.tracing
     tracing.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
     tracing.draws_shape_batches = True
@@ -70,39 +71,49 @@ def _run(settings: Settings, isolation: Isolation, sizes: SymbolValues, observer
     extensions.apply_declarations()
     job = Job(settings)
     extensions.apply_declarations()
-    recorder, schedule = observer.recorder, [Step(StepKind.SETUP, 0)]
-    # DDP rebuilds its buckets in the second update.
-    least = 3 if settings.distributed and settings.distributed.strategy == "ddp" else 2
     gc.collect(0)
-    sides = [*tracing.other_sides, tracing.flipped]
-    least += len(tracing.other_sides)
-    for number in range(_MOST_UPDATES + len(tracing.other_sides)):
-        tracing.flipped = sides[min(number, len(sides) - 1)]
-        first = len(recorder.programs)
-        schedule += _update(job, sizes, observer.tracing, When(number))
-        balance = assemble.left_behind(recorder, first)
-        if number + 1 >= least and not balance:
-            break
-    repeating = range(first, len(recorder.programs))
-    if settings.evaluation:
-        schedule += _evaluate(job, sizes, observer.tracing)
-    return Progression(schedule, repeating, list(balance.elements()), job)
+    updates = Updates(job, sizes, tracing)
+    with instrument.heard_by(updates):
+        return _follow(updates)
 
 
-def _update(job: Job, sizes: SymbolValues, tracing: Tracing, when: When) -> list[Step]:
-    """One batch of each kind that an update has. The middle one stands for any number of them."""
-    steps = []
-    for kind in TRAINING_KINDS if job.training.gradient_accumulation > 1 else (StepKind.UPDATE,):
-        steps.append(Step(kind, tracing.recorder.begin(), when))
-        random_draws.seed()
-        job.step(sizes, update=kind is StepKind.UPDATE)
-        gc.collect(0)
-        if tracing.native_calls:
-            raise failures.native_call(tracing.native_calls[0])
-    return steps
+def _follow(updates: Updates) -> Progression:
+    job, tracing, settings = updates.job, updates.tracing, updates.job.settings
+    flipped = tracing.flipped
+    for side in tracing.other_sides:
+        tracing.flipped = side
+        updates.run()
+    tracing.flipped = flipped
+    steady = SteadyState(updates)
+    # DDP rebuilds its buckets in the second update.
+    steady.settle(3 if settings.distributed and settings.distributed.strategy == "ddp" else 2)
+    later = LaterSteps(updates, steady)
+    later.follow()
+    steady.finish()
+    evaluate = functools.partial(_evaluate, job, tracing) if settings.evaluation else None
+    evaluation = evaluate(lambda: updates.sizes) if evaluate else []
+    grows_from = steady.carry_on([range(step.program, step.program + 1) for step in evaluation])
+    accumulation = settings.training.gradient_accumulation
+    return Progression(
+        [Step(StepKind.SETUP, 0), *schedule_of(updates.done), *evaluation],
+        steady.leaks,
+        None if steady.leaks else kept_tables.renewal(updates, _varying_dims(settings), evaluate),
+        {
+            "grows_from": grows_from,
+            "growth_ends": steady.ends or steady.cap,
+            "leaky_updates": later.leaky,
+            "accumulation": accumulation if accumulation > 1 and (updates.whole or later.scaled) else None,
+        },
+        job,
+    )
 
 
-def _evaluate(job: Job, sizes: SymbolValues, tracing: Tracing) -> list[Step]:
+def _varying_dims(settings: Settings) -> list[str]:
+    in_evaluation = settings.evaluation.dims if settings.evaluation else {}
+    return [name for name, dim in settings.dims.items() if not isinstance(dim, int) or name in in_evaluation]
+
+
+def _evaluate(job: Job, tracing: Tracing, next_sizes: Callable[[], SymbolValues]) -> list[Step]:
     """Two batches. Kept outputs are joined anew for each, so their size follows the symbols for what is kept."""
     algebra, recorder = tracing.algebra, tracing.recorder
     names = {"batch": KEPT_ROWS, **{name: kept_length(name) for name in job.settings.dims}}
@@ -131,6 +142,7 @@ def _evaluate(job: Job, sizes: SymbolValues, tracing: Tracing) -> list[Step]:
     steps = []
     with job.evaluating():
         for kind in (StepKind.FIRST_EVALUATION, StepKind.NEXT_EVALUATION):
+            sizes = next_sizes()
             steps.append(Step(kind, recorder.begin()))
             job.evaluate(sizes, keep_labelled)
         steps.append(Step(StepKind.END_OF_EVALUATION, recorder.begin()))

@@ -89,6 +89,8 @@ class Tracing:
     """A sentence for each error of the tracer's own that the job has caught."""
     risks: dict[str, Any] = field(default_factory=dict)
     """For each sentence, the most bytes that what it tells of could add."""
+    slices: dict[str, tuple[Any, int]] | None = None
+    """While growth is followed: for each line that slices past a tensor's end, the length and the slice's limit."""
     card_read: dict[str, Any] = field(default_factory=dict)
     allocator: str | None = None
     memory_fraction: float | None = None

@@ -68,6 +68,7 @@ class ScriptPass:
         tracing.algebra.only_reporting = lambda: (
             tracing.recorder.phase is Phase.OPTIMIZER and tracing.ledger is tracing.recorder
         )
+        tracing.bounds = dict(settings.bounds)
         tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
         self._observer = ScriptObserver(tracing, self._stop, skips_evaluation=liberties.skips_evaluation)
         self._listener = ScriptListener(self._observer, forces=liberties.forces_branches)

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from oomcheck.trace.labels import Category, Phase
-from oomcheck.trace.schedule import Step, StepKind, When, step_at
+from oomcheck.trace.schedule import Renewal, Step, StepKind, step_at
 from oomcheck.trace.script import ScriptTrace
 
 Node = tuple[Any, ...]
@@ -134,6 +134,8 @@ class Growth(NamedTuple):
     """The node that gives the bytes."""
     line: str
     module: str
+    remade: bool = False
+    """Whether one tensor is made anew at a larger size each time, as by `torch.cat`, and not one more is kept."""
 
 
 class Risk(NamedTuple):
@@ -157,7 +159,7 @@ class Trace:
     schedule: list[Step]
     """When each program runs. An evaluation's may use the symbols for what it has kept, which no guard does."""
     growth: list[Growth]
-    """Largest first. It is already part of the programs, as survivors that nothing frees."""
+    """Largest first. It is already part of the programs, as survivors that nothing frees or that get larger."""
     assumptions: list[str]
     doubts: list[str]
     """Assumptions that may understate memory by an unknown amount. With any, the verdict is at best `tight`."""
@@ -169,6 +171,15 @@ class Trace:
     module_parameters: dict[str, int] = field(default_factory=dict)
     """The parameters in each module and those below it, by its dotted path. A shared one counts once."""
     risks: list[Risk] = field(default_factory=list)
+    grows_from: int | None = None
+    """The update from which sizes follow the symbol `GROWN`."""
+    growth_ends: int | None = None
+    """The update at which the growth meets its cap."""
+    leaky_updates: list[int] = field(default_factory=list)
+    """Rare updates that leave memory behind each time, and so may not be skipped."""
+    renewal: Renewal | None = None
+    accumulation: int | None = None
+    """The batches in an update, if the trace holds for no other number, as when the model counts its calls."""
     card: dict[str, Any] = field(default_factory=dict)
     """The fields of the card that the job read, such as its capacity. The trace holds only where they are the same."""
     allocator: str | None = None
@@ -184,8 +195,8 @@ class Trace:
     uncompiled: bool = False
     """Whether code under `torch.compile` was run as it is, so that activations may be far too large."""
 
-    def program(self, kind: StepKind, updates_done: int = 0) -> Program:
-        return self.programs[step_at(self.schedule, kind, updates_done).program]
+    def program(self, kind: StepKind, updates_done: int = 0, middle: int = 0) -> Program:
+        return self.programs[step_at(self.schedule, kind, updates_done, middle).program]
 
     def has(self, kind: StepKind) -> bool:
         return any(step.kind is kind for step in self.schedule)
@@ -194,6 +205,16 @@ class Trace:
     def warm_up(self) -> int:
         """The number of updates up to and with the first one of the steady state."""
         return 1 + max(step.when.start for step in self.schedule)
+
+    @property
+    def key_updates(self) -> list[int]:
+        """The updates at which the schedule changes."""
+        return sorted({0, 1, *(step.when.start for step in self.schedule)})
+
+    def usual_update(self, before: int | None = None) -> int:
+        """The last update, of all or of those before a time, whose programs go on to run each time."""
+        starts = (step.when.start for step in self.schedule if step.when.every == 1)
+        return max(start for start in starts if before is None or start < before)
 
     def to_plain(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -210,7 +231,8 @@ class Trace:
                 **plain,
                 "nodes": [tuple(node) for node in plain["nodes"]],
                 "programs": [Program.from_plain(program) for program in plain["programs"]],
-                "schedule": [Step(StepKind(kind), program, When(*when)) for kind, program, when in plain["schedule"]],
+                "schedule": [Step.from_plain(step) for step in plain["schedule"]],
+                "renewal": plain["renewal"] and Renewal.from_plain(plain["renewal"]),
                 "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
                 "growth": [Growth(*row) for row in plain["growth"]],
                 "risks": [Risk(*row) for row in plain["risks"]],

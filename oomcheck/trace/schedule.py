@@ -1,9 +1,12 @@
 """Which of a trace's programs runs when."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oomcheck.trace.labels import Label
+
+HORIZON = 1_000_000
+"""The most steps that a run without data is followed for."""
 
 
 class StepKind(Label):
@@ -45,8 +48,39 @@ class Step(NamedTuple):
     program: int
     """An index into the trace's programs."""
     when: When = When()
+    middle: int = 0
+    """Where an update's middle batches were each traced, the number of this one. It serves for those after it too."""
+
+    @classmethod
+    def from_plain(cls, plain: Sequence[Any]) -> "Step":
+        kind, program, when, middle = plain
+        return cls(StepKind(kind), program, When(*when), middle)
 
 
-def step_at(schedule: Sequence[Step], kind: StepKind, time: int = 0) -> Step:
+def step_at(schedule: Sequence[Step], kind: StepKind, time: int = 0, middle: int = 0) -> Step:
     """The step of this kind that runs at this time. Of several, the last one listed wins."""
-    return next(step for step in reversed(schedule) if step.kind is kind and step.when.holds(time))
+    return next(
+        step for step in reversed(schedule) if step.kind is kind and step.middle <= middle and step.when.holds(time)
+    )
+
+
+class NewLength(Label):
+    """Which lengths make a model build a tensor that it then keeps."""
+
+    LONGER = "longer"
+    """Those above all so far, as for a table of positions."""
+    UNSEEN = "unseen"
+    """Those that it has not met, as for a cache of masks."""
+    CHANGED = "changed"
+    """Those that differ from the last batch's."""
+
+
+class Renewal(NamedTuple):
+    """The steps that run in place of the usual ones at a new length. Their time is the number of those so far."""
+
+    at: NewLength
+    schedule: list[Step]
+
+    @classmethod
+    def from_plain(cls, plain: Sequence[Any]) -> "Renewal":
+        return cls(NewLength(plain[0]), [Step.from_plain(step) for step in plain[1]])

@@ -13,6 +13,8 @@ BATCH = "batch"
 _KEPT = "kept."
 KEPT_ROWS = f"{_KEPT}rows"
 """The samples of an evaluation so far, this batch's included."""
+GROWN = f"{_KEPT}updates"
+"""For a job whose tensors get larger: by how many updates at this shape they have grown since `Trace.grows_from`."""
 SKIPPED = "steps.skipped"
 """In a script: how many steps were not traced while some tensor grew with each."""
 LAYOUT = "batch.layout"
@@ -56,6 +58,8 @@ def symbol_value(values: Mapping[str, Value], symbol: str) -> Value:
     """Looks a symbol up. Outside an evaluation that keeps its outputs, what is kept is the one batch."""
     if symbol == SKIPPED and symbol not in values:
         return cast(Value, 0 * cast(Any, values[BATCH]))
+    if symbol == GROWN and symbol not in values:
+        return cast(Value, cast(int, values[BATCH]) * 0)
     if symbol not in values and symbol.startswith(_KEPT):
         symbol = BATCH if symbol == KEPT_ROWS else symbol.removeprefix(_KEPT)
     return values[symbol]

@@ -8,9 +8,10 @@ from torch import SymInt
 
 from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, made_in
 from oomcheck.meta.symbolic.algebra import NodeTable
-from oomcheck.meta.symbolic.sizes import Size, hint, node_of
-from oomcheck.trace.format import Action, Allocation, Growth, Program, Survivor
+from oomcheck.meta.symbolic.sizes import Size, node_of
+from oomcheck.trace.format import Action, Allocation, Program, Survivor
 from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.schedule import Step
 
 
 def kind_of(allocation: RecordedAllocation) -> str:
@@ -18,16 +19,6 @@ def kind_of(allocation: RecordedAllocation) -> str:
     return (
         allocation.label or f"{allocation.phase}|{allocation.site.module}|{allocation.operator}|{allocation.site.line}"
     )
-
-
-def left_behind(recorder: Recorder, first: int) -> Counter[str]:
-    """The kinds of allocation of which the programs from `first` on make more than they free."""
-    balance: Counter[str] = Counter()
-    for events in recorder.programs[first:]:
-        for action, allocation in events:
-            if action != Action.EMPTY_CACHE and hint(allocation.request.size):
-                balance[kind_of(allocation)] += 1 if action == Action.ALLOCATE else -1
-    return Counter({kind: count for kind, count in balance.items() if count})
 
 
 def peak_and_total_bytes(
@@ -69,19 +60,6 @@ class Assembler:
             names = {self._names[each] for each in self._transient}
             self._transient = {each for each, name in self._names.items() if name in names}
 
-    def growth(self, programs: range, kinds: Iterable[str]) -> list[Growth]:
-        """What these programs leave behind, for each line."""
-        wanted = Counter(kinds)
-        sizes: dict[tuple[str, str], Size] = {}
-        for events in self.recorder.programs[programs.start : programs.stop]:
-            for allocation in made_in(events):
-                if allocation.freed_in is None and wanted[kind_of(allocation)] > 0:
-                    wanted[kind_of(allocation)] -= 1
-                    site = allocation.site.line, allocation.site.module
-                    sizes[site] = sizes.get(site, 0) + allocation.request.size
-        ranked = sorted(sizes.items(), key=lambda item: -hint(item[1]))
-        return [Growth(self.node(size), line, module) for (line, module), size in ranked]
-
     def node(self, size: Size) -> int:
         return node(self.table, size)
 
@@ -108,9 +86,34 @@ class Assembler:
                 program.tensors.append(self._tensor(allocation))
                 if name := self._names.get(allocation):
                     program.survivors.append(Survivor(own[allocation], name, allocation in self._transient))
-            elif allocation in own:
+            elif allocation in own and action == Action.FREE:
                 program.events.append((action, own[allocation]))
             else:
                 program.events.append((Action.FREE_EARLIER, len(program.earlier)))
                 program.earlier.append(self._names[allocation])
         return program
+
+
+class DistinctPrograms:
+    """Writes out the programs that are scheduled, and one for all that are alike, as those of a queue that fills."""
+
+    def __init__(self, assembler: Assembler) -> None:
+        self._assembler = assembler
+        self.programs: list[Program] = []
+        self._numbers: dict[int, int] = {}
+        self._alike: dict[tuple[int, int], list[int]] = {}
+
+    def numbered(self, schedule: Iterable[Step]) -> list[Step]:
+        """The same steps, with indices into `programs` in place of the recorder's."""
+        return [step._replace(program=self._number(step.program)) for step in schedule]
+
+    def _number(self, recorded: int) -> int:
+        if recorded not in self._numbers:
+            program = self._assembler.program(self._assembler.recorder.programs[recorded])
+            alike = self._alike.setdefault((len(program.events), sum(each.size for each in program.tensors)), [])
+            number = next((number for number in alike if self.programs[number] == program), len(self.programs))
+            if number == len(self.programs):
+                alike.append(number)
+                self.programs.append(program)
+            self._numbers[recorded] = number
+        return self._numbers[recorded]

@@ -3,7 +3,7 @@
 import gc
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -24,12 +24,13 @@ from oomcheck.meta.values.choices import bound_key
 from oomcheck.standins import triton_kernels
 from oomcheck.standins.annotator import SymbolValues, annotated_by
 from oomcheck.trace.format import Certainty, Growth, Program, Risk, Trace
-from oomcheck.trace.schedule import TRAINING_KINDS, Step
+from oomcheck.trace.schedule import TRAINING_KINDS, Renewal, Step
 from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
 from oomcheck.tracing.compiler import entry
 from oomcheck.tracing.dispatch.mode import MemoryMode
+from oomcheck.tracing.growth import Leak
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import allocator_settings, random_draws, threads
 
@@ -81,10 +82,10 @@ class Progression(NamedTuple):
     """What a job tells of the steps that it ran."""
 
     schedule: list[Step]
-    repeating: range = range(0)
-    """The programs that repeat for the rest of the run."""
-    growing: Sequence[str] = ()
-    """A kind of allocation for each one that those programs leave behind."""
+    leaks: Sequence[Leak] = ()
+    renewal: Renewal | None = None
+    fields: Mapping[str, Any] = {}
+    """Further fields of the trace."""
     held: object = None
     """Whatever must not be freed before the trace is written."""
 
@@ -147,16 +148,19 @@ def _script_doubts(observer: Observer) -> list[str]:
 def _write(observer: Observer, progression: Progression) -> tuple[Trace, list[str]]:
     """The trace, and its doubts about guessed integers that only its guards depend on."""
     tracing, table = observer.tracing, NodeTable()
-    training = [step.program for step in progression.schedule if step.kind in TRAINING_KINDS]
+    training = sorted({step.program for step in progression.schedule if step.kind in TRAINING_KINDS})
     assembler = assemble.Assembler(tracing.recorder, table, dict(pairwise(training)), repeats=True)
-    programs = [assembler.program(events) for events in tracing.recorder.programs]
+    programs, renewal = assemble.DistinctPrograms(assembler), progression.renewal
+    schedule = programs.numbered(progression.schedule)
+    renewal = renewal and renewal._replace(schedule=programs.numbered(renewal.schedule))
     in_sizes = set(table.guesses)
     guards = [
         table.index(condition) if truth else table.node("not", table.index(condition))
         for condition, truth in tracing.algebra.guards.items()
     ]
-    growth = assembler.growth(progression.repeating, progression.growing)
-    trace = new_trace(observer, table, programs, progression.schedule, growth=growth)
+    growth = [Growth(assembler.node(leak.size), leak.line, leak.module, leak.remade) for leak in progression.leaks]
+    trace = new_trace(observer, table, programs.programs, schedule, growth=growth)
+    trace = replace(trace, renewal=renewal, **progression.fields)
     trace = replace(trace, guards=guards, example=dict(tracing.shape), pinned=_pinned(tracing.algebra, tracing.shape))
     return trace, [_guess_doubt(line) for line in table.guesses - in_sizes]
 

@@ -100,6 +100,7 @@ class Entry:
     offset: int
     checksum: str
     card: dict[str, Any]
+    accumulation: int | None
 
 
 class TraceCache:
@@ -133,9 +134,9 @@ class TraceCache:
 
     def store(self, key: str, trace: Trace, text: bytes, dependencies: dict[str, Any]) -> None:
         about = {"nodes": trace.nodes, "guards": trace.guards, "card": trace.card, "checksum": digest(text)}
-        about["dependencies"] = dependencies
+        about |= {"accumulation": trace.accumulation, "dependencies": dependencies}
         head = json.dumps(about, separators=(",", ":")).encode() + b"\n"
-        name = digest(json.dumps([trace.example, trace.card], sort_keys=True).encode())
+        name = digest(json.dumps([trace.example, trace.card, trace.accumulation], sort_keys=True).encode())
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(".partial", f"{key}-", self.folder)
@@ -164,7 +165,9 @@ class TraceCache:
                 self._verdicts[shared] = still_true(about["dependencies"])
             if self._verdicts[shared]:
                 nodes = [tuple(node) for node in about["nodes"]]
-                return Entry(path, nodes, about["guards"], file.tell(), about["checksum"], about["card"])
+                return Entry(
+                    path, nodes, about["guards"], file.tell(), about["checksum"], about["card"], about["accumulation"]
+                )
         return None
 
     def _read_trace(self, entry: Entry) -> Trace | None:

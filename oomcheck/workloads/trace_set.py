@@ -36,17 +36,18 @@ class TraceSet:
     def known_on(self, gpu: Gpu) -> list[EstimatedTrace]:
         return [traced for traced in self._known if gpu.has(traced.trace.card)]
 
-    def known_at(self, gpu: Gpu, shape: Shape) -> EstimatedTrace | None:
-        return next((traced for traced in self.known_on(gpu) if traced.holds_at(shape)), None)
+    def known_at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace | None:
+        known = (traced for traced in self._known if _serves(traced.trace, settings, gpu))
+        return next((traced for traced in known if traced.holds_at(shape)), None)
 
     def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
         """Starts on a trace that will be wanted soon, and returns at once."""
-        if not self.known_at(gpu, shape):
-            self._source.anticipate(settings, gpu, shape, partial(_holds, gpu, shape))
+        if not self.known_at(settings, gpu, shape):
+            self._source.anticipate(settings, gpu, shape, partial(_holds, settings, gpu, shape))
             self._anticipated = shape
 
     def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace:
-        if traced := self.known_at(gpu, shape):
+        if traced := self.known_at(settings, gpu, shape):
             return traced
         key = (gpu.name, gpu.capacity_bytes, *shape.values())
         if key in self._refused:
@@ -58,7 +59,7 @@ class TraceSet:
                 self._known.append(EstimatedTrace(trace))
                 return self.at(settings, gpu, shape)
         try:
-            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, partial(_holds, gpu, shape)))
+            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, partial(_holds, settings, gpu, shape)))
         except TraceError as error:
             self._refused[key] = error
             raise
@@ -68,5 +69,10 @@ class TraceSet:
         return traced
 
 
-def _holds(gpu: Gpu, shape: Shape, entry: Entry) -> bool:
-    return gpu.has(entry.card) and all(Expressions(entry.nodes, entry.guards).at(shape))
+def _serves(trace: Trace | Entry, settings: Settings, gpu: Gpu) -> bool:
+    """Whether what the job read, of the things that its key leaves out, is the same."""
+    return gpu.has(trace.card) and trace.accumulation in (None, settings.training.gradient_accumulation)
+
+
+def _holds(settings: Settings, gpu: Gpu, shape: Shape, entry: Entry) -> bool:
+    return _serves(entry, settings, gpu) and all(Expressions(entry.nodes, entry.guards).at(shape))

@@ -8,9 +8,6 @@ from oomcheck.analysis.replay.sequence import RunPosition, Stage
 from oomcheck.data import Batches, Candidates
 from oomcheck.trace.evaluate import Columns
 
-HORIZON = 1_000_000
-"""The most steps that a run without data is followed for."""
-
 
 @dataclass(frozen=True, eq=False)
 class BatchRows:

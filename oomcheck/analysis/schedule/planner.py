@@ -1,19 +1,25 @@
 """Turns a table of batches into steps to replay: their ranks, their programs, and which to skip in a long run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
+from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
+from oomcheck.analysis.replay.prepared_trace import PreparedProgram
 from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, StepSequence
+from oomcheck.analysis.schedule import late_changes
 from oomcheck.analysis.schedule.batch_peaks import BatchPeaks
 from oomcheck.analysis.schedule.batch_table import BatchTable
+from oomcheck.analysis.schedule.new_lengths import LengthsMet, steps_at_new_lengths
 from oomcheck.analysis.schedule.step_choice import choose_steps, spaced
 from oomcheck.analysis.schedule.trace_coverage import Coverage
 from oomcheck.trace.evaluate import shape_at
+from oomcheck.trace.format import Trace
 from oomcheck.trace.schedule import StepKind, training_kind
-from oomcheck.trace.symbols import KEPT_ROWS
+from oomcheck.trace.symbols import GROWN, KEPT_ROWS, Shape
 
 EVENT_BUDGET = 3_000_000
 """The most allocations and frees that are replayed. A longer run is cut down to a third of this, and its evaluations
@@ -25,6 +31,7 @@ STEPS_FOR_A_SHAPE = 48
 """The allocator settles within a few steps of one shape, so a run with few shapes needs few steps."""
 MOST_RANKS = 8
 WORST_BATCHES = 3
+_FIRST_UPDATES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +51,7 @@ class Planner:
             return None
         row = self._runner_up()
         walk = _Walk(self, 0, row)
-        for _ in range(min(self.coverage.traced_at(row).trace.warm_up, self.batch_table.run_steps - 1)):
+        for _ in range(min(self.coverage.traced_at(row).trace.warm_up, _FIRST_UPDATES, self.batch_table.run_steps - 1)):
             walk.train(row, None, update=True)
         self._add_worst(walk)
         return walk.sequence
@@ -72,17 +79,19 @@ class Planner:
         rounds, whole = self._rounds(updates)
         allowance = max(EVENT_BUDGET // self._step_events(), FEWEST_STEPS)
         allowance = allowance if len(rows) <= allowance else max(allowance // 3, FEWEST_STEPS)
-        growth = self.weights.growth[rows]
-        allowance = min(allowance, STEPS_FOR_A_SHAPE * (len(self.batch_table.shapes["batch"]) + 8 * bool(growth.any())))
-        early = np.flatnonzero(updates)[: self.coverage.traces[0].trace.warm_up + 1]
-        required = [*early, *(early - 1), *(early + 1), *rounds, *(position + 1 for position in rounds)]
-        chosen = choose_steps(self.weights.of_run(rows), allowance, self.rooms, required).tolist()
+        growth, grows = self.weights.left_by(rows), bool(self.weights.added_by(rows).any())
+        allowance = min(allowance, STEPS_FOR_A_SHAPE * (len(self.batch_table.shapes["batch"]) + 8 * grows))
+        times = np.cumsum(updates) - updates
+        chosen = self._chosen(rows, times, updates, allowance, [*rounds, *(position + 1 for position in rounds)])
+        stretched = np.append(0, np.cumsum(self.weights.stretch[rows]))
         leaked = np.append(0, np.cumsum(growth))
-        leaked[-2] += growth.mean() * (self.batch_table.run_steps - len(rows))
+        leaked[-2] += growth.mean() * bool(growth[-1]) * (self.batch_table.run_steps - len(rows))
 
-        walk, done = _Walk(self, rank, rows[0]), 0
+        walk, done, accumulation = _Walk(self, rank, rows[0]), 0, self.batch_table.accumulation
         batches = self._evaluation_batches()
         for position in chosen:
+            walk.time, walk.place = int(times[position]), (int(self.batch_table.step[position]) - 1) % accumulation
+            walk.stretched = stretched[position - walk.place]
             walk.train(rows[position], position, update=updates[position], leaked=leaked[position] - leaked[done])
             done = position + 1
             if position in rounds:
@@ -95,6 +104,22 @@ class Planner:
         walk.sequence.training_steps = len(chosen)
         walk.sequence.whole_evaluation = whole and len(batches) == (len(evaluation.rows) if evaluation else 0)
         return walk.sequence
+
+    @property
+    def _traces(self) -> list[Trace]:
+        return [traced.trace for traced in self.coverage.traces]
+
+    def _chosen(
+        self, rows: np.ndarray, times: np.ndarray, updates: np.ndarray, allowance: int, required: list[int]
+    ) -> list[int]:
+        """The steps that are replayed."""
+        traces, peaks = self._traces, self.weights.of_run(rows)
+        late = late_changes.heaviest_late_steps(traces, times, peaks, self.rooms)
+        for at in {trace.renewal.at for trace in traces if trace.renewal}:
+            late += steps_at_new_lengths(at, self.batch_table.shapes, rows).tolist()
+        required = [*required, *late_changes.key_steps(traces, times, updates), *late, *(step - 1 for step in late)]
+        chosen = choose_steps(peaks, allowance, self.rooms, required)
+        return cast(list[int], late_changes.with_whole_episodes(traces, times, chosen).tolist())
 
     def _evaluation_allowance(self) -> int:
         events = len(self.coverage.traces[0].trace.program(StepKind.NEXT_EVALUATION).events)
@@ -133,10 +158,18 @@ class Planner:
 
     def _add_worst(self, walk: "_Walk") -> None:
         rows = self.batch_table.training.worst_rows
-        for index in np.argsort(-self.weights.training[rows], kind="stable")[:WORST_BATCHES].tolist():
+        worst = np.argsort(-self.weights.training[rows], kind="stable")[:WORST_BATCHES].tolist()
+        reached = walk.time
+        for index in worst:
             if self.batch_table.run_steps > 1:
                 walk.train(self._runner_up(), None, update=self.batch_table.accumulation == 1)
             walk.train(rows[index], None, update=True, batch=index)
+        # Another order may bring the worst batch to a rare update too.
+        for when in sorted(late_changes.rare_times(self._traces)) if worst else ():
+            if when.start - when.every < reached:
+                walk.time = when.start + max(-(-(reached - when.start) // when.every), 0) * when.every
+                walk.train(rows[worst[0]], None, update=True, batch=worst[0])
+                walk.train(self._runner_up(), None, update=True)
 
 
 class _Walk:
@@ -145,23 +178,43 @@ class _Walk:
     def __init__(self, planner: Planner, rank: int, first_row: int) -> None:
         self._planner, self._coverage, self._rank = planner, planner.coverage, rank
         self._accumulates = planner.batch_table.accumulation > 1
-        self._updates, self._fresh = 0, True
+        self._fresh = True
+        self.time = self.place = 0
+        """The updates that are done, and the batches since the last of them."""
+        self.stretched = 0.0
+        """What the updates so far have added to the peak by enlarging tensors."""
         self.sequence = StepSequence(rank)
         traced, shape = self._coverage.traced_at(first_row), shape_at(self._coverage.shapes, first_row)
         where = RunPosition(Stage.SETUP, shape_at(planner.batch_table.shapes, first_row), rank)
         self.sequence.steps.append(RunStep(traced.step(StepKind.SETUP), shape, where))
+        self._lengths = LengthsMet(where.shape)
+
+    def _program(self, traced: EstimatedTrace, kind: StepKind, own: Shape) -> PreparedProgram:
+        trace, middle = traced.trace, max(self.place - 1, 0)
+        usual = traced.step(kind, self.time, middle)
+        settled = trace.renewal and usual is traced.step(kind, trace.usual_update(), middle)
+        step = self._lengths.step_for(trace.renewal, kind, own) if trace.renewal and settled else None
+        return traced.prepared(trace.programs[step.program]) if step else usual
+
+    def _shape(self, row: int) -> dict[str, int]:
+        """With as many updates at this shape as would have grown the job's tensors to where they are."""
+        shape, start = shape_at(self._coverage.shapes, row), self._coverage.traced_at(row).trace.grows_from
+        each = self._planner.weights.stretch[row] * self._planner.batch_table.accumulation
+        if start is not None:
+            shape[GROWN] = max((math.ceil(round(self.stretched / each, 3)) if each else self.time) - start, 0)
+        return shape
 
     def train(self, row: int, position: int | None, *, update: bool, leaked: float = 0, batch: int = -1) -> None:
         if update and self._fresh and self._accumulates:  # the update's program adds to gradients that exist
             self.train(row, position, update=False, leaked=leaked, batch=batch)
             leaked = 0
         traced = self._coverage.traced_at(row)
-        prepared = traced.step(training_kind(fresh=self._fresh, update=update), self._updates)
         where = RunPosition(
             Stage.TRAINING, shape_at(self._planner.batch_table.shapes, row), self._rank, position, batch
         )
-        self.sequence.steps.append(RunStep(prepared, shape_at(self._coverage.shapes, row), where, leaked))
-        self._updates, self._fresh = self._updates + bool(update), update
+        prepared = self._program(traced, training_kind(fresh=self._fresh, update=update), where.shape)
+        self.sequence.steps.append(RunStep(prepared, self._shape(row), where, leaked))
+        self.time, self._fresh = self.time + bool(update), update
 
     def evaluate(self, batches: Sequence[int], position: int | None) -> None:
         """`batches` count through the evaluation's own and on into its worst possible ones."""
@@ -178,10 +231,10 @@ class _Walk:
         ]
         for batch, kind in zip([*batches, batches[-1]], kinds, strict=True):
             row = rows[batch]
-            traced, shape = self._coverage.traced_at(row), shape_at(self._coverage.shapes, row)
+            traced, shape = self._coverage.traced_at(row), self._shape(row)
             if KEPT_ROWS in traced.sizes.expressions.symbols.values():
                 shape |= shape_at(kept, batch)
             number = batch if position is not None else max(batch - count, -1)
             where = RunPosition(Stage.EVALUATION, shape_at(batch_table.shapes, row), self._rank, position, number)
-            prepared = traced.step(kind)
+            prepared = self._program(traced, kind, where.shape)
             self.sequence.steps.append(RunStep(prepared, shape, where))

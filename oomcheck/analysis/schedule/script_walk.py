@@ -7,12 +7,11 @@ import numpy as np
 
 from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, StepSequence
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.analysis.schedule.batch_table import HORIZON
 from oomcheck.analysis.schedule.planner import STEP_COST
 from oomcheck.analysis.schedule.script_steps import StandIns, StepTrace
 from oomcheck.analysis.schedule.step_choice import choose_steps, spaced
 from oomcheck.trace.evaluate import Columns, shape_at
-from oomcheck.trace.schedule import StepKind
+from oomcheck.trace.schedule import HORIZON, StepKind
 from oomcheck.trace.script import NONE, ScriptTrace, Skip
 from oomcheck.trace.symbols import CONTENT, SKIPPED
 

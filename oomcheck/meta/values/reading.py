@@ -20,6 +20,7 @@ from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
 from oomcheck.meta.symbolic.sizes import Size, hint, smaller
 from oomcheck.meta.values.choices import MOST_OUTCOMES, decide, pick
+from oomcheck.meta.values.history import at_any_step
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
@@ -208,7 +209,7 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
         if type(value) is float and len(outcomes) > 1:
             return DrawnFloat.between(_generalise(source, reader, value, False), min(outcomes), max(outcomes))
     if Origin.HISTORY in origin and not only_linear and type(value) in (bool, int, float):
-        return decide(value) if type(value) is bool else _guessed_instead(source, reader, value)
+        return at_any_step(value)
     if Origin.STAND_IN in origin:
         is_open = tracing.started and not tracing.literal_counts and not only_linear
         if is_open and type(value) is bool:

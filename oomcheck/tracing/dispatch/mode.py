@@ -14,11 +14,11 @@ from oomcheck.meta.layouts import Layout
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values import draws, reading
+from oomcheck.meta.values import draws, history, reading
 from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
-from oomcheck.tracing import swallowed
+from oomcheck.tracing import growth, swallowed
 from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
@@ -129,7 +129,7 @@ class MemoryMode(TorchDispatchMode):
                 kwargs = {**kwargs, "pin_memory": False}
             if operator.written and self._is_draw(operator, args):
                 return args[0].copy_(draws.values_at(operator.name, function, args, kwargs, pick((1.0, 0.0))))
-            return function(*args, **kwargs)
+            return history.on_cpu(tracing, operator.name, tensors, function(*args, **kwargs))
         if outermost and target is Device.GPU:
             cards.follow(tracing, tensors, kwargs.get("device"))
         if operator.view:
@@ -218,6 +218,8 @@ class MemoryMode(TorchDispatchMode):
         return self.tracing.ledger is not self.tracing.recorder
 
     def _view(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
+        if self.tracing.slices is not None and operator.name == "slice":
+            growth.note_slice(self.tracing.slices, *args)
         base = args[0]
         offset = base.storage_offset()
         key = key, offset if type(offset) is int else offset.node
@@ -285,7 +287,7 @@ class MemoryMode(TorchDispatchMode):
             recipe = Call(operator.function, args, kwargs).mutated() if simple else None
             if recipe and "c10d" in operator.function.namespace:
                 return
-            if recipe and self._outlives_steps(tensors[0], since_set_up=True):
+            if recipe and history.outlives_steps(self.tracing, tensors[0], since_set_up=True):
                 recipe.origin |= Origin.HISTORY
             for target in targets:
                 if is_meta(target):
@@ -302,20 +304,12 @@ class MemoryMode(TorchDispatchMode):
             call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)
             if "c10d" in operator.function.namespace:  # it must not really run; every rank holds the same values
                 call = Call(torch.ops.aten.clone.default, tensors[:1], {})
-            if any(self._outlives_steps(tensor, since_set_up=False) for tensor in tensors):
+            if any(history.outlives_steps(self.tracing, tensor, since_set_up=False) for tensor in tensors):
                 call.origin |= Origin.HISTORY
             self._recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]
         for each, recipe in zip(results, self._recipes[key], strict=True):
             if is_meta(each):
                 storage_of(each).value = recipe
-
-    def _outlives_steps(self, tensor: Tensor, *, since_set_up: bool) -> bool:
-        """Whether a model carries this one number from step to step, as it does a counter in a buffer."""
-        recorder = self.tracing.recorder
-        allocation = storage_of(tensor).allocation if is_meta(tensor) and hint(tensor.numel()) == 1 else None
-        if allocation is None or recorder.phase not in (Phase.FORWARD, Phase.LOSS) or self.tracing.in_script_loop:
-            return False
-        return (not since_set_up) <= allocation.made_in < len(recorder.programs) - 1
 
     def _noise(self, operator: Operator) -> bool:
         """Random numbers drawn while the model is built are constants of the run; later ones are not."""

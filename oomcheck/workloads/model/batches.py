@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oomcheck.analysis.schedule.batch_table import HORIZON, BatchRows, BatchTable
+from oomcheck.analysis.schedule.batch_table import BatchRows, BatchTable
 from oomcheck.config.settings import DataSettings, DimSettings, Settings, TrainingSettings
 from oomcheck.data import Batches, Candidates, Samples, make_batches, worst_possible
 from oomcheck.errors import InputError
 from oomcheck.trace.evaluate import Columns, as_columns, distinct
+from oomcheck.trace.schedule import HORIZON
 from oomcheck.trace.symbols import Suffix
 
 UPDATES_WITHOUT_DATA = 3

@@ -10,7 +10,7 @@ from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.sequence import Stage, Stop
 from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.schedule.batch_peaks import estimate_peaks
-from oomcheck.analysis.schedule.batch_table import HORIZON, BatchTable
+from oomcheck.analysis.schedule.batch_table import BatchTable
 from oomcheck.analysis.schedule.table_run import TableRun, highest_peak
 from oomcheck.analysis.schedule.trace_coverage import Coverage, heaviest, sharpen, volume
 from oomcheck.analysis.workload import full_room
@@ -19,6 +19,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.data import Chance, chance_of_failure
 from oomcheck.result import Run
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
+from oomcheck.trace.schedule import HORIZON
 from oomcheck.trace.symbols import Shape
 from oomcheck.workloads.configured import ConfiguredWorkload
 from oomcheck.workloads.model.assumed_loop import assumed_loop

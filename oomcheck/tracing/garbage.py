@@ -1,0 +1,37 @@
+"""Frees what a step left in reference cycles, and says how much of it a real run could pile up."""
+
+import gc
+import sys
+
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.trace.format import Action
+
+_THRESHOLD = 2000 if sys.version_info >= (3, 13) else 700
+"""CPython collects after so many new objects. Each step leaves one at least, so that is the most steps in between."""
+
+
+class Garbage:
+    def __init__(self, tracing: Tracing) -> None:
+        self._tracing, self._full_collections = tracing, _full_collections()
+
+    def collect(self, *, recurs: bool) -> None:
+        """After a step. `recurs` says that it is none of the first, which leave cycles as they import and set up."""
+        tracing, events = self._tracing, self._tracing.recorder.events
+        job_collects = _full_collections() > self._full_collections
+        self._full_collections = _full_collections()
+        if job_collects and recurs:  # and so the trace has the frees where they really are
+            return
+        before = len(events)
+        gc.collect(0)
+        freed = [allocation for action, allocation in events[before:] if action == Action.FREE]
+        if recurs and freed:
+            line = max(freed, key=lambda allocation: hint(allocation.request.size)).site.line
+            tracing.risks[
+                f"Each step leaves the tensor made at {line} in a reference cycle, where it stays until Python's "
+                "collector runs. Break the cycle, or call `gc.collect()` in each step."
+            ] = _THRESHOLD * sum(allocation.request.size for allocation in freed)
+
+
+def _full_collections() -> int:
+    return gc.get_stats()[-1]["collections"]

@@ -1,0 +1,1 @@
+"""Small models written to get a false `fits`, with their peaks on the mock GPU. README.md says how to run them."""

@@ -1,0 +1,56 @@
+"""Holds oomcheck's allocated peak for each trap against the mock GPU's.
+
+Usage: PYTHON -m tools.traps.check [NAME or KIND...]
+
+Exits 1 if a trap's outcome is not the expected one.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from oomcheck.config import load_config
+from oomcheck.result import Result
+from oomcheck.worker.client import Tracer
+from oomcheck.workloads.answer import answer
+from oomcheck.workloads.study import Study
+from tools.traps.base import every_trap
+
+LOWEST, HIGHEST = 0.97, 1.10
+
+
+def answers() -> dict[str, int]:
+    return json.loads(Path(__file__).with_name("answers.json").read_text())
+
+
+def outcome(result: Result, peak: int) -> str:
+    if result.peak_allocated_bytes is None:
+        return "unknown"
+    ratio = result.peak_allocated_bytes / peak
+    return "doubt" if result.doubts else "under" if ratio < LOWEST else "over" if ratio > HIGHEST else "close"
+
+
+def main(chosen: list[str]) -> bool:
+    peaks, outcomes, missed = answers(), Counter[str](), 0
+    with Tracer() as tracer, tempfile.TemporaryDirectory() as folder:
+        for name, trap in every_trap().items():
+            if chosen and name not in chosen and trap.factory.split(":")[0].rpartition(".")[2] not in chosen:
+                continue
+            started, config = time.monotonic(), load_config(trap.config(Path(folder)))
+            result = answer(Study(tracer), config, search=False, remedies=False, details=False)
+            found, error = outcome(result, peaks[name]), (result.peak_allocated_bytes or 0) / peaks[name] - 1
+            holds = found == trap.expected or (found, trap.expected) == ("close", "over")
+            outcomes[found] += 1
+            missed += not holds
+            said = "" if holds else next(iter(result.doubts), result.reason)
+            seconds = time.monotonic() - started
+            print(f"{'ok' if holds else 'MISS':4} {name:28} {seconds:4.1f}s {found:7} {error:+7.1%} {said}", flush=True)
+    print(", ".join(f"{count} {found}" for found, count in outcomes.most_common()), f"({missed} not as expected)")
+    return not missed
+
+
+if __name__ == "__main__":
+    sys.exit(not main(sys.argv[1:]))
