@@ -61,7 +61,7 @@ def _shorten(kind: type) -> None:
 
 def _register_modules(original: Any, pipeline: Any, **modules: Any) -> Any:
     """Every pipeline calls this as it is made. Each has a loop of its own, over a tensor, so none can be moved on."""
-    _shorten(type(pipeline))
+    _shorten(pipeline.__class__)
     return original(pipeline, **modules)
 
 
@@ -71,6 +71,7 @@ def install() -> None:
     instrument.include_library("transformers.trainer_callback", r"eval_steps|save_steps|max_steps|eval_delay")
     # It only feeds a log line, and makes a float of the batch's size, which would pin it.
     patch_on_import("transformers.trainer", "Trainer.floating_point_ops", lambda *_: 0)
+    patch_on_import("transformers.trainer_callback", "EarlyStoppingCallback.on_evaluate", _never_stop)
     wrap_on_import("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.register_modules", _register_modules)
     for package in _LIGHTNING:
         instrument.include_library(
@@ -80,6 +81,7 @@ def install() -> None:
             instrument.include_library(
                 f"{package}.callbacks.{callback}", r"epoch\b.*(unfreeze|swa_|iter_epoch)|swa_start"
             )
+        patch_on_import(f"{package}.callbacks.early_stopping", "EarlyStopping._run_early_stopping_check", _never_stop)
         for loop in ("training_epoch_loop", "fit_loop"):
             when_imported(f"{package}.loops.{loop}", _follow_limits)
         # With `devices=4` it starts the script again for each other rank.
@@ -89,6 +91,10 @@ def install() -> None:
     fabric = "lightning.fabric.strategies.launchers.subprocess_script"
     patch_on_import(fabric, "_SubprocessScriptLauncher._call_children_scripts", _as_rank_zero)
     patch_on_import(fabric, "_launch_process_observer", lambda *_: None)
+
+
+def _never_stop(*_: Any, **__: Any) -> None:
+    """The metric is made up, and would never improve."""
 
 
 def _as_rank_zero(launcher: Any) -> None:

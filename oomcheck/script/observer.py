@@ -22,7 +22,7 @@ from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.script.feeds import Fed, Feed
 from oomcheck.script.frameworks import framework_on_stack
-from oomcheck.script.loops import Loop
+from oomcheck.script.loops import Loop, Stream
 from oomcheck.script.pacing import Pacer
 from oomcheck.script.timeline import TracedStep
 from oomcheck.trace.labels import Category, Phase
@@ -34,9 +34,11 @@ OWNERS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]]" = weakref
 
 
 class ScriptObserver(Observer):
-    def __init__(self, tracing: Tracing, stop: Callable[[], NoReturn], *, skips_evaluation: bool) -> None:
+    def __init__(
+        self, tracing: Tracing, stop: Callable[[], NoReturn], *, skips_evaluation: bool, survey_seconds: float
+    ) -> None:
         super().__init__(tracing)
-        self.pacer = Pacer(tracing, stop, skips_evaluation=skips_evaluation)
+        self.pacer = Pacer(tracing, stop, skips_evaluation=skips_evaluation, survey_seconds=survey_seconds)
         self.pacer.loops.on_iteration = self._iteration_starts
         self.step: TracedStep | None = None
         self.on_step: Callable[[int], None] = lambda count: None
@@ -90,7 +92,12 @@ class ScriptObserver(Observer):
         counters.hits = set()
 
     def _iteration_starts(self, loop: Loop) -> None:
-        if self._cut_at is None and self.step and self.step.fed is None and loop.remaining > 0:
+        own_batches = self.step is not None and self.step.fed is None
+        if isinstance(loop, Stream):
+            had_step, loop.step_at_start = loop.index > 0 and loop.step_at_start is not self.step, self.step
+            loop.feeds_steps |= had_step and own_batches
+            own_batches &= had_step
+        if self._cut_at is None and own_batches and loop.remaining > 0:
             self._mark_cut()
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:

@@ -70,7 +70,9 @@ class ScriptPass:
         )
         tracing.bounds = dict(settings.bounds)
         tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
-        self._observer = ScriptObserver(tracing, self._stop, skips_evaluation=liberties.skips_evaluation)
+        self._observer = ScriptObserver(
+            tracing, self._stop, skips_evaluation=liberties.skips_evaluation, survey_seconds=settings.survey_timeout
+        )
         self._listener = ScriptListener(self._observer, forces=liberties.forces_branches)
         self._loaders = Loaders(
             tracing,

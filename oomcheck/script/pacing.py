@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import NoReturn
 
 from oomcheck.meta.state import Tracing
-from oomcheck.script import batches, feeds, groups, steady_state
+from oomcheck.script import feeds, groups, own_batches, steady_state
 from oomcheck.script.feeds import Feed
-from oomcheck.script.loops import Loop, Loops, loop_rates
+from oomcheck.script.loops import Loop, Loops, Stream, loop_rates, stream_among
 from oomcheck.script.timeline import (
     Clocks,
     Entry,
@@ -40,9 +40,12 @@ _UPDATES_IN_AN_EPOCH = 3
 
 
 class Pacer:
-    def __init__(self, tracing: Tracing, stop: Callable[[], NoReturn], *, skips_evaluation: bool) -> None:
+    def __init__(
+        self, tracing: Tracing, stop: Callable[[], NoReturn], *, skips_evaluation: bool, survey_seconds: float
+    ) -> None:
         """`stop` ends the pass, for a loop that has no end."""
         self._tracing, self._stop, self._skips_evaluation = tracing, stop, skips_evaluation
+        self._survey_seconds = survey_seconds
         self.counters, self.loops = Counters(), Loops(self._iteration_starts)
         self.timeline: list[Entry] = []
         self.position = self.updates = 0
@@ -191,15 +194,18 @@ class Pacer:
     def _settle(self, stretch: Stretch) -> bool:
         if len(stretch.snapshots) < 2 or (stretch.training and self.updates <= _WARM_UP):
             return False
-        if found := steady_state.find_template(stretch, self.regimes):
+        stream = None if stretch.feed else stream_among(loop_rates([each.loops for each in stretch.snapshots[-2:]]))
+        follows_items = stream is not None and len(stream.sizes) > 1
+        if follows_items and (heaviest := steady_state.despite_sizes(stretch)):
+            stretch.template = heaviest
+            self._tracing.assume(own_batches.ROUNDED_UP)
+        elif found := steady_state.find_template(stretch, self.regimes):
             stretch.template, stretch.units_in_cycle = found
+            if stretch.feed is None and not follows_items and steady_state.sizes_wander(stretch):
+                self._tracing.doubts[own_batches.UNSURVEYED] = None
         elif len(stretch.units) > steady_state.PATIENCE + 4:
             stretch.template = steady_state.heaviest_unit(stretch)
-            self._tracing.doubts[
-                "The steps of the loop keep differing from one another, and the heaviest of those "
-                "traced stands for the "
-                "rest. If the script forms its own batches, let a DataLoader form them, so that all are surveyed."
-            ] = None
+            self._tracing.doubts[own_batches.UNSURVEYED] = None
         else:
             return False
         template = stretch.template
@@ -269,11 +275,29 @@ class Pacer:
         assert template
         counters, loops = stretch.rates
         loops = {loop: rate for loop, rate in loops.items() if loop in self.loops.active}
+        stream = None if feed else stream_among(loops)
+        items_in_cycle = loops[stream] if stream else 0
+        if stream and (stream.ahead or stream.ended):
+            return
+        loops = {
+            loop: rate
+            for loop, rate in loops.items()
+            if not isinstance(loop, Stream) and (stream is None or loop.within is None)
+        }
         # The batches that were fetched ahead run before the skip, and one more cycle leads up to whatever is next.
         ahead = math.ceil((len(feed.waiting) + 1) / template.batches) if feed and template.batches else 0
         limits = [self.counters.cycles_until_change(counters) - ahead - 2]
-        limits += [_cycles_left(loop, rate) - ahead - 1 for loop, rate in loops.items()]
+        limits += [loop.remaining / rate - ahead - 1 for loop, rate in loops.items()]
         limits += [(feed.remaining - 1) / template.batches] if feed and template.batches else []
+        if stream and min(limits) >= 2:
+            before, most = self.counters.snapshot(), min(limits) - 1
+            times = own_batches.pass_over(self._tracing, stream, most, items_in_cycle, self._survey_seconds)
+            now = self.counters.snapshot()
+            still = {counter: rate for counter, rate in counters.items() if now[counter] == before[counter]}
+            if times:  # the generator's own counters have really moved
+                self._due[skip := replace(template, times=times)] = still, loops
+                self._carry_out(skip)
+            return
         if math.isinf(min(limits)):
             if stretch.training and (feed is not None or len(stretch.units) >= _UNITS_WITHOUT_END):
                 self._end_without_end(template)
@@ -338,6 +362,8 @@ class Pacer:
         changed = bool(self.counters.crossed(counters, clocks[0].counters))
         if (changed or skip.leak > 2**20) and len(self._epochs) < _MOST_EPOCHS_COMPARED:
             return
+        if any(isinstance(loop, Stream) and isinstance(loop.items, list | tuple) for loop in loops):
+            return  # each item may set its epoch up differently
         # The last epoch is traced too, since sizes may follow the epoch's number with no branch that tests it.
         limit = min(
             [
@@ -360,12 +386,3 @@ def _epoch_template(entries: list[Entry]) -> Skipped:
         entry.leak * entry.times for entry in entries if isinstance(entry, Skipped) and entry.leaking & +leaking
     )
     return Skipped(entries, 0, leak=max(leak, 0) + inner if +leaking else 0, leaking=+leaking, whole_epochs=True)
-
-
-def _cycles_left(loop: Loop, rate: int) -> float:
-    """A list may hold the batches themselves. One that is larger than all before it is not passed over."""
-    if not isinstance(loop.items, range):
-        sizes = [batches.describe(item, 1).elements for item in loop.items]
-        largest = max(sizes[max(loop.index - 2 * rate, 0) : loop.index])
-        return next((at for at, size in enumerate(sizes[loop.index :]) if size > largest), loop.remaining) / rate
-    return loop.remaining / rate

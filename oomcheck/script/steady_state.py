@@ -1,6 +1,7 @@
 """Tells when a stretch of the loop has begun to repeat itself, and what grows as it does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.script import feeds
@@ -16,12 +17,15 @@ from oomcheck.script.timeline import (
     signature,
     steps_in,
 )
+from oomcheck.trace.labels import Phase
 
 PATIENCE = 24
 """Cycles. What grows in training may be a queue that fills, so it is watched for so long before it is called a leak."""
 _TRIFLE = 2**20
 """Bytes in a cycle. A list of losses is not worth that wait."""
 _LONGEST_CYCLE = 4
+_UNITS_OF_ANY_SIZE = 4
+JOINS = ("cat", "stack")
 
 
 def find_template(stretch: Stretch, known: dict[Signature, int]) -> tuple[Skipped, int] | None:
@@ -96,6 +100,33 @@ def _slopes(earlier: Sequence[TracedStep], later: Sequence[TracedStep]) -> dict[
 
 def _hints(slopes: dict[Occurrence, Size]) -> dict[Occurrence, int]:
     return {occurrence: hint(slope) for occurrence, slope in slopes.items()}
+
+
+def despite_sizes(stretch: Stretch) -> Skipped | None:
+    """The heaviest unit, once the latest ones do the same work on batches of any size, and nothing is being joined."""
+    units = [steps_in(unit) for unit in stretch.units[-2:]]
+    if len(stretch.units) < _UNITS_OF_ANY_SIZE or any(step.special for unit in units for step in unit):
+        return None
+    kinds = [[kind for step in unit for kind, _ in step.placed()] for unit in units]
+    (leaking, leak), earlier = balance(units[1]), balance(units[0])[0]
+    joins = any(
+        each.operator in JOINS and each.made_in != each.freed_in and each.phase is not Phase.INPUTS
+        for step in units[1]
+        for each in step.placed().values()
+    )
+    if kinds[0] != kinds[1] or leaking != earlier or -leaking or joins:
+        return None
+    template = heaviest_unit(stretch)
+    return replace(
+        template, leak=max(leak, balance(steps_in(template.entries))[1], 0) * bool(leaking), leaking=+leaking
+    )
+
+
+def sizes_wander(stretch: Stretch) -> bool:
+    """Whether the units differed in more ways than a cycle and a short last batch explain. Two may agree by chance."""
+    ordinary = [steps for steps in map(steps_in, stretch.units[1:]) if not any(step.special for step in steps)]
+    totals = {sum(size for _, size in signature(steps)) for steps in ordinary}
+    return len(totals) > stretch.units_in_cycle + 1 and not (stretch.template and stretch.template.slopes)
 
 
 def heaviest_unit(stretch: Stretch) -> Skipped:

@@ -12,6 +12,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.script import groups
 from oomcheck.script.feeds import Epoch
 from oomcheck.script.observer import ScriptObserver
+from oomcheck.script.steady_state import JOINS
 from oomcheck.script.timeline import Entry, Occurrence, Skipped, TracedStep, steps_in
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Growth, Trace
@@ -20,8 +21,6 @@ from oomcheck.trace.script import NONE, ScriptStep, ScriptTrace, Skip, Survey
 from oomcheck.trace.symbols import BATCH, CONTENT, LAYOUT, SKIPPED, dims_of
 from oomcheck.tracing.assemble import Assembler, kind_of
 from oomcheck.tracing.single_pass import needed_bytes, new_trace
-
-_JOINS = ("cat", "stack")
 
 
 def write_trace(observer: ScriptObserver, epochs: Sequence[Epoch], ranks: int, loop: dict[str, Any]) -> Trace:
@@ -146,7 +145,9 @@ class _Growth:
                     else []
                 )
                 size = sum(hint(allocation.request.size) for allocation, _ in growing)
-                if (growing and size < sizes.get(lane, 0)) or (
+                # A size that follows the loop's own index has grown by itself, since that was really moved on.
+                by_itself = size - sizes.get(lane, 0) > sum(hint(slope) for _, slope in growing) * (skipped[lane] + 3) / 2
+                if (growing and (size < sizes.get(lane, 0) or (by_itself and skipped[lane] > 3))) or (
                     entry.stretch and not lane and entry.stretch.units[:1] in ([], [[entry]])
                 ):
                     skipped[lane] = traced[lane] = 0
@@ -180,7 +181,7 @@ class _Growth:
             joined = [
                 (at, hint(each.request.size))
                 for at, each in last.placed().items()
-                if each.operator in _JOINS and at not in usual
+                if each.operator in JOINS and at not in usual
             ]
             for at, size in joined if skip.leak else ():
                 slopes[at] = skip.leak * size // sum(size for _, size in joined) // count

@@ -25,7 +25,7 @@ from oomcheck.locations import is_users
 from oomcheck.meta.state import slot
 from oomcheck.meta.values import conversions
 from oomcheck.patching import wrap
-from oomcheck.tracing import branch_effects, swallowed
+from oomcheck.tracing import branch_effects, early_stopping, swallowed
 from oomcheck.tracing.counters import Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
@@ -189,6 +189,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST:
         if self._read_in_file is None:
             return self.generic_visit(node)
+        early_stopping.without_impatience(node)
         if branch_effects.only_reports(node, self._read_in_file):
             return node
         allocates = branch_effects.may_allocate(node.orelse), branch_effects.may_allocate(node.body)

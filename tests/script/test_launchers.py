@@ -123,7 +123,8 @@ def test_lightning_starts_its_own_ranks(check_script):
             def configure_optimizers(self):
                 return torch.optim.AdamW(self.parameters())
 
-        loaders = [torch.utils.data.DataLoader(torch.zeros(count, 64), size) for count, size in ((8000, 8), (2**14, 8192))]
+        sizes = (8000, 8), (2**14, 8192)
+        loaders = [torch.utils.data.DataLoader(torch.zeros(count, 64), size) for count, size in sizes]
         options = dict(max_epochs=20, val_check_interval=200, num_sanity_val_steps=0, accumulate_grad_batches=2)
         lightning.Trainer(devices=2, **options).fit(Task(), *loaders)
     """

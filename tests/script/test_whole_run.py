@@ -138,3 +138,59 @@ def test_the_search_needs_no_placeholder_and_agrees_with_one(check_script):
     by_running = check_script(code, command="python train.py {batch_size}", batch_size=8, **keys)
     assert symbolic.max_safe_batch_size > 100
     assert symbolic.max_safe_batch_size == pytest.approx(by_running.max_safe_batch_size, rel=0.03)
+
+
+OWN_BATCHES = """
+    lengths = [10 + index**2 * 7 % 53 for index in range(3000)]
+    lengths[2000] = 100_000
+
+    def generated():
+        for length in lengths:
+            yield torch.zeros(length, 64).cuda()
+
+    class Batches:
+        def __iter__(self):
+            return (torch.zeros(length, 64) for length in lengths)
+"""
+
+
+@pytest.mark.parametrize("source", ["generated()", "Batches()", "list(Batches())", "tqdm(Batches())"])
+def test_batches_of_the_scripts_own_making_are_surveyed(check_script, source):
+    result = check_script(
+        f"""{OWN_BATCHES}
+    from tqdm import tqdm
+    for x in {source}:
+        train(x)
+    """
+    )
+    assert result.verdict == "fits", result.reason
+    assert result.run.steps == 3000
+    assert result.peak_allocated_bytes > 3 * 4 * 100_000 * 1024
+    assert result.loop.batches_traced < 30
+
+
+def test_batches_that_cannot_be_surveyed_are_a_doubt(check_script):
+    result = check_script(f"""{OWN_BATCHES}
+    for index in range(3000):
+        train(torch.zeros(lengths[index], 64))
+    """)
+    assert result.verdict == "tight"
+    assert "DataLoader" in result.doubts[0]
+
+
+def test_early_stopping_does_not_hide_the_late_epochs(check_script):
+    result = check_script(f"""
+        best, waited = 9.0, 0
+        for epoch in range(30):
+            for (x,) in loader:
+                loss = train(x).item()
+            if epoch == 20:
+                {LARGE}
+            if loss < best:
+                best, waited = loss, 0
+            else:
+                waited += 1
+            if waited >= 3:
+                break
+    """)
+    assert result.peak_allocated_bytes > GIB

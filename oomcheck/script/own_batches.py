@@ -1,0 +1,37 @@
+"""For a script that forms its batches without a `DataLoader`: its generator is surveyed as the loop goes."""
+
+from oomcheck.meta.state import Tracing
+from oomcheck.script.loops import Stream
+
+ROUNDED_UP = (
+    "The script forms its own batches, and their shapes vary. The largest were traced, and stand for the others. "
+    "Reserved memory is less exact for it."
+)
+UNSURVEYED = (
+    "The steps of the loop keep differing from one another, and those that were traced stand for the rest. If the "
+    "script forms its own batches, let a DataLoader or a generator yield them, so that all are surveyed."
+)
+_TOO_SLOW = (
+    "The script's own batches could not all be read in time, and their shapes vary, so a larger one may come. "
+    "Raise `survey_timeout`."
+)
+
+
+def pass_over(tracing: Tracing, stream: Stream, most: float, rate: int, seconds: float) -> int:
+    """As `Stream.pass_over`. What the dropped batches took on the card is left out of the trace."""
+    events, start = tracing.recorder.events, len(tracing.recorder.events)
+    before, tracing.fetching = tracing.fetching, True
+    try:
+        cycles = stream.pass_over(most, rate, seconds)
+    finally:
+        tracing.fetching = before
+    made = {id(allocation) for _, allocation in events[start:]} - {id(allocation) for _, allocation in events[:start]}
+    program = len(tracing.recorder.programs) - 1
+    events[start:] = [
+        (action, each)
+        for action, each in events[start:]
+        if not (each and id(each) in made and each.made_in == each.freed_in == program)
+    ]
+    if stream.too_slow and len(stream.sizes) > 2:
+        tracing.doubts[_TOO_SLOW] = None
+    return cycles
