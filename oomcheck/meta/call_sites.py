@@ -37,7 +37,7 @@ def current_site() -> tuple[str, bool]:
         in_loss = in_loss or _computes_loss(code.co_name)
         if is_foreign(code.co_filename):
             return f"{code.co_filename}:{frame.f_lineno}", in_loss
-        if code in OUTERMOST:
+        if code.co_filename.startswith(PACKAGE) and code in OUTERMOST:  # code that Dynamo writes may have no hash
             break
         frame = frame.f_back
     return "", in_loss

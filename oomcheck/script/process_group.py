@@ -1,5 +1,6 @@
 """Makes this process one rank of a group whose other ranks do not exist, and are taken to hold the same values."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -37,9 +38,10 @@ def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -
     return original(*args[:2], **{name: value for name, value in options.items() if name != "pg_options"})
 
 
-def _all_gather(original: Any, output: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _all_gather(original: Any, *args: Any, **kwargs: Any) -> Any:
     """Callers gather sizes in order to pad, so each slot gets this rank's values. No copy allocates."""
-    work = original(output, tensor, *args, **kwargs)
+    given = inspect.signature(original).bind(*args, **kwargs)  # DeepSpeed gives them by name
+    work, (output, tensor, *_) = original(*given.args, **given.kwargs), given.args
     if not tensor.is_floating_point() and type(tensor) is Tensor:
         for part in output if isinstance(output, list) else [output]:
             part.view(-1, tensor.numel()).copy_(tensor.reshape(1, -1)) if is_meta(part) == is_meta(

@@ -72,17 +72,21 @@ def _fuses(choose: Callable[..., bool], *args: Any) -> bool:
     return not any(type(value) is torch.SymInt for value in args) and choose(*args)
 
 
+def _drop_library(extension: Any) -> None:
+    patch(extension, "lib", _NoLibrary())
+    vars(torch._C)["_cuda_getCurrentRawStream"] = lambda index: 0  # a CPU build of torch has none to replace
+
+
 def _finish(package: Any) -> None:
     nothing = _NoLibrary().nothing
     patch_all(package.functional, {"get_paged": _paged, "prefetch_tensor": nothing, "fill": lambda *_, **__: None})
-    torch._C._cuda_getCurrentRawStream = nothing  # which a CPU build of torch lacks
     operators = import_module("bitsandbytes.backends.cuda.ops")  # it is left out where no card was seen
     if hasattr(operators, "_gemm_4bit_use_custom_fn"):
         wrap(operators, "_gemm_4bit_use_custom_fn", _fuses)
 
 
 def install() -> None:
-    when_imported("bitsandbytes.cextension", lambda module: patch(module, "lib", _NoLibrary()))
+    when_imported("bitsandbytes.cextension", _drop_library)
     when_imported("bitsandbytes._ops", lambda module: wrap(module, "register_kernel", _register))
     when_imported("bitsandbytes", _finish)
 

@@ -2,7 +2,7 @@ import inspect
 from pathlib import Path
 
 import pytest
-from checking import assumes, checked, answered
+from checking import answered, assumes, checked
 from job import decoders
 
 FILE = Path(__file__).with_name("decoders.py")

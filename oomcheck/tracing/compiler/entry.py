@@ -12,10 +12,9 @@ from torch import nn
 
 from oomcheck.config.settings import DYNAMIC_SAMPLERS, Settings
 from oomcheck.meta.state import slot
-from oomcheck.meta.values.recipes import AUTOCAST_KEY
-from oomcheck.patching import require, wrap
+from oomcheck.patching import wrap
 from oomcheck.trace.symbols import BATCH
-from oomcheck.tracing.compiler import inlined
+from oomcheck.tracing.compiler import higher_order, inlined
 from oomcheck.tracing.compiler.state import compilation, leave_uncompiled
 from oomcheck.tracing.compiler.unpatched import unpatched
 
@@ -118,8 +117,4 @@ def failure_behind(error: BaseException) -> str:
 
 def install() -> None:
     wrap(torch, "compile", _compile)
-    # Flex attention and users' kernels are higher-order operators, which have no kernel for our autocast's key.
-    require(torch._ops, "_HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS").append(AUTOCAST_KEY)
-    for operator in torch._ops._higher_order_ops.values():
-        if AUTOCAST_KEY not in operator.py_kernels:
-            operator.fallthrough(AUTOCAST_KEY)
+    higher_order.install(_prepare)

@@ -4,9 +4,10 @@ import builtins
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
+from traceback import FrameSummary
 from types import FunctionType
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch._dynamo import convert_frame, eval_frame, exc, trace_rules, utils
 from torch._functorch._aot_autograd import runtime_wrappers
 
 from oomcheck.locations import PACKAGE
+from oomcheck.meta.call_sites import is_foreign
 from oomcheck.meta.state import current
 from oomcheck.patching import patch, require, wrap
 from oomcheck.tracing import instrument
@@ -72,15 +74,16 @@ def _convert(convert: Callable[..., Any], converter: Any, frame: Any, *args: Any
         leave_uncompiled(f"compiling it here raised {type(error).__name__}")  # the job may swallow the error
         raise
     except exc.Unsupported as error:
-        _note_own_break(str(error))
+        _note_own_break(str(error), error.real_stack)
         raise
     finally:
         for reason in utils.graph_break_reasons[breaks:]:
-            _note_own_break(reason.reason)
+            _note_own_break(reason.reason, reason.user_stack)
 
 
-def _note_own_break(reason: str) -> None:
-    if PACKAGE in reason or "oomcheck." in reason:
+def _note_own_break(reason: str, stack: Iterable[FrameSummary]) -> None:
+    """A wrapper of PyTorch's own, such as DDP's `forward`, has no graph to split."""
+    if (PACKAGE in reason or "oomcheck." in reason) and any(is_foreign(frame.filename) for frame in stack):
         current().doubts[
             "The compiled code calls a function that oomcheck replaces, which splits its graph where a real run "
             "might not."

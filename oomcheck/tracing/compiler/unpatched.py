@@ -93,9 +93,13 @@ _DISGUISES: dict[tuple[Any, str], Any] = {
 }
 
 
+def is_unpatched() -> bool:
+    return bool(_depth[0])
+
+
 @contextmanager
 def unpatched() -> Iterator[None]:
-    if _depth[0]:
+    if is_unpatched():
         yield
         return
     wanted = {**_originals, **_DISGUISES}

@@ -112,11 +112,14 @@ def _is_supplied(statement: ast.stmt) -> bool:
 
 def _load(key: str, path: str, set_sys_modules: bool = True) -> ModuleType:
     """As `_reload_python_module`. Under this file name, allocations are put down to the user's line that called."""
-    tree = ast.parse(Path(path).read_bytes())
+    source = Path(path).read_bytes()
+    tree = ast.parse(source)
     tree.body = [statement for statement in tree.body if not _is_supplied(statement)]
     module = ModuleType(f"torch._inductor.runtime.compile_tasks.{key}")
     vars(module).update(_SUPPLIED, __file__=path, key=key)
-    exec(compile(tree, "<compiled graph>", "exec", dont_inherit=True), vars(module))
+    # The other files hold one kernel each, such as flex attention's, and are loaded only to be timed.
+    if b"AsyncCompile()" in source:
+        exec(compile(tree, "<compiled graph>", "exec", dont_inherit=True), vars(module))
     if set_sys_modules:
         sys.modules[module.__name__] = module
     return module

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from oomcheck.cuda.rules import COMPOSITES, KERNELS, kernel_settings
 from oomcheck.meta import cards
 from oomcheck.meta.layouts import Layout
+from oomcheck.meta.meta_device import asked_for_by_name
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
@@ -189,6 +190,8 @@ class MemoryMode(TorchDispatchMode):
                 break
         device = kwargs.get("device")
         if device is not None and device.type == "meta":
+            if operator.name.endswith("_like") and not self._nested and asked_for_by_name():
+                return Device.META
             # C++ passes on the true device of our tensors. Only while building can it be the user's own choice.
             return target or (Device.META if self.tracing.chose_meta() and not self._nested else Device.GPU)
         if device is not None and device.type != "cpu":
