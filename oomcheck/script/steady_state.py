@@ -1,5 +1,6 @@
 """Tells when a stretch of the loop has begun to repeat itself, and what grows as it does."""
 
+from oomcheck.trace.format import Action
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -57,6 +58,8 @@ def _latest_cycles(stretch: Stretch, span: int) -> list[list[Entry]]:
 
 def _template(stretch: Stretch, cycles: list[list[Entry]], known: dict[Signature, int]) -> Skipped | None:
     steps = [steps_in(cycle) for cycle in cycles]
+    if _frees_from_the_start(stretch, steps[0]):
+        return None
     signatures = [signature(each) for each in steps]
     leaking, leak = balance(steps[0])
     template = Skipped(
@@ -79,6 +82,14 @@ def _template(stretch: Stretch, cycles: list[list[Entry]], known: dict[Signature
         template.slopes = slopes
     grows = template.leak + sum(_hints(template.slopes).values())
     return None if stretch.training and grows > _TRIFLE and len(stretch.units) < PATIENCE else template
+
+
+def _frees_from_the_start(stretch: Stretch, cycle: list[TracedStep]) -> bool:
+    """A prefetcher makes two batches in its first step. A cycle that frees the second cannot be repeated as it is."""
+    first = steps_in(stretch.units[0])[0].program
+    return cycle[0].program > first + 1 and any(
+        action == Action.FREE and allocation.made_in == first for step in cycle for action, allocation in step.events
+    )
 
 
 def _batches_in(stretch: Stretch, cycles: list[list[TracedStep]]) -> int:
