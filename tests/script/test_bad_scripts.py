@@ -1,4 +1,10 @@
+import contextlib
+import os
+import sys
+import time
+
 import pytest
+from mock import ROOT
 
 from oomcheck import InputError
 
@@ -37,3 +43,22 @@ def test_a_script_that_never_finishes_its_training_never_fits(check_script, code
 def test_a_missing_script_is_bad_input(check_script):
     with pytest.raises(InputError, match=r"absent\.py"):
         check_script("", command="python absent.py")
+
+
+def test_no_process_outlives_a_kill(tmp_path):
+    psutil = pytest.importorskip("psutil")
+    (tmp_path / "train.py").write_text("import subprocess\nsubprocess.run(['sleep', '600'])\n")
+    command = [sys.executable, "-m", "oomcheck", "run", "--gpu", "t4", "--no-cache", "--", "python", "train.py"]
+    process = psutil.Popen(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)})
+
+    def is_sleeping():
+        with contextlib.suppress(psutil.Error):
+            return any(child.name() == "sleep" for child in process.children(recursive=True))
+
+    while not is_sleeping():
+        assert process.poll() is None
+        time.sleep(0.1)
+    family = process.children(recursive=True)
+    process.kill()
+    _, alive = psutil.wait_procs(family, timeout=30)
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []

@@ -194,3 +194,17 @@ def test_early_stopping_does_not_hide_the_late_epochs(check_script):
                 break
     """)
     assert result.peak_allocated_bytes > GIB
+
+
+def test_lengths_from_a_file_replace_the_survey(check_script, tmp_path):
+    (tmp_path / "lengths.csv").write_text("frames\n" + "20\n" * 399 + "5000\n")
+    result = check_script(
+        """
+        samples = [torch.zeros(10 + index % 9, 64) for index in range(400)]
+        for x in DataLoader(samples, 4, collate_fn=lambda rows: nn.utils.rnn.pad_sequence(rows, True)):
+            train(x)
+        """,
+        data={"file": str(tmp_path / "lengths.csv"), "sampler": "sequential"},
+        dims={"frames": {"column": "frames"}},
+    )
+    assert result.peak_allocated_bytes > 3 * 4 * 4 * 5000 * 1024
