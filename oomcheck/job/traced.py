@@ -97,7 +97,7 @@ def _follow(updates: Updates) -> Progression:
     return Progression(
         [Step(StepKind.SETUP, 0), *schedule_of(updates.done), *evaluation],
         steady.leaks,
-        None if steady.leaks else kept_tables.renewal(updates, _varying_dims(settings), evaluate),
+        None if steady.leaks and steady.followed else kept_tables.renewal(updates, _varying_dims(settings), evaluate),
         {
             "grows_from": grows_from,
             "growth_ends": steady.ends or steady.cap,
