@@ -1,5 +1,6 @@
 """Takes down allocations and frees in order, with the code that caused each."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -72,7 +73,8 @@ class Recorder:
         self.catching = [""]
         """The lines of the `try` statements that are running and would catch a failed allocation."""
         self._cublas_workspaces = cublas_workspaces
-        self._handles: set[tuple[bool, int, int, int]] = set()
+        self._handles: set[tuple[int, int, int, int]] = set()
+        self._handle_owners: list[threading.Thread] = []
         self._forward_sites: dict[int, Site] = {}
         self._reusable: tuple[RecordedAllocation, RecordedAllocation] | None = None
         self.at_first_allocation: Callable[[], None] | None = None
@@ -167,10 +169,23 @@ class Recorder:
         """If `old` dies next, the operator that made `new` ran in place on it."""
         self._reusable = old.actual, new
 
+    def _handle_of_thread(self) -> int:
+        """cuBLAS's handles are pooled, so a thread gets one that a thread which has ended gave back."""
+        thread, owners = threading.current_thread(), self._handle_owners
+        if thread not in owners:
+            free = next((index for index, owner in enumerate(owners) if not owner.is_alive()), len(owners))
+            owners[free : free + 1] = [thread]
+        return owners.index(thread)
+
     def use_cublas(self, light: bool) -> None:
         """Each thread keeps workspaces for each stream, and backward runs in a thread of its own."""
         for index, size in enumerate(self._cublas_workspaces(light)):
-            handle = (torch._C._current_graph_task_id() != -1, self.card, self.stream, index)
+            handle = (
+                -1 if torch._C._current_graph_task_id() != -1 else self._handle_of_thread(),
+                self.card,
+                self.stream,
+                index,
+            )
             if handle not in self._handles:
                 self._handles.add(handle)
                 self.allocate(Request(size, category=Category.WORKSPACE)).operator = "cuBLAS workspace"

@@ -49,7 +49,7 @@ class JoinedThread(Net):
         return h
 
 
-@trap(expected="doubt")
+@trap()
 class ThreadPool(Net):
     def prepare(self) -> None:
         self.pool = ThreadPoolExecutor(1)

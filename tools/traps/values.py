@@ -102,7 +102,7 @@ class RoundsFromAFloat(Net):
 @trap(inputs={"labels": INTEGERS})
 class LabelOfZero(Net):
     def then(self, h: Tensor, labels: Tensor) -> Tensor:
-        return attend(h) if 0 in truly(labels, 0) else h
+        return attend(h) if 0 in truly(labels, 0).tolist() else h
 
 
 @trap(inputs={"labels": INTEGERS})

@@ -147,16 +147,32 @@ def _is_decided() -> bool:
     if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
         return False
     tracing.guesses += tracing.in_script_loop and not tracing.fetching
-    return tracing.decides_draws
+    return tracing.decides_draws or (tracing.in_script_loop and not tracing.fetching)
+
+
+def _turn(place: tuple[str, int, int]) -> int:
+    """A script's loop may be making data, so its draws are real, but for the second and next few steps of each line.
+
+    Those take each outcome in turn, at a time when the optimizer has its state.
+    """
+    tracing = current()
+    steps = tracing.kept.setdefault(("steps that drew", *place[:2]), set())
+    steps.add(len(tracing.recorder.programs))
+    return len(steps) - 2 if place[2] == 1 else -1
 
 
 def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    place, turn = visit(), 0
+    if place[2] > _MOST_REPEATS or (current().in_script_loop and not 0 <= (turn := _turn(place)) < 2 * MOST_OUTCOMES):
+        return real(*args, **kwargs)
     try:
         found = outcomes(real, *args, **kwargs)
     except (TypeError, ValueError, ArithmeticError):  # arguments that the real function will refuse, or arrays of them
         found = ()
-    if not len(found) or (place := visit())[2] > _MOST_REPEATS:
+    if not len(found):
         return real(*args, **kwargs)
+    if current().in_script_loop:
+        return found[turn] if turn < len(found) and isinstance(found[0], Real) else real(*args, **kwargs)
     chosen = pick(found, place)
     return DrawnFloat.between(chosen, min(found), max(found)) if type(chosen) is float else chosen
 
@@ -181,7 +197,7 @@ def _method(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
 
 def _shuffle(real: Callable[..., Any]) -> Callable[..., Any]:
     def shuffle(x: Any) -> None:
-        if _is_decided() and type(x) is list and (orders := _sample(real, x, len(x))):
+        if _is_decided() and current().decides_draws and type(x) is list and (orders := _sample(real, x, len(x))):
             x[:] = pick(orders)
         else:
             real(x)
