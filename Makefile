@@ -31,6 +31,7 @@ zoo: native
 
 operators: $(READY)
 	$(BIN)/python -m tools.operators.check
+	$(BIN)/python -m tools.operators.opinfo.check
 
 bench: native
 	$(BIN)/python -m benchmarks

@@ -181,11 +181,11 @@ def _chunk_cat(tensors: Sequence[Tensor], dim: int, chunks: int, out: Tensor | N
     leading = tensors[0].shape[:dim]
     widths = [ceil_div(each.shape[dim], chunks) * math.prod(each.shape[dim + 1 :]) for each in tensors]
     fused = all(each.is_contiguous() for each in tensors)
-    # Otherwise it is _chunk_cat in TensorShape.cpp, which pads each one that does not divide.
+    # Otherwise it is _chunk_cat in TensorShape.cpp, which may pad or reshape each one into a copy.
     _copies = [
         empty((*leading, chunks, width), each.dtype)
         for each, width in zip(tensors, widths, strict=True)
-        if not fused and each.shape[dim] % chunks
+        if not fused and (each.shape[dim] % chunks or not each.is_contiguous())
     ]
     result = empty((*leading, chunks, sum(widths)), tensors[0].dtype) if out is None else out
     if fused:

@@ -1,21 +1,29 @@
 """Peaks of single operators, forward and backward, against those recorded on the mock GPU."""
 
-import pytest
 from tracing import jobs
 
 from oomcheck.cuda.rules import TORCH
 from tools.operators import answers
 
-# `make operators` runs every variant and lists the few cases that differ. These must not.
-VARIANTS = ("float32:contiguous", "autocast:strided")
-DIFFER = "uncommon/multinomial"
+# `make operators` runs every variant and lists the few cases that differ.
+DIFFER = {"uncommon/multinomial"}
+CHANGED_IN = {
+    (2, 13): {"norms/rms", "uncommon/frozen_attention_weights"},
+    (2, 14): {
+        *(f"attention/{name}" for name in ("grouped", "grouped_mask", "multi_query", "three_dimensions")),
+        "norms/group",
+        "uncommon/frozen_encoder_narrow_heads",
+    },
+}
+"""What the tracer follows differently before a release. An older torch is held to 2.14's answers for all the rest."""
 
 
-@pytest.mark.skipif(TORCH != (2, 14), reason="the answers were recorded with torch 2.14")
 def test_operators_have_the_peak_of_the_mock_gpu(apart):
+    assert answers.PATH.exists() or TORCH < (2, 14), "record this release's answers; see tools/operators/record.py"
+    changed = set().union(*(names for release, names in CHANGED_IN.items() if release > TORCH))
     recorded = [name for name, events in answers.load().items() if not isinstance(events, str)]
-    peaks = apart(jobs.operator_peaks, [name for name in recorded if name.endswith(VARIANTS)])
-    assert len(peaks) > 400
-    differing = {name: pair for name, pair in peaks.items() if pair[0] != pair[1]}
-    assert {name.partition(":")[0] for name in differing} <= set(DIFFER.split())
+    peaks = apart(jobs.operator_peaks, [name for name in recorded if name.endswith(answers.TESTED)])
+    assert len(peaks) > 500
+    differing = {name: pair for name, pair in peaks.items() if pair[0] != pair[1] and name.split(":")[0] not in changed}
+    assert {name.partition(":")[0] for name in differing} <= DIFFER
     assert all(predicted > 0.99 * truth for predicted, truth in differing.values())

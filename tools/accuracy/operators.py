@@ -8,16 +8,24 @@ from tools.accuracy import store
 from tools.accuracy.markdown import brief, table
 
 RIGHT = ("equal", "order")
+INEXACT = {
+    "over": "Too high",
+    "no rule": "No rule, so a doubt when large",
+    "unknown": "Not traced, so `unknown`",
+    "under": "Too low in some call",
+}
 
 
 def run(redo: store.Redo) -> None:
     from tools.operators import answers, check
+    from tools.operators.opinfo import check as opinfo
 
     warnings.simplefilter("ignore")
     cases = defaultdict(dict)
     for variant, events in answers.load().items():
         if not isinstance(events, str):
             cases[variant.partition(":")[0]][variant] = events
+    database = opinfo.runnable()
     check.predict(list(next(iter(cases.values())))[:1], verbose=False)  # imports and patches torch once, for every fork
 
     def measure(name: str) -> store.Entry:
@@ -33,10 +41,34 @@ def run(redo: store.Redo) -> None:
     code = store.product_stamp()
     store.update("operators", {name: store.digest(code, str(case)) for name, case in cases.items()}, measure, redo)
 
+    def classify(name: str) -> store.Entry:
+        found = opinfo.misses(*database[name])
+        sized = [each.detail for each in found if each.expected or each.got]
+        return {"outcome": found[0].outcome if found else "exact", "worst": next(iter(sized), "")}
+
+    store.update("opinfo", {name: store.digest(code, str(each[1])) for name, each in database.items()}, classify, redo)
+
 
 def met() -> bool:
-    """The comparison sets no target: it lists what remains."""
-    return True
+    from tools.operators.opinfo.answers import LEAST_EXACT
+
+    outcomes = [entry["outcome"] for entry in store.load("opinfo").values()]
+    return outcomes.count("exact") >= LEAST_EXACT * len(outcomes)
+
+
+def _database_block() -> str:
+    from tools.operators.opinfo import answers
+
+    recorded, names = answers.load(), defaultdict(list)
+    for name, entry in store.load("opinfo").items():
+        names[entry["outcome"]].append(f"`{name.removeprefix('nn.functional.')}`")
+    ran = [entry for entry in recorded.values() if not isinstance(entry, str)]
+    rows = [(meaning, str(len(names[kind])), ", ".join(names[kind])) for kind, meaning in INEXACT.items()]
+    return (
+        f"The mock GPU runs {len(ran)} of the {len(recorded)} operators, in {sum(map(len, ran)):,} calls. "
+        f"{len(names['exact'])} of those ({len(names['exact']) / len(ran):.1%}) are exact.\n\n"
+        + table(("The others", "Operators", "Names"), rows)
+    )
 
 
 def _worst(misses: dict[str, list[int] | str]) -> str:
@@ -62,5 +94,6 @@ def blocks() -> dict[str, str]:
         f"{count['unknown']} not traced."
     )
     return {
-        "operators": f"{text}\n\n{table(('Operator', 'Variants that miss', 'The worst'), misses)}" if misses else text
+        "operators": f"{text}\n\n{table(('Operator', 'Variants that miss', 'The worst'), misses)}" if misses else text,
+        "opinfo": _database_block(),
     }

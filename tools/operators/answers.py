@@ -1,8 +1,12 @@
-"""`answers.json.gz`: the mock GPU's events for each variant of each case, or why PyTorch refuses that variant."""
+"""`answers.json.gz`: the mock GPU's events for each variant of each case, or why PyTorch refuses that variant.
+
+It is recorded with torch 2.14. `answers-RELEASE.json.gz` holds the variants that the tests run, for another release.
+"""
 
 import gzip
 import json
 from collections.abc import Sequence
+from importlib.metadata import version
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -10,7 +14,12 @@ from typing import Any
 from tools.mockcuda.history import Event
 from tools.reference.sequences.alignment import token
 
-PATH = Path(__file__).with_name("answers.json.gz")
+RELEASE = ".".join(version("torch").split(".")[:2])
+"""Of the installed torch."""
+USUAL_RELEASE = "2.14"
+TESTED = ("float32:contiguous", "autocast:strided")
+_USUAL = Path(__file__).with_name("answers.json.gz")
+PATH = _USUAL if RELEASE == USUAL_RELEASE else _USUAL.with_name(f"answers-{RELEASE}.json.gz")
 CARD = "a100-80gb"
 
 Answers = dict[str, list[Event] | str]
@@ -26,7 +35,8 @@ def peak(events: Sequence[Event]) -> int:
 
 
 def load() -> Answers:
-    stored = json.loads(gzip.decompress(PATH.read_bytes())) if PATH.exists() else {}
+    """Those of the installed release, or if it has none, the usual ones."""
+    stored = json.loads(gzip.decompress((PATH if PATH.exists() else _USUAL).read_bytes()))
     return {name: entry if isinstance(entry, str) else _unpack(entry) for name, entry in stored.items()}
 
 

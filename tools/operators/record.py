@@ -17,8 +17,11 @@ from tools.operators import answers
 from tools.reference.real.case import Case
 from tools.zoo.catalogue import matches
 
+_IN_ONE_FORK = 1 if answers.RELEASE == answers.USUAL_RELEASE else 40
+"""Starting CUDA takes longer than the two variants of a case that other releases record."""
 
-def measure_variants(name: str) -> answers.Answers:
+
+def measure_variants(names: list[str]) -> answers.Answers:
     from tools.mockcuda.values import TrueValues
     from tools.operators.case import DTYPES, run
     from tools.operators.cases import CASES
@@ -32,9 +35,12 @@ def measure_variants(name: str) -> answers.Answers:
         yield
         spans[variant] = slice(start, event_count())
 
-    start_history(stacks=True)
-    for dtype, contiguous in product(DTYPES, (True, False)):
+    usual = answers.RELEASE == answers.USUAL_RELEASE
+    start_history(stacks=usual)
+    for name, dtype, contiguous in product(names, DTYPES, (True, False)):
         variant = answers.variant_name(name, dtype, contiguous)
+        if not usual and not variant.endswith(answers.TESTED):
+            continue
         gc.collect()
         try:
             with TrueValues() if CASES[name].true_values else nullcontext():
@@ -55,14 +61,14 @@ def main() -> None:
     from tools.operators.cases import CASES
 
     gc.freeze()
-    known = answers.load() if patterns else {}
-    for name in CASES:
-        if patterns and not matches(name, patterns):
-            continue
+    known = answers.load() if patterns and answers.PATH.exists() else {}
+    chosen = [name for name in CASES if not patterns or matches(name, patterns)]
+    for start in range(0, len(chosen), _IN_ONE_FORK):
+        names = chosen[start : start + _IN_ONE_FORK]
         try:
-            variants = in_fork(partial(measure_variants, name), seconds=120)
+            variants = in_fork(partial(measure_variants, names), seconds=120)
         except ForkFailed as failure:
-            print(f"{name}: the run on the mock GPU {failure}")
+            print(f"{', '.join(names)}: the run on the mock GPU {failure}")
             continue
         for variant, entry in variants.items():
             known[variant] = entry if isinstance(entry, str) else [Event(*row) for row in entry]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tools.mockcuda.history import Event
 
 PATH = Path(__file__).with_name("answers.json.gz")
+LEAST_EXACT = 0.95
+"""The share of the operators that the mock GPU runs which must be exact."""
 
 Row = tuple[int, str]
 """The bytes of an allocation, negative for a free, and the calls that led to it."""

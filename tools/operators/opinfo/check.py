@@ -28,7 +28,6 @@ from tools.zoo.catalogue import matches
 
 OUTCOMES = ("exact", "over", "no rule", "unknown", "under")
 """From the best to the worst. `no rule` is a doubt at large sizes, and `unknown` a trace that fails and says so."""
-LEAST_EXACT = 0.95
 
 
 class Comparison(NamedTuple):
@@ -105,7 +104,7 @@ def main() -> None:
         if found:
             _explain(name, found, options)
     print(f"Of {totals.total()} operators:", ", ".join(f"{totals[outcome]} {outcome}" for outcome in OUTCOMES))
-    sys.exit(totals["exact"] < LEAST_EXACT * totals.total())
+    sys.exit(totals["exact"] < answers.LEAST_EXACT * totals.total())
 
 
 if __name__ == "__main__":
