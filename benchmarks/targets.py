@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import yaml
 
@@ -104,6 +105,26 @@ def fsdp(bench: Bench) -> list[Row]:
     ]
 
 
+def _flat(bench: Bench, config: Path, key: str, values: tuple[int, ...], what: str) -> list[Row]:
+    """Processor time is compared, since other programs change it least."""
+    runs = (partial(bench.oomcheck, config, "--no-remedies", "--set", f"{key}={value}") for value in values)
+    usages = bench.medians(*runs)
+    rows = []
+    for value, usage in zip(values, usages, strict=True):
+        ratio = usage.processor / usages[0].processor
+        result = f"{ratio:.2f} of the first's CPU time"
+        rows.append(Row.of(f"`{config.stem}`: {value:,} {what}", usage, result, "at most 2", ratio <= 2))
+    return rows
+
+
+def tokens(bench: Bench) -> list[Row]:
+    return _flat(bench, JOBS / "llama-generate.yaml", "evaluation.generate.max_new_tokens", (8, 4096), "new tokens")
+
+
+def ranks(bench: Bench) -> list[Row]:
+    return _flat(bench, JOBS / "llama-mesh.yaml", "distributed.world_size", (8, 1024), "ranks")
+
+
 def joiner(bench: Bench) -> list[Row]:
     losses = {"`loss: rnnt`": "rnnt", "the loss as published": f"{JOBS / 'joiner.py'}:two_output_loss"}
     rows = []
@@ -124,5 +145,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "million": million,
     "manifest": manifest,
     "fsdp": fsdp,
+    "tokens": tokens,
+    "ranks": ranks,
     "joiner": joiner,
 }

@@ -96,6 +96,12 @@ def _product_out(*tensors: Tensor, out: Tensor, **_: Any) -> Tensor:
     return _product_into(out, *tensors[-2:])
 
 
+@kernel("addmm.dtype_out", "baddbmm.dtype_out")
+def _wider_product_out(bias: Tensor, a: Tensor, b: Tensor, dtype: torch.dtype, *, out: Tensor, **_: Any) -> Tensor:
+    """Follows _addmm_dtype_out_cuda in cuda/Blas.cpp."""
+    return _product_into(out, a, b)
+
+
 @kernel("addbmm")
 def _sum_of_products(bias: Tensor, a: Tensor, b: Tensor, **_: Any) -> Tensor:
     """Follows addbmm_impl_ in LinearAlgebra.cpp, which adds one product at a time."""

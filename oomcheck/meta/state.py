@@ -71,6 +71,7 @@ class Tracing:
     """Whether the loop has begun. Before that, random numbers are constants of the run and no address is suspect."""
     fetching: bool = False
     """Whether a batch is being made. Random numbers that it draws are data, and decide no branch."""
+    fetches: int = 0
     module_names: dict[int, str] = field(default_factory=dict)
     native_calls: list[str] = field(default_factory=list)
     """The lines that took a tensor's address for more than comparing it."""

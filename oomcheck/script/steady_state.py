@@ -1,6 +1,5 @@
 """Tells when a stretch of the loop has begun to repeat itself, and what grows as it does."""
 
-from oomcheck.trace.format import Action
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from oomcheck.script.timeline import (
     signature,
     steps_in,
 )
+from oomcheck.trace.format import Action
 from oomcheck.trace.labels import Phase
 
 PATIENCE = 24

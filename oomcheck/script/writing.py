@@ -146,7 +146,9 @@ class _Growth:
                 )
                 size = sum(hint(allocation.request.size) for allocation, _ in growing)
                 # A size that follows the loop's own index has grown by itself, since that was really moved on.
-                by_itself = size - sizes.get(lane, 0) > sum(hint(slope) for _, slope in growing) * (skipped[lane] + 3) / 2
+                by_itself = (
+                    size - sizes.get(lane, 0) > sum(hint(slope) for _, slope in growing) * (skipped[lane] + 3) / 2
+                )
                 if (growing and (size < sizes.get(lane, 0) or (by_itself and skipped[lane] > 3))) or (
                     entry.stretch and not lane and entry.stretch.units[:1] in ([], [[entry]])
                 ):

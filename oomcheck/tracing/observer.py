@@ -75,6 +75,7 @@ class Observer(Annotator):
     @contextmanager
     def fetching(self) -> Iterator[None]:
         self.enter(Phase.INPUTS)
+        self.tracing.fetches += 1
         before, self.tracing.fetching = self.tracing.fetching, True
         try:
             yield

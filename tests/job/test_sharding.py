@@ -1,5 +1,5 @@
 import pytest
-from checking import MIB
+from checking import MIB, assumes
 
 from oomcheck.errors import InputError
 
@@ -44,6 +44,7 @@ def test_tensor_parallel_ranks_share_layers_and_a_batch(llama):
 
     whole, split = check(), check(tensor_parallel=4)
     assert split.run.world_size == 8
+    assert not assumes(split, "needs concrete sizes")
     assert split.peak_allocated_bytes < 0.75 * whole.peak_allocated_bytes
     with pytest.raises(InputError, match="does not divide"):
         check(tensor_parallel=3)

@@ -32,7 +32,8 @@ def family(name: str) -> str:
 
 
 def answer(case: Path) -> dict[str, Any]:
-    return json.loads(case.with_suffix(".json").read_text())
+    """A script's case is a folder, with one name for every job and one for every answer."""
+    return json.loads((case.with_name("answer.json") if case.stem == "job" else case.with_suffix(".json")).read_text())
 
 
 def borrowed_lengths(case: Path) -> Path | None:

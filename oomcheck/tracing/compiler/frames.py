@@ -127,7 +127,7 @@ def _hide_the_tracer() -> None:
     inlined.listening.append(require(builtins, instrument.HOOKS))
     patch(builtins, instrument.HOOKS, inlined.Hooks)
     members = (getattr(owner, name) for owner in (inlined.Hooks, inlined.Hooks.loops) for name in vars(owner))
-    hooks = [member for member in members if isinstance(member, FunctionType)]
+    hooks: list[Any] = [member for member in members if isinstance(member, FunctionType)]
     for function in (*hooks, inlined.chosen_when_called(os.getcwd, os.getcwd)):  # type: ignore[arg-type]
         eval_frame.skip_code(function.__code__)
     for name in set(dir(inlined.listening[0])) - set(dir(inlined.Hooks)):  # these split the graph, with a doubt

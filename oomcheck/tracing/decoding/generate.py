@@ -105,7 +105,7 @@ def _define_tokens(sequences: Tensor, prompt: KnownTensor | None, token: int) ->
             tokens[:, : start.shape[1]] = start
         return tokens
 
-    origin = Origin.ORDINARY if tracing.in_script else Origin.STAND_IN
+    origin = Origin.DATA if tracing.in_script else Origin.STAND_IN
     define(sequences, compute, prompt.symbols if prompt else frozenset(), origin)
 
 
@@ -139,6 +139,8 @@ def _patch_generation(module: Any) -> None:
     mixin = require(module, "GenerationMixin")
     wrap(mixin, "generate", _generate)
     wrap(mixin, "_has_unfinished_sequences", _has_unfinished_sequences)
+    if hasattr(module, "DeferredStopCheck"):  # it reads the same test a step later, through an event on the card
+        patch(module, "DeferredStopCheck.is_supported", staticmethod(lambda *args, **kwargs: False))
     beams_go_on = require(mixin, "_beam_search_has_unfinished_sequences")
 
     def always(*args: Any, **kwargs: Any) -> Any:

@@ -35,15 +35,17 @@ def _own_nodes(statements: Sequence[ast.AST], stop_at: tuple[type, ...]) -> Iter
 
 def _is_uniform(loop: ast.For | ast.While) -> bool:
     nodes = list(_own_nodes([loop], _SCOPES))
-    targets = [
-        node.target for node in nodes if isinstance(node, ast.AugAssign) or (node is loop and hasattr(node, "target"))
-    ]  # type: ignore[attr-defined]
-    counters = {ast.unparse(target) for target in targets}
-    return not any(
-        _name(node) in _TAKES_ITEMS
-        or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and ast.unparse(node.slice) in counters)
+    counters = {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
+    counters |= {ast.unparse(loop.target)} if isinstance(loop, ast.For) else set()
+    # A slice or a tuple indexes a tensor, whose parts are alike.
+    indices = [
+        node.slice
         for node in nodes
-    )
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)
+        if not isinstance(node.slice, ast.Slice | ast.Tuple)
+    ]
+    picks = any(ast.unparse(part) in counters for index in indices for part in ast.walk(index))
+    return not picks and not any(_name(node) in _TAKES_ITEMS for node in nodes)
 
 
 def _leaves(statements: Sequence[ast.stmt]) -> bool:

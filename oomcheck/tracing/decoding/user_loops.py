@@ -29,6 +29,8 @@ from oomcheck.tracing.decoding.rewriting import SourceLoop
 from oomcheck.tracing.decoding.variables import steady_change
 
 _ROUNDS_WITHOUT_BOUND = 6
+_SHORT = 8
+"""So few iterations are all traced."""
 _EXACT = Origin.CONSTANT | Origin.LENGTHS
 
 Compared = dict[Comparison, dict[int, Size]]
@@ -41,8 +43,9 @@ def _caller() -> FrameType:
     return frame
 
 
-def _graph_nodes() -> int:
-    return torch._C._autograd._get_sequence_nr()
+def _progress(tracing: Tracing) -> tuple[int, int]:
+    """A loop that makes autograd nodes trains, and one that fetches batches evaluates."""
+    return torch._C._autograd._get_sequence_nr(), tracing.fetches
 
 
 def _is_guess(value: Any) -> bool:
@@ -59,7 +62,7 @@ class _Run:
     """One run of a loop."""
 
     def __init__(self, tracing: Tracing, source: SourceLoop) -> None:
-        self._tracing, self._source, self._nodes = tracing, source, _graph_nodes()
+        self._tracing, self._source, self._progress = tracing, source, _progress(tracing)
         self._forward: FastForward | None = None
         self._compared: list[Compared] = [{}]
         self._latest_event = tracing.recorder.events[-1:]
@@ -70,7 +73,7 @@ class _Run:
 
     @property
     def is_decoding(self) -> bool:
-        if self._is_decoding and _graph_nodes() != self._nodes:
+        if self._is_decoding and _progress(self._tracing) != self._progress:
             self.end()
         return self._is_decoding
 
@@ -80,6 +83,8 @@ class _Run:
         if self._rounds == 2 and not self._called_a_model():
             self.end()
         if not self.is_decoding or self._rounds == 1:
+            return 0
+        if left is not None and not self._forward and (left < _SHORT or not self._source.is_uniform):
             return 0
         forward = self._forward = self._forward or FastForward(tracing, locals_are_bounds=True)
         forward.turn(frame)
@@ -146,7 +151,7 @@ class _Run:
         guessed = tracing.guesses != guesses_before
         if not self.is_decoding or not (guessed or _is_guess(value) or self._met_a_guess_of_one(value, stays_on)):
             return value
-        if not self._forward and not self._called_a_model():
+        if self._rounds < 2 and not self._called_a_model():
             return value
         if guessed and not tracing.in_script_loop and tracing.branches:
             branch, _ = tracing.branches.popitem()  # its other side only ends the loop sooner

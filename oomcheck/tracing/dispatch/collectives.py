@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._pytree import tree_map_only
 
-from oomcheck.meta.state import current, untraced
+from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Request, local_part
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.patching import patch_all, when_imported, wrap_on_import
+from oomcheck.patching import patch_all, when_imported
 from oomcheck.trace.labels import Category
+from oomcheck.tracing.dispatch import dtensor
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
 
@@ -41,12 +42,6 @@ def on_shards(function: Any, args: Any, kwargs: Any) -> Any:
     return [type(whole)(shard, whole._spec, requires_grad=False) for whole, shard in pairs]
 
 
-def _propagate_untraced(propagate: Any, *args: Any, **kwargs: Any) -> Any:
-    """DTensor works out the shapes of results on fake tensors, which take no memory."""
-    with untraced():
-        return propagate(*args, **kwargs)
-
-
 def _tell_storages_apart(flat_param: Any) -> None:
     """FSDP1 goes by the addresses of storages, which are all 0 on the meta device."""
     patch_all(
@@ -62,11 +57,7 @@ def _tell_storages_apart(flat_param: Any) -> None:
 
 def install() -> None:
     when_imported("torch.distributed.fsdp._flat_param", _tell_storages_apart)
-    wrap_on_import(
-        "torch.distributed.tensor._sharding_prop",
-        "ShardingPropagator._propagate_tensor_meta_non_cached",
-        _propagate_untraced,
-    )
+    dtensor.install()
     resize, size = UntypedStorage.resize_, UntypedStorage.nbytes
 
     def resized(storage: Any, count: Any) -> Any:

@@ -103,6 +103,8 @@ def _truth(self: SymInt) -> bool:
 
 def _hash(self: SymInt) -> int:
     """The job may keep a cache by length. PyTorch's own code relies on the refusal, to pass its caches by."""
+    if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.distributed.tensor"):
+        return hash(self.node)  # DTensor has no way past its caches, and equal expressions are one object
     if not is_foreign(sys._getframe(1).f_code.co_filename):
         raise TypeError("unhashable type: non-nested SymInt")
     return hash(int(self))

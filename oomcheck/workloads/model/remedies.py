@@ -123,8 +123,8 @@ class _Finder(Trials[ModelWorkload]):
         )
         for same_cards in islice(filter(None, hopeful), _CARD_COUNTS_TRIED):
             for layout in islice(filter(self._can_run, same_cards), 2):
-                if cure := self.combination([layout], 2):
-                    return cure
+                if with_everything := self._complete([layout, *self._techniques]):
+                    return self.combination([layout], 2) or with_everything
         return None
 
     def _can_run(self, layout: Change) -> bool:
