@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import sys
 import traceback
 import weakref
 from typing import Any, NamedTuple, NoReturn
@@ -17,6 +19,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line
 from oomcheck.meta.state import slot
 from oomcheck.patching import wrap
@@ -182,7 +185,7 @@ class ScriptPass:
         return Pass(trace, self._choices, rank, list(tracing.branches), peers=frozenset(tracing.peers))
 
     def _stopped(self, error: BaseException) -> Stopped:
-        traceback.print_exception(error)
+        _print_traceback(error)
         failure, timeline = failed_pass(self._tracing, error), self._observer.pacer.timeline
         skipped = any(
             not isinstance(entry, TracedStep) and not steps_in(entry.entries)[0].backward for entry in timeline
@@ -195,12 +198,29 @@ class ScriptPass:
         )
 
 
+def _print_traceback(error: BaseException) -> None:
+    """As Python would have printed it: without the frames that run the script, and for an exit only its message."""
+    if isinstance(error, SystemExit):
+        print(error.code if isinstance(error.code, str) else "", file=sys.stderr)
+        return
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(PACKAGE):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
 def _was_saving(error: BaseException) -> bool:
     return any("save" in frame.name.lower() for frame in traceback.extract_tb(error.__traceback__))
 
 
 def _explain(error: BaseException, usual: TraceError) -> TraceError:
     where = f" at {line}" if (line := failing_line(error)) else ""
+    if isinstance(error, SystemExit) and (missing := re.search(r"No module named '?([\w.]+)", str(error.code))):
+        # `python -m` exits with a message, where an import would raise.
+        return TraceError(
+            f"The command needs `{missing[1]}`, which is not installed.",
+            "Run oomcheck in the environment that you train in.",
+        )
     if isinstance(error, SystemExit):
         return TraceError(
             f"The script exited{where} with {error.code or 0!r}, before its training was over.", "Check its arguments."

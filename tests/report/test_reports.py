@@ -8,7 +8,7 @@ import pytest
 from analysis import toy
 from markdown_it import MarkdownIt
 
-from oomcheck.config import parse_assignment
+from oomcheck.config import load_config, parse_assignment
 from oomcheck.errors import InputError
 from oomcheck.report import explain, github, html, json, junit, markdown, text
 from oomcheck.report.outcome import Outcome
@@ -249,6 +249,14 @@ def test_every_format_states_the_loop_that_was_assumed(results, report, name):
 )
 def test_the_assumed_loop_follows_the_config(overrides, said):
     assert said in "\n".join(assumed_loop(toy.config(overrides).settings, ""))
+
+
+@pytest.mark.parametrize(
+    ("padded", "said"), [(None, "padded or not, whichever needs more"), (True, "padded, with"), (False, "no padding")]
+)
+def test_a_tasks_own_inputs_are_padded_as_the_config_says(padded, said):
+    job = {"model": {"huggingface": "org/m", "task": "causal-lm"}, "dims": {"tokens": 8}}
+    assert assumed_loop(load_config(job, {"training.padded": padded}).settings, "")[1].startswith(said)
 
 
 def test_a_factory_that_casts_its_own_weights_is_believed():

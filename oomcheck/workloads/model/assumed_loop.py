@@ -3,6 +3,8 @@
 from oomcheck.config.settings import Settings, TensorSettings
 
 _SHORT_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
+_NEVER_PADDED = ("image-classification", "semantic-segmentation", "ctc", "speech-seq2seq", "audio-classification")
+"""The tasks whose usual inputs have no mask."""
 
 
 def assumed_loop(settings: Settings, weights: str) -> list[str]:
@@ -34,6 +36,7 @@ def _updates(settings: Settings) -> str:
     if training.gradient_accumulation > 1:
         text += f" after every {training.gradient_accumulation:,} batches"
     text += "; gradient checkpointing" * bool(training.gradient_checkpointing)
+    text += "; compiled" * (training.compile is not False)
     return text + (f"; {settings.distributed.strategy}" if settings.distributed else "")
 
 
@@ -44,6 +47,8 @@ def _padding(settings: Settings) -> str:
     sizes = ", ".join(f"{name} {length:,}" for name, length in settings.dims.items())
     if any(spec.mask_of and spec.padded for spec in inputs.values()):
         return f"every batch padded to {sizes}, with a mask"
+    if settings.inputs is None and settings.model.task not in _NEVER_PADDED and settings.training.padded is not False:
+        return "padded, with a mask" if settings.training.padded else "padded or not, whichever needs more"
     if isinstance(settings.inputs, str):
         return f"inputs and any padding from {settings.inputs.rpartition(':')[2]}()"
     return f"no padding ({sizes} in every sample)" if sizes else "no padding"
@@ -53,5 +58,8 @@ def _evaluation(settings: Settings) -> str:
     if (evaluation := settings.evaluation) is None:
         return "no evaluation"
     when = f"every {evaluation.every:,} steps" if evaluation.every else "after each epoch"
-    text = f"evaluates {when} at batch {evaluation.batch_size or settings.batch_size:,}"
+    text = (
+        f"{'evaluates' if evaluation.generate is None else 'generates'} {when} at batch "
+        f"{evaluation.batch_size or settings.batch_size:,}"
+    )
     return text + ", with gradients" * (not evaluation.no_grad) + ", keeping the outputs" * evaluation.keep_outputs
