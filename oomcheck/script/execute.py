@@ -13,7 +13,8 @@ from oomcheck.patching import require
 from oomcheck.tracing import instrument
 
 
-def execute(command: Command) -> None:
+def execute(command: Command, *, rewritten: bool = True) -> None:
+    """`rewritten` lets the tracer hear of the main file's counters and loops."""
     sys.argv = [command.program, *command.arguments]
     first = os.path.dirname(os.path.realpath(command.target)) if command.kind == "file" else os.getcwd()
     sys.path[:] = [
@@ -32,7 +33,9 @@ def execute(command: Command) -> None:
         main.__file__ = command.target
         with open(command.target, "rb") as file:
             source = file.read()
-        exec(instrument.compile_source(source, command.target), vars(main))
+        path = command.target
+        code = instrument.compile_source(source, path) if rewritten else compile(source, path, "exec", dont_inherit=True)
+        exec(code, vars(main))
 
 
 OUTERMOST.add(execute.__code__)

@@ -57,7 +57,7 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
     if settings.gpu.memory_fraction:
         torch.cuda.set_per_process_memory_fraction(settings.gpu.memory_fraction)
     try:
-        execute(command)
+        execute(command, rewritten=False)
     except torch.OutOfMemoryError as error:
         return result(str(error).partition(" GPU ")[0])
     except (Exception, SystemExit) as error:
