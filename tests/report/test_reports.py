@@ -280,3 +280,8 @@ def test_a_result_prints_on_one_line(results):
     assert all(len(repr(result)) <= 80 and "\n" not in repr(result) for result in results.values())
     assert len(repr(replace(results["unknown"], reason="Long.\n" * 99))) <= 80
     assert re.fullmatch(r"<Result oom, .* of 1.00 GiB, fails at step 11, safe batch \d+>", repr(results["sorted"]))
+
+
+def test_a_formula_claims_no_range_in_a_size_that_the_trace_never_saw():
+    ranges = checked({"dims.unused": 7}).details.formula.ranges
+    assert ranges["unused"] == (7, 7) and ranges["batch"][0] < 8 < ranges["batch"][1]

@@ -107,6 +107,8 @@ def _value(polynomial: Polynomial, shape: Mapping[str, float]) -> float:
 def _range(
     polynomial: Polynomial, traced: EstimatedTrace, shape: Shape, name: str, scratch: Scratch, evaluation: bool
 ) -> tuple[int, int]:
+    if not any(kind == "symbol" and operands[0] == name for kind, *operands in traced.trace.nodes):
+        return shape[name], shape[name]  # a script that makes its own batches is traced at their size alone
     values = np.unique([*np.geomspace(1, shape[name] * _REACH, _PROBES).round().astype(np.int64), shape[name]])
     columns, here = _varied(shape, name, values), int(np.searchsorted(values, shape[name]))
     peaks = traced.peaks_over(columns, scratch, elastic=True, evaluation=evaluation)
