@@ -4,6 +4,7 @@ import pytest
 from analysis.toy import GIB, KIB, MIB, Source, check, config, lengths
 
 from oomcheck.config import parse_assignment
+from oomcheck.workloads.model.layouts import card_counts
 
 
 def remedies(job, source=None):
@@ -115,3 +116,12 @@ def test_when_nothing_helps_it_says_so():
     result = remedies(config(fixed_loss=900 * GIB))
     assert result.remedies == []
     assert "No change that was tried is enough." in result.notes
+
+
+def test_when_neither_sharding_nor_a_technique_is_enough_a_plan_takes_the_fewest_cards():
+    job = config({"batch_size": 1}, weights=4 * GIB, width=8 * MIB)
+    plan = remedies(job).remedies[0].set
+    assert plan["training.gradient_checkpointing"]
+    cards = plan["distributed.world_size"]
+    fewer = max(count for count in card_counts(1, cards) if count < cards)
+    assert check(job.with_overrides({**plan, "distributed.world_size": fewer})).verdict != "fits"
