@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from oomcheck.analysis.case import Case
-from oomcheck.analysis.describe import fields, sentences
+from oomcheck.analysis.describe import fields, nvidia_smi, sentences
 from oomcheck.analysis.describe.cards import cards_note
 from oomcheck.analysis.replay.step_peak import buffers
 from oomcheck.analysis.workload import AnyWorkload
@@ -46,6 +46,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
     notes += sentences.elastic_note(case, step_peak.alive)
     if chance and chance.trials and case.workload.epochs:
         notes.append(sentences.chance_note(chance, case.workload.epochs))
+    shown = nvidia_smi.reading(case)
     caught = sentences.caught_failure(case, failure)
     return Result(
         verdict=case.verdict,
@@ -55,7 +56,9 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         loop_summary=case.workload.loop_summary(fields.weights_dtype(step_peak)),
         peak_allocated_bytes=case.reported.allocated,
         peak_reserved_bytes=case.reported.reserved,
-        nvidia_smi_bytes=case.reported.reserved + case.gpu.overhead_bytes,
+        nvidia_smi_bytes=shown.likely,
+        nvidia_smi_low_bytes=shown.low,
+        nvidia_smi_high_bytes=shown.high,
         need_bytes=fields.needed(case) + case.gpu.overhead_bytes,
         breakdown=step_peak.breakdown(),
         modules=step_peak.modules(),
@@ -66,7 +69,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         chance_of_failure=chance.estimate if chance else None,
         leak=leak,
         notes=list(dict.fromkeys(notes)),
-        assumptions=[*caught, *sentences.assumptions(case)],
+        assumptions=[*caught, *sentences.assumptions(case), *nvidia_smi.explanation(shown)],
         doubts=[*case.doubts, *caught],
         versions=case.run.traces[0].trace.versions,
     )

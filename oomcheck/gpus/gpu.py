@@ -23,6 +23,8 @@ class Gpu:
     assumptions: tuple[str, ...] = ()
     platform: Platform = "unknown"
     """Known only for a local card: one that is named may be in any machine."""
+    context_bytes: int | None = None
+    """The part of the overhead that is the catalogue's CUDA context. None where the config gives the overhead."""
 
     def has(self, fields: Mapping[str, object]) -> bool:
         return all(getattr(self, name) == value for name, value in fields.items())

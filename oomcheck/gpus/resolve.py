@@ -71,6 +71,7 @@ def resolve_gpu(settings: GpuSettings, distributed: DistributedSettings | None =
         other_processes_bytes=others,
         assumptions=tuple(assumptions),
         platform=platform,
+        context_bytes=card.overhead_bytes if settings.overhead is None else None,
     )
 
 

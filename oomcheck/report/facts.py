@@ -61,6 +61,9 @@ def memory(result: Result) -> Iterator[Fact]:
         f"{size(result.peak_allocated_bytes or 0)} allocated · {size(result.peak_reserved_bytes or 0)} reserved · "
         f"{size(result.nvidia_smi_bytes or 0)} in nvidia-smi"
     )
+    low, high = result.nvidia_smi_low_bytes, result.nvidia_smi_high_bytes
+    if low and high and low < high:
+        peaks += f" ({size(low)} to {size(high)})"
     yield Fact("Peak", peaks + " (with no limit)" * (result.verdict == "oom"))
 
 

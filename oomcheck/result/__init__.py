@@ -232,6 +232,10 @@ class Result:
     """Likewise for `max_memory_reserved()`."""
     nvidia_smi_bytes: int | None = None
     """The reserved peak and the overhead."""
+    nvidia_smi_low_bytes: int | None = None
+    """What nvidia-smi shows if PyTorch caches nothing."""
+    nvidia_smi_high_bytes: int | None = None
+    """What it shows if PyTorch caches more, CUDA loads its kernels eagerly and cuDNN takes a roomy convolution plan."""
     need_bytes: int | None = None
     """To set against the capacity: the overhead and the allocated peak, of the worst possible batch if higher."""
     capacity_bytes: int | None = None

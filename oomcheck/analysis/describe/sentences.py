@@ -144,7 +144,7 @@ def _nvidia_smi(case: Case[AnyWorkload], need: int) -> Iterator[str]:
         )
     if reserved + overhead > need * _NOTABLE_CACHE and reserved > need:
         yield (
-            f"nvidia-smi will show up to {size(reserved + overhead)}: {size(need)} of tensors, {size(reserved - need)} "
+            f"nvidia-smi will show about {size(reserved + overhead)}: {size(need)} of tensors, {size(reserved - need)} "
             f"that PyTorch keeps cached and can mostly give back under pressure, and {size(overhead)} outside PyTorch."
         )
 

@@ -1,0 +1,68 @@
+"""What nvidia-smi shows for a job: a likely figure, and the range in which drivers and cuDNN leave it."""
+
+import math
+from typing import NamedTuple
+
+from oomcheck.analysis.case import Case
+from oomcheck.analysis.replay.step_peak import changes_of
+from oomcheck.analysis.workload import AnyWorkload
+from oomcheck.trace.format import Certainty
+from oomcheck.units import format_bytes as size
+
+EAGER_CONTEXT_BYTES = round(1.8 * 2**30)
+"""The top of the 0.7 to 1.8 GiB that public reports give for a context that loads every kernel at its start."""
+WINOGRAD_FACTOR = 2 * (6 * 6) / (4 * 4)
+"""Winograd's F(4x4, 3x3) holds a 6x6 tile for each 4x4 of the input and of the output, where our fp32 estimate holds
+one copy of the input. A public profile of ResNet-50 on a V100 shows it: 110 MiB for an input of 24.5 MiB."""
+CACHE_TOLERANCE = 0.1
+"""What reserved memory is held to over whole epochs (tools/reference/README.md). One block of another size moves
+every later one, so the cache is less certain than the tensors."""
+
+
+class Reading(NamedTuple):
+    low: int
+    """The tensors and the overhead, with nothing cached."""
+    likely: int
+    high: int
+    cache: int
+    """What a less lucky order of blocks would add."""
+    context: int
+    """What a context with eager loading would add."""
+    workspace: int
+    """What a roomier convolution plan would add. It needs a segment of its own, which then stays cached."""
+
+
+def reading(case: Case[AnyWorkload]) -> Reading:
+    gpu, replayed = case.gpu, case.reported
+    assert replayed.peak
+    held = (change.held for change in changes_of(replayed.peak[1]))
+    largest = max((each.bytes for each in held if each.tensor.certainty == Certainty.ELASTIC), default=0)
+    workspace = math.ceil(WINOGRAD_FACTOR * largest)
+    context = 0 if gpu.context_bytes is None else max(EAGER_CONTEXT_BYTES - gpu.context_bytes, 0)
+    likely = replayed.reserved + gpu.overhead_bytes
+    cache = math.ceil(CACHE_TOLERANCE * replayed.reserved)
+    high = likely + cache + context + workspace
+    if case.reported_room is not None:
+        high = max(min(high, gpu.capacity_bytes), likely)
+    # Benchmark trials are in the allocated peak, but are given back at once.
+    tensors = int(case.run.highest_peak) if Certainty.TRIAL in case.certainties else replayed.allocated
+    return Reading(min(tensors + gpu.overhead_bytes, likely), likely, high, cache, context, workspace)
+
+
+def explanation(found: Reading) -> list[str]:
+    """Why the figure is a range, as one assumption."""
+    causes = [
+        f"up to {size(extra)} more {cause}"
+        for extra, cause in (
+            (found.cache, "if it caches more"),
+            (found.context, "if CUDA loads its kernels eagerly, as it does before 11.7"),
+            (found.workspace, "if cuDNN picks a convolution plan with a larger workspace because there is room"),
+        )
+        if extra
+    ]
+    if not causes or found.low == found.high:
+        return []
+    return [
+        f"nvidia-smi may show {size(found.low)} to {size(found.high)}: less than {size(found.likely)} if PyTorch "
+        f"caches less, {', '.join(causes)}."
+    ]
