@@ -1,0 +1,1 @@
+"""Measures on a real GPU what the mock GPU cannot tell."""
