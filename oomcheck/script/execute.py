@@ -34,7 +34,9 @@ def execute(command: Command, *, rewritten: bool = True) -> None:
         with open(command.target, "rb") as file:
             source = file.read()
         path = command.target
-        code = instrument.compile_source(source, path) if rewritten else compile(source, path, "exec", dont_inherit=True)
+        code = (
+            instrument.compile_source(source, path) if rewritten else compile(source, path, "exec", dont_inherit=True)
+        )
         exec(code, vars(main))
 
 

@@ -2,17 +2,18 @@
 
 import contextlib
 import copy
+import inspect
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 import torch
-from torch import nn
 
 from oomcheck.errors import InputError, TraceError
 from oomcheck.standins import bitsandbytes, device_map, placement, real_bitsandbytes
 from oomcheck.standins.annotator import annotator
 
+_LOADING_INFO = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
 _HUB_OPTIONS = ("subfolder", "revision", "token", "cache_dir", "local_files_only", "trust_remote_code")
 _remote_code_allowed = [False]
 
@@ -76,7 +77,7 @@ def _as_dtype(dtype: Any) -> torch.dtype:
     return getattr(torch, dtype) if isinstance(dtype, str) else dtype
 
 
-def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **options: Any) -> nn.Module:
+def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **options: Any) -> Any:
     """Takes the place of `PreTrainedModel.from_pretrained`."""
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
     if hasattr(config, "to_dict"):
@@ -92,10 +93,14 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
     attention = options.pop("attn_implementation", None)
     override_config(config, {key: value for key, value in options.items() if hasattr(config, key)})
     chosen = {"attn_implementation": attention} if attention else {}
+    chosen |= {key: value for key, value in options.items() if _is_own_argument(cls, config, key)}
     with uninitialised():
         model = cls._from_config(config, dtype=_as_dtype(dtype), **chosen)
     model.tie_weights()
     model.name_or_path = model.config.name_or_path = str(name)
+    if model.can_generate():
+        with contextlib.suppress(OSError):  # many models have no such file
+            model.generation_config = import_module("transformers").GenerationConfig.from_pretrained(name, **hub)
     if asked:
         _quantize_as_asked(model, asked)
     places = options.get("device_map")
@@ -106,4 +111,10 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
         if not asked:
             with torch.cuda.device(device_map.only_card(places)):
                 placement.load_onto_card(model)
-    return model.eval()
+    nothing_amiss: dict[str, list[str]] = {key: [] for key in _LOADING_INFO}
+    return (model.eval(), nothing_amiss) if options.get("output_loading_info") else model.eval()
+
+
+def _is_own_argument(cls: Any, config: Any, name: str) -> bool:
+    """Such as BERT's `add_pooling_layer`."""
+    return name in inspect.signature(cls.__init__).parameters and not hasattr(config, name)

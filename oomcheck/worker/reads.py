@@ -20,6 +20,9 @@ _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "
 _MOST_HASHED = 500
 _WRITING = os.O_WRONLY | os.O_TRUNC
 
+_SHELL_VARIABLES = ("_", "OLDPWD", "SHLVL")
+"""They differ from one command to the next, and are only read by libraries that go through every variable."""
+
 
 class Reads:
     """Each thing is noted as it was when first read, so an edit during the trace is not missed."""
@@ -160,7 +163,7 @@ class Reads:
                 os.supports_dir_fd.add(getattr(os, name))
 
     def _note_variable(self, name: str) -> None:
-        if name not in self._seen["environment"]:
+        if name not in self._seen["environment"] and name not in _SHELL_VARIABLES:
             self._seen["environment"][name] = fingerprints.of_variable(name, self._environment)
 
     def _watch_environment(self) -> None:

@@ -132,3 +132,19 @@ def test_lightning_starts_its_own_ranks(check_script):
     assert (result.verdict, result.run.world_size, result.run.steps) == ("fits", 2, 10_000)
     assert (result.loop.framework, result.loop.accumulation) == ("Lightning", 2)
     assert result.peak_allocated_bytes > 4 * 8192 * 4096
+
+
+def test_from_pretrained_gives_what_scripts_read_of_it(check_script, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.LlamaConfig(**sizes).save_pretrained(tmp_path / "llama")
+    transformers.GenerationConfig(num_beams=7).save_pretrained(tmp_path / "llama")
+    transformers.BertConfig(**sizes).save_pretrained(tmp_path / "bert")
+    result = check_script("""
+        from transformers import AutoModelForCausalLM, BertModel
+        llama, info = AutoModelForCausalLM.from_pretrained("llama", output_loading_info=True)
+        assert (llama.generation_config.num_beams, info["missing_keys"]) == (7, [])
+        assert BertModel.from_pretrained("bert", add_pooling_layer=False).pooler is None
+        train(torch.zeros(4, 64))
+    """)
+    assert result.verdict == "fits", result.advice
