@@ -109,7 +109,8 @@ class Stream(Loop):
         cycles, started, largest = 0, time.monotonic() - self._seconds, max(self.sizes, default=0)
         self._loops.passing_over = True
         try:
-            while cycles < most and self._draw(lambda item: held.append((_elements(item), item))):
+            while cycles < most and self._draw(self.ahead.append):
+                held.append((_elements(self.ahead[0]), self.ahead.popleft()))
                 self.sizes.add(held[-1][0])
                 if held[-1][0] > _MUCH_LARGER * largest:
                     break

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+import time
 import traceback
 import weakref
 from typing import Any, NamedTuple, NoReturn
@@ -37,6 +38,8 @@ from oomcheck.tracing.compiler import entry as compiler
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, rank_of
 
 _MOST_STEPS = 1500
+_TIMEOUTS = 4
+"""`trace_timeout` is for a script that hangs. Steps that keep coming may take so many times as long."""
 
 
 class Liberties(NamedTuple):
@@ -66,6 +69,7 @@ class ScriptPass:
         liberties: Liberties,
     ) -> None:
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
+        self._first_step_at = 0.0
         self._tracing = tracing = new_tracing(gpu, {}, choices)
         tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.needs_no_values
         tracing.algebra.only_reporting = lambda: (
@@ -139,8 +143,9 @@ class ScriptPass:
         observer.on_step = self._on_step
 
     def _on_step(self, count: int) -> None:
-        self._isolation.report("Tracing the script's steps", count, None)
-        if count > _MOST_STEPS:
+        self._isolation.report("Tracing the script's steps", count, None, untimed=True)
+        self._first_step_at = self._first_step_at or time.monotonic()
+        if count > _MOST_STEPS or time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
             self._tracing.doubts[
                 f"The loop at {current_line()} could not be cut short, and was left after {count:,} steps."
             ] = None
