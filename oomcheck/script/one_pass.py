@@ -35,6 +35,7 @@ from oomcheck.standins.transformers import remote_code
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import failures, instrument
 from oomcheck.tracing.compiler import entry as compiler
+from oomcheck.tracing.compiler.inlined import unless_compiling
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, rank_of
 
 _MOST_STEPS = 1500
@@ -139,7 +140,7 @@ class ScriptPass:
         wrap(DataLoader, "__iter__", iterate)
         wrap(torch.optim.Optimizer, "__init__", make)
         register_optimizer_step_post_hook(lambda optimizer, *_: observer.optimizer_stepped(optimizer))
-        nn.modules.module.register_module_module_registration_hook(note_owner)
+        nn.modules.module.register_module_module_registration_hook(unless_compiling(note_owner))
         observer.on_step = self._on_step
 
     def _on_step(self, count: int) -> None:

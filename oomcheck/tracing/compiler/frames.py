@@ -128,7 +128,8 @@ def _hide_the_tracer() -> None:
     patch(builtins, instrument.HOOKS, inlined.Hooks)
     members = (getattr(owner, name) for owner in (inlined.Hooks, inlined.Hooks.loops) for name in vars(owner))
     hooks: list[Any] = [member for member in members if isinstance(member, FunctionType)]
-    for function in (*hooks, inlined.chosen_when_called(os.getcwd, os.getcwd)):  # type: ignore[arg-type]
+    hooks += [inlined.unless_compiling(print), inlined.chosen_when_called(print, lambda: print)]
+    for function in hooks:
         eval_frame.skip_code(function.__code__)
     for name in set(dir(inlined.listening[0])) - set(dir(inlined.Hooks)):  # these split the graph, with a doubt
         setattr(inlined.Hooks, name, getattr(inlined.listening[0], name))

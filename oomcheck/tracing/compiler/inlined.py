@@ -69,6 +69,11 @@ class Hooks:
         return None if is_dynamo_compiling() else listening[0].caught()
 
 
+def unless_compiling(hook: Callable[..., None]) -> Callable[..., None]:
+    """For a global hook of ours that compiled code may set off, as a slice of a `ModuleList` does."""
+    return lambda *args: None if is_dynamo_compiling() else hook(*args)
+
+
 def chosen_when_called(function: Callable[..., Any], choose: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
     """A function is often decorated at import, before any pass. Inside other compiled code it is inlined."""
 
