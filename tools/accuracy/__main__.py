@@ -10,7 +10,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from tools.accuracy import cases, gate, markdown, operators, others, recommendations, store, zoo
+from tools.accuracy import cases, gate, markdown, operators, others, peaks, recommendations, store, timm_benchmark, zoo
 from tools.reference import lengths
 
 # `operators` patches torch in this process, so it comes last.
@@ -18,6 +18,8 @@ PARTS = {
     "cases": cases,
     "gate": gate,
     "recommendations": recommendations,
+    "peaks": peaks,
+    "timm": timm_benchmark,
     "others": others,
     "zoo": zoo,
     "operators": operators,
