@@ -1,8 +1,9 @@
-"""Compiling is slow, so one job here is really compiled. tools/reference/scripts holds more."""
+"""Compiling is slow, so one job here is really compiled. tools/reference/kernels holds more."""
 
 from pathlib import Path
 
 import pytest
+import torch
 from checking import MIB
 
 from oomcheck import InputError
@@ -11,6 +12,7 @@ GRAPHS = {"training.compile": {"mode": "reduce-overhead"}}
 ROWS = 1 << 17
 
 
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="a CPU build of torch traces it with a doubt")
 def test_fused_operators_save_nothing_in_between(net):
     job = {"model.factory": f"{Path(__file__).with_name('kernels.py')}:Chain", "batch_size": ROWS}
     eager, compiled = net(job), net({**job, "training.compile": True})

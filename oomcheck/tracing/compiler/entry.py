@@ -50,6 +50,8 @@ def _not_modelled(options: dict[str, Any]) -> str:
 @functools.cache
 def _prepare() -> str:
     """Loads the compiler, which takes seconds, and says why if this release of torch will not do."""
+    if not torch.backends.cuda.is_built():  # autograd asks a fake CUDA tensor for its stream, and the process aborts
+        return "that needs a CUDA build of torch, though no GPU"
     try:
         with unpatched():
             for name in ("fake_cuda", "wrapper", "frames"):

@@ -9,6 +9,7 @@ import torch
 from torch import DispatchKey
 from torch._subclasses import FakeTensorMode
 
+from oomcheck.errors import TraceError
 from oomcheck.meta.state import slot
 from oomcheck.meta.values.recipes import AUTOCAST_KEY
 from oomcheck.patching import require, wrap
@@ -20,7 +21,8 @@ def _on_fake_tensors(prepare: Callable[[], Any], function: Callable[..., Any], *
     """Flex attention works out its backward with the compiler's tools, even where nothing is compiled."""
     if slot.tracing is None or is_unpatched():
         return function(*args, **kwargs)
-    prepare()
+    if reason := prepare():
+        raise TraceError(f"Flex attention cannot be traced, since {reason}.", "Use a CUDA build of torch 2.14.")
     with unpatched(), FakeTensorMode(allow_non_fake_inputs=True):
         return function(*args, **kwargs)
 
