@@ -37,10 +37,10 @@ def test_the_attention_of_a_factory_s_model_can_be_chosen(llama, code):
 
 
 def test_remote_code_runs_only_when_the_config_asks(llama, code, tmp_path):
-    marker = tmp_path / "ran"
-    (tmp_path / "own.py").write_text(
+    # The guard would hide a file that the code wrote, so it shows that it ran by ending the process.
+    (tmp_path / "own.py").write_text("import os\nos._exit(1)\n")
+    working = (
         "from transformers import LlamaConfig, LlamaForCausalLM\n"
-        f"open({str(marker)!r}, 'w').close()\n"
         "class Config(LlamaConfig):\n    model_type = 'own'\n"
         "class Model(LlamaForCausalLM):\n    config_class = Config\n"
     )
@@ -49,6 +49,5 @@ def test_remote_code_runs_only_when_the_config_asks(llama, code, tmp_path):
     job = from_factory(code, folder=str(tmp_path), trust_remote_code=True)
     with pytest.raises(InputError, match="trust_remote_code"):
         llama(job)
-    assert not marker.exists()
+    (tmp_path / "own.py").write_text(working)
     assert llama({**job, "model.trust_remote_code": True}).verdict == "fits"
-    assert marker.exists()
