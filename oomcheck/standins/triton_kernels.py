@@ -80,7 +80,7 @@ def _tune(run: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any
 
 
 def _limits(index: int = 0) -> dict[str, int]:
-    card = torch.cuda.get_device_properties(index)
+    card: Any = torch.cuda.get_device_properties(index)
     return {
         "max_shared_mem": card.shared_memory_per_block_optin,
         "max_num_regs": 65536,

@@ -41,7 +41,8 @@ def _pads(match: Any, first: Tensor, second: Tensor, *args: Any, **kwargs: Any) 
     alignment = pad_mm.get_alignment_size(first)
     if not any(isinstance(size, int) and alignment and size % alignment for size in sizes):
         return False
-    if not config.force_shape_pad and not pad_mm.is_mm_compute_bound(*pad_mm.hint_symbols(sizes), first.dtype):
+    rows, inner, columns = pad_mm.hint_symbols(sizes)
+    if not config.force_shape_pad and not pad_mm.is_mm_compute_bound(rows, inner, columns, first.dtype):
         return False
     current().assume(
         "Inductor pads a matrix product of unaligned sizes if that times faster. The padded copies are counted."

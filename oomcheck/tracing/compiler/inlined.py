@@ -65,7 +65,7 @@ class Hooks:
         return contextlib.nullcontext() if is_dynamo_compiling() else listening[0].catching(line)
 
     @staticmethod
-    def caught() -> None:
+    def caught() -> Any:
         return None if is_dynamo_compiling() else listening[0].caught()
 
 

@@ -75,9 +75,7 @@ def _sized(true: Callable[..., Any]) -> Callable[..., Any]:
 
 def _bytes_held(storage: Any) -> int:
     held = getattr(storage, "buffer", None)
-    return (
-        hint(held.allocation.actual.request.size) if held and held.allocation else torch._C.StorageBase.nbytes(storage)
-    )
+    return hint(held.allocation.actual.request.size) if held and held.allocation else storage.nbytes()
 
 
 _DISGUISES: dict[tuple[Any, str], Any] = {
