@@ -38,6 +38,7 @@ class Tracer:
     def __init__(self, cache: TraceCache | None = None, entry: str = TRACER, progress: Progress | None = None) -> None:
         self._cache, self._entry, self._progress = cache, entry, progress
         self._worker: _Worker | None = None
+        self._ran_a_script: bool | None = None
         self._wrapped = False
         self._ahead: tuple[str, _Worker] | None = None
 
@@ -113,8 +114,14 @@ class Tracer:
         return self._worker
 
     def _started_for(self, request: dict[str, Any]) -> "_Worker":
-        """macOS guards a whole process from its start, so a script gets a new worker there."""
-        guard = request["guard"]
+        """Scripts and `model` configs share no worker: a script's patches must come before the libraries' imports.
+
+        macOS guards a whole process from its start, so a script gets a new worker there.
+        """
+        guard, is_script = request["guard"], request["is_script"]
+        if self._ran_a_script is not None and self._ran_a_script != is_script:
+            self.close()
+        self._ran_a_script = is_script
         if guard and guard["kind"] == "sandbox-exec" and not self._wrapped:
             from oomcheck.guard import wrap_command
 
@@ -130,6 +137,7 @@ class Tracer:
             "settings": wire.encode(settings.model_dump(exclude_unset=True)),
             "gpu": wire.encode(asdict(gpu)),
             "shape": dict(shape),
+            "is_script": settings.command is not None,
             "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
             "guard": guard_for(settings) if self._entry == TRACER else None,
         }

@@ -52,7 +52,7 @@ def test_a_symbolic_trace_equals_the_concrete_one(apart, tmp_path, name):
     for shape in shapes:
         concrete = apart(jobs.trace, config, shape, False)
         assert concrete.schedule == symbolic.schedule
-        for kind, program, _ in concrete.schedule:
+        for kind, program, *_ in concrete.schedule:
             assert jobs.sizes(symbolic, symbolic.programs[program], shape) == jobs.sizes(
                 concrete, concrete.programs[program], shape
             ), (shape, kind)
