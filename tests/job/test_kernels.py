@@ -12,7 +12,7 @@ from oomcheck.config import load_config
 from oomcheck.standins import triton_kernels
 from oomcheck.trace.format import Action
 
-KERNELS = Path(__file__).with_name("kernels.py")
+KERNELS = Path(__file__).with_name("triton_models.py")
 LORA = {"model.lora": {"r": 8, "target_modules": ["q_proj"]}}
 
 
