@@ -9,6 +9,7 @@ from typing import Generic
 from oomcheck.allocator import CachingAllocator, SegmentListener
 from oomcheck.analysis.replay.cards import by_card
 from oomcheck.analysis.replay.live_tensors import LiveTensors
+from oomcheck.analysis.replay.native.playback import played_back
 from oomcheck.analysis.replay.sequence import Replay, Stage, StepSequence, Stop, replay
 from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import StepPeak
@@ -106,16 +107,17 @@ class Case(Generic[AnyWorkload]):
         """The allocated peak of the run itself, or None if an allocation fails."""
         key, steps = (sequence, lean, room), sequence.steps
         if key not in self._peaks:
-            like, peaks = self.memory(room, card).allocator, None
+            like, outcomes = self.memory(room, card).allocator, None
             if key not in self._replays:
-                peaks = self.workload.native.peaks(steps, like, self.workload.scratch(lean), self.tick)
-            if peaks is None:
+                outcomes = self.workload.native.outcomes(steps, like, self.workload.scratch(lean), self.tick)
+            if outcomes is None:
                 replayed = self.replayed(sequence, room, lean, card)
                 self._peaks[key] = None if replayed.stop else replayed.allocated
-            elif len(peaks) < len(steps):
+            elif outcomes[-1].failed >= 0:
                 self._peaks[key] = None
             else:
-                self._peaks[key] = max(peak for peak, step in zip(peaks, steps, strict=True) if step.where.in_run)
+                ran = zip(outcomes, steps, strict=True)
+                self._peaks[key] = max(outcome.peak_allocated for outcome, step in ran if step.where.in_run)
         return self._peaks[key]
 
     def replayed(
@@ -123,10 +125,14 @@ class Case(Generic[AnyWorkload]):
     ) -> Replay:
         """The replay of a sequence. A room of None is a card without limit."""
         if (sequence, lean, room) not in self._replays:
-            self._replays[sequence, lean, room] = self._alike(sequence, lean, room) or replay(
-                sequence.steps, self.memory(room, card), self.workload.scratch(lean), self.tick
-            )
+            alike = self._alike(sequence, lean, room)
+            self._replays[sequence, lean, room] = alike or self._replay(sequence, self.memory(room, card), lean)
         return self._replays[sequence, lean, room]
+
+    def _replay(self, sequence: StepSequence, memory: LiveTensors, lean: Lean) -> Replay:
+        steps, like, scratch = sequence.steps, memory.allocator, self.workload.scratch(lean)
+        outcomes = self.workload.native.outcomes(steps, like, scratch, self.tick, with_blocks=True)
+        return played_back(steps, outcomes, like, scratch) if outcomes else replay(steps, memory, scratch, self.tick)
 
     def _alike(self, sequence: StepSequence, lean: Lean, room: int | None) -> Replay | None:
         """An earlier replay that serves for this room too: it never met its own limit, and stayed below this one."""

@@ -28,6 +28,7 @@ from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
 from oomcheck.tracing import instrument, tracer
 from oomcheck.tracing.compiler import entry
+from oomcheck.tracing.long_loops.passes import with_short_loops
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.single_pass import Progression, run_pass
 
@@ -41,7 +42,8 @@ def trace_job(
     if not settings.extensions:  # a declaration must be in place before a library imports what it replaces
         isolation.preload(*_needed(settings))
     one_pass = functools.partial(run_pass, functools.partial(_run, settings, isolation), gpu, shape)
-    trace = tracer.best_trace(lambda choices: isolation.run(lambda: one_pass(choices)), symbolic=symbolic)
+    run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)))
+    trace = tracer.best_trace(run, symbolic=symbolic)
     trace.assumptions.extend(untested)
     return trace
 

@@ -42,6 +42,21 @@ class Compilation:
 
 
 @dataclass
+class LongLoops:
+    """What a pass knows of the loops that it ends early (`tracing/long_loops/`)."""
+
+    rounds: int = 0
+    """How many rounds the first such loop runs. With 0, every loop runs whole."""
+    rounds_run: dict[Any, int] = field(default_factory=dict)
+    """For each expression that is the true count of a loop."""
+    lines: dict[str, None] = field(default_factory=dict)
+    stand_for: dict[Any, Any] = field(default_factory=dict)
+    """For each allocation of one round in the middle, the number of rounds that were skipped."""
+    irregular: bool = False
+    """Whether a skipped round may differ from those that ran."""
+
+
+@dataclass
 class Tracing:
     gpu: Gpu
     shape: dict[str, int]
@@ -64,6 +79,7 @@ class Tracing:
     kept: dict[Any, Any] = field(default_factory=dict)
     """Buffers that libraries keep for the life of the process."""
     compilation: Compilation = field(default_factory=Compilation)
+    long_loops: LongLoops = field(default_factory=LongLoops)
 
     building: bool = True
     """Whether the models are still being built. Only then can the meta device be the user's own choice."""

@@ -112,19 +112,19 @@ class Program:
     survivors: list[Survivor]
 
     def to_plain(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        """The rounds of a long loop share their tensors, so each object is written once."""
+        kinds = {id(tensor): tensor for tensor in self.tensors}
+        numbers = {identity: number for number, identity in enumerate(kinds)}
+        tensors = [numbers[id(tensor)] for tensor in self.tensors]
+        return {**vars(self), "kinds": list(kinds.values()), "tensors": tensors}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Program":
-        return cls(
-            [
-                Allocation(size, _CATEGORIES[category], _PHASES[phase], *rest)
-                for size, category, phase, *rest in plain["tensors"]
-            ],
-            plain["events"],
-            plain["earlier"],
-            [Survivor(*row) for row in plain["survivors"]],
-        )
+        kinds = [
+            Allocation(size, _CATEGORIES[kind], _PHASES[phase], *rest) for size, kind, phase, *rest in plain["kinds"]
+        ]
+        survivors = [Survivor(*row) for row in plain["survivors"]]
+        return cls([kinds[number] for number in plain["tensors"]], plain["events"], plain["earlier"], survivors)
 
 
 class Growth(NamedTuple):

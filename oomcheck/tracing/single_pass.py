@@ -50,6 +50,17 @@ class Choices(NamedTuple):
     other_sides: tuple[frozenset[str], ...] = ()
     compiler_failure: str = ""
     """Why code under `torch.compile` is run as it is, after a pass that compiled it failed."""
+    loop_rounds: int = 0
+    """After how many rounds a long loop is ended, if at all."""
+
+
+class ShortLoops(NamedTuple):
+    """The loops that a pass ended early."""
+
+    lines: Sequence[str] = ()
+    rounds_run: Mapping[int, int] = {}
+    """For the node of each count."""
+    irregular: bool = False
 
 
 class Pass(NamedTuple):
@@ -67,6 +78,7 @@ class Pass(NamedTuple):
     """The parameters that got a gradient."""
     peers: frozenset[int] = frozenset()
     """The ranks that may run other code."""
+    loops: ShortLoops = ShortLoops()
 
 
 class FailedPass(NamedTuple):
@@ -76,6 +88,7 @@ class FailedPass(NamedTuple):
     refused_branch: str | None
     """If the job's own check raised after a branch on an unknown value, the line of that branch."""
     compiler_failure: str = ""
+    loops: ShortLoops = ShortLoops()
 
 
 class Progression(NamedTuple):
@@ -145,9 +158,9 @@ def _script_doubts(observer: Observer) -> list[str]:
     ]
 
 
-def _write(observer: Observer, progression: Progression) -> tuple[Trace, list[str]]:
+def _write(observer: Observer, progression: Progression, table: NodeTable) -> tuple[Trace, list[str]]:
     """The trace, and its doubts about guessed integers that only its guards depend on."""
-    tracing, table = observer.tracing, NodeTable()
+    tracing = observer.tracing
     training = sorted({step.program for step in progression.schedule if step.kind in TRAINING_KINDS})
     assembler = assemble.Assembler(tracing.recorder, table, dict(pairwise(training)), repeats=True)
     programs, renewal = assemble.DistinctPrograms(assembler), progression.renewal
@@ -214,23 +227,28 @@ def rank_of(recorder: Recorder) -> tuple[int, int]:
 
 
 def finish_pass(observer: Observer, progression: Progression, choices: Choices) -> Pass:
-    tracing = observer.tracing
+    tracing, table, loops = observer.tracing, NodeTable(), observer.tracing.long_loops
     observer.label_evaluations()
-    trace, guess_doubts = _write(observer, progression)
+    trace, guess_doubts = _write(observer, progression, table)
+    rounds_run = {table.index(count): rounds for count, rounds in loops.rounds_run.items()}
+    # What TorchScript hides is judged by its share of the peak, which a short loop would understate.
+    short = ShortLoops(list(loops.lines), rounds_run, loops.irregular or bool(observer.scripted_bytes))
     rank, swallowed = rank_of(tracing.recorder), len(tracing.swallowed)
-    return Pass(trace, choices, rank, list(tracing.branches), guess_doubts, swallowed, frozenset(observer.trained))
+    trained = frozenset(observer.trained)
+    return Pass(trace, choices, rank, list(tracing.branches), guess_doubts, swallowed, trained, loops=short)
 
 
 def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
     refused = next(reversed(tracing.branches)) if tracing.branches and is_deliberate(error) else None
-    return FailedPass(failures.explain(error), failing_line(error), refused, entry.failure_behind(error))
+    short = ShortLoops(list(tracing.long_loops.lines))
+    return FailedPass(failures.explain(error), failing_line(error), refused, entry.failure_behind(error), short)
 
 
 def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     recorder = Recorder(blas.workspaces)
     tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
     tracing.other_guesses, tracing.other_sides = choices.other_guesses, choices.other_sides
-    tracing.compilation.refused = choices.compiler_failure
+    tracing.compilation.refused, tracing.long_loops.rounds = choices.compiler_failure, choices.loop_rounds
     return tracing
 
 

@@ -2,16 +2,19 @@
 
 import os
 import random
+from collections import Counter
 
 import pytest
 from analysis.toy import KIB, MIB, check, config, lengths
 
-from oomcheck.allocator import CachingAllocator, OutOfMemory, parse_settings
+from oomcheck.allocator import CachingAllocator, parse_settings
 from oomcheck.analysis.replay import native
 from oomcheck.analysis.replay.live_tensors import LiveTensors
+from oomcheck.analysis.replay.native.playback import played_back
 from oomcheck.analysis.replay.prepared_trace import PreparedTrace
-from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage
+from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, replay
 from oomcheck.analysis.replay.size_slots import Scratch
+from oomcheck.analysis.replay.step_peak import StepPeak
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor, Trace
 
 # `make test` sets the variable, so that an extension which compiles but does not import fails there.
@@ -55,22 +58,20 @@ def test_random_steps_have_the_same_peaks_and_the_same_failure(seed, text):
     programs = [random_script(rng) for _ in range(3)]
     shapes = [{"batch": rng.randint(1, 60)} for _ in range(60)]
     steps = [
-        RunStep(rng.choice(programs), shape, RunPosition(rng.choice([Stage.TRAINING, Stage.EVALUATION]), shape))
-        for shape in shapes
+        RunStep(rng.choice(programs), shape, RunPosition(rng.choice([Stage.TRAINING, Stage.EVALUATION]), shape, 0, at))
+        for at, shape in enumerate(shapes)
     ]
     capacity, scratch = rng.randint(100, 900) * MIB, Scratch(rng.choice([1, 0.7]))
     allocator = CachingAllocator(capacity, parse_settings(text, rng.choice([None, 0.8])), capacity + 50 * MIB)
-    found = native.NativeReplay().peaks(steps, allocator, scratch, lambda *_: None)
+    outcomes = native.NativeReplay().outcomes(steps, allocator, scratch, lambda *_: None, with_blocks=True)
+    found = played_back(steps, outcomes, allocator, scratch)
+    assert told(found) == told(replay(steps, LiveTensors(allocator, capacity), scratch))
 
-    memory, expected = LiveTensors(allocator, capacity), []
-    for prepared, shape, where, *_ in steps:
-        allocator.peak_allocated = allocator.allocated
-        try:
-            memory.run(prepared, shape, prepared.traced.sizes.at(shape, scratch), where.lane)
-        except OutOfMemory:
-            break
-        expected.append(allocator.peak_allocated)
-    assert found == expected
+
+def told(replayed):
+    stop, peak = replayed.stop, replayed.peak
+    alive = peak and Counter((held.bytes, held.tensor) for held in StepPeak(replayed.memory, peak[1]).alive)
+    return replayed.points, alive, stop and (stop.where, stop.record.failed, vars(stop.error))
 
 
 @pytest.mark.parametrize("text", [*ALLOCATORS, "max_split_size_mb:32"])

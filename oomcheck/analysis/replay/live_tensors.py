@@ -51,7 +51,6 @@ class StepRecord:
 
     prepared: PreparedProgram
     shape: Shape
-    sizes: list[int]
     number: int
     held: list[int]
     """The size of each tensor's block."""
@@ -79,7 +78,7 @@ class LiveTensors:
         """Runs one step. Raises `OutOfMemory`, after which `latest` says where."""
         program = prepared.program
         self._count += 1
-        self.latest = record = StepRecord(prepared, shape, sizes, self._count, [0] * len(program.tensors))
+        self.latest = record = StepRecord(prepared, shape, self._count, [0] * len(program.tensors))
         blocks: list[Block | None] = [None] * len(program.tensors)
         malloc, free, held = self.allocator.malloc, self.allocator.free, record.held
         note = record.changes.append

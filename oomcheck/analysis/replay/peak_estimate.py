@@ -1,12 +1,10 @@
 """The allocated peak without an allocator: a cheap figure for every batch, to rank batches and to aim searches."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
 
 import numpy as np
 
-from oomcheck.allocator import Block, CachingAllocator
-from oomcheck.allocator.settings import AllocatorSettings
+from oomcheck.analysis.replay.given_blocks import GivenBlocks
 from oomcheck.analysis.replay.live_tensors import LiveTensors, Resident
 from oomcheck.analysis.replay.prepared_trace import PreparedProgram, PreparedTrace
 from oomcheck.analysis.replay.size_slots import SizeSlots
@@ -78,26 +76,11 @@ def net_counts(
     return np.array([np.bincount(np.abs(each) - 1, np.sign(each), len(traced.sizes.kinds)) for each in changes])
 
 
-class _SlotAllocator(CachingAllocator):
-    """Places nothing. It is given slot numbers for sizes, so that a replay's record says which slots were live."""
-
-    __slots__ = ()
-
-    def malloc(self, size: int, stream: int = 0) -> Block:
-        return cast(Block, _Numbered(size))
-
-    def free(self, block: Block) -> None:
-        pass
-
-
-class _Numbered(NamedTuple):
-    size: int
-
-
 def _slot_changes(traced: PreparedTrace, programs: Sequence[PreparedProgram]) -> list[np.ndarray]:
     """For each program, the slot of each allocation counted from 1, and its negative for each free."""
+    # With slot numbers for sizes, a replay's record says which slots were live.
     numbers = list(range(1, len(traced.sizes.kinds) + 1))
-    live, found = LiveTensors(_SlotAllocator(None, AllocatorSettings()), len(numbers)), []
+    live, found = LiveTensors(GivenBlocks(), len(numbers)), []
     for program in programs:
         record = live.run(program, {}, numbers)
         held = record.held

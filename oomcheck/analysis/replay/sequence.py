@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from oomcheck.allocator import CachingAllocator, OutOfMemory
+from oomcheck.allocator import OutOfMemory
 from oomcheck.analysis.replay.live_tensors import Lane, LiveTensors, StepRecord
 from oomcheck.analysis.replay.prepared_trace import ALLOCATE, PreparedProgram, PreparedTrace
 from oomcheck.analysis.replay.size_slots import Scratch
@@ -129,12 +129,14 @@ def replay(
             assert memory.latest
             replayed.stop = Stop(step.where, memory.latest, error.with_traceback(None))
             break
-        _take_down(replayed, allocator, step.where, record)
+        take_down(replayed, step.where, record)
         previous, index = step, index + 1
     return replayed
 
 
-def _take_down(replayed: Replay, allocator: CachingAllocator, where: RunPosition, record: StepRecord) -> None:
+def take_down(replayed: Replay, where: RunPosition, record: StepRecord) -> None:
+    """Notes the peaks of the step that has just run."""
+    allocator = replayed.memory.allocator
     point = PeakPoint(where, allocator.peak_allocated, allocator.peak_reserved, allocator.retries)
     replayed.most_reserved = max(replayed.most_reserved, point.reserved)
     if not where.in_run:

@@ -15,6 +15,10 @@ class _Loops:
     """Takes the place of `tracing/decoding/user_loops.py`'s."""
 
     @staticmethod
+    def span(number: int, function: Any, *arguments: Any) -> Any:
+        return function(*arguments) if is_dynamo_compiling() else listening[0].loops.span(number, function, *arguments)
+
+    @staticmethod
     def turns(number: int, iterable: Any) -> Any:
         return iterable if is_dynamo_compiling() else listening[0].loops.turns(number, iterable)
 

@@ -2,7 +2,7 @@
 
 | Written                   | Runs as                                                              |
 |---------------------------|----------------------------------------------------------------------|
-| `for t in range(n)`       | `for t in loops.turns(1, range(n))`                                  |
+| `for t in range(n)`       | `for t in loops.turns(1, loops.span(1, range, n))`                   |
 | `while test`              | `try: while loops.turn(2) and test ...`, `finally: loops.leave(2)`   |
 | `if done: break` in those | `if loops.stay(1, False, loops.guesses(), done): break`              |
 """
@@ -66,6 +66,9 @@ class LoopRewriter(ast.NodeTransformer):
         )
         items = inner.args[0] if isinstance(inner, ast.Call) and _name(inner) == "iterate" and inner.args else inner
         if _name(items) in ("range", "trange", "count") and (number := self._register(node)) is not None:
+            if isinstance(items, ast.Call) and _name(items) == "range" and not items.keywords:
+                span = self._call("span", items, number, items.func, *items.args)
+                items.func, items.args = span.func, span.args
             node.iter = self._call("turns", node.iter, number, node.iter)
         return node
 
@@ -100,7 +103,7 @@ class LoopRewriter(ast.NodeTransformer):
             return self._call("stay", test, number, stays_on, self._call("guesses", test), test)
         return test
 
-    def _call(self, hook: str, place: ast.AST, *arguments: ast.expr | int) -> ast.expr:
+    def _call(self, hook: str, place: ast.AST, *arguments: ast.expr | int) -> ast.Call:
         owner, _, part = self._hooks.partition(".")
         function = ast.Attribute(ast.Attribute(ast.Name(owner, ast.Load()), part, ast.Load()), hook, ast.Load())
         nodes = [ast.Constant(each) if isinstance(each, int) else each for each in arguments]

@@ -1,6 +1,7 @@
 """Hand-written decoding loops: those that call a model over and over, and build no autograd graph.
 
 No test of an unknown value ends one early. It is moved on to just before its bound, and one with no bound is refused.
+A long loop that trains is handed to `long_loops/`.
 """
 
 import itertools
@@ -20,13 +21,14 @@ from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.algebra import GUESS
-from oomcheck.meta.symbolic.sizes import Size, hint, node_of
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, node_of, simplest
 from oomcheck.meta.values.choices import bound_key, line_of
 from oomcheck.meta.values.recipes import Origin, known_tensor
 from oomcheck.tracing.counters import Comparison, Operand, Relation
 from oomcheck.tracing.decoding.fast_forward import LAST_TRACED, FastForward
 from oomcheck.tracing.decoding.rewriting import SourceLoop
 from oomcheck.tracing.decoding.variables import steady_change
+from oomcheck.tracing.long_loops.shortening import ShortLoop, count_of_range, slack_of
 
 _ROUNDS_WITHOUT_BOUND = 6
 _SHORT = 8
@@ -179,17 +181,75 @@ class _Run:
         self._is_decoding = self._holds_step = False
 
 
+class _Loop:
+    """One run of a loop, which is a decoding loop until it turns out to be a long one that trains."""
+
+    def __init__(self, tracing: Tracing, source: SourceLoop, short: ShortLoop | None = None) -> None:
+        self._tracing, self._line, self._short = tracing, source.line, short
+        self._decoding, self._rounds = _Run(tracing, source), 0
+        self._first_slack: Size | None = None
+        self._tested_at = 0
+        """The line of the test by which a shortened loop ends."""
+        if short:
+            self._decoding.end()
+
+    def turn(self, frame: FrameType, left: int | None) -> int:
+        self._rounds += 1
+        if self._short:
+            self._short.turn()
+        return int(self._decoding.turn(frame, left)) if self._decoding.is_decoding else 0
+
+    def compare(self, operand: Operand, value: Any) -> None:
+        if self._short:
+            self._short.compare(operand, value)
+        elif self._decoding.is_decoding:
+            self._decoding.compare(operand, value)
+
+    def stay(self, frame: FrameType, stays_on: bool, guesses_before: int, value: Any) -> Any:
+        slack = slack_of(value, stays_on) if self._tracing.long_loops.rounds else None
+        if slack is not None and not self._short and self._rounds <= 2:
+            self._try_shortening(slack, frame.f_lineno)
+        if slack is None or not self._short or frame.f_lineno != self._tested_at:
+            return self._decoding.stay(stays_on, guesses_before, value)
+        self._short.forget_comparison()
+        return stays_on == (self._rounds <= self._short.rounds)
+
+    def _try_shortening(self, slack: Size, line: int) -> None:
+        """Two rounds of a test show how many there are in all."""
+        if self._first_slack is None:
+            self._first_slack, self._tested_at = slack, line
+        elif line == self._tested_at and type(step := simplest(self._first_slack - slack)) is int and step > 0:
+            self._short = ShortLoop.of(self._tracing, self._line, ceil_div(self._first_slack, step))
+            if self._short:
+                self._decoding.end()
+                for _ in range(self._rounds):
+                    self._short.turn()
+
+    def end(self) -> None:
+        self._decoding.end()
+
+
 class UserLoops:
     """What rewritten loops call. With no trace in progress, none of it changes anything."""
 
     def __init__(self) -> None:
         self.sources: list[SourceLoop] = []
-        self._runs: dict[tuple[int, int], _Run] = {}
+        self._runs: dict[tuple[int, int], _Loop] = {}
+        self._shortened: dict[int, ShortLoop] = {}
 
     def _listens(self) -> bool:
         if slot.tracing is None:
             return False
         return not slot.tracing.fetching and threading.current_thread() is threading.main_thread()
+
+    def span(self, number: int, function: Any, *arguments: Any) -> Any:
+        """Stands for the `range` of a loop, which would pin a symbol."""
+        if function is range and self._listens() and slot.tracing:
+            short = ShortLoop.of(slot.tracing, self.sources[number].line, count_of_range(arguments))
+            if short:
+                self._shortened[number] = short
+                return range(*map(hint, arguments))[: short.rounds]
+        return function(*arguments)
 
     def turns(self, number: int, iterable: Any) -> Any:
         if not self._listens() or not isinstance(iterable, Sized | itertools.count):
@@ -198,7 +258,9 @@ class UserLoops:
 
     def _turns(self, number: int, iterable: Any, frame: FrameType) -> Iterator[Any]:
         assert slot.tracing
-        run = self._runs[id(frame), number] = _Run(slot.tracing, self.sources[number])
+        run = self._runs[id(frame), number] = _Loop(
+            slot.tracing, self.sources[number], self._shortened.pop(number, None)
+        )
         try:
             left = len(iterable) if isinstance(iterable, Sized) else None
         except (OverflowError, TypeError):
@@ -206,7 +268,7 @@ class UserLoops:
         try:
             items = iter(iterable)
             for item in items:
-                skipped = int(run.turn(frame, left)) if run.is_decoding else 0
+                skipped = run.turn(frame, left)
                 yield next(itertools.islice(items, skipped - 1, None)) if skipped else item
                 left = left and left - skipped - 1
         finally:
@@ -216,7 +278,7 @@ class UserLoops:
         if self._listens() and slot.tracing:
             frame = _caller()
             if (id(frame), number) not in self._runs:
-                self._runs[id(frame), number] = _Run(slot.tracing, self.sources[number])
+                self._runs[id(frame), number] = _Loop(slot.tracing, self.sources[number])
             self._runs[id(frame), number].turn(frame, None)
         return True
 
@@ -229,9 +291,8 @@ class UserLoops:
 
     def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
         run = self._runs.get((id(_caller()), number)) if self._listens() else None
-        return run.stay(stays_on, guesses_before, value) if run else value
+        return run.stay(_caller(), stays_on, guesses_before, value) if run else value
 
     def compare(self, operand: Operand, value: Any) -> None:
         for run in list(self._runs.values()):
-            if run.is_decoding:
-                run.compare(operand, value)
+            run.compare(operand, value)

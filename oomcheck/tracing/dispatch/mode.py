@@ -26,6 +26,7 @@ from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
 from oomcheck.tracing.dispatch.routing import AFTER
 from oomcheck.tracing.dispatch.value_dependent import SPECIAL
 from oomcheck.tracing.dispatch.views import VIEWS
+from oomcheck.tracing.long_loops import shortening
 
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
@@ -118,6 +119,10 @@ class MemoryMode(TorchDispatchMode):
             tracing.recorder.operator = operator.name
             if torch.is_grad_enabled() or tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS):
                 tracing.recorder.mark_forward()
+            if tracing.long_loops.stand_for and operator.name in shortening.JOINS and not operator.written:
+                with self:
+                    if (joined := shortening.joined_whole(tracing, operator.name, *args, **kwargs)) is not None:
+                        return joined
         if operator.collective:
             return collectives.finished(function, args)
         if operator.aliases and not operator.composite:

@@ -13,6 +13,11 @@ from oomcheck.tracing.patches.tensor import as_meta
 _INITIALISERS = """
     uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac
 """
+_LARGEST_READ = 1 << 16
+"""Elements.
+
+Set-up code may read a small table, but copying the values of every weight would be much of a trace's time.
+"""
 
 
 def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -24,7 +29,7 @@ def install() -> None:
 
     def make(cls: Any, data: Any = None, requires_grad: bool = True) -> Any:
         if slot.tracing is not None and type(data) in (Tensor, torch.nn.Parameter):
-            data = as_meta(data)
+            data = as_meta(data, with_values=not data.is_floating_point() or data.numel() <= _LARGEST_READ)
         return new(cls, data, requires_grad)
 
     patch(torch.nn.Parameter, "__new__", make)

@@ -40,11 +40,11 @@ def _seen_device(tensor: Tensor) -> torch.device:
     return torch.device("cuda", card) if device is Device.GPU and (card := card_of(tensor)) else device.value
 
 
-def as_meta(tensor: Tensor) -> Tensor:
+def as_meta(tensor: Tensor, *, with_values: bool = True) -> Tensor:
     """A real CPU tensor as one that only seems to be there, with the same values."""
     if is_meta(tensor):
         return tensor
-    source, buffer = known_tensor(tensor), Storage(None, None, Device.CPU)
+    source, buffer = known_tensor(tensor) if with_values else None, Storage(None, None, Device.CPU)
     buffer.value = source and source.recipe
     with torch._C._DisableTorchDispatch():
         return new_tensor(source.layout if source else like(tensor, None, None), buffer, True)

@@ -1,4 +1,4 @@
-"""A replay in C, for the margin and the searches, which only ask whether a run survives and how high it goes.
+"""A replay in C, which is some thirty times as fast.
 
 It is built at installation if there is a compiler. Without it, and for what it does not cover, the replay in Python
 gives the same answers.
@@ -6,6 +6,7 @@ gives the same answers.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,20 @@ _LARGEST_CARD = 2**46
 _STEPS_AT_ONCE = 256
 
 
+class StepOutcome(NamedTuple):
+    failed: int
+    """The tensor that could not be allocated, or -1."""
+    peak_allocated: int
+    peak_reserved: int
+    retries: int
+    allocated: int
+    reserved: int
+    taken: int
+    """What the driver has handed out, in whole pages."""
+    blocks: bytes
+    """The size of each tensor's block, as int64, if that was asked for."""
+
+
 class _Packed(NamedTuple):
     events: bytes
     survivors: bytes
@@ -44,20 +59,36 @@ class NativeReplay:
         self._names: dict[str, int] = {}
         self._traces: dict[PreparedTrace, int] = {}
 
-    def peaks(
-        self, steps: Sequence[RunStep], like: CachingAllocator, scratch: Scratch, tick: Callable[[int, int], None]
-    ) -> list[int] | None:
-        """The allocated peak of each step before the first that fails, or None if this replay is not covered."""
-        settings, capacity, total = like.settings, like.capacity, like.device_total
+    def outcomes(
+        self,
+        steps: Sequence[RunStep],
+        like: CachingAllocator,
+        scratch: Scratch,
+        tick: Callable[[int, int], None],
+        *,
+        with_blocks: bool = False,
+    ) -> list[StepOutcome] | None:
+        """Of each step up to and with the first that fails, or None if this replay is not covered."""
+        settings, total = like.settings, like.device_total
         covered = replace(settings, expandable_segments=False, memory_fraction=None) == AllocatorSettings()
-        if not (BUILT and covered) or capacity is None or total is None or total > _LARGEST_CARD:
+        if not (BUILT and covered) or total is None or total > _LARGEST_CARD:
             return None
         traces = {step.prepared.traced for step in steps}
         if any(traced.trace.growth or Certainty.TRIAL in traced.sizes.certainties for traced in traces):
             return None
-        allowed = -1 if like.allowed is None else like.allowed
-        packed = self._steps(steps, scratch, tick)
-        return loop.replay(packed, capacity, allowed, total, settings.large_segment_size, settings.expandable_segments)
+        if any(step.leaked or step.releases for step in steps):
+            return None
+        rows = loop.replay(
+            self._steps(steps, scratch, tick),
+            _LARGEST_CARD if like.capacity is None else like.capacity,
+            -1 if like.allowed is None else like.allowed,
+            total,
+            settings.large_segment_size,
+            settings.expandable_segments,
+            with_blocks,
+        )
+        outcomes = list(map(StepOutcome._make, rows))
+        return None if like.capacity is None and outcomes[-1].failed >= 0 else outcomes
 
     def _steps(
         self, steps: Sequence[RunStep], scratch: Scratch, tick: Callable[[int, int], None]
@@ -72,7 +103,7 @@ class NativeReplay:
     def _pack(self, prepared: PreparedProgram) -> _Packed:
         if prepared not in self._packed:
             program = prepared.program
-            events = np.array(prepared.events, np.int64).reshape(-1, 4)
+            events = np.fromiter(chain.from_iterable(prepared.events), np.int64).reshape(-1, 4)
             earlier, frees = np.array([self._name(name) for name in program.earlier]), events[:, 0] == FREE_EARLIER
             events[frees, 1] = earlier[events[frees, 1]]
             survivors = [(index, self._name(name), transient) for index, name, transient in program.survivors]

@@ -28,7 +28,7 @@ typedef struct {
     Arena arena;
     Int capacity, allowed, device_total, large_segment_size;
     int expandable;
-    Int allocated, peak_allocated, reserved, taken, next_address;
+    Int allocated, peak_allocated, reserved, peak_reserved, retries, taken, next_address;
     List pools; /* The small and the large one of each stream. */
     Block *spare;
 } Allocator;
@@ -110,6 +110,7 @@ static int can_take(const Allocator *a, Int size) { return a->taken + round_up(s
 static void account(Allocator *a, int sign, Int size) {
     a->reserved += sign * size;
     a->taken += sign * round_up(size, DRIVER_PAGE);
+    if (a->reserved > a->peak_reserved) a->peak_reserved = a->reserved;
 }
 
 static Block *place(Allocator *a, Pool *pool, Int size, int state) {
@@ -159,6 +160,7 @@ static Block *allocate(Allocator *a, Int requested, Int stream) {
         block = remove_at(&pool->blocks, a->expandable ? least_growable(pool, index) : index);
     } else if (!(block = ask_driver(a, pool, size))) {
         empty_cache(a);
+        a->retries++;
         if (!(block = ask_driver(a, pool, size))) return NULL;
     }
     Int least_remainder = small || a->expandable ? SMALLEST_BLOCK : LARGEST_SMALL_BLOCK + 1;

@@ -1,4 +1,4 @@
-/* `live_tensors.py` without its records: takes steps through the allocator, and gives the peak of each. */
+/* `live_tensors.py` without its records: takes steps through the allocator, and gives the outcome of each. */
 
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030A0000
@@ -32,6 +32,7 @@ typedef struct Resident {
 typedef struct {
     Allocator allocator;
     List blocks;    /* Those of the running step, by tensor. */
+    List held;      /* The size of each, which outlasts its free. */
     List residents; /* For each name a list, the oldest first. */
     Resident *spare;
     Int count;
@@ -74,20 +75,24 @@ static void settle(Memory *m, const Step *step) {
     }
 }
 
-/* 0 if an allocation fails. */
-static int run(Memory *m, const Step *step) {
+/* The tensor that cannot be allocated, or -1. */
+static Int run(Memory *m, const Step *step) {
     Allocator *a = &m->allocator;
     reserve(&a->arena, &m->blocks, step->tensors + 1);
     void **blocks = memset(m->blocks.items, 0, step->tensors * sizeof(void *));
+    reserve(&a->arena, &m->held, step->tensors * sizeof(Int) / sizeof(void *) + 1);
+    Int *held = memset(m->held.items, 0, step->tensors * sizeof(Int));
     a->peak_allocated = a->allocated;
+    a->peak_reserved = a->reserved;
     for (Py_ssize_t at = 0; at < step->event_bytes; at += sizeof(Event)) {
         Event event;
         memcpy(&event, step->events + at, sizeof event);
         if (event.action == DO_ALLOCATE || event.action == DO_ALLOCATE_ELASTIC) {
             Int size;
             memcpy(&size, step->sizes + event.slot * sizeof size, sizeof size);
-            if (size && !(blocks[event.operand] = allocate(a, size, event.stream)) && event.action == DO_ALLOCATE)
-                return 0;
+            Block *block = blocks[event.operand] = size ? allocate(a, size, event.stream) : NULL;
+            if (block) held[event.operand] = block->size;
+            else if (size && event.action == DO_ALLOCATE) return event.operand;
         } else if (event.action == DO_FREE) {
             release(a, blocks[event.operand]);
             blocks[event.operand] = NULL;
@@ -99,11 +104,11 @@ static int run(Memory *m, const Step *step) {
         }
     }
     settle(m, step);
-    return 1;
+    return -1;
 }
 
 /* 1 if the step ran, 0 if it did not fit, and -1 with an exception. */
-static int run_item(Memory *m, PyObject *item, PyObject *peaks) {
+static int run_item(Memory *m, PyObject *item, PyObject *outcomes, int with_blocks) {
     Step s;
     if (!PyArg_ParseTuple(item, "y#y#y#nnp", &s.events, &s.event_bytes, &s.survivors, &s.survivor_bytes, &s.sizes,
                           &s.size_bytes, &s.tensors, &s.trace, &s.lane))
@@ -112,34 +117,38 @@ static int run_item(Memory *m, PyObject *item, PyObject *peaks) {
         PyErr_NoMemory();
         return -1;
     }
-    if (!run(m, &s)) return 0;
-    PyObject *peak = PyLong_FromLongLong(m->allocator.peak_allocated);
-    int failed = !peak || PyList_Append(peaks, peak) < 0;
-    Py_XDECREF(peak);
-    return failed ? -1 : 1;
+    long long failed = run(m, &s);
+    const Allocator *a = &m->allocator;
+    PyObject *outcome = Py_BuildValue(
+        "LLLLLLLy#", failed, (long long)a->peak_allocated, (long long)a->peak_reserved, (long long)a->retries,
+        (long long)a->allocated, (long long)a->reserved, (long long)a->taken, (const char *)m->held.items,
+        (Py_ssize_t)(with_blocks ? s.tensors * sizeof(Int) : 0));
+    int raised = !outcome || PyList_Append(outcomes, outcome) < 0;
+    Py_XDECREF(outcome);
+    return raised ? -1 : failed < 0;
 }
 
 static PyObject *replay(PyObject *module, PyObject *arguments) {
     PyObject *steps, *item;
     long long capacity, allowed, device_total, large_segment_size;
-    int expandable, status = 1;
-    if (!PyArg_ParseTuple(arguments, "OLLLLp", &steps, &capacity, &allowed, &device_total, &large_segment_size,
-                          &expandable))
+    int expandable, with_blocks, status = 1;
+    if (!PyArg_ParseTuple(arguments, "OLLLLpp", &steps, &capacity, &allowed, &device_total, &large_segment_size,
+                          &expandable, &with_blocks))
         return NULL;
     Memory memory = {.allocator = {.capacity = capacity,
                                    .allowed = allowed,
                                    .device_total = device_total,
                                    .large_segment_size = large_segment_size,
                                    .expandable = expandable}};
-    PyObject *iterator = PyObject_GetIter(steps), *peaks = iterator ? PyList_New(0) : NULL;
-    while (peaks && status > 0 && (item = PyIter_Next(iterator))) {
-        status = run_item(&memory, item, peaks);
+    PyObject *iterator = PyObject_GetIter(steps), *outcomes = iterator ? PyList_New(0) : NULL;
+    while (outcomes && status > 0 && (item = PyIter_Next(iterator))) {
+        status = run_item(&memory, item, outcomes, with_blocks);
         Py_DECREF(item);
     }
     give_back(&memory.allocator.arena);
     Py_XDECREF(iterator);
-    if (PyErr_Occurred()) Py_CLEAR(peaks);
-    return peaks;
+    if (PyErr_Occurred()) Py_CLEAR(outcomes);
+    return outcomes;
 }
 
 static PyMethodDef methods[] = {{"replay", replay, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
