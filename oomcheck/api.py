@@ -6,7 +6,7 @@ The config and analysis modules are imported only once the worker has been start
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,12 +34,14 @@ def check(
     details: bool = False,
     cache: bool = True,
     progress: Progress | None = None,
+    on_verdict: Callable[[Result], None] | None = None,
 ) -> Result:
     """Says whether a job fits its card. The model runs in another process, so the caller's torch is left alone.
 
     `config` is the path of a YAML file or a dict of the same keys, and `overrides` maps dotted keys to values.
     `search` adds the largest safe batch, length and budget, `remedies` the changes that cure a job that does not fit,
-    and `details` what `explain`, the picture and the snapshot show.
+    and `details` what `explain`, the picture and the snapshot show. `on_verdict` gets the result before those
+    are added, which can take much longer than the verdict.
 
     Raises `InputError` if the config or a data file is wrong. A job that cannot be traced gives the verdict `unknown`.
     """
@@ -47,7 +49,7 @@ def check(
     with _study(config, {**(overrides or {}), **named}, cache, progress) as (study, loaded):
         from oomcheck.workloads.answer import answer
 
-        return answer(study, loaded, search=search, remedies=remedies, details=details)
+        return answer(study, loaded, search=search, remedies=remedies, details=details, on_verdict=on_verdict)
 
 
 def sweep(

@@ -24,7 +24,7 @@ LAYERS = [
     {"__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-WITH_TORCH = ("meta", "cuda", "tracing", "standins", "job", "script", "starter", "verify.gpu_process")
+WITH_TORCH = ("meta", "cuda", "tracing", "standins", "job", "script", "starter", "verify.gpu_process", "verify.peaks")
 
 
 def name_of(path):

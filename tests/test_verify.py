@@ -33,7 +33,8 @@ def verify_on_mock(overrides):
 
 @needs_mock
 def test_the_worst_batch_is_measured_on_the_local_card():
-    result = verify_on_mock({})
+    result = verify_on_mock({"evaluation": {"batch_size": 64, "keep_outputs": True}})
+    assert result["measured"]["allocated_bytes"] > 4 * 64 * 900 * 4096 * 4  # the kept logits, and their join
     assert (result["batch_size"], result["dims"]) == (8, {"frames": 900})
     assert result["capacity_bytes"] == 8000 << 20
     assert (result["verdict"], result["overflowed"], result["agrees"]) == ("fits", False, True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from oomcheck.allocator import CachingAllocator, SegmentListener
 from oomcheck.analysis.replay.cards import by_card
@@ -21,6 +21,11 @@ from oomcheck.trace.format import Certainty
 from oomcheck.trace.labels import Category
 
 
+class _Peaks(NamedTuple):
+    allocated: int
+    reserved: int
+
+
 @dataclass(eq=False)
 class Case(Generic[AnyWorkload]):
     workload: AnyWorkload
@@ -29,6 +34,8 @@ class Case(Generic[AnyWorkload]):
     """A sentence for each search from this case that ended at a number which could not be traced."""
     _replays: dict[tuple[StepSequence, Lean, int | None], Replay] = field(default_factory=dict, init=False)
     _peaks: dict[tuple[StepSequence, Lean, int], int | None] = field(default_factory=dict, init=False)
+    _calm: dict[tuple[StepSequence, Lean], _Peaks] = field(default_factory=dict, init=False)
+    """Of replays that never met their limit, and so go the same way in any room that holds them."""
 
     @property
     def gpu(self) -> Gpu:
@@ -105,20 +112,27 @@ class Case(Generic[AnyWorkload]):
 
     def _peak(self, sequence: StepSequence, room: int, lean: Lean, card: Gpu | None) -> int | None:
         """The allocated peak of the run itself, or None if an allocation fails."""
-        key, steps = (sequence, lean, room), sequence.steps
+        key, calm = (sequence, lean, room), self._calm.get((sequence, lean))
+        if calm and calm.reserved <= room:
+            return calm.allocated
         if key not in self._peaks:
-            like, outcomes = self.memory(room, card).allocator, None
-            if key not in self._replays:
-                outcomes = self.workload.native.outcomes(steps, like, self.workload.scratch(lean), self.tick)
-            if outcomes is None:
-                replayed = self.replayed(sequence, room, lean, card)
-                self._peaks[key] = None if replayed.stop else replayed.allocated
-            elif outcomes[-1].failed >= 0:
-                self._peaks[key] = None
-            else:
-                ran = zip(outcomes, steps, strict=True)
-                self._peaks[key] = max(outcome.peak_allocated for outcome, step in ran if step.where.in_run)
+            self._peaks[key] = self._find_peak(sequence, room, lean, card)
         return self._peaks[key]
+
+    def _find_peak(self, sequence: StepSequence, room: int, lean: Lean, card: Gpu | None) -> int | None:
+        like, outcomes = self.memory(room, card).allocator, None
+        if not ((sequence, lean, room) in self._replays or self._alike(sequence, lean, room)):
+            outcomes = self.workload.native.outcomes(sequence.steps, like, self.workload.scratch(lean), self.tick)
+        if outcomes is None:
+            replayed = self.replayed(sequence, room, lean, card)
+            return None if replayed.stop else replayed.allocated
+        if outcomes[-1].failed >= 0:
+            return None
+        ran = zip(outcomes, sequence.steps, strict=True)
+        peak = max(outcome.peak_allocated for outcome, step in ran if step.where.in_run)
+        if not outcomes[-1].retries and like.allowed is None:
+            self._calm[sequence, lean] = _Peaks(peak, max(outcome.peak_reserved for outcome in outcomes))
+        return peak
 
     def replayed(
         self, sequence: StepSequence, room: int | None, lean: Lean = Lean.EXPECTED, card: Gpu | None = None

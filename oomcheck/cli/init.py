@@ -3,16 +3,19 @@
 import os
 import shlex
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from oomcheck.cli import files, options
 from oomcheck.cli.exits import Exit
 from oomcheck.cli.jobs import words_of
-from oomcheck.cli.terminal import Progress, screen_for, show, working
+from oomcheck.cli.terminal import screen_for, show, working
 from oomcheck.errors import InputError
 from oomcheck.report.outcome import PASSED, UNKNOWN
+
+if TYPE_CHECKING:
+    from oomcheck.workloads.study import Progress
 
 
 def init(
@@ -55,7 +58,7 @@ def init(
     raise Exit(UNKNOWN if problem else PASSED)
 
 
-def _problem(config: str, progress: Progress | None) -> str:
+def _problem(config: str, progress: "Progress | None") -> str:
     """The trace is cached, so the first real run gets this time back."""
     from oomcheck import api
 

@@ -108,7 +108,7 @@ def _outcome(outcome: Outcome, check: Callable[..., "Result"], compare: "Compare
     """Whatever goes wrong with one config, the others are still checked."""
     try:
         with working(outcome.name if titled else "") as progress:
-            result = check(progress=progress)
+            result = check(progress=progress, on_verdict=progress.show_verdict if progress else None)
         outcome = replace(outcome, result=result)
         return replace(outcome, comparison=compare(result)) if compare else outcome
     except Exception as error:

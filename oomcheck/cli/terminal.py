@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, TextIO
 
 from oomcheck import chatter
@@ -11,9 +11,9 @@ from oomcheck.cli.standard_error import held_back
 from oomcheck.errors import InputError
 
 if TYPE_CHECKING:
+    from oomcheck.cli.progress_bar import ProgressBar
     from oomcheck.report.screen import Screen
 
-Progress = Callable[[str, int, int | None], None]
 _NARROWEST, _WIDEST = 40, 110
 
 
@@ -50,7 +50,7 @@ def show(text: str) -> None:
 
 
 @contextlib.contextmanager
-def working(title: str = "") -> Iterator[Progress | None]:
+def working(title: str = "") -> Iterator["ProgressBar | None"]:
     """Shows progress on a terminal, and keeps a user's prints off standard output, and libraries quiet."""
     try:
         with (
@@ -72,29 +72,7 @@ def _terminal() -> contextlib.AbstractContextManager[TextIO | None]:
     return open(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="backslashreplace")
 
 
-@contextlib.contextmanager
-def _progress_bar(terminal: TextIO, title: str) -> Iterator[Progress]:
-    from rich import progress as bars
-    from rich.console import Console
+def _progress_bar(terminal: TextIO, title: str) -> "ProgressBar":
+    from oomcheck.cli.progress_bar import ProgressBar  # rich is slow to import, and only a terminal needs it
 
-    from oomcheck.report.wording import printable
-
-    console = Console(file=terminal)
-    columns = (
-        bars.SpinnerColumn("line" if console.options.ascii_only else "dots"),
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=20),
-        bars.TextColumn("{task.fields[count]}"),
-    )
-    prefix = f"{printable(title)}: " if title else ""
-    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
-        bar.add_task(f"{prefix}Starting", total=None, count="")
-        task = bar.tasks[0]
-
-        def update(stage: str, done: int, total: int | None) -> None:
-            task.total, task.finished_time = total, None  # `update` cannot take a total away again
-            bar.update(
-                task.id, description=prefix + stage, completed=done, count=f"{done:,}/{total:,}" if total else ""
-            )
-
-        yield update
+    return ProgressBar(terminal, title)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.recorder import FIRST_NUMBER
 from oomcheck.meta.state import current
 
@@ -20,7 +21,7 @@ _MADE = "nodes made in backward"
 
 def run_as_on_card(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Takes the arguments of `_engine_run_backward`: outputs, their gradients, `keep_graph`, `create_graph`, inputs."""
-    if not args[3] or torch._C._current_graph_task_id() != -1:
+    if not args[3] or in_backward():
         return run(*args, **kwargs)
     first = torch.autograd._get_sequence_nr()
     results = run(*args, **kwargs)

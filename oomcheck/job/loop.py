@@ -1,7 +1,7 @@
 """The training loop that a config means."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,8 +14,10 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
 from oomcheck.job import distributed, generation, losses, models, optimizers
 from oomcheck.job.batches import BatchMaker
+from oomcheck.job.deepspeed_engine import Engine
+from oomcheck.job.libraries import DEEPSPEED
 from oomcheck.job.task_inputs import usual_inputs
-from oomcheck.standins import deepspeed, loading
+from oomcheck.standins import deepspeed
 from oomcheck.standins.annotator import SymbolValues, annotator
 
 
@@ -34,28 +36,32 @@ def _as_fp32(tensor: Tensor) -> Tensor:
 
 
 class Job:
-    def __init__(self, settings: Settings) -> None:
-        loading.install()
+    def __init__(self, settings: Settings, libraries: Collection[str] = ()) -> None:
+        """Those of `libraries.for_keys` that are given run their own code, and the others are counted by rules."""
         strategy = settings.distributed and settings.distributed.strategy
         if strategy in deepspeed.STRATEGIES:
             settings = _as_deepspeed_runs_it(settings)
         self.settings, self.training = settings, settings.training
         torch.backends.cudnn.benchmark = self.training.cudnn_benchmark
         sharded, dtype = strategy in distributed.SHARDED, models.weights_dtype(settings.model, self.training)
-        self.models = self._build_models(sharded)
+        self.models = self._build_models(sharded, libraries)
         model = self.models["model"]
         self.batches = BatchMaker(
             settings, usual_inputs(settings, model) if settings.inputs is None else settings.inputs, dtype
         )
         self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and not sharded else None
         self.model = self.models["model"] = distributed.distribute(model, settings.distributed)
-        self.optimizers = optimizers.build(settings.optimizer, model)
-        self.zero: deepspeed.Zero | None = None
+        self.optimizers = optimizers.build(settings.optimizer, model, libraries)
+        self.zero: deepspeed.Zero | Engine | None = None
         if settings.distributed and strategy in deepspeed.STRATEGIES:
             if len(self.optimizers) > 1:
                 remedy = "Return one, with a parameter group for each part."
                 raise InputError("DeepSpeed takes only one optimizer", remedy, key="optimizer.factory")
-            self.zero = deepspeed.wrap(model, self.optimizers[0], settings.distributed, dtype)
+            if DEEPSPEED in libraries:
+                self.zero = Engine(model, self.optimizers[0], settings.distributed, self.training, dtype)
+                self.model = self.zero.model
+            else:
+                self.zero = deepspeed.wrap(model, self.optimizers[0], settings.distributed, dtype)
         self.models |= {name: models.compiled(self.models[name], False) for name in settings.models}
         self.model = self.models["model"] = models.compiled(self.model, self.training.compile)
         self._followed: list[Tensor] = self.zero.masters if self.zero and sharded else [*self.model.parameters()]
@@ -67,10 +73,10 @@ class Job:
         self._output: Any = None
         self._updated = False
 
-    def _build_models(self, sharded: bool) -> dict[str, nn.Module]:
+    def _build_models(self, sharded: bool, libraries: Collection[str]) -> dict[str, nn.Module]:
         settings = self.settings
-        built = {"model": models.build_main(settings, sharded=sharded)}
-        built |= {name: models.build_other(name, settings) for name in settings.models}
+        built = {"model": models.build_main(settings, libraries, sharded=sharded)}
+        built |= {name: models.build_other(name, settings, libraries) for name in settings.models}
         annotator().built(built)
         models.quantize(built["model"], settings.model, self.training, "model")
         for name, spec in settings.models.items():
@@ -122,8 +128,11 @@ class Job:
             self._output = None
         self._zero_grad("before_backward")
         accumulation = training.gradient_accumulation
-        self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()
-        if self.zero:
+        if isinstance(self.zero, Engine):
+            self.zero.backward(loss, update)
+        else:
+            self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()
+        if isinstance(self.zero, deepspeed.Zero):
             self.zero.after_backward(update)
         if update:
             self._update()

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+from collections.abc import Collection
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from oomcheck.config.references import resolve
 from oomcheck.config.settings import OptimizerSettings
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.job.libraries import BITSANDBYTES
 from oomcheck.job.tensor_parallel import by_mesh
 from oomcheck.standins.bitsandbytes_optim import KINDS, SmallAdamW
 
@@ -46,7 +49,16 @@ def _from_factory(reference: str, spec: OptimizerSettings, model: nn.Module) -> 
     return several or [made]
 
 
-def build(spec: OptimizerSettings, model: nn.Module) -> list[Optimizer]:
+def _of_bitsandbytes(model: nn.Module, parameters: list[Any], *, bits: int, paged: bool, **arguments: Any) -> Any:
+    """As the Hugging Face Trainer makes it, with 32 bits for embeddings."""
+    optim = import_module("bitsandbytes.optim")
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            optim.GlobalOptimManager.get_instance().register_module_override(module, "weight", {"optim_bits": 32})
+    return optim.AdamW(parameters, optim_bits=bits, is_paged=paged, **arguments)
+
+
+def build(spec: OptimizerSettings, model: nn.Module, libraries: Collection[str]) -> list[Optimizer]:
     if spec.factory:
         return _from_factory(spec.factory, spec, model)
     parameters: list[Any] = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -57,6 +69,8 @@ def build(spec: OptimizerSettings, model: nn.Module) -> list[Optimizer]:
     if len(meshes := by_mesh(parameters)) > 1 and name not in KINDS:
         parameters = [{"params": group} for group in meshes]
     try:
+        if name in KINDS and BITSANDBYTES in libraries:
+            return [_of_bitsandbytes(model, parameters, **KINDS[name], **spec.args)]
         return [kind(_with_embeddings_apart(model, parameters) if name in KINDS else parameters, **spec.args)]
     except (TypeError, ValueError) as error:
         raise InputError(str(error), f"Give the arguments of {spec.name}.", key="optimizer.args") from None

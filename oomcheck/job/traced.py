@@ -10,9 +10,10 @@ from torch import SymInt, Tensor
 from oomcheck.config import arithmetic
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.job import kept_tables
+from oomcheck.job import kept_tables, libraries
 from oomcheck.job.later_steps import LaterSteps, schedule_of
 from oomcheck.job.loop import Job
 from oomcheck.job.steady_state import SteadyState
@@ -22,7 +23,7 @@ from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Request, Storage
 from oomcheck.standins import extensions
 from oomcheck.standins.annotator import SymbolValues
-from oomcheck.trace.format import Trace
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.labels import Category
 from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
@@ -34,16 +35,35 @@ from oomcheck.tracing.single_pass import Progression, run_pass
 
 
 def trace_job(
-    settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolation | None = None, *, symbolic: bool = True
+    settings: Settings,
+    gpu: Gpu,
+    shape: Shape,
+    isolation: Isolation | None = None,
+    *,
+    symbolic: bool = True,
+    known: Branches | None = None,
 ) -> Trace:
     """Raises InputError or TraceError."""
     isolation = isolation or Isolation()
     untested = tracer.prepare(gpu)
     if not settings.extensions:  # a declaration must be in place before a library imports what it replaces
         isolation.preload(*_needed(settings))
-    one_pass = functools.partial(run_pass, functools.partial(_run, settings, isolation), gpu, shape)
-    run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)))
-    trace = tracer.best_trace(run, symbolic=symbolic)
+
+    def trace_with(real: list[str]) -> Trace:
+        one_pass = functools.partial(run_pass, functools.partial(_run, settings, real, isolation), gpu, shape)
+        run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)))
+        return tracer.best_trace(run, symbolic=symbolic, known=known)
+
+    installed = libraries.for_keys(settings)
+    try:
+        trace = trace_with(installed)
+    except TraceError as error:
+        if not installed:
+            raise
+        trace = trace_with([])
+        trace.assumptions.append(
+            f"Rules stand in for {' and '.join(installed)}, which could not be traced. {error.reason}"
+        )
     trace.assumptions.extend(untested)
     return trace
 
@@ -63,7 +83,9 @@ def _needed(settings: Settings) -> tuple[list[str], list[str]]:
     return [*modules, *(source for source in sources if source not in files)], files
 
 
-def _run(settings: Settings, isolation: Isolation, sizes: SymbolValues, observer: Observer) -> Progression:
+def _run(
+    settings: Settings, real: list[str], isolation: Isolation, sizes: SymbolValues, observer: Observer
+) -> Progression:
     tracing = observer.tracing
     tracing.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
     tracing.draws_shape_batches = True
@@ -71,7 +93,7 @@ def _run(settings: Settings, isolation: Isolation, sizes: SymbolValues, observer
     for file in settings.extensions:
         import_file(file)
     extensions.apply_declarations()
-    job = Job(settings)
+    job = Job(settings, real)
     extensions.apply_declarations()
     gc.collect(0)
     updates = Updates(job, sizes, tracing)

@@ -6,6 +6,7 @@ from types import FrameType
 import torch
 
 from oomcheck.locations import PACKAGE
+from oomcheck.meta.backward import in_backward
 
 _FACTORIES = frozenset(
     {
@@ -36,7 +37,7 @@ def asked_for_by_name() -> bool:
     while frame is not None and frame.f_code.co_name != "__torch_dispatch__":
         frame = frame.f_back
     caller = frame and frame.f_back
-    if caller is None or torch._C._current_graph_task_id() != -1:
+    if caller is None or in_backward():
         return False
     code = caller.f_code
     if code.co_name == "__torch_function__":  # `with torch.device("meta")`

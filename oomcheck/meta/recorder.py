@@ -1,11 +1,13 @@
 """Takes down allocations and frees in order, with the code that caused each."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.call_sites import current_site
 from oomcheck.meta.storage import Request, Storage
 from oomcheck.meta.symbolic.sizes import hint
@@ -181,7 +183,7 @@ class Recorder:
         """Each thread keeps workspaces for each stream, and backward runs in a thread of its own."""
         for index, size in enumerate(self._cublas_workspaces(light)):
             handle = (
-                -1 if torch._C._current_graph_task_id() != -1 else self._handle_of_thread(),
+                -1 if in_backward() else self._handle_of_thread(),
                 self.card,
                 self.stream,
                 index,
@@ -189,6 +191,16 @@ class Recorder:
             if handle not in self._handles:
                 self._handles.add(handle)
                 self.allocate(Request(size, category=Category.WORKSPACE)).operator = "cuBLAS workspace"
+
+    @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """What is allocated inside takes no bytes. An older tensor that is freed there still counts."""
+        start = len(self.events)
+        try:
+            yield
+        finally:
+            for allocation in made_in(self.events[start:]):
+                allocation.request = allocation.request._replace(size=0)
 
     def empty_cache(self) -> None:
         self.events.append((Action.EMPTY_CACHE, None))

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.meta_device import asked_for_by_name
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class Tracing:
     @property
     def in_script_loop(self) -> bool:
         """Whether a script's own code is running, outside its models and their backward pass."""
-        return self.in_script and len(self.recorder.modules) == 1 and torch._C._current_graph_task_id() == -1
+        return self.in_script and len(self.recorder.modules) == 1 and not in_backward()
 
     def chose_meta(self) -> bool:
         """Whether the meta device, as an operator is given it, is the user's own choice and not C++ passing ours on."""

@@ -78,7 +78,7 @@ class Loaders:
 
     def _open(self, key: object, source: DataLoader[Any], found: Findings, line: str) -> tuple[Loader, Epoch] | None:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
-        with self._unrecorded() if on_gpu else _on_cpu():
+        with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             if loader and _is_unchanged(loader.surveys[-1], source, found):
                 return loader, loader.surveys[-1]
             seconds, workers = (
@@ -98,17 +98,6 @@ class Loaders:
         self.epochs.append(epoch)
         self._say_what_was_left(epoch, line)
         return loader, epoch
-
-    @contextlib.contextmanager
-    def _unrecorded(self) -> Iterator[None]:
-        """Traces a survey whose batches are made on the GPU, and makes what it allocates count for nothing."""
-        recorder = self._tracing.recorder
-        start = len(recorder.events)
-        try:
-            yield
-        finally:
-            for _, allocation in recorder.events[start:]:
-                allocation.request = allocation.request._replace(size=0)
 
     def _say_what_was_left(self, epoch: Epoch, line: str) -> None:
         found = epoch.found

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
@@ -27,7 +28,7 @@ from oomcheck.script.pacing import Pacer
 from oomcheck.script.timeline import TracedStep
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing import failures
-from oomcheck.tracing.observer import Observer, allocation_of, in_backward, wrapped_by
+from oomcheck.tracing.observer import Observer, allocation_of, wrapped_by
 
 OWNERS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]]" = weakref.WeakKeyDictionary()
 """The module that each was first made a part of."""

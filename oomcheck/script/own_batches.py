@@ -1,5 +1,6 @@
 """For a script that forms its batches without a `DataLoader`: its generator is surveyed as the loop goes."""
 
+from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.script.loops import Stream
 
@@ -25,13 +26,8 @@ def pass_over(tracing: Tracing, stream: Stream, most: float, rate: int, seconds:
         cycles = stream.pass_over(most, rate, seconds)
     finally:
         tracing.fetching = before
-    made = {id(allocation) for _, allocation in events[start:]} - {id(allocation) for _, allocation in events[:start]}
-    program = len(tracing.recorder.programs) - 1
-    events[start:] = [
-        (action, each)
-        for action, each in events[start:]
-        if not (each and id(each) in made and each.made_in == each.freed_in == program)
-    ]
+    dropped = {allocation for allocation in made_in(events[start:]) if allocation.freed_in is not None}
+    events[start:] = [event for event in events[start:] if event[1] not in dropped]
     if stream.too_slow and len(stream.sizes) > 2:
         tracing.doubts[_TOO_SLOW] = None
     return cycles

@@ -12,11 +12,13 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.script import frameworks, pipeline, process_group, saving
+from oomcheck.script import frameworks, pipeline, saving
 from oomcheck.script.one_pass import Liberties, ScriptPass, Stopped
-from oomcheck.trace.format import Trace
+from oomcheck.standins import process_group
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
+from oomcheck.tracing.branch_search import largest_branches
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
@@ -79,7 +81,7 @@ class _Passes:
     def of_rank(self, rank: int) -> Pass:
         self.rank = rank
         first = self.first_that_works()
-        return first._replace(trace=tracer.largest_branches(self.run, first))
+        return first._replace(trace=largest_branches(self.run, first, Branches()))
 
     def first_that_works(self) -> Pass:
         """Gives up one liberty after another, of those that the failing pass had taken."""

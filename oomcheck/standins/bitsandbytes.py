@@ -1,6 +1,8 @@
 """Linear layers that allocate what those of bitsandbytes do. They hold no real weights."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -111,14 +113,19 @@ def load_quantised(model: nn.Module, layers: list[Any], kind: str, compute_dtype
     placement.load_onto_card(model, conversions, 0.5 if kind == "nf4" else 1)
 
 
-def load_and_prepare(model: nn.Module, layers: list[Any], kind: str, compute_dtype: torch.dtype) -> None:
-    """For a model that is built in its final dtypes. Its frozen fp32 weights arrive in half precision, as they are
+@contextmanager
+def stored_in_half(weights: Iterable[Tensor]) -> Iterator[None]:
+    """For a model that is built in its final dtypes. These fp32 weights are loaded in half precision, as they are
     stored, and are then widened, as by peft's `prepare_model_for_kbit_training`."""
-    quantised = {id(layer.weight) for layer in layers}
-    frozen = [each for each in model.parameters() if not each.requires_grad and id(each) not in quantised]
-    widened = [each for each in frozen if each.dtype == torch.float32]
+    widened = [each for each in weights if each.dtype == torch.float32]
     for parameter in widened:
         parameter.data = parameter.data.half()
-    load_quantised(model, layers, kind, compute_dtype, double=False)
+    yield
     for parameter in widened:
-        parameter.data = parameter.data.float()
+        if parameter.is_cuda:  # a quantised layer has left its old weight behind
+            parameter.data = parameter.data.float()
+
+
+def load_and_prepare(model: nn.Module, layers: list[Any], kind: str, compute_dtype: torch.dtype) -> None:
+    with stored_in_half(each for each in model.parameters() if not each.requires_grad):
+        load_quantised(model, layers, kind, compute_dtype, double=False)

@@ -18,7 +18,8 @@ from oomcheck.trace.labels import Category
 STRATEGIES = ("zero1", "zero2", "zero3")
 _SUB_GROUP = 10**9
 _PERSISTENT_BELOW = 10**5
-"""DeepSpeed's `sub_group_size` and `stage3_param_persistence_threshold`, in elements."""
+_PREFETCHED = 5 * 10**7
+"""DeepSpeed's `sub_group_size`, `stage3_param_persistence_threshold` and `stage3_prefetch_bucket_size`, in elements."""
 
 
 def _buffer(count: int, dtype: torch.dtype, category: Category, name: str) -> Tensor:
@@ -37,7 +38,7 @@ class Zero:
 
     def __init__(self, optimizer: Optimizer, spec: DistributedSettings, dtype: torch.dtype) -> None:
         self._optimizer, self._spec, self._dtype = optimizer, spec, dtype
-        self._bucket_size = int(spec.reduce_bucket_size)
+        self._bucket_size, self._filled = int(spec.reduce_bucket_size), 0
         self._groups = [[p for p in group["params"] if p.requires_grad] for group in optimizer.param_groups]
         self._trained = [parameter for group in self._groups for parameter in group]
         self.masters: list[Tensor] = []
@@ -94,7 +95,7 @@ class PartitionedOptimizer(Zero):
             self._add_master(self._share(size), group)
         self._staging = _buffer(self._largest * spec.cpu_offload, dtype, Category.GRADIENTS, "offload buffer")
         self._buckets: list[Tensor] = []
-        self._filled = self._largest_waiting = 0
+        self._largest_waiting = 0
         self._arriving: Tensor | None = None
         self._reduced: Tensor | None = None
         for parameter in self._trained if spec.strategy == "zero2" else ():
@@ -173,7 +174,10 @@ class PartitionedWeights(Zero):
             else sum(self._share(p.numel()) * p.element_size() for p in parameters)
         )
         self._shards = _buffer(shards, torch.uint8, Category.PARAMETERS, "weight partition")
-        self._window = _buffer(self._window_bytes(parameters), torch.uint8, Category.PARAMETERS, "gathered weights")
+        # Gathers and reductions have streams of their own, whose free blocks nothing else can use.
+        self._gathering, self._reducing = torch.cuda.Stream(), torch.cuda.Stream()
+        with torch.cuda.stream(self._gathering):
+            self._window = _buffer(self._window_bytes(parameters), torch.uint8, Category.PARAMETERS, "gathered weights")
         for parameter in parameters:
             _point_at(parameter, self._window.view(parameter.dtype))
         for module in model.modules():
@@ -208,9 +212,21 @@ class PartitionedWeights(Zero):
     def _scatter(self, parameter: Tensor) -> None:
         if parameter.grad is not None:
             annotator().label(parameter.grad, Category.GRADIENTS, "gradient before reduction")
-        if parameter.numel() > self._bucket_size:
-            _buffer(parameter.numel(), self._dtype, Category.GRADIENTS, "copy of a gradient that passes the bucket")
+        if self._filled + parameter.numel() > self._bucket_size:
+            self._reduce()
+        self._filled += parameter.numel()
+        if self._filled > self._bucket_size:
+            self._reduce()
         parameter.grad = None
+
+    def _reduce(self) -> None:
+        """As `__reduce_and_partition_ipg_grads` in stage3.py, which works on a copy of the gradients that wait."""
+        with torch.cuda.stream(self._reducing):
+            _buffer(self._filled, self._dtype, Category.GRADIENTS, "copy of the reduce bucket")
+        self._filled = 0
+
+    def after_backward(self, update: bool) -> None:
+        self._reduce()
 
     def step(self) -> None:
         window = self._window.untyped_storage()
@@ -219,23 +235,32 @@ class PartitionedWeights(Zero):
         for master, group in zip(self.masters, self._owners, strict=True):
             self._widen_gradient(master)
             self._step_on(master, group)
-        window.resize_(self._window.numel())
+        with torch.cuda.stream(self._gathering):
+            window.resize_(self._window.numel())
+            # `all_gather_coalesced` in partition_parameters.py takes the prefetched weights in one piece first.
+            prefetched = min(
+                _PREFETCHED, int(self._spec.max_live_parameters), len(self._window) // self._dtype.itemsize
+            )
+            _buffer(prefetched, self._dtype, Category.PARAMETERS, "prefetched weights")
 
 
-def _automatic_bucket(model: nn.Module) -> int:
-    """As transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize`."""
+def hidden_size(model: nn.Module) -> int:
+    """As transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize` finds it."""
     config = getattr(model, "config", None)
     parts = (config, getattr(config, "text_config", None))
     sizes = (getattr(part, "hidden_size", None) or max(getattr(part, "hidden_sizes", [0])) for part in parts)
     if not (size := next(filter(None, sizes), 0)):
         problem = "`auto` needs a model whose config has a hidden size"
         raise InputError(problem, "Give a number of elements.", key="distributed.reduce_bucket_size")
-    return size * size
+    return size
+
+
+def bucket_size(model: nn.Module, spec: DistributedSettings) -> int:
+    return hidden_size(model) ** 2 if spec.reduce_bucket_size == "auto" else int(spec.reduce_bucket_size)
 
 
 def wrap(model: nn.Module, optimizer: Optimizer, spec: DistributedSettings, dtype: torch.dtype) -> Zero:
-    if spec.reduce_bucket_size == "auto":
-        spec = spec.model_copy(update={"reduce_bucket_size": _automatic_bucket(model)})
+    spec = spec.model_copy(update={"reduce_bucket_size": bucket_size(model, spec)})
     if spec.strategy == "zero3":
         return PartitionedWeights(model, optimizer, spec, dtype)
     return PartitionedOptimizer(optimizer, spec, dtype)

@@ -117,7 +117,15 @@ def _replace_operator(target: str, stand_in: Callable[..., Any]) -> None:
                 _libraries[target].impl(name, lambda *args, **kwargs: _declared[target](*args, **kwargs), key)
 
 
-def apply_declarations() -> None:
+def _exists(target: str) -> bool:
+    if "::" in target:
+        return bool(torch._C._jit_get_schemas_for_operator(target.partition(".")[0]))
+    module, _, attribute = target.partition(":")
+    return hasattr(_module(module), attribute.partition(".")[0])
+
+
+def apply_declarations(*, only_missing: bool = False) -> None:
     """Call it before the models are built, and again after, since their imports may define operators."""
     for target, stand_in in _declared.items():
-        (_replace_operator if "::" in target else _replace_function)(target, stand_in)
+        if not (only_missing and _exists(target)):
+            (_replace_operator if "::" in target else _replace_function)(target, stand_in)

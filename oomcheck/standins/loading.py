@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from oomcheck.cuda.rules import TORCH
-from oomcheck.patching import patch, patch_all, patch_on_import, when_imported, wrap, wrap_on_import
+from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.standins import (
     flash_attn,
     flash_attn_package,
@@ -80,12 +80,26 @@ def _from_diffusers_config(cls: Any, name: str, **options: Any) -> Any:
 
 @functools.cache
 def install() -> None:
-    for library in (triton_kernels, real_bitsandbytes, real_deepspeed, flash_attn_package):
+    """For the tracer, which can run no kernel."""
+    for library in (triton_kernels, real_bitsandbytes, real_deepspeed):
         library.install()
-    wrap(torch, "load", _load)
     if TORCH >= (2, 15):  # `torch.jit.script` is gone by 2.16, and fvcore still calls it as it is imported
         vars(torch.jit).setdefault("script", _script)
-    patch_all(torch, {"hub.load_state_dict_from_url": _no_weights, "jit.script": _script})
+    patch(torch, "jit.script", _script)
+    patch_on_import("transformers.utils.quantization_config", "BitsAndBytesConfig.post_init", lambda self: None)
+    replace_flash_attn()
+    skip_weights()
+
+
+def replace_flash_attn() -> None:
+    flash_attn_package.install()
+    when_imported("transformers.modeling_flash_attention_utils", flash_attn.replace_kernel)
+    when_imported("transformers.modeling_utils", flash_attn.skip_package_check)
+
+
+def skip_weights() -> None:
+    wrap(torch, "load", _load)
+    patch(torch, "hub.load_state_dict_from_url", _no_weights)
     patch(nn.Module, "load_state_dict", _load_state_dict)
     for module, name, replacement in (
         ("torch.utils.model_zoo", "load_url", _no_weights),
@@ -94,10 +108,7 @@ def install() -> None:
         ("safetensors.torch", "load_file", _no_weights),
         ("safetensors.torch", "load_model", lambda *args, **kwargs: ([], [])),
         ("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", classmethod(_from_diffusers_config)),
-        ("transformers.utils.quantization_config", "BitsAndBytesConfig.post_init", lambda self: None),
         ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(transformers.from_pretrained)),
     ):
         patch_on_import(module, name, replacement)
-    when_imported("transformers.modeling_flash_attention_utils", flash_attn.replace_kernel)
-    when_imported("transformers.modeling_utils", flash_attn.skip_package_check)
     wrap_on_import("transformers.dynamic_module_utils", "get_cached_module_file", transformers.guard_remote_code)

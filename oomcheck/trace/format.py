@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -146,6 +146,22 @@ class Risk(NamedTuple):
     sentence: str
 
 
+class Branches(NamedTuple):
+    """What a search of a job's unknown branches found. A changed job can start from it."""
+
+    flipped: Sequence[str] = ()
+    """Those that the trace takes the other way."""
+    compared: Sequence[str] = ()
+    checks: Sequence[str] = ()
+    """Those whose other side only raises an error or prints."""
+    other_sides: Sequence[Sequence[str]] = ()
+    """Values of `flipped` under which further weights are trained."""
+    doubts: Sequence[str] = ()
+    """Those of the sides that were not taken."""
+    borrowed: bool = False
+    """Whether this came from another job, so that the trace only serves to try remedies."""
+
+
 @dataclass(frozen=True)
 class Trace:
     nodes: list[Node]
@@ -166,7 +182,7 @@ class Trace:
     parameters: int
     trainable_parameters: int
     repeated_blocks: list[str]
-    """Names of the module classes that the model stacks, outermost first: the units to checkpoint or shard."""
+    """Names of the outermost module classes that the model stacks: the units to checkpoint or shard."""
     versions: dict[str, str]
     module_parameters: dict[str, int] = field(default_factory=dict)
     """The parameters in each module and those below it, by its dotted path. A shared one counts once."""
@@ -194,6 +210,7 @@ class Trace:
     """Whether `torch.compile` really ran, which makes each further trace slow."""
     uncompiled: bool = False
     """Whether code under `torch.compile` was run as it is, so that activations may be far too large."""
+    branches: Branches = field(default_factory=Branches)
 
     def program(self, kind: StepKind, updates_done: int = 0, middle: int = 0) -> Program:
         return self.programs[step_at(self.schedule, kind, updates_done, middle).program]
@@ -236,5 +253,6 @@ class Trace:
                 "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
                 "growth": [Growth(*row) for row in plain["growth"]],
                 "risks": [Risk(*row) for row in plain["risks"]],
+                "branches": Branches(*plain["branches"]),
             }
         )

@@ -1,10 +1,11 @@
 """Runs passes down the other sides of a job's unknown branches, and keeps the one that needs the most memory."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from oomcheck.errors import OomcheckError
 from oomcheck.meta.values.choices import line_of
-from oomcheck.trace.format import Trace
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.tracing.checks import only_checks
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
@@ -13,22 +14,23 @@ RunPass = Callable[[Choices], Pass | FailedPass]
 MOST_PASSES = 32
 
 
-def largest_branches(run: RunPass, first: Pass) -> Trace:
-    search = _Search(run, first)
+def largest_branches(run: RunPass, first: Pass, known: Branches) -> Trace:
+    """`first` has taken the sides that are `known`, and those branches are not tried again."""
+    search = _Search(run, first, known)
     search.flip_each()
     search.train_every_side()
     search.try_other_guesses()
-    search.tell()
-    return search.best.trace
+    return search.tell()
 
 
 class _Search:
-    def __init__(self, run: RunPass, first: Pass) -> None:
-        self.best, self._run = first, run
+    def __init__(self, run: RunPass, first: Pass, known: Branches) -> None:
+        self.best, self._run, self._known = first, run, known
         self._passes = [first]
         self._seen_in = dict.fromkeys(first.branches, first)
         """Each branch, with a pass that reaches it."""
-        self._checks, self._compared = set(first.choices.flipped), set[str]()
+        self._compared = set(known.compared)
+        self._checks = {*known.checks, *first.choices.flipped} - self._compared
 
     def _attempt(self, choices: Choices) -> Pass | FailedPass | None:
         try:
@@ -38,7 +40,7 @@ class _Search:
 
     def flip_each(self) -> None:
         """One branch at a time, keeping a flip if the peak rises. A lighter side may hide a hungry branch too."""
-        tried, passes = set(self._checks), 0
+        tried, passes = self._checks | self._compared, 0
         while (
             passes < MOST_PASSES
             and (branch := next((each for each in self._seen_in if each not in tried), None)) is not None
@@ -64,7 +66,8 @@ class _Search:
             if each.trained - trained:
                 trained |= each.trained
                 sides.append(each.choices.flipped)
-        if sides and isinstance(both := self._attempt(self.best.choices._replace(other_sides=tuple(sides))), Pass):
+        choices = self.best.choices._replace(other_sides=(*self.best.choices.other_sides, *sides))
+        if sides and isinstance(both := self._attempt(choices), Pass):
             self.best = both
 
     def try_other_guesses(self) -> None:
@@ -74,10 +77,20 @@ class _Search:
         if isinstance(other, Pass) and other.peak_and_total_bytes == best.peak_and_total_bytes:
             best.trace.doubts[:] = [doubt for doubt in best.trace.doubts if doubt not in best.guess_doubts]
 
-    def tell(self) -> None:
-        trace = self.best.trace
+    def tell(self) -> Trace:
+        trace, choices = self.best.trace, self.best.choices
         # A side that looked lighter is not ruled out if its own trace may be too low.
         doubts = [doubt for each in self._passes for doubt in each.trace.doubts if doubt not in each.guess_doubts]
+        doubts = [doubt for doubt in (*doubts, *self._known.doubts) if doubt not in trace.doubts]
+        sides = [sorted(side) for side in choices.other_sides]
+        found = Branches(
+            sorted(choices.flipped),
+            sorted(self._compared),
+            sorted(self._checks),
+            sides,
+            [*doubts],
+            bool(self._known.compared),
+        )
         assumptions = []
         for branch in self._seen_in:
             where = f"The code at {line_of(branch)}" if line_of(branch) else "PyTorch"
@@ -89,3 +102,4 @@ class _Search:
                 doubts.append(f"{where} branches on a value, and only one side was traced.")
         trace.doubts[:] = dict.fromkeys([*trace.doubts, *doubts])
         trace.assumptions[:] = dict.fromkeys([*trace.assumptions, *assumptions])
+        return replace(trace, branches=found)

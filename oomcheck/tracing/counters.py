@@ -40,6 +40,7 @@ class Comparison:
     scope: str
     """The function that it is in."""
     relation: Relation
+    holds_if_equal: bool = False
     operands: list["Operand"] = field(default_factory=list)
 
     def add_operand(self, text: str) -> "Operand":

@@ -35,6 +35,7 @@ _RELATIONS = {
     **dict.fromkeys((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), Relation.BOUND),
     **dict.fromkeys((ast.In, ast.NotIn), Relation.MEMBER),
 }
+_INCLUSIVE = (ast.LtE, ast.GtE, ast.Eq)
 _ITERATES_ARGUMENTS = ("enumerate", "zip", "tqdm", "track")
 _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", "datasets", "lightning", "torchvision")
 """Not the user's own code, even where they are installed from a checkout."""
@@ -256,7 +257,8 @@ class _Rewriter(ast.NodeTransformer):
             node.left, node.comparators = remainder, [wanted]
         else:
             node.left, *node.comparators = self._read(
-                Comparison(line, self._scope, relations[-1] or Relation.BOUND), sides
+                Comparison(line, self._scope, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE)),
+                sides,
             )
         return node
 

@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from oomcheck.cuda import engine
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.recorder import RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import is_meta, local_part, storage_of
@@ -50,10 +51,6 @@ def _fvcore() -> Any:
 def wrapped_by(module: nn.Module) -> nn.Module | None:
     """The model inside a wrapper such as DDP's or `torch.compile`'s."""
     return module._modules.get("module", module._modules.get("_orig_mod"))
-
-
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 class Observer(Annotator):
@@ -229,17 +226,13 @@ class Observer(Annotator):
             recorder.section, recorder.category = before
 
 
-def _repeated_blocks(model: nn.Module) -> list[str]:
-    """Classes of which some module has several children that hold modules and weights of their own."""
-    found: dict[str, None] = {}
-    for module in model.modules():
-        blocks = [child for child in module.children() if next(child.children(), None) is not None]
-        plain = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-        counts = Counter(
-            type(child) for child in blocks if type(child) not in plain and any(True for _ in child.parameters())
-        )
-        found.update({kind.__name__: None for kind, count in counts.items() if count > 1})
-    return list(found)
+def _repeated_blocks(module: nn.Module) -> list[str]:
+    """The outermost classes of which some module has several children that hold modules and weights of their own."""
+    plain = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+    blocks = [child for child in module.children() if next(child.children(), None) is not None]
+    counts = Counter(type(each) for each in blocks if type(each) not in plain and any(True for _ in each.parameters()))
+    names = ([type(each).__name__] if counts[type(each)] > 1 else _repeated_blocks(each) for each in blocks)
+    return list(dict.fromkeys(name for some in names for name in some))
 
 
 def _call_module(call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

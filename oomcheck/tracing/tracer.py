@@ -14,7 +14,7 @@ from oomcheck.cuda.rules import TORCH
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.standins import loading, rnnt_asg, vllm
 from oomcheck.standins.annotator import SymbolValues
-from oomcheck.trace.format import Trace
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import Shape
@@ -60,8 +60,11 @@ def prepare(gpu: Gpu) -> list[str]:
     return self_check.warnings_for(TORCH, gpu)
 
 
-def best_trace(run: RunPass, *, symbolic: bool = True) -> Trace:
-    return largest_branches(run, _with_fewest_swallowed(run, _first_that_works(run, symbolic)))
+def best_trace(run: RunPass, *, symbolic: bool = True, known: Branches | None = None) -> Trace:
+    """With `known`, the branches that were searched in a job much like this one take the same sides."""
+    known = known or Branches()
+    start = Choices(False, flipped=frozenset(known.flipped), other_sides=tuple(map(frozenset, known.other_sides)))
+    return largest_branches(run, _with_fewest_swallowed(run, start, _first_that_works(run, start, symbolic)), known)
 
 
 def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
@@ -77,10 +80,10 @@ def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
     return done
 
 
-def _first_that_works(run: RunPass, symbolic: bool) -> Pass:
+def _first_that_works(run: RunPass, start: Choices, symbolic: bool) -> Pass:
     """Tries ever more concrete sizes."""
-    plain = Choices(symbolic=False, plain_totals=True)
-    ways = [Choices(symbolic=True)] * symbolic + [Choices(symbolic=False), plain, plain._replace(literal_counts=True)]
+    plain = start._replace(plain_totals=True)
+    ways = [start._replace(symbolic=True)] * symbolic + [start, plain, plain._replace(literal_counts=True)]
     failed: list[FailedPass] = []
     for choices in ways:
         done = past_checks(run, choices)
@@ -99,10 +102,10 @@ def _first_that_works(run: RunPass, symbolic: bool) -> Pass:
     raise failed[-2].error
 
 
-def _with_fewest_swallowed(run: RunPass, done: Pass) -> Pass:
+def _with_fewest_swallowed(run: RunPass, start: Choices, done: Pass) -> Pass:
     """Most errors that only tracing causes come from symbols, and so go away with plain numbers."""
     if done.swallowed and not done.choices.plain_totals:
-        plain = past_checks(run, Choices(symbolic=False, plain_totals=True))
+        plain = past_checks(run, start._replace(plain_totals=True))
         if isinstance(plain, Pass) and plain.swallowed < done.swallowed:
             plain.trace.assumptions.append("The job catches an error about symbols, so each shape is traced alone.")
             return plain

@@ -26,9 +26,12 @@ from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import TraceCache
 from oomcheck.worker.client import Tracer
 from oomcheck.workloads.command.first_steps import FirstSteps
-from oomcheck.workloads.model.batches import UPDATES_WITHOUT_DATA, Datasets, world_size
+from oomcheck.workloads.model.batches import UPDATES_WITHOUT_DATA, world_size
 from oomcheck.workloads.model.workload import ModelWorkload
 from oomcheck.workloads.study import Progress, Study
+
+_EVALUATED = 2
+"""Batches. The second is the first that is joined to kept outputs."""
 
 
 @dataclass(frozen=True)
@@ -128,14 +131,16 @@ def _model_run(study: Study, settings: Settings) -> _RealRun:
     study.begin("Finding the worst batch")
     whole = ModelWorkload(study, settings)
     shape = shape_at(whole.run.table.shapes, whole.run.heaviest_row)
-    case = Case(_repeating(whole, shape), study.tick)
+    short = _repeating(whole, shape)
+    case, table = Case(short, study.tick), short.run.table
+    evaluated = table.evaluation and shape_at(table.shapes, table.evaluation.rows[0])
     return _RealRun(
         case,
         shape["batch"],
         {name: shape[name] for name in settings.dims},
         "oomcheck.verify.gpu_process",
-        {"shape": dict(shape), "steps": case.run.steps},
-        ["Evaluation is left out."] * bool(settings.evaluation),
+        {"shape": dict(shape), "steps": case.run.steps, "evaluation_shape": evaluated},
+        [f"The evaluation ran once, on {_EVALUATED} batches of its longest samples."] * bool(evaluated),
         "Check that the job runs on inputs that are all ones.",
     )
 
@@ -171,16 +176,21 @@ def _repeating(whole: ModelWorkload, shape: Shape) -> ModelWorkload:
     settings, samples = whole.settings, whole.datasets.training
     steps = UPDATES_WITHOUT_DATA * settings.training.gradient_accumulation
     training = settings.training.model_copy(update={"max_steps": steps})
-    settings = settings.model_copy(update={"batch_size": shape["batch"], "training": training, "evaluation": None})
+    size = settings.evaluation and (settings.evaluation.batch_size or settings.batch_size)
+    once = {"data": None, "every": None, "steps": _EVALUATED, "batch_size": size}
+    evaluation = settings.evaluation and settings.evaluation.model_copy(update=once)
+    settings = settings.model_copy(
+        update={"batch_size": shape["batch"], "training": training, "evaluation": evaluation}
+    )
     if samples is None:
-        return ModelWorkload(whole.study, settings)
+        return ModelWorkload(whole.study, settings, whole.datasets)
     ranks = world_size(settings)
     lengths = {dim: np.tile(np.repeat(spread_lengths(shape, dim), ranks), steps) for dim in samples.lengths}
     count = shape["batch"] * ranks * steps
     multiples = {dim: shape[dim] for dim in lengths}
     repeated = Samples(samples.dims, samples.fixed, lengths, multiples, np.ones(count), np.arange(count))
     in_order = settings.model_copy(update={"data": DataSettings(count=count, sampler="sequential")})
-    return ModelWorkload(whole.study, in_order, Datasets(repeated, None))
+    return ModelWorkload(whole.study, in_order, whole.datasets._replace(training=repeated))
 
 
 def _measure(settings: Settings, run: _RealRun) -> dict[str, Any]:

@@ -2,18 +2,22 @@
 
 import json
 import traceback
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from oomcheck import forks
 from oomcheck.config import wire
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
+from oomcheck.job import libraries
 from oomcheck.job.loop import Job
-from oomcheck.standins import extensions
+from oomcheck.standins import extensions, loading
 from oomcheck.standins.annotator import Annotator, SymbolValues, annotated_by
+from oomcheck.verify.peaks import measured
 
 
 class _Listener(Annotator):
@@ -43,49 +47,58 @@ def _initialise(job: Job) -> None:
                 local.uniform_(-0.02, 0.02)
 
 
-def _train(settings: Settings, shape: SymbolValues, steps: int) -> None:
+def _build(settings: Settings) -> Job:
+    """A stand-in serves only for what is not installed. The weights are random, so none are loaded."""
+    loading.skip_weights()
+    if find_spec("flash_attn") is None:
+        loading.replace_flash_attn()
     for file in settings.extensions:
         import_file(file)
-    extensions.apply_declarations()
-    job = Job(settings)
-    extensions.apply_declarations()
+    extensions.apply_declarations(only_missing=True)
+    job = Job(settings, libraries.for_keys(settings))
     _initialise(job)
     job.scaler = _NeverSkipping(enabled=job.scaler.is_enabled())
-    for step in range(1, steps + 1):
-        job.step(shape, update=step % settings.training.gradient_accumulation == 0)
-    torch.cuda.synchronize()
+    return job
 
 
-def measure(settings: Settings, shape: SymbolValues, steps: int) -> dict[str, Any]:
+def _evaluate(job: Job, shape: SymbolValues, batches: int) -> None:
+    kept: dict[str, torch.Tensor] = {}
+
+    def keep(name: str, tensor: torch.Tensor) -> None:
+        kept[name] = torch.cat([kept[name], tensor]) if name in kept else tensor
+
+    with job.evaluating():
+        for _ in range(batches):
+            job.evaluate(shape, keep)
+
+
+def measure(settings: Settings, request: dict[str, Any]) -> dict[str, Any]:
     if not torch.cuda.is_available():
         raise InputError("this build of PyTorch cannot use the GPU", "Install one for CUDA to verify a job.")
     if settings.gpu.memory_fraction:
         torch.cuda.set_per_process_memory_fraction(settings.gpu.memory_fraction)
-    listener, overflow = _Listener(), None
-    if settings.distributed:
-        listener.assume("One rank ran, with no communication, so NCCL took no memory.")
+    listener = _Listener()
     try:
         with annotated_by(listener):
-            _train(settings, shape, steps)
+            job = _build(settings)
+            for step in range(1, request["steps"] + 1):
+                job.step(request["shape"], update=step % settings.training.gradient_accumulation == 0)
+            if settings.evaluation:
+                _evaluate(job, request["evaluation_shape"], settings.evaluation.steps)
+            torch.cuda.synchronize()
     except torch.OutOfMemoryError as error:
-        overflow = str(error).partition(" GPU ")[0]
-    return {
-        "allocated": torch.cuda.max_memory_allocated(),
-        "reserved": torch.cuda.max_memory_reserved(),
-        "overflow": overflow,
-        "assumptions": list(listener.sentences),
-    }
+        return measured(error, listener.sentences)
+    return measured(None, listener.sentences)
 
 
 def main(file: str) -> None:
     """Reads the request from the file, and writes the answer over it."""
     request = json.loads(Path(file).read_text())
     try:
-        answer = measure(Settings.model_validate(wire.decode(request["settings"])), request["shape"], request["steps"])
+        answer = measure(Settings.model_validate(wire.decode(request["settings"])), request)
     except InputError as error:
         answer = {"input": vars(error)}
     except Exception as error:
         traceback.print_exc()
-        first_line = str(error).strip().partition("\n")[0].rstrip(".")
-        answer = {"raised": f"{type(error).__name__}: {first_line}"}
+        answer = {"raised": forks.describe(error).rstrip(".")}
     Path(file).write_text(json.dumps(answer))

@@ -16,40 +16,28 @@ from oomcheck.patching import wrap
 from oomcheck.worker.guards import guard_for
 
 
-def _peaks(overflow: str | None, assumptions: list[str]) -> dict[str, Any]:
-    import torch
-
-    allocated, reserved = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
-    return {"allocated": allocated, "reserved": reserved, "overflow": overflow, "assumptions": assumptions}
-
-
 def _measure(settings: Settings, command: Command, backward_passes: int, guard: Guard) -> dict[str, Any]:
     """The guard must come before torch, which starts threads."""
     guard.enter()
     os.environ.update({**command.environment, **rank_environment(command)})
     import torch
 
-    from oomcheck.script import process_group
+    from oomcheck.meta.backward import in_backward
     from oomcheck.script.execute import execute
+    from oomcheck.standins import process_group
+    from oomcheck.verify.peaks import measured
 
-    assumptions, left = list(guard.assumptions), backward_passes
-
-    def is_in_backward() -> bool:
-        return torch._C._current_graph_task_id() != -1
+    left = backward_passes
 
     def count(run: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal left
-        left -= not is_in_backward() and bool(kwargs.get("accumulate_grad") or not args[3])
+        left -= not in_backward() and bool(kwargs.get("accumulate_grad") or not args[3])
         return run(*args, **kwargs)
 
     def stop_when_done(call: Any, *args: Any, **kwargs: Any) -> Any:
-        if left <= 0 and not is_in_backward():  # the first call of a module after the last update
-            forks.finish_fork(result(None))
+        if left <= 0 and not in_backward():  # the first call of a module after the last update
+            forks.finish_fork(measured(None, guard.assumptions))
         return call(*args, **kwargs)
-
-    def result(overflow: str | None) -> dict[str, Any]:
-        alone = torch.distributed.is_initialized()
-        return _peaks(overflow, assumptions + ["One rank ran, with no communication, so NCCL took no memory."] * alone)
 
     process_group.install()
     wrap(torch.autograd, "_engine_run_backward", count)
@@ -59,12 +47,12 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
     try:
         execute(command, rewritten=False)
     except torch.OutOfMemoryError as error:
-        return result(str(error).partition(" GPU ")[0])
+        return measured(error, guard.assumptions)
     except (Exception, SystemExit) as error:
         if left > 0:
             traceback.print_exc()
             return {"raised": forks.describe(error)}
-    return result(None)
+    return measured(None, guard.assumptions)
 
 
 def main(file: str) -> None:

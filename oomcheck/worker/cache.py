@@ -101,6 +101,7 @@ class Entry:
     checksum: str
     card: dict[str, Any]
     accumulation: int | None
+    borrowed: bool
 
 
 class TraceCache:
@@ -134,7 +135,7 @@ class TraceCache:
 
     def store(self, key: str, trace: Trace, text: bytes, dependencies: dict[str, Any]) -> None:
         about = {"nodes": trace.nodes, "guards": trace.guards, "card": trace.card, "checksum": digest(text)}
-        about |= {"accumulation": trace.accumulation, "dependencies": dependencies}
+        about |= {"accumulation": trace.accumulation, "borrowed": trace.branches.borrowed, "dependencies": dependencies}
         head = json.dumps(about, separators=(",", ":")).encode() + b"\n"
         name = digest(json.dumps([trace.example, trace.card, trace.accumulation], sort_keys=True).encode())
         with contextlib.suppress(OSError):
@@ -166,7 +167,14 @@ class TraceCache:
             if self._verdicts[shared]:
                 nodes = [tuple(node) for node in about["nodes"]]
                 return Entry(
-                    path, nodes, about["guards"], file.tell(), about["checksum"], about["card"], about["accumulation"]
+                    path,
+                    nodes,
+                    about["guards"],
+                    file.tell(),
+                    about["checksum"],
+                    about["card"],
+                    about["accumulation"],
+                    about["borrowed"],
                 )
         return None
 

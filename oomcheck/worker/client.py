@@ -14,7 +14,7 @@ from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
 from oomcheck.forks import ForkDied
 from oomcheck.processes import python_command
-from oomcheck.trace.format import Trace
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
 from oomcheck.worker.deaths import explain_death
@@ -86,13 +86,20 @@ class Tracer:
             self._ahead = None
             worker.end()
 
-    def trace(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> Trace:
-        """A trace that holds at `shape`. `holds` says whether a cached one does."""
+    def trace(
+        self,
+        settings: "Settings",
+        gpu: "Gpu",
+        shape: Shape,
+        holds: Callable[[Entry], bool],
+        known: Branches | None = None,
+    ) -> Trace:
+        """A trace that holds at `shape`. `holds` says whether a cached one does. `known` branches are not searched."""
         key = job_key(settings, gpu)
         if self._cache and (cached := self._cache.find(key, holds)):
             return cached
         self._started()  # it imports torch while the guard is chosen
-        request = self._request(settings, gpu, shape)
+        request = self._request(settings, gpu, shape, known)
         worker = self._started_for(request)
         try:
             worker.send(request)
@@ -132,11 +139,12 @@ class Tracer:
             )
         return self._started()
 
-    def _request(self, settings: "Settings", gpu: "Gpu", shape: Shape) -> dict[str, Any]:
+    def _request(self, settings: "Settings", gpu: "Gpu", shape: Shape, known: Branches | None = None) -> dict[str, Any]:
         return {
             "settings": wire.encode(settings.model_dump(exclude_unset=True)),
             "gpu": wire.encode(asdict(gpu)),
             "shape": dict(shape),
+            "branches": known,
             "is_script": settings.command is not None,
             "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
             "guard": guard_for(settings) if self._entry == TRACER else None,

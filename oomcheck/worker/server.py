@@ -22,7 +22,7 @@ from oomcheck import chatter, forks
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
 from oomcheck.guard import Guard
-from oomcheck.trace.format import Trace
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
@@ -102,7 +102,8 @@ class _Server:
 
         def trace_with(guard: Guard | None) -> tuple[dict[str, Any], Trace]:
             isolation = WorkerIsolation(self._reads, request["timeout"], self._imported_by_passes, self._report, guard)
-            trace = tracer(settings, gpu, request["shape"], isolation)
+            known = {"known": Branches(*request["branches"])} if request["branches"] else {}
+            trace = tracer(settings, gpu, request["shape"], isolation, **known)
             trace.assumptions.extend(guard.assumptions if guard else ())
             return isolation.dependencies, trace
 

@@ -1,6 +1,7 @@
 """A whole check of one config: the verdict, then the searches, remedies and details that were asked for."""
 
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,15 @@ def advisor_for(study: Study, settings: Settings) -> Advisor[Any]:
     return CommandAdvisor(study, settings)
 
 
-def answer(study: Study, config: Config, *, search: bool, remedies: bool, details: bool) -> Result:
+def answer(
+    study: Study,
+    config: Config,
+    *,
+    search: bool,
+    remedies: bool,
+    details: bool,
+    on_verdict: Callable[[Result], None] | None = None,
+) -> Result:
     study.begin("Replaying the run")
     advisor = advisor_for(study, config.settings)
     if search:
@@ -32,6 +41,8 @@ def answer(study: Study, config: Config, *, search: bool, remedies: bool, detail
         result = replace(result, command=command if isinstance(command, str) else shlex.join(command))
     if result.verdict == "unknown":
         return result
+    if on_verdict:
+        on_verdict(result)
     if search:
         result = advisor.with_limits(result)
     if remedies and not advisor.case.survives():

@@ -6,6 +6,7 @@ from oomcheck.config.settings import DataSettings, DimSettings, Settings
 from oomcheck.data import Samples, load_samples
 from oomcheck.data.load import Tables
 from oomcheck.gpus import Gpu, resolve_gpu
+from oomcheck.trace.format import Branches
 from oomcheck.worker.cache import job_key
 from oomcheck.workloads.trace_set import TraceSet, TraceSource
 
@@ -24,6 +25,8 @@ class Study:
         self._samples: dict[str, Samples] = {}
         self._tables: Tables = {}
         self._gpus: dict[str, Gpu] = {}
+        self.branches: Branches | None = None
+        """Once set, jobs that are met for the first time take these sides of their unknown branches."""
 
     def begin(self, stage: str) -> None:
         self._stage = stage
@@ -42,7 +45,7 @@ class Study:
         key = job_key(settings, gpu)
         if key not in self._trace_sets:
             self._source.prepare(settings, gpu)
-            self._trace_sets[key] = TraceSet(self._source, self._announce_trace)
+            self._trace_sets[key] = TraceSet(self._source, self._announce_trace, self.branches)
         return self._trace_sets[key]
 
     def samples(self, dims: Mapping[str, int | DimSettings], data: DataSettings | None, prefix: str) -> Samples | None:

@@ -10,7 +10,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Trace
+from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import Entry
 
@@ -22,12 +22,15 @@ class TraceSource(Protocol):
 
     def anticipated(self, settings: Settings, gpu: Gpu) -> Trace | None: ...
 
-    def trace(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> Trace: ...
+    def trace(
+        self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool], known: Branches | None
+    ) -> Trace: ...
 
 
 class TraceSet:
-    def __init__(self, source: TraceSource, announce: Callable[[], None]) -> None:
-        self._source, self._announce = source, announce
+    def __init__(self, source: TraceSource, announce: Callable[[], None], branches: Branches | None) -> None:
+        """With `branches`, the job is taken to go the same ways as the one that they were found in."""
+        self._source, self._announce, self._branches = source, announce, branches
         self.native = NativeReplay()
         self._known: list[EstimatedTrace] = []
         self._anticipated: Shape | None = None
@@ -43,7 +46,7 @@ class TraceSet:
     def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
         """Starts on a trace that will be wanted soon, and returns at once."""
         if not self.known_at(settings, gpu, shape):
-            self._source.anticipate(settings, gpu, shape, partial(_holds, settings, gpu, shape))
+            self._source.anticipate(settings, gpu, shape, partial(self._holds, settings, gpu, shape))
             self._anticipated = shape
 
     def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace:
@@ -59,7 +62,8 @@ class TraceSet:
                 self._known.append(EstimatedTrace(trace))
                 return self.at(settings, gpu, shape)
         try:
-            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, partial(_holds, settings, gpu, shape)))
+            holds = partial(self._holds, settings, gpu, shape)
+            traced = EstimatedTrace(self._source.trace(settings, gpu, shape, holds, self._branches))
         except TraceError as error:
             self._refused[key] = error
             raise
@@ -68,11 +72,11 @@ class TraceSet:
         self._known.append(traced)
         return traced
 
+    def _holds(self, settings: Settings, gpu: Gpu, shape: Shape, entry: Entry) -> bool:
+        allowed = self._branches is not None or not entry.borrowed
+        return allowed and _serves(entry, settings, gpu) and all(Expressions(entry.nodes, entry.guards).at(shape))
+
 
 def _serves(trace: Trace | Entry, settings: Settings, gpu: Gpu) -> bool:
     """Whether what the job read, of the things that its key leaves out, is the same."""
     return gpu.has(trace.card) and trace.accumulation in (None, settings.training.gradient_accumulation)
-
-
-def _holds(settings: Settings, gpu: Gpu, shape: Shape, entry: Entry) -> bool:
-    return _serves(entry, settings, gpu) and all(Expressions(entry.nodes, entry.guards).at(shape))

@@ -26,7 +26,7 @@ class Source:
     def anticipated(self, settings, gpu):
         return None
 
-    def trace(self, settings, gpu, shape, holds):
+    def trace(self, settings, gpu, shape, holds, known):
         self.asked[shape["batch"]] += 1
         return trace_job(settings, gpu, shape)
 

@@ -36,8 +36,9 @@ def on_terminal(**variables):
 
 def test_a_terminal_gets_progress_and_colour_unless_it_declines():
     coloured = on_terminal()
-    assert "Searching" in coloured and "\x1b[" in coloured.partition("FITS")[2]
-    assert "\x1b" not in on_terminal(NO_COLOR="1").partition("FITS")[2]
+    assert "Searching" in coloured and "\x1b[" in coloured.rpartition("FITS")[2]
+    assert coloured.index("FITS") < coloured.rindex("Searching"), "the verdict does not wait for the searches"
+    assert "\x1b" not in on_terminal(NO_COLOR="1").rpartition("FITS")[2]
 
 
 def test_a_pipe_gets_plain_text_in_any_encoding():

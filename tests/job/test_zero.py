@@ -1,11 +1,17 @@
+import json
+from importlib.util import find_spec
+
 import pytest
-from checking import MIB, assumes
+from checking import CONFIGS, MIB, assumes, checked
 
 WEIGHTS = 512 * 1024 + 8 * 8 * 1024 * 1024 + 1024 * 8
 
 
 @pytest.fixture
 def zero(net):
+    if find_spec("deepspeed"):
+        pytest.skip("the rule is used only where DeepSpeed is not installed")
+
     def check(strategy, ranks=8, precision="bf16", **keys):
         distributed = {"strategy": strategy, "world_size": ranks, "reduce_bucket_size": 1e6, **keys}
         model = {"model.args": {"width": 1024, "depth": 8}, "optimizer.args.fused": True}
@@ -53,3 +59,12 @@ def test_mixed_precision_means_half_weights_and_says_so(zero):
 
 def test_a_key_of_another_strategy_is_reported(zero):
     assert assumes(zero("zero1", wrap=["Block"]), "`distributed.wrap` has no effect")
+
+
+@pytest.mark.parametrize("name", ["zero1", "zero2-offload", "zero3", "zero3-small-buckets"])
+def test_a_config_is_held_to_a_recorded_run_of_deepspeed(name):
+    """The rule counts gathered weights at their limit, so it may be a little over."""
+    case = CONFIGS.parent / "tools/reference/kernels" / f"{name}.yaml"
+    real, result = json.loads(case.with_suffix(".json").read_text()), checked(case)
+    assert 0.99 < result.peak_allocated_bytes / real["peak_allocated_bytes"] < 1.05
+    assert 0.95 < result.peak_reserved_bytes / real["peak_reserved_bytes"] < 1.10

@@ -10,7 +10,9 @@ from oomcheck.analysis.replay.prepared_trace import PreparedProgram, PreparedTra
 from oomcheck.analysis.replay.size_slots import SizeSlots
 from oomcheck.trace.evaluate import Columns, take
 
-FOLLOWED_SHAPES = 48
+FOLLOWED_SHAPES, _FEWEST_FOLLOWED = 48, 6
+_MOST_EVENTS = 2**21
+"""Over all the shapes that are followed, so that a very long program is followed at fewer."""
 _CHUNK = 2**21
 
 
@@ -34,12 +36,13 @@ class PeakEstimate:
         count = len(columns["batch"])
         if len(self._slots) == self._start:
             return np.zeros(count)
-        spaced = np.linspace(0, count - 1, min(count, FOLLOWED_SHAPES)).astype(int)
+        followed = min(max(_MOST_EVENTS // len(self._slots), _FEWEST_FOLLOWED), FOLLOWED_SHAPES)
+        spaced = np.linspace(0, count - 1, min(count, followed)).astype(int)
         extremes = [pick(column) for column in columns.values() for pick in (np.argmin, np.argmax)]
         events = self._peak_events(take(columns, np.array(sorted({*spaced, *extremes}))), weights)
         peaks = self._highest(columns, weights, events)
-        if count > FOLLOWED_SHAPES:
-            more = self._peak_events(take(columns, np.argsort(peaks)[-FOLLOWED_SHAPES:]), weights) - events
+        if count > followed:
+            more = self._peak_events(take(columns, np.argsort(peaks)[-followed:]), weights) - events
             peaks = np.maximum(peaks, self._highest(columns, weights, more)) if more else peaks
         return peaks
 

@@ -11,6 +11,7 @@ from torch._dynamo import guards, output_graph, pgo
 from torch._dynamo.variables import builder
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sym_nodes import Integer, Real, Truth
 from oomcheck.meta.values.recipes import symbols_in
@@ -18,7 +19,7 @@ from oomcheck.patching import wrap
 from oomcheck.standins.annotator import annotator
 from oomcheck.tracing.compiler.state import compilation
 from oomcheck.tracing.compiler.unpatched import traced_storage
-from oomcheck.tracing.observer import Observer, in_backward
+from oomcheck.tracing.observer import Observer
 
 _MODEL = "oomcheck_model"
 """The attribute of a graph that Dynamo is building, for the first module with weights that it met."""

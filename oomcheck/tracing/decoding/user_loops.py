@@ -187,9 +187,10 @@ class _Loop:
     def __init__(self, tracing: Tracing, source: SourceLoop, short: ShortLoop | None = None) -> None:
         self._tracing, self._line, self._short = tracing, source.line, short
         self._decoding, self._rounds = _Run(tracing, source), 0
-        self._first_slack: Size | None = None
-        self._tested_at = 0
-        """The line of the test by which a shortened loop ends."""
+        self._first_slack: Size = 0
+        self._latest: tuple[Comparison, dict[int, Any]] | None = None
+        """The comparison that was made last, with its sides."""
+        self._own_test: Comparison | None = None
         if short:
             self._decoding.end()
 
@@ -200,25 +201,29 @@ class _Loop:
         return int(self._decoding.turn(frame, left)) if self._decoding.is_decoding else 0
 
     def compare(self, operand: Operand, value: Any) -> None:
+        sides = self._latest[1] if self._latest and self._latest[0] is operand.comparison else {}
+        self._latest = operand.comparison, {**sides, operand.number: value if isinstance(value, int | SymInt) else None}
         if self._short:
             self._short.compare(operand, value)
         elif self._decoding.is_decoding:
             self._decoding.compare(operand, value)
 
-    def stay(self, frame: FrameType, stays_on: bool, guesses_before: int, value: Any) -> Any:
-        slack = slack_of(value, stays_on) if self._tracing.long_loops.rounds else None
-        if slack is not None and not self._short and self._rounds <= 2:
-            self._try_shortening(slack, frame.f_lineno)
-        if slack is None or not self._short or frame.f_lineno != self._tested_at:
+    def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
+        latest, self._latest = self._latest, None
+        if latest and not self._short and self._rounds <= 2 and value is stays_on:
+            self._try_shortening(latest[0], slack_of(*latest, stays_on))
+        if not (self._short and latest and latest[0] is self._own_test):
             return self._decoding.stay(stays_on, guesses_before, value)
         self._short.forget_comparison()
         return stays_on == (self._rounds <= self._short.rounds)
 
-    def _try_shortening(self, slack: Size, line: int) -> None:
+    def _try_shortening(self, test: Comparison, slack: Size | None) -> None:
         """Two rounds of a test show how many there are in all."""
-        if self._first_slack is None:
-            self._first_slack, self._tested_at = slack, line
-        elif line == self._tested_at and type(step := simplest(self._first_slack - slack)) is int and step > 0:
+        if slack is None:
+            return
+        if self._rounds == 1 and self._own_test is None:
+            self._first_slack, self._own_test = slack, test
+        elif test is self._own_test and type(step := simplest(self._first_slack - slack)) is int and step > 0:
             self._short = ShortLoop.of(self._tracing, self._line, ceil_div(self._first_slack, step))
             if self._short:
                 self._decoding.end()
@@ -291,7 +296,7 @@ class UserLoops:
 
     def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
         run = self._runs.get((id(_caller()), number)) if self._listens() else None
-        return run.stay(_caller(), stays_on, guesses_before, value) if run else value
+        return run.stay(stays_on, guesses_before, value) if run else value
 
     def compare(self, operand: Operand, value: Any) -> None:
         for run in list(self._runs.values()):

@@ -14,6 +14,7 @@ from oomcheck.trace.labels import Category
 from oomcheck.tracing.dispatch import dtensor
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
+_FUSED = frozenset(f"aten::_fused_{name}_" for name in ("adagrad", "adam", "adamw", "sgd"))
 
 
 def finished(function: Any, args: Any) -> Any:
@@ -24,18 +25,21 @@ def finished(function: Any, args: Any) -> Any:
 
 
 def on_shards(function: Any, args: Any, kwargs: Any) -> Any:
-    """Runs an optimizer's element-wise `foreach` operator on this rank's shards. Otherwise NotImplemented.
+    """Runs an optimizer's element-wise `foreach` or fused operator on this rank's shards. Otherwise NotImplemented.
 
     DTensor would do the same, after planning it in a time that grows with the square of the number of weights.
     """
     name = function._schema.name.removeprefix("aten::_foreach_")
-    if name.removesuffix("_") not in _ELEMENTWISE:
+    if name.removesuffix("_") not in _ELEMENTWISE and name not in _FUSED:
         return NotImplemented
     lists = [value for value in args if isinstance(value, list) and value and isinstance(value[0], Tensor)]
     placements = [[getattr(tensor, "placements", None) for tensor in tensors] for tensors in lists]
+    if name in _FUSED:  # the counts of steps are plain tensors
+        placements = [placements[0], *filter(any, placements[1:])]
     if not lists or None in placements[0] or any(each != placements[0] for each in placements):
         return NotImplemented
-    results = function(*tree_map_only(Tensor, local_part, args), **kwargs)
+    args, kwargs = tree_map_only(Tensor, local_part, (args, kwargs))
+    results = function(*args, **kwargs)
     if results is None:
         return None
     pairs = zip(lists[0], results, strict=True)

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from oomcheck.cuda.rules import COMPOSITES, KERNELS, kernel_settings
 from oomcheck.meta import cards
+from oomcheck.meta.backward import in_backward
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.meta_device import asked_for_by_name
 from oomcheck.meta.state import Tracing
@@ -162,7 +163,7 @@ class MemoryMode(TorchDispatchMode):
                 ordinary_values.answer_test(function, args, kwargs, result)
             if operator.after:
                 operator.after(result, *args, **kwargs)
-            if operator.name == "add" and (tracing.in_place or torch._C._current_graph_task_id() != -1):
+            if operator.name == "add" and (tracing.in_place or in_backward()):
                 in_place.restore_sum(tracing, args, result)
         return result
 

@@ -57,7 +57,7 @@ def _numbered(nodes: Sequence[Node], meanings: dict[object, int]) -> list[int]:
 
 
 def _outline(trace: Trace, numbers: list[int]) -> object:
-    sizes = [numbers[each.size] for each in (*trace.growth, *trace.risks)]
+    sizes = [numbers[leak.size] for leak in trace.growth], [numbers[risk.size] for risk in trace.risks]
     survivors = [[survivor.name for survivor in program.survivors] for program in trace.programs]
     return trace.schedule, trace.renewal, trace.doubts, trace.growth_ends, sizes, survivors
 
@@ -67,13 +67,8 @@ def _tokens(program: Program, numbers: list[int], meanings: dict[object, int]) -
     kinds = [
         each._replace(size=numbers[each.size], shape=tuple(numbers[n] for n in each.shape)) for each in program.tensors
     ]
-    objects = {
-        Action.ALLOCATE: kinds,
-        Action.FREE: kinds,
-        Action.FREE_EARLIER: program.earlier,
-        Action.EMPTY_CACHE: [""],
-    }
-    events = ((action, objects[Action(action)][at]) for action, at in program.events)
+    operands: list[Sequence[object]] = [kinds, kinds, program.earlier, [None]]  # in the order of `Action`
+    events = ((action, operands[action][at]) for action, at in program.events)
     return [*(meanings.setdefault(event, len(meanings)) for event in events), -1]
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from torch import SymBool, SymInt, Tensor
+from torch import SymInt, Tensor
 
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.recorder import made_in
@@ -89,15 +89,12 @@ def count_of_range(arguments: tuple[Any, ...]) -> Size:
     return ceil_div(stop - start, step) if plain and type(stop) is SymInt else 0
 
 
-def slack_of(test: Any, stays_on: bool) -> Size | None:
+def slack_of(comparison: Comparison, sides: dict[int, Any], stays_on: bool) -> Size | None:
     """For a test such as `step < frames`: a number that is above 0 for as long as the loop goes on."""
-    condition = node_of(test).condition if type(test) is SymBool else None
-    while condition is not None and len(atoms := [atom for term in condition.terms for atom in term]) == 1:
-        if atoms[0].name == "lt":  # the algebra keeps it as `difference < 0`
-            difference = atoms[0].operands[0].value
-            return -difference if stays_on else difference + 1
-        condition, stays_on = atoms[0].operands[0] if atoms[0].name == "not" else None, not stays_on
-    return None
+    by_type = {type(side): side for side in sides.values()}
+    if comparison.relation is not Relation.BOUND or len(comparison.operands) != 2 or by_type.keys() != {int, SymInt}:
+        return None
+    return by_type[SymInt] - by_type[int] + (comparison.holds_if_equal == stays_on)
 
 
 def joined_whole(tracing: Tracing, name: str, tensors: list[Tensor], dim: int = 0) -> Tensor | None:

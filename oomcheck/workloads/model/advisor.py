@@ -41,4 +41,6 @@ class ModelAdvisor(Advisor[ModelWorkload]):
         return replace(result, safe_length=limits.longest_length(self.case))
 
     def with_remedies(self, config: Config, result: Result) -> Result:
+        branches = self.case.run.traces[0].trace.branches
+        self.study.branches = branches if branches.compared else None
         return with_remedies(config, self.case, result)

@@ -26,7 +26,7 @@ def layouts(case: ModelCase, cards: int) -> Iterator[Change]:
     given = settings.distributed
     values: dict[str, Any] = {"distributed.strategy": "fsdp", "distributed.world_size": cards}
     if not (given and given.wrap):
-        values["distributed.wrap"] = case.run.traces[0].trace.repeated_blocks[:1]
+        values["distributed.wrap"] = case.run.traces[0].trace.repeated_blocks
     action = f"shard the model over {cards:,} cards with FSDP"
     if settings.training.precision == "bf16-mixed" and not (given and given.param_dtype):
         values |= {"distributed.param_dtype": "bfloat16", "distributed.reduce_dtype": "float32"}

@@ -28,6 +28,8 @@ MOST_RANKS = 1024
 _COMBINATIONS_TRIED = 6
 _CARD_COUNTS_TRIED = 5
 _REAL_SAVING = 0.99
+_LARGEST_COMMON_CARD = 80 * 2**30
+"""Few can move to a larger card than this, so a plan for several of their own is searched as well."""
 
 
 def with_remedies(config: Config, case: ModelCase, result: Result) -> Result:
@@ -36,8 +38,9 @@ def with_remedies(config: Config, case: ModelCase, result: Result) -> Result:
     leaks = leak_is_cause(case)  # more ranks would only make the run end before the leak fills the card
     sharding = None if leaks else finder.sharding()
     cards = sharding.remedy.set["distributed.world_size"] if sharding else MOST_RANKS + 1
-    plan = None if leaks or cures or cards <= MACHINE else finder.plan(most=cards - 1)
     card = finder.larger_card()
+    cured = cures or cards <= MACHINE or (card and card.gpu.capacity_bytes <= _LARGEST_COMMON_CARD)
+    plan = None if leaks or cured else finder.plan(most=cards - 1)
     remedies = [cure.remedy for cure in (*cures, plan, sharding, card) if cure]
     return replace(
         result,
@@ -94,9 +97,15 @@ class _Finder(Trials[ModelWorkload]):
             lighter.append(Change("evaluate at the training batch size", {"evaluation.batch_size": None}))
         return self.combination(lighter)
 
-    def combination(self, base: Sequence[Change], tries: int = _COMBINATIONS_TRIED) -> Cure | None:
+    def combination(self, base: Sequence[Change]) -> Cure | None:
         """The fewest techniques that are enough on top of `base`, with smaller batches and expandable segments if need
         be. If several sets fail, all the techniques at once have the last try."""
+        hopeful = self._hopeful(base)
+        last = [max(hopeful, key=len)] if len(hopeful) > _COMBINATIONS_TRIED else []
+        return next(filter(None, map(self._complete, [*hopeful[: _COMBINATIONS_TRIED - len(last)], *last])), None)
+
+    def _hopeful(self, base: Sequence[Change]) -> list[list[Change]]:
+        """The sets of techniques that may be enough on top of `base`, the least intrusive first."""
         sets = [
             [*base, *chosen]
             for count in range(not base, len(self._techniques) + 1)
@@ -105,9 +114,7 @@ class _Finder(Trials[ModelWorkload]):
         hopeful = [
             changes for changes in sets if self._may_fit(*(each.at_best for each in changes), self._one_sample())
         ]
-        hopeful.sort(key=lambda changes: len(changes) + (not self._may_fit(*(each.at_best for each in changes))))
-        last = [max(hopeful, key=len)] if len(hopeful) > tries else []
-        return next(filter(None, map(self._complete, [*hopeful[: tries - len(last)], *last])), None)
+        return sorted(hopeful, key=lambda some: len(some) + (not self._may_fit(*(each.at_best for each in some))))
 
     def sharding(self) -> Cure | None:
         hopeful = (change for change in shardings(self._case, MOST_RANKS) if self._saves(change))
@@ -124,7 +131,7 @@ class _Finder(Trials[ModelWorkload]):
         for same_cards in islice(filter(None, hopeful), _CARD_COUNTS_TRIED):
             for layout in islice(filter(self._can_run, same_cards), 2):
                 if with_everything := self._complete([layout, *self._techniques]):
-                    return self.combination([layout], 2) or with_everything
+                    return next(filter(None, map(self._complete, self._hopeful([layout])[:1])), with_everything)
         return None
 
     def _can_run(self, layout: Change) -> bool:

@@ -44,9 +44,9 @@ def techniques(case: ModelCase) -> Iterator[Change]:
         precision = "bf16-mixed" if case.gpu.capability >= _AMPERE else "fp16-mixed"
         halves = dict.fromkeys(("activations", "output", "batch"), 0.45)
         yield Change(f"train in {precision} precision", {"training.precision": precision}, halves)
-    blocks = case.run.traces[0].trace.repeated_blocks[:1]
+    blocks = case.run.traces[0].trace.repeated_blocks
     if not training.gradient_checkpointing and (settings.model.huggingface or blocks):
-        value, what = (True, "") if settings.model.huggingface else (blocks, f" for each {blocks[0]}")
+        value, what = (True, "") if settings.model.huggingface else (blocks, f" for each {' and '.join(blocks)}")
         action = f"turn on gradient checkpointing{what}"
         yield Change(action, {"training.gradient_checkpointing": value}, {"activations": 0.05})
 
@@ -66,7 +66,7 @@ def shardings(case: ModelCase, most_ranks: int) -> Iterator[Change]:
     sharded = distributed is not None and distributed.strategy in SHARDED
     values: dict[str, Any] = {}
     if not sharded:
-        values = {"distributed.strategy": "fsdp", "distributed.wrap": case.run.traces[0].trace.repeated_blocks[:1]}
+        values = {"distributed.strategy": "fsdp", "distributed.wrap": case.run.traces[0].trace.repeated_blocks}
     count = ranks if ranks > 1 and not sharded else 2 * ranks
     while count <= most_ranks:
         left = (ranks if sharded else 1) / count if not distributed or "zero" not in distributed.strategy else 0
