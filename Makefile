@@ -14,6 +14,7 @@ run: $(READY)
 # Compiles only when a .c or .h file has changed. Unlike an installation, it fails on a compile error.
 native: $(READY)
 	$(BUILD_NATIVE)
+	$(BIN)/python -m compileall -q oomcheck tools
 
 test: native
 	OOMCHECK_REQUIRE_NATIVE=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -50,6 +51,13 @@ class _Sampler(threading.Thread):
             return process.memory_info().rss
         except psutil.Error:
             return 0
+
+
+def on_mock(*arguments: str | Path) -> list[str | Path]:
+    """The command that runs Python on the mock GPU. The mock is built now, so that this is not timed."""
+    command = [ROOT / "tools/mockcuda/run", sys.executable]
+    subprocess.run([*command, "-c", ""], check=True)
+    return [*command, *arguments]
 
 
 def measure(

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import million_samples, read_manifest
+from benchmarks import million_samples, read_manifest, scripts
 from benchmarks.bench import JOBS, Bench, Row, peak_mib, summary
-from benchmarks.processes import ROOT, measure
+from benchmarks.processes import ROOT, Usage, measure, on_mock
 from tools.reference import lengths
 from tools.reference.real.case import CASES
 
@@ -33,13 +33,38 @@ def first_run(case: str, most: float, bench: Bench) -> list[Row]:
 
 def cached(bench: Bench) -> list[Row]:
     config, cache = CASES / "core-gpt2-bf16-mixed.yaml", bench.new_cache()
-    bench.oomcheck(config, cache=cache)
+    first = bench.oomcheck(config, cache=cache)
     changes = {"batch size": ("--batch-size", "12"), "capacity": ("--set", "gpu.memory=32GiB")}
     usages = bench.medians(*(partial(bench.oomcheck, config, *flags, cache=cache) for flags in changes.values()))
     return [
-        Row.of(f"`{config.stem}`: cached, another {change}", usage, summary(usage), "under 1 s", usage.wall < 1)
+        Row.of(
+            f"`{config.stem}`: cached, another {change}",
+            usage,
+            f"{share:.3f} of the first run",
+            "under 1 s; at most 0.06",
+            usage.wall < 1 and share <= 0.06,
+        )
         for change, usage in zip(changes, usages, strict=True)
+        if (share := usage.wall / first.wall)
     ]
+
+
+def _beside(bench: Bench, runs: dict[str, Callable[[], Usage]], most: float) -> list[Row]:
+    """The second run may take so many times as long as the first."""
+    (base_label, label), (base, usage) = runs, bench.medians(*runs.values())
+    ratio = usage.wall / base.wall
+    return [Row.of(base_label, base), Row.of(label, usage, f"{ratio:.2f} times as long", f"under {most}", ratio < most)]
+
+
+def remedies(bench: Bench) -> list[Row]:
+    check = partial(bench.oomcheck, JOBS / "no-batch-fits.yaml")
+    alone = partial(check, "--no-search", "--no-remedies")
+    return _beside(bench, {"`no-batch-fits`: the verdict alone": alone, "With searches and remedies": check}, 2.5)
+
+
+def loop(bench: Bench) -> list[Row]:
+    configs = {"ResNet-50": CASES / "core-resnet50-fp32.yaml", "`decoder-loop`": JOBS / "decoder-loop.yaml"}
+    return _beside(bench, {f"{name}: first run": partial(bench.oomcheck, each) for name, each in configs.items()}, 3)
 
 
 def epoch(bench: Bench) -> list[Row]:
@@ -52,9 +77,7 @@ def epoch(bench: Bench) -> list[Row]:
     job, config = yaml.safe_load((CASES / "epoch-shuffled.yaml").read_text()), bench.folder / "epoch.yaml"
     job["model"]["factory"], job["data"]["file"] = str(CASES / job["model"]["factory"]), str(file)
     config.write_text(json.dumps(job))
-    mock = [ROOT / "tools/mockcuda/run", sys.executable]
-    measure([*mock, "-c", "print('built')"])
-    real, ours = measure([*mock, ROOT / "tools/reference/measure.py", config]), bench.oomcheck(config)
+    real, ours = measure(on_mock(ROOT / "tools/reference/measure.py", config)), bench.oomcheck(config)
     ratio, label = real.wall / ours.wall, f"`epoch-shuffled` on {source}"
     return [
         Row.of(f"{label}: really run on the mock GPU", real),
@@ -141,6 +164,11 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "gpt2": partial(first_run, "core-gpt2-bf16-mixed", 0.75),
     "resnet": partial(first_run, "core-resnet50-fp32", 1.25),
     "cached": cached,
+    "remedies": remedies,
+    "loop": loop,
+    "scripts": scripts.first_steps,
+    "script-again": scripts.again,
+    "script-epoch": scripts.whole_epoch,
     "epoch": epoch,
     "million": million,
     "manifest": manifest,

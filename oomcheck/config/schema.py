@@ -1,7 +1,12 @@
 """The JSON Schema of a config file, for editors."""
 
-from typing import Any
+import ast
+import inspect
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, cast
 
+from oomcheck.config import settings
 from oomcheck.config.normalize import (
     CAPABILITY_PATTERN,
     DELIMITER_NAMES,
@@ -20,7 +25,7 @@ _COLUMNS = {"type": "array", "items": {"type": ["string", "integer"]}}
 
 def json_schema() -> dict[str, Any]:
     """Describes a file as people write it. Any key may be null or missing, since a base or a flag can set it."""
-    schema = Settings.model_json_schema()
+    schema, descriptions = Settings.model_json_schema(), dict(_descriptions())
     sections = {"Settings": schema, **schema["$defs"]}
     written: dict[tuple[str, str], list[dict[str, Any]]] = {
         ("Settings", "gpu"): [_TEXT, {"type": "integer"}],
@@ -45,12 +50,21 @@ def json_schema() -> dict[str, Any]:
         section.pop("required", None)
         for name, described in section["properties"].items():
             extra = dtypes if name.endswith("dtype") else written.get((title, name), [])
-            section["properties"][name] = _widen(described, extra)
+            section["properties"][name] = _widen({**described, **descriptions.get((title, name), {})}, extra)
     schema["properties"]["_BASE_"] = {
         "description": "Configs to start from. This file's keys win.",
         "anyOf": [_TEXT, {"type": "array", "items": _TEXT}, _NULL],
     }
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "oomcheck config"}
+
+
+def _descriptions() -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
+    """The docstring of each section's keys. pydantic can read them too, but would do so in every check."""
+    for section in ast.parse(inspect.getsource(settings)).body:
+        for key, after in pairwise(section.body) if isinstance(section, ast.ClassDef) else ():
+            if isinstance(key, ast.AnnAssign) and isinstance(after, ast.Expr):
+                text = inspect.cleandoc(ast.literal_eval(after.value))
+                yield (cast(ast.ClassDef, section).name, ast.unparse(key.target)), {"description": text}
 
 
 def _widen(described: dict[str, Any], extra: list[dict[str, Any]]) -> dict[str, Any]:

@@ -18,9 +18,7 @@ Dtype = Literal["float32", "float16", "bfloat16", "float64", "int64", "int32", "
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
 
 class ModelSettings(Section):

@@ -21,7 +21,7 @@ from oomcheck.allocator.environment import VARIABLES
 from oomcheck.config import wire
 from oomcheck.locations import PACKAGE
 from oomcheck.trace.format import Node, Trace
-from oomcheck.worker.fingerprints import digest, of_content, still_true
+from oomcheck.worker.fingerprints import digest, of_status, still_true
 
 if TYPE_CHECKING:
     from oomcheck.config.settings import Settings
@@ -74,10 +74,11 @@ def key_on_any_card(settings: "Settings") -> str:
 
 @cache
 def _own_source() -> str:
-    package = Path(PACKAGE)
-    files = sorted(path for pattern in ("*.py", "*.csv") for path in package.rglob(pattern))
-    tracing = (path for path in files if path.relative_to(package).parts[0] not in _READERS_OF_TRACES)
-    return digest(" ".join(of_content(str(path)) for path in tracing).encode())
+    found = []
+    for folder, below, names in os.walk(PACKAGE):
+        below[:] = sorted(set(below) - {"__pycache__", *(_READERS_OF_TRACES if folder == PACKAGE else ())})
+        found += [of_status(os.path.join(folder, name)) for name in sorted(names) if name.endswith((".py", ".csv"))]
+    return digest(" ".join(found).encode())
 
 
 def parse_trace(text: bytes) -> Trace:
@@ -117,7 +118,11 @@ class TraceCache:
 
     def entries(self, key: str) -> list[Entry]:
         if key not in self._entries:
-            found = (self._read_entry(path) for path in self._files() if path.match(f"{key}-*.trace"))
+            found = (
+                self._read_entry(path)
+                for path in self._files()
+                if path.name.startswith(key) and path.suffix == ".trace"
+            )
             self._entries[key] = [entry for entry in found if entry]
         return self._entries[key]
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from oomcheck.analysis.check import judge
-from oomcheck.analysis.describe.details import explain
 from oomcheck.config import Config
 from oomcheck.config.settings import Settings
 from oomcheck.result import Result
@@ -50,6 +49,8 @@ def answer(
         result = advisor.with_remedies(config, result)
     result = replace(result, notes=list(dict.fromkeys([*result.notes, *advisor.case.cut_short])))
     if details:
+        from oomcheck.analysis.describe.details import explain
+
         study.begin("Following the worst step")
         result = replace(result, details=explain(advisor.case))
     return result

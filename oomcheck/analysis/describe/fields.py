@@ -6,7 +6,7 @@ from collections import Counter
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.live_tensors import StepRecord
 from oomcheck.analysis.replay.sequence import RunPosition, Stage, Stop
-from oomcheck.analysis.replay.step_peak import Held, StepPeak, buffers, changes_of, peak_phase
+from oomcheck.analysis.replay.step_peak import Held, StepPeak, buffers, peak_phase
 from oomcheck.analysis.workload import AnyWorkload, full_room
 from oomcheck.result import Batch, Buffer, Failure, Leak
 from oomcheck.trace.format import Certainty
@@ -70,8 +70,12 @@ def needed(case: Case[AnyWorkload]) -> int:
 def loss_workspaces(case: Case[AnyWorkload]) -> list[Buffer]:
     """The largest that the worst step makes, whether or not they are alive at its peak."""
     assert case.reported.peak
-    made = (change.held for change in changes_of(case.reported.peak[1]) if change.sign > 0)
-    large = (held for held in made if held.tensor.category is Category.LOSS and held.bytes >= _SMALLEST_LOSS_BUFFER)
+    record = case.reported.peak[1]
+    large = (
+        Held(size, tensor, record.prepared.traced, record.shape)
+        for size, tensor in zip(record.held, record.prepared.program.tensors, strict=True)
+        if tensor.category is Category.LOSS and size >= _SMALLEST_LOSS_BUFFER
+    )
     return buffers(large, _LOSS_BUFFERS)
 
 

@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from oomcheck.analysis.case import Case
-from oomcheck.analysis.replay.step_peak import changes_of
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.trace.format import Certainty
 from oomcheck.units import format_bytes as size
@@ -35,8 +34,9 @@ class Reading(NamedTuple):
 def reading(case: Case[AnyWorkload]) -> Reading:
     gpu, replayed = case.gpu, case.reported
     assert replayed.peak
-    held = (change.held for change in changes_of(replayed.peak[1]))
-    largest = max((each.bytes for each in held if each.tensor.certainty == Certainty.ELASTIC), default=0)
+    record = replayed.peak[1]
+    blocks = zip(record.held, record.prepared.program.tensors, strict=True)
+    largest = max((size for size, tensor in blocks if tensor.certainty == Certainty.ELASTIC), default=0)
     workspace = math.ceil(WINOGRAD_FACTOR * largest)
     context = 0 if gpu.context_bytes is None else max(EAGER_CONTEXT_BYTES - gpu.context_bytes, 0)
     likely = replayed.reserved + gpu.overhead_bytes

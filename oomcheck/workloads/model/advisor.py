@@ -11,7 +11,6 @@ from oomcheck.errors import InputError
 from oomcheck.result import Result
 from oomcheck.workloads.advisor import Advisor
 from oomcheck.workloads.model import limits
-from oomcheck.workloads.model.remedies import with_remedies
 from oomcheck.workloads.model.workload import ModelWorkload
 from oomcheck.workloads.study import Study
 
@@ -41,6 +40,8 @@ class ModelAdvisor(Advisor[ModelWorkload]):
         return replace(result, safe_length=limits.longest_length(self.case))
 
     def with_remedies(self, config: Config, result: Result) -> Result:
+        from oomcheck.workloads.model.remedies import with_remedies  # a job that fits never needs it
+
         branches = self.case.run.traces[0].trace.branches
         self.study.branches = branches if branches.compared else None
         return with_remedies(config, self.case, result)
