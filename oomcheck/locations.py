@@ -4,7 +4,7 @@ import os
 import site
 import sys
 import sysconfig
-from functools import cache
+from functools import cache, lru_cache
 
 PACKAGE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "")
 """The folder of oomcheck's own source, with a separator at its end."""
@@ -18,6 +18,7 @@ def library_folders() -> tuple[str, ...]:
     return tuple(os.path.join(form(folder), "") for folder in folders for form in (os.path.abspath, os.path.realpath))
 
 
+@lru_cache(2**14)  # each pass asks about every module that is loaded
 def in_library(path: str) -> bool:
     return os.path.join(path, "").startswith(library_folders())
 

@@ -16,7 +16,8 @@ MIB, GIB = 2**20, 2**30
 
 
 @functools.cache
-def _tracer() -> Tracer:
+def shared_tracer(for_scripts: bool) -> Tracer:
+    """Scripts and `model` configs cannot share a worker, so each kind has its own."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     tracer = Tracer()
     atexit.register(tracer.close)
@@ -26,7 +27,13 @@ def _tracer() -> Tracer:
 def answered(config, overrides=None, *, search=False, remedies=False, details=False) -> Result:
     """`config` is a dict, or a path relative to configs/."""
     loaded = load_config(CONFIGS / config if isinstance(config, str) else config, overrides)
-    return answer(Study(_tracer()), loaded, search=search, remedies=remedies, details=details)
+    return answer(
+        Study(shared_tracer(loaded.settings.command is not None)),
+        loaded,
+        search=search,
+        remedies=remedies,
+        details=details,
+    )
 
 
 def checked(config, overrides=None, **options) -> Result:

@@ -1,6 +1,8 @@
 import pytest
 from analysis.toy import GIB, KIB, MIB, Source, check, config, lengths
 
+from oomcheck.analysis.replay import native
+
 STATE = 4 * 20 * MIB
 PEAK = 456 * MIB
 """Weights, gradients and two moments, the activations of 4 layers and the output, in backward."""
@@ -214,7 +216,8 @@ def test_a_pinned_dim_takes_few_traces_and_keeps_the_peak(tmp_path):
     assert any("rounded up" in sentence for sentence in result.assumptions)
 
 
-def test_progress_counts_the_steps(tmp_path):
+def test_progress_counts_the_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(native, "BUILT", False)  # the replay in C reports once for many steps
     calls = []
     check(config(lengths(tmp_path, range(1, 81), sampler="sorted")), progress=lambda *call: calls.append(call))
     assert {"Reading the lengths", "Tracing the model"} <= {stage for stage, _, _ in calls}

@@ -64,11 +64,7 @@ def test_torch_saves_and_loader_workers_run(worker):
     assert worker.run(TORCH, imports="torch safetensors.torch") == ["2", "3", "4"]
 
 
-def test_trainer_rotates_checkpoints_and_datasets_maps(main_worker):
-    require("transformers", "accelerate", "datasets")
-    assert main_worker.run(TRAINER, imports="torch datasets")[-2:] == ["True", "checkpoint-3"]
-
-
-def test_lightning_replaces_its_checkpoint(main_worker):
-    require("lightning")
-    assert main_worker.run(LIGHTNING, imports="torch")[-1] == "epoch=1-step=4.ckpt"
+def test_trainer_and_lightning_rotate_their_checkpoints_and_datasets_maps(main_worker):
+    require("transformers", "accelerate", "datasets", "lightning")
+    printed = main_worker.run(TRAINER + LIGHTNING, imports="torch datasets")
+    assert printed[-3:] == ["True", "checkpoint-3", "epoch=1-step=4.ckpt"]

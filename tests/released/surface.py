@@ -5,8 +5,10 @@ test is no reason to change them. After a release, pin its additions with `PYTHO
 add new Hugging Face tasks to `pinned/tasks.json`, and leave the baseline as it is.
 """
 
+import contextlib
 import dataclasses
 import inspect
+import io
 import json
 import os
 import re
@@ -18,8 +20,13 @@ import types
 import typing
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
+
+from checking import shared_tracer
 
 import oomcheck
+from oomcheck import api
+from oomcheck.cli import main
 
 HERE = Path(__file__).resolve().parent
 RUNS = {
@@ -61,8 +68,19 @@ class Project:
         )
 
     def run(self, arguments):
+        """In this process and with the tests' own worker, since starting one takes longer than these traces."""
         if arguments not in self._done:
-            self._done[arguments] = self.start(arguments)
+            before, output = os.getcwd(), io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+            tracer = contextlib.nullcontext(shared_tracer(False))
+            os.chdir(self.folder)
+            try:
+                with mock.patch.object(api, "Tracer", return_value=tracer), contextlib.redirect_stdout(output):
+                    main(arguments.split())
+            except SystemExit as stop:
+                printed = output.buffer.getvalue().decode()
+                self._done[arguments] = subprocess.CompletedProcess(arguments, stop.code, printed)
+            finally:
+                os.chdir(before)
         return self._done[arguments]
 
     def document(self, arguments):

@@ -6,10 +6,17 @@ import warnings
 from oomcheck.config import load_config
 from oomcheck.config.settings import GpuSettings
 from oomcheck.errors import TraceError
+from oomcheck.forks import Isolation
 from oomcheck.gpus import resolve_gpu
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action
 from oomcheck.trace.schedule import StepKind
+from oomcheck.worker.preload import import_libraries
+
+
+class Preloading(Isolation):
+    def preload(self, modules, files):
+        import_libraries(modules)
 
 
 def card(name="a100-80gb"):
@@ -38,7 +45,7 @@ def trace(config, shape, symbolic=True):
         tracer_module()
         from oomcheck.job.traced import trace_job
 
-        return trace_job(settings, card(settings.gpu.name), shape, symbolic=symbolic)
+        return trace_job(settings, card(settings.gpu.name), shape, Preloading(), symbolic=symbolic)
     except TraceError as error:
         return f"{error.reason} {error.remedy}"
 
