@@ -12,9 +12,9 @@ SCRIPTS = {"A plain loop": "plain.py", "Trainer": "trainer.py", "Lightning": "wi
 MANY_SAMPLES, BATCH_SIZE, LEAST_GAIN = 100_000, 8, 20
 
 
-def _config(bench: Bench, script: Path, *flags: str) -> Path:
+def _config(bench: Bench, script: Path, *flags: str, **keys: object) -> Path:
     config = bench.folder / f"{script.stem}.yaml"
-    config.write_text(json.dumps({"command": [sys.executable, str(script), *flags], "gpu": "a100-40gb"}))
+    config.write_text(json.dumps({"command": [sys.executable, str(script), *flags], "gpu": "a100-40gb", **keys}))
     return config
 
 
@@ -57,3 +57,23 @@ def whole_epoch(bench: Bench) -> list[Row]:
         Row.of(f"{label}: {steps} on the mock GPU", real),
         Row.of(f"{label}: first check of all", ours, f"{ratio:.1f} times as fast", "at least 20", ratio >= LEAST_GAIN),
     ]
+
+
+def compiled(bench: Bench) -> list[Row]:
+    script = JOBS / "scripts" / "compiled.py"
+    start = (
+        f"import runpy, tools.mockcuda.launches as mock; mock.install(); runpy.run_path({str(script)!r}); print('ran')"
+    )
+    config = _config(bench, script, "--batch-size", "{batch_size}", batch_size=BATCH_SIZE)
+    checks = {"the verdict": ("--no-search",), "with the search": ()}
+    runs = (partial(bench.oomcheck, config, *flags) for flags in checks.values())
+    real, *usages = bench.medians(partial(measure, on_mock("-c", start, "--one-step")), *runs)
+    rows = [Row.of("Compiled GPT-2: one step on the mock GPU", real)]
+    for label, usage in zip(checks, usages, strict=True):
+        ratio = usage.wall / real.wall
+        rows.append(
+            Row.of(
+                f"Compiled GPT-2: {label}", usage, f"{ratio:.2f} times as long; {summary(usage)}", "under 3", ratio < 3
+            )
+        )
+    return rows

@@ -169,6 +169,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "scripts": scripts.first_steps,
     "script-again": scripts.again,
     "script-epoch": scripts.whole_epoch,
+    "compiled": scripts.compiled,
     "epoch": epoch,
     "million": million,
     "manifest": manifest,

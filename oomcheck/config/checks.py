@@ -45,7 +45,14 @@ def check_settings(settings: Settings) -> None:
 
 def _check_mesh(settings: Settings) -> None:
     spec, key = settings.distributed, "distributed.tensor_parallel"
-    if spec is None or spec.tensor_parallel == 1:
+    if spec is None:
+        return
+    if spec.data_shards % spec.replicas:
+        problem = f"it does not divide the {spec.data_shards} cards that get batches of their own"
+        raise InputError(problem, "Give the number of machines.", key="distributed.replicas")
+    if spec.tensor_parallel == 1:
+        if spec.sequence_parallel:
+            raise InputError("it needs ranks that share layers", f"Set `{key}`.", key="distributed.sequence_parallel")
         return
     if spec.strategy != "fsdp":
         raise InputError(f"{spec.strategy} does not split layers", "Set `strategy: fsdp`.", key=key)

@@ -103,12 +103,16 @@ class DistributedSettings(Section):
     """The ranks that share a layer, and so a batch."""
     tensor_parallel_plan: dict[str, str] = {}
     """For patterns of module names, `colwise`, `rowwise` or another of transformers' styles."""
+    sequence_parallel: bool = False
+    """Whether those ranks also split the tokens between the layers that they share."""
     wrap: list[str] = []
     """Names of the classes to shard as units."""
     wrap_min_parameters: int | None = Field(default=None, ge=1)
     """FSDP1: in place of `wrap`, make a unit of each module with so many parameters."""
     sharding: Literal["full_shard", "shard_grad_op", "no_shard"] = "full_shard"
     """FSDP1's `ShardingStrategy`."""
+    replicas: int = Field(default=1, ge=1, le=MAX_WORLD_SIZE)
+    """Hybrid sharding: the groups of cards that each shard a whole copy, such as one for each machine."""
     use_orig_params: bool = True
     gradient_as_bucket_view: bool = False
     find_unused_parameters: bool = False

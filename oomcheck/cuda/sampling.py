@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.rules import empty, empty_like, kernel
+from oomcheck.cuda.rules import TORCH, accumulator, empty, empty_like, kernel
 from oomcheck.meta.layouts import broadcast
 from oomcheck.meta.symbolic.sizes import Size, hint
 
@@ -41,17 +41,18 @@ def _normal(mean: Tensor | float, spread: Tensor | float = 1.0, **_: Any) -> Ten
 def _multinomial(weights: Tensor, count: Size, replacement: bool = False, **_: Any) -> Tensor:
     """Follows multinomial_out in Distributions.cpp, and with replacement cuda/MultinomialKernel.cu."""
     result = empty((*weights.shape[:-1], count), torch.int64)
+    wide = accumulator(weights.dtype) if TORCH >= (2, 16) else weights.dtype
     if replacement and count > 1:
-        _original, normalized = (empty(weights.shape, weights.dtype) for _ in range(2))
+        *_original, normalized = (empty(weights.shape, wide) for _ in range(1 if TORCH >= (2, 16) else 2))
         normalized.cumsum(-1)
         return result
     least, most = weights.aminmax()
     _valid = (least >= 0) & (most < 1)
     _is_zero = weights.sum() == 0 if weights.dim() == 1 else (weights.sum(1) == 0).any()
     _is_zero.logical_not()
-    races = empty_like(weights)
+    races = empty_like(weights, wide)
     if count > 1:
-        torch.topk(races, count, out=(empty(result.shape, weights.dtype), result))
+        torch.topk(races, count, out=(empty(result.shape, wide), result))
     else:
         torch.argmax(races, -1, keepdim=True, out=result)
     return result

@@ -14,15 +14,16 @@ from oomcheck.standins import deepspeed
 from oomcheck.standins.annotator import annotator
 
 SHARDED = ("fsdp", "fsdp1", "zero3")
-_OF_FSDP = {"wrap", "cpu_offload", "param_dtype", "reduce_dtype"}
+_OF_FSDP = {"wrap", "cpu_offload", "param_dtype", "reduce_dtype", "replicas"}
 _KEYS = {
     "ddp": {"gradient_as_bucket_view", "find_unused_parameters", "bucket_cap_mb"},
-    "fsdp": {*_OF_FSDP, "reshard_after_forward", "tensor_parallel", "tensor_parallel_plan"},
+    "fsdp": {*_OF_FSDP, "reshard_after_forward", "tensor_parallel", "tensor_parallel_plan", "sequence_parallel"},
     "fsdp1": {*_OF_FSDP, "wrap_min_parameters", "sharding", "use_orig_params"},
     "zero1": {"deepspeed", "cpu_offload", "reduce_bucket_size", "overlap_comm"},
     "zero2": {"deepspeed", "cpu_offload", "reduce_bucket_size", "overlap_comm"},
     "zero3": {"deepspeed", "cpu_offload", "offload_parameters", "reduce_bucket_size", "max_live_parameters"},
 }
+_HYBRID = {"full_shard": "HYBRID_SHARD", "shard_grad_op": "_HYBRID_SHARD_ZERO2"}
 
 
 def _join(world_size: int) -> None:
@@ -61,6 +62,12 @@ def _dtypes(spec: DistributedSettings) -> dict[str, Any]:
     return {name: getattr(torch, dtype) for name in ("param_dtype", "reduce_dtype") if (dtype := getattr(spec, name))}
 
 
+def _mesh(spec: DistributedSettings) -> Any:
+    sizes = {"replicas": spec.replicas, "shards": spec.data_shards // spec.replicas, "layers": spec.tensor_parallel}
+    used = {name: size for name, size in sizes.items() if size > 1 or name == "shards"}
+    return dist.init_device_mesh("cuda", tuple(used.values()), mesh_dim_names=tuple(used))
+
+
 def _flatten_and_shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
     """Each unit in turn is made whole on the card, flattened and cut, as when it comes from the CPU."""
     from torch.distributed import fsdp
@@ -68,10 +75,12 @@ def _flatten_and_shard(model: nn.Module, spec: DistributedSettings) -> nn.Module
     policy: Any = functools.partial(fsdp.wrap.size_based_auto_wrap_policy, min_num_params=spec.wrap_min_parameters or 0)
     if spec.wrap_min_parameters is None:
         policy = fsdp.wrap.ModuleWrapPolicy({type(unit) for unit in _units(model, spec)})
+    hybrid = _HYBRID.get(spec.sharding) if spec.replicas > 1 else None
     return fsdp.FullyShardedDataParallel(
         model,
         auto_wrap_policy=policy,
-        sharding_strategy=fsdp.ShardingStrategy[spec.sharding.upper()],
+        sharding_strategy=fsdp.ShardingStrategy[hybrid or spec.sharding.upper()],
+        device_mesh=_mesh(spec) if hybrid else None,
         mixed_precision=fsdp.MixedPrecision(**_dtypes(spec)),
         cpu_offload=fsdp.CPUOffload(spec.cpu_offload),
         use_orig_params=spec.use_orig_params,
@@ -82,12 +91,10 @@ def _flatten_and_shard(model: nn.Module, spec: DistributedSettings) -> nn.Module
 def _shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
     from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
 
+    mesh = _mesh(spec)
     if spec.tensor_parallel > 1:
-        both = dist.init_device_mesh("cuda", (spec.data_shards, spec.tensor_parallel), mesh_dim_names=("dp", "tp"))
-        split_layers(model, both["tp"], spec)
-        mesh = both["dp"]
-    else:
-        mesh = dist.init_device_mesh("cuda", (spec.world_size,))
+        split_layers(model, mesh["layers"], spec)
+        mesh = mesh[mesh.mesh_dim_names[:-1]]
     options: dict[str, Any] = {"mesh": mesh, "mp_policy": MixedPrecisionPolicy(**_dtypes(spec))}
     if spec.reshard_after_forward is not None:
         options["reshard_after_forward"] = spec.reshard_after_forward

@@ -10,6 +10,7 @@ from torch import nn
 
 from oomcheck.config.settings import DistributedSettings
 from oomcheck.errors import InputError
+from oomcheck.job import sequence_parallel
 
 _KEY = "distributed.tensor_parallel"
 
@@ -62,6 +63,8 @@ def split_layers(model: nn.Module, mesh: Any, spec: DistributedSettings) -> None
 
     plan: Mapping[str, str] = spec.tensor_parallel_plan or _own_plan(model, spec.tensor_parallel)
     styles, modules = _styles(), dict(model.named_modules())
+    if spec.sequence_parallel:
+        styles |= sequence_parallel.split_tokens(model, mesh, plan)
     for pattern, style in plan.items():
         chosen = [module for name, module in modules.items() if fnmatchcase(name, pattern)]
         if not chosen or style not in styles or not all(type(each) in (nn.Linear, nn.Embedding) for each in chosen):

@@ -48,3 +48,24 @@ def test_tensor_parallel_ranks_share_layers_and_a_batch(llama):
     assert split.peak_allocated_bytes < 0.75 * whole.peak_allocated_bytes
     with pytest.raises(InputError, match="does not divide"):
         check(tensor_parallel=3)
+
+
+def test_sequence_parallel_ranks_each_keep_a_part_of_what_the_norms_save(llama):
+    def activations(split):
+        mesh = {"strategy": "fsdp", "world_size": 8, "tensor_parallel": 4, "sequence_parallel": split}
+        keys = {"model.args.num_hidden_layers": 3, "dims.tokens": 2048, "batch_size": 16, "training.padded": False}
+        result = llama({**keys, "distributed": mesh})
+        assert not result.doubts
+        return result.breakdown["activations"]
+
+    residual = 16 * 2048 * 2048 * 2
+    assert activations(False) - activations(True) > 3 * 2 * residual * 3 / 4
+
+
+@pytest.mark.parametrize("strategy", ["fsdp", "fsdp1"])
+def test_hybrid_sharding_holds_as_much_as_one_replica_alone(net, strategy):
+    def optimizer_state(cards, replicas):
+        mesh = {"strategy": strategy, "world_size": cards, "replicas": replicas}
+        return net({"distributed": mesh}).breakdown["optimizer"]
+
+    assert optimizer_state(32, 8) == optimizer_state(4, 1)
