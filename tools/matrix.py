@@ -4,7 +4,7 @@ Usage: python -m tools.matrix [NAME...]
 
 Each name gets a new environment and a copy of the working tree, in a temporary folder that is removed afterwards.
 A CUDA build of torch needs about 7 GB there. Packages come from wherever pip is configured to look, which for
-`torch-2.13-cpu` must include PyTorch's CPU wheels. Exits 1 if any name fails.
+`torch-2.13-cpu`, `wheel` and `git` must include PyTorch's CPU wheels. Exits 1 if any name fails.
 """
 
 import argparse
@@ -21,18 +21,19 @@ from tools.reference.judge import judge
 
 ROOT = Path(__file__).resolve().parents[1]
 NEWEST = "==newest"
+CPU_TORCH = "torch==2.13.0+cpu"
 USUAL_TORCH = ("torch==2.14.*", "torchvision==0.29.*")
 VERSIONS = {
     "torch-2.9": ("torch==2.9.*", "torchvision==0.24.*"),
-    "torch-2.13-cpu": ("torch==2.13.0+cpu",),
+    "torch-2.13-cpu": (CPU_TORCH,),
     "torch-2.14": USUAL_TORCH,
     "torch-newest": (f"torch{NEWEST}", "torchvision"),
     "transformers-4.57": (*USUAL_TORCH, "transformers==4.57.*"),
     "transformers-newest": (*USUAL_TORCH, f"transformers{NEWEST}"),
 }
 INSTALLS = ("wheel", "git")
-MAIN_JOBS = ("gate-own-gpt", "gate-own-conformer-sequential")
-"""Cases that need nothing but torch: one of fixed shapes, and one with a length file."""
+MAIN_JOBS = ("scripts/unfreezing/job.yaml", "cases/gate-own-gpt.yaml", "cases/gate-own-conformer-sequential.yaml")
+"""Cases that need nothing but torch: a script, a model of fixed shapes, and one with a length file."""
 
 
 class Failed(Exception):
@@ -86,6 +87,7 @@ def run_tests(requirements: tuple[str, ...], environment: Environment) -> None:
         environment.pip("install", *pinned, "--editable", f"{source}[dev]")
     else:
         environment.pip("install", *pinned, "pytest", "pytest-xdist", "hypothesis", "diffusers")
+    call(environment.python, "-m", "compileall", "-q", "oomcheck", "tools", folder=source)
     command = [environment.python, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
     if subprocess.run(command, cwd=source).returncode:
         raise Failed(f"tests fail with {environment.versions()}")
@@ -98,12 +100,12 @@ def check_install(way: str, extra: list[str], environment: Environment) -> None:
         environment.pip("wheel", "--no-deps", "--wheel-dir", folder, copy_tree(folder / "source"))
         shutil.rmtree(folder / "source")
         package = str(next(folder.glob("oomcheck-*.whl")))
-    environment.pip("install", package, *extra)
+    environment.pip("install", package, *(extra or [CPU_TORCH]))
     reference = shutil.copytree(ROOT / "tools/reference", folder / "jobs", ignore=shutil.ignore_patterns("lengths"))
     outside = ["env", "-C", folder, "-u", "PYTHONPATH", f"OOMCHECK_CACHE_DIR={folder / 'cache'}"]
     for name in MAIN_JOBS:
         command = [*map(str, outside), str(environment.python.with_name("oomcheck"))]
-        if faults := judge(reference / "cases" / f"{name}.yaml", command).faults:
+        if faults := judge(reference / name, command).faults:
             raise Failed(f"{name}: {'; '.join(faults)}")
 
 
@@ -131,7 +133,7 @@ def main() -> None:
         action="append",
         default=[],
         metavar="REQUIREMENT",
-        help="for `wheel` and `git`, install this too, such as a smaller build of torch",
+        help="for `wheel` and `git`, install this in place of the CPU build of torch",
     )
     options, outcomes = parser.parse_args(), []
     if unknown := set(options.names) - set(names):

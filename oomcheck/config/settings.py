@@ -300,7 +300,7 @@ class Settings(Section):
     """For a `file.py:line` that takes a size from values, the most that it can be: a number, or arithmetic on dims."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     compile_any_size: bool = False
-    """Trace compiled code as if with `dynamic=True`, so that one trace serves every batch size. Searches do so."""
+    """Trace compiled code with a dynamic batch dimension, so that one trace serves every size. Searches do so."""
     trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""
 

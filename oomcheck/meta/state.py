@@ -28,7 +28,7 @@ class Compilation:
     varying: Collection[str] = ()
     """The dims that differ from batch to batch in the real run, where Dynamo soon compiles for any size."""
     any_size: bool = False
-    """Whether to compile for any size of every dim, whatever the job asks. Such a trace only aims a search."""
+    """Whether to compile for any batch size, whatever the job asks. Such a trace only aims a search."""
     report: Callable[..., None] = lambda *args, **kwargs: None
     """Is told when a compile starts and ends. The time between does not count against the timeout."""
     refused: str = ""

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from oomcheck.patching import require
+from oomcheck.standins import placement
 from oomcheck.standins.annotator import annotator
 
 _STRATEGIES = ("auto", "balanced", "balanced_low_0", "sequential")
@@ -37,5 +38,10 @@ def spread(model: nn.Module, device_map: Any, max_memory: dict[Any, Any] | None)
         )
         last = next((place for place in reversed(device_map.values()) if str(place) not in ("cpu", "disk")), 0)
         device_map = {name: last if str(place) in ("cpu", "disk") else place for name, place in device_map.items()}
+    state = model.state_dict(keep_vars=True)
+    for place in dict.fromkeys(device_map.values()):
+        starts = tuple(f"{name}.".lstrip(".") for name, own in device_map.items() if own == place)
+        with torch.cuda.device(place):
+            placement.load_weights({name: tensor for name, tensor in state.items() if f"{name}.".startswith(starts)})
     keys = getattr(model, "_skip_keys_device_placement", None)
     import_module("accelerate").dispatch_model(model, device_map, skip_keys=keys)

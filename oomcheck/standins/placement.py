@@ -18,14 +18,21 @@ def _checkpoint_order(name: str) -> list[tuple[int, Any]]:
 def load_onto_card(
     model: nn.Module, quantised: Mapping[int, Callable[[], None]] | None = None, quantised_bytes: float = 1
 ) -> None:
+    load_weights(model.state_dict(keep_vars=True), quantised, quantised_bytes)
+    nn.Module.cuda(model)
+
+
+def load_weights(
+    state: Mapping[str, Any], quantised: Mapping[int, Callable[[], None]] | None = None, quantised_bytes: float = 1
+) -> None:
     """`quantised` has, by the id of a weight, what puts it on the card with so many bytes for each element.
 
-    transformers' `caching_allocator_warmup` first takes and frees one block for the whole model. The weights are then
-    cut from that segment, so one that is dropped later, as by an upcast, leaves a hole that is never released.
+    transformers' `caching_allocator_warmup` first takes and frees one block for all that a card gets. The weights are
+    then cut from that segment, so one that is dropped later, as by an upcast, leaves a hole that is never released.
     """
     quantised = quantised or {}
     weights: dict[int, tuple[str, Tensor]] = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
+    for name, tensor in state.items():
         if isinstance(tensor, Tensor):
             weights.setdefault(id(tensor), (name, tensor))
     total = sum(
@@ -39,4 +46,3 @@ def load_onto_card(
             quantised[id(tensor)]()
         elif isinstance(tensor, nn.Parameter):
             tensor.data = tensor.data.cuda()
-    nn.Module.cuda(model)

@@ -8,7 +8,8 @@ from oomcheck.analysis.search.limits import Search, largest_batch
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.errors import InputError, TraceError
 
-_AGREEMENT = 0.01
+_CLOSE = 0.02
+"""A size that fits is the answer if the limit seems to be within this share of it. Looking costs another compile."""
 
 
 def is_compiled(case: Case[AnyWorkload]) -> bool:
@@ -29,15 +30,24 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
     except (InputError, TraceError):
         return None
     search = Search(case, workload.batch_size, workload.with_batch_size)
-    agrees = abs(search.estimate(aim) - expected) <= _AGREEMENT * expected
-    if agrees and case.survives() == (aim >= workload.batch_size) and search.survives(aim):
-        return aim
-    scale = search.estimate(aim) / expected
 
-    def estimate(size: int) -> float:
-        return scale * scout.with_batch_size(size).estimate()
+    def corrected(size: int) -> int:
+        """Where the limit lies if the scout is as far off there as at this size."""
+        scale = search.estimate(size) / scout.with_batch_size(size).estimate()
 
-    size = find_boundary(search.passes, estimate, search.room, aim, workload.largest_batch_size, cheap_from=2)
-    while size and not search.survives(size):
-        size -= 1
-    return size
+        def estimate(other: int) -> float:
+            return scale * scout.with_batch_size(other).estimate()
+
+        return find_boundary(lambda other: estimate(other) <= expected, estimate, expected, size, highest, cheap_from=2)
+
+    highest = workload.largest_batch_size
+    good, bad = (workload.batch_size, highest + 1) if case.survives() else (0, workload.batch_size)
+    while bad - good > 1:
+        size = min(max(aim, good + 1), bad - 1)
+        if search.survives(size):
+            good, aim = size, min(corrected(size), (size + bad) // 2 if bad <= highest else highest)
+            if aim <= good * (1 + _CLOSE):
+                break
+        else:
+            bad, aim = size, min(corrected(size), int(size * (1 - _CLOSE)))
+    return good

@@ -24,11 +24,17 @@ PARTS = {
     "zoo": zoo,
     "operators": operators,
 }
+IN_SUMMARY = {"gate": 2, "cards": 1, "reports": 0, "others": 0, "zoo": 1, "operators": 1, "opinfo": 1}
+"""How many paragraphs of these blocks stand in accuracy.md. The rest go to accuracy-cases.md."""
 
 
 def write_page() -> None:
     blocks = {name: text for part in PARTS if store.load(part) for name, text in PARTS[part].blocks().items()}
     by_case = {name: blocks.pop(name) for name in list(blocks) if name.startswith("each-")}
+    for name in blocks.keys() & IN_SUMMARY.keys():
+        paragraphs, count = blocks.pop(name).split("\n\n"), IN_SUMMARY[name]
+        by_case[f"rest-{name}"] = "\n\n".join(paragraphs[count:])
+        blocks |= {name: "\n\n".join(paragraphs[:count])} if count else {}
     markdown.fill(markdown.DOCS / "accuracy.md", blocks)
     markdown.fill(markdown.DOCS / "accuracy-cases.md", by_case)
 

@@ -75,7 +75,11 @@ def _real_cards(results: dict[str, Judgement]) -> str:
         answer = judge.answer(paths()[name])
         peak, error = f"{answer['peak_allocated_bytes'] / 2**20:,.0f}", percent(result.errors.get("allocated"))
         rows.append((f"`{name}`", peak, error, _outcome(result), answer["source"]))
-    return f"{_tally(results)}\n\n{table(('Case', 'Published, MiB allocated', 'Error', '', 'Source'), rows)}"
+    worst = max((abs(result.errors.get("allocated", 0)) for result in results.values()), default=0)
+    return (
+        f"{_tally(results)} The largest error is "
+        f"{worst:.2f}%.\n\n{table(('Case', 'Published, MiB allocated', 'Error', '', 'Source'), rows)}"
+    )
 
 
 def _reports(results: dict[str, Judgement]) -> str:

@@ -9,6 +9,8 @@ from tools.accuracy import store
 from tools.accuracy.markdown import brief, table
 from tools.zoo import answers, totals
 
+LEAST_WITHOUT_DOUBT = 0.97
+
 
 def run(redo: store.Redo) -> None:
     output = store.ROOT / "build" / f"zoo-{store.product_stamp()}.json"
@@ -48,8 +50,10 @@ def _targets() -> list[tuple[str, str, str, bool]]:
         kind == "miss" and totals.error(known[name], results[name]) < totals.FAR_UNDER and not results[name]["doubts"]
         for name, kind in tried.items()
     )
+    sure = sum(kind != "unknown" and not results[name]["doubts"] for name, kind in tried.items())
     return [
         ("Get a verdict", f"{verdicts} of {len(tried)}", "at least 95%", verdicts >= totals.TARGET * len(tried)),
+        ("Get one with no doubt", f"{sure} of {len(tried)}", "at least 97%", sure >= LEAST_WITHOUT_DOUBT * len(tried)),
         ("Within 2% of the mock GPU", f"{close} of {judged}", "at least 95%", close >= totals.TARGET * judged),
         ("Under by more than 5% with no doubt stated", str(silent), "none", not silent),
     ]

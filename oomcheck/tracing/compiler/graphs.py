@@ -17,6 +17,7 @@ from oomcheck.meta.symbolic.sym_nodes import Integer, Real, Truth
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.patching import wrap
 from oomcheck.standins.annotator import annotator
+from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.compiler.state import compilation
 from oomcheck.tracing.compiler.unpatched import traced_storage
 from oomcheck.tracing.observer import Observer
@@ -27,7 +28,8 @@ _MODEL = "oomcheck_model"
 
 def _varies(size: Any) -> bool:
     state = compilation()
-    return any(state.any_size or name in state.varying for name in symbols_in(size))
+    dims = {name.partition("@")[0] for name in symbols_in(size)}  # a script's symbols also name their loader
+    return (state.any_size and BATCH in dims) or not dims.isdisjoint(state.varying)
 
 
 def _sizes_seen(record: Callable[..., Any], translator: Any, name: str, tensor: Tensor) -> Any:
