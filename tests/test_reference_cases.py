@@ -28,6 +28,7 @@ CASES = [
     "core-own-roberta-evaluation",
     "core-own-unet",
     "core-resnet50-fp16-mixed",
+    "epoch-decoder-loop",
     "epoch-own-bart-grouped",
     "epoch-own-conformer-sortagrad",
     "epoch-own-fragmentation",

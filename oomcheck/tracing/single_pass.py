@@ -16,7 +16,7 @@ from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.meta.call_sites import OUTERMOST, failing_line, is_deliberate
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
-from oomcheck.meta.state import Tracing, slot
+from oomcheck.meta.state import LongLoops, Tracing, slot
 from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
@@ -52,6 +52,7 @@ class Choices(NamedTuple):
     """Why code under `torch.compile` is run as it is, after a pass that compiled it failed."""
     loop_rounds: int = 0
     """After how many rounds a long loop is ended, if at all."""
+    spread_rounds: bool = False
 
 
 class ShortLoops(NamedTuple):
@@ -60,6 +61,7 @@ class ShortLoops(NamedTuple):
     lines: Sequence[str] = ()
     rounds_run: Mapping[int, int] = {}
     """For the node of each count."""
+    numbers: Sequence[float] = ()
     irregular: bool = False
 
 
@@ -232,7 +234,7 @@ def finish_pass(observer: Observer, progression: Progression, choices: Choices) 
     trace, guess_doubts = _write(observer, progression, table)
     rounds_run = {table.index(count): rounds for count, rounds in loops.rounds_run.items()}
     # What TorchScript hides is judged by its share of the peak, which a short loop would understate.
-    short = ShortLoops(list(loops.lines), rounds_run, loops.irregular or bool(observer.scripted_bytes))
+    short = ShortLoops(list(loops.lines), rounds_run, loops.numbers, loops.irregular or bool(observer.scripted_bytes))
     rank, swallowed = rank_of(tracing.recorder), len(tracing.swallowed)
     trained = frozenset(observer.trained)
     return Pass(trace, choices, rank, list(tracing.branches), guess_doubts, swallowed, trained, loops=short)
@@ -248,7 +250,8 @@ def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     recorder = Recorder(blas.workspaces)
     tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
     tracing.other_guesses, tracing.other_sides = choices.other_guesses, choices.other_sides
-    tracing.compilation.refused, tracing.long_loops.rounds = choices.compiler_failure, choices.loop_rounds
+    tracing.compilation.refused = choices.compiler_failure
+    tracing.long_loops = LongLoops(choices.loop_rounds, choices.spread_rounds)
     return tracing
 
 

@@ -55,8 +55,14 @@ class Decoder(nn.Module):
                 state = self.out(text + state[:, None]).mean(1)
         return state
 
-    def looking_back(self, frames, text):
+    def heavier_in_stages(self, frames, text):
         state = None
         for step in range(self.count(frames.shape[1])):
-            state = self.cell(self.out(frames[:, : step + 1]).tanh().mean(1), state)
+            state = self.cell(self.out(frames[:, : 1 + step // 30]).tanh().mean(1), state)
         return state
+
+    def counting_results(self, frames, text):
+        states = [None]
+        for step in range(self.count(frames.shape[1])):
+            states.append(self.cell(frames[:, step], states[-1]))
+        return states[-1] + sum(self.out(text).tanh().mean() for _ in range(len(states) // 32))

@@ -30,8 +30,8 @@ def test_a_few_rounds_stand_for_all(loop):
     assert short.peak_reserved_bytes == pytest.approx(whole.peak_reserved_bytes, rel=0.02)
 
 
-@pytest.mark.parametrize("loop", ["heavier_later", "heavier_now_and_then", "looking_back"])
-def test_a_loop_whose_rounds_differ_is_traced_whole(loop):
+@pytest.mark.parametrize("loop", ["heavier_later", "heavier_now_and_then", "heavier_in_stages", "counting_results"])
+def test_a_loop_for_which_a_few_rounds_cannot_stand_is_traced_whole(loop):
     assert not assumes(decoder(loop, dims={"t": 64, "u": 8}), SHORTENED)
 
 

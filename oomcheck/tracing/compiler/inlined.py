@@ -19,6 +19,10 @@ class _Loops:
         return function(*arguments) if is_dynamo_compiling() else listening[0].loops.span(number, function, *arguments)
 
     @staticmethod
+    def counted(items: Any) -> Any:
+        return items if is_dynamo_compiling() else listening[0].loops.counted(items)
+
+    @staticmethod
     def turns(number: int, iterable: Any) -> Any:
         return iterable if is_dynamo_compiling() else listening[0].loops.turns(number, iterable)
 

@@ -4,6 +4,7 @@
 |---------------------------|----------------------------------------------------------------------|
 | `for t in range(n)`       | `for t in loops.turns(1, loops.span(1, range, n))`                   |
 | `while test`              | `try: while loops.turn(2) and test ...`, `finally: loops.leave(2)`   |
+| `len(items)`              | `len(loops.counted(items))`                                          |
 | `if done: break` in those | `if loops.stay(1, False, loops.guesses(), done): break`              |
 """
 
@@ -56,6 +57,19 @@ class LoopRewriter(ast.NodeTransformer):
     def __init__(self, path: str, hooks: str, loops: list[SourceLoop]) -> None:
         """`hooks` names the object to call, and `loops` gets an entry for each loop."""
         self._path, self._hooks, self._loops = path, hooks, loops
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if _name(node) == "len" and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred):
+            node.args = [self._call("counted", node, *node.args)]
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        """A mean, as in `sum(losses) / len(losses)`, allocates the same whatever the length."""
+        if isinstance(node.op, ast.Div) and _name(node.right) == "len":
+            node.left = self.visit(node.left)
+            return node
+        return self.generic_visit(node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)

@@ -8,6 +8,7 @@ import itertools
 import math
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator, Sized
 from types import FrameType
 from typing import Any
@@ -185,7 +186,7 @@ class _Loop:
     """One run of a loop, which is a decoding loop until it turns out to be a long one that trains."""
 
     def __init__(self, tracing: Tracing, source: SourceLoop, short: ShortLoop | None = None) -> None:
-        self._tracing, self._line, self._short = tracing, source.line, short
+        self._tracing, self._line, self.short = tracing, source.line, short
         self._decoding, self._rounds = _Run(tracing, source), 0
         self._first_slack: Size = 0
         self._latest: tuple[Comparison, dict[int, Any]] | None = None
@@ -196,26 +197,26 @@ class _Loop:
 
     def turn(self, frame: FrameType, left: int | None) -> int:
         self._rounds += 1
-        if self._short:
-            self._short.turn()
+        if self.short:
+            self.short.turn()
         return int(self._decoding.turn(frame, left)) if self._decoding.is_decoding else 0
 
     def compare(self, operand: Operand, value: Any) -> None:
         sides = self._latest[1] if self._latest and self._latest[0] is operand.comparison else {}
         self._latest = operand.comparison, {**sides, operand.number: value if isinstance(value, int | SymInt) else None}
-        if self._short:
-            self._short.compare(operand, value)
+        if self.short:
+            self.short.compare(operand, value)
         elif self._decoding.is_decoding:
             self._decoding.compare(operand, value)
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
         latest, self._latest = self._latest, None
-        if latest and not self._short and self._rounds <= 2 and value is stays_on:
+        if latest and not self.short and self._rounds <= 2 and value is stays_on:
             self._try_shortening(latest[0], slack_of(*latest, stays_on))
-        if not (self._short and latest and latest[0] is self._own_test):
+        if not (self.short and latest and latest[0] is self._own_test):
             return self._decoding.stay(stays_on, guesses_before, value)
-        self._short.forget_comparison()
-        return stays_on == (self._rounds <= self._short.rounds)
+        self.short.forget_comparison()
+        return stays_on == (self._rounds <= self.short.rounds)
 
     def _try_shortening(self, test: Comparison, slack: Size | None) -> None:
         """Two rounds of a test show how many there are in all."""
@@ -224,11 +225,11 @@ class _Loop:
         if self._rounds == 1 and self._own_test is None:
             self._first_slack, self._own_test = slack, test
         elif test is self._own_test and type(step := simplest(self._first_slack - slack)) is int and step > 0:
-            self._short = ShortLoop.of(self._tracing, self._line, ceil_div(self._first_slack, step))
-            if self._short:
+            self.short = ShortLoop.of(self._tracing, self._line, ceil_div(self._first_slack, step))
+            if self.short:
                 self._decoding.end()
                 for _ in range(self._rounds):
-                    self._short.turn()
+                    self.short.turn()
 
     def end(self) -> None:
         self._decoding.end()
@@ -253,7 +254,7 @@ class UserLoops:
             short = ShortLoop.of(slot.tracing, self.sources[number].line, count_of_range(arguments))
             if short:
                 self._shortened[number] = short
-                return range(*map(hint, arguments))[: short.rounds]
+                return short.items_of(range(*map(hint, arguments)))
         return function(*arguments)
 
     def turns(self, number: int, iterable: Any) -> Any:
@@ -301,3 +302,15 @@ class UserLoops:
     def compare(self, operand: Operand, value: Any) -> None:
         for run in list(self._runs.values()):
             run.compare(operand, value)
+        if type(value) in (int, float):
+            self._note(value)
+
+    def counted(self, items: Any) -> Any:
+        """Is handed the argument of `len`."""
+        if type(items) in (list, tuple, deque):
+            self._note(len(items))
+        return items
+
+    def _note(self, number: float) -> None:
+        if slot.tracing and slot.tracing.long_loops.lines and not any(run.short for run in self._runs.values()):
+            slot.tracing.long_loops.numbers.append(number)

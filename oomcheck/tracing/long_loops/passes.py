@@ -12,7 +12,10 @@ _ROUNDS = FEWEST_ALIKE + 5
 
 
 def with_short_loops(run: RunPass) -> RunPass:
-    """A job with no long loop takes one pass, as it would anyway. One whose rounds differ runs them all."""
+    """A job with no long loop takes one pass, as it would anyway. One whose rounds differ runs them all.
+
+    The second pass numbers its rounds up to the loop's true end, so whatever follows that number shows as a difference.
+    """
     regular = True
 
     def run_shortened(choices: Choices) -> Pass | FailedPass:
@@ -22,7 +25,7 @@ def with_short_loops(run: RunPass) -> RunPass:
             if not first.loops.lines:
                 return first
             try:
-                return _whole(first, run(choices._replace(loop_rounds=_ROUNDS + 1)))
+                return _whole(first, run(choices._replace(loop_rounds=_ROUNDS + 1, spread_rounds=True)))
             except Irregular:
                 pass
         whole = run(choices._replace(loop_rounds=0))
@@ -34,6 +37,8 @@ def with_short_loops(run: RunPass) -> RunPass:
 
 def _whole(first: Pass | FailedPass, second: Pass | FailedPass) -> Pass:
     if not (isinstance(first, Pass) and isinstance(second, Pass)) or first.loops.irregular or second.loops.irregular:
+        raise Irregular
+    if first.loops.numbers != second.loops.numbers:  # the job has seen how short the loop was
         raise Irregular
     rounds_run = first.loops.rounds_run
     counts = Expressions(first.trace.nodes, rounds_run).at(first.trace.example)

@@ -1,5 +1,6 @@
 """Ends a loop after a few rounds where its count is a symbol. The symbol keeps its true value for all other code."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +19,8 @@ from oomcheck.tracing.counters import Comparison, Operand, Relation
 JOINS = ("cat", "stack")
 _LONG = 64
 """A loop of fewer rounds is quick enough to trace whole."""
+_FIRST = 3
+"""Rounds that keep their numbers, since a loop may well treat them apart."""
 _ROUNDS_APART = 8
 """Loops with different counts run different numbers of rounds, by which their events are told apart afterwards."""
 
@@ -46,6 +49,12 @@ class ShortLoop:
         bool(count > rounds + 1)  # a guard
         loops.rounds_run[node], loops.lines[line] = rounds, None
         return cls(tracing, count, rounds)
+
+    def items_of(self, whole: range) -> Sequence[int]:
+        if not self._tracing.long_loops.spread:
+            return whole[: self.rounds]
+        later = self.rounds - _FIRST
+        return [*whole[:_FIRST], *(whole[(len(whole) - 1) * place // later] for place in range(1, later + 1))]
 
     def turn(self) -> None:
         """A round is about to begin."""
