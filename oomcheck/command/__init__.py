@@ -2,6 +2,6 @@
 
 from oomcheck.command.command import Command, TargetKind
 from oomcheck.command.environment import rank_environment
-from oomcheck.command.parse import parse_command
+from oomcheck.command.parse import command_of, parse_command
 
-__all__ = ["Command", "TargetKind", "parse_command", "rank_environment"]
+__all__ = ["Command", "TargetKind", "command_of", "parse_command", "rank_environment"]

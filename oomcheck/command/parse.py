@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from oomcheck.command.accelerate_launch import accelerate
 from oomcheck.command.command import Command, bad_command
@@ -10,6 +11,9 @@ from oomcheck.command.launchers import Launch, deepspeed, torchrun
 from oomcheck.command.targets import Target, is_python, program_target, python_target
 from oomcheck.command.trl_launch import trl_line
 from oomcheck.command.words import command_words
+
+if TYPE_CHECKING:
+    from oomcheck.config.settings import Settings
 
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _TRANSPARENT = ("env", "nohup", "time", "exec")
@@ -21,6 +25,12 @@ _MODULES = {
     "accelerate.commands.accelerate_cli": "accelerate",
     "deepspeed.launcher.runner": "deepspeed",
 }
+
+
+def command_of(settings: "Settings") -> Command:
+    assert settings.command is not None
+    folder = settings.folder or os.getcwd()
+    return parse_command(settings.command, folder, batch_size=settings.given_batch_size, cards=settings.gpu.count)
 
 
 def parse_command(command: str | Sequence[str], folder: str, *, batch_size: int | None, cards: int | None) -> Command:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oomcheck.trace.symbols import Suffix
+
 Columns = dict[str, np.ndarray]
 """Many shapes: an int64 array for each symbol of a trace."""
 
@@ -123,7 +125,7 @@ class Samples:
             total = length * sizes if fixed else totals[name]
             shapes |= {
                 name: length,
-                f"{name}.total": total,
-                f"{name}.padded": (total < length * sizes).astype(np.int64),
+                Suffix.TOTAL.of(name): total,
+                Suffix.PADDED.of(name): (total < length * sizes).astype(np.int64),
             }
         return shapes

@@ -7,7 +7,7 @@ import tempfile
 from typing import IO
 
 from oomcheck import chatter
-from oomcheck.command import Command, parse_command
+from oomcheck.command import Command, command_of
 from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
@@ -33,12 +33,9 @@ def _install() -> None:
 
 def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolation) -> Trace:
     """Raises InputError or TraceError. A script decides its own shapes, so `shape` is not used."""
-    assert settings.command is not None
     untested = tracer.prepare(gpu)
     _install()
-    command = parse_command(
-        settings.command, settings.folder or os.getcwd(), batch_size=settings.given_batch_size, cards=settings.gpu.count
-    )
+    command = command_of(settings)
     if not settings.extensions and not command.environment:
         isolation.preload(
             [command.target.partition(":")[0]] * (command.kind != "file"), [command.target] * (command.kind == "file")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oomcheck import forks
-from oomcheck.command import Command, parse_command, rank_environment
+from oomcheck.command import Command, command_of, rank_environment
 from oomcheck.config import wire
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError
@@ -59,11 +59,9 @@ def main(file: str) -> None:
     """Reads the request from the file, and writes the answer over it."""
     request = json.loads(Path(file).read_text())
     settings = Settings.model_validate(wire.decode(request["settings"]))
-    assert settings.command is not None and settings.folder
+    assert settings.folder
     os.chdir(settings.folder)
-    command = parse_command(
-        settings.command, settings.folder, batch_size=settings.given_batch_size, cards=settings.gpu.count
-    )
+    command = command_of(settings)
     guard = Guard(**(guard_for(settings) or {}))
     forks.adopt_orphans()
     try:

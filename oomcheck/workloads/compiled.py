@@ -40,7 +40,7 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
 
         return find_boundary(lambda other: estimate(other) <= expected, estimate, expected, size, highest, cheap_from=2)
 
-    highest = workload.largest_batch_size
+    highest, retreat = workload.largest_batch_size, _CLOSE
     good, bad = (workload.batch_size, highest + 1) if case.survives() else (0, workload.batch_size)
     while bad - good > 1:
         size = min(max(aim, good + 1), bad - 1)
@@ -49,5 +49,5 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
             if aim <= good * (1 + _CLOSE):
                 break
         else:
-            bad, aim = size, min(corrected(size), int(size * (1 - _CLOSE)))
+            bad, aim, retreat = size, min(corrected(size), int(size * (1 - retreat))), 2 * retreat
     return good

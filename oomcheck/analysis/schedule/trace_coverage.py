@@ -121,7 +121,7 @@ def sharpen(
 
 def heaviest(shapes: Columns, rows: np.ndarray) -> int:
     """Among equals the one with the most real content, and then one with padding."""
-    ties = [shapes[f"{name}.{part}"][rows] for part in ("padded", "total") for name in dims_of(shapes)]
+    ties = [shapes[part.of(name)][rows] for part in (Suffix.PADDED, Suffix.TOTAL) for name in dims_of(shapes)]
     return int(rows[np.lexsort([*ties, volume(shapes)[rows]])[-1]])
 
 

@@ -1,11 +1,9 @@
-"""Hand-written decoding loops: those that call a model over and over, and build no autograd graph.
+"""What the user's rewritten loops call.
 
-No test of an unknown value ends one early. It is moved on to just before its bound, and one with no bound is refused.
-A long loop that trains is handed to `long_loops/`.
+Each run of one goes to `decoding_loop.py`, or to `long_loops/` if it trains.
 """
 
 import itertools
-import math
 import sys
 import threading
 from collections import deque
@@ -13,30 +11,15 @@ from collections.abc import Iterator, Sized
 from types import FrameType
 from typing import Any
 
-import torch
-from torch import SymBool, SymInt, Tensor
+from torch import SymInt
 
-from oomcheck.errors import TraceError
 from oomcheck.locations import PACKAGE
-from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing, slot
-from oomcheck.meta.storage import is_meta
-from oomcheck.meta.symbolic.algebra import GUESS
-from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, node_of, simplest
-from oomcheck.meta.values.choices import bound_key, line_of
-from oomcheck.meta.values.recipes import Origin, known_tensor
-from oomcheck.tracing.counters import Comparison, Operand, Relation
-from oomcheck.tracing.decoding.fast_forward import LAST_TRACED, FastForward
+from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, simplest
+from oomcheck.tracing.counters import Comparison, Operand
+from oomcheck.tracing.decoding.decoding_loop import DecodingLoop
 from oomcheck.tracing.decoding.rewriting import SourceLoop
-from oomcheck.tracing.decoding.variables import steady_change
 from oomcheck.tracing.long_loops.shortening import ShortLoop, count_of_range, slack_of
-
-_ROUNDS_WITHOUT_BOUND = 6
-_SHORT = 8
-"""So few iterations are all traced."""
-_EXACT = Origin.CONSTANT | Origin.LENGTHS
-
-Compared = dict[Comparison, dict[int, Size]]
 
 
 def _caller() -> FrameType:
@@ -46,148 +29,12 @@ def _caller() -> FrameType:
     return frame
 
 
-def _progress(tracing: Tracing) -> tuple[int, int]:
-    """A loop that makes autograd nodes trains, and one that fetches batches evaluates."""
-    return torch._C._autograd._get_sequence_nr(), tracing.fetches
-
-
-def _is_guess(value: Any) -> bool:
-    if isinstance(value, SymBool | SymInt):
-        node = node_of(value)
-        return any(name.startswith(GUESS) for name in getattr(node, "condition", node).symbols)
-    if isinstance(value, Tensor) and is_meta(value):
-        source = known_tensor(value)
-        return source is None or source.recipe.origin not in _EXACT
-    return False
-
-
-class _Run:
-    """One run of a loop."""
-
-    def __init__(self, tracing: Tracing, source: SourceLoop) -> None:
-        self._tracing, self._source, self._progress = tracing, source, _progress(tracing)
-        self._forward: FastForward | None = None
-        self._compared: list[Compared] = [{}]
-        self._latest_event = tracing.recorder.events[-1:]
-        self._guesses = tracing.guesses
-        self._rounds = self._rounds_on_guesses = 0
-        self._holds_step = self._released = self._stayed = False
-        self._is_decoding = True
-
-    @property
-    def is_decoding(self) -> bool:
-        if self._is_decoding and _progress(self._tracing) != self._progress:
-            self.end()
-        return self._is_decoding
-
-    def turn(self, frame: FrameType, left: int | None) -> Size:
-        """An iteration is about to begin, one of `left`. Gives how many were skipped before it."""
-        tracing, self._rounds = self._tracing, self._rounds + 1
-        if self._rounds == 2 and not self._called_a_model():
-            self.end()
-        if not self.is_decoding or self._rounds == 1:
-            return 0
-        if left is not None and not self._forward and (left < _SHORT or not self._source.is_uniform):
-            return 0
-        forward = self._forward = self._forward or FastForward(tracing, locals_are_bounds=True)
-        forward.turn(frame)
-        self._rounds_on_guesses += self._stayed
-        self._compared, self._stayed, self._guesses = [*self._compared[-3:], {}], False, tracing.guesses
-        if self._source.is_uniform and forward.carries_growth and not self._holds_step:
-            self._holds_step, tracing.decoding = True, tracing.decoding + 1
-        limits = [*self._until_comparisons_turn(), *([] if left is None else [left])]
-        if left is None and (bound := tracing.bound_at(self._source.line)) is not None:
-            limits.append(bound - self._rounds + 1)
-            self._released = bool(limits[-1] <= 0)
-        if not limits:
-            self._refuse_if_endless(forward)
-            return 0
-        # With nothing that grows, a loop in a script is an evaluation, whose steps the pacer skips.
-        if not self._source.is_uniform or (tracing.in_script_loop and not self._holds_step):
-            return 0
-        skipped = forward.jump(frame, min(limits) - LAST_TRACED)
-        if hint(skipped):
-            self._rounds, self._compared = self._rounds + hint(skipped), [{}]
-            self._rounds_on_guesses = 0
-        return skipped
-
-    def _called_a_model(self) -> bool:
-        events = self._tracing.recorder.events
-        start = self._latest_event[0] if self._latest_event else None
-        since = list(itertools.takewhile(lambda event: event is not start, reversed(events)))
-        return any(allocation.site.module for allocation in made_in(since))
-
-    def _until_comparisons_turn(self) -> Iterator[Size]:
-        """For each comparison of a counter, the iterations that are left until it has another outcome."""
-        rounds = self._compared[-4:-1]
-        for comparison, sides in rounds[-1].items() if len(rounds) == 3 else ():
-            pairs = [(0, 1)] if comparison.relation is Relation.PERIOD else itertools.pairwise(sorted(sides))
-            for left, right in pairs:
-                if not all({left, right} <= each.get(comparison, {}).keys() for each in rounds):
-                    continue
-                gaps = [[each[comparison][left] - each[comparison][right]] for each in rounds]
-                step = hint((steady_change(*gaps) or [0])[0])
-                if step and comparison.relation is Relation.PERIOD:
-                    # What it guards must be traced once. After that the counter is past its first period.
-                    if 0 <= hint(sides[0]) < hint(sides[1]):
-                        yield math.ceil(-hint(gaps[-1][0]) / abs(step)) - 1
-                elif step and (ahead := -gaps[-1][0] // step) >= 0:
-                    yield ahead - 1
-
-    def _refuse_if_endless(self, forward: FastForward) -> None:
-        if self._rounds_on_guesses < _ROUNDS_WITHOUT_BOUND:
-            return
-        if forward.carries_growth:
-            line = self._source.line
-            raise TraceError(
-                f"The loop at {line} ends only on a value that cannot be known, and its memory grows with each round.",
-                f"Give the loop a limit, or give the most rounds that it can take as {bound_key(line)}.",
-            )
-        self._released = True
-
-    def compare(self, operand: Operand, value: Any) -> None:
-        if type(value) in (int, SymInt) and not _is_guess(value):
-            self._compared[-1].setdefault(operand.comparison, {})[operand.number] = value
-
-    def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
-        tracing = self._tracing
-        guessed = tracing.guesses != guesses_before
-        if not self.is_decoding or not (guessed or _is_guess(value) or self._met_a_guess_of_one(value, stays_on)):
-            return value
-        if self._rounds < 2 and not self._called_a_model():
-            return value
-        if guessed and not tracing.in_script_loop and tracing.branches:
-            branch, _ = tracing.branches.popitem()  # its other side only ends the loop sooner
-            for visited in [each for each in tracing.visits if line_of(each[0]) == line_of(branch)]:
-                del tracing.visits[visited]
-        self._stayed = True
-        tracing.assume(f"The loop at {self._source.line} may end on a value, and is taken not to end early.")
-        return stays_on != self._released
-
-    def _met_a_guess_of_one(self, value: Any, stays_on: bool) -> bool:
-        """A script's own loop reads every unknown integer as a plain 1, which some vocabularies end a sequence with."""
-        sides = next(reversed(self._compared[-1].values()), {})
-        guessed = self._tracing.in_script_loop and self._tracing.guesses != self._guesses
-        return (
-            guessed
-            and type(value) is bool
-            and any(type(side) is int and side == 1 for side in sides.values())
-            and (len(self._compared) < 2 or sides in self._compared[-2].values())
-        )
-
-    def end(self) -> None:
-        if self._forward and self._is_decoding:
-            self._forward.finish()
-        self._tracing.decoding -= self._holds_step
-        self._is_decoding = self._holds_step = False
-
-
 class _Loop:
     """One run of a loop, which is a decoding loop until it turns out to be a long one that trains."""
 
     def __init__(self, tracing: Tracing, source: SourceLoop, short: ShortLoop | None = None) -> None:
         self._tracing, self._line, self.short = tracing, source.line, short
-        self._decoding, self._rounds = _Run(tracing, source), 0
+        self._decoding, self._rounds = DecodingLoop(tracing, source), 0
         self._first_slack: Size = 0
         self._latest: tuple[Comparison, dict[int, Any]] | None = None
         """The comparison that was made last, with its sides."""

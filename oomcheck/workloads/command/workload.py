@@ -10,7 +10,7 @@ from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.schedule.script_run import ScriptRun
 from oomcheck.analysis.schedule.script_steps import StepTrace
-from oomcheck.command import parse_command
+from oomcheck.command import command_of
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import DistributedSettings, Settings
 from oomcheck.errors import InputError
@@ -30,10 +30,7 @@ _steps_of: "WeakKeyDictionary[EstimatedTrace, list[StepTrace]]" = WeakKeyDiction
 class CommandWorkload(ConfiguredWorkload):
     def __init__(self, study: Study, settings: Settings, resized_to: int | None = None) -> None:
         """With `resized_to`, the trace's symbols are given that batch size, and the script is not run again."""
-        assert settings.command is not None and settings.folder
-        self.command = parse_command(
-            settings.command, settings.folder, batch_size=settings.given_batch_size, cards=settings.gpu.count
-        )
+        self.command = command_of(settings)
         super().__init__(study, settings)
         self._resized_to = resized_to or (None if settings.command_takes_batch_size else settings.given_batch_size)
         self.gpu = self._card_for(self.command.ranks)
