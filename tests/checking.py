@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 from pathlib import Path
+from unittest import mock
 
 from oomcheck.config import load_config
 from oomcheck.result import Result
@@ -13,6 +14,8 @@ from oomcheck.workloads.study import Study
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 MIB, GIB = 2**20, 2**30
+AS_RECORDED = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
+"""The answers come from torch 2.14. This has later releases keep cuBLAS's workspace, as it does."""
 
 
 @functools.cache
@@ -27,13 +30,14 @@ def shared_tracer(for_scripts: bool) -> Tracer:
 def answered(config, overrides=None, *, search=False, remedies=False, details=False) -> Result:
     """`config` is a dict, or a path relative to configs/."""
     loaded = load_config(CONFIGS / config if isinstance(config, str) else config, overrides)
-    return answer(
-        Study(shared_tracer(loaded.settings.command is not None)),
-        loaded,
-        search=search,
-        remedies=remedies,
-        details=details,
-    )
+    with mock.patch.dict(os.environ, AS_RECORDED):
+        return answer(
+            Study(shared_tracer(loaded.settings.command is not None)),
+            loaded,
+            search=search,
+            remedies=remedies,
+            details=details,
+        )
 
 
 def checked(config, overrides=None, **options) -> Result:

@@ -67,4 +67,4 @@ def test_torch_saves_and_loader_workers_run(worker):
 def test_trainer_and_lightning_rotate_their_checkpoints_and_datasets_maps(main_worker):
     require("transformers", "accelerate", "datasets", "lightning")
     printed = main_worker.run(TRAINER + LIGHTNING, imports="torch datasets")
-    assert printed[-3:] == ["True", "checkpoint-3", "epoch=1-step=4.ckpt"]
+    assert printed[printed.index("checkpoint-3") - 1] == "True" and printed[-1] == "epoch=1-step=4.ckpt"

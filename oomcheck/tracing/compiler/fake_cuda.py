@@ -13,7 +13,7 @@ from torch._inductor.fx_passes import joint_graph, pad_mm
 from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from oomcheck.cuda.rules import COMPOSITES
+from oomcheck.cuda.rules import COMPOSITES, TORCH
 from oomcheck.meta.state import current
 from oomcheck.patching import patch, patch_all, require, wrap
 
@@ -85,8 +85,8 @@ def _describe_the_card() -> None:
 def _write_kernels_without_triton() -> None:
     """Inductor writes Triton source as text, and only asks whether the package is there."""
     patch(torch.utils._triton, "triton_hash_with_backend", lambda: "none")
-    for module in (scheduler, pad_mm):
-        patch(module, "has_triton", lambda: True)
+    patch(scheduler, "has_triton", lambda: True)
+    patch(pad_mm, "has_triton" if TORCH < (2, 16) else "has_triton_for_device", lambda *device: True)
 
 
 def install() -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._inductor import codecache
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
 from oomcheck.cuda import rules
 from oomcheck.meta.layouts import Layout
@@ -118,7 +119,7 @@ def _load(key: str, path: str, set_sys_modules: bool = True) -> ModuleType:
     module = ModuleType(f"torch._inductor.runtime.compile_tasks.{key}")
     vars(module).update(_SUPPLIED, __file__=path, key=key)
     # The other files hold one kernel each, such as flex attention's, and are loaded only to be timed.
-    if b"AsyncCompile()" in source:
+    if b"def call(" in source:
         exec(compile(tree, "<compiled graph>", "exec", dont_inherit=True), vars(module))
     if set_sys_modules:
         sys.modules[module.__name__] = module
@@ -127,3 +128,5 @@ def _load(key: str, path: str, set_sys_modules: bool = True) -> ModuleType:
 
 def install() -> None:
     patch(codecache, "_reload_python_module", _load)
+    if rules.TORCH >= (2, 16):  # the kernels stay strings, which `_Builder` is handed
+        patch(PythonWrapperCodegen, "defines_triton_kernels_as_code", lambda self: False)
