@@ -11,11 +11,10 @@ from oomcheck.result import Result
 from oomcheck.worker.client import Tracer
 from oomcheck.workloads.answer import answer
 from oomcheck.workloads.study import Study
+from tools.traps.record import AS_RECORDED
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 MIB, GIB = 2**20, 2**30
-AS_RECORDED = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
-"""The answers come from torch 2.14. This has later releases keep cuBLAS's workspace, as it does."""
 
 
 @functools.cache

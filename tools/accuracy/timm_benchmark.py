@@ -17,6 +17,11 @@ from tools.accuracy import store
 from tools.accuracy.checker import Check, checker
 from tools.accuracy.markdown import brief, table
 
+_BUILT_AS = {
+    **{f"ig_resnext101_32x{width}d": {"model_name": "resnext101_32x8d", "base_width": width} for width in (16, 32, 48)},
+    "ecaresnext50t_32x4d": {"model_name": "ecaresnext26t_32x4d"},
+}
+"""Today's timm builds other networks under these names. With these arguments, the parameters are the benchmark's."""
 _VERDICTS = ("fits", "tight", "oom", "unknown")
 
 
@@ -43,7 +48,7 @@ def rung_above(batch_size: int) -> int:
 def config(row: Row, batch_size: int) -> dict[str, Any]:
     """timm's TrainBenchmarkRunner under torch 1.12, where `zero_grad` kept the gradients and SGD had no `foreach`."""
     return {
-        "model": {"factory": "timm:create_model", "args": {"model_name": row.model}},
+        "model": {"factory": "timm:create_model", "args": _BUILT_AS.get(row.model, {"model_name": row.model})},
         "batch_size": batch_size,
         "inputs": {"x": {"shape": ["batch", 3, row.side, row.side]}},
         "targets": {"labels": {"shape": ["batch"], "dtype": "int64"}},

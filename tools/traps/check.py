@@ -6,6 +6,7 @@ Exits 1 if a trap's outcome is not the expected one.
 """
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -18,12 +19,15 @@ from oomcheck.worker.client import Tracer
 from oomcheck.workloads.answer import answer
 from oomcheck.workloads.study import Study
 from tools.traps.base import every_trap
+from tools.traps.record import ANSWERS, AS_RECORDED, USUAL
 
 LOWEST, HIGHEST = 0.97, 1.10
 
 
 def answers() -> dict[str, int]:
-    return json.loads(Path(__file__).with_name("answers.json").read_text())
+    return {
+        name: peak for file in (USUAL, ANSWERS) if file.exists() for name, peak in json.loads(file.read_text()).items()
+    }
 
 
 def outcome(result: Result, peak: int) -> str:
@@ -34,6 +38,7 @@ def outcome(result: Result, peak: int) -> str:
 
 
 def main(chosen: list[str]) -> bool:
+    os.environ.update(AS_RECORDED)
     peaks, outcomes, missed = answers(), Counter[str](), 0
     with Tracer() as tracer, tempfile.TemporaryDirectory() as folder:
         for name, trap in every_trap().items():

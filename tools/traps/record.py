@@ -12,9 +12,14 @@ from functools import partial
 from pathlib import Path
 
 from tools.mockcuda.forks import in_fork
+from tools.operators.answers import RELEASE, USUAL_RELEASE
 from tools.reference.real.case import UNLIMITED_MIB, Case
 
-ANSWERS = Path(__file__).with_name("answers.json")
+USUAL = Path(__file__).with_name("answers.json")
+ANSWERS = USUAL if RELEASE == USUAL_RELEASE else USUAL.with_name(f"answers-{RELEASE}.json")
+"""Another release of torch needs a file only for the traps in which it allocates differently."""
+AS_RECORDED = {"TORCH_CUBLAS_WORKSPACE_CACHE": "1"}
+"""Has torch 2.15 and later keep cuBLAS's workspace, as 2.14 does, which most recorded answers come from."""
 
 
 def _peak(case: Case) -> int:
@@ -31,6 +36,7 @@ def _peak(case: Case) -> int:
 
 
 def main(names: list[str]) -> None:
+    os.environ.update(AS_RECORDED)
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that importing torch does not rule out a fork
     import torch._dynamo  # noqa: F401 (each optimizer imports it)
 
