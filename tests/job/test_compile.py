@@ -13,6 +13,7 @@ ROWS = 1 << 17
 
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="a CPU build of torch traces it with a doubt")
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="so does an older release")
 def test_fused_operators_save_nothing_in_between(net):
     job = {"model.factory": f"{Path(__file__).with_name('triton_models.py')}:Chain", "batch_size": ROWS}
     eager, compiled = net(job), net({**job, "training.compile": True})

@@ -191,6 +191,13 @@ def _new_tensor(self: Tensor, data: Any, *, dtype: Any = None, device: Any = Non
     return _make_tensor(data, dtype=dtype or self.dtype, device=self.device if device is None else device, **options)
 
 
+def _make_wrapper(cls: type, *args: Any, **options: Any) -> Tensor:
+    """A subclass takes the device of the tensor that it wraps, and autograd would ask the driver about a CUDA one."""
+    on_card = options.get("device") is not None and torch.device(options["device"]).type == "cuda"
+    make: Any = TensorBase._make_wrapper_subclass
+    return make(cls, *args, **{**options, "device": "meta"} if on_card else options)
+
+
 def _for_meta(name: str, replacement: Callable[..., Any]) -> None:
     original = getattr(Tensor, name)
 
@@ -216,6 +223,7 @@ def install() -> None:
         "type_as": lambda self, other: _to(self, other),
         "new_tensor": _new_tensor,
         "pin_memory": lambda self, *_: self,
+        "_make_wrapper_subclass": staticmethod(_make_wrapper),
     }
     patch_all(Tensor, patches)
     _for_meta("item", reading.item)
