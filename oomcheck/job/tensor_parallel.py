@@ -35,7 +35,9 @@ def _styles() -> dict[str, Any]:
 
 
 def _own_plan(model: Any, ranks: int) -> dict[str, str]:
-    plan = dict(getattr(model, "tp_plan", None) or {})
+    # transformers 4 lists each layer twice, once as the model without its head names it.
+    names, listed = [name for name, _ in model.named_modules()], getattr(model, "tp_plan", None) or {}
+    plan = {pattern: style for pattern, style in listed.items() if any(fnmatchcase(name, pattern) for name in names)}
     if not plan:
         remedy = f"Give `{_KEY}_plan`, as in `{{blocks.*.up: colwise, blocks.*.down: rowwise}}`."
         raise InputError("the model has no plan for tensor parallelism", remedy, key=_KEY)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from oomcheck.analysis.case import Case
+from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.search.boundary import find_boundary
 from oomcheck.analysis.search.limits import Search, largest_batch
 from oomcheck.analysis.workload import AnyWorkload
@@ -25,29 +26,36 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
     try:
         if (scout := for_any_size()) is None or case.instead(scout).doubts != case.doubts:
             return None
-        aim = max(largest_batch(case.instead(scout)), 1)
-        expected = scout.with_batch_size(aim).estimate()
+        aim = largest_batch(case.instead(scout))
     except (InputError, TraceError):
         return None
     search = Search(case, workload.batch_size, workload.with_batch_size)
+    estimate, highest = (
+        Search(case.instead(scout), scout.batch_size, scout.with_batch_size).estimate,
+        workload.largest_batch_size,
+    )
 
-    def corrected(size: int) -> int:
-        """Where the limit lies if the scout is as far off there as at this size."""
-        scale = search.estimate(size) / scout.with_batch_size(size).estimate()
+    def limit_from(size: int) -> int:
+        """Where the limit lies if the job fragments its memory as it does at this size, at which it fits."""
+        most = estimate(size) * search.room / _least_room(search.case_at(size), search.room)
+        return find_boundary(lambda other: estimate(other) <= most, estimate, most, size, highest, cheap_from=2)
 
-        def estimate(other: int) -> float:
-            return scale * scout.with_batch_size(other).estimate()
-
-        return find_boundary(lambda other: estimate(other) <= expected, estimate, expected, size, highest, cheap_from=2)
-
-    highest, retreat = workload.largest_batch_size, _CLOSE
     good, bad = (workload.batch_size, highest + 1) if case.survives() else (0, workload.batch_size)
+    retreat = _CLOSE
     while bad - good > 1:
         size = min(max(aim, good + 1), bad - 1)
         if search.survives(size):
-            good, aim = size, min(corrected(size), (size + bad) // 2 if bad <= highest else highest)
+            good, aim = size, min(limit_from(size), (size + bad) // 2 if bad <= highest else highest)
             if aim <= good * (1 + _CLOSE):
                 break
         else:
-            bad, aim, retreat = size, min(corrected(size), int(size * (1 - retreat))), 2 * retreat
+            bad, aim, retreat = size, int(size * (1 - retreat)), 2 * retreat
     return good
+
+
+def _least_room(case: Case[AnyWorkload], enough: int) -> int:
+    too_little = int(case.workload.estimate())
+    while enough - too_little > enough * _CLOSE / 8:
+        middle = (too_little + enough) // 2
+        too_little, enough = (too_little, middle) if case.passes(middle, [Lean.EXPECTED]) else (middle, enough)
+    return enough

@@ -110,7 +110,7 @@ def blocks() -> dict[str, str]:
             for side, title in (("ran", "The batch that ran"), ("failed", "The next size up, which failed"))
         ],
     )
-    missed = ", ".join(f"`{name}`" for name, entry in results.items() if not holds(entry)) or "none"
+    missed = sum(not holds(entry) for entry in results.values())
     each = table(
         ("Model", "Parameters then and now, millions", "Ran", "Verdict, need", "Failed", "Verdict, need", ""),
         [
@@ -127,7 +127,7 @@ def blocks() -> dict[str, str]:
         ],
     )
     return {
-        "timm": f"{len(results)} of the {len(known)} models were run. Misses: {missed}.\n\n{summary}",
+        "timm": f"{len(results)} of the {len(known)} models were run, with {missed} misses.\n\n{summary}",
         "each-timm": each,
     }
 

@@ -37,12 +37,12 @@ class Search(Generic[AnyWorkload]):
         return number
 
     def survives(self, number: int) -> bool:
-        return self.passes(number) and self._case(number).survives()
+        return self.passes(number) and self.case_at(number).survives()
 
     def passes(self, number: int) -> bool:
         """Whether the job keeps its margin at this number. One that cannot be formed or traced there fails."""
         try:
-            case = self._case(number)
+            case = self.case_at(number)
             if not case.keeps_margin() or (case.doubts and not self._known.doubts):
                 return False
         except InputError:
@@ -55,11 +55,11 @@ class Search(Generic[AnyWorkload]):
 
     def _estimate(self, number: int) -> float:
         try:
-            return self._case(number).workload.estimate()
+            return self.case_at(number).workload.estimate()
         except (InputError, TraceError):
             return math.inf
 
-    def _case(self, number: int) -> Case[AnyWorkload]:
+    def case_at(self, number: int) -> Case[AnyWorkload]:
         return self._kept.get(number) or self._known.instead(self._make(number))
 
 
