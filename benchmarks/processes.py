@@ -14,7 +14,7 @@ from typing import NamedTuple
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
-SAMPLE_SECONDS = 0.1
+SAMPLE_SECONDS = 0.25
 unclaimed_seconds: list[float] = []
 """The processor time of processes that nobody waited for, which the kernel does not count as our children's."""
 
@@ -27,7 +27,7 @@ class Usage(NamedTuple):
     wall: float
     processor: float
     resident_mib: float
-    """The largest sum over the process tree. Pages that processes share count once for each."""
+    """The largest sum over the process tree. On Linux, pages that a fork shares with its parent count once."""
     output: str
 
 
@@ -48,7 +48,7 @@ class _Sampler(threading.Thread):
     def read(self, process: psutil.Process) -> int:
         try:
             self.processor[process.pid] = sum(process.cpu_times()[:2])
-            return process.memory_info().rss
+            return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
         except psutil.Error:
             return 0
 

@@ -11,7 +11,7 @@ _STAGE_3_LIMIT = 1e9
 """DeepSpeed's default for `stage3_max_live_parameters` and `stage3_max_reuse_distance`."""
 
 
-def _read(path: str) -> dict[str, Any]:
+def read(path: str) -> dict[str, Any]:
     try:
         with open(path, encoding="utf-8") as file:
             given = json.load(file)
@@ -48,7 +48,7 @@ def with_deepspeed_file(config: dict[str, Any]) -> dict[str, Any]:
     path = _section(config, "distributed").get("deepspeed")
     if not isinstance(path, str):
         return config
-    given = _read(path)
+    given = read(path)
     halves = [name for name in ("bf16", "fp16") if _section(given, name).get("enabled") is True]
     training: dict[str, Any] = {"precision": halves[0]} if halves else {}
     if (steps := given.get("gradient_accumulation_steps", _AUTO)) != _AUTO:

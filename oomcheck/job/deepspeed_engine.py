@@ -1,15 +1,14 @@
 """ZeRO by an installed DeepSpeed. `standins/deepspeed.py` has the rule for where there is none."""
 
-import json
 import os
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from oomcheck.config import deepspeed_file
 from oomcheck.config.settings import DistributedSettings, TrainingSettings
 from oomcheck.standins import deepspeed, process_group
 from oomcheck.standins.annotator import annotator
@@ -20,7 +19,7 @@ _HALVES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 def _from_file(model: nn.Module, path: str) -> dict[str, Any]:
     """With `auto` filled in as by transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize`."""
-    given = json.loads(Path(path).read_text(encoding="utf-8"))["zero_optimization"]
+    given = deepspeed_file.read(path)["zero_optimization"]
     if "auto" not in given.values():
         return given
     size = deepspeed.hidden_size(model)

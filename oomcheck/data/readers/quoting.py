@@ -27,6 +27,9 @@ class TableLines:
         self._ahead: deque[Line] = deque()
         self._width, self._delimiter = len(layout.names), layout.delimiter
         self._csv_delimiter = "\x1f" if layout.delimiter == WHOLE_LINE else layout.delimiter
+        # A reader is slow to make, so one serves all the rows that end on their own line. Any other empties the list.
+        self._one_line: list[str] = []
+        self._one_row = self._reader(iter(self._one_line.pop, None))
         self._is_csv = any(map(self._shows_csv, sample)) or self._quotes_a_column(sample)
 
     def __iter__(self) -> Iterator[Line]:
@@ -74,21 +77,30 @@ class TableLines:
 
     def _as_csv(self, line: str) -> tuple[list[str] | None, list[Line] | None]:
         """The cells, or None if it is not CSV; and the further lines that were read, or None if no quote is open."""
-        further: list[Line] | None = None
+        self._one_line.append(text := (line.strip() if self._delimiter == SPACES else line) + "\n")
+        try:
+            return next(self._one_row), None
+        except csv.Error:
+            return None, None
+        except IndexError:
+            return self._over_lines(text)
+
+    def _over_lines(self, first: str) -> tuple[list[str] | None, list[Line]]:
+        further: list[Line] = []
 
         def texts() -> Iterator[str]:
-            nonlocal further
-            yield (line.strip() if self._delimiter == SPACES else line) + "\n"
-            further = []
+            yield first
             while len(further) < len(self._ahead) or self._read_ahead():
                 further.append(self._ahead[len(further)])
                 yield further[-1][1] + "\n"
 
         try:
-            cells = next(csv.reader(texts(), delimiter=self._csv_delimiter, skipinitialspace=True, strict=True))
+            return next(self._reader(texts())), further
         except csv.Error:
             return None, further
-        return cells, further
+
+    def _reader(self, lines: Iterator[str]) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self._csv_delimiter, skipinitialspace=True, strict=True)
 
     def _read_ahead(self) -> bool:
         if line := next(self._lines, None):
