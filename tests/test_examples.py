@@ -149,6 +149,7 @@ def test_every_example_is_tested_and_documented():
 
 
 def test_explain_counts_the_parameters_of_each_module():
+    pytest.importorskip("torchvision")
     tree = checked("resnet50.yaml", details=True).details.module_tree
     counts = {child.name: child.parameters for child in tree.children}
     assert (tree.parameters, counts["fc"], counts["conv1"]) == (25_557_032, 2048 * 1000 + 1000, 64 * 3 * 7 * 7)

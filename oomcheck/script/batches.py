@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define
@@ -79,8 +80,9 @@ def describe(batch: Any, samples: int | None) -> Description:
     texts = [len(value) for _, value in found if isinstance(value, str)]
     # A script that tokenizes in its loop pads every text to the longest.
     counts = [math.prod(value.shape) for _, value in arrays] or [max(texts, default=1)] * max(len(texts), 1)
-    integers = [value for _, value in arrays if _holds_integers(value)]
-    masks = [value for value in integers if value.dtype == torch.bool or (value.min() >= 0 and value.max() <= 1)]
+    # NumPy is several times as quick on such small arrays.
+    integers = [value if is_meta(value) else value.numpy() for _, value in arrays if _holds_integers(value)]
+    masks = [value for value in integers if value.min() >= 0 and value.max() <= 1]
     content = sum(int(((value != 0) & (value != _IGNORED_LABEL)).sum()) for value in integers)
     return Description(
         samples=samples or next((value.shape[0] for _, value in arrays if value.ndim), len(texts) or 1),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oomcheck.trace.evaluate import Columns, Expressions
-from oomcheck.trace.symbols import BATCH, CONTENT, LAYOUT, Shape, dims_of
+from oomcheck.trace.evaluate import Columns, Expressions, distinct
+from oomcheck.trace.symbols import BATCH, CONTENT, LAYOUT, Shape, dims_of, symbol_value
 
 UNCOVERED = -1
 
@@ -17,7 +17,9 @@ class Candidate(NamedTuple):
     reads_content: bool
 
     def holds(self, shapes: Columns) -> np.ndarray:
-        return np.asarray(self._comparable(shapes) & self.guards.over(shapes).all(0))
+        # Nearly every batch has a content of its own, which guards seldom read.
+        read, rows = distinct({name: symbol_value(shapes, name) for name in (BATCH, *self.guards.symbols.values())})
+        return np.asarray(self._comparable(shapes) & self.guards.over(read).all(0)[rows])
 
     def covers(self, shapes: Columns) -> np.ndarray:
         """Which shapes are no larger than the traced one in any respect."""

@@ -26,6 +26,7 @@ from oomcheck.tracing.dispatch import collectives, registry
 from oomcheck.tracing.patches import (
     allocator_settings,
     cards,
+    device_numbers,
     forward_ad,
     parameters,
     random_draws,
@@ -47,7 +48,7 @@ def install() -> None:
     with unpatched.noting_patches():
         for part in (*patches, *operators, instrument, loading, rnnt_asg, observer, oomcheck.cuda.install, entry):
             part.install()
-        for part in (cards, generate, vllm):
+        for part in (cards, generate, vllm, device_numbers):
             part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.

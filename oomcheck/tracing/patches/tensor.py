@@ -130,7 +130,12 @@ def _format(self: Tensor, spec: str) -> str:
 
 
 def _numbers(data: Any) -> list[Any]:
-    return [number for item in data for number in _numbers(item)] if isinstance(data, list | tuple) else [data]
+    """One stands for a whole list of plain ones, since a collator hands over every token of a dataset."""
+    if not isinstance(data, list | tuple):
+        return [data]
+    if set(map(type, data)) <= {int, float, bool}:
+        return list(data[:1])
+    return [number for item in data for number in _numbers(item)]
 
 
 def _from_symbols(data: Any, dtype: torch.dtype | None) -> Tensor:
