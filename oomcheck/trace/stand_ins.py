@@ -19,7 +19,7 @@ class Candidate(NamedTuple):
     def holds(self, shapes: Columns) -> np.ndarray:
         # Nearly every batch has a content of its own, which guards seldom read.
         read, rows = distinct({name: symbol_value(shapes, name) for name in (BATCH, *self.guards.symbols.values())})
-        return np.asarray(self._comparable(shapes) & self.guards.over(read).all(0)[rows])
+        return np.asarray(self._comparable(shapes) & np.take(self.guards.over(read).all(0), rows))
 
     def covers(self, shapes: Columns) -> np.ndarray:
         """Which shapes are no larger than the traced one in any respect."""
