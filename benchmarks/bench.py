@@ -54,4 +54,5 @@ def peak_mib(usage: Usage) -> float:
 
 def summary(usage: Usage) -> str:
     report = json.loads(usage.output)
-    return f"`{report['verdict']}`, largest safe batch {report['max_safe_batch_size']}"
+    size = report["max_safe_batch_size"]
+    return f"`{report['verdict']}`" + ("" if size is None else f", largest safe batch {size}")

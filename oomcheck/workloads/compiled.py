@@ -9,7 +9,7 @@ from oomcheck.analysis.search.limits import Search, largest_batch
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.errors import InputError, TraceError
 
-_CLOSE = 0.02
+_CLOSE = 0.05
 """A size that fits is the answer if the limit seems to be within this share of it. Looking costs another compile."""
 
 
@@ -41,21 +41,21 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
         return find_boundary(lambda other: estimate(other) <= most, estimate, most, size, highest, cheap_from=2)
 
     good, bad = (workload.batch_size, highest + 1) if case.survives() else (0, workload.batch_size)
-    retreat = _CLOSE
-    while bad - good > 1:
-        size = min(max(aim, good + 1), bad - 1)
+    most = bad - 1
+    while most > good * (1 + _CLOSE):
+        size = min(max(aim, good + 1), most)
         if search.survives(size):
-            good, aim = size, min(limit_from(size), (size + bad) // 2 if bad <= highest else highest)
-            if aim <= good * (1 + _CLOSE):
-                break
+            good, most = size, min(limit_from(size), bad - 1)
         else:
-            bad, aim, retreat = size, int(size * (1 - retreat)), 2 * retreat
+            bad, most = size, size - 1
+        # Fragmentation is erratic, so a size halfway is likelier to settle it than the limit that is expected.
+        aim = (good + most + 1) // 2 if good >= most * (1 - 4 * _CLOSE) else int(most * (1 - _CLOSE))
     return good
 
 
 def _least_room(case: Case[AnyWorkload], enough: int) -> int:
     too_little = int(case.workload.estimate())
-    while enough - too_little > enough * _CLOSE / 8:
+    while enough - too_little > enough * _CLOSE / 20:
         middle = (too_little + enough) // 2
         too_little, enough = (too_little, middle) if case.passes(middle, [Lean.EXPECTED]) else (middle, enough)
     return enough
