@@ -1,10 +1,11 @@
 """Rewritten source does what it did, and its counters can be moved on."""
 
 import builtins
+from types import SimpleNamespace
 
 import pytest
 
-from oomcheck.meta.state import slot
+from oomcheck.meta.state import LongLoops, slot
 from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Counters, period_in_cycles, rates_of
 
@@ -21,7 +22,7 @@ class Listening(instrument.Listener):
 def run(monkeypatch):
     """Runs `if TEST` for three steps, and gives the counters, their rates, and the function for further steps."""
     monkeypatch.setattr(builtins, "__oomcheck__", instrument._hooks, raising=False)
-    monkeypatch.setattr(type(slot), "tracing", object())
+    monkeypatch.setattr(type(slot), "tracing", SimpleNamespace(long_loops=LongLoops()))
     listener = Listening()
 
     def three_steps(test, body="return True"):
