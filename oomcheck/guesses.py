@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum
 
 # A guess that cannot move the figures by more than this share of the card is never a doubt.
 TRIFLE = 0.01
 
 
-class Direction(StrEnum):
+class Direction(str, Enum):
     """Which way the figures are wrong if the guess is."""
 
     NEITHER = "neither"
