@@ -34,12 +34,12 @@ class TraceError(OomcheckError):
     """The job could not be traced, so the verdict is `unknown` (exit code 3).
 
     `reason` is one sentence that names the operator or the user's line; `remedy` is the way out, and may hold
-    lines of code.
+    lines of code. `fault` says whose it is, if that can be told.
     """
 
-    def __init__(self, reason: str, remedy: str = "") -> None:
+    def __init__(self, reason: str, remedy: str = "", fault: Fault | None = None) -> None:
         super().__init__(reason)
-        self.reason, self.remedy = reason, remedy
+        self.reason, self.remedy, self.fault = reason, remedy, fault
         self.output = ""
         """The last lines that a script printed."""
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from enum import Enum
+from typing import Any, NamedTuple
 
 # A guess that cannot move the figures by more than this share of the card is never a doubt.
 TRIFLE = 0.01
+MEASURE_IT = "Measure the job on a card with `oomcheck verify`."
+"""The remedy where nothing that the user can tell oomcheck would settle a doubt."""
 
 
 class Direction(str, Enum):
@@ -17,19 +19,18 @@ class Direction(str, Enum):
     """The job, its config or a rule of PyTorch's says so, or it is the worst that the job is allowed to do."""
     OVER = "over"
     """The real run may need less. An overflow that rests on such a guess alone is no `oom`."""
-    BOUNDED = "bounded"
-    """The real run may need more, by at most `most_bytes`."""
-    EITHER = "either"
-    """The real run may need less, or more by at most `most_bytes`."""
+    ESTIMATE = "estimate"
+    """The figures are the low end of a known range, `most_bytes` wide. Between its ends a job is `tight`."""
     UNDER = "under"
-    """The real run may need more, and nothing says how much. This is a doubt."""
+    """The real run may need more. That is a doubt, unless the card has room for `most_bytes`."""
+    EITHER = "either"
+    """Both `over` and `under`."""
 
 
-@dataclass(frozen=True)
-class Guess:
+class Guess(NamedTuple):
     direction: Direction
     what: str
-    """Whole sentences that say what was taken."""
+    """What was taken. One sentence, if it can be a doubt, since it may be the headline of a report."""
     remedy: str = ""
     """A sentence that says how to settle it."""
     line: str = ""
@@ -37,6 +38,7 @@ class Guess:
     key: str = ""
     """The config key that settles it."""
     most_bytes: int | None = None
+    """The most that the real run can need beyond the figures, if that is known."""
 
     def __str__(self) -> str:
         return f"{self.what} {self.remedy}".rstrip()
@@ -44,6 +46,15 @@ class Guess:
     @property
     def may_overstate(self) -> bool:
         return self.direction in (Direction.OVER, Direction.EITHER)
+
+    @property
+    def may_understate(self) -> bool:
+        """By more than a known range."""
+        return self.direction in (Direction.UNDER, Direction.EITHER)
+
+    @classmethod
+    def from_plain(cls, plain: Sequence[Any]) -> Guess:
+        return cls(Direction(plain[0]), *plain[1:])
 
 
 def stated(what: str, remedy: str = "", *, line: str = "", key: str = "") -> Guess:
@@ -56,10 +67,25 @@ def upper_bound(what: str, remedy: str = "", *, line: str = "", key: str = "") -
     return Guess(Direction.OVER, what, remedy, line, key)
 
 
-def doubt(what: str, remedy: str = "", *, line: str = "", key: str = "") -> Guess:
-    """A guess that can understate without a bound."""
+def estimate(what: str, most_bytes: int, remedy: str = "", *, key: str = "") -> Guess:
+    """A guess that takes the low end of a known range."""
+    return Guess(Direction.ESTIMATE, what, remedy, "", key, most_bytes)
+
+
+def doubt(what: str, remedy: str, *, line: str = "", key: str = "") -> Guess:
+    """A guess that can understate."""
     return Guess(Direction.UNDER, what, remedy, line, key)
+
+
+def either_way(what: str, remedy: str, *, line: str = "", key: str = "") -> Guess:
+    """A doubt that can overstate too."""
+    return Guess(Direction.EITHER, what, remedy, line, key)
 
 
 def distinct(guesses: Iterable[Guess]) -> list[Guess]:
     return list(dict.fromkeys(guesses))
+
+
+def as_clause(sentence: str) -> str:
+    """The sentence as it reads inside another. A name such as `NCCL` keeps its capital."""
+    return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() or sentence[1:2] == " " else sentence

@@ -12,7 +12,7 @@ import pytest
 PACKAGE = Path(__file__).resolve().parents[1] / "oomcheck"
 LAYERS = [
     {"errors", "locations"},
-    {"units", "patching", "processes", "chatter"},
+    {"units", "patching", "processes", "chatter", "guesses"},
     {"forks", "trace", "result", "config", "data", "gpus", "allocator", "guard", "command"},
     {"meta"},
     {"cuda"},

@@ -7,18 +7,18 @@ from functools import cached_property
 from typing import Generic, NamedTuple
 
 from oomcheck.allocator import CachingAllocator, SegmentListener
+from oomcheck.analysis import verdict
 from oomcheck.analysis.replay.cards import by_card
 from oomcheck.analysis.replay.live_tensors import LiveTensors
 from oomcheck.analysis.replay.native.playback import played_back
 from oomcheck.analysis.replay.sequence import Replay, Stage, StepSequence, Stop, replay
 from oomcheck.analysis.replay.size_slots import Lean
-from oomcheck.analysis.replay.step_peak import StepPeak
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.workload import AnyWorkload, full_room, safe_room
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import Guess
 from oomcheck.result import Verdict
 from oomcheck.trace.format import Certainty
-from oomcheck.trace.labels import Category
 
 
 class _Peaks(NamedTuple):
@@ -59,25 +59,21 @@ class Case(Generic[AnyWorkload]):
 
     @cached_property
     def verdict(self) -> Verdict:
-        if self.stop is None:
-            return "fits" if not self.doubts and self.survives() else "tight"
-        if self.may_fit_compiled:
-            return "tight"
-        return (
-            "tight" if Certainty.ELASTIC in self.certainties and self.passes(full_room(self.gpu), [Lean.LOW]) else "oom"
-        )
+        return verdict.verdict_of(self)
 
     @cached_property
-    def may_fit_compiled(self) -> bool:
-        """Whether an overflow may come only of tracing compiled code as it is.
+    def guesses(self) -> list[Guess]:
+        return verdict.guesses_of(self)
 
-        Weights and state are the same in both.
-        """
-        if not (self.stop and any(traced.trace.uncompiled for traced in self.run.traces) and self.reported.peak):
-            return False
-        held = StepPeak(self.reported.memory, self.reported.peak[1]).breakdown()
-        state = held[Category.PARAMETERS] + held[Category.OPTIMIZER]
-        return self.stop.where.kind is not Stage.SETUP and state <= self.workload.usable(full_room(self.gpu))
+    @cached_property
+    def doubts(self) -> list[Guess]:
+        """The guesses under which the real run may need more than the card has."""
+        return verdict.doubts_of(self)
+
+    @cached_property
+    def behind_overflow(self) -> list[Guess]:
+        """The guesses without which the run might not overflow."""
+        return verdict.guesses_behind_overflow(self)
 
     @cached_property
     def stop(self) -> Stop | None:
@@ -96,7 +92,7 @@ class Case(Generic[AnyWorkload]):
     def keeps_margin(self, card: Gpu | None = None) -> bool:
         """Whether the run survives with the margin unused. Rarely it then fails with more room, which fragments."""
         card = card or self.gpu
-        return self.passes(safe_room(card), [Lean.HIGH, Lean.EXPECTED] if self.spread > 1 else [Lean.EXPECTED], card)
+        return self.passes(safe_room(card), self.leans, card)
 
     def passes(self, room: int, leans: list[Lean], card: Gpu | None = None) -> bool:
         if self.run.total_growth > 2 * room:
@@ -187,9 +183,10 @@ class Case(Generic[AnyWorkload]):
         estimated = Certainty.ESTIMATE in self.certainties
         return max(traced.sizes.spread for traced in self.run.traces) if estimated else 1
 
-    @cached_property
-    def doubts(self) -> list[str]:
-        return list(dict.fromkeys(self.workload.doubts))
+    @property
+    def leans(self) -> list[Lean]:
+        """The sizes of cuDNN's buffers at which a job that fits must survive."""
+        return [Lean.HIGH, Lean.EXPECTED] if self.spread > 1 else [Lean.EXPECTED]
 
 
 def _lateness(stop: Stop) -> float:

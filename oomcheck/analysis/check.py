@@ -9,7 +9,8 @@ from oomcheck.analysis.describe.cards import cards_note
 from oomcheck.analysis.replay.step_peak import buffers
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.errors import TraceError
-from oomcheck.result import Card, Result
+from oomcheck.guesses import distinct, stated
+from oomcheck.result import Card, Guessed, Result
 
 
 def judge(case: Case[AnyWorkload], config: str | None) -> Result:
@@ -26,7 +27,7 @@ def judge(case: Case[AnyWorkload], config: str | None) -> Result:
         sharper = case.workload.sharpened() if case.verdict == "oom" else None
         return replace(_judge(case.instead(sharper) if sharper else case), **known)
     except TraceError as error:
-        return Result("unknown", error.reason, _advice(error), **known)
+        return Result("unknown", error.reason, _advice(error), fault=error.fault, **known)
 
 
 def _advice(error: TraceError) -> str:
@@ -47,7 +48,8 @@ def _judge(case: Case[AnyWorkload]) -> Result:
     if chance and chance.trials and case.workload.epochs:
         notes.append(sentences.chance_note(chance, case.workload.epochs))
     shown = nvidia_smi.reading(case)
-    caught = sentences.caught_failure(case, failure)
+    doubts = distinct([*case.behind_overflow, *case.doubts, *sentences.caught_failure(case, failure)])
+    guesses = distinct([*doubts, *sentences.assumptions(case), *map(stated, nvidia_smi.explanation(shown))])
     return Result(
         verdict=case.verdict,
         reason=sentences.reason(case, failure, leak),
@@ -69,7 +71,8 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         chance_of_failure=chance.estimate if chance else None,
         leak=leak,
         notes=list(dict.fromkeys(notes)),
-        assumptions=[*caught, *sentences.assumptions(case), *nvidia_smi.explanation(shown)],
-        doubts=[*case.doubts, *caught],
+        assumptions=[str(guess) for guess in guesses],
+        doubts=[str(guess) for guess in doubts],
+        guesses=[Guessed(*guess, is_doubt=guess in doubts) for guess in guesses],
         versions=case.run.traces[0].trace.versions,
     )

@@ -17,13 +17,12 @@ from oomcheck.config.settings import GpuSettings
 from oomcheck.data import Chance
 from oomcheck.gpus import has_expandable_segments
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import Guess
 from oomcheck.result import Loop, Run
 from oomcheck.trace.evaluate import Expressions, as_columns
 from oomcheck.trace.format import Trace
 
 AnyWorkload = TypeVar("AnyWorkload", bound="Workload")
-TRIFLE = 0.01
-"""The share of a card that a guess may hide and still be no doubt."""
 
 
 def full_room(gpu: Gpu) -> int:
@@ -31,12 +30,14 @@ def full_room(gpu: Gpu) -> int:
 
 
 def safe_room(gpu: Gpu) -> int:
-    return max(full_room(gpu) - gpu.margin_bytes, 0)
+    """What is left with the margin unused, and each estimate of the card's at its high end."""
+    return max(full_room(gpu) - gpu.margin_bytes - gpu.uncertain_bytes, 0)
 
 
 class Workload(ABC):
     gpu: Gpu
     gpu_settings: GpuSettings
+    allows_doubts = False
     native: NativeReplay
     """Shared by the workloads that share traces."""
 
@@ -74,26 +75,25 @@ class Workload(ABC):
         """None if the loop has no epochs."""
 
     @property
-    def doubts(self) -> list[str]:
-        doubts = [doubt for traced in self.run.traces for doubt in traced.trace.doubts]
-        return [*doubts, *(said for said, size in self.risks.items() if size > self.gpu.capacity_bytes * TRIFLE)]
+    def guesses(self) -> list[Guess]:
+        """Those of the traces, and of whatever else the workload has read."""
+        return [*(guess for traced in self.run.traces for guess in traced.trace.guesses), *self._risks()]
 
-    @property
-    def risks(self) -> dict[str, float]:
-        """The most bytes that each risk of the traces could add at any step."""
-        found: dict[str, float] = {}
+    def _risks(self) -> list[Guess]:
+        """Each with the most bytes that it could add at any step."""
+        found: dict[Guess, float] = {}
         for traced in (traced for traced in self.run.traces if traced.trace.risks):
             steps = (step for sequence in self.run.sequences for step in sequence.steps)
             shapes = [step.shape for step in steps if step.prepared.traced is traced] or [traced.trace.example]
             columns = as_columns([{name: shape[name] for name in traced.trace.example} for shape in shapes])
             sizes = Expressions(traced.trace.nodes, [risk.size for risk in traced.trace.risks]).over(columns)
             for risk, size in zip(traced.trace.risks, sizes.max(1), strict=True):
-                found[risk.sentence] = max(found.get(risk.sentence, 0), size)
-        return found
+                found[risk.guess] = max(found.get(risk.guess, 0), size)
+        return [guess._replace(most_bytes=int(size)) for guess, size in found.items()]
 
-    @property
-    def assumptions(self) -> list[str]:
-        return []
+    def at_least(self: AnyWorkload) -> AnyWorkload | None:
+        """The same job with the low end of each size that is known only by its bounds."""
+        return None
 
     @property
     def known_traces(self) -> list[Trace]:

@@ -25,6 +25,7 @@ def explain(
     no_cache: options.NoCache = False,
     allow_network: options.AllowNetwork = False,
     unguarded: options.Unguarded = False,
+    allow_doubts: options.AllowDoubts = False,
 ) -> None:
     """Show the peak by module, by tensor, and as a formula."""
     from oomcheck import api
@@ -33,7 +34,9 @@ def explain(
 
     config, source = job = job_of(config)
     files.check_writable(output, job.files)
-    changes = options.overrides(assignments, gpu, batch_size) | options.permissions(allow_network, unguarded)
+    changes = options.overrides(assignments, gpu, batch_size) | options.permissions(
+        allow_network, unguarded, allow_doubts
+    )
     with working() as progress:
         result = api.check(
             source, changes, search=False, remedies=False, details=True, cache=not no_cache, progress=progress

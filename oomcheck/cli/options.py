@@ -26,6 +26,7 @@ Assignments = Annotated[
 ]
 NoCache = Annotated[bool, Option("--no-cache", help="Trace again, and store nothing.")]
 AllowNetwork = Annotated[bool, Option("--allow-network", help="Let a script use the network.")]
+AllowDoubts = Annotated[bool, Option("--allow-doubts", help="Pass a job with doubts as tight, in place of unknown.")]
 Unguarded = Annotated[bool, Option("--unguarded", help="Run a script even if nothing can keep it from changing files.")]
 PlainFormat = Annotated[TextOrJson, Option("--format", "-f", help="What to print.")]
 Output = Annotated[
@@ -34,8 +35,9 @@ Output = Annotated[
 ]
 
 
-def permissions(allow_network: bool, unguarded: bool) -> dict[str, Any]:
-    return {key: True for key, given in (("allow_network", allow_network), ("unguarded", unguarded)) if given}
+def permissions(allow_network: bool, unguarded: bool, allow_doubts: bool = False) -> dict[str, Any]:
+    flags = {"allow_network": allow_network, "unguarded": unguarded, "allow_doubts": allow_doubts}
+    return {key: True for key, given in flags.items() if given}
 
 
 def overrides(

@@ -52,6 +52,7 @@ def run(
     no_cache: options.NoCache = False,
     allow_network: options.AllowNetwork = False,
     unguarded: options.Unguarded = False,
+    allow_doubts: options.AllowDoubts = False,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Show everything, and what a script printed.")] = False,
 ) -> None:
     """Say whether each job fits its card, and what to change if not.
@@ -69,7 +70,8 @@ def run(
     compare = _comparer(baseline, max_growth)
     check = partial(
         api.check,
-        overrides=options.overrides(assignments, gpu, batch_size) | options.permissions(allow_network, unguarded),
+        overrides=options.overrides(assignments, gpu, batch_size)
+        | options.permissions(allow_network, unguarded, allow_doubts),
         search=not no_search,
         remedies=not no_remedies,
         details=bool(snapshot) or any(target.format is Format.html for target in targets),

@@ -31,6 +31,7 @@ def sweep(
     no_cache: options.NoCache = False,
     allow_network: options.AllowNetwork = False,
     unguarded: options.Unguarded = False,
+    allow_doubts: options.AllowDoubts = False,
 ) -> None:
     """Find the largest safe batch on several cards, lengths or settings."""
     from oomcheck import api
@@ -46,7 +47,7 @@ def sweep(
         names = [card.key for card in whole_cards()]
     varied, changes = (
         dict(map(_parse_values, vary or ())),
-        options.overrides(assignments, None, batch_size) | options.permissions(allow_network, unguarded),
+        options.overrides(assignments, None, batch_size) | options.permissions(allow_network, unguarded, allow_doubts),
     )
     with working() as progress:
         rows = api.sweep(source, names, varied, changes, cache=not no_cache, progress=progress)

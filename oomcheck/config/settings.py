@@ -301,6 +301,10 @@ class Settings(Section):
     gpu: GpuSettings = Field(default_factory=GpuSettings)
     compile_any_size: bool = False
     """Trace compiled code with a dynamic batch dimension, so that one trace serves every size. Searches do so."""
+    least_sizes: bool = False
+    """Take the low end of each size that is known only by its bounds. A check does so to see if an overflow is sure."""
+    allow_doubts: bool = False
+    """Pass a job that could not be seen through as `tight`, in place of `unknown`."""
     trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""
 

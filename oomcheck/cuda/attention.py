@@ -22,6 +22,7 @@ from oomcheck.cuda.rules import (
     multiprocessors,
     scratch,
 )
+from oomcheck.guesses import stated
 from oomcheck.meta.layouts import is_dense
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, larger, round_up, smaller
@@ -378,6 +379,6 @@ def _cudnn_backward(
     batch, heads, length, width = q.shape
     _accumulators = scratch(4 * batch * heads * length * (width + 1))
     if k.shape[1] != heads:
-        current().assume("cuDNN's workspace for grouped attention is estimated, and may be twice as large.")
+        current().guess(stated("cuDNN's workspace for grouped attention is estimated, and may be twice as large."))
         scratch(2 * batch * heads * k.shape[2] * width * q.dtype.itemsize, Certainty.ESTIMATE, 2.0)
     return results

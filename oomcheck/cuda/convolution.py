@@ -9,6 +9,7 @@ from torch import Tensor
 
 from oomcheck.cuda import native_convolution
 from oomcheck.cuda.rules import HALF, empty, kernel, scratch
+from oomcheck.guesses import stated
 from oomcheck.meta.layouts import suggested_format
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import Size, hint, round_up
@@ -42,7 +43,7 @@ def _workspace(tensor: Tensor, weight: Tensor, output: Tensor, groups: int, stri
     channels_last = _memory_format(tensor, weight) != torch.contiguous_format
     if groups > 1 and groups == tensor.shape[1] and not channels_last:
         return
-    current().assume(ESTIMATED)
+    current().guess(stated(ESTIMATED))
     if all(hint(size) == 1 for size in (*weight.shape[2:], *stride)):
         return
     if torch.backends.cudnn.benchmark:

@@ -10,6 +10,7 @@ from torch import SymFloat, Tensor
 
 from oomcheck.cuda import cub
 from oomcheck.cuda.rules import allocate, empty, empty_like, kernel, permuted, scratch
+from oomcheck.guesses import MEASURE_IT, upper_bound
 from oomcheck.meta.layouts import Layout, dense_strides, elementwise, suggested_format
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Request
@@ -83,7 +84,9 @@ def _sparse(
     sparse_dims: int, dense_dims: int, size: Sequence[Size], indices: Tensor, values: Tensor, **_: Any
 ) -> Tensor:
     """A dense tensor stands in for a sparse one. This is an estimate, and follows no kernel."""
-    current().assume("Sparse tensors, such as a sparse embedding's gradient, are counted as dense ones.")
+    current().guess(
+        upper_bound("Sparse tensors, such as a sparse embedding's gradient, are counted as dense ones.", MEASURE_IT)
+    )
     return empty(size, values.dtype)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import empty_like, kernel, permuted, scratch
+from oomcheck.guesses import stated
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.trace.format import Certainty
@@ -20,7 +21,7 @@ def _transform(tensor: Tensor, dims: Sequence[int], last: Size, dtype: torch.dty
     order = [*(dim for dim in range(tensor.dim()) if dim not in dims), *dims]
     shape = [last if dim == dims[-1] else size for dim, size in enumerate(tensor.shape)]
     result, _dense = permuted(shape, dtype, order[::-1]), tensor.permute(order).contiguous()
-    current().assume("cuFFT's work area is estimated as one copy of the result, and may be twice as large.")
+    current().guess(stated("cuFFT's work area is estimated as one copy of the result, and may be twice as large."))
     scratch(result.numel() * dtype.itemsize, Certainty.ESTIMATE, 2.0)
     return result
 

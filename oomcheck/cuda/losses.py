@@ -20,6 +20,7 @@ from oomcheck.cuda.rules import (
     on_gpu,
     scratch,
 )
+from oomcheck.guesses import stated
 from oomcheck.meta.layouts import Layout, elementwise
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Request
@@ -189,7 +190,7 @@ def _ctc(
     spread_evenly = larger(targets.shape[-1] // scores.shape[1], 1)
     longest = _longest(labels, targets.shape[-1] if targets.dim() == 2 else spread_evenly)
     if _suits_cudnn(scores, targets, frames, longest, blank):
-        current().assume("cuDNN's CTC workspace is estimated as two score lattices, and may be twice as large.")
+        current().guess(stated("cuDNN's CTC workspace is estimated as two score lattices, and may be twice as large."))
         losses = aten._cudnn_ctc_loss.default(scores, targets, [], [hint(longest)], blank, True, zero_infinity)[0]
         _workspace = scratch(
             8 * scores.shape[0] * scores.shape[1] * (2 * longest + 1), Certainty.ESTIMATE, 2.0, Category.LOSS

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.cuda.rules import empty, on_gpu
+from oomcheck.guesses import stated
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, smaller
 from oomcheck.meta.values import reading
@@ -26,9 +27,11 @@ def _positions(lengths: Tensor, time: Size, batch: Size) -> Size:
     tracing, source = current(), known_tensor(lengths)
     totals = [name for name in (source.symbols if source else ()) if suffix_of(name) is Suffix.TOTAL]
     if len(totals) != 1:
-        tracing.assume("The lengths of a packed sequence are not known, so every sample is taken to be the longest.")
+        tracing.guess(
+            stated("The lengths of a packed sequence are not known, so every sample is taken to be the longest.")
+        )
         return time * batch
-    tracing.assume("The lengths of a packed sequence are taken to shrink as the padded length does, rounded up.")
+    tracing.guess(stated("The lengths of a packed sequence are taken to shrink as the padded length does, rounded up."))
     total, padded = (tracing.algebra.symbol(name, tracing.shape[name]).value for name in (totals[0], dim_of(totals[0])))
     return smaller(ceil_div(total * time, padded) + batch, time * batch)
 

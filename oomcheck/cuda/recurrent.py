@@ -9,6 +9,7 @@ from torch.nn.functional import linear
 
 from oomcheck.cuda import autocast, native_recurrent, packing
 from oomcheck.cuda.rules import aten, composite, empty, empty_like, kernel, multiprocessors, on_gpu, scratch
+from oomcheck.guesses import doubt, stated
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import adopt, storage_of
 from oomcheck.meta.symbolic.sizes import Size
@@ -19,9 +20,10 @@ ESTIMATED = (
     "cuDNN's recurrent reserve and workspace are estimated from published measurements: the reserve may be 10% larger, "
     "and the workspace twice as large."
 )
-_PACKED_WITHOUT_CUDNN = (
-    "A recurrent layer runs on a packed sequence with cuDNN switched off. It is counted as cuDNN would run it, which "
-    "may be less. Switch cuDNN on, or pad the sequences."
+_PACKED_WITHOUT_CUDNN = doubt(
+    "A recurrent layer runs on a packed sequence with cuDNN switched off, and is counted as cuDNN would run it, which "
+    "may be less.",
+    "Switch cuDNN on, or pad the sequences.",
 )
 _LSTM = 2
 _RESERVE_SPREAD, _WORKSPACE_SPREAD = 1.1, 2.0
@@ -145,7 +147,7 @@ def _register(name: str, cell: Cell) -> None:
     ) -> tuple[Tensor, ...]:
         """Follows lstm in RNN.cpp, and its twins."""
         if not torch.backends.cudnn.enabled:
-            current().doubts[_PACKED_WITHOUT_CUDNN] = None
+            current().guess(_PACKED_WITHOUT_CUDNN)
         return _run(cell, data, batch_sizes[0].item(), states, weights, *settings, False)
 
 
@@ -174,7 +176,7 @@ def _cudnn_rnn(
 ) -> tuple[Tensor, ...]:
     """Follows _cudnn_rnn in cudnn/RNN.cpp. The workspace and the reserve are estimates."""
     mode, width, projection, layers, batch_first, _, train, bidirectional, *_ = settings
-    current().assume(ESTIMATED)
+    current().guess(stated(ESTIMATED))
     data, directions = _time_major(data, batch_first).contiguous(), 1 + bidirectional
     output = empty((*data.shape[:-1], directions * (projection or width)), data.dtype)
     finals = empty_like(hidden), empty((0,), data.dtype) if memory is None else empty_like(memory)

@@ -95,7 +95,8 @@ def _report_counted(source: LengthFile, wanted: Wanted, items: str) -> None:
     if wanted.measure == "items":
         source.note(counted)
     else:
-        source.doubt(f"{counted} If that is meant, set `{wanted.key}.measure: items`; for text, set `tokenizer`.")
+        key = f"{wanted.key}.measure"
+        source.doubt(counted, f"If that is meant, set `{key}: items`; for text, set `tokenizer`.", key)
 
 
 def _number(cell: Any, decimal: str | None) -> float:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oomcheck.guesses import Guess
 from oomcheck.trace.symbols import Suffix
 
 Columns = dict[str, np.ndarray]
@@ -63,7 +64,7 @@ class Samples:
     """The id of each row of the file. Empty if it has none."""
     assumptions: tuple[str, ...] = ()
     """Sentences for the report: lengths that were made up, samples that were dropped."""
-    doubts: tuple[str, ...] = ()
+    doubts: tuple[Guess, ...] = ()
     """Sentences that say why the lengths may be too short, such as a wrong unit. They are not among `assumptions`."""
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
     """Orders that were worked out already, since a search forms the same run at many batch sizes."""

@@ -14,6 +14,7 @@ from oomcheck.data.measures import measure_for
 from oomcheck.data.readers.detect import read_chunks
 from oomcheck.data.readers.length_file import LengthFile, Wanted
 from oomcheck.errors import InputError
+from oomcheck.guesses import Guess
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Table:
     """By the config key of the dim that asked."""
     ids: Sequence[str]
     notes: list[str]
-    doubts: list[str]
+    doubts: list[Guess]
 
 
 def read_table(files: Sequence[str], wanted: Sequence[Wanted], data: DataSettings, key: str) -> Table:

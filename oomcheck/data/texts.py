@@ -111,15 +111,17 @@ class TextMeasure:
         key = self._dim.key
         if conversation.has_media:
             self._source.doubt(
-                f"Turns of `{self._dim.column}` hold images or other media, whose tokens are not counted. Set "
-                f"`{key}.add` to the most that they take in a sample."
+                f"Turns of `{self._dim.column}` hold images or other media, whose tokens are not counted.",
+                f"Set `{key}.add` to the most that they take in a sample.",
+                f"{key}.add",
             )
         named = {self._source.wanted[index].column for index in self._indices}
         for column in _PART_OF_A_CHAT:
             if column in self._source.filled_columns and column not in map(plain, named):
                 self._source.doubt(
-                    f"The file has `{column}` beside the turns, and it is not counted. List it in `{key}.column`, or "
-                    f"set `{key}.add`."
+                    f"The file has `{column}` beside the turns, and it is not counted.",
+                    f"List it in `{key}.column`, or set `{key}.add`.",
+                    f"{key}.column",
                 )
 
     def _count(self, texts: list[str], *, special_tokens: bool = True) -> list[int]:

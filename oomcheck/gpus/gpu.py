@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from oomcheck.guesses import Guess
+
 Platform = Literal["unknown", "linux", "windows", "wsl", "jetson"]
 
 
@@ -20,11 +22,16 @@ class Gpu:
     multiprocessors: int
     other_processes_bytes: int = 0
     """The part of the overhead that other processes hold."""
-    assumptions: tuple[str, ...] = ()
+    guesses: tuple[Guess, ...] = ()
     platform: Platform = "unknown"
     """Known only for a local card: one that is named may be in any machine."""
     context_bytes: int | None = None
     """The part of the overhead that is the catalogue's CUDA context. None where the config gives the overhead."""
+
+    @property
+    def uncertain_bytes(self) -> int:
+        """How far above `overhead_bytes` the high ends of its estimates lie."""
+        return sum(guess.most_bytes or 0 for guess in self.guesses)
 
     def has(self, fields: Mapping[str, object]) -> bool:
         return all(getattr(self, name) == value for name, value in fields.items())

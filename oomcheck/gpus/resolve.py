@@ -9,6 +9,7 @@ from oomcheck.gpus.caveats import UNIFIED_CAVEAT, capacity_caveats, context_cave
 from oomcheck.gpus.gpu import Gpu, Platform
 from oomcheck.gpus.names import cards_printed_as, find_card
 from oomcheck.gpus.query import LocalDevice, local_platform, query_device
+from oomcheck.guesses import stated
 
 NCCL_BYTES = 1536 * MIB
 """The top of the 0.5 to 1.5 GiB that public reports give for one communicator."""
@@ -69,7 +70,7 @@ def resolve_gpu(settings: GpuSettings, distributed: DistributedSettings | None =
         capability=_capability(settings) or card.capability,
         multiprocessors=settings.multiprocessors or card.multiprocessors,
         other_processes_bytes=others,
-        assumptions=tuple(assumptions),
+        guesses=tuple(map(stated, assumptions)),
         platform=platform,
         context_bytes=card.overhead_bytes if settings.overhead is None else None,
     )

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import nn
 
 from oomcheck.config.settings import DistributedSettings
+from oomcheck.guesses import stated
 from oomcheck.job.models import modules_of_classes
 from oomcheck.job.tensor_parallel import by_mesh, split_layers
 from oomcheck.standins import deepspeed
@@ -54,7 +55,7 @@ def _units(model: nn.Module, spec: DistributedSettings) -> list[nn.Module]:
     names = set(getattr(model, "_no_split_modules", None) or ())
     units = [module for module in model.modules() if type(module).__name__ in names]
     chosen = ", ".join(sorted({type(unit).__name__ for unit in units})) or "the whole model"
-    annotator().assume(f"`distributed.wrap` is not set, so the unit of sharding is {chosen}.")
+    annotator().guess(stated(f"`distributed.wrap` is not set, so the unit of sharding is {chosen}."))
     return units
 
 
@@ -125,7 +126,7 @@ def distribute(model: nn.Module, spec: DistributedSettings | None) -> nn.Module:
     for key in sorted(
         spec.model_dump(exclude_defaults=True).keys() - {"strategy", "world_size", *_KEYS[spec.strategy]}
     ):
-        annotator().assume(f"`distributed.{key}` has no effect under {spec.strategy}.")
+        annotator().guess(stated(f"`distributed.{key}` has no effect under {spec.strategy}."))
     _join(spec.world_size)
     if spec.strategy in deepspeed.STRATEGIES:
         return model

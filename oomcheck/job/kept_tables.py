@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import SymInt
 
+from oomcheck.guesses import doubt
 from oomcheck.job.steady_state import MOST_EVENTS, MOST_UPDATES
 from oomcheck.job.updates import SMALLEST_GROWTH, Updates
 from oomcheck.locations import is_users
@@ -45,7 +46,13 @@ def renewal(updates: Updates, dims: list[str], evaluate: Batches | None) -> Rene
     finally:
         algebra.guards = guards
     line = kept[0].site.line
-    updates.tracing.doubts[f"The tensor made at {line} is kept, and no other length could be traced after it."] = None
+    updates.tracing.guess(
+        doubt(
+            f"The tensor made at {line} is kept, and no other length could be traced after it.",
+            "Make it once, for the longest length.",
+            line=line,
+        )
+    )
     return None
 
 

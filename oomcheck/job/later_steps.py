@@ -9,6 +9,7 @@ import numpy as np
 
 from oomcheck.errors import TraceError
 from oomcheck.forks import CAN_FORK, in_fork
+from oomcheck.guesses import doubt, stated
 from oomcheck.job import carried
 from oomcheck.job.steady_state import MOST_EVENTS, SteadyState
 from oomcheck.job.updates import Update, Updates
@@ -57,7 +58,12 @@ class LaterSteps:
             if (target := min(self._targets(), default=HORIZON)) >= HORIZON:
                 return
             self._go_to(target)
-        self._tracing.doubts[f"The job changes what it does over {_MOST_SKIPS} times; the rest were not traced."] = None
+        self._tracing.guess(
+            doubt(
+                f"The job changes what it does over {_MOST_SKIPS} times, and the rest were not traced.",
+                "Check its later stages as jobs of their own.",
+            )
+        )
 
     def _measure_attributes(self) -> None:
         """A trend already follows sizes that rise, and would count a rise through an attribute again."""
@@ -94,8 +100,10 @@ class LaterSteps:
                 return
             if far > self._total_bytes():
                 self._far_bytes, self.scaled = far, True
-                self._tracing.assume(
-                    "Sizes follow a counter of steps, so each stretch of the run has those of a step twice as late."
+                self._tracing.guess(
+                    stated(
+                        "Sizes follow a counter of steps, so each stretch of the run has those of a step twice as late."
+                    )
                 )
 
     def _targets(self) -> Iterator[int]:
@@ -189,7 +197,9 @@ class LaterSteps:
         if sum(updates.net_bytes(episode[0], episode[-1]).values()) > usual * len(episode) and not self.leaky:
             times = range(episode[0].time, HORIZON, every)[:_MOST_LEAKY]
             self.leaky = [time + offset for time in times for offset in range(len(episode) - 1)]
-            self._tracing.assume(f"One update in {every:,} leaves memory behind. It was followed {len(times)} times.")
+            self._tracing.guess(
+                stated(f"One update in {every:,} leaves memory behind. It was followed {len(times)} times.")
+            )
 
 
 def schedule_of(done: list[Update]) -> list[Step]:

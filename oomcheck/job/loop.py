@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
+from oomcheck.guesses import stated
 from oomcheck.job import distributed, generation, losses, models, optimizers
 from oomcheck.job.batches import BatchMaker
 from oomcheck.job.deepspeed_engine import Engine
@@ -25,8 +26,10 @@ def _as_deepspeed_runs_it(settings: Settings) -> Settings:
     precision = settings.training.precision
     if not precision.endswith("-mixed"):
         return settings
-    annotator().assume(
-        f"DeepSpeed's mixed precision is taken to be {precision[:4]} weights with fp32 masters, and no autocast."
+    annotator().guess(
+        stated(
+            f"DeepSpeed's mixed precision is taken to be {precision[:4]} weights with fp32 masters, and no autocast."
+        )
     )
     return settings.model_copy(update={"training": settings.training.model_copy(update={"precision": precision[:4]})})
 
@@ -82,7 +85,7 @@ class Job:
         for name, spec in settings.models.items():
             models.quantize(built[name], spec, self.training, f"models.{name}")
             if sharded:
-                annotator().assume(f"`models.{name}` is not sharded: every card holds all of it.")
+                annotator().guess(stated(f"`models.{name}` is not sharded: every card holds all of it."))
         return built
 
     def _averaged_weights(self) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Runs updates until one leaves what it found, and follows memory that grows to its cap or for as long as is cheap."""
 
+from oomcheck.guesses import doubt, stated
 from oomcheck.job.updates import SMALLEST_GROWTH, Update, Updates
 from oomcheck.meta.symbolic.sizes import hint, smaller
 from oomcheck.trace.symbols import GROWN
@@ -129,7 +130,12 @@ class SteadyState:
         if step := (len(alike) - 1) // 2:
             self.trend = growth.Trend(self._recorder, [alike[at * step].programs for at in range(3)], step) or None
         elif self._drifts():
-            self._updates.tracing.doubts["Tensors get larger from step to step, at a rate that was not found."] = None
+            self._updates.tracing.guess(
+                doubt(
+                    "Tensors get larger from step to step, at a rate that was not found.",
+                    "Give them their final size from the first step, and check that job.",
+                )
+            )
 
     def finish(self) -> None:
         """A pile that is emptied from time to time is left at its height, where any batch may meet it."""
@@ -155,7 +161,7 @@ class SteadyState:
         updates, base = self._updates, self._base
         if base and self.followed and not (self.ends or self.cap):
             count = sum(update.dropped for update in updates.done) + base.time + 1
-            updates.tracing.assume(f"Memory still grew after {count:,} updates, and is taken to have no cap.")
+            updates.tracing.guess(stated(f"Memory still grew after {count:,} updates, and is taken to have no cap."))
         if base is None or self.trend is None:
             return None
         later = updates.done[updates.done.index(base) :]

@@ -5,6 +5,7 @@ from typing import Any
 
 from oomcheck.config.settings import Settings, TensorSettings
 from oomcheck.errors import InputError
+from oomcheck.guesses import stated
 from oomcheck.standins.annotator import annotator
 
 Specs = dict[str, TensorSettings]
@@ -23,8 +24,8 @@ def _dim(settings: Settings, index: int, default: int, what: str) -> int | str:
     """The config's dims stand, in order, for the input's length and the labels'."""
     if index < len(settings.dims):
         return list(settings.dims)[index]
-    annotator().assume(
-        f"No dim gives the {what}, so {default:,} is assumed. Set it as dim number {index + 1} under `dims`."
+    annotator().guess(
+        stated(f"No dim gives the {what}, so {default:,} is assumed. Set it as dim number {index + 1} under `dims`.")
     )
     return default
 
@@ -38,9 +39,11 @@ def _is_padded(settings: Settings) -> bool:
     """A mask only adds to what PyTorch's attention needs. flash-attn unpads instead, which can go either way."""
     if settings.training.padded is not None:
         return settings.training.padded
-    annotator().assume(
-        "Batches of a fixed length may or may not hold padding, and the worse case is counted. "
-        "Set `training.padded` to say which."
+    annotator().guess(
+        stated(
+            "Batches of a fixed length may or may not hold padding, and the worse case is counted. "
+            "Set `training.padded` to say which."
+        )
     )
     return settings.model.attention != "flash_attention_2" or annotator().worse_of_both("training.padded")
 

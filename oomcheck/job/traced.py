@@ -13,6 +13,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import stated
 from oomcheck.job import kept_tables, libraries
 from oomcheck.job.later_steps import LaterSteps, schedule_of
 from oomcheck.job.loop import Job
@@ -61,10 +62,10 @@ def trace_job(
         if not installed:
             raise
         trace = trace_with([])
-        trace.assumptions.append(
-            f"Rules stand in for {' and '.join(installed)}, which could not be traced. {error.reason}"
+        trace.guesses.append(
+            stated(f"Rules stand in for {' and '.join(installed)}, which could not be traced. {error.reason}")
         )
-    trace.assumptions.extend(untested)
+    trace.guesses.extend(untested)
     return trace
 
 
@@ -87,6 +88,7 @@ def _run(
     settings: Settings, real: list[str], isolation: Isolation, sizes: SymbolValues, observer: Observer
 ) -> Progression:
     tracing = observer.tracing
+    tracing.least_sizes = settings.least_sizes
     tracing.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
     tracing.draws_shape_batches = True
     entry.expect(settings, isolation.report)

@@ -97,6 +97,11 @@ class Recorder:
         self.programs.append(self.events)
         return index
 
+    def held_bytes(self, card: int) -> int:
+        """What the tensors that are alive on a card take, at the traced shape."""
+        made = (allocation for events in self.programs for allocation in made_in(events))
+        return sum(hint(each.request.size) for each in made if each.freed_in is None and each.card == card)
+
     def enter(self, phase: Phase) -> None:
         self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, Category.ACTIVATIONS)
 

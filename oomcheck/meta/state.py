@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils._python_dispatch import _disable_current_modes
 
+from oomcheck.guesses import Guess
 from oomcheck.meta.backward import in_backward
 from oomcheck.meta.meta_device import asked_for_by_name
 
@@ -34,7 +35,8 @@ class Compilation:
     refused: str = ""
     """Why nothing is to be compiled."""
     graphs: int = 0
-    left_out: bool = False
+    left_out: str = ""
+    """Why code that Inductor would compile runs as it is."""
     failed: bool = False
     ran_on_symbols: bool = False
     needs_plain_numbers: bool = False
@@ -70,12 +72,14 @@ class Tracing:
     """The recorder, or a ledger of its own while an operator's rule runs."""
     flipped: frozenset[str] = frozenset()
     """The branches on an unknown value that go the other way. `values/choices.py` says how they are named."""
+    least_sizes: bool = False
+    """Whether each guess that can overstate takes its low end. Such a trace only tells if an overflow is sure."""
     literal_counts: bool = False
     """Whether sizes that depend on the inputs' values follow the stand-in values, and not their upper bound."""
     branches: dict[str, None] = field(default_factory=dict)
     """The lines that branched on an unknown value, the latest last."""
-    assumptions: dict[str, None] = field(default_factory=dict)
-    doubts: dict[str, None] = field(default_factory=dict)
+    guesses: dict[Guess, Any] = field(default_factory=dict)
+    """Each with the most bytes that it could add, perhaps symbolic, or with None."""
     in_place: bool = False
     """Set inside composite operators that add in place on a GPU and out of place on meta tensors."""
     cast_cache: dict[int, tuple[Any, Any]] = field(default_factory=dict)
@@ -106,10 +110,8 @@ class Tracing:
     """The user's bounds on sizes that depend on values, by the end of a `file:line`."""
     draws_shape_batches: bool = False
     """Whether a draw may decide a size while a batch is made too. A survey of a loader sees those for itself."""
-    swallowed: dict[str, None] = field(default_factory=dict)
-    """A sentence for each error of the tracer's own that the job has caught."""
-    risks: dict[str, Any] = field(default_factory=dict)
-    """For each sentence, the most bytes that what it tells of could add."""
+    swallowed: set[Guess] = field(default_factory=set)
+    """The guesses that tell of an error of the tracer's own that the job has caught."""
     slices: dict[str, tuple[Any, int]] | None = None
     """While growth is followed: for each line that slices past a tensor's end, the length and the slice's limit."""
     card_read: dict[str, Any] = field(default_factory=dict)
@@ -126,8 +128,8 @@ class Tracing:
     """The ranks that this one shares a pipeline with, sends to or receives from."""
     in_script: bool = False
     """Whether the loop is the user's own. Outside its models, unknown numbers are then ordinary ones, such as 1."""
-    guesses: int = 0
-    """How often that has happened."""
+    guess_count: int = 0
+    """How often an unknown value has been given a stand-in."""
     decoding: int = 0
     """How many hand-written decoding loops are running. A script's step is not cut at their tokens."""
     read_data: bool = False
@@ -148,8 +150,8 @@ class Tracing:
         """A field of the card that may differ between cards which run the same kernels."""
         return self.card_read.setdefault(name, getattr(self.gpu, name))
 
-    def assume(self, sentence: str) -> None:
-        self.assumptions[sentence] = None
+    def guess(self, guess: Guess, most_bytes: Any = None) -> None:
+        self.guesses[guess] = most_bytes
 
     @property
     def decides_draws(self) -> bool:
@@ -161,7 +163,7 @@ class Tracing:
         return next((bound for end, bound in self.bounds.items() if path.endswith("/" + end.lstrip("./"))), None)
 
     def branch(self, line: str, usual: bool) -> bool:
-        self.guesses += 1
+        self.guess_count += 1
         if self.in_script_loop:  # the pass itself takes each side, at different steps
             return usual
         self.branches.pop(line, None)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oomcheck.guesses import doubt, stated
 from oomcheck.meta.state import Tracing
 from oomcheck.script.observer import ScriptObserver
 from oomcheck.tracing.counters import Operand
@@ -25,14 +26,14 @@ class ScriptListener(Listener):
         return self._observer.pacer.loops.follow(iterable) if follows else iterable
 
     def guesses(self) -> int:
-        return self._tracing.guesses
+        return self._tracing.guess_count
 
     def branch(self, branch: Branch, guesses_before: int, test: Any) -> Any:
         observer = self._observer
         if observer.step is None or not observer.outside_models:
             return test
         taken = bool(test)
-        if self._tracing.guesses == guesses_before:
+        if self._tracing.guess_count == guesses_before:
             return taken
         # A branch on a draw keeps to one side, so that the loop has a steady state.
         usual = self._usual.setdefault(branch, taken)
@@ -47,8 +48,12 @@ class ScriptListener(Listener):
     def report(self, tracing: Tracing) -> None:
         for branch, usual in self._usual.items():
             if branch in self.forced:
-                tracing.assume(f"The loop at {branch.line} branches on a value, so each side was traced.")
+                tracing.guess(stated(f"The loop at {branch.line} branches on a value, so each side was traced."))
             elif branch.allocates[not usual] and not branch.leaves:
-                tracing.doubts[
-                    f"The loop at {branch.line} branches on a value, and a side that may allocate never ran."
-                ] = None
+                tracing.guess(
+                    doubt(
+                        f"The loop at {branch.line} branches on a value, and a side that may allocate never ran.",
+                        "Check the job once more with that condition fixed to its other side.",
+                        line=branch.line,
+                    )
+                )

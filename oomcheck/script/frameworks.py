@@ -7,6 +7,7 @@ import sys
 import traceback
 from typing import Any
 
+from oomcheck.guesses import stated
 from oomcheck.meta.state import current
 from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.tracing import instrument
@@ -49,7 +50,7 @@ def _sample_briefly(call: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
     steps = given.arguments.get("num_inference_steps")
     if isinstance(steps, int) and steps > _DENOISING_STEPS:
         given.arguments["num_inference_steps"] = _DENOISING_STEPS
-        current().assume(f"Of the {steps:,} steps of the diffusion pipeline, {_DENOISING_STEPS} were traced.")
+        current().guess(stated(f"Of the {steps:,} steps of the diffusion pipeline, {_DENOISING_STEPS} were traced."))
     return call(*given.args, **given.kwargs)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader
 
+from oomcheck.guesses import doubt, stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
@@ -107,9 +108,9 @@ class Loaders:
         read = f"The survey of the loader at {line} stopped after {len(found.descriptions):,}{of_all} batches"
         if lengths_vary(epoch.shapes):
             way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
-            self._tracing.doubts[f"{read}, and their shapes vary, so a larger one may come. {way}"] = None
+            self._tracing.guess(doubt(f"{read}, and their shapes vary, so a larger one may come. {way}"))
         else:
-            self._tracing.assume(f"{read}. They had one shape, and the rest are taken to have it too.")
+            self._tracing.guess(stated(f"{read}. They had one shape, and the rest are taken to have it too."))
 
 
 class _OnGpu(Exception):

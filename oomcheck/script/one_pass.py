@@ -20,6 +20,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line
 from oomcheck.meta.state import slot
@@ -76,7 +77,7 @@ class ScriptPass:
         tracing.algebra.only_reporting = lambda: (
             tracing.recorder.phase is Phase.OPTIMIZER and tracing.ledger is tracing.recorder
         )
-        tracing.bounds = dict(settings.bounds)
+        tracing.bounds, tracing.least_sizes = dict(settings.bounds), settings.least_sizes
         tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
         self._observer = ScriptObserver(
             tracing, self._stop, skips_evaluation=liberties.skips_evaluation, survey_seconds=settings.survey_timeout
@@ -115,10 +116,14 @@ class ScriptPass:
                 if not (self._observer.pacer.is_steady and _was_saving(error)):
                     return self._stopped(error)
                 traceback.print_exception(error)
-                self._tracing.doubts[
-                    f"The script raised {type(error).__name__} while saving at {failing_line(error)}, which tensors "
-                    "with no memory may have caused. What follows that was not traced."
-                ] = None
+                self._tracing.guess(
+                    doubt(
+                        f"The script raised {type(error).__name__} while saving at {failing_line(error)}, perhaps "
+                        "since its tensors have no memory, and what follows was not traced.",
+                        "Turn saving off for the check.",
+                        line=failing_line(error),
+                    )
+                )
                 return self._finish()
             return self._finish()
 
@@ -147,9 +152,13 @@ class ScriptPass:
         self._isolation.report("Tracing the script's steps", count, None, untimed=True)
         self._first_step_at = self._first_step_at or time.monotonic()
         if count > _MOST_STEPS or time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
-            self._tracing.doubts[
-                f"The loop at {current_line()} could not be cut short, and was left after {count:,} steps."
-            ] = None
+            self._tracing.guess(
+                doubt(
+                    f"The loop at {current_line()} could not be cut short, and was left after {count:,} steps.",
+                    "Give the script a run of fewer steps, so that the code after the loop is checked too.",
+                    line=current_line(),
+                )
+            )
             self._stop()
 
     def _left_mid_loop(self) -> bool:
@@ -181,9 +190,13 @@ class ScriptPass:
             )
         self._listener.report(tracing)
         if line := groups.keeps_for_each_shape(steps, tracing.gpu.capacity_bytes // 10_000):
-            tracing.doubts[
-                f"The code at {line} keeps a tensor for each shape that it meets, and only some were traced."
-            ] = None
+            tracing.guess(
+                doubt(
+                    f"The code at {line} keeps a tensor for each shape that it meets, and only some were traced.",
+                    "Keep one tensor for the largest shape, and slice it.",
+                    line=line,
+                )
+            )
         observer.label_evaluations()
         loop = summary.summarise(observer, self._loaders.loaders)
         rank = rank_of(tracing.recorder)

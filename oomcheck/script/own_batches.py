@@ -1,5 +1,6 @@
 """For a script that forms its batches without a `DataLoader`: its generator is surveyed as the loop goes."""
 
+from oomcheck.guesses import doubt
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.script.loops import Stream
@@ -29,5 +30,5 @@ def pass_over(tracing: Tracing, stream: Stream, most: float, rate: int, seconds:
     dropped = {allocation for allocation in made_in(events[start:]) if allocation.freed_in is not None}
     events[start:] = [event for event in events[start:] if event[1] not in dropped]
     if stream.too_slow and len(stream.sizes) > 2:
-        tracing.doubts[_TOO_SLOW] = None
+        tracing.guess(doubt(_TOO_SLOW))
     return cycles

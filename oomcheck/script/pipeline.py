@@ -7,6 +7,7 @@ from typing import Any
 import torch.distributed as dist
 
 from oomcheck.errors import TraceError
+from oomcheck.guesses import MEASURE_IT, Guess, as_clause, distinct, doubt, stated
 from oomcheck.meta.state import slot
 from oomcheck.patching import wrap, wrap_on_import
 from oomcheck.trace.format import Trace
@@ -45,7 +46,7 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
     first = trace_rank(0)
     if not first.peers - {0}:
         return first.trace
-    passes, peers, doubts = {0: first}, set(first.peers), list[str]()
+    passes, peers, doubts = {0: first}, set(first.peers), list[Guess]()
     tried = {0}
     while (waiting := sorted(peers - tried)) and len(tried) < _MOST_RANKS:
         tried.add(rank := waiting[-1 if len(tried) % 2 else 0])
@@ -53,13 +54,15 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
             passes[rank] = trace_rank(rank)
             peers |= passes[rank].peers
         except TraceError as error:
-            doubts.append(f"Rank {rank} runs other code than rank 0, and could not be traced. {error.reason}")
+            what = f"Rank {rank} runs other code than rank 0, and could not be traced: {as_clause(error.reason)}"
+            doubts.append(doubt(what, error.remedy))
     if waiting:
-        doubts.append(f"The ranks run different code, and {len(waiting):,} of those that differ were not traced.")
-    doubts += [doubt for done in passes.values() for doubt in done.trace.doubts]
+        what = f"The ranks run different code, and {len(waiting):,} of those that differ were not traced."
+        doubts.append(doubt(what, MEASURE_IT))
+    doubts += [guess for done in passes.values() for guess in done.trace.doubts]
     peaks = {rank: passes[rank].peak_and_total_bytes[0] for rank in sorted(passes)}
     fullest = max(peaks, key=peaks.__getitem__)
     each = ", ".join(f"{format_bytes(peak)} on rank {rank}" for rank, peak in peaks.items())
     trace = passes[fullest].trace
     said = f"The ranks differ, and the figures are those of the fullest, rank {fullest}. Tensors peak at {each}."
-    return replace(trace, assumptions=[said, *trace.assumptions], doubts=list(dict.fromkeys(doubts)))
+    return replace(trace, guesses=distinct([stated(said), *trace.guesses, *doubts]))

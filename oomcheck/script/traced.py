@@ -12,6 +12,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import Guess
 from oomcheck.script import frameworks, pipeline, saving
 from oomcheck.script.one_pass import Liberties, ScriptPass, Stopped
 from oomcheck.standins import process_group
@@ -49,7 +50,7 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
             raise
     assert trace.script
     trace.script.loop["output"] = passes.first_output
-    trace.assumptions.extend([*passes.assumptions, *untested])
+    trace.guesses.extend([*passes.guesses, *untested])
     return trace
 
 
@@ -59,7 +60,7 @@ class _Passes:
         self._isolation, self._output, self._liberties = isolation, output, Liberties()
         self._latest: Stopped | None = None
         self.rank = 0
-        self.assumptions: list[str] = []
+        self.guesses: list[Guess] = []
         self.first_output: list[str] = []
 
     def run(self, choices: Choices) -> Pass | FailedPass:
@@ -89,9 +90,7 @@ class _Passes:
                 self._liberties = self._liberties._replace(forces_branches=False)
             elif self._latest.fed_symbols:
                 choices = Choices(symbolic=False)
-                self.assumptions.append(
-                    f"The code at {done.line or 'one line'} needs concrete sizes, so each shape is traced alone."
-                )
+                self.guesses.append(tracer.needs_concrete_sizes(done.line))
             elif self._latest.skipped_evaluation:
                 self._liberties = self._liberties._replace(skips_evaluation=False)
             else:

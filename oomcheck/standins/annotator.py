@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oomcheck.guesses import Guess
 from oomcheck.trace.labels import Category
 from oomcheck.trace.lengths import spread_lengths
 
@@ -20,11 +21,8 @@ class Annotator:
         """A batch is being made inside, as by a loader."""
         yield
 
-    def assume(self, sentence: str) -> None:
-        """Something was estimated, guessed or left out."""
-
-    def doubt(self, sentence: str) -> None:
-        """An assumption that may understate memory by an unknown amount."""
+    def guess(self, guess: Guess) -> None:
+        """Something could not be observed."""
 
     def worse_of_both(self, key: str) -> bool:
         """For a config key that is left open: true, and false in another pass if this is a trace."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from oomcheck.guesses import stated
 from oomcheck.standins import placement
 from oomcheck.standins.annotator import annotator
 
@@ -101,14 +102,14 @@ def _convert(layer: Any, kind: str, compute_dtype: torch.dtype, double: bool) ->
 
 def quantize(layers: list[Any], kind: str, compute_dtype: torch.dtype, *, double: bool = False) -> None:
     """Changes the layers in place. With `double`, NF4's scales are quantised too."""
-    annotator().assume(_SENTENCES[kind])
+    annotator().guess(stated(_SENTENCES[kind]))
     for layer in layers:
         _convert(layer, kind, compute_dtype, double)
 
 
 def load_quantised(model: nn.Module, layers: list[Any], kind: str, compute_dtype: torch.dtype, *, double: bool) -> None:
     """Moves a model to the card as `from_pretrained` does, and quantises these layers on the way."""
-    annotator().assume(_SENTENCES[kind])
+    annotator().guess(stated(_SENTENCES[kind]))
     conversions = {id(layer.weight): partial(_convert, layer, kind, compute_dtype, double) for layer in layers}
     placement.load_onto_card(model, conversions, 0.5 if kind == "nf4" else 1)
 

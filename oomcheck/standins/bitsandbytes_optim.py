@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from oomcheck.guesses import stated
 from oomcheck.standins.annotator import annotator
 
 _BLOCK = 256
@@ -33,12 +34,14 @@ class SmallAdamW(Optimizer):
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "bits": bits})
         self.paged = paged
         if bits == 8:
-            annotator().assume(
-                "8-bit AdamW is counted by a rule that follows bitsandbytes: two bytes a parameter, and eight for "
-                "small tensors and, as the Hugging Face Trainer has it, for embeddings."
+            annotator().guess(
+                stated(
+                    "8-bit AdamW is counted by a rule that follows bitsandbytes: two bytes a parameter, and eight for "
+                    "small tensors and, as the Hugging Face Trainer has it, for embeddings."
+                )
             )
         if paged:
-            annotator().assume(PAGED)
+            annotator().guess(stated(PAGED))
 
     def _moment(self, weight: Tensor, bits: int) -> list[Tensor]:
         count = weight.numel()

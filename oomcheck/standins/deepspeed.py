@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from oomcheck.config.settings import DistributedSettings
 from oomcheck.errors import InputError
+from oomcheck.guesses import stated
 from oomcheck.standins.annotator import annotator
 from oomcheck.trace.labels import Category
 
@@ -46,9 +47,12 @@ class Zero:
         for group in optimizer.param_groups:
             group["params"] = []
         place = "; the masters and the optimizer are on the CPU" if spec.cpu_offload else ""
-        annotator().assume(
-            f"{spec.strategy} is counted by a rule that follows DeepSpeed's buffers: flat partitions, fp32 master "
-            f"weights, and a reduce bucket of {self._bucket_size:,} elements (`distributed.reduce_bucket_size`){place}."
+        annotator().guess(
+            stated(
+                f"{spec.strategy} is counted by a rule that follows DeepSpeed's buffers: flat partitions, fp32 master "
+                f"weights, and a reduce bucket of {self._bucket_size:,} elements "
+                f"(`distributed.reduce_bucket_size`){place}."
+            )
         )
 
     def after_backward(self, update: bool) -> None:
@@ -189,10 +193,12 @@ class PartitionedWeights(Zero):
         self._gradients = _buffer(sum(m.numel() for m in self.masters), dtype, Category.GRADIENTS, "gradient partition")
         for parameter in self._trained:
             parameter.register_post_accumulate_grad_hook(self._scatter)
-        annotator().assume(
-            f"Gathered weights are counted at their limit throughout forward and backward: "
-            f"{self._window.numel() >> 20:,} MiB, for `distributed.max_live_parameters`, the largest tensor and the "
-            "small ones that stay whole."
+        annotator().guess(
+            stated(
+                f"Gathered weights are counted at their limit throughout forward and backward: "
+                f"{self._window.numel() >> 20:,} MiB, for `distributed.max_live_parameters`, the largest tensor "
+                "and the small ones that stay whole."
+            )
         )
 
     def _window_bytes(self, parameters: Sequence[Tensor]) -> int:

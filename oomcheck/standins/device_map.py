@@ -32,9 +32,13 @@ def spread(model: nn.Module, device_map: Any, max_memory: dict[Any, Any] | None)
         choose = require(import_module("transformers.modeling_utils"), "_get_device_map")
         device_map = choose(model, device_map, room, None)
     if {"cpu", "disk"} & set(map(str, device_map.values())):
-        annotator().doubt(
-            "The `device_map` leaves part of the model off the cards, and accelerate's offloading was not traced. "
-            "That part is counted on the last card."
+        annotator().guess(
+            doubt(
+                "The `device_map` leaves part of the model off the cards, and that part is counted on the last card, "
+                "since accelerate's offloading is not traced.",
+                "Give the job cards that hold the whole model.",
+                key="gpu.count",
+            )
         )
         last = next((place for place in reversed(device_map.values()) if str(place) not in ("cpu", "disk")), 0)
         device_map = {name: last if str(place) in ("cpu", "disk") else place for name, place in device_map.items()}

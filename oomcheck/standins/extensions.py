@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from oomcheck.guesses import stated
 from oomcheck.standins.annotator import annotator
 from oomcheck.trace.labels import Category
 
@@ -76,7 +77,7 @@ def extension(target: str, *, loss: bool = False) -> Callable[[Declaration], Dec
 
     def declare(declaration: Declaration) -> Declaration:
         def stand_in(*args: Any, **kwargs: Any) -> Any:
-            annotator().assume(f"{target} is counted as its declaration says.")
+            annotator().guess(stated(f"{target} is counted as its declaration says."))
             leaves, structure = tree_flatten((args, kwargs))
             with annotator().section(target, Category.LOSS if loss else None):
                 return _Call.apply(declaration, structure, *leaves)

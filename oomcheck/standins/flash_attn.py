@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from oomcheck.errors import InputError
+from oomcheck.guesses import stated
 from oomcheck.patching import patch, require
 from oomcheck.standins.annotator import annotator
 
@@ -31,7 +32,9 @@ def _attend(
     if parts[0].dtype not in (torch.float16, torch.bfloat16):
         raise InputError(f"{NAME} runs only in half precision", "Set `training.precision` to bf16 or fp16.", key=_KEY)
     if attention_mask is not None:
-        annotator().assume(f"{NAME} copies a padded batch without its padding; the copies are counted at full size.")
+        annotator().guess(
+            stated(f"{NAME} copies a padded batch without its padding; the copies are counted at full size.")
+        )
         parts = [part.clone(memory_format=torch.contiguous_format) for part in parts]
     width = query_states.shape[-1]
     parts = [(pad(part, (0, -width % 8)) if width % 8 else part).transpose(1, 2) for part in parts]
@@ -57,7 +60,7 @@ def skip_package_check(module: Any) -> None:
             raise InputError(f"{type(model).__name__} does not support {NAME}", "Use sdpa or eager.", key=_KEY)
         if torch.cuda.get_device_capability() < (8, 0):
             raise InputError(f"{NAME} needs an Ampere card or a newer one", "Use sdpa on this card.", key=_KEY)
-        annotator().assume(f"{NAME} is counted as PyTorch's own build of the same kernel.")
+        annotator().guess(stated(f"{NAME} is counted as PyTorch's own build of the same kernel."))
         return NAME
 
     patch(module, target, chosen)

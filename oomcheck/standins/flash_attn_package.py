@@ -13,6 +13,7 @@ from torch import Tensor
 
 from oomcheck.cuda.attention import flash
 from oomcheck.errors import TraceError
+from oomcheck.guesses import doubt, stated
 from oomcheck.locations import PACKAGE, is_users
 from oomcheck.patching import patch_all, when_imported
 from oomcheck.standins.annotator import annotator
@@ -29,8 +30,13 @@ def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0.0, *ar
     if options.get("return_attn_probs") or options.get("block_table") is not None:
         raise TraceError("flash-attn's probabilities and paged caches are not modelled.", "Declare it as an extension.")
     if options.get("deterministic"):
-        annotator().doubt("flash-attn's deterministic backward takes larger buffers than are counted.")
-    annotator().assume("flash-attn is counted as PyTorch's own build of the same kernel.")
+        annotator().guess(
+            doubt(
+                "flash-attn's deterministic backward takes larger buffers than are counted.",
+                "Leave `deterministic` off.",
+            )
+        )
+    annotator().guess(stated("flash-attn is counted as PyTorch's own build of the same kernel."))
     return flash(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), dropout_p, False).transpose(1, 2)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from oomcheck.cuda.rules import TORCH
+from oomcheck.guesses import stated
 from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.standins import (
     flash_attn,
@@ -39,8 +40,10 @@ def _load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwar
     if not isinstance(file, str | os.PathLike):
         return original(file, "cpu", *args, **kwargs)
     if not os.path.exists(file):
-        annotator().assume(
-            f"The checkpoint {os.fspath(file)} is not here. It is taken to hold only weights, loaded on the CPU."
+        annotator().guess(
+            stated(
+                f"The checkpoint {os.fspath(file)} is not here. It is taken to hold only weights, loaded on the CPU."
+            )
         )
         return _NoWeights()
     try:

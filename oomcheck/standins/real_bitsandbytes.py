@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from oomcheck.cuda.rules import KERNELS
+from oomcheck.guesses import stated
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
@@ -41,7 +42,9 @@ def _as_rule(kernel: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             del tracing.native_calls[calls:]
             if tracing.branches.keys() != branches.keys():
-                tracing.assume("LLM.int8() is taken to find no outlier columns, of which real models have a few.")
+                tracing.guess(
+                    stated("LLM.int8() is taken to find no outlier columns, of which real models have a few.")
+                )
             tracing.branches = branches
 
     return rule
@@ -60,7 +63,7 @@ def _register(register: Callable[..., Any], name: str, device: Any, *args: Any, 
 
 def _paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
     """Managed memory is outside PyTorch's allocator."""
-    annotator().assume(PAGED)
+    annotator().guess(stated(PAGED))
     with torch._C._DisableTorchDispatch():
         tensor = new_tensor(Layout(shape, dense_strides(shape), 0, dtype), Storage(None, None, Device.GPU), False)
     vars(tensor).update(is_paged=True, page_deviceid=0)

@@ -7,6 +7,7 @@ from importlib import import_module
 from types import FrameType
 from typing import Any
 
+from oomcheck.guesses import MEASURE_IT, doubt
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import hint
@@ -46,7 +47,11 @@ def _available_memory(accelerator: Any, device_index: Any = None) -> int:
 def _step(step: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> Any:
     result = step(engine, *args, **kwargs)
     if not engine.was_step_applied():
-        annotator().doubt("DeepSpeed skipped an update over values that tracing cannot know, and its memory with it.")
+        annotator().guess(
+            doubt(
+                "DeepSpeed skipped an update over values that tracing cannot know, and its memory with it.", MEASURE_IT
+            )
+        )
     if engine.zero_optimization_stage() == 3:  # it broadcasts on the default group, beside its own copy of that
         current().communicators = 2
     return result

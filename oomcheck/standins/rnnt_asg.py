@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oomcheck.guesses import stated
 from oomcheck.patching import patch_on_import
 from oomcheck.standins.annotator import annotator
 from oomcheck.trace.labels import Category
@@ -39,7 +40,7 @@ def _reduced(costs: Tensor, reduction: str) -> Tensor:
 
 def rnnt_loss(logits: Tensor, *args: Any, reduction: str = "mean", **kwargs: Any) -> Tensor:
     """Takes the arguments of `torchaudio.functional.rnnt_loss`."""
-    annotator().assume("The RNN-T loss is counted by a rule that follows torchaudio's kernel.")
+    annotator().guess(stated("The RNN-T loss is counted by a rule that follows torchaudio's kernel."))
     with annotator().section("rnnt_loss", Category.LOSS):
         return _reduced(_Rnnt.apply(logits), args[5] if len(args) > 5 else reduction)
 
@@ -88,7 +89,7 @@ class _Asg(torch.autograd.Function):
 
 
 def asg_loss(emissions: Tensor, labels: Tensor, transitions: Tensor | None = None) -> Tensor:
-    annotator().assume("The ASG loss is counted by a rule that follows the buffers of torch-asg.")
+    annotator().guess(stated("The ASG loss is counted by a rule that follows the buffers of torch-asg."))
     time, _, classes = emissions.shape
     with annotator().section("asg_loss", Category.LOSS):
         if transitions is None:

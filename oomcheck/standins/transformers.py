@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from oomcheck.errors import InputError, TraceError
+from oomcheck.guesses import stated
 from oomcheck.standins import bitsandbytes, device_map, placement, real_bitsandbytes
 from oomcheck.standins.annotator import annotator
 
@@ -107,7 +108,7 @@ def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **optio
     if device_map.spreads(places) and not asked:
         device_map.spread(model, places, options.get("max_memory"))
     elif places not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
-        annotator().assume("The factory's `device_map` is taken to put the whole model on this one card.")
+        annotator().guess(stated("The factory's `device_map` is taken to put the whole model on this one card."))
         if not asked:
             with torch.cuda.device(device_map.only_card(places)):
                 placement.load_onto_card(model)

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.rules import scratch
+from oomcheck.guesses import Guess, doubt, stated
 from oomcheck.meta.recorder import Recorder, made_in
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import is_meta, storage_of
@@ -59,7 +60,7 @@ class _Tuned(dict[Any, Any]):
     def _plain(key: tuple[Any, ...]) -> tuple[Any, ...]:
         varies = any(not name.startswith(BATCH) for name in symbols_in(key))
         if varies:
-            annotator().assume("A Triton kernel is tuned for each new length, which is counted in every step.")
+            annotator().guess(stated("A Triton kernel is tuned for each new length, which is counted in every step."))
         return (*map(hint, key), len(current().recorder.programs) if varies else None)
 
     def __contains__(self, key: Any) -> bool:
@@ -125,15 +126,17 @@ def _asks_for_triton(path: str) -> bool:
     return any(isinstance(name, str) and "triton" in name.lower() for name in names)
 
 
-def doubts_if_missing(recorder: Recorder) -> list[str]:
+def doubts_if_missing(recorder: Recorder) -> list[Guess]:
     """Triton comes with PyTorch's CUDA builds for Linux. Code that finds none here may run other kernels there."""
     if sys.modules.get("triton") or ("triton" not in sys.modules and find_spec("triton")):
         return []
     lines = {allocation.site.line for events in recorder.programs[1:] for allocation in made_in(events)}
     files = sorted({line.rpartition(":")[0] for line in lines if line})
     return [
-        f"The code in {file} looks for Triton, which is not installed here, and may take another path where it is. "
-        "Install triton, or check in the environment that you train in."
+        doubt(
+            f"The code in {file} looks for Triton, which is not installed here, and may take another path where it is.",
+            "Install triton, or check in the environment that you train in.",
+        )
         for file in files
         if _asks_for_triton(file)
     ][:1]

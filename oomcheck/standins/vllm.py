@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from oomcheck.errors import TraceError
+from oomcheck.guesses import doubt
 from oomcheck.meta.call_sites import current_line
 from oomcheck.patching import patch_on_import
 from oomcheck.standins.annotator import annotator
@@ -29,9 +30,13 @@ class Engine(_Anything):
 
     def __init__(self, *args: Any, gpu_memory_utilization: float | None = None, **options: Any) -> None:
         share = "most" if gpu_memory_utilization is None else f"{gpu_memory_utilization:.0%}"
-        annotator().doubt(
-            f"The code at {current_line()} hands generation to vLLM, whose memory is not counted. "
-            f"Its `gpu_memory_utilization` lets it take {share} of the card that it runs on."
+        annotator().guess(
+            doubt(
+                f"The code at {current_line()} hands generation to vLLM, whose memory is not counted and whose "
+                f"`gpu_memory_utilization` lets it take {share} of the card that it runs on.",
+                "Run vLLM as a server on another card.",
+                line=current_line(),
+            )
         )
 
     def generate(self, prompts: Any, sampling_params: Any = None, *args: Any, **options: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from oomcheck.guesses import Guess
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.trace.schedule import Renewal, Step, StepKind, step_at
 from oomcheck.trace.script import ScriptTrace
@@ -139,11 +140,11 @@ class Growth(NamedTuple):
 
 
 class Risk(NamedTuple):
-    """Memory that the trace may lack. It is a doubt unless it is a trifle on the card."""
+    """A guess whose `most_bytes` follows the batch's shape."""
 
     size: int
-    """The node that gives the most bytes that it can be."""
-    sentence: str
+    """The node that gives the most bytes that it can add."""
+    guess: Guess
 
 
 class Branches(NamedTuple):
@@ -156,10 +157,19 @@ class Branches(NamedTuple):
     """Those whose other side only raises an error or prints."""
     other_sides: Sequence[Sequence[str]] = ()
     """Values of `flipped` under which further weights are trained."""
-    doubts: Sequence[str] = ()
+    doubts: Sequence[Guess] = ()
     """Those of the sides that were not taken."""
     borrowed: bool = False
     """Whether this came from another job, so that the trace only serves to try remedies."""
+
+    @classmethod
+    def from_plain(cls, plain: Sequence[Any]) -> "Branches":
+        found = cls(*plain)
+        return found._replace(doubts=[Guess.from_plain(row) for row in found.doubts])
+
+
+def traced_eagerly(reason: str) -> str:
+    return f"The code under torch.compile is traced without compiling, since {reason}."
 
 
 @dataclass(frozen=True)
@@ -176,9 +186,7 @@ class Trace:
     """When each program runs. An evaluation's may use the symbols for what it has kept, which no guard does."""
     growth: list[Growth]
     """Largest first. It is already part of the programs, as survivors that nothing frees or that get larger."""
-    assumptions: list[str]
-    doubts: list[str]
-    """Assumptions that may understate memory by an unknown amount. With any, the verdict is at best `tight`."""
+    guesses: list[Guess]
     parameters: int
     trainable_parameters: int
     repeated_blocks: list[str]
@@ -208,12 +216,17 @@ class Trace:
     """NCCL's, where there are several ranks."""
     compiled: bool = False
     """Whether `torch.compile` really ran, which makes each further trace slow."""
-    uncompiled: bool = False
-    """Whether code under `torch.compile` was run as it is, so that activations may be far too large."""
+    uncompiled: str = ""
+    """Why code that Inductor would compile was run as it is. `analysis/guesses.py` bounds what that can hide."""
     branches: Branches = field(default_factory=Branches)
 
     def program(self, kind: StepKind, updates_done: int = 0, middle: int = 0) -> Program:
         return self.programs[step_at(self.schedule, kind, updates_done, middle).program]
+
+    @property
+    def doubts(self) -> list[Guess]:
+        """The guesses that can understate, and that no size bounds."""
+        return [guess for guess in self.guesses if guess.may_understate]
 
     def has(self, kind: StepKind) -> bool:
         return any(step.kind is kind for step in self.schedule)
@@ -252,7 +265,8 @@ class Trace:
                 "renewal": plain["renewal"] and Renewal.from_plain(plain["renewal"]),
                 "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
                 "growth": [Growth(*row) for row in plain["growth"]],
-                "risks": [Risk(*row) for row in plain["risks"]],
-                "branches": Branches(*plain["branches"]),
+                "risks": [Risk(size, Guess.from_plain(row)) for size, row in plain["risks"]],
+                "guesses": [Guess.from_plain(row) for row in plain["guesses"]],
+                "branches": Branches.from_plain(plain["branches"]),
             }
         )

@@ -1,9 +1,10 @@
 """Runs passes down the other sides of a job's unknown branches, and keeps the one that needs the most memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from oomcheck.errors import OomcheckError
+from oomcheck.guesses import Guess, distinct, doubt, stated
 from oomcheck.meta.values.choices import line_of
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.tracing.checks import only_checks
@@ -75,13 +76,13 @@ class _Search:
         best = self.best
         other = self._attempt(best.choices._replace(other_guesses=True)) if best.guess_doubts else None
         if isinstance(other, Pass) and other.peak_and_total_bytes == best.peak_and_total_bytes:
-            best.trace.doubts[:] = [doubt for doubt in best.trace.doubts if doubt not in best.guess_doubts]
+            best.trace.guesses[:] = [guess for guess in best.trace.guesses if guess not in best.guess_doubts]
 
     def tell(self) -> Trace:
         trace, choices = self.best.trace, self.best.choices
         # A side that looked lighter is not ruled out if its own trace may be too low.
-        doubts = [doubt for each in self._passes for doubt in each.trace.doubts if doubt not in each.guess_doubts]
-        doubts = [doubt for doubt in (*doubts, *self._known.doubts) if doubt not in trace.doubts]
+        doubts = [guess for each in self._passes for guess in each.trace.doubts if guess not in each.guess_doubts]
+        doubts = [guess for guess in (*doubts, *self._known.doubts) if guess not in trace.guesses]
         sides = [sorted(side) for side in choices.other_sides]
         found = Branches(
             sorted(choices.flipped),
@@ -91,15 +92,16 @@ class _Search:
             [*doubts],
             bool(self._known.compared),
         )
-        assumptions = []
+        return replace(trace, branches=found, guesses=distinct([*trace.guesses, *doubts, *self._of_branches()]))
+
+    def _of_branches(self) -> Iterator[Guess]:
         for branch in self._seen_in:
-            where = f"The code at {line_of(branch)}" if line_of(branch) else "PyTorch"
+            line = line_of(branch)
+            where = f"The code at {line}" if line else "PyTorch"
             if branch in self._compared and branch and ":" not in branch:  # a config key, which has its own sentence
                 continue
             if branch in self._compared:
-                assumptions.append(f"{where} branches on a value; the side that needs more memory is assumed.")
+                yield stated(f"{where} branches on a value; the side that needs more memory is assumed.", line=line)
             elif branch not in self._checks:
-                doubts.append(f"{where} branches on a value, and only one side was traced.")
-        trace.doubts[:] = dict.fromkeys([*trace.doubts, *doubts])
-        trace.assumptions[:] = dict.fromkeys([*trace.assumptions, *assumptions])
-        return replace(trace, branches=found)
+                remedy = "Check the job once more with that condition fixed to its other side."
+                yield doubt(f"{where} branches on a value, and only one side was traced.", remedy, line=line)

@@ -3,6 +3,7 @@
 import gc
 import sys
 
+from oomcheck.guesses import doubt
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.trace.format import Action
@@ -27,10 +28,13 @@ class Garbage:
         freed = [allocation for action, allocation in events[before:] if action == Action.FREE]
         if recurs and freed:
             line = max(freed, key=lambda allocation: hint(allocation.request.size)).site.line
-            tracing.risks[
+            guess = doubt(
                 f"Each step leaves the tensor made at {line} in a reference cycle, where it stays until Python's "
-                "collector runs. Break the cycle, or call `gc.collect()` in each step."
-            ] = _THRESHOLD * sum(allocation.request.size for allocation in freed)
+                "collector runs.",
+                "Break the cycle, or call `gc.collect()` in each step.",
+                line=line,
+            )
+            tracing.guess(guess, _THRESHOLD * sum(allocation.request.size for allocation in freed))
 
 
 def _full_collections() -> int:

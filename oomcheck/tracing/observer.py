@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from oomcheck.cuda import engine
+from oomcheck.guesses import Guess
 from oomcheck.meta.backward import in_backward
 from oomcheck.meta.recorder import RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing, slot
@@ -166,11 +167,8 @@ class Observer(Annotator):
             if isinstance(tensor, nn.Parameter) and is_meta(tensor):
                 storage_of(local_part(tensor)).value = None
 
-    def assume(self, sentence: str) -> None:
-        self.tracing.assume(sentence)
-
-    def doubt(self, sentence: str) -> None:
-        self.tracing.doubts[sentence] = None
+    def guess(self, guess: Guess) -> None:
+        self.tracing.guess(guess)
 
     def worse_of_both(self, key: str) -> bool:
         return self.tracing.branch(key, True)

@@ -14,6 +14,7 @@ import torch
 from oomcheck.cuda import blas
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import TRIFLE, Guess, doubt
 from oomcheck.meta.call_sites import OUTERMOST, failing_line, is_deliberate
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.meta.state import LongLoops, Tracing, slot
@@ -35,7 +36,6 @@ from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import allocator_settings, random_draws, threads
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
-_TRIFLE = 0.01
 
 
 class Choices(NamedTuple):
@@ -72,7 +72,7 @@ class Pass(NamedTuple):
     """Ranks passes. The total breaks a tie, as when the optimizer sets the peak here and activations would at a larger
     batch."""
     branches: list[str]
-    guess_doubts: Sequence[str] = ()
+    guess_doubts: Sequence[Guess] = ()
     """The doubts about guessed integers that reach no size as symbols. Another guess may show them to be harmless."""
     swallowed: int = 0
     """How many errors of the tracer's own the job caught."""
@@ -144,23 +144,27 @@ def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
     ]
 
 
-def _guess_doubt(line: str) -> str:
+def _guess_doubt(line: str) -> Guess:
     if not line:
-        return "PyTorch takes a size from values that cannot be known."
-    return f"The code at {line} takes a size from values that cannot be known. Give the most as {bound_key(line)}."
+        return doubt("PyTorch takes a size from values that cannot be known.", "Pass that size as a number.")
+    what = f"The code at {line} takes a size from values that cannot be known."
+    return doubt(what, f"Give the most as {bound_key(line)}.", line=line, key="bounds")
 
 
-def _script_doubts(observer: Observer) -> list[str]:
+def _script_doubts(observer: Observer) -> list[Guess]:
     """TorchScript differentiates a whole function at once, and keeps other tensors for it than autograd does."""
     peak = rank_of(observer.recorder)[0] if observer.scripted_bytes else 0
-    names = {name: None for (name, _), size in observer.scripted_bytes.items() if size > peak * _TRIFLE}
+    names = {name: None for (name, _), size in observer.scripted_bytes.items() if size > peak * TRIFLE}
     return [
-        f"`{name}` is traced as plain Python, and under `torch.jit.script` its backward pass can need more."
+        doubt(
+            f"`{name}` is traced as plain Python, and under `torch.jit.script` its backward pass can need more.",
+            "Run it without TorchScript, or measure the job with `oomcheck verify`.",
+        )
         for name in names
     ]
 
 
-def _write(observer: Observer, progression: Progression, table: NodeTable) -> tuple[Trace, list[str]]:
+def _write(observer: Observer, progression: Progression, table: NodeTable) -> tuple[Trace, list[Guess]]:
     """The trace, and its doubts about guessed integers that only its guards depend on."""
     tracing = observer.tracing
     training = sorted({step.program for step in progression.schedule if step.kind in TRAINING_KINDS})
@@ -192,8 +196,9 @@ def new_trace(
     """A trace with no guards of its own."""
     tracing = observer.tracing
     threads.note_risks(tracing)
-    risks = [Risk(assemble.node(table, size), sentence) for sentence, size in tracing.risks.items()]
-    doubts = [*tracing.doubts, *tracing.swallowed, *_script_doubts(observer), *map(_guess_doubt, sorted(table.guesses))]
+    risks = [Risk(assemble.node(table, size), guess) for guess, size in tracing.guesses.items() if size is not None]
+    guesses = [guess for guess, size in tracing.guesses.items() if size is None]
+    guesses += [*_script_doubts(observer), *map(_guess_doubt, sorted(table.guesses))]
     return Trace(
         nodes=table.nodes,
         guards=[],
@@ -203,8 +208,7 @@ def new_trace(
         schedule=schedule,
         script=script,
         growth=growth,
-        assumptions=list(tracing.assumptions),
-        doubts=[*doubts, *triton_kernels.doubts_if_missing(tracing.recorder)],
+        guesses=[*guesses, *triton_kernels.doubts_if_missing(tracing.recorder)],
         risks=risks,
         parameters=observer.parameters,
         trainable_parameters=observer.trainable,

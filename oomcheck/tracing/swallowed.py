@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oomcheck.errors import OomcheckError
+from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import current_line, failing_line
 from oomcheck.meta.state import slot
@@ -26,9 +27,10 @@ def note(error: BaseException) -> None:
     if slot.tracing is not None:
         said = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:100].rstrip('.')}"
         line = vars(error).setdefault("_noted_at", failing_line(error) or current_line())
-        slot.tracing.swallowed[
-            f"The job catches an error that only tracing causes, and skips what follows {line} ({said})."
-        ] = None
+        what = f"The job catches an error that only tracing causes, and skips what follows {line} ({said})."
+        guess = doubt(what, "Move the work that allocates ahead of that line, or out of the `try`.", line=line)
+        slot.tracing.guess(guess)
+        slot.tracing.swallowed.add(guess)
 
 
 def caught(error: BaseException | None) -> None:

@@ -12,6 +12,7 @@ import torch._dynamo  # every optimizer imports it, and it refuses to load once 
 import oomcheck.cuda.install
 from oomcheck.cuda.rules import TORCH
 from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import Guess, doubt, stated
 from oomcheck.standins import loading, rnnt_asg, vllm
 from oomcheck.standins.annotator import SymbolValues
 from oomcheck.trace.format import Branches, Trace
@@ -55,10 +56,10 @@ def install() -> None:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
 
 
-def prepare(gpu: Gpu) -> list[str]:
+def prepare(gpu: Gpu) -> list[Guess]:
     """Installs the tracer, and gives a warning if this release of torch is one that it was not tested on."""
     install()
-    return self_check.warnings_for(TORCH, gpu)
+    return [stated(warning) for warning in self_check.warnings_for(TORCH, gpu)]
 
 
 def best_trace(run: RunPass, *, symbolic: bool = True, known: Branches | None = None) -> Trace:
@@ -92,15 +93,23 @@ def _first_that_works(run: RunPass, start: Choices, symbolic: bool) -> Pass:
             failed.append(done)
             continue
         if choices.literal_counts:
-            done.trace.doubts.append(
-                "Sizes that depend on values follow the stand-in inputs, and not their upper bounds."
+            done.trace.guesses.append(
+                doubt(
+                    "Sizes that depend on values follow the stand-in inputs, since the job fails at their bounds.",
+                    "Give the most that each can be under `bounds`.",
+                    line=failed[-1].line,
+                    key="bounds",
+                )
             )
         if failed and symbolic:
-            line = failed[0].line or "one line"
-            done.trace.assumptions.append(f"The code at {line} needs concrete sizes, so each shape is traced alone.")
+            done.trace.guesses.append(needs_concrete_sizes(failed[0].line))
         return done
     # The pass with plain sizes is closest to a real run. The last one may have failed on our made-up values.
     raise failed[-2].error
+
+
+def needs_concrete_sizes(line: str) -> Guess:
+    return stated(f"The code at {line or 'one line'} needs concrete sizes, so each shape is traced alone.", line=line)
 
 
 def _with_fewest_swallowed(run: RunPass, start: Choices, done: Pass) -> Pass:
@@ -108,7 +117,7 @@ def _with_fewest_swallowed(run: RunPass, start: Choices, done: Pass) -> Pass:
     if done.swallowed and not done.choices.plain_totals:
         plain = past_checks(run, start._replace(plain_totals=True))
         if isinstance(plain, Pass) and plain.swallowed < done.swallowed:
-            plain.trace.assumptions.append("The job catches an error about symbols, so each shape is traced alone.")
+            plain.trace.guesses.append(stated("The job catches an error about symbols, so each shape is traced alone."))
             return plain
     return done
 

@@ -46,7 +46,7 @@ def default_folder() -> Path:
 
 def job_settings(settings: "Settings") -> dict[str, Any]:
     """The settings that can change a trace. What is known not to is taken out, so that a new key is covered."""
-    job = settings.model_dump(exclude={"batch_size", "data", "gpu", "trace_timeout", "unguarded"})
+    job = settings.model_dump(exclude={"allow_doubts", "batch_size", "data", "gpu", "trace_timeout", "unguarded"})
     if settings.command is not None:
         given = {"batch_size": settings.given_batch_size if settings.command_takes_batch_size else None}
         return {**job, **given, "cards": settings.gpu.count, "dims": bool(settings.data)}

@@ -142,7 +142,7 @@ class Tracer:
     def _request(self, settings: "Settings", gpu: "Gpu", shape: Shape, known: Branches | None = None) -> dict[str, Any]:
         return {
             "settings": wire.encode(settings.model_dump(exclude_unset=True)),
-            "gpu": wire.encode(asdict(gpu)),
+            "gpu": wire.encode({**asdict(gpu), "guesses": ()}),
             "shape": dict(shape),
             "branches": known,
             "is_script": settings.command is not None,

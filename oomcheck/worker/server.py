@@ -22,6 +22,7 @@ from oomcheck import chatter, forks
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
 from oomcheck.guard import Guard
+from oomcheck.guesses import stated
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.isolation import WorkerIsolation
@@ -102,9 +103,9 @@ class _Server:
 
         def trace_with(guard: Guard | None) -> tuple[dict[str, Any], Trace]:
             isolation = WorkerIsolation(self._reads, request["timeout"], self._imported_by_passes, self._report, guard)
-            known = {"known": Branches(*request["branches"])} if request["branches"] else {}
+            known = {"known": Branches.from_plain(request["branches"])} if request["branches"] else {}
             trace = tracer(settings, gpu, request["shape"], isolation, **known)
-            trace.assumptions.extend(guard.assumptions if guard else ())
+            trace.guesses.extend(map(stated, guard.assumptions if guard else ()))
             return isolation.dependencies, trace
 
         try:
@@ -113,8 +114,8 @@ class _Server:
             if guard is None or settings.command is not None or not _STOPPED_BY_GUARD.search(error.reason):
                 raise
         dependencies, trace = trace_with(None)
-        trace.assumptions.append(
-            "The factory does not run under the guard, so it ran without one and may have written files."
+        trace.guesses.append(
+            stated("The factory does not run under the guard, so it ran without one and may have written files.")
         )
         return dependencies, trace
 

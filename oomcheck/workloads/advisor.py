@@ -7,6 +7,7 @@ from typing import Generic
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.search.cards import smallest_card
 from oomcheck.analysis.search.limits import largest_batch
+from oomcheck.analysis.verdict import is_open_ended
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.config import Config
 from oomcheck.result import Result
@@ -33,7 +34,7 @@ class Advisor(ABC, Generic[AnyWorkload]):
         """`buckets` asks for a limit for each bucket of a sampler that has them."""
         self.study.begin("Searching for the largest safe batch")
         size = self.largest_batch()
-        safe, likely = (0, size) if self.case.doubts else (size, None)
+        safe, likely = (0, size) if is_open_ended(self.case) else (size, None)
         return replace(result, max_safe_batch_size=safe, max_likely_batch_size=likely)
 
     def largest_batch(self) -> int:

@@ -38,7 +38,7 @@ def answer(
     result = judge(advisor.case, str(config.path) if config.path else None)
     if (command := config.settings.command) is not None:
         result = replace(result, command=command if isinstance(command, str) else shlex.join(command))
-    if result.verdict == "unknown":
+    if not result.has_figures:
         return result
     if on_verdict:
         on_verdict(result)

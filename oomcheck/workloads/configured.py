@@ -10,6 +10,7 @@ from oomcheck.analysis.workload import Workload
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import Gpu, cards_with_room
+from oomcheck.guesses import Guess, doubt, stated
 from oomcheck.trace.format import Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.workloads.study import Study
@@ -23,7 +24,7 @@ class ConfiguredWorkload(Workload):
             _check(text, f"The environment's {self._variable}")
             self.gpu_settings = settings.gpu.model_copy(update={"allocator": text})
         parse_settings(self.gpu_settings.allocator, settings.gpu.memory_fraction)  # a mistake there costs no trace
-        self.gpu = study.gpu(settings)
+        self.gpu, self.allows_doubts = study.gpu(settings), settings.allow_doubts
         self.traces = study.traces(settings, self.gpu)
         self.native = self.traces.native
 
@@ -35,13 +36,18 @@ class ConfiguredWorkload(Workload):
         return [traced.trace for traced in self.traces.known_on(self.gpu)]
 
     @property
-    def assumptions(self) -> list[str]:
+    def guesses(self) -> list[Guess]:
+        return [*super().guesses, *self._of_settings()]
+
+    def _of_settings(self) -> Iterator[Guess]:
         if (text := self.own_allocator) is not None:
-            return [f"The job sets the allocator's settings to `{text}` itself."]
-        text = self.gpu_settings.allocator
-        return [f"`gpu.allocator` is not set, so {self._variable}={text} of the environment is used."] * bool(
-            self._variable and text
-        )
+            yield stated(f"The job sets the allocator's settings to `{text}` itself.")
+        elif self._variable and (text := self.gpu_settings.allocator):
+            what = f"`gpu.allocator` is not set, so {self._variable}={text} of the environment is used."
+            yield stated(what, key="gpu.allocator")
+        if self.settings.least_sizes:
+            what = "Each size that depends on values is taken at its low end."
+            yield doubt(what, "Leave out `least_sizes`.", key="least_sizes")
 
     def loop_summary(self, weights: str) -> list[str]:
         """The one setting that neither the config nor the command shows."""

@@ -49,5 +49,5 @@ def _figures(advisor: Advisor[Any]) -> dict[str, Any]:
         "max_safe_batch_size": found.max_safe_batch_size,
         "max_likely_batch_size": found.max_likely_batch_size,
         "max_safe_budget": found.safe_budget and found.safe_budget.max_safe_budget,
-        "reason": next(iter([*found.notes, *case.doubts, *case.cut_short]), ""),
+        "reason": next(iter([*found.notes, *map(str, [*case.behind_overflow, *case.doubts]), *case.cut_short]), ""),
     }

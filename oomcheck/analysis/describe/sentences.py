@@ -8,6 +8,7 @@ from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import Held
 from oomcheck.analysis.workload import AnyWorkload, full_room, safe_room
 from oomcheck.data import Chance
+from oomcheck.guesses import Guess, as_clause, stated, upper_bound
 from oomcheck.result import Batch, Buffer, Failure, Leak
 from oomcheck.trace.format import Certainty
 from oomcheck.trace.labels import Phase
@@ -35,15 +36,26 @@ def reason(case: Case[AnyWorkload], failure: Failure | None, leak: Leak | None) 
         return f"The job needs {need}, and survives."
     if case.verdict == "fits":
         return f"The job needs {need}, and survives with the margin of {size(gpu.margin_bytes)} left unused."
-    if case.may_fit_compiled:
-        return f"Without compiling, the job needs {need} and overflows. Compiled, it may fit, but that was not traced."
+    if case.behind_overflow:
+        return _unsettled(f"The job may need {need}, or less", case.behind_overflow[0])
+    if case.doubts:
+        return _unsettled(f"What could be traced needs {need}, but that may be too low", case.doubts[0])
     if case.stop:
         return f"The job needs about {need}, and survives only if cuDNN's workspaces are smaller than estimated."
-    if case.survives():
-        return f"What could be traced needs {need}, but that may be too low: {_as_clause(case.doubts[0])}"
-    if not case.passes(safe_room(gpu), [Lean.EXPECTED]):
+    if not case.passes(max(full_room(gpu) - gpu.margin_bytes, 0), [Lean.EXPECTED]):
         return f"The job needs {need}, and survives only by using the margin of {size(gpu.margin_bytes)}."
-    return f"The job needs about {need}, but not if cuDNN's buffers are {case.spread:g} times their estimate."
+    if not case.passes(safe_room(gpu), [Lean.EXPECTED]):
+        widest = max(gpu.guesses, key=lambda guess: guess.most_bytes or 0)
+        return _unsettled(f"The job needs {need}, and has no room for up to {size(gpu.uncertain_bytes)} more", widest)
+    if not case.keeps_margin():
+        return f"The job needs about {need}, but not if cuDNN's buffers are {case.spread:g} times their estimate."
+    return f"The job needs {need}, and whether it survives depends on how its memory fragments."
+
+
+def _unsettled(figures: str, guess: Guess) -> str:
+    """One sentence that says what is not known, and how to settle it."""
+    remedy = f"; {as_clause(guess.remedy.splitlines()[0]).rstrip('.:')}" if guess.remedy else ""
+    return f"{figures}: {as_clause(guess.what).rstrip('.')}{remedy}."
 
 
 def _failure_reason(case: Case[AnyWorkload], failure: Failure, leak: Leak | None) -> str:
@@ -67,18 +79,15 @@ def _failure_reason(case: Case[AnyWorkload], failure: Failure, leak: Leak | None
     return f"{asks} when only {size(failure.free_bytes)} of the {case.gpu.name} is free."
 
 
-def caught_failure(case: Case[AnyWorkload], failure: Failure | None) -> list[str]:
+def caught_failure(case: Case[AnyWorkload], failure: Failure | None) -> list[Guess]:
     record = case.stop.record if failure and case.stop else None
     line = record.prepared.program.tensors[record.failed].caught_at if record and record.failed is not None else ""
-    return [f"The `try` at {line} catches this failure, so the job may go on without that work."] * bool(line)
+    what = f"The `try` at {line} catches this failure, so the job may go on without that work."
+    return [upper_bound(what, line=line)] * bool(line)
 
 
 def describe_shape(batch_size: int, dims: dict[str, int]) -> str:
     return ", ".join([f"batch {batch_size:,}", *(f"{name} {length:,}" for name, length in dims.items())])
-
-
-def _as_clause(sentence: str) -> str:
-    return sentence[0].lower() + sentence[1:] if sentence[1:2].islower() or sentence[1:2] == " " else sentence
 
 
 def _from(line: str) -> str:
@@ -149,19 +158,12 @@ def _nvidia_smi(case: Case[AnyWorkload], need: int) -> Iterator[str]:
         )
 
 
-def assumptions(case: Case[AnyWorkload]) -> list[str]:
-    traces = [traced.trace for traced in case.run.traces]
-    of_traces = [sentence for trace in traces for sentence in trace.assumptions]
-    return list(
-        dict.fromkeys(
-            [*case.doubts, *of_traces, *case.run.assumptions(case.reported_run), *_own(case), *case.gpu.assumptions]
-        )
-    )
+def assumptions(case: Case[AnyWorkload]) -> list[Guess]:
+    """The case's guesses, and what the replay itself took or left out."""
+    return [*case.guesses, *map(stated, case.run.assumptions(case.reported_run)), *map(stated, _of_scale(case))]
 
 
-def _own(case: Case[AnyWorkload]) -> Iterator[str]:
-    yield from case.workload.assumptions
-    yield from case.workload.risks
+def _of_scale(case: Case[AnyWorkload]) -> Iterator[str]:
     scale = case.workload.scratch_scale
     if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.run.traces):
         done = f"multiplied by {scale:g}" if scale else "left out"

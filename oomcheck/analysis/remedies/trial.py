@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.remedies.changes import Change, move_to
+from oomcheck.analysis.verdict import in_doubt
 from oomcheck.analysis.workload import AnyWorkload, safe_room
 from oomcheck.errors import InputError, TraceError
 from oomcheck.gpus import Gpu
@@ -50,7 +51,9 @@ class Trials(Generic[AnyWorkload]):
         if not case.survives():
             return None
         description = f"{change.action[0].upper()}{change.action[1:]}."
-        return Cure(Remedy(description, change.set, "tight" if case.doubts else "fits", case.surviving_peak), case.gpu)
+        return Cure(
+            Remedy(description, change.set, in_doubt(case) if case.doubts else "fits", case.surviving_peak), case.gpu
+        )
 
     def larger_card(self) -> Cure | None:
         """The smallest card that is enough. Another may need a trace of its own, so this card's is replayed first."""

@@ -7,6 +7,7 @@ from typing import Generic
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.search.boundary import find_boundary
+from oomcheck.analysis.verdict import is_open_ended
 from oomcheck.analysis.workload import AnyWorkload, safe_room
 from oomcheck.errors import InputError, TraceError
 
@@ -43,7 +44,7 @@ class Search(Generic[AnyWorkload]):
         """Whether the job keeps its margin at this number. One that cannot be formed or traced there fails."""
         try:
             case = self.case_at(number)
-            if not case.keeps_margin() or (case.doubts and not self._known.doubts):
+            if not case.keeps_margin() or (case.doubts and not is_open_ended(self._known)):
                 return False
         except InputError:
             return False

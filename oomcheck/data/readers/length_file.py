@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from oomcheck.config.settings import DataSettings
 from oomcheck.errors import InputError
+from oomcheck.guesses import Guess, doubt
 
 CHUNK_ROWS = 256
 NEVER_SKIPPED = "Mend or remove the row. A bad row is never skipped, since it could be the longest."
@@ -50,7 +51,7 @@ class LengthFile:
     """The config section that names the file."""
     notes: list[str] = field(default_factory=list)
     """A sentence for each thing that was assumed."""
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[Guess] = field(default_factory=list)
     """A sentence for each thing that may make the lengths too short."""
     filled_columns: set[str] = field(default_factory=set)
     """The columns that were seen to hold something, wanted or not."""
@@ -74,9 +75,9 @@ class LengthFile:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
-    def doubt(self, sentence: str) -> None:
-        if sentence not in self.doubts:
-            self.doubts.append(sentence)
+    def doubt(self, what: str, remedy: str, key: str) -> None:
+        if (guess := doubt(what, remedy, key=key)) not in self.doubts:
+            self.doubts.append(guess)
 
 
 def shown(cell: Any) -> str:

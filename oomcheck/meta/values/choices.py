@@ -7,6 +7,7 @@ import linecache
 from collections.abc import Sequence
 from typing import TypeVar
 
+from oomcheck.guesses import doubt
 from oomcheck.meta.call_sites import current_instruction, current_line
 from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sizes import hint
@@ -59,10 +60,14 @@ def decide(usual: bool) -> bool:
     if visits % ((rounds if bound is None else hint(bound)) + 1):
         return outcome
     if bound is None:
-        tracing.doubts[
-            f"The loop at {line} ends on a value, and was ended after {rounds:,} rounds. "
-            f"Give the most that it can take as {bound_key(line)}."
-        ] = None
+        tracing.guess(
+            doubt(
+                f"The loop at {line} ends on a value, and was ended after {rounds:,} rounds.",
+                f"Give the most that it can take as {bound_key(line)}.",
+                line=line,
+                key="bounds",
+            )
+        )
     return not outcome
 
 

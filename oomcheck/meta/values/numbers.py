@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_instruction, current_line, is_foreign
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.symbolic.algebra import GUESS
@@ -21,7 +22,7 @@ def guessed_integer(usual: int) -> Size:
     """The user's bound for this line, or else a symbol that shows where the guess ends up."""
     tracing, line = current(), current_line()
     if (bound := tracing.bound_at(line)) is not None:
-        tracing.assume(f"The number that the code at {line} reads is taken at its bound.")
+        tracing.guess(stated(f"The number that the code at {line} reads is taken at its bound."))
         return bound
     if not tracing.started:
         return usual

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oomcheck.guesses import MEASURE_IT, stated, upper_bound
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
 from oomcheck.meta.symbolic.sizes import Size, hint, smaller
-from oomcheck.meta.values.choices import MOST_OUTCOMES, decide, pick
+from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
@@ -143,7 +144,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
 def _of_a_script(value: Any, pin: bool) -> Any:
     """A value from a real batch says nothing of other batches, so note when a size may follow from it."""
     tracing = current()
-    tracing.guesses += 1
+    tracing.guess_count += 1
     computes = not tracing.in_script_loop or (tracing.recorder.phase is not Phase.OPTIMIZER and torch.is_grad_enabled())
     if computes and (pin or type(value) is int):
         tracing.read_data = True
@@ -219,17 +220,21 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
             if not pin:
                 return value
         line = _where(current_line())
-        tracing.assume(f"The code {line} reads values of integer inputs, which are taken to be all ones.")
-    if Origin.ROUTING in origin:
-        tracing.assume(
-            "Routing depends on values, so the worst legal routing is assumed: every expert gets a token, and the "
-            "rest go to as few experts as possible."
-        )
+        tracing.guess(stated(f"The code {line} reads values of integer inputs, which are taken to be all ones."))
+    if Origin.ROUTING in origin and not tracing.least_sizes:
+        tracing.guess(_WORST_ROUTING)
     if not pin:
         return _generalise(source, reader, value, only_linear)
     for name in source.symbols & tracing.shape.keys():
         tracing.algebra.symbol(name, tracing.shape[name]).int_()
     return value
+
+
+_WORST_ROUTING = upper_bound(
+    "Routing depends on values, so the worst legal routing is assumed: every expert gets a token, and the rest go to "
+    "as few experts as possible.",
+    "Limit the tokens that one expert may take.",
+)
 
 
 def _guess(dtype: torch.dtype) -> Any:
@@ -239,12 +244,14 @@ def _guess(dtype: torch.dtype) -> Any:
     if tracing.in_script_loop and not (
         tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
     ):
-        tracing.guesses += 1
+        tracing.guess_count += 1
         return 1.0 if dtype.is_floating_point or dtype.is_complex else 1
     if not dtype.is_floating_point and not dtype.is_complex:
         return guessed_integer(1)
     if line := current_line():  # PyTorch's optimizers read floats only to compute with them
-        tracing.assume(f"The code at {line} reads a number that cannot be known without running; it is taken as 1.")
+        tracing.guess(
+            stated(f"The code at {line} reads a number that cannot be known without running; it is taken as 1.")
+        )
     return UnknownFloat(1.0) if line and tracing.started else 1.0
 
 
@@ -277,7 +284,7 @@ def as_real(tensor: Tensor) -> Tensor:
         return torch.full(shape, int(fill), dtype=tensor.dtype)
 
 
-def count(tensor: Tensor, reader: Reader | None, upper_bound: Size, what: str) -> tuple[Size, bool]:
+def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple[Size, bool]:
     """A size that depends on values: the true one where no input decides it, and otherwise its upper bound.
 
     The second result says whether it is the true one.
@@ -290,10 +297,19 @@ def count(tensor: Tensor, reader: Reader | None, upper_bound: Size, what: str) -
             tracing.read_data |= Origin.DATA in source.recipe.origin
             return value, True
     if (bound := tracing.bound_at(current_line())) is not None:
-        tracing.assume(f"The size of what {what} returns at {current_line()} is taken at its bound, {hint(bound):,}.")
-        return smaller(upper_bound, bound), False
-    tracing.assume(f"The size of what {what} returns depends on values, so its upper bound is assumed.")
-    return upper_bound, False
+        tracing.guess(
+            stated(f"The size of what {what} returns at {current_line()} is taken at its bound, {hint(bound):,}.")
+        )
+        return smaller(most, bound), False
+    if tracing.least_sizes:
+        return smaller(most, 2), False  # a size of 0 or 1 would take other paths through the job
+    line = current_line()
+    said = (
+        f"The size of what {what} returns{f' at {line}' * bool(line)} depends on values, so its upper bound is assumed."
+    )
+    remedy = f"Give the most that it can be as {bound_key(line)}." if line else MEASURE_IT
+    tracing.guess(upper_bound(said, remedy, line=line, key="bounds" * bool(line)))
+    return most, False
 
 
 def on_cpu(shape: Sequence[Size], dtype: torch.dtype, like: Tensor | None = None) -> Tensor:

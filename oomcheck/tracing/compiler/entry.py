@@ -11,11 +11,13 @@ import torch
 from torch import nn
 
 from oomcheck.config.settings import DYNAMIC_SAMPLERS, Settings
-from oomcheck.meta.state import slot
+from oomcheck.guesses import MEASURE_IT, as_clause, either_way
+from oomcheck.meta.state import current, slot
 from oomcheck.patching import wrap
+from oomcheck.trace.format import traced_eagerly
 from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.compiler import higher_order, inlined
-from oomcheck.tracing.compiler.state import compilation, leave_uncompiled
+from oomcheck.tracing.compiler.state import compilation
 from oomcheck.tracing.compiler.unpatched import unpatched
 
 _TRACED_BACKENDS = ("inductor", "aot_eager")
@@ -65,8 +67,12 @@ def _compiled(original: Callable[..., Any], model: Any, options: dict[str, Any])
     """None where the model runs as it is."""
     if _changes_nothing(options):
         return None
-    if reason := compilation().refused or _not_modelled(options) or _prepare():
-        leave_uncompiled(reason)
+    if reason := _not_modelled(options):  # so how far eager code is from it has not been measured either
+        remedy = f"Compile with the default backend and mode, or {as_clause(MEASURE_IT)}"
+        current().guess(either_way(traced_eagerly(reason), remedy))
+        return None
+    if reason := compilation().refused or _prepare():
+        compilation().left_out = reason
         return None
     if compilation().any_size and options.get("dynamic") is False:
         options = {**options, "dynamic": None}

@@ -14,6 +14,7 @@ from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oomcheck.cuda.rules import COMPOSITES, TORCH
+from oomcheck.guesses import upper_bound
 from oomcheck.meta.state import current
 from oomcheck.patching import patch, patch_all, require, wrap
 
@@ -44,8 +45,13 @@ def _pads(match: Any, first: Tensor, second: Tensor, *args: Any, **kwargs: Any) 
     rows, inner, columns = pad_mm.hint_symbols(sizes)
     if not config.force_shape_pad and not pad_mm.is_mm_compute_bound(rows, inner, columns, first.dtype):
         return False
-    current().assume(
-        "Inductor pads a matrix product of unaligned sizes if that times faster. The padded copies are counted."
+    if current().least_sizes:
+        return False
+    current().guess(
+        upper_bound(
+            "Inductor pads a matrix product of unaligned sizes if that times faster, and the copies are counted.",
+            "Round the sizes up to a multiple of 8, or set `torch._inductor.config.shape_padding = False`.",
+        )
     )
     return True
 

@@ -15,13 +15,14 @@ import torch
 from torch._dynamo import convert_frame, eval_frame, exc, trace_rules, utils
 from torch._functorch._aot_autograd import runtime_wrappers
 
+from oomcheck.guesses import MEASURE_IT, either_way
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import is_foreign
 from oomcheck.meta.state import current
 from oomcheck.patching import patch, require, wrap
 from oomcheck.tracing import instrument
 from oomcheck.tracing.compiler import graphs, inlined
-from oomcheck.tracing.compiler.state import compilation, leave_uncompiled
+from oomcheck.tracing.compiler.state import compilation
 from oomcheck.tracing.compiler.unpatched import unpatched
 from oomcheck.tracing.dispatch.mode import MemoryMode
 
@@ -71,7 +72,7 @@ def _convert(convert: Callable[..., Any], converter: Any, frame: Any, *args: Any
             return convert(converter, frame, *args, **kwargs)
     except (exc.BackendCompilerFailed, exc.InternalTorchDynamoError, exc.TorchRuntimeError, AssertionError) as error:
         compilation().failed = True
-        leave_uncompiled(f"compiling it here raised {type(error).__name__}")  # the job may swallow the error
+        compilation().left_out = f"compiling it here raised {type(error).__name__}"  # the job may swallow the error
         raise
     except exc.Unsupported as error:
         _note_own_break(str(error), error.real_stack)
@@ -84,10 +85,13 @@ def _convert(convert: Callable[..., Any], converter: Any, frame: Any, *args: Any
 def _note_own_break(reason: str, stack: Iterable[FrameSummary]) -> None:
     """A wrapper of PyTorch's own, such as DDP's `forward`, has no graph to split."""
     if (PACKAGE in reason or "oomcheck." in reason) and any(is_foreign(frame.filename) for frame in stack):
-        current().doubts[
-            "The compiled code calls a function that oomcheck replaces, which splits its graph where a real run "
-            "might not."
-        ] = None
+        current().guess(
+            either_way(
+                "The compiled code calls a function that oomcheck replaces, which splits its graph where a real run "
+                "might not.",
+                MEASURE_IT,
+            )
+        )
 
 
 def _compile_backward(compile_: Callable[..., Any], compiler: Any, **kwargs: Any) -> Any:

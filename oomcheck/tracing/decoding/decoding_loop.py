@@ -13,6 +13,7 @@ import torch
 from torch import SymBool, SymInt, Tensor
 
 from oomcheck.errors import TraceError
+from oomcheck.guesses import stated
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import is_meta
@@ -56,7 +57,7 @@ class DecodingLoop:
         self._forward: FastForward | None = None
         self._compared: list[Compared] = [{}]
         self._latest_event = tracing.recorder.events[-1:]
-        self._guesses = tracing.guesses
+        self._guesses = tracing.guess_count
         self._rounds = self._rounds_on_guesses = 0
         self._holds_step = self._released = self._stayed = False
         self._is_decoding = True
@@ -79,7 +80,7 @@ class DecodingLoop:
         forward = self._forward = self._forward or FastForward(tracing, locals_are_bounds=True)
         forward.turn(frame)
         self._rounds_on_guesses += self._stayed
-        self._compared, self._stayed, self._guesses = [*self._compared[-3:], {}], False, tracing.guesses
+        self._compared, self._stayed, self._guesses = [*self._compared[-3:], {}], False, tracing.guess_count
         if self._source.is_uniform and forward.carries_growth and not self._holds_step:
             self._holds_step, tracing.decoding = True, tracing.decoding + 1
         limits = [*self._until_comparisons_turn(), *([] if left is None else [left])]
@@ -138,7 +139,7 @@ class DecodingLoop:
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
         tracing = self._tracing
-        guessed = tracing.guesses != guesses_before
+        guessed = tracing.guess_count != guesses_before
         if not self.is_decoding or not (guessed or _is_guess(value) or self._met_a_guess_of_one(value, stays_on)):
             return value
         if self._rounds < 2 and not self._called_a_model():
@@ -148,13 +149,13 @@ class DecodingLoop:
             for visited in [each for each in tracing.visits if line_of(each[0]) == line_of(branch)]:
                 del tracing.visits[visited]
         self._stayed = True
-        tracing.assume(f"The loop at {self._source.line} may end on a value, and is taken not to end early.")
+        tracing.guess(stated(f"The loop at {self._source.line} may end on a value, and is taken not to end early."))
         return stays_on != self._released
 
     def _met_a_guess_of_one(self, value: Any, stays_on: bool) -> bool:
         """A script's own loop reads every unknown integer as a plain 1, which some vocabularies end a sequence with."""
         sides = next(reversed(self._compared[-1].values()), {})
-        guessed = self._tracing.in_script_loop and self._tracing.guesses != self._guesses
+        guessed = self._tracing.in_script_loop and self._tracing.guess_count != self._guesses
         return (
             guessed
             and type(value) is bool

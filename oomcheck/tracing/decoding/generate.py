@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.errors import TraceError
+from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, current, slot
 from oomcheck.meta.storage import is_meta
@@ -125,7 +126,7 @@ def _generate(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         # Vocabularies keep their special tokens at either end.
         vocabulary = getattr(model.config.get_text_config(decoder=True), "vocab_size", 0)
         _define_tokens(sequences, generation.prompt, hint(vocabulary) // 2)
-    observer.assume("In generation, no sequence is taken to stop before the limit on its length.")
+    observer.guess(stated("In generation, no sequence is taken to stop before the limit on its length."))
     return result
 
 

@@ -140,7 +140,7 @@ class UserLoops:
             run.end()
 
     def guesses(self) -> int:
-        return slot.tracing.guesses if self._listens() and slot.tracing else 0
+        return slot.tracing.guess_count if self._listens() and slot.tracing else 0
 
     def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
         run = self._runs.get((id(_caller()), number)) if self._listens() else None

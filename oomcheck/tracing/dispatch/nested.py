@@ -12,6 +12,7 @@ from torch import Tensor
 
 from oomcheck.cuda import encoder
 from oomcheck.errors import TraceError
+from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device
@@ -39,9 +40,11 @@ def _is_left_aligned(device: Device, padded: Tensor, kept: Tensor) -> bool:
 
 @special("_nested_tensor_from_mask")
 def _pack(device: Device, padded: Tensor, kept: Tensor, mask_check: bool = True) -> Tensor:
-    current().assume(
-        "nn.TransformerEncoder drops padding in evaluation. It is counted with the padding, and with no sequence of "
-        "one element."
+    current().guess(
+        stated(
+            "nn.TransformerEncoder drops padding in evaluation. It is counted with the padding, and with no "
+            "sequence of one element."
+        )
     )
     return made_at(device, padded.shape, padded.dtype)
 

@@ -23,12 +23,12 @@ def _route(indices: Tensor, scores: Tensor, chosen: int, dim: int | None) -> Non
     experts = scores.shape[-1]
     if not isinstance(experts, int) or experts > _MOST_EXPERTS or known_tensor(indices) is not None:
         return
-    sizes = list(indices.shape)
+    sizes, balanced = list(indices.shape), current().least_sizes
 
     def compute(scenario: Any) -> Tensor:
         shape = [size if isinstance(size, int) else size.node.evaluate(dict(scenario.shape)) for size in sizes]
         picks = torch.arange(chosen).repeat(torch.Size(shape).numel() // chosen)
-        spread = min(len(picks), -(-experts // chosen) * chosen)
+        spread = len(picks) if balanced else min(len(picks), -(-experts // chosen) * chosen)
         picks[:spread] = torch.arange(spread) % experts
         return picks.view(shape)
 

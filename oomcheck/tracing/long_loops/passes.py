@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from oomcheck.guesses import stated
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Trace
 from oomcheck.tracing.branch_search import RunPass
@@ -44,8 +45,11 @@ def _whole(first: Pass | FailedPass, second: Pass | FailedPass) -> Pass:
     counts = Expressions(first.trace.nodes, rounds_run).at(first.trace.example)
     skipped = max(count - rounds for count, rounds in zip(counts, rounds_run.values(), strict=True))
     trace = lengthened(first.trace, second.trace, rounds_run, skipped)
-    trace.assumptions.extend(
-        f"The first rounds of the loop at {line} allocate alike, and the others are taken to do the same."
+    trace.guesses.extend(
+        stated(
+            f"The first rounds of the loop at {line} allocate alike, and the others are taken to do the same.",
+            line=line,
+        )
         for line in first.loops.lines
     )
     held = peak = total = 0

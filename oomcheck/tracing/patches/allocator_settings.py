@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from oomcheck.allocator.environment import exported
+from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, current
 from oomcheck.patching import patch, patch_all
@@ -18,7 +19,7 @@ def _set_fraction(fraction: float, device: Any = None) -> None:
     earlier = tracing.memory_fraction if tracing.started else None  # steps have already run under it
     tracing.memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
     if fraction < 1:
-        tracing.assume(f"The code at {current_line()} limits the job to {fraction:.0%} of the card.")
+        tracing.guess(stated(f"The code at {current_line()} limits the job to {fraction:.0%} of the card."))
 
 
 def _get_fraction(device: Any = None) -> float:

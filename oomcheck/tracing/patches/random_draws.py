@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import is_foreign
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.symbolic.sizes import hint
@@ -146,7 +147,7 @@ def _is_decided() -> bool:
     tracing = slot.tracing
     if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
         return False
-    tracing.guesses += tracing.in_script_loop and not tracing.fetching
+    tracing.guess_count += tracing.in_script_loop and not tracing.fetching
     return tracing.decides_draws or (tracing.in_script_loop and not tracing.fetching)
 
 
@@ -227,7 +228,7 @@ def install() -> None:
 
 
 def _any_mask(shape: Sequence[Any], *args: Any, **kwargs: Any) -> torch.Tensor:
-    current().assume("SpecAugment's masks are random, so every frame is taken to be masked.")
+    current().guess(stated("SpecAugment's masks are random, so every frame is taken to be masked."))
     return reading.on_cpu(shape, torch.bool)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.recorder import made_in
@@ -100,7 +101,7 @@ def note_risks(tracing: Tracing) -> None:
     for (line, _), size in sorted(threads.allocated.items(), key=lambda item: hint(item[1])):
         if line in threads.alongside and hint(size):
             sentence = f"The thread started at {line} allocates while the job goes on, and may do so at its peak."
-            tracing.risks[sentence] = size
+            tracing.guess(doubt(sentence, "Join the thread before the next step.", line=line), size)
 
 
 def install() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from oomcheck.cuda.rules import threads_per_multiprocessor
+from oomcheck.guesses import stated
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
@@ -125,8 +126,11 @@ def _total() -> int:
 
 
 def _memory_info(device: Any = None) -> tuple[int, int]:
-    current().doubts["The job asks how much memory is free, and is told that all of it is."] = None
-    return _total(), _total()
+    """What is free if the allocator caches nothing. A job that sizes its work by that does no more on a card."""
+    tracing = current()
+    tracing.guess(stated("The job asks how much memory is free, and is told all that its tensors leave."))
+    held = tracing.recorder.held_bytes(tracing.current_card)
+    return max(_total() - tracing.read_card("overhead_bytes") - held, 0), _total()
 
 
 def _constant(value: Any) -> Any:

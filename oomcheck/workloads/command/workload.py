@@ -15,6 +15,7 @@ from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import DistributedSettings, Settings
 from oomcheck.errors import InputError
 from oomcheck.gpus import Gpu, cards_with_room
+from oomcheck.guesses import Guess, doubt
 from oomcheck.result import Loader, Loop, Run
 from oomcheck.trace.evaluate import Columns
 from oomcheck.trace.script import NONE, ScriptTrace
@@ -149,10 +150,19 @@ class CommandWorkload(ConfiguredWorkload):
         )
 
     @property
-    def doubts(self) -> list[str]:
+    def guesses(self) -> list[Guess]:
         self.run.other_orders  # noqa: B018 (it may meet further shapes)
-        beyond = "Some batches are larger than any that was traced, and the script's code holds at those shapes alone."
-        return [*self._whole.trace.doubts, *[beyond] * self.run.stand_ins.beyond]
+        beyond = doubt(
+            "Some batches are larger than any that was traced, and the script's code holds at those shapes alone.",
+            "Write `{batch_size}` in the command, so that the script runs at each size.",
+            key="command",
+        )
+        return [*self._whole.trace.guesses, *super().guesses, *[beyond] * self.run.stand_ins.beyond]
+
+    def at_least(self) -> "CommandWorkload":
+        other = CommandWorkload(self.study, self.settings.model_copy(update={"least_sizes": True}), self._resized_to)
+        other.gpu, other.distributed = self.gpu, self.distributed
+        return other
 
     @cached_property
     def loop(self) -> Loop:

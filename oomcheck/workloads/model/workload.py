@@ -17,6 +17,7 @@ from oomcheck.analysis.workload import full_room
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import Settings
 from oomcheck.data import Chance, chance_of_failure
+from oomcheck.guesses import Guess
 from oomcheck.result import Run
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
 from oomcheck.trace.schedule import HORIZON
@@ -98,8 +99,11 @@ class ModelWorkload(ConfiguredWorkload):
         return self.settings.data.epochs if self.settings.data else None
 
     @property
-    def doubts(self) -> list[str]:
-        return [*super().doubts, *(doubt for samples in self.datasets if samples for doubt in samples.doubts)]
+    def guesses(self) -> list[Guess]:
+        return [*super().guesses, *(doubt for samples in self.datasets if samples for doubt in samples.doubts)]
+
+    def at_least(self) -> "ModelWorkload":
+        return self.changed(least_sizes=True)
 
     @property
     def lengths(self) -> Mapping[str, np.ndarray]:
