@@ -1,5 +1,10 @@
 """The errors that oomcheck reports without a traceback."""
 
+from typing import Literal
+
+Fault = Literal["script", "oomcheck"]
+"""`script` if the job would fail on a card too, and `oomcheck` if it would not."""
+
 
 class OomcheckError(Exception):
     """Base of every error that is raised on purpose."""

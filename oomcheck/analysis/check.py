@@ -73,6 +73,7 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         notes=list(dict.fromkeys(notes)),
         assumptions=[str(guess) for guess in guesses],
         doubts=[str(guess) for guess in doubts],
-        guesses=[Guessed(*guess, is_doubt=guess in doubts) for guess in guesses],
+        guesses=[Guessed(guess.direction.value, *guess[1:], is_doubt=guess in doubts) for guess in guesses],
+        fault="oomcheck" if case.verdict == "unknown" else None,
         versions=case.run.traces[0].trace.versions,
     )

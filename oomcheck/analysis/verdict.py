@@ -87,7 +87,8 @@ def _overflows_on_state_alone(case: Case[Any]) -> bool:
     assert case.stop
     if case.stop.where.kind is Stage.SETUP:
         return True
-    return _held_at_peak(case, Category.PARAMETERS, Category.OPTIMIZER) > case.workload.usable(full_room(case.gpu))
+    usable: int = case.workload.usable(full_room(case.gpu))
+    return _held_at_peak(case, Category.PARAMETERS, Category.OPTIMIZER) > usable
 
 
 def verdict_of(case: Case[Any]) -> Verdict:

@@ -66,4 +66,4 @@ def _problem(config: str, progress: "Progress | None") -> str:
         result = api.check(config, search=False, remedies=False, progress=progress)
     except InputError as error:
         return str(error)
-    return f"{result.reason}\n{result.advice}".strip() if result.verdict == "unknown" else ""
+    return f"{result.reason}\n{result.advice}".strip() if not result.has_figures else ""

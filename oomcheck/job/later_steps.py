@@ -96,7 +96,8 @@ class LaterSteps:
             deadline = monotonic() + _SECONDS_FOR_A_LOOK
             try:
                 far = in_fork(most_until_horizon, lambda: deadline - monotonic())
-            except TraceError:  # as when a counter indexes a table that is as long as the run
+            except TraceError as error:
+                self._doubt_far_steps(error)
                 return
             if far > self._total_bytes():
                 self._far_bytes, self.scaled = far, True
@@ -105,6 +106,14 @@ class LaterSteps:
                         "Sizes follow a counter of steps, so each stretch of the run has those of a step twice as late."
                     )
                 )
+
+    def _doubt_far_steps(self, error: TraceError) -> None:
+        self._tracing.guess(
+            doubt(
+                f"The job counts its steps, and a later step could not be traced ({error.reason.rstrip('.')}).",
+                "Check its later stages as jobs of their own.",
+            )
+        )
 
     def _targets(self) -> Iterator[int]:
         """The times of the updates that are still to be seen."""

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from oomcheck.errors import OomcheckError, TraceError
+from oomcheck.errors import Fault, OomcheckError, TraceError
 from oomcheck.result.details import Details
 from oomcheck.units import format_bytes
 
@@ -213,14 +213,31 @@ class Remedy:
 
 
 @dataclass(frozen=True)
+class Guessed:
+    """One of a result's `assumptions`, in parts."""
+
+    direction: str
+    """Which way the figures are wrong if it is: `neither`, `over`, `estimate`, `under` or `either`."""
+    what: str
+    remedy: str
+    line: str
+    """The `file:line` that it is about, or ""."""
+    key: str
+    """The config key that settles it, or ""."""
+    most_bytes: int | None
+    """The most that the real run can need beyond the figures, if that is known."""
+    is_doubt: bool
+
+
+@dataclass(frozen=True)
 class Result:
-    """After `unknown`, figures that need a trace are None and collections are empty."""
+    """If the job could not be traced at all, figures that need a trace are None and collections are empty."""
 
     verdict: Verdict
     reason: str
     """One sentence on why."""
     advice: str = ""
-    """After `unknown`, the way out. It may hold lines of code."""
+    """If the job could not be traced, the way out. It may hold lines of code."""
     config: str | None = None
     """The path of the config file."""
     gpu: Card | None = None
@@ -275,7 +292,7 @@ class Result:
     assumptions: list[str] = field(default_factory=list)
     """A sentence for each thing estimated, guessed or left out."""
     doubts: list[str] = field(default_factory=list)
-    """Those of the assumptions that keep the verdict from `fits`."""
+    """Those of the assumptions that keep the verdict from being `fits` or `oom`."""
     versions: dict[str, str] = field(default_factory=dict)
 
     details: Details | None = field(default=None, repr=False, compare=False)
@@ -288,6 +305,14 @@ class Result:
     """The loop in two or three lines: as it was seen in a script, or as it was assumed for a `model` config."""
     command: str | None = None
     """The script's command line. None for a `model` config."""
+    guesses: list[Guessed] = field(default_factory=list)
+    fault: Fault | None = None
+    """After `unknown`: `script` if the job would fail on a card too, `oomcheck` if not, None if that cannot be told."""
+
+    @property
+    def has_figures(self) -> bool:
+        """Whether the job was traced. It may still be `unknown`, for its `doubts`."""
+        return self.peak_allocated_bytes is not None
 
     def __repr__(self) -> str:
         """One line, since a notebook or a failed assertion prints it. `to_dict` has the rest."""
@@ -318,7 +343,7 @@ class Result:
     def raise_for_overflow(self, *, strict: bool = False) -> None:
         """Raises `PredictedOverflow` after `oom` (with `strict`, `tight` too) and `TraceError` after `unknown`."""
         if self.verdict == "unknown":
-            raise TraceError(self.reason, self.advice)
+            raise TraceError(self.reason, self.advice, self.fault)
         if self.exit_code(strict=strict):
             raise PredictedOverflow(self)
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader
 
-from oomcheck.guesses import doubt, stated
+from oomcheck.guesses import doubt
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
@@ -106,11 +106,8 @@ class Loaders:
             return
         of_all = "" if math.isinf(found.length) else f" of {int(found.length):,}"
         read = f"The survey of the loader at {line} stopped after {len(found.descriptions):,}{of_all} batches"
-        if lengths_vary(epoch.shapes):
-            way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
-            self._tracing.guess(doubt(f"{read}, and their shapes vary, so a larger one may come. {way}"))
-        else:
-            self._tracing.guess(stated(f"{read}. They had one shape, and the rest are taken to have it too."))
+        way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
+        self._tracing.guess(doubt(f"{read}, so a larger one may come.", way, line=line, key="survey_timeout"))
 
 
 class _OnGpu(Exception):

@@ -16,7 +16,6 @@ from oomcheck.script import batches
 
 _MUCH_LARGER = 1.1
 """An item that is so much larger than all before it is traced in its own place. Of lesser ones, only the largest is."""
-_SECONDS_IF_ALIKE = 2.0
 
 
 class Loop:
@@ -118,7 +117,7 @@ class Stream(Loop):
                     smallest = sorted(range(2 * rate), key=lambda at: held[at][0])[:rate]
                     held, cycles = [pair for at, pair in enumerate(held) if at not in smallest], cycles + 1
                 self._seconds = time.monotonic() - started
-                if self._seconds > (_SECONDS_IF_ALIKE if len(self.sizes) < 2 and math.isfinite(most) else seconds):
+                if self._seconds > seconds:
                     self.too_slow = True
                     break
         finally:

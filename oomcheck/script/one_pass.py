@@ -239,6 +239,7 @@ def _explain(error: BaseException, usual: TraceError) -> TraceError:
         return TraceError(
             f"The command needs `{missing[1]}`, which is not installed.",
             "Run oomcheck in the environment that you train in.",
+            "script",
         )
     if isinstance(error, SystemExit):
         return TraceError(
@@ -246,12 +247,13 @@ def _explain(error: BaseException, usual: TraceError) -> TraceError:
         )
     if isinstance(error, EOFError) or (isinstance(error, ValueError) and "stdin" in str(error)):
         return TraceError(
-            f"The script waits for input{where}.", "Give the answer as an argument, or in the environment."
+            f"The script waits for input{where}.", "Give the answer as an argument, or in the environment.", "oomcheck"
         )
     if isinstance(error, ModuleNotFoundError):
         return TraceError(
             f"The script imports `{error.name}`{where}, which is not installed.",
             "Run oomcheck in the environment that you train in.",
+            usual.fault,
         )
     if isinstance(error, failures.UntraceableOperator):
         return usual

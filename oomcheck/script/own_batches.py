@@ -9,13 +9,14 @@ ROUNDED_UP = (
     "The script forms its own batches, and their shapes vary. The largest were traced, and stand for the others. "
     "Reserved memory is less exact for it."
 )
-UNSURVEYED = (
-    "The steps of the loop keep differing from one another, and those that were traced stand for the rest. If the "
-    "script forms its own batches, let a DataLoader or a generator yield them, so that all are surveyed."
+UNSURVEYED = doubt(
+    "The steps of the loop keep differing from one another, and those that were traced stand for the rest.",
+    "If the script forms its own batches, let a DataLoader or a generator yield them, so that all are surveyed.",
 )
-_TOO_SLOW = (
-    "The script's own batches could not all be read in time, and their shapes vary, so a larger one may come. "
-    "Raise `survey_timeout`."
+_TOO_SLOW = doubt(
+    "The script's own batches could not all be read in time, so a larger one may come.",
+    "Raise `survey_timeout`.",
+    key="survey_timeout",
 )
 
 
@@ -29,6 +30,6 @@ def pass_over(tracing: Tracing, stream: Stream, most: float, rate: int, seconds:
         tracing.fetching = before
     dropped = {allocation for allocation in made_in(events[start:]) if allocation.freed_in is not None}
     events[start:] = [event for event in events[start:] if event[1] not in dropped]
-    if stream.too_slow and len(stream.sizes) > 2:
-        tracing.guess(doubt(_TOO_SLOW))
+    if stream.too_slow:
+        tracing.guess(_TOO_SLOW)
     return cycles

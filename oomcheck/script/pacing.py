@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from oomcheck.guesses import doubt, stated
+from oomcheck.guesses import stated
 from oomcheck.meta.state import Tracing
 from oomcheck.script import feeds, groups, own_batches, steady_state
 from oomcheck.script.feeds import Feed
@@ -203,10 +203,10 @@ class Pacer:
         elif found := steady_state.find_template(stretch, self.regimes):
             stretch.template, stretch.units_in_cycle = found
             if stretch.feed is None and not follows_items and steady_state.sizes_wander(stretch):
-                self._tracing.guess(doubt(own_batches.UNSURVEYED))
+                self._tracing.guess(own_batches.UNSURVEYED)
         elif len(stretch.units) > steady_state.PATIENCE + 4:
             stretch.template = steady_state.heaviest_unit(stretch)
-            self._tracing.guess(doubt(own_batches.UNSURVEYED))
+            self._tracing.guess(own_batches.UNSURVEYED)
         else:
             return False
         template = stretch.template

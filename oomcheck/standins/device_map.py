@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from oomcheck.guesses import doubt
 from oomcheck.patching import require
 from oomcheck.standins import placement
 from oomcheck.standins.annotator import annotator

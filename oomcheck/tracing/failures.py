@@ -29,20 +29,22 @@ def _at(line: str) -> str:
 
 def native_call(line: str) -> TraceError:
     reason = f"The code{_at(line)} hands a tensor's address to native code, whose memory cannot be traced."
-    return TraceError(reason, declaration("package.module:function"))
+    return TraceError(reason, declaration("package.module:function"), "oomcheck")
 
 
 def _missing_module(name: str, where: str) -> TraceError:
     remedy = "Install it, or run oomcheck in the environment that you train in."
-    if _COMPILED_NAME.search(name):
+    if is_compiled := _COMPILED_NAME.search(name):
         remedy += f" If it is a native extension that cannot be built here: {declaration(f'{name}:function')}"
-    return TraceError(f"The job imports `{name}`{where}, which is not installed.", remedy)
+    return TraceError(
+        f"The job imports `{name}`{where}, which is not installed.", remedy, None if is_compiled else "script"
+    )
 
 
 def explain(error: BaseException) -> TraceError:
     where = _at(failing_line(error))
     if isinstance(error, UntraceableOperator):
-        return TraceError(f"The operator {error.name}{where} cannot be traced.", declaration(error.name))
+        return TraceError(f"The operator {error.name}{where} cannot be traced.", declaration(error.name), "oomcheck")
     if isinstance(error, SystemExit):
         return TraceError(
             f"The job called exit({error.code!r}){where}.", "Keep that call out of the code that the config names."

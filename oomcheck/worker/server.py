@@ -85,7 +85,7 @@ class _Server:
             messages = [{"input": vars(error)}]
         except Exception as error:
             said = _explain(error, request["timeout"])
-            messages = [{"error": [said.reason, said.remedy], "output": getattr(error, "output", "")}]
+            messages = [{"error": [said.reason, said.remedy, said.fault], "output": getattr(error, "output", "")}]
         with contextlib.suppress(OSError, ValueError):
             sys.stderr.flush()
         for message in messages:
