@@ -1,6 +1,7 @@
 - id: oomcheck
   name: oomcheck
   description: Check that training jobs fit their GPU, with the oomcheck in the project's own environment.
+    A check with doubts fails, unless args has --allow-doubts.
   entry: oomcheck run
   language: system
   files: '(^|[/.])oomcheck\.ya?ml$'

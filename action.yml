@@ -12,6 +12,9 @@ inputs:
   strict:
     description: Fail on `tight` too.
     default: "false"
+  allow-doubts:
+    description: Pass a job whose check is incomplete as `tight`, where it would fail as `unknown`.
+    default: "false"
   baseline:
     description: An earlier JSON report, to show what grew.
     default: ""
@@ -27,7 +30,7 @@ inputs:
 
 outputs:
   exit-code:
-    description: 0 fits, 1 oom, 2 bad input, 3 unknown, 4 a fault in oomcheck.
+    description: 0 fits or tight, 1 oom, 2 bad input, 3 unknown or in doubt, 4 a fault in oomcheck.
     value: ${{ steps.check.outputs.exit-code }}
   json:
     description: The path of the JSON report, which can be a later run's baseline.
@@ -51,6 +54,7 @@ runs:
         CONFIGS: ${{ inputs.configs }}
         GPU: ${{ inputs.gpu }}
         STRICT: ${{ inputs.strict }}
+        ALLOW_DOUBTS: ${{ inputs.allow-doubts }}
         BASELINE: ${{ inputs.baseline }}
         MAX_GROWTH: ${{ inputs.max-growth }}
         ARGS: ${{ inputs.args }}
@@ -66,6 +70,7 @@ runs:
         flags+=(--also "json=$reports/oomcheck.json" --also "html=$reports/oomcheck.html")
         if [[ $GPU ]]; then flags+=(--gpu "$GPU"); fi
         if [[ $STRICT == true ]]; then flags+=(--strict); fi
+        if [[ $ALLOW_DOUBTS == true ]]; then flags+=(--allow-doubts); fi
         if [[ $BASELINE ]]; then flags+=(--baseline "$BASELINE"); fi
         if [[ $MAX_GROWTH ]]; then flags+=(--max-growth "$MAX_GROWTH"); fi
 

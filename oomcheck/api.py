@@ -35,6 +35,7 @@ def check(
     cache: bool = True,
     progress: Progress | None = None,
     on_verdict: Callable[[Result], None] | None = None,
+    allow_doubts: bool | None = None,
 ) -> Result:
     """Says whether a job fits its card. The model runs in another process, so the caller's torch is left alone.
 
@@ -43,9 +44,11 @@ def check(
     and `details` what `explain`, the picture and the snapshot show. `on_verdict` gets the result before those
     are added, which can take much longer than the verdict.
 
-    Raises `InputError` if the config or a data file is wrong. A job that cannot be traced gives the verdict `unknown`.
+    Raises `InputError` if the config or a data file is wrong. A job that cannot be traced gives the verdict `unknown`,
+    and so does one with doubts, unless `allow_doubts` makes it `tight`.
     """
-    named = {key: value for key, value in (("gpu.name", gpu), ("batch_size", batch_size)) if value is not None}
+    given = {"gpu.name": gpu, "batch_size": batch_size, "allow_doubts": allow_doubts}
+    named = {key: value for key, value in given.items() if value is not None}
     with _study(config, {**(overrides or {}), **named}, cache, progress) as (study, loaded):
         from oomcheck.workloads.answer import answer
 

@@ -41,7 +41,7 @@ def answered(config, overrides=None, *, search=False, remedies=False, details=Fa
 
 def checked(config, overrides=None, **options) -> Result:
     result = answered(config, overrides, **options)
-    assert result.verdict != "unknown", result.reason
+    assert result.has_figures, result.reason
     return result
 
 

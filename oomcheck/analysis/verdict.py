@@ -10,16 +10,19 @@ from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import StepPeak
 from oomcheck.analysis.workload import full_room, safe_room
 from oomcheck.errors import TraceError
-from oomcheck.guesses import MEASURE_IT, TRIFLE, Guess, distinct, either_way
+from oomcheck.guesses import MEASURE_IT, TRIFLE, Guess, distinct, either_way, upper_bound
 from oomcheck.result import Verdict
 from oomcheck.trace.format import Certainty, traced_eagerly
-from oomcheck.trace.labels import Category
+from oomcheck.trace.labels import GRADIENT_OF, Category
+from oomcheck.units import format_bytes
 
 if TYPE_CHECKING:
     from oomcheck.analysis.case import Case
 
 _COMPILED_EXCESS = 0.21
 """Of twelve jobs on the mock GPU, the worst reserved 6,140 MiB compiled and 5,100 MiB eagerly."""
+_MOST_GRADIENTS = 4
+"""Times the weights. A `.grad` may be alive beside the one that replaces it, and each may be in double precision."""
 
 
 def guesses_of(case: Case[Any]) -> list[Guess]:
@@ -67,8 +70,11 @@ def overflows(case: Case[Any]) -> bool:
 
 def guesses_behind_overflow(case: Case[Any]) -> list[Guess]:
     """The guesses that can overstate, if the job overflows with them and is not seen to overflow without them."""
-    high = [guess for guess in case.guesses if guess.may_overstate]
-    if not high or not overflows(case) or _overflows_on_state_alone(case):
+    if not overflows(case) or _overflows_on_state_alone(case):
+        return []
+    if impossible := _impossible_figures(case):
+        return impossible
+    if not (high := [guess for guess in case.guesses if guess.may_overstate]):
         return []
     # A lower end can be traced for bounded sizes alone, and would change nothing beside a guess that goes either way.
     if any(guess.may_understate for guess in high) or (lower := case.workload.at_least()) is None:
@@ -80,6 +86,20 @@ def guesses_behind_overflow(case: Case[Any]) -> list[Guess]:
         return [guess for guess in least.guesses if guess.may_overstate]
     except TraceError:
         return high
+
+
+def _impossible_figures(case: Case[Any]) -> list[Guess]:
+    """A guess that disowns the figures, if they hold far more gradients than the trained weights can have."""
+    if not case.reported.peak:
+        return []
+    alive = StepPeak(case.reported.memory, case.reported.peak[1]).alive
+    gradients = sum(held.bytes for held in alive if held.tensor.label.startswith(GRADIENT_OF))
+    trained = max(traced.trace.trainable_parameters for traced in case.run.traces)
+    weights = max(4 * trained, _held_at_peak(case, Category.PARAMETERS))
+    if gradients <= _MOST_GRADIENTS * weights + case.gpu.capacity_bytes * TRIFLE:
+        return []
+    what = f"The figures hold {format_bytes(gradients)} of gradients for {format_bytes(weights)} of weights"
+    return [upper_bound(f"{what}, which is a fault in oomcheck unless the job keeps old gradients.", MEASURE_IT)]
 
 
 def _overflows_on_state_alone(case: Case[Any]) -> bool:

@@ -207,7 +207,7 @@ class LaterSteps:
             times = range(episode[0].time, HORIZON, every)[:_MOST_LEAKY]
             self.leaky = [time + offset for time in times for offset in range(len(episode) - 1)]
             self._tracing.guess(
-                stated(f"One update in {every:,} leaves memory behind. It was followed {len(times)} times.")
+                stated(f"One update in {every:,} leaves memory behind, and is followed up to update {times[-1]:,}.")
             )
 
 

@@ -17,6 +17,8 @@ _LEAST_SHARE = 0.005
 """A smaller part would be written as 0%."""
 _MOST_IDS = 3
 _MOST_CHANGES = 4
+_BOUND = {frozenset(["under"]): "at least", frozenset(["over"]): "at most"}
+"""What the need is, by the directions in which its doubts lie."""
 
 
 class Fact(NamedTuple):
@@ -52,6 +54,8 @@ def memory(result: Result) -> Iterator[Fact]:
     if need is None or not capacity:
         return
     text = f"{size(need)} of {size(capacity)} ({percent(need / capacity)})"
+    if result.verdict != "oom" and (doubts := [guess.direction for guess in result.guesses if guess.is_doubt]):
+        text = f"{_BOUND.get(frozenset(doubts), 'about')} {text}"
     if result.overhead_bytes:
         others = result.gpu.other_processes_bytes if result.gpu else 0
         text += f", with {size(result.overhead_bytes)} outside PyTorch"

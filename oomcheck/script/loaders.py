@@ -20,9 +20,10 @@ from oomcheck.script.feeds import Epoch, Feed, Loader
 from oomcheck.script.shapes import Dims, lengths_vary
 from oomcheck.script.survey import Findings, Surveyor
 
-_QUICK_SECONDS = 2.0
-"""A loader whose shapes vary is surveyed again for each traced epoch if that takes less than this."""
-_SECONDS_ON_GPU = 1.0
+_SHORT_EPOCH = 1000
+"""Batches. A loader whose shapes vary is surveyed again for each traced epoch if it is no longer than this."""
+_SAMPLE = 64
+"""The batches that show a loader's structure, where the lengths come from a file."""
 
 
 class FeedListener(Protocol):
@@ -82,10 +83,10 @@ class Loaders:
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             if loader and _is_unchanged(loader.surveys[-1], source, found):
                 return loader, loader.surveys[-1]
-            seconds, workers = (
-                (_SECONDS_ON_GPU, 0) if on_gpu else (self._seconds or _QUICK_SECONDS, os.cpu_count() or 1)
-            )
-            Surveyor(source, found, seconds, self._progress, workers=workers).run(other_ranks=_has_other_ranks())
+            seconds, most = (self._seconds, survey.MOST_BATCHES) if self._seconds else (math.inf, _SAMPLE)
+            workers = 0 if on_gpu else os.cpu_count() or 1
+            surveyor = Surveyor(source, found, seconds, self._progress, workers=workers, most=most)
+            surveyor.run(other_ranks=_has_other_ranks())
             if not found.descriptions:
                 return None
             if not on_gpu and any(map(_is_ours, batches.arrays_in(next(iter(found.kept.values()))))):
@@ -157,10 +158,10 @@ def _is_unchanged(epoch: Epoch, source: DataLoader[Any], found: Findings) -> boo
     """Whether an earlier epoch's survey serves for this one too."""
     earlier = epoch.found
     if found.order is None:
-        return not earlier.complete or earlier.seconds > _QUICK_SECONDS
+        return not earlier.complete
     if found.length != earlier.length:
         return False
     if lengths_vary(epoch.shapes):
-        return earlier.seconds > _QUICK_SECONDS or found.order == earlier.order
+        return not earlier.complete or found.length > _SHORT_EPOCH or found.order == earlier.order
     # The script may have changed its transform, as progressive resizing does.
     return batches.describe(survey.fetch(source, found.order[0]), None).sizes == earlier.descriptions[0].sizes

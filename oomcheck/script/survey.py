@@ -17,9 +17,6 @@ from oomcheck.script import batches
 from oomcheck.script.batches import Description
 
 MOST_BATCHES = 1_000_000
-_SECONDS_IF_ALIKE = 3.0
-"""A loader whose samples have all had one size is believed after so long. Its batches are read out of order, so that a
-sorted one shows its range at once."""
 _FEWEST_BATCHES = 8
 _KEPT_BYTES = 256 * 2**20
 
@@ -40,7 +37,6 @@ class Findings:
     """The heaviest batches that another order could make."""
     shuffled: bool = False
     complete: bool = False
-    seconds: float = 0
 
 
 class _Measuring:
@@ -129,12 +125,12 @@ def _spread(count: int) -> list[int]:
 
 class Surveyor:
     def __init__(
-        self, loader: DataLoader[Any], found: Findings, seconds: float, progress: Progress, *, workers: int
+        self, loader: DataLoader[Any], found: Findings, seconds: float, progress: Progress, *, workers: int, most: int
     ) -> None:
         self._loader, self._found, self._progress = loader, found, progress
         self._workers = _workers(loader, workers) if workers else 0
         self._started = time.monotonic()
-        self._seconds = seconds
+        self._seconds, self._most = seconds, most
         self._samples: dict[Any, tuple[int, ...]] = {}
         self._kinds: set[object] = set()
         self._kept_bytes, self._heaviest = 0, (0, 0)
@@ -156,12 +152,10 @@ class Surveyor:
             found.complete = True
             if len(self._kinds) > 1 and (found.shuffled or other_ranks):
                 self._find_worst(order, other_ranks or self._loader.drop_last)
-        found.seconds = time.monotonic() - self._started
 
     def _is_enough(self) -> bool:
         count = len(self._found.descriptions)
-        limit = self._seconds if len(self._kinds) > 1 else min(self._seconds, _SECONDS_IF_ALIKE)
-        return count >= MOST_BATCHES or (count >= _FEWEST_BATCHES and time.monotonic() - self._started > limit)
+        return count >= self._most or (count >= _FEWEST_BATCHES and time.monotonic() - self._started > self._seconds)
 
     def _note(self, place: int, batch: Any, sizes: list[tuple[int, ...]]) -> None:
         found = self._found

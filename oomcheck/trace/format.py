@@ -217,7 +217,7 @@ class Trace:
     compiled: bool = False
     """Whether `torch.compile` really ran, which makes each further trace slow."""
     uncompiled: str = ""
-    """Why code that Inductor would compile was run as it is. `analysis/guesses.py` bounds what that can hide."""
+    """Why code that Inductor would compile was run as it is. `analysis/verdict.py` bounds what that can hide."""
     branches: Branches = field(default_factory=Branches)
 
     def program(self, kind: StepKind, updates_done: int = 0, middle: int = 0) -> Program:

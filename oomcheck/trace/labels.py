@@ -10,6 +10,10 @@ class Label(str, Enum):
         return str.__str__(self)
 
 
+GRADIENT_OF = "gradient of "
+"""How the label of a weight's `.grad` starts."""
+
+
 class Phase(Label):
     SETUP = "setup"
     INPUTS = "inputs"

@@ -33,7 +33,7 @@ from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, Scenario, define, made_up
 from oomcheck.patching import wrap
 from oomcheck.standins.annotator import Annotator, SymbolValues, annotator
-from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.labels import GRADIENT_OF, Category, Phase
 from oomcheck.trace.lengths import spread_lengths
 from oomcheck.trace.symbols import Suffix
 from oomcheck.tracing.patches import random_draws
@@ -133,7 +133,7 @@ class Observer(Annotator):
     def _label_gradients(self) -> None:
         for name, parameter in self._named("named_parameters"):
             if parameter.grad is not None:
-                self.label(parameter.grad, Category.GRADIENTS, f"gradient of {name}")
+                self.label(parameter.grad, Category.GRADIENTS, GRADIENT_OF + name)
                 self.trained.add(name)
 
     def _named(self, method: str) -> Iterator[tuple[str, Any]]:

@@ -66,8 +66,8 @@ class Verification:
 
     @property
     def agrees(self) -> bool:
-        """Whether the verdict held. `tight` allows for either outcome."""
-        return self.verdict == "tight" or self.overflowed == (self.verdict == "oom")
+        """Whether the verdict held. `tight` and `unknown` allow for either outcome."""
+        return self.verdict in ("tight", "unknown") or self.overflowed == (self.verdict == "oom")
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "overflowed": self.overflowed, "agrees": self.agrees}

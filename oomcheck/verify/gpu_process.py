@@ -13,6 +13,7 @@ from oomcheck.config import wire
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
+from oomcheck.guesses import Guess
 from oomcheck.job import libraries
 from oomcheck.job.loop import Job
 from oomcheck.standins import extensions, loading
@@ -24,10 +25,8 @@ class _Listener(Annotator):
     def __init__(self) -> None:
         self.sentences: dict[str, None] = {}
 
-    def assume(self, sentence: str) -> None:
-        self.sentences[sentence] = None
-
-    doubt = assume
+    def guess(self, guess: Guess) -> None:
+        self.sentences[str(guess)] = None
 
 
 class _NeverSkipping(torch.amp.GradScaler):

@@ -41,8 +41,8 @@ def predict(config: dict[str, Any], symbolic: bool) -> dict[str, Any]:
         "peak_allocated_bytes": allocated,
         "peak_reserved_bytes": reserved,
         "pinned": trace.pinned,
-        "assumptions": trace.assumptions,
-        "doubts": trace.doubts,
+        "assumptions": [str(guess) for guess in trace.guesses if not guess.may_understate],
+        "doubts": [str(guess) for guess in trace.doubts],
     }
 
 

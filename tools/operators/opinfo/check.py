@@ -49,8 +49,8 @@ def _compare(label: str, call: database.Call, answer: answers.Answer, verbose: b
             traceback.print_exc()
         yield Comparison("unknown", label, " ".join(str(error).split())[:160])
         return
-    if unruled := list(filter(is_about_no_rule, [*trace.doubts, *trace.assumptions])):
-        yield Comparison("no rule", label, unruled[0])
+    if unruled := list(filter(is_about_no_rule, trace.guesses)):
+        yield Comparison("no rule", label, str(unruled[0]))
     unroller = Unroller()
     steps = [step for step in trace.schedule if step.kind is StepKind.UPDATE]
     for name, rows, step in zip(("forward", "backward"), (answer.forward, answer.backward), steps, strict=True):
