@@ -252,7 +252,8 @@ def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
 
 def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     recorder = Recorder(blas.workspaces)
-    tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped, choices.literal_counts)
+    tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped)
+    tracing.literal_counts = choices.literal_counts
     tracing.other_guesses, tracing.other_sides = choices.other_guesses, choices.other_sides
     tracing.compilation.refused = choices.compiler_failure
     tracing.long_loops = LongLoops(choices.loop_rounds, choices.spread_rounds)
