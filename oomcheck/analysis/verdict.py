@@ -92,8 +92,8 @@ def _impossible_figures(case: Case[Any]) -> list[Guess]:
     """A guess that disowns the figures, if they hold far more gradients than the trained weights can have."""
     if not case.reported.peak:
         return []
-    alive = StepPeak(case.reported.memory, case.reported.peak[1]).alive
-    gradients = sum(held.bytes for held in alive if held.tensor.label.startswith(GRADIENT_OF))
+    before = case.reported.memory.residents_before(case.reported.peak[1])
+    gradients = sum(resident.bytes for resident in before if resident.name.startswith(GRADIENT_OF))
     trained = max(traced.trace.trainable_parameters for traced in case.run.traces)
     weights = max(4 * trained, _held_at_peak(case, Category.PARAMETERS))
     if gradients <= _MOST_GRADIENTS * weights + case.gpu.capacity_bytes * TRIFLE:

@@ -323,7 +323,7 @@ class Result:
             parts.append(f"fails at step {self.failure.step}")
         if self.max_safe_batch_size is not None:
             parts.append(f"safe batch {self.max_safe_batch_size}")
-        if self.verdict == "unknown":
+        if not self.has_figures:
             reason = " ".join(self.reason.split())
             parts.append(reason if len(reason) <= _REASON_IN_REPR else f"{reason[: _REASON_IN_REPR - 3]}...")
         return f"<Result {', '.join(parts)}>"

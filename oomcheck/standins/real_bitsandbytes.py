@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from oomcheck.cuda.rules import KERNELS
-from oomcheck.guesses import stated
+from oomcheck.guesses import MEASURE_IT, doubt, stated
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
@@ -32,6 +32,9 @@ class _NoLibrary:
         return lambda *args: 0
 
 
+_NO_OUTLIERS = doubt("LLM.int8() is taken to find no outlier columns, of which real models have a few.", MEASURE_IT)
+
+
 def _as_rule(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def rule(*args: Any, **kwargs: Any) -> Any:
         """The addresses that it takes go to a library that allocates nothing. Its one branch looks for outliers."""
@@ -42,9 +45,9 @@ def _as_rule(kernel: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             del tracing.native_calls[calls:]
             if tracing.branches.keys() != branches.keys():
-                tracing.guess(
-                    stated("LLM.int8() is taken to find no outlier columns, of which real models have a few.")
-                )
+                # Outliers are columns of the operands, and their product is added to a copy of the result.
+                operands = (each for each in args if isinstance(each, torch.Tensor))
+                tracing.guess(_NO_OUTLIERS, 2 * sum(each.numel() * each.element_size() for each in operands))
             tracing.branches = branches
 
     return rule

@@ -14,7 +14,7 @@ def remedies(job, source=None):
         assignments = dict(parse_assignment(f"{key}={json.dumps(value)}") for key, value in remedy.set.items())
         again = check(job.with_overrides(assignments))
         assert (again.verdict, again.peak_allocated_bytes) == (remedy.verdict, remedy.peak_allocated_bytes)
-        assert remedy.verdict == ("tight" if again.doubts else "fits")
+        assert remedy.verdict == ("unknown" if again.doubts else "fits")
     return result
 
 
@@ -43,7 +43,7 @@ def test_a_prime_batch_gets_the_nearest_effective_batch_and_says_so():
 def test_a_tight_job_gets_remedies_and_doubts_stay():
     assert remedies(config({"gpu.margin": 0.6})).remedies
     assert {remedy.verdict for remedy in remedies(config({"batch_size": 64}, doubts=["Guessed."])).remedies} == {
-        "tight"
+        "unknown"
     }
 
 

@@ -115,10 +115,21 @@ def test_another_stream_has_a_cache_of_its_own():
 
 def test_a_doubt_never_passes_as_fits():
     result = check(config(doubts=["A kernel was guessed."]), search=True, remedies=True)
-    assert (result.verdict, result.max_safe_batch_size, result.remedies) == ("tight", 0, [])
+    assert (result.verdict, result.max_safe_batch_size, result.remedies) == ("unknown", 0, [])
+    assert (result.exit_code(), result.fault, result.peak_allocated_bytes) == (3, "oomcheck", PEAK)
     assert result.max_likely_batch_size == check(config(), search=True).max_safe_batch_size
     assert "a kernel was guessed" in result.reason
     assert result.doubts == result.assumptions[:1]
+
+
+def test_doubts_that_are_allowed_give_tight_and_stay_in_the_report():
+    result = check(config({"allow_doubts": True}, doubts=["A kernel was guessed."]))
+    assert (result.verdict, result.exit_code(), result.doubts) == ("tight", 0, ["A kernel was guessed."])
+    assert [(guess.direction, guess.is_doubt) for guess in result.guesses[:2]] == [("under", True), ("neither", False)]
+
+
+def test_a_doubt_does_not_hide_a_sure_overflow():
+    assert check(config(on_card(300), doubts=["A kernel was guessed."])).verdict == "oom"
 
 
 def test_a_job_that_cannot_be_traced_is_unknown():

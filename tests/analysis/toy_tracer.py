@@ -4,6 +4,7 @@
 """
 
 from oomcheck.errors import TraceError
+from oomcheck.guesses import doubt, stated
 from oomcheck.trace.format import Action, Allocation, Certainty, Growth, Program, Survivor, Trace
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind, When
@@ -165,8 +166,7 @@ class Builder:
             programs=programs,
             schedule=schedule,
             growth=growth,
-            assumptions=["The model is a toy."],
-            doubts=list(job["doubts"]),
+            guesses=[stated("The model is a toy."), *(doubt(what, "") for what in job["doubts"])],
             parameters=parameters,
             trainable_parameters=parameters,
             repeated_blocks=["Layer"],

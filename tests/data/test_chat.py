@@ -86,7 +86,7 @@ def test_turns_in_parquet(read, tmp_path):
     pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     parquet.write_table(pyarrow.table({"chat": CHATS, "words": [["a"], ["b", "c"]]}), path := tmp_path / "a.parquet")
     assert lengths(read(path, "chat", measure="words")) == [7, 40]
-    assert "lists of texts" in read(path, "words").doubts[0]
+    assert "lists of texts" in str(read(path, "words").doubts[0])
     with pytest.raises(InputError, match="chat turns"):
         read(path, "chat")
 
@@ -110,7 +110,7 @@ def test_the_items_of_a_list_of_texts_or_records_are_never_counted_in_silence(it
     path = write("a.jsonl", lines({"x": []}, {"x": [item] * 30}))
     unasked, asked = read(path, "x"), read(path, "x", measure="items")
     assert lengths(unasked) == lengths(asked) == [1, 30]
-    assert "`dims.n.measure: items`" in unasked.doubts[0]
+    assert "`dims.n.measure: items`" in str(unasked.doubts[0])
     assert asked.doubts == ()
     assert "items were counted" in asked.assumptions[0]
 
@@ -127,7 +127,7 @@ def test_calls_of_tools_and_reasoning_count(read, write):
 
 def test_tools_beside_the_turns_are_a_doubt_until_they_are_counted(read, write, tokenizers):
     path = write("a.jsonl", lines({"chat": CHATS[0], "tools": [{"name": "f"}]}, {"chat": CHATS[0]}))
-    assert "`tools`" in read(path, "chat", tokenizer=tokenizers[0]).doubts[0]
+    assert "`tools`" in str(read(path, "chat", tokenizer=tokenizers[0]).doubts[0])
     counted = read(path, ["chat", "tools"], tokenizer=tokenizers[0])
     assert (lengths(counted), counted.doubts) == ([16, 14], ())
 
@@ -135,7 +135,7 @@ def test_tools_beside_the_turns_are_a_doubt_until_they_are_counted(read, write, 
 def test_images_in_turns_are_a_doubt_until_something_is_added(read, write):
     parts = [{"type": "image_url", "image_url": {"url": "a.png"}}, {"type": "text", "text": "what is this"}]
     path = write("a.jsonl", lines({"chat": [{"role": "user", "content": parts}]}))
-    assert "images" in read(path, "chat", measure="words").doubts[0]
+    assert "images" in str(read(path, "chat", measure="words").doubts[0])
     added = read(path, "chat", measure="words", add=576)
     assert (lengths(added), added.doubts) == ([579], ())
 

@@ -99,4 +99,4 @@ def test_lengths_from_three_figures():
 )
 def test_wrong_units(column, values, scale, doubt, samples_of):
     doubts = samples_of({"scale": scale}, **{column: values}).doubts
-    assert [doubt in sentence for sentence in doubts] == ([True] if doubt else [])
+    assert [doubt in str(guess) for guess in doubts] == ([True] if doubt else [])

@@ -75,7 +75,7 @@ def test_thousands_beside_whole_numbers(content, read, write):
 
 def test_a_count_with_points_between_thousands_is_doubted(read, write):
     (doubt,) = read(write("a.csv", "id;num_samples\na;93.680\nb;470.400\n"), "num_samples", scale=0.5).doubts
-    assert "separate thousands" in doubt
+    assert "separate thousands" in str(doubt)
 
 
 def test_a_column_of_text_with_nothing_in_it_is_refused(read, write):

@@ -26,15 +26,15 @@ def test_fused_operators_save_nothing_in_between(net):
 
 def test_cuda_graphs_are_traced_eagerly_with_a_doubt(net):
     result = net(GRAPHS)
-    assert result.verdict == "tight"
+    assert result.verdict == "unknown"
     assert "CUDA graphs" in result.doubts[0]
     assert result.peak_allocated_bytes == net().peak_allocated_bytes
 
 
-def test_an_eager_overflow_of_compiled_code_is_only_tight(net):
+def test_an_eager_overflow_of_compiled_code_is_no_oom(net):
     result = net({**GRAPHS, "batch_size": 4096, "gpu.memory": "400MiB", "gpu.overhead": "100MiB"})
-    assert (result.verdict, result.failure) == ("tight", None)
-    assert "Compiled, it may fit" in result.reason
+    assert (result.verdict, result.failure) == ("unknown", None)
+    assert "or less" in result.reason and "CUDA graphs" in result.reason
 
 
 def test_weights_and_state_that_overflow_do_so_compiled_too(net):

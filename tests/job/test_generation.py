@@ -51,7 +51,7 @@ def test_vllm_is_a_doubt(tmp_path):
     (tmp_path / "vllm.py").write_text("class LLM: ...")
     (tmp_path / "step.py").write_text(FILE.read_text())
     result = checked(decoding("counted"), {"training.step_function": f"{tmp_path}/step.py:with_vllm"})
-    assert result.verdict == "tight"
+    assert result.verdict == "unknown"
     assert any("vLLM" in doubt and "30%" in doubt for doubt in result.doubts)
 
 

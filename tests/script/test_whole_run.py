@@ -123,7 +123,7 @@ def test_a_survey_that_cannot_finish_is_a_doubt_with_the_way_to_settle_it(check_
         """,
         survey_timeout=0.2,
     )
-    assert result.verdict == "tight"
+    assert result.verdict == "unknown"
     assert "survey_timeout" in result.doubts[0]
 
 
@@ -174,7 +174,7 @@ def test_batches_that_cannot_be_surveyed_are_a_doubt(check_script):
     for index in range(3000):
         train(torch.zeros(lengths[index], 64))
     """)
-    assert result.verdict == "tight"
+    assert result.verdict == "unknown"
     assert "DataLoader" in result.doubts[0]
 
 

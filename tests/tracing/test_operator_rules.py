@@ -17,8 +17,8 @@ def test_an_operator_without_a_rule_is_a_doubt_only_where_it_could_matter(apart)
     _, large = apart(probes.trace, "factorised", "t4", 400)
     _, roomy = apart(probes.trace, "factorised", "a100-80gb", 400)
     assert not small.doubts and not roomy.doubts
-    assert any("linalg_cholesky_ex has no memory rule" in sentence for sentence in small.assumptions)
-    assert "linalg_cholesky_ex" in large.doubts[0] and "operator_probes.py" in large.doubts[0]
+    assert any("linalg_cholesky_ex has no memory rule" in guess.what for guess in small.guesses)
+    assert "linalg_cholesky_ex" in large.doubts[0].what and "operator_probes.py" in large.doubts[0].what
     assert jobs.holds(small, {"batch": 100}) and not jobs.holds(small, {"batch": 400})
     assert "capacity_bytes" in small.card
 
@@ -45,7 +45,7 @@ def test_masked_scatter_takes_a_source_smaller_than_its_mask(apart):
 def test_an_encoder_that_drops_padding_makes_no_matrix_of_scores(apart):
     sizes, traced = apart(probes.trace, "padded_encoder")
     assert 4 * 8 * 512 * 128 in sizes and 4 * 8 * 4 * 512 * 512 not in sizes
-    assert not traced.doubts and any("drops padding" in sentence for sentence in traced.assumptions)
+    assert not traced.doubts and any("drops padding" in guess.what for guess in traced.guesses)
 
 
 @pytest.mark.parametrize("name", ["strided_nested", "jagged"])

@@ -38,13 +38,13 @@ def test_constants_follow_the_default_device(apart):
 def test_a_size_that_depends_on_values_takes_its_upper_bound(apart):
     sizes, trace = apart(jobs.allocations, "nonzero")
     assert (sizes[0], max(sizes)) == (8 * 100 * 4, 8 * 100 * 2 * 8)  # the rest is the kernel's scratch
-    assert "upper bound" in trace.assumptions[0]
+    assert "upper bound" in trace.guesses[0].what
 
 
 def test_a_spectrogram_is_counted_and_its_work_area_is_named(apart):
     sizes, trace = apart(jobs.allocations, "spectrogram")
     assert 8 * 201 * 101 * 8 in sizes
-    assert any("cuFFT" in sentence for sentence in trace.assumptions)
+    assert any("cuFFT" in guess.what for guess in trace.guesses)
 
 
 def test_an_operator_that_resizes_its_results_is_traced(apart):
@@ -63,7 +63,7 @@ def test_a_batch_that_equals_another_size_by_chance_stays_symbolic(apart):
 def test_a_branch_that_cannot_be_known_takes_the_larger_side(apart, by):
     trace = apart(jobs.trace, job("Branches", by=by), {"batch": 4})
     assert 4 * 64_000 * 4 in jobs.sizes(trace, trace.program(StepKind.UPDATE), trace.example)
-    assert any("needs more memory" in sentence for sentence in trace.assumptions)
+    assert any("needs more memory" in guess.what for guess in trace.guesses)
 
 
 def test_the_larger_side_is_taken_even_where_the_optimizer_sets_the_peak(apart):
@@ -94,7 +94,7 @@ def test_a_tensor_in_a_global_cache_counts_in_every_trace(apart):
 
 def test_checks_of_values_are_taken_to_pass(apart):
     trace = apart(jobs.trace, job("Checks", in_features=64, out_features=1), {"batch": 4})
-    assert (trace.assumptions, trace.doubts) == ([], [])
+    assert trace.guesses == []
 
 
 def test_an_address_for_native_code_stops_the_trace_and_shows_what_to_write(apart):

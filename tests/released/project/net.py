@@ -1,6 +1,5 @@
-"""A model that can be made to leak, to ask for the free memory (which is a doubt), or to fail."""
+"""A model that can be made to leak, to loop until a value says stop (which is a doubt), or to fail."""
 
-import torch
 from torch import nn
 
 
@@ -16,6 +15,6 @@ class Net(nn.Module):
         y = self.layers(x)
         if self.leaks:
             self.kept.append(y.detach())
-        if self.asks:
-            torch.cuda.mem_get_info()
+        while self.asks and y.mean() > 0.5:
+            y = y / 2
         return y
