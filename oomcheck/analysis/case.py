@@ -9,9 +9,9 @@ from typing import Generic, NamedTuple
 from oomcheck.allocator import CachingAllocator, SegmentListener
 from oomcheck.analysis import verdict
 from oomcheck.analysis.replay.cards import by_card
-from oomcheck.analysis.replay.live_tensors import LiveTensors
+from oomcheck.analysis.replay.live_tensors import LiveTensors, StepRecord
 from oomcheck.analysis.replay.native.playback import played_back
-from oomcheck.analysis.replay.sequence import Replay, Stage, StepSequence, Stop, replay
+from oomcheck.analysis.replay.sequence import PeakPoint, Replay, Stage, StepSequence, Stop, replay
 from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.workload import AnyWorkload, full_room, safe_room
@@ -171,6 +171,12 @@ class Case(Generic[AnyWorkload]):
     @property
     def reported(self) -> Replay:
         return self.replayed(self.reported_run, self.reported_room)
+
+    @property
+    def in_other_orders(self) -> list[tuple[PeakPoint, StepRecord]]:
+        """The steps that only another order of the data would make: at the end of the run, or else in one of their own."""
+        own = (self.replayed(run, self.reported_room).other_orders for run in self._other_orders)
+        return self.reported.other_orders or [step for steps in own for step in steps]
 
     @cached_property
     def certainties(self) -> set[int]:

@@ -275,6 +275,8 @@ class Settings(Section):
     """Let the command use the network. Without it, only files of the model hub are fetched, and never weights."""
     unguarded: bool = False
     """Run the command even where the system cannot keep it from changing files."""
+    rehearse: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    hollow_calls: bool = True
     survey_timeout: float = Field(default=60, gt=0)
     """Seconds that reading one of the command's loaders for its shapes may take."""
     model: ModelSettings = Field(default_factory=ModelSettings)

@@ -134,6 +134,7 @@ def _follow_switches() -> None:
         clear()
         if slot.tracing is not None:
             slot.tracing.cast_cache.clear()
+            slot.tracing.on_autocast_end()
 
     patch_all(torch, {"set_autocast_enabled": set_enabled, "clear_autocast_cache": clear_cache})
 

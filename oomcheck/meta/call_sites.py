@@ -10,9 +10,11 @@ from types import CodeType, FrameType
 
 import torch
 
-from oomcheck.locations import PACKAGE
+from oomcheck.locations import PACKAGE, is_users
 
 _OURS = (str(Path(torch.__file__).parent) + os.sep, PACKAGE, "<")
+_DISPATCH = tuple(str(Path(torch.__file__).parent / name) for name in ("_dynamo", "_compile.py", "_tensor.py"))
+"""These stand between a tensor's method and the dispatch mode."""
 _STANDARD = os.path.dirname(os.__file__)
 OUTERMOST: set[CodeType] = set()
 """Functions that start a job. The frames above one are the caller's, not the job's."""
@@ -45,6 +47,14 @@ def current_site() -> tuple[str, bool]:
 
 def current_line() -> str:
     return current_site()[0]
+
+
+def asked_by_user() -> bool:
+    """Whether the user's own code, and no library, has called what is running in oomcheck."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith((PACKAGE, *_DISPATCH)):
+        frame = frame.f_back
+    return frame is not None and is_users(frame.f_code.co_filename)
 
 
 def current_instruction() -> int:

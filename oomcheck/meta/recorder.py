@@ -1,6 +1,7 @@
 """Takes down allocations and frees in order, with the code that caused each."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from oomcheck.meta.backward import in_backward
 from oomcheck.meta.call_sites import current_site
 from oomcheck.meta.storage import Request, Storage
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.trace.format import Action
+from oomcheck.trace.format import Action, Certainty
 from oomcheck.trace.labels import Category, Phase
 
 FIRST_NUMBER = "first sequence number"
@@ -30,6 +31,13 @@ class Site(NamedTuple):
 
 
 class RecordedAllocation:
+    name = ""
+    """In a script, what the replay calls it once it has outlived its step."""
+    is_inner = False
+    """In a script: whether a call made it, and it is neither an output nor a weight's gradient."""
+    escapes: Callable[[], None] | None = None
+    """Is called if the script's own code uses an inner tensor."""
+
     def __init__(self, request: Request, site: Site, recorder: "Recorder", node: int) -> None:
         self.request, self.site, self.node = request, site, node
         self.category = request.category or site.category
@@ -48,6 +56,15 @@ class RecordedAllocation:
         return self.same_as.actual if self.same_as else self
 
 
+_FRESH: dict[str, Any] = {
+    "freed_in": None,
+    "same_as": None,
+    "followers": (),
+    "name": "",
+    "is_inner": False,
+    "escapes": None,
+}
+_MOST_SITES = 20_000
 Events = list[tuple[Action, Any]]
 _CATEGORY_OF_PHASE = {
     Phase.SETUP: Category.OTHER,
@@ -59,6 +76,12 @@ _CATEGORY_OF_PHASE = {
 
 def made_in(events: Events) -> list[RecordedAllocation]:
     return [allocation for action, allocation in events if action == Action.ALLOCATE]
+
+
+def block_bytes(allocation: RecordedAllocation) -> int:
+    """What `torch.cuda.memory_allocated()` counts for it, at the least."""
+    request = allocation.request
+    return 0 if request.certainty == Certainty.TRIAL else int(-(-hint(request.size) // 512) * 512)
 
 
 def _in_forward(site: Site) -> Site:
@@ -80,6 +103,10 @@ class Recorder:
         self._forward_sites: dict[int, Site] = {}
         self._reusable: tuple[RecordedAllocation, RecordedAllocation] | None = None
         self.at_first_allocation: Callable[[], None] | None = None
+        self.on_use: Callable[[RecordedAllocation], None] | None = None
+        """Is told of each allocation that an operator reads, if that has `escapes` set."""
+        self.held, self.most_held = Counter[int](), Counter[int]()
+        """By card: what the tensors that are alive take at the traced shape, and the most so far."""
 
     def begin(self, at: int | None = None) -> int:
         """Starts the next program, and gives its index.
@@ -97,10 +124,28 @@ class Recorder:
         self.programs.append(self.events)
         return index
 
-    def held_bytes(self, card: int) -> int:
-        """What the tensors that are alive on a card take, at the traced shape."""
-        made = (allocation for events in self.programs for allocation in made_in(events))
-        return sum(hint(each.request.size) for each in made if each.freed_in is None and each.card == card)
+    def hold(self, size: int, card: int | None = None) -> None:
+        """Adds bytes to what a card holds."""
+        card = self.card if card is None else card
+        self.held[card] = held = self.held[card] + size
+        if held > self.most_held[card]:
+            self.most_held[card] = held
+
+    def repeat(self, earlier: RecordedAllocation, request: Request) -> RecordedAllocation:
+        """Takes down another allocation by the code that made this one."""
+        allocation = object.__new__(RecordedAllocation)
+        allocation.__dict__ = vars(earlier) | {"request": request, "made_in": len(self.programs) - 1, **_FRESH}
+        return self._enter(allocation)
+
+    def _enter(self, allocation: RecordedAllocation) -> RecordedAllocation:
+        self.events.append((Action.ALLOCATE, allocation))
+        self.hold(block_bytes(allocation), allocation.card)
+        return allocation
+
+    def forget_sites(self) -> None:
+        """Drops the sites of all but the latest autograd nodes, which would pile up over a long run."""
+        if len(self._forward_sites) > 2 * _MOST_SITES:
+            self._forward_sites = dict(list(self._forward_sites.items())[-_MOST_SITES:])
 
     def enter(self, phase: Phase) -> None:
         self.phase, self.category = phase, _CATEGORY_OF_PHASE.get(phase, Category.ACTIVATIONS)
@@ -145,12 +190,11 @@ class Recorder:
         node = torch._C._current_autograd_node()
         number = -1 if node is None else node.metadata.get(FIRST_NUMBER, node._sequence_nr())  # type: ignore[attr-defined]
         site = self._forward_sites.get(number) if len(self.modules) == 1 else None
-        allocation = RecordedAllocation(request, site or self._site(), self, number)
-        self.events.append((Action.ALLOCATE, allocation))
-        return allocation
+        return self._enter(RecordedAllocation(request, site or self._site(), self, number))
 
     def free(self, allocation: RecordedAllocation) -> None:
         allocation = allocation.actual
+        self.held[allocation.card] -= block_bytes(allocation)
         if (
             self._reusable
             and self._reusable[0] is allocation
@@ -165,8 +209,10 @@ class Recorder:
                 self.free(follower)
         self._reusable = None
 
-    def take_over(self, buffer: Storage) -> None:
-        """Counts a tensor that a global cache kept from an earlier pass, as it can where passes share a process."""
+    def note_use(self, buffer: Storage) -> None:
+        """An operator is about to read this. A global cache may have kept it from an earlier pass in this process."""
+        if self.on_use and buffer.allocation is not None and buffer.ledger is self and buffer.allocation.escapes:
+            self.on_use(buffer.allocation)
         if buffer.ledger is not self and isinstance(buffer.allocation, RecordedAllocation):
             request = buffer.allocation.actual.request
             plain = request._replace(size=hint(request.size), shape=tuple(map(hint, request.shape)))
@@ -205,6 +251,7 @@ class Recorder:
             yield
         finally:
             for allocation in made_in(self.events[start:]):
+                self.held[allocation.card] -= block_bytes(allocation) if allocation.freed_in is None else 0
                 allocation.request = allocation.request._replace(size=0)
 
     def empty_cache(self) -> None:

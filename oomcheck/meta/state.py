@@ -132,8 +132,17 @@ class Tracing:
     """How often an unknown value has been given a stand-in."""
     decoding: int = 0
     """How many hand-written decoding loops are running. A script's step is not cut at their tokens."""
-    read_data: bool = False
-    """Whether a size has followed the values in a script's batch."""
+    readings: list[Any] | None = None
+    """While a script's model is traced: each value that it has read, as a `Reading`."""
+    steer: Callable[[str, bool], bool] = lambda line, usual: usual
+    """Decides a branch on an unknown value in a script's own loop."""
+    marks_numbers: bool = True
+    """Whether the user's own loop gets unknown numbers that notice a branch on them, and not plain ones."""
+    operators: int = 0
+    """How many have been traced, which is the measure of a pass's work."""
+    recipes: dict[Any, Any] = field(default_factory=dict)
+    """The recipes of operators' results, by the operator and its arguments."""
+    on_autocast_end: Callable[[], None] = lambda: None
     fakes_large_tensors: Callable[[], bool] = lambda: True
     """Whether a large CPU tensor that is made now can go without memory."""
 
@@ -164,8 +173,8 @@ class Tracing:
 
     def branch(self, line: str, usual: bool) -> bool:
         self.guess_count += 1
-        if self.in_script_loop:  # the pass itself takes each side, at different steps
-            return usual
+        if self.in_script_loop:
+            return self.steer(line, usual)
         self.branches.pop(line, None)
         self.branches[line] = None
         return usual != (line in self.flipped)

@@ -81,6 +81,9 @@ class Loop:
     batches_traced: int
     output: list[str]
     """The last lines that it printed. Its numbers are made up."""
+    steps_rehearsed: int = 0
+    """Those that the script ran, traced or hollow. An evaluation's batches count."""
+    steps_skipped: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Takes a loader's batch apart: what its shape is, and how to give it symbolic sizes."""
+"""Takes a loader's batch apart: what its shape is, and how to keep it for later."""
 
 import copy
 import dataclasses
@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from oomcheck.meta.storage import is_meta
-from oomcheck.meta.symbolic.sizes import Size
-from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import Origin, define
 
 _DEEPEST = 4
+_LARGE = 4096
+_ones: dict[torch.dtype, Tensor] = {}
 _IGNORED_LABEL = -100
 """The default `ignore_index` of PyTorch's losses."""
 
@@ -28,11 +27,15 @@ class Description(NamedTuple):
     """Those of all of them, one after another."""
     elements: int
     largest: int
-    padded: bool
+    is_padded: bool
     """Whether a mask among them holds a zero."""
-    content: int
-    plain: bool
-    """Whether all of them are dense tensors, which can take symbolic sizes."""
+    contents: tuple[int, ...]
+    """What a size may follow in its integers: how many are no padding, the longest row, the largest and their sum."""
+
+    @property
+    def measures(self) -> tuple[int, ...]:
+        """Every respect in which it may be larger than another batch."""
+        return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.contents
 
 
 def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:
@@ -81,27 +84,31 @@ def describe(batch: Any, samples: int | None) -> Description:
     # A script that tokenizes in its loop pads every text to the longest.
     counts = [math.prod(value.shape) for _, value in arrays] or [max(texts, default=1)] * max(len(texts), 1)
     # NumPy is several times as quick on such small arrays.
-    integers = [value if is_meta(value) else value.numpy() for _, value in arrays if _holds_integers(value)]
-    masks = [value for value in integers if value.min() >= 0 and value.max() <= 1]
-    content = sum(int(((value != 0) & (value != _IGNORED_LABEL)).sum()) for value in integers)
+    integers = [value.numpy() for _, value in arrays if _holds_integers(value)]
+    masks = [value for value in integers if value.ndim == 2 and value.min() >= 0 and value.max() <= 1]
     return Description(
         samples=samples or next((value.shape[0] for _, value in arrays if value.ndim), len(texts) or 1),
         structure=tuple((path, value.ndim) for path, value in arrays),
         sizes=tuple(size for _, value in arrays for size in value.shape),
         elements=sum(counts),
         largest=max(counts),
-        padded=any(bool(mask.any()) and not bool(mask.all()) for mask in masks),
-        content=content + max(texts, default=0) * len(texts),
-        plain=bool(arrays)
-        and not isinstance(batch, torch.nn.utils.rnn.PackedSequence)
-        and all(type(value) is Tensor and value.layout == torch.strided and value.is_cpu for _, value in arrays),
+        is_padded=any(bool(mask.any()) and not bool(mask.all()) for mask in masks),
+        contents=(max(texts, default=0), *(number for value in integers for number in _contents(value))),
     )
 
 
 def _holds_integers(value: Any) -> bool:
-    """Ids, labels and masks of sequences. Bytes are pixels."""
+    """Ids, labels, masks and lengths. Bytes are pixels."""
     kinds = (torch.int64, torch.int32, torch.bool)
-    return type(value) is Tensor and value.is_cpu and value.ndim == 2 and value.dtype in kinds and value.numel() > 0
+    is_real = type(value) is Tensor and not is_meta(value) and value.layout == torch.strided
+    return is_real and value.ndim in (1, 2) and value.dtype in kinds and value.numel() > 0
+
+
+def _contents(values: np.ndarray) -> tuple[int, int]:
+    if values.ndim == 1:
+        return int(values.max()), int(values.sum())
+    rows = ((values != 0) & (values != _IGNORED_LABEL)).sum(1)
+    return int(rows.max()), int(rows.sum())
 
 
 def sample_sizes(sample: Any) -> tuple[int, ...]:
@@ -120,19 +127,45 @@ def _size(value: Any) -> int:
     return len(value) if isinstance(value, str | list | tuple) else 1
 
 
+def _is_large_float(value: Any) -> bool:
+    is_plain = type(value) is Tensor and not is_meta(value) and value.layout == torch.strided
+    return is_plain and (value.is_floating_point() or value.dtype == torch.uint8) and value.numel() > _LARGE
+
+
 def fresh_copy(batch: Any) -> Any:
-    """The script may write to a batch, and the same one may be fed again."""
-    return map_arrays(batch, lambda _, value: value.clone() if isinstance(value, Tensor) else copy.copy(value))
+    """The script may write to a batch, and the same one may be fed again. What it writes to pixels changes no size."""
 
-
-def with_symbols(batch: Any, sizes: list[Size]) -> Any:
-    """The batch as CPU tensors that are not really made, with these sizes and its true values."""
-    remaining = iter(sizes)
-
-    def convert(_: str, value: Any) -> Any:
+    def fresh(_: str, value: Any) -> Any:
         if not isinstance(value, Tensor):
-            return value
-        made = reading.on_cpu([next(remaining) for _ in value.shape], value.dtype, like=value)
-        return define(made, lambda _: value, frozenset(), Origin.DATA)
+            return copy.copy(value)
+        return value.detach() if _is_large_float(value) else value.clone()
 
-    return map_arrays(batch, convert)
+    return map_arrays(batch, fresh)
+
+
+def in_own_memory(batch: Any) -> Any:
+    return map_arrays(
+        batch, lambda _, value: value.clone() if isinstance(value, Tensor) and value.is_shared() else value
+    )
+
+
+def without_large_floats(batch: Any) -> Any:
+    """The batch with ones in their place, which take no memory of their own."""
+
+    def ones(_: str, value: Any) -> Any:
+        if not _is_large_float(value):
+            return value
+        if len(_ones.get(value.dtype, ())) < value.numel():
+            _ones[value.dtype] = torch.ones(2 * value.numel(), dtype=value.dtype)
+        return _ones[value.dtype][: value.numel()].view(value.shape)
+
+    return map_arrays(batch, ones)
+
+
+def bytes_of(batch: Any) -> int:
+    """About what keeping it takes."""
+    arrays = (value for _, value in arrays_in(batch) if not isinstance(value, str))
+    shared = list(map(id, _ones.values()))
+    return 1024 + sum(
+        math.prod(each.shape) * each.dtype.itemsize for each in arrays if id(getattr(each, "_base", None)) not in shared
+    )

@@ -1,50 +1,76 @@
-"""Stands in for a loader's iterator. It hands the script a few chosen batches, and passes over the rest."""
+"""Gives the script the batches of one pass over a loader, and passes over those that a jump skips."""
 
+import math
+from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from oomcheck.meta.state import Tracing
+from oomcheck.meta.state import untraced
 from oomcheck.script import batches, survey
 from oomcheck.script.batches import Description
-from oomcheck.script.shapes import Dims
+from oomcheck.script.drawing import Drawn
+from oomcheck.script.shapes import Dims, records
 from oomcheck.script.survey import Findings
-from oomcheck.trace import stand_ins
-from oomcheck.trace.symbols import BATCH
+from oomcheck.trace.symbols import BATCH, Shape, weight
 
-_SHORT_REST = 3
-"""With so few batches left, the epoch's own are fed whatever else is wanted."""
+_WARM_UP = 3
+"""The first batches make the optimizer's state, and show whether a trace holds at other shapes."""
 
 
 @dataclass(eq=False)
 class Loader:
     """One of the script's loaders, over all its epochs."""
 
-    number: int
     dims: Dims
-    heaviest: tuple[Description, Any]
-    """The same batch in every epoch, so that steps can be compared from one to the next."""
     surveys: list["Epoch"] = field(default_factory=list)
     trains: bool | None = None
     """None until a step has used it."""
     secondary: bool = False
-    """Whether its batches go into the same steps as another loader's. It is then always fed its heaviest."""
-    extra_steps: int = 0
-    """Those that were traced only for the sake of their shapes."""
+    """Whether its batches go into the same steps as another loader's."""
+    holds_at: Callable[[Shape], bool] = lambda shape: False
+    """Whether the latest of its steps could be replayed at another shape."""
 
 
-@dataclass(eq=False)
 class Epoch:
-    number: int
-    found: Findings
-    shapes: dict[str, np.ndarray]
-    """A row for each listed batch, then one for each of the worst possible."""
-    listed: int
-    described_at: np.ndarray
-    """For each listed batch, the place of the one whose shape it has. That is its own if it was surveyed."""
+    """The shape of each batch. Those that a survey did not reach take that of the nearest one before them."""
+
+    def __init__(self, number: int, found: Findings, dims: Dims) -> None:
+        self.number, self.found = number, found
+        places = np.array(sorted(found.descriptions))
+        described = [found.descriptions[place] for place in places.tolist()]
+        self.listed = len(found.order) if found.order is not None else len(places)
+        self._described_at = places[np.searchsorted(places, np.arange(self.listed), side="right") - 1]
+        table = dims.table([*described, *(each for each, _ in found.worst)])
+        rows = np.concatenate([np.searchsorted(places, self._described_at), np.arange(len(places), len(table[BATCH]))])
+        self.shapes = {name: column[rows] for name, column in table.items()}
+        """A row for each listed batch, then one for each of the worst possible."""
+        own = {name: column[: len(places)] for name, column in table.items()}
+        self.records, self.large_records = (places[records(own, described, step)] for step in (1, 1.02))
+        """The places of the batches that are larger in some respect than all before them, and by 2%."""
+
+    def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:
+        found = self.found
+        place = int(self._described_at[place % self.listed])
+        if place in found.kept:
+            return found.descriptions[place], batches.fresh_copy(found.kept[place])
+        assert found.order is not None
+        batch = survey.fetch(source, found.order[place])
+        return batches.describe(batch, found.descriptions[place].samples), batch
+
+    def lightest(self, count: int) -> list[int]:
+        """The places of the full batches that matter least, after the first few if there are enough."""
+        weights = weight(self.shapes)[: self.listed]
+        first = _WARM_UP if self.listed > _WARM_UP + count + 1 else 0
+        full = np.flatnonzero(
+            (self.shapes[BATCH][: self.listed] == self.shapes[BATCH].max()) & (weights < weights.max())
+        )
+        full = full[full >= first]
+        return full[np.argsort(weights[full], kind="stable")[:count]].tolist()
 
 
 class Fed(NamedTuple):
@@ -52,140 +78,115 @@ class Fed(NamedTuple):
 
     feed: "Feed"
     place: int
-    example: dict[str, int]
-    symbols: dict[str, str]
-    """For each of the trace's symbols that stands for one of its sizes, the name of that dim."""
-    heaviest: bool
-    wanted: bool
-    skip: Any
-    """What the pacer asked to have passed over just before it."""
+    shape: Shape
+    is_worst: bool = False
+    """Whether it is one that only another order would make, and took the place of a light one."""
 
 
-class Feed:
-    def __init__(
-        self, source: DataLoader[Any], loader: Loader, epoch: Epoch, tracing: Tracing, *, symbolic: bool
-    ) -> None:
-        self.source, self.loader, self.epoch = source, loader, epoch
-        self._tracing, self._symbolic = tracing, symbolic
+class Feed(ABC):
+    epoch: Epoch | None = None
+
+    def __init__(self, source: DataLoader[Any], loader: Loader) -> None:
+        self.source, self.loader = source, loader
         self.next_place = 0
         self.waiting: deque[Fed] = deque()
         """Fetched, and not yet used by a step."""
-        self.wanted: deque[int] = deque()
-        """Rows to feed next, in place of the epoch's own."""
-        self.probing = False
-        """Whether to feed the heaviest batch, until the pacer has seen two cycles alike."""
-        self.skip: Any = None
-        self._feeds_wanted = False
         self.depth: int | None = None
         """How many batches the script fetches ahead."""
         self.ended = self.abandoned = self.asked_after_last_step = False
 
     @property
+    @abstractmethod
+    def remaining(self) -> float: ...
+
+    @abstractmethod
+    def _next(self) -> tuple[Fed, Any]: ...
+
+    def close(self) -> None:  # noqa: B027 (only a stream has anything to end)
+        """The script has let go of its iterator."""
+
+    def next(self) -> Any:
+        """Raises StopIteration. Call it with the tracer off, unless the dataset is on the GPU."""
+        try:
+            fed, batch = self._next()
+        except StopIteration:
+            self.ended = True
+            raise
+        self.waiting.append(fed)
+        self.next_place += 1
+        return batch
+
+
+class SurveyedFeed(Feed):
+    """For a dataset with indices, whose batches the survey has read."""
+
+    epoch: Epoch
+
+    def __init__(self, source: DataLoader[Any], loader: Loader, epoch: Epoch) -> None:
+        super().__init__(source, loader)
+        self.epoch = epoch
+        self._worst = dict(zip(epoch.lightest(len(epoch.found.worst)), epoch.found.worst, strict=False))
+
+    @property
     def remaining(self) -> float:
         return self.epoch.found.length - self.next_place
 
-    def pass_over(self, count: int, skip: Any) -> None:
-        self.next_place += count
-        self.skip = skip
+    def _next(self) -> tuple[Fed, Any]:
+        if self.remaining <= 0:
+            raise StopIteration
+        if worst := self._due_worst(self.next_place):
+            return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), batches.fresh_copy(worst[1])
+        described, batch = self.epoch.batch_at(self.source, self.next_place)
+        return Fed(self, self.next_place, self.loader.dims.shape(described)), batch
 
-    def real_batch(self) -> tuple[Description, Any]:
-        """The next batch to feed. Call it with the tracer off, unless the dataset is on the GPU."""
-        self._feeds_wanted = False
-        if self.loader.secondary or (self.probing and self.next_place and self.remaining > _SHORT_REST):
-            described, batch = self.loader.heaviest
-        elif self.wanted and self.remaining > 1:
-            described, batch = self._at_row(self.wanted.popleft())
-            self._feeds_wanted = True
-        else:
-            described, batch = self._at_row(self.next_place % self.epoch.listed)
-        return described, batches.fresh_copy(batch)
+    def _due_worst(self, place: int) -> tuple[Description, Any] | None:
+        """The worst possible batch has to be run only where the replay cannot work it out from a trace."""
+        worst = self._worst.get(place)
+        return None if worst is None or self.loader.holds_at(self.loader.dims.shape(worst[0])) else worst
 
-    def hand_over(self, described: Description, batch: Any) -> Any:
-        """Gives the batch symbolic sizes if it can take them, and notes that it waits for its step."""
-        dims, symbols = self.loader.dims, dict[str, str]()
-        example = dims.shape(described)
-        if (
-            self._symbolic
-            and dims.of_sizes is not None
-            and described.plain
-            and len(described.sizes) == len(dims.of_sizes)
-        ):
-            sizes = [
-                self._symbol(name, size, symbols) for name, size in zip(dims.of_sizes, described.sizes, strict=True)
-            ]
-            batch = batches.with_symbols(batch, sizes)
-        self.waiting.append(
-            Fed(
-                self,
-                self.next_place,
-                example,
-                symbols,
-                described is self.loader.heaviest[0],
-                self._feeds_wanted,
-                self.skip,
-            )
+    def room(self, *, coarse: bool) -> float:
+        """How many batches lie before the next that has to be run. `coarse` passes over slightly larger ones."""
+        places = self.epoch.large_records if coarse else self.epoch.records
+        later = places[np.searchsorted(places, self.next_place) :][:1].tolist()
+        later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
+        return min(later, default=math.inf) - self.next_place
+
+
+class StreamFeed(Feed):
+    """For an iterable dataset, which is read only as far as the script takes it."""
+
+    def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float) -> None:
+        super().__init__(source, loader)
+        self.found, self._stream = Findings(survey.length_of(source), None), _stream_of(source)
+        self.items = Drawn(self._stream, lambda item: item[1].measures, seconds)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    @property
+    def remaining(self) -> float:
+        return (
+            0
+            if self.ended
+            else self.found.length - self.next_place
+            if self.found.length > self.next_place
+            else math.inf
         )
-        self.next_place, self.skip = self.next_place + 1, None
-        return batch
 
-    def _symbol(self, dim: str | None, size: int, symbols: dict[str, str]) -> Any:
-        """Each value of a dim is a symbol of its own, since one pass meets many shapes. A size of 1 broadcasts."""
-        if dim is None or size < 2:
-            return size
-        name = f"{dim}@{self.loader.number}={size}"
-        symbols[name], self._tracing.shape[name] = dim, size
-        value = self._tracing.algebra.symbol(name, size).value
-        bool(value >= 2)
-        return value
-
-    def _at_row(self, row: int) -> tuple[Description, Any]:
-        found = self.epoch.found
-        if row >= self.epoch.listed:
-            return found.worst[row - self.epoch.listed]
-        place = int(self.epoch.described_at[row])
-        if place not in found.kept:
-            alike = (
-                other for other in found.kept if found.descriptions[other].sizes == found.descriptions[place].sizes
-            )
-            place = next(alike, place if found.order is not None else self._kept_above(place))
-        if place in found.kept:
-            return found.descriptions[place], found.kept[place]
-        assert found.order is not None
-        batch = survey.fetch(self.source, found.order[place])
-        return batches.describe(batch, found.descriptions[place].samples), batch
-
-    def _kept_above(self, place: int) -> int:
-        """A stream cannot be read again, so the smallest batch at hand that is no smaller stands in."""
-        found = self.epoch.found
-        larger = [
-            other for other in found.kept if found.descriptions[other].elements >= found.descriptions[place].elements
-        ]
-        return min(larger, key=lambda other: found.descriptions[other].elements)
+    def _next(self) -> tuple[Fed, Any]:
+        try:
+            batch, described = next(self.items)
+        except StopIteration:
+            self.found.length, self.found.complete = self.next_place, True
+            raise
+        if len(self.found.descriptions) < survey.MOST_BATCHES:
+            self.found.descriptions[len(self.found.descriptions)] = described
+        return Fed(self, self.next_place, {BATCH: described.samples}), batch
 
 
-def tabulate(number: int, found: Findings, dims: Dims) -> Epoch:
-    """Batches that the survey did not reach take the shape of the nearest one before them that it did."""
-    places = np.array(sorted(found.descriptions))
-    listed = len(found.order) if found.order is not None else len(places)
-    described_at = places[np.searchsorted(places, np.arange(listed), side="right") - 1]
-    table = dims.table([*(found.descriptions[place] for place in places.tolist()), *(each for each, _ in found.worst)])
-    rows = np.concatenate([np.searchsorted(places, described_at), np.arange(len(places), len(table[BATCH]))])
-    return Epoch(number, found, {name: column[rows] for name, column in table.items()}, listed, described_at)
-
-
-def heaviest_of(source: DataLoader[Any], epoch: Epoch) -> tuple[Description, Any]:
-    found = epoch.found
-    weights = stand_ins.weight(epoch.shapes)[: epoch.listed]
-    place = int(epoch.described_at[weights.argmax()])
-    if place not in found.kept and found.order is None:
-        place = max(found.kept, key=lambda kept: (found.descriptions[kept].elements, found.descriptions[kept].content))
-    if place in found.kept:
-        return found.descriptions[place], found.kept[place]
-    assert found.order is not None
-    batch = survey.fetch(source, found.order[place])
-    return batches.describe(batch, found.descriptions[place].samples), batch
-
-
-def all_alike(epoch: Epoch) -> bool:
-    """Whether feeding the heaviest batch would be no different from feeding any other full one."""
-    return not any(np.ptp(column[: max(epoch.listed - 1, 1)]) for column in epoch.shapes.values())
+def _stream_of(source: DataLoader[Any]) -> Generator[tuple[Any, Description], None, None]:
+    with survey.reading(source, None, source.num_workers) as reader:
+        for batch, sizes in reader:
+            with untraced():
+                described = batches.describe(batch, len(sizes) or None)
+            yield batch, described

@@ -3,15 +3,13 @@
 import functools
 import inspect
 import os
-import sys
 import traceback
 from typing import Any
 
 from oomcheck.guesses import stated
 from oomcheck.meta.state import current
-from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
+from oomcheck.patching import patch_on_import, wrap, wrap_on_import
 from oomcheck.tracing import instrument
-from oomcheck.tracing.counters import Comparison, Relation
 
 _LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 _DENOISING_STEPS = 6
@@ -23,25 +21,6 @@ def framework_on_stack() -> str:
     """The name of the framework whose loop is running, or "" for none."""
     modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
     return next((name for package, name in _NAMES.items() if any(each.startswith(package) for each in modules)), "")
-
-
-@functools.cache
-def _limit_at(line: str) -> Comparison:
-    comparison = Comparison(line, line, Relation.BOUND)
-    for name in ("current", "maximum"):
-        comparison.add_operand(name)
-    return comparison
-
-
-def _limit_reached(count: int, maximum: int = -1) -> bool:
-    """Lightning tests steps and epochs in one shared function, so each of its callers gets a counter of its own."""
-    caller = sys._getframe(1)
-    left, right = _limit_at(f"{caller.f_code.co_filename}:{caller.f_lineno}").operands
-    return maximum != -1 and bool(instrument.read(left, count) >= instrument.read(right, maximum))
-
-
-def _follow_limits(loop: Any) -> None:
-    patch(loop, "_is_max_limit_reached", _limit_reached)
 
 
 def _sample_briefly(call: Any, pipeline: Any, *args: Any, **kwargs: Any) -> Any:
@@ -67,24 +46,17 @@ def _register_modules(original: Any, pipeline: Any, **modules: Any) -> Any:
 
 
 def install() -> None:
-    """Their loops test counters in library code, which is otherwise left as it is."""
-    instrument.include_library("transformers.trainer", r"^epoch$|steps_in_epoch")
-    instrument.include_library("transformers.trainer_callback", r"eval_steps|save_steps|max_steps|eval_delay")
-    # It only feeds a log line, and makes a float of the batch's size, which would pin it.
+    """The modules that hold their loops are watched from the start, which spares a long run a second pass."""
+    for module in ("trainer", "trainer_callback"):
+        instrument.watch_on_import(f"transformers.{module}")
+    # It only feeds a log line, and counts all the weights in each step.
     patch_on_import("transformers.trainer", "Trainer.floating_point_ops", lambda *_: 0)
     patch_on_import("transformers.trainer_callback", "EarlyStoppingCallback.on_evaluate", _never_stop)
     wrap_on_import("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.register_modules", _register_modules)
     for package in _LIGHTNING:
-        instrument.include_library(
-            f"{package}.loops.training_epoch_loop", r"val_check_batch|check_val_every|limit_train"
-        )
-        for callback in ("finetuning", "stochastic_weight_avg", "gradient_accumulation_scheduler"):
-            instrument.include_library(
-                f"{package}.callbacks.{callback}", r"epoch\b.*(unfreeze|swa_|iter_epoch)|swa_start"
-            )
+        for loop in ("training_epoch_loop", "fit_loop", "evaluation_loop"):
+            instrument.watch_on_import(f"{package}.loops.{loop}")
         patch_on_import(f"{package}.callbacks.early_stopping", "EarlyStopping._run_early_stopping_check", _never_stop)
-        for loop in ("training_epoch_loop", "fit_loop"):
-            when_imported(f"{package}.loops.{loop}", _follow_limits)
         # With `devices=4` it starts the script again for each other rank.
         launcher = f"{package}.strategies.launchers.subprocess_script"
         patch_on_import(launcher, "_SubprocessScriptLauncher._call_children_scripts", _as_rank_zero)

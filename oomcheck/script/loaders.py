@@ -1,27 +1,29 @@
-"""Takes over the iteration of every `DataLoader`: surveys it, and then feeds the script from a `Feed`."""
+"""Takes over the iteration of every `DataLoader`, and feeds the script from a `Feed`."""
 
 import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import re
+import time
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from oomcheck.guesses import doubt
+from oomcheck.guesses import Guess, doubt
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
-from oomcheck.script import batches, feeds, survey
-from oomcheck.script.feeds import Epoch, Feed, Loader
+from oomcheck.script import batches, survey
+from oomcheck.script.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
 from oomcheck.script.shapes import Dims, lengths_vary
 from oomcheck.script.survey import Findings, Surveyor
 
-_SHORT_EPOCH = 1000
-"""Batches. A loader whose shapes vary is surveyed again for each traced epoch if it is no longer than this."""
+_MOST_READ_AGAIN = 5000
+"""Batches of one loader. Until then each epoch whose shapes may differ is read anew, and afterwards the latest serves."""
 _SAMPLE = 64
 """The batches that show a loader's structure, where the lengths come from a file."""
 
@@ -33,106 +35,157 @@ class FeedListener(Protocol):
 
 class Loaders:
     def __init__(
-        self,
-        tracing: Tracing,
-        listener: FeedListener,
-        seconds: float | None,
-        progress: Callable[..., None],
-        *,
-        symbolic: bool,
+        self, tracing: Tracing, listener: FeedListener, seconds: float, progress: Callable[..., None], *, samples: bool
     ) -> None:
-        """`seconds` limits each survey. None says that the lengths come from a file, so that a sample is enough."""
-        self._tracing, self._listener, self._seconds, self._symbolic = tracing, listener, seconds, symbolic
+        """`seconds` limits each survey. With `samples`, the lengths come from a file, so a few batches are enough."""
+        self._tracing, self._listener, self._seconds, self._samples = tracing, listener, seconds, samples
         self._progress = functools.partial(progress, "Surveying the batches", untimed=True)
-        self._by_key: dict[object, Loader] = {}
-        self._on_gpu: set[object] = set()
-        self._datasets: list[object] = []
+        self._by_key: dict[Hashable, Loader] = {}
+        self._on_gpu: set[Hashable] = set()
+        self._probes: dict[Loader, tuple[Any, Hashable]] = {}
+        """The indices of one batch, and its sizes when it was last read."""
+        self._seconds_read_again = 0.0
+        self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
+        self._streams: list[tuple[StreamFeed, str]] = []
         self.loaders: list[Loader] = []
         self.epochs: list[Epoch] = []
 
     def iterate(self, source: DataLoader[Any]) -> Iterator[Any]:
         dataset, line = source.dataset, current_line()
-        self._datasets.append(dataset)
+        self._datasets[id(dataset)] = dataset
         # The Trainer wraps a Hugging Face dataset anew for each evaluation, and its fingerprint stays.
         key = getattr(dataset, "_fingerprint", None) or id(dataset), source.batch_size, type(source.collate_fn)
         with untraced():
-            found = survey.list_order(source)
-        try:
-            opened = self._open(key, source, found, line)
-        except _OnGpu:
-            self._on_gpu.add(key)
-            opened = self._open(key, source, replace(found, descriptions={}, kept={}, worst=[]), line)
-        if opened is None:
+            iterator = _Batches(source)
+        if isinstance(dataset, IterableDataset):
+            feed: Feed | None = self._stream(key, source, line)
+        else:
+            try:
+                feed = self._surveyed(key, source, line)
+            except _OnGpu:
+                self._on_gpu.add(key)
+                feed = self._surveyed(key, source, line)
+        if feed is None:
             return iter(())
-        feed = Feed(source, *opened, self._tracing, symbolic=self._symbolic)
         self._listener.epoch_starts(feed)
-        return _Batches(functools.partial(self._next, feed, key in self._on_gpu), feed)
+        in_process = isinstance(feed, StreamFeed) and not source.num_workers  # it may make tensors on the GPU
+        iterator.feed, iterator.fetch = feed, functools.partial(self._next, feed, in_process or key in self._on_gpu)
+        return iterator
 
-    def _next(self, feed: Feed, on_gpu: bool) -> Any:
-        with self._listener.fetching_from(feed):
-            if feed.remaining <= 0:
-                feed.ended = True
-                raise StopIteration
-            with contextlib.nullcontext() if on_gpu else untraced():
-                described, batch = feed.real_batch()
-            return feed.hand_over(described, batch)
+    def _next(self, feed: Feed, is_traced: bool) -> Any:
+        with self._listener.fetching_from(feed), contextlib.nullcontext() if is_traced else untraced():
+            return feed.next()
 
-    def _open(self, key: object, source: DataLoader[Any], found: Findings, line: str) -> tuple[Loader, Epoch] | None:
+    def _stream(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed:
+        if key not in self._by_key:
+            self.loaders.append(self._by_key.setdefault(key, Loader(Dims(None))))
+        feed = StreamFeed(source, self._by_key[key], self._seconds)
+        self._streams.append((feed, line))
+        return feed
+
+    def _surveyed(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed | None:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
-            if loader and _is_unchanged(loader.surveys[-1], source, found):
-                return loader, loader.surveys[-1]
-            seconds, most = (self._seconds, survey.MOST_BATCHES) if self._seconds else (math.inf, _SAMPLE)
-            workers = 0 if on_gpu else os.cpu_count() or 1
-            surveyor = Surveyor(source, found, seconds, self._progress, workers=workers, most=most)
-            surveyor.run(other_ranks=_has_other_ranks())
+            is_same = loader is not None and self._is_same_data(loader, source)
+            if loader and is_same and not lengths_vary(loader.surveys[-1].shapes):
+                return SurveyedFeed(source, loader, loader.surveys[-1])
+            found = survey.list_order(source)
+            if loader and is_same and not self._is_worth_reading(loader, found):
+                return SurveyedFeed(source, loader, loader.surveys[-1])
+            self._read(source, found, on_gpu=on_gpu, again=is_same)
             if not found.descriptions:
                 return None
             if not on_gpu and any(map(_is_ours, batches.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
-            epoch = feeds.tabulate(len(self.epochs), found, dims)
-            if loader is None or loader.dims != dims or not lengths_vary(epoch.shapes):
-                loader = self._by_key[key] = Loader(len(self.loaders), dims, feeds.heaviest_of(source, epoch))
+            if loader is None or not is_same or loader.dims != dims:
+                loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
+                assert found.order
+                self._probes[loader] = found.order[0], survey.probe(source, found.order[0])
+        if loader.surveys:
+            loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
+        epoch = Epoch(len(self.epochs), found, dims)
         loader.surveys.append(epoch)
         self.epochs.append(epoch)
-        self._say_what_was_left(epoch, line)
-        return loader, epoch
+        if not found.complete and not self._samples:
+            self._tracing.guess(_cut_short(len(found.descriptions), found.length, line))
+        return SurveyedFeed(source, loader, epoch)
 
-    def _say_what_was_left(self, epoch: Epoch, line: str) -> None:
-        found = epoch.found
-        if found.complete or self._seconds is None:
-            return
-        of_all = "" if math.isinf(found.length) else f" of {int(found.length):,}"
-        read = f"The survey of the loader at {line} stopped after {len(found.descriptions):,}{of_all} batches"
-        way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
-        self._tracing.guess(doubt(f"{read}, so a larger one may come.", way, line=line, key="survey_timeout"))
+    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, again: bool) -> None:
+        seconds, most = (math.inf, _SAMPLE) if self._samples else (self._seconds, survey.MOST_BATCHES)
+        started, workers = time.monotonic(), 0 if on_gpu else os.cpu_count() or 1
+        Surveyor(source, found, seconds, self._progress, workers=workers, most=most).run(other_ranks=_has_other_ranks())
+        self._seconds_read_again += time.monotonic() - started if again else 0
+
+    def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
+        """The script may have changed its dataset or its transform, as progressive resizing does."""
+        indices, sizes = self._probes[loader]
+        length = survey.length_of(source)
+        if math.isfinite(length) and length != loader.surveys[-1].found.length:
+            return False
+        try:
+            return survey.probe(source, indices) == sizes
+        except LookupError:
+            return False
+
+    def _is_worth_reading(self, loader: Loader, found: Findings) -> bool:
+        """For an epoch whose shapes vary. In any random order, the worst possible batch bounds them all."""
+        earlier = [each.found for each in loader.surveys]
+        if not earlier[-1].complete:
+            return False
+        if found.order != earlier[-1].order and not found.shuffled:
+            return True
+        repeats = (
+            len(earlier) > 1
+            and found.order == earlier[-1].order
+            and earlier[-1].descriptions == earlier[-2].descriptions
+        )
+        is_cheap = sum(each.length for each in earlier) <= _MOST_READ_AGAIN and self._seconds_read_again < self._seconds
+        return is_cheap and not repeats
+
+    def finish(self) -> None:
+        """Gives each stream the table of the batches that were run."""
+        for feed, line in self._streams:
+            found = feed.found
+            if feed.items.is_too_slow and not self._samples:
+                self._tracing.guess(_cut_short(len(found.descriptions), math.inf, line))
+            if found.descriptions:
+                feed.loader.dims = Dims.of(list(found.descriptions.values()))
+                feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
+                feed.loader.surveys.append(feed.epoch)
+                self.epochs.append(feed.epoch)
+
+
+def _cut_short(read: int, length: float, line: str) -> Guess:
+    of_all = "" if math.isinf(length) else f" of {int(length):,}"
+    what = f"The survey of the loader at {line} stopped after {read:,}{of_all} batches, so a larger one may come."
+    way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
+    return doubt(what, way, line=line, key="survey_timeout")
 
 
 class _OnGpu(Exception):
     """The loader makes tensors on the GPU, so it has to run under the tracer."""
 
 
-class _Batches:
-    def __init__(self, fetch: Callable[[], Any], feed: Feed) -> None:
-        self._fetch, self._feed = fetch, feed
+class _Batches(_BaseDataLoaderIter):
+    """PyTorch's own class, with all its attributes, and with a feed in place of its workers."""
 
-    def __iter__(self) -> "_Batches":
-        return self
+    feed: Feed | None = None
+    fetch: Callable[[], Any]
 
     def __next__(self) -> Any:
-        return self._fetch()
+        batch = self.fetch()
+        self._num_yielded = self.feed.next_place if self.feed else 0
+        return batch
 
     next = __next__
 
-    def __len__(self) -> int:
-        return len(self._feed.source)
-
     def __del__(self) -> None:
-        if not self._feed.ended:  # as after `next(iter(loader))`, or a `break`
-            self._feed.ended, self._feed.abandoned = True, True
+        if self.feed and not self.feed.ended:  # as after `next(iter(loader))`, or a `break`
+            self.feed.ended, self.feed.abandoned = True, True
+            self.feed.close()
 
 
 @contextlib.contextmanager
@@ -141,7 +194,7 @@ def _on_cpu() -> Iterator[None]:
         with untraced():
             yield
     except (RuntimeError, AssertionError, NotImplementedError) as error:
-        if any(word in str(error).lower() for word in ("cuda", "nvidia", "meta", "no trace")):
+        if re.search(r"cuda|nvidia|\bmeta\b|no trace", str(error), re.IGNORECASE):
             raise _OnGpu from error
         raise
 
@@ -152,16 +205,3 @@ def _is_ours(found: tuple[str, Any]) -> bool:
 
 def _has_other_ranks() -> bool:
     return torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1
-
-
-def _is_unchanged(epoch: Epoch, source: DataLoader[Any], found: Findings) -> bool:
-    """Whether an earlier epoch's survey serves for this one too."""
-    earlier = epoch.found
-    if found.order is None:
-        return not earlier.complete
-    if found.length != earlier.length:
-        return False
-    if lengths_vary(epoch.shapes):
-        return not earlier.complete or found.length > _SHORT_EPOCH or found.order == earlier.order
-    # The script may have changed its transform, as progressive resizing does.
-    return batches.describe(survey.fetch(source, found.order[0]), None).sizes == earlier.descriptions[0].sizes

@@ -1,179 +1,188 @@
-"""The script's own `for` loops, which can really be moved on: a range by its index, and any other by drawing on it."""
+"""The script's `for` and `while` loops as they run, and how to move the iterator of a `for` loop on."""
 
+import inspect
 import itertools
 import math
-import time
+import numbers
+import operator
+import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from types import GeneratorType
+from collections.abc import Callable, Iterator, Sequence, Sized
+from types import FrameType
 from typing import Any
 
-from torch import nn
-from torch.utils.data import DataLoader
-
-from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.locations import PACKAGE
+from oomcheck.meta.state import Tracing, untraced
 from oomcheck.script import batches
+from oomcheck.script.drawing import Drawn
 
-_MUCH_LARGER = 1.1
-"""An item that is so much larger than all before it is traced in its own place. Of lesser ones, only the largest is."""
+_COUNTS_STEP = 1.06
+"""A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
+_RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 
 
-class Loop:
-    """Iterates a range."""
+def _measure(item: Any) -> Sequence[float]:
+    if isinstance(item, numbers.Real):
+        return [math.floor(math.log(max(float(item), 1), _COUNTS_STEP))]
+    with untraced():
+        return [*batches.describe(item, None).measures, *batches.sample_sizes(item)]
 
-    def __init__(self, items: Any, loops: "Loops") -> None:
-        self.items, self._loops, self.index = items, loops, 0
-        self.within = loops.drawing[-1] if loops.drawing else None
-        """The stream whose generator this loop is part of."""
-        self.updates_at_start = 0
-        """How many updates had been traced when the present iteration began."""
-        self.feed_at_start: object = None
+
+class Items:
+    """One iterator that a `for` loop draws on, directly or through `enumerate` and `zip`."""
+
+    def __init__(self, iterable: Any, tracing: Tracing, seconds: float) -> None:
+        self._iterator, self._tracing = iter(iterable), tracing
+        self._length = _length(iterable)
+        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, _measure, seconds)
+        """None if there is no need to look at the items: for a range, and for what passes on a loader's batches."""
+        if self.drawn:
+            self.drawn.is_measured = False
+        self._source: Iterator[Any] = self.drawn or self._iterator
+        self._index = 0
+
+    def __iter__(self) -> "Items":
+        return self
+
+    def __next__(self) -> Any:
+        if self.drawn and self.drawn.is_too_slow and self._index >= self._length:
+            raise StopIteration
+        fetches = self._tracing.fetches
+        item = next(self._source)
+        self._index += 1
+        if self._tracing.fetches != fetches:
+            self.drawn, self._source = None, self._iterator
+        return item
 
     @property
     def remaining(self) -> float:
-        return len(self.items) - self.index
+        left = operator.length_hint(self._iterator, -1) if self.drawn or isinstance(self._iterator, _RANGES) else -1
+        return left if left >= 0 and not (self.drawn and self.drawn.is_too_slow) else self._length - self._index
 
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __iter__(self) -> Iterator[Any]:
-        self._loops.active.append(self)
-        try:
-            while True:
-                if not self._loops.passing_over:
-                    self._loops.iteration_starts(self)
-                    self._loops.on_iteration(self)
-                if self.remaining <= 0:
-                    return
-                self.index += 1
-                yield self.items[self.index - 1]
-        finally:
-            self._loops.active.remove(self)
+    def move(self, count: int) -> None:
+        """Whatever is drawn has been drawn already, and a loader's feed is moved by itself."""
+        if isinstance(self._iterator, _RANGES):
+            deque(itertools.islice(self._iterator, count), 0)
+        self._index += count
 
 
-class Stream(Loop):
-    """Iterates a list, a generator or a loader of the script's own making. Its items may be the batches."""
+def _length(iterable: Any) -> float:
+    try:
+        return len(iterable) if isinstance(iterable, Sized) else math.inf
+    except (TypeError, NotImplementedError, OverflowError, ValueError):
+        return math.inf
 
-    remaining = math.inf
 
-    def __init__(self, items: Iterable[Any], loops: "Loops") -> None:
-        super().__init__(items, loops)
-        self.sizes: set[int] = set()
-        """The numbers of elements that its items have had, since a step was first seen to take one."""
-        self.ahead: deque[Any] = deque()
-        self.ended = self.too_slow = self.feeds_steps = False
-        self.step_at_start: object = None
-        self._iterator: Iterator[Any] = iter(())
-        self._seconds = 0.0
+class _Enumerated:
+    def __init__(self, items: Iterator[Any], count: int) -> None:
+        self._items, self.count = items, count
+
+    def __iter__(self) -> "_Enumerated":
+        return self
+
+    def __next__(self) -> tuple[int, Any]:
+        item = next(self._items)
+        self.count += 1
+        return self.count - 1, item
+
+
+class Loop:
+    """One run of a `while` loop, and what a `for` loop has in common with that."""
+
+    def __init__(self, line: str) -> None:
+        self.line, self.index = line, 0
+        self.steps_at_turn: int | None = None
+        """How many steps had begun when its present iteration did."""
+        self.updates_at_start = 0
+        self.progress: Any = None
+        """The jump's notes on it."""
+        self.parts: list[Items] = []
 
     @property
-    def can_pass_over(self) -> bool:
-        return self.feeds_steps and not (self.too_slow or self in self._loops.drawing)
+    def remaining(self) -> float:
+        return min((part.remaining for part in self.parts), default=math.inf)
+
+    def move(self, count: int) -> None:
+        self.index += count
+
+
+class ForLoop(Loop):
+    def __init__(self, iterable: Any, line: str, loops: "Loops") -> None:
+        super().__init__(line)
+        self._iterable, self._loops = iterable, loops
+        self._counts: list[_Enumerated] = []
+
+    def __len__(self) -> int:
+        return len(self._iterable)
 
     def __iter__(self) -> Iterator[Any]:
-        self._iterator = iter(self.items)
-        self._loops.active.append(self)
+        items, self._iterable = self._unwrapped(self._iterable), None
         try:
             while True:
-                self._loops.on_iteration(self)
-                if not self.ahead and not self._draw(self.ahead.append):
-                    return
+                self._loops.turn_of(self)
                 self.index += 1
-                if self.feeds_steps:
-                    self.sizes.add(_elements(self.ahead[0]))
-                yield self.ahead.popleft()
-        finally:
-            self._loops.active.remove(self)
-
-    def _draw(self, keep: Callable[[Any], None]) -> bool:
-        self._loops.drawing.append(self)
-        try:
-            if not self.ended:
-                keep(next(self._iterator))
+                yield next(items)  # the item is not held here, since it may be the last reference to a batch
         except StopIteration:
-            self.ended = True
-        finally:
-            self._loops.drawing.remove(self)
-        return not self.ended
+            self._loops.on_end(self, True)
+        except GeneratorExit:
+            self._loops.on_end(self, False)
 
-    def pass_over(self, most: float, rate: int, seconds: float) -> int:
-        """Draws and drops up to `most` cycles of `rate` items, and says how many.
+    def _unwrapped(self, iterable: Any) -> Iterator[Any]:
+        """An iterator that gives the same items, with parts that can be moved."""
+        if type(iterable) is enumerate:
+            inner, count = iterable.__reduce__()[1]
+            self._counts.append(counted := _Enumerated(self._unwrapped(inner), count))
+            return counted
+        if type(iterable) is zip and len(parts := iterable.__reduce__()) == 2:
+            return zip(*map(self._unwrapped, parts[1]), strict=False)
+        self.parts.append(Items(iterable, self._loops.tracing, self._loops.seconds))
+        return self.parts[-1]
 
-        The largest and the latest are kept.
-        """
-        held: list[tuple[int, Any]] = []
-        cycles, started, largest = 0, time.monotonic() - self._seconds, max(self.sizes, default=0)
-        self._loops.passing_over = True
-        try:
-            while cycles < most and self._draw(self.ahead.append):
-                held.append((_elements(self.ahead[0]), self.ahead.popleft()))
-                self.sizes.add(held[-1][0])
-                if held[-1][0] > _MUCH_LARGER * largest:
-                    break
-                if len(held) == 3 * rate:
-                    smallest = sorted(range(2 * rate), key=lambda at: held[at][0])[:rate]
-                    held, cycles = [pair for at, pair in enumerate(held) if at not in smallest], cycles + 1
-                self._seconds = time.monotonic() - started
-                if self._seconds > seconds:
-                    self.too_slow = True
-                    break
-        finally:
-            self._loops.passing_over = False
-        self.ahead.extend(item for _, item in held)
-        return cycles
+    def move(self, count: int) -> None:
+        super().move(count)
+        for part in self.parts:
+            part.move(count)
+        for counted in self._counts:
+            counted.count += count
 
 
-def _elements(item: Any) -> int:
-    """Of all its tensors, arrays and texts, or else of its lists of numbers."""
-    arrays = [value for _, value in batches.arrays_in(item)]
-    sizes = [len(each) if isinstance(each, str) else math.prod(map(hint, each.shape)) for each in arrays]
-    return sum(sizes) if arrays else sum(batches.sample_sizes(item))
-
-
-def _is_stream(iterable: Any) -> bool:
-    if type(iterable).__module__ == "builtins":
-        return type(iterable) in (list, tuple, GeneratorType, map, filter, zip, enumerate)
-    is_array = hasattr(type(iterable), "__array__")
-    return isinstance(iterable, Iterable) and not is_array and not isinstance(iterable, DataLoader | nn.Module | Loop)
+def caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    return frame
 
 
 class Loops:
-    def __init__(self, iteration_starts: Callable[[Loop], None]) -> None:
-        self.iteration_starts = iteration_starts
-        self.on_iteration: Callable[[Loop], None] = lambda loop: None
-        self.active: list[Loop] = []
-        self.drawing: list[Stream] = []
-        self.passing_over = False
+    def __init__(self, tracing: Tracing, seconds: float, steps: Callable[[], int], updates: Callable[[], int]) -> None:
+        """`seconds` limits the drawing of each iterator. `steps` and `updates` say how many there have been."""
+        self.tracing, self.seconds, self._steps, self._updates = tracing, seconds, steps, updates
+        self.on_turn: Callable[[Loop], None] = lambda loop: None
+        """Is called when an iteration that held a step is over."""
+        self.on_end: Callable[[Loop, bool], None] = lambda loop, is_exhausted: None
+        self._whiles: dict[tuple[int, str], Loop] = {}
 
-    def follow(self, iterable: Any) -> Any:
-        """The iterable itself, or one that gives the same items and that the pacer can move on."""
-        if type(iterable).__module__.startswith("tqdm"):
-            iterable.iterable = self.follow(iterable.iterable)
-        elif type(iterable) is range:
-            return Loop(iterable, self) if iterable[1:] else iterable
-        elif _is_stream(iterable) and not self.passing_over:
-            return Stream(iterable, self)
-        return iterable
+    def turn_of(self, loop: Loop) -> None:
+        before, loop.steps_at_turn = loop.steps_at_turn, self._steps()
+        if before is None:
+            loop.updates_at_start = self._updates()
+        elif before != loop.steps_at_turn:
+            for part in loop.parts:
+                if part.drawn:
+                    part.drawn.is_measured = True
+            self.on_turn(loop)
 
-    def snapshot(self) -> dict[Loop, int]:
-        return {loop: loop.index for loop in self.active}
+    def follow(self, iterable: Any, line: str) -> Any:
+        """A loop in a generator makes batches, and is moved by drawing on that generator."""
+        return iterable if caller().f_code.co_flags & inspect.CO_GENERATOR else ForLoop(iterable, line, self)
 
+    def turn(self, line: str) -> None:
+        frame = caller()
+        if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            loop = self._whiles.get((id(frame), line)) or self._whiles.setdefault((id(frame), line), Loop(line))
+            self.turn_of(loop)
+            loop.index += 1
 
-def stream_among(rates: dict[Loop, int]) -> Stream | None:
-    """Of the loops that move with the steps, the stream that the batches come from."""
-    streams = [loop for loop in rates if isinstance(loop, Stream) and loop.within is None and loop.can_pass_over]
-    return max(streams, key=lambda stream: (len(stream.sizes), max(stream.sizes, default=0)), default=None)
-
-
-def loop_rates(snapshots: list[dict[Loop, int]]) -> dict[Loop, int]:
-    """The loops that moved on alike between each of these snapshots and the next."""
-    rates = {}
-    for loop in snapshots[-1]:
-        if all(loop in snapshot for snapshot in snapshots):
-            changes = {later[loop] - earlier[loop] for earlier, later in itertools.pairwise(snapshots)}
-            if len(changes) == 1 and min(changes) > 0:
-                rates[loop] = min(changes)
-    return rates
+    def leave(self, line: str) -> None:
+        if loop := self._whiles.pop((id(caller()), line), None):
+            self.on_end(loop, False)

@@ -6,11 +6,12 @@ ahead. Without a loader, each call of a model after a backward pass begins one.
 """
 
 import contextlib
+import functools
 import gc
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +22,12 @@ from oomcheck.meta.backward import in_backward
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.script.budget import Budget
 from oomcheck.script.feeds import Fed, Feed
 from oomcheck.script.frameworks import framework_on_stack
-from oomcheck.script.loops import Loop, Stream
-from oomcheck.script.pacing import Pacer
-from oomcheck.script.timeline import TracedStep
+from oomcheck.script.loops import Loop
+from oomcheck.script.rehearsal import Rehearsal
+from oomcheck.script.steps import Step, Steps
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing import failures
 from oomcheck.tracing.observer import Observer, allocation_of, wrapped_by
@@ -35,23 +37,24 @@ OWNERS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]]" = weakref
 
 
 class ScriptObserver(Observer):
-    def __init__(
-        self, tracing: Tracing, stop: Callable[[], NoReturn], *, skips_evaluation: bool, survey_seconds: float
-    ) -> None:
+    def __init__(self, tracing: Tracing, rehearsal: Rehearsal, budget: Budget) -> None:
         super().__init__(tracing)
-        self.pacer = Pacer(tracing, stop, skips_evaluation=skips_evaluation, survey_seconds=survey_seconds)
-        self.pacer.loops.on_iteration = self._iteration_starts
-        self.step: TracedStep | None = None
-        self.on_step: Callable[[int], None] = lambda count: None
+        self.rehearsal, self._budget, self.steps = rehearsal, budget, Steps(tracing.recorder)
+        self.step: Step | None = None
+        self.on_step: Callable[[], None] = lambda: None
+        self.on_backward: Callable[[], None] = lambda: None
         self.optimizers: dict[str, None] = {}
         self.framework = ""
         self.autocast: torch.dtype | None = None
-        self._feeds: list[Feed] = []
+        self.updates = self.period = 0
+        """The optimizer's steps that were really run, and `Step.period` for the next step."""
+        self.accumulation = 1
+        self.feeds: list[Feed] = []
         self._fetched: list[Feed] = []
         """Those that were asked for a batch since the step began."""
         self._cut_at: int | None = None
         """Where among the step's events the next one would begin."""
-        self._guards_seen = self._phase = self._returned_at = 0
+        self._accumulated = self._returned_at = self._operators = 0
         self._wrappers: list[nn.Module] = []
         self._thread = threading.current_thread()
 
@@ -59,47 +62,37 @@ class ScriptObserver(Observer):
     def outside_models(self) -> bool:
         return len(self.recorder.modules) == 1 and not in_backward()
 
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether the thread that trains is in the script's loop, and in none of the calls that it makes."""
+        is_inside = self.rehearsal.pieces.is_in_call or self.tracing.fetching
+        return self.outside_models and not is_inside and threading.current_thread() is self._thread
+
     def epoch_starts(self, feed: Feed) -> None:
-        self._feeds = [each for each in self._feeds if not each.abandoned and (each.waiting or not each.ended)]
-        self._feeds.append(feed)
-        self.pacer.epoch_starts(feed)
+        self.feeds = [each for each in self.feeds if not each.abandoned and (each.waiting or not each.ended)]
+        self.feeds.append(feed)
 
     @contextlib.contextmanager
     def fetching_from(self, feed: Feed) -> Iterator[None]:
-        feed.asked_after_last_step = not feed.waiting and feed.remaining <= 0
         if feed not in self._fetched:
             self._fetched.append(feed)
-        if threading.current_thread() is not self._thread:  # a prefetcher, whose timing says nothing of the steps
-            yield
-            return
-        if feed.remaining > 0 and self._cut_at is None:
-            self._mark_cut()
-        started, phase = self.tracing.started, self.recorder.phase
-        with self.fetching():
-            yield
-        if not started:  # it may only be a look at the first batch, with the model yet to be built
+        started, phase, cut = self.tracing.started, self.recorder.phase, len(self.recorder.events)
+        is_prefetcher = threading.current_thread() is not self._thread  # its timing says nothing of the steps
+        try:
+            with contextlib.nullcontext() if is_prefetcher else self.fetching():
+                yield
+        finally:
+            feed.asked_after_last_step = feed.ended and not feed.waiting
+        if not is_prefetcher and self._cut_at is None:
+            self._cut_at = cut
+        if not started and not is_prefetcher:  # it may only be a look at the first batch, with no model built yet
             self.tracing.started = False
             self.recorder.enter(phase)
 
-    def _mark_cut(self) -> None:
-        self._cut_at = len(self.recorder.events)
-        self._take_hits()
-
-    def _take_hits(self) -> None:
-        """The periodic tests that have come up so far belong to the present step."""
-        counters = self.pacer.counters
-        if self.step:
-            self.step.hits |= counters.hits
-        counters.hits = set()
-
-    def _iteration_starts(self, loop: Loop) -> None:
-        own_batches = self.step is not None and self.step.fed is None
-        if isinstance(loop, Stream):
-            had_step, loop.step_at_start = loop.index > 0 and loop.step_at_start is not self.step, self.step
-            loop.feeds_steps |= had_step and own_batches
-            own_batches &= had_step
-        if self._cut_at is None and own_batches and loop.remaining > 0:
-            self._mark_cut()
+    def iteration_ends(self, loop: Loop) -> None:
+        """Without a loader, the next step reaches back to here."""
+        if self._cut_at is None and self.step is not None and self.step.fed is None and loop.remaining > 0:
+            self._cut_at = len(self.recorder.events)
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         if not self.outside_models:
@@ -120,10 +113,14 @@ class ScriptObserver(Observer):
                 allocation.category = Category.INPUTS
         self.tracing.native_calls.clear()  # saving takes addresses too
         try:
-            return super().call_module(call, module, args, kwargs)
+            in_piece = functools.partial(self._call_in_piece, call) if self.runs_own_code else call
+            return super().call_module(in_piece, module, args, kwargs)
         finally:
             self._cut_at, self._returned_at = None, len(self.recorder.events)
             self._refuse_native_calls()
+
+    def _call_in_piece(self, call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return self.rehearsal.call_model(call, module, args, kwargs)
 
     def _where_made(self, inputs: list[Any]) -> int | None:
         """The first event since the last model, backward pass or update that made one of these inputs."""
@@ -157,30 +154,26 @@ class ScriptObserver(Observer):
         if self.tracing.decoding:
             return
         step, gradients = self.step, torch.is_grad_enabled()
+        own = step.fed.feed if step and step.fed else None
         fetched = [feed for feed in self._fetched if feed.waiting and not feed.abandoned]
         if step is None or (
             fetched
             and (
-                step.backward
+                step.trains
                 or not step.with_gradients
-                or step.feed not in fetched
+                or own not in fetched
                 or not gradients
                 or self._cut_at is not None
             )
         ):
             new = True
-        elif step.feed is None:
-            new = step.backward or not step.with_gradients or (not gradients and self._cut_at is not None)
-        elif step.feed.waiting and step.backward and not step.updates:
-            new, fetched = True, [step.feed]  # the next batch of an accumulation
+        elif own is None:
+            new = step.trains or not step.with_gradients or (not gradients and self._cut_at is not None)
+        elif own.waiting and step.trains and not step.updates:
+            new, fetched = True, [own]  # the next batch of an accumulation
         else:
             # Once the loader is done with, what follows is no part of its last batch.
-            new = (
-                step.feed.ended
-                and not step.feed.waiting
-                and (step.backward or gradients)
-                and step.feed.asked_after_last_step
-            )
+            new = own.ended and not own.waiting and (step.trains or gradients) and own.asked_after_last_step
         if new:
             if step and (made := self._where_made(inputs)) is not None:
                 self._cut_at = made if self._cut_at is None else min(made, self._cut_at)
@@ -203,71 +196,95 @@ class ScriptObserver(Observer):
 
     def _next_waiting(self, feed: Feed) -> Fed:
         fed = feed.waiting.popleft()
-        if self._phase == 0:
+        if self._accumulated == 0:
             feed.depth = len(feed.waiting) if feed.depth is None else feed.depth
             while len(feed.waiting) > feed.depth + 1:  # a step that takes several batches
-                fed = feed.waiting.popleft()._replace(skip=fed.skip) if fed.skip else feed.waiting.popleft()
+                fed = feed.waiting.popleft()
         return fed
 
     def _begin(self, fed: Fed | None, gradients: bool) -> None:
         gc.collect(0)
-        self.finish_step()
+        cut = self._cut_at
         if self.step is None:
-            self._cut_at = self._cut_at if fed and not self._weights_made_since(self._cut_at) else None
-        program = self.recorder.begin(self._cut_at)
-        self._cut_at = None
-        if self.step and not self.step.backward:  # now, since the phase is part of the name that steps are compared by
-            for allocation in made_in(self.step.events):
-                allocation.phase = Phase.EVALUATION
+            cut = cut if fed and not self._weights_made_since(cut) else None
+        elif cut is not None:
+            cut = max(cut, self.rehearsal.pieces.last_event)
+        ended = self.step or Step(0, self.recorder.events)
+        self.rehearsal.finish_step(ended, cut)
+        number, self._cut_at = self.recorder.begin(cut), None
+        self._add(ended)
         self.enter(Phase.INPUTS)
         for allocation in made_in(self.recorder.events):  # whatever phase came before, so that steps are alike
             allocation.phase = Phase.INPUTS
-        self.step = TracedStep(program, self.recorder.events, fed, 0, gradients, phase=self._phase)
-        self.pacer.step_starts(self.step)
-        self.on_step(program)
+        self.step = Step(
+            number, self.recorder.events, fed, gradients, accumulated=self._accumulated, period=self.period
+        )
+        self.period = 0
+        self.rehearsal.begin_step(self.step, self.steps.count, self.steps.rehearsed)
+        self.on_step()
 
     def _weights_made_since(self, start: int | None) -> bool:
         events = self.recorder.events[start or 0 :]
         return any(allocation is not None and allocation.category is Category.PARAMETERS for _, allocation in events)
 
-    def finish_step(self) -> None:
-        step, guards = self.step, list(self.tracing.algebra.guards)
-        if step is None:
-            return
-        if self._cut_at is None:
-            self._take_hits()
-        step.guards, self._guards_seen = guards[self._guards_seen :], len(guards)
-        step.reads_content, self.tracing.read_data = self.tracing.read_data, False
-        if step.backward and not self.optimizers:  # the script updates the weights by hand
+    def finish(self) -> None:
+        """The script has ended, or is left where it stands."""
+        ended = self.step or Step(0, self.recorder.events)
+        self.rehearsal.finish_step(ended, None)
+        self.recorder.begin()  # whatever is freed from now on is no part of the run
+        self._add(ended)
+
+    def _add(self, step: Step) -> None:
+        if step.trains and not self.optimizers:  # the script updates the weights by hand
             step.updates = 1
-        if step.backward:
-            self._phase = 0 if step.updates else step.phase + 1
-        if step.feed and not step.feed.loader.trains:
-            step.feed.loader.trains = step.backward
+        if step.trains:
+            self.accumulation = max(self.accumulation, step.accumulated + 1) if step.updates else self.accumulation
+            self._accumulated = 0 if step.updates else step.accumulated + 1
+        if step.fed and not step.fed.feed.loader.trains:
+            step.fed.feed.loader.trains = step.trains
+        self.steps.add(step)
+        if step.number:
+            self._budget.charge(self.tracing.operators - self._operators, is_traced=step.is_traced)
+        self._operators = self.tracing.operators
+        self.tracing.recipes.clear()
+        self.recorder.forget_sites()
 
     def run_backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        outermost = self.outside_models
-        if outermost and kwargs.get("accumulate_grad"):
-            if self.step is None or (not self.models and self.step.backward):  # a script with no module
+        """Takes the arguments of `_engine_run_backward`: outputs, gradients, `keep_graph`, `create_graph`, inputs."""
+        if not self.outside_models or self.rehearsal.pieces.is_in_call:
+            return super().run_backward(run, args, kwargs)
+        accumulates = kwargs.get("accumulate_grad")
+        if accumulates:
+            if self.step is None or (not self.models and self.step.trains):  # a script with no module
                 self._begin(self._take([feed for feed in self._fetched if feed.waiting], True), True)
             self._refuse_native_calls()
+
+        def in_piece(*args: Any, **kwargs: Any) -> Any:
+            is_plain = bool(accumulates) and not args[3] and not args[4]
+            return self.rehearsal.pieces.backward(lambda: run(*args, **kwargs), keeps_graph=args[2], is_plain=is_plain)
+
         try:
-            return super().run_backward(run, args, kwargs)
+            return super().run_backward(in_piece, args, kwargs)
         finally:
-            if outermost and self.step and (kwargs.get("accumulate_grad") or not args[3]):
-                self.framework = self.framework if self.pacer.updates else framework_on_stack()
-                self.step.backward, self._returned_at = True, len(self.recorder.events)
-                self.step.backward_passes += 1
-                self.had_backward(self.step.program)
+            if self.step and (accumulates or not args[3]):
+                self.framework = self.framework if self.steps.updates else framework_on_stack()
+                self.step.backward_passes, self._returned_at = self.step.backward_passes + 1, len(self.recorder.events)
+                self.updates += not self.optimizers
                 self._cut_at = self._cut_at if self._fetched else None
                 self._refuse_native_calls()
+                self.on_backward()
+
+    def _label_gradients(self) -> None:
+        if not self.rehearsal.pieces.was_hollow:  # those of a hollow piece have their labels from its template
+            super()._label_gradients()
 
     def optimizer_made(self, optimizer: Optimizer) -> None:
         self.optimizers[type(optimizer).__name__] = None
 
     def optimizer_stepped(self, optimizer: Optimizer) -> None:
         self._refuse_native_calls()
-        for value in tree_leaves(list(optimizer.state.values())):
+        self.updates += 1
+        for value in () if self.rehearsal.pieces.was_hollow else tree_leaves(list(optimizer.state.values())):
             if isinstance(value, Tensor) and (allocation := allocation_of(value)):
                 allocation.category = Category.OPTIMIZER
         if self.step:

@@ -1,12 +1,15 @@
 """One run of a script under the tracer, in a fork that ends with it."""
 
 import contextlib
+import functools
+import math
 import os
 import re
 import sys
 import time
 import traceback
 import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -22,79 +25,95 @@ from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE
-from oomcheck.meta.call_sites import current_line, failing_line
+from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
 from oomcheck.meta.state import slot
-from oomcheck.patching import wrap
-from oomcheck.script import groups, host_tensors, summary, writing
-from oomcheck.script.branches import ScriptListener
+from oomcheck.patching import patch, wrap
+from oomcheck.script import host_tensors, library_code, summary, writing
+from oomcheck.script.budget import Budget
 from oomcheck.script.execute import execute
+from oomcheck.script.jump import Jumper
+from oomcheck.script.listener import ScriptListener
 from oomcheck.script.loaders import Loaders
 from oomcheck.script.observer import OWNERS, ScriptObserver
-from oomcheck.script.timeline import TracedStep, steps_in
+from oomcheck.script.rehearsal import Rehearsal
+from oomcheck.script.steering import Steering
 from oomcheck.standins import extensions
 from oomcheck.standins.transformers import remote_code
-from oomcheck.trace.labels import Phase
 from oomcheck.tracing import failures, instrument
 from oomcheck.tracing.compiler import entry as compiler
 from oomcheck.tracing.compiler.inlined import unless_compiling
-from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, rank_of
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by
 
-_MOST_STEPS = 1500
+_FEWEST_UPDATES = 3
 _TIMEOUTS = 4
 """`trace_timeout` is for a script that hangs. Steps that keep coming may take so many times as long."""
+_STEPS_WITHOUT_JUMP = 256
+"""Past the budget. By then a loop that is watched has been jumped."""
 
 
-class Liberties(NamedTuple):
-    """What a pass does that the script would not. Each may make a script fail, and is then given up."""
+class Plan(NamedTuple):
+    """What earlier passes have shown that this one must do."""
 
-    forces_branches: bool = True
-    skips_evaluation: bool = True
+    traced_steps: frozenset[int] | None = frozenset()
+    """Those that may not run hollow. None says that none may."""
+    held: Mapping[str, bool] = {}
+    """The branches of the loop that keep to one side."""
+    watched: frozenset[str] = frozenset()
+    """The modules of libraries that hold the loop."""
+    jumps: bool = True
+
+
+class Finished(NamedTuple):
+    done: Pass
+    steps: int
+    to_hold: Mapping[str, bool]
+    """The other sides of branches, for a further pass."""
 
 
 class Stopped(NamedTuple):
-    """A pass that failed, and which liberties it had taken by then."""
+    """A pass that failed, and what it had done by then that the script itself would not."""
 
     failure: FailedPass
-    fed_symbols: bool
-    forced_a_branch: bool
-    skipped_evaluation: bool
+    was_symbolic: bool
+    ran_hollow: bool
+    jumped: bool
+    branch: tuple[str, bool] | None
+    """The side of a branch on an unknown value that may be to blame."""
+    is_check: bool
+    """Whether the script itself raised, as it does when a value is not as it should be."""
 
 
 class ScriptPass:
     def __init__(
-        self,
-        settings: Settings,
-        command: Command,
-        gpu: Gpu,
-        isolation: Isolation,
-        choices: Choices,
-        liberties: Liberties,
+        self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, choices: Choices, plan: Plan
     ) -> None:
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
-        self._first_step_at = 0.0
+        self._plan, self._first_step_at, self._looked_at = plan, 0.0, 0
         self._tracing = tracing = new_tracing(gpu, {}, choices)
         tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.needs_no_values
-        tracing.algebra.only_reporting = lambda: (
-            tracing.recorder.phase is Phase.OPTIMIZER and tracing.ledger is tracing.recorder
-        )
         tracing.bounds, tracing.least_sizes = dict(settings.bounds), settings.least_sizes
         tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
-        self._observer = ScriptObserver(
-            tracing, self._stop, skips_evaluation=liberties.skips_evaluation, survey_seconds=settings.survey_timeout
+        tracing.marks_numbers = choices.symbolic
+        self._budget = Budget(math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse)
+        self._rehearsal = Rehearsal(
+            tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
         )
-        self._listener = ScriptListener(self._observer, forces=liberties.forces_branches)
+        self._observer = observer = ScriptObserver(tracing, self._rehearsal, self._budget)
+        self._steering = Steering(tracing, plan.held, lambda: observer.updates)
+        library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
+        self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
+        self._jumper.on_horizon, self._jumper.on_endless = self._steering.release, lambda: self._stop(endless=True)
+        tracing.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
+        self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._loaders = Loaders(
-            tracing,
-            self._observer,
-            None if settings.data else settings.survey_timeout,
-            isolation.report,
-            symbolic=choices.symbolic,
+            tracing, observer, settings.survey_timeout, isolation.report, samples=bool(settings.data)
         )
 
-    def run(self, rank: int = 0) -> Pass | Stopped:
+    def run(self, rank: int = 0) -> Finished | Stopped | Plan:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         self._tracing.rank = rank
         self._hook()
+        library_code.watch_modules(self._plan.watched)
         # The user runs this command as it is, so its own `trust_remote_code` decides.
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
             os.environ.update({**self._command.environment, **rank_environment(self._command)})
@@ -113,7 +132,7 @@ class ScriptPass:
             except OomcheckError:
                 raise
             except (Exception, KeyboardInterrupt) as error:
-                if not (self._observer.pacer.is_steady and _was_saving(error)):
+                if not (self._observer.updates >= _FEWEST_UPDATES and _was_saving(error)):
                     return self._stopped(error)
                 traceback.print_exception(error)
                 self._tracing.guess(
@@ -142,78 +161,103 @@ class ScriptPass:
                 with contextlib.suppress(TypeError):  # a module that defines `__eq__` has no hash
                     OWNERS.setdefault(part, weakref.ref(owner))
 
+        def step(original: Any, optimizer: Any, closure: Any = None) -> Any:
+            if not (slot.tracing and observer.runs_own_code):
+                return original(optimizer, closure)
+            return self._rehearsal.step_optimizer(original, optimizer, closure)
+
+        def add_hooks(original: Any, function: Any) -> Any:
+            """PyTorch wraps each optimizer's `step` in this once."""
+            if not function.__module__.startswith("torch.optim."):
+                return original(function)
+            return original(
+                functools.wraps(function)(lambda optimizer, closure=None: step(function, optimizer, closure))
+            )
+
+        def clip(original: Any, parameters: Any, max_norm: Any, *args: Any, **kwargs: Any) -> Any:
+            weights = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
+            run = functools.partial(original, weights, max_norm, *args, **kwargs)
+            if not (slot.tracing and observer.runs_own_code):
+                return run()
+            return self._rehearsal.call_on_weights(("clip", repr((args, kwargs))), weights, run)
+
+        hooked = torch.optim.Optimizer.profile_hook_step
+        patch(torch.optim.Optimizer, "profile_hook_step", staticmethod(functools.partial(add_hooks, hooked)))
+        wrap(nn.utils, "clip_grad_norm_", clip)
         wrap(DataLoader, "__iter__", iterate)
         wrap(torch.optim.Optimizer, "__init__", make)
         register_optimizer_step_post_hook(lambda optimizer, *_: observer.optimizer_stepped(optimizer))
         nn.modules.module.register_module_module_registration_hook(unless_compiling(note_owner))
         observer.on_step = self._on_step
 
-    def _on_step(self, count: int) -> None:
-        self._isolation.report("Tracing the script's steps", count, None, untimed=True)
+    def _on_step(self) -> None:
+        steps = self._observer.steps
+        if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
+            self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
+        if self._rehearsal.pieces.is_contradicted:
+            self._isolation.finish(self._plan._replace(traced_steps=None))
         self._first_step_at = self._first_step_at or time.monotonic()
-        if count > _MOST_STEPS or time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
-            self._tracing.guess(
-                doubt(
-                    f"The loop at {current_line()} could not be cut short, and was left after {count:,} steps.",
-                    "Give the script a run of fewer steps, so that the code after the loop is checked too.",
-                    line=current_line(),
-                )
-            )
+        self._looked_at = (
+            max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
+        )
+        if steps.rehearsed - self._looked_at > _STEPS_WITHOUT_JUMP or (
+            self._budget.is_overdrawn and not self._jumper.has_jumped
+        ):
+            self._looked_at = steps.rehearsed
+            if modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched:
+                self._isolation.finish(self._plan._replace(watched=self._plan.watched | modules))
+        if time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
+            what = f"The loop at {current_line()} was left after {steps.count:,} steps, when the time was up."
+            self._tracing.guess(doubt(what, "Raise `trace_timeout`.", line=current_line(), key="trace_timeout"))
             self._stop()
 
     def _left_mid_loop(self) -> bool:
-        """An exit with no error ends a run, unless batches were left and no counter said to stop."""
-        step, pacer = self._observer.step, self._observer.pacer
-        return (
-            step is not None
-            and step.backward
-            and step.feed is not None
-            and step.feed.remaining > 0
-            and not pacer.is_steady
-        )
+        """An exit with no error ends a run, unless it comes before the first updates are over."""
+        step = self._observer.step
+        has_batches = step is not None and step.trains and step.fed is not None and step.fed.feed.remaining > 0
+        return has_batches and self._observer.updates < _FEWEST_UPDATES
 
-    def _stop(self) -> NoReturn:
+    def _stop(self, *, endless: bool = False) -> NoReturn:
         """Ends the pass where it stands. An exception would run the script's own `finally` blocks."""
-        self._isolation.finish(self._finish(cut_short=True))
+        self._isolation.finish(self._finish(endless=endless))
 
-    def _finish(self, *, cut_short: bool = False) -> Pass:
-        observer, tracing = self._observer, self._tracing
-        if not cut_short:
-            observer.finish_step()
-        observer.pacer.finish()
-        steps = steps_in(observer.pacer.timeline)
-        if not any(step.backward for step in steps):
+    def _finish(self, *, endless: bool = False) -> Finished | Plan:
+        """A plan says that the pass must be run again."""
+        observer, tracing, plan = self._observer, self._tracing, self._plan
+        sys.setprofile(None)
+        observer.finish()
+        if not observer.steps.position:
             on_cpu = " Its model stayed on the CPU." if observer.optimizers and not observer.models else ""
             raise TraceError(
                 f"The script ended without a backward pass on the GPU.{on_cpu}",
                 "Give the command that trains, with the arguments that make it use the GPU.",
             )
-        self._listener.report(tracing)
-        if line := groups.keeps_for_each_shape(steps, tracing.gpu.capacity_bytes // 10_000):
-            tracing.guess(
-                doubt(
-                    f"The code at {line} keeps a tensor for each shape that it meets, and only some were traced.",
-                    "Keep one tensor for the largest shape, and slice it.",
-                    line=line,
-                )
-            )
-        observer.label_evaluations()
+        if self._rehearsal.pieces.is_contradicted:
+            return plan._replace(traced_steps=None)
+        if unmatched := self._rehearsal.unmatched_steps():
+            return plan._replace(traced_steps=unmatched | (plan.traced_steps or frozenset()))
+        self._loaders.finish()
+        for guess in self._steering.guesses():
+            tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)
-        rank = rank_of(tracing.recorder)
-        trace = writing.write_trace(observer, self._loaders.epochs, max(tracing.ranks, self._command.ranks), loop)
-        return Pass(trace, self._choices, rank, list(tracing.branches), peers=frozenset(tracing.peers))
+        ranks = max(self._command.ranks, tracing.ranks)
+        trace = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
+        done = Pass(
+            trace, self._choices, writing.rank_of(trace), list(tracing.branches), peers=frozenset(tracing.peers)
+        )
+        return Finished(done, observer.steps.count, {} if endless else self._steering.to_hold())
 
     def _stopped(self, error: BaseException) -> Stopped:
+        sys.setprofile(None)
         _print_traceback(error)
-        failure, timeline = failed_pass(self._tracing, error), self._observer.pacer.timeline
-        skipped = any(
-            not isinstance(entry, TracedStep) and not steps_in(entry.entries)[0].backward for entry in timeline
-        )
+        failure, is_check = failed_pass(self._tracing, error), is_deliberate(error)
         return Stopped(
             failure._replace(error=_explain(error, failure.error)),
-            bool(self._tracing.shape),
-            bool(self._listener.forced),
-            skipped,
+            self._choices.symbolic and (self._rehearsal.door.used or self._tracing.guess_count > 0),
+            self._rehearsal.pieces.has_run_hollow,
+            self._jumper.has_jumped,
+            self._steering.turned or (self._steering.latest if is_check else None),
+            is_check,
         )
 
 

@@ -4,39 +4,43 @@ was theirs.
 
 import math
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 import torch
 
 from oomcheck.script.feeds import Loader
 from oomcheck.script.observer import ScriptObserver
-from oomcheck.script.timeline import Entry, Skipped, steps_in
+from oomcheck.script.steps import Ran
 from oomcheck.trace.symbols import BATCH, dims_of
 
 _SHORT_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.float64: "fp64"}
 
 
 def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]:
-    steps = steps_in(observer.pacer.timeline)
-    used = {step.feed.loader for step in steps if step.feed} | {loader for loader in loaders if loader.secondary}
+    steps = observer.steps
+    run = [each for each in steps.timeline[1:] if isinstance(each, Ran)]
+    used = {each.fed.feed.loader for each in run if each.fed} | {loader for loader in loaders if loader.secondary}
     sizes: Counter[torch.dtype] = Counter()
     for weight in (weight for model in observer.models.values() for weight in model.parameters()):
         sizes[weight.dtype] += weight.numel()
     weights = _name(sizes.most_common(1)[0][0]) if sizes else "fp32"
     mixed = observer.autocast is not None and _name(observer.autocast) != weights
-    described = [_loader(loader) for loader in loaders if loader in used]
+    described = [_loader(loader) for loader in loaders if loader in used and loader.surveys]
     return {
         "framework": observer.framework,
         "loaders": [each for at, each in enumerate(described) if each not in described[:at]],
         "models": [type(model).__name__ for model in observer.models.values()],
         "optimizers": list(observer.optimizers),
-        "accumulation": 1 + max((step.phase for step in steps if step.updates), default=0),
+        "accumulation": observer.accumulation,
         "precision": f"{_name(observer.autocast)}-mixed" if mixed and observer.autocast else weights,
         "weights": weights,
-        "epochs": _epochs(observer.pacer.timeline) or None,
-        "evaluation": _evaluation(observer),
+        "epochs": steps.epochs or None,
+        "evaluation": _evaluation(run, observer.accumulation),
         "batches_surveyed": sum(len(epoch.found.descriptions) for loader in used for epoch in loader.surveys),
-        "batches_traced": len(steps),
+        "batches_traced": steps.traced,
+        "steps_rehearsed": steps.rehearsed,
+        "steps_skipped": steps.skipped,
     }
 
 
@@ -58,35 +62,23 @@ def _loader(loader: Loader) -> dict[str, Any]:
     }
 
 
-def _epochs(entries: list[Entry]) -> int:
-    return sum(
-        entry.times * _epochs(entry.entries) * entry.whole_epochs
-        if isinstance(entry, Skipped)
-        else entry.backward and entry.fed is not None and entry.fed.place == 0
-        for entry in entries
-    )
+def _ends_epoch(ran: Ran) -> bool:
+    epoch = ran.fed.feed.epoch if ran.fed else None
+    return ran.fed is not None and epoch is not None and ran.fed.place == epoch.found.length - 1
 
 
-def _evaluation(observer: ScriptObserver) -> list[str]:
+def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     """When the script runs its model without training it."""
-    steps, found = steps_in(observer.pacer.timeline), dict[str, None]()
-    last = max((at for at, step in enumerate(steps) if step.backward), default=-1)
-    for at, (before, step) in enumerate(zip([None, *steps], steps, strict=False)):
-        if step.backward or (before and not before.backward):
-            continue
-        if before is None:
-            found["before training"] = None
-        elif before.every:
-            found[f"every {before.every:,} steps"] = None
-        elif before.fed and before.fed.place == before.fed.feed.epoch.found.length - 1 and at < last:
-            found["after each epoch"] = None
-        elif at > last:
-            found["at the end"] = None
-        elif not any(text.startswith("every") for text in found):
-            found["during training"] = None
-    repeated = any(text.startswith("every") for text in found)
-    return [
-        text
-        for text in found
-        if not (repeated and text == "during training") and not (text == "at the end" and "after each epoch" in found)
-    ]
+    starts = [(before, ran) for before, ran in pairwise(run) if before.kind.first.trains and not ran.kind.first.trains]
+    end = max(ran.position for ran in run if ran.kind.first.trains) + 1
+    during = [(before, ran) for before, ran in starts if ran.position < end]
+    within = [ran for before, ran in during if not _ends_epoch(before)]
+    found = [] if run[0].kind.first.trains else ["before training"]
+    if len(within) < len(during) and not within:
+        return [*found, "after each epoch"]
+    gaps = Counter(later.position - earlier.position for (_, earlier), (_, later) in pairwise(during))
+    if gaps and (gap := gaps.most_common(1)[0])[1] > 1:
+        found.append(f"every {gap[0]:,} steps")
+    elif within:
+        found.append(f"every {within[0].period * accumulation:,} steps" if within[0].period else "during training")
+    return [*found, *(["at the end"] if len(during) < len(starts) else [])]

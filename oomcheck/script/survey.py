@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 from oomcheck.script import batches
 from oomcheck.script.batches import Description
 
 MOST_BATCHES = 1_000_000
 _FEWEST_BATCHES = 8
-_KEPT_BYTES = 256 * 2**20
+_WHOLE_BYTES, _KEPT_BYTES = 256 * 2**20, 512 * 2**20
 
 Progress = Callable[[int, int | None], None]
 
@@ -32,7 +32,7 @@ class Findings:
     descriptions: dict[int, Description] = field(default_factory=dict)
     """By place in the epoch."""
     kept: dict[int, Any] = field(default_factory=dict)
-    """Some of the batches themselves: the first few, the heaviest, and more while there is room."""
+    """The batches themselves while there is room, and then with ones in place of their large floats."""
     worst: list[tuple[Description, Any]] = field(default_factory=list)
     """The heaviest batches that another order could make."""
     shuffled: bool = False
@@ -51,7 +51,7 @@ class _Measuring:
 
 
 @contextlib.contextmanager
-def _reading(loader: DataLoader[Any], order: Sequence[Any] | None, workers: int) -> Iterator[Iterator[Any]]:
+def reading(loader: DataLoader[Any], order: Sequence[Any] | None, workers: int) -> Iterator[Iterator[Any]]:
     """The loader's batches with these indices, each with the sizes of its samples. Its workers end afterwards."""
     batched = loader.batch_sampler is not None
     options: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
@@ -75,14 +75,11 @@ def _reading(loader: DataLoader[Any], order: Sequence[Any] | None, workers: int)
 
 
 def _workers(loader: DataLoader[Any], wanted: int) -> int:
-    """An iterable dataset may split its stream among the workers, so it keeps their number."""
-    if isinstance(loader.dataset, IterableDataset):
-        return loader.num_workers
     return min(loader.num_workers, max(wanted, int(loader.worker_init_fn is not None)))
 
 
 def fetch(loader: DataLoader[Any], indices: Any) -> Any:
-    with _reading(loader, [indices], _workers(loader, 0)) as reader:
+    with reading(loader, [indices], _workers(loader, 0)) as reader:
         return next(reader)[0]
 
 
@@ -100,19 +97,33 @@ def _shuffles(sampler: Any, depth: int = 0) -> bool:
     return depth < 4 and any(_shuffles(each, depth + 1) for each in inner if each is not None)
 
 
+def length_of(loader: DataLoader[Any]) -> float:
+    try:
+        return len(loader)
+    except (TypeError, NotImplementedError, ValueError):
+        return math.inf
+
+
+def probe(loader: DataLoader[Any], indices: Any) -> tuple[int, ...]:
+    """The sizes of one batch under a fixed seed. The script's own random numbers go on as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([]):
+            random.seed(0)
+            np.random.seed(0)
+            torch.default_generator.manual_seed(0)
+            return batches.describe(fetch(loader, indices), None).sizes
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
 def list_order(loader: DataLoader[Any]) -> Findings:
     """Draws the epoch's order, with the same random numbers as a real iteration."""
-    torch.empty((), dtype=torch.int64).random_(generator=loader.generator)  # its workers' seed comes first
-    try:
-        length: float = len(loader)
-    except (TypeError, NotImplementedError, ValueError):
-        length = math.inf
-    if isinstance(loader.dataset, IterableDataset):
-        return Findings(length, None)
     before, sampler = _random_state(loader), loader._index_sampler
     order = list(itertools.islice(sampler, MOST_BATCHES))
     shuffled = _shuffles(sampler) or _random_state(loader) != before
-    return Findings(len(order) if len(order) < MOST_BATCHES else length, order, shuffled=shuffled)
+    return Findings(len(order) if len(order) < MOST_BATCHES else length_of(loader), order, shuffled=shuffled)
 
 
 def _spread(count: int) -> list[int]:
@@ -133,23 +144,19 @@ class Surveyor:
         self._seconds, self._most = seconds, most
         self._samples: dict[Any, tuple[int, ...]] = {}
         self._kinds: set[object] = set()
-        self._kept_bytes, self._heaviest = 0, (0, 0)
-        self._heaviest_at: int | None = None
+        self._kept_bytes = 0
 
     def run(self, *, other_ranks: bool) -> None:
         found, order = self._found, self._found.order
-        places: Any = itertools.count() if order is None else _spread(len(order))
-        with _reading(self._loader, order and [order[place] for place in places], self._workers) as reader:
+        assert order is not None
+        places = _spread(len(order))
+        with reading(self._loader, [order[place] for place in places], self._workers) as reader:
             for place, (batch, sizes) in zip(places, reader, strict=False):
                 self._note(place, batch, sizes)
                 if self._is_enough():
                     break
-            else:
-                found.complete = True
-        if order is None and found.complete:
-            found.length = len(found.descriptions)
-        elif order is not None and len(found.descriptions) == len(order):
-            found.complete = True
+        if len(found.descriptions) == len(order):
+            found.complete = len(order) == found.length
             if len(self._kinds) > 1 and (found.shuffled or other_ranks):
                 self._find_worst(order, other_ranks or self._loader.drop_last)
 
@@ -164,18 +171,11 @@ class Surveyor:
             self._kinds.update(sizes or [described.sizes])
         if found.order is not None and sizes:
             self._samples.update(zip(_hashable(found.order[place]), sizes, strict=False))
-        if (described.elements, described.content) > self._heaviest:
-            if self._heaviest_at is not None:
-                del found.kept[self._heaviest_at]
-            self._heaviest, self._heaviest_at = (described.elements, described.content), place
-        elif self._kept_bytes > _KEPT_BYTES and place != found.length - 1:
-            batch = None
-        if batch is not None:
+        if self._kept_bytes < _KEPT_BYTES:
+            kept = batch if self._kept_bytes < _WHOLE_BYTES else batches.without_large_floats(batch)
             # A batch from a worker lives in shared memory, and each of its tensors holds a file open.
-            found.kept[place] = batches.fresh_copy(batch) if self._workers else batch
-        if self._kept_bytes <= _KEPT_BYTES:
-            self._kept_bytes += 4 * described.elements + 4096
-            self._heaviest_at = None
+            found.kept[place] = batches.in_own_memory(kept) if self._workers else kept
+            self._kept_bytes += batches.bytes_of(kept)
         self._progress(len(found.descriptions), None if math.isinf(found.length) else int(found.length))
 
     def _find_worst(self, order: list[Any], unseen_too: bool) -> None:
@@ -194,7 +194,7 @@ class Surveyor:
             batch = fetch(self._loader, [indices[row] for row in rows])
             described = batches.describe(batch, len(rows))
             if not any(
-                (described.sizes, described.padded) == (each.sizes, each.padded) for each, _ in self._found.worst
+                (described.sizes, described.is_padded) == (each.sizes, each.is_padded) for each, _ in self._found.worst
             ):
                 self._found.worst.append((described, batch))
 
@@ -205,7 +205,7 @@ class Surveyor:
             index for index in range(len(dataset) if hasattr(dataset, "__len__") else 0) if index not in self._samples
         ]
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
-        with _reading(self._loader, groups, self._workers) as reader:
+        with reading(self._loader, groups, self._workers) as reader:
             for done, (indices, (_, sizes)) in enumerate(zip(groups, reader, strict=False)):
                 self._samples.update(zip(indices, sizes, strict=False))
                 self._progress(done, len(groups))

@@ -12,23 +12,28 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.guesses import Guess
-from oomcheck.script import frameworks, pipeline, saving
-from oomcheck.script.one_pass import Liberties, ScriptPass, Stopped
+from oomcheck.guesses import Guess, distinct, doubt
+from oomcheck.meta.values.choices import line_of
+from oomcheck.script import frameworks, pipeline, saving, steering
+from oomcheck.script.one_pass import Finished, Plan, ScriptPass, Stopped
 from oomcheck.standins import process_group
 from oomcheck.trace.format import Branches, Trace
+from oomcheck.trace.schedule import HORIZON
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
 from oomcheck.tracing.branch_search import largest_branches
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
+_MOST_RETRACES, _MOST_RUNS = 2, 4
+_SAME_PEAK = 0.001
+"""Of two runs whose peaks are so close, the longer one is reported, unless it has no end."""
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @functools.cache
 def _install() -> None:
-    for part in (saving, process_group, pipeline, frameworks):
+    for part in (saving, process_group, pipeline, frameworks, steering):
         part.install()
 
 
@@ -50,53 +55,90 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
             raise
     assert trace.script
     trace.script.loop["output"] = passes.first_output
-    trace.guesses.extend([*passes.guesses, *untested])
+    trace.guesses[:] = distinct([*trace.guesses, *passes.guesses, *untested])
     return trace
 
 
 class _Passes:
     def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
         self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
-        self._isolation, self._output, self._liberties = isolation, output, Liberties()
-        self._latest: Stopped | None = None
+        self._isolation, self._output, self._plan = isolation, output, Plan()
+        self._latest: Finished | Stopped | None = None
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
 
-    def run(self, choices: Choices) -> Pass | FailedPass:
-        def work() -> Pass | Stopped:
+    def _run_once(self, choices: Choices) -> Finished | Stopped | Plan:
+        def work() -> Finished | Stopped | Plan:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
             chatter.allow()  # a script's output is held back as a whole
-            return self._make(choices, self._liberties).run(self.rank)
+            return self._make(choices, self._plan).run(self.rank)
 
         self._output.seek(0)
         self._output.truncate()
-        done = self._isolation.run(work)
-        self._latest = done if isinstance(done, Stopped) else None
-        return done.failure if isinstance(done, Stopped) else done
+        return self._isolation.run(work)
+
+    def run(self, choices: Choices) -> Pass | FailedPass:
+        """Runs the script until a pass asks for no other plan."""
+        retraced = 0
+        while isinstance(ended := self._run_once(choices), Plan):
+            retraced += ended.traced_steps != self._plan.traced_steps
+            self._plan = ended._replace(traced_steps=None) if retraced > _MOST_RETRACES else ended
+        self._latest = ended
+        return ended.failure if isinstance(ended, Stopped) else ended.done
 
     def of_rank(self, rank: int) -> Pass:
         self.rank = rank
-        first = self.first_that_works()
+        first = self._with_other_sides(self._first_that_works(Choices(symbolic=True)))
         return first._replace(trace=largest_branches(self.run, first, Branches()))
 
-    def first_that_works(self) -> Pass:
-        """Gives up one liberty after another, of those that the failing pass had taken."""
-        choices = Choices(symbolic=True)
+    def _first_that_works(self, choices: Choices) -> Finished:
+        """Gives up one thing after another that the failing pass had done, and the script itself would not."""
         while isinstance(done := tracer.past_checks(self.run, choices), FailedPass):
-            assert self._latest
-            if self._latest.forced_a_branch:
-                self._liberties = self._liberties._replace(forces_branches=False)
-            elif self._latest.fed_symbols:
-                choices = Choices(symbolic=False)
-                self.guesses.append(tracer.needs_concrete_sizes(done.line))
-            elif self._latest.skipped_evaluation:
-                self._liberties = self._liberties._replace(skips_evaluation=False)
+            stopped, plan = self._latest, self._plan
+            assert isinstance(stopped, Stopped)
+            if stopped.branch and stopped.branch[0] not in plan.held:
+                name, outcome = stopped.branch
+                self._plan = plan._replace(held={**plan.held, name: not outcome})
+                self.guesses += [] if stopped.is_check else [_never_ran(name)]
+            elif stopped.ran_hollow:
+                self._plan = plan._replace(traced_steps=None)
+            elif stopped.was_symbolic:
+                choices, self._plan = Choices(symbolic=False), Plan(watched=plan.watched)
+                self.guesses = [tracer.needs_concrete_sizes(done.line)]
+            elif stopped.jumped:
+                self._plan = plan._replace(jumps=False)
             else:
                 raise done.error
+        assert isinstance(self._latest, Finished)
         self.first_output = _last_lines(self._output, _LINES_KEPT)
-        return done
+        return self._latest
+
+    def _with_other_sides(self, first: Finished) -> Pass:
+        """Runs on past each early stop, and down the sides that never ran. Keeps the run that needs the most."""
+        runs, latest = [(first, self._plan)], first
+        while latest.to_hold and len(runs) < _MOST_RUNS:
+            self._plan = self._plan._replace(held={**self._plan.held, **latest.to_hold})
+            if isinstance(self.run(first.done.choices), FailedPass):
+                assert isinstance(self._latest, Stopped)
+                self.guesses += [] if self._latest.is_check else map(_never_ran, latest.to_hold)
+                break
+            assert isinstance(self._latest, Finished)
+            runs.append((latest := self._latest, self._plan))
+        else:
+            self.guesses += map(_never_ran, latest.to_hold)
+        most = max(run.done.peak_and_total_bytes[0] for run, _ in runs)
+        heavy = [(run, plan) for run, plan in runs if run.done.peak_and_total_bytes[0] >= (1 - _SAME_PEAK) * most]
+        chosen, self._plan = max(heavy, key=lambda pair: pair[0].steps if pair[0].steps < HORIZON else 0)
+        self.guesses += [guess for run, _ in runs for guess in run.done.trace.doubts]
+        return chosen.done
+
+
+def _never_ran(branch: str) -> Guess:
+    line = line_of(branch)
+    remedy = "Check the job once more with that condition fixed to its other side."
+    return doubt(f"The loop at {line} branches on a value, and one side could not be run.", remedy, line=line)
 
 
 def _last_lines(output: IO[bytes], count: int) -> list[str]:

@@ -8,9 +8,7 @@ from types import FrameType
 from typing import Any
 
 from oomcheck.guesses import MEASURE_IT, doubt
-from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import current
-from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch, require, when_imported, wrap
 from oomcheck.standins.annotator import annotator
 
@@ -39,8 +37,7 @@ def _no_overflow(check: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
 def _available_memory(accelerator: Any, device_index: Any = None) -> int:
     """ZeRO 1 and 2 flatten the weights on the card if there is room for a second copy, and else on the CPU."""
     tracing = current()
-    made = (allocation for events in tracing.recorder.programs for allocation in made_in(events))
-    held = sum(hint(allocation.request.size) for allocation in made if allocation.freed_in is None)
+    held = tracing.recorder.held[tracing.current_card]
     return tracing.read_card("capacity_bytes") - tracing.gpu.overhead_bytes - held
 
 

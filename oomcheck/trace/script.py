@@ -1,10 +1,8 @@
-"""What a trace holds of a script's own loop: the steps that were traced, those that were skipped, and its loaders."""
+"""What a trace holds of a script's own loop: its kinds of step, the order in which they ran, and its loaders."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
-
-from oomcheck.trace.schedule import When
 
 NONE = -1
 """For an index that does not apply."""
@@ -14,85 +12,80 @@ class Survey(NamedTuple):
     """The shapes of the batches of one epoch of a loader."""
 
     shapes: dict[str, list[int]]
-    """A column for each symbol. The epoch's own rows come first, then the worst that another order could make."""
+    """A column for each dim. The epoch's own rows come first, then the worst that another order could make."""
     listed: int
     """How many rows are the epoch's own. A longer epoch goes round them again."""
 
 
 class ScriptStep(NamedTuple):
-    """More about the step of the trace's schedule that has the same index."""
+    """More about the program of the trace that has the same index."""
 
     guards: list[int]
-    example: dict[str, int]
-    """The shape of the batch that it was traced with, which need not be the one that the run has there."""
+    shapes: dict[str, list[int]]
+    """A column for each of its symbols, with a row for each shape at which it ran."""
+    is_exact: bool
+    """Whether its sizes hold at those shapes alone, even as an estimate."""
+    takes_batch: bool
+    """Whether its models were given the batch size as a symbol, and no size may follow the batch's values."""
+    rise: int
+    """How far its peak lies above its start at the first shape, in bytes."""
+    change: int
+    """A hash of the tensors that it adds and takes away. Steps whose hashes add up to 0 leave the same ones."""
+    backward_passes: int
+
+
+class Entry(NamedTuple):
+    """A step that was rehearsed."""
+
+    step: int
+    row: int
     survey: int
     batch: int
     """Its place in the loader's epoch, from 0."""
-    group: int
-    """Steps of one group do the same work, so that one can stand in for another at the shapes where it holds."""
-    is_template: bool
-    """Whether it is of a cycle that was seen to repeat itself. It is then the first choice in its group."""
-    exact: bool
-    """Whether its sizes hold for its own batch alone, even as an estimate."""
-    reads_content: bool
-    """Whether some size follows the values in the batch, such as the number of labelled tokens."""
-    peak: int
-    """The bytes of all the tensors at its peak, as it was traced."""
-    traced_before: int
-    """The number of traced steps of its kind before it."""
-    skipped_before: int
-    """The value of the symbol for skipped steps."""
-    releases: list[str]
-    """Survivors that pile up, and of which it frees the last. It then frees those of skipped steps too."""
-    backward_passes: int = 0
+    position: int
+    """The training steps before it."""
+    epoch: int
+    held: int
+    """The bytes that are alive at its start."""
+    piled: int
+    """The part of those that earlier steps have piled up."""
+    is_worst: bool
+    """Whether its batch was the worst that another order could make, and none of the run's own."""
 
 
 class Skip(NamedTuple):
-    """Repeats of some entries of the timeline, which were not traced."""
+    """Repeats of the latest entries, which were not run."""
 
-    entries: list[int]
-    """Indices into the timeline."""
+    entries: int
     times: int
-    """0 for a loop with no end."""
-    whole_epochs: bool
+    position: int
     survey: int
     """The loader whose batches go on from one repeat to the next. Whole epochs have none."""
     first_batch: int
     batches: int
     """For each repeat."""
-    leak: int
-    """The bytes that each repeat leaves behind."""
-    growth_steps: int
-    """What each repeat adds to the symbol for skipped steps."""
-    traced_before: int
-    skipped_before: int
 
 
 @dataclass(frozen=True)
 class ScriptTrace:
     steps: list[ScriptStep]
-    timeline: list[int | Skip]
-    """The run in order. A number is the index of a step. The set-up comes first."""
+    timeline: list[Entry | Skip]
+    """The run in order. The set-up comes first."""
     surveys: list[Survey]
-    recurring: dict[int, When]
-    """By index into the timeline: steps that come again at these positions, counted in training steps."""
+    training_steps: int
     endless: bool
     ranks: int
     loop: dict[str, Any] = field(default_factory=dict)
     """The fields of the result's `loop`."""
 
     def to_plain(self) -> dict[str, Any]:
-        plain = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {**plain, "recurring": list(self.recurring.items())}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "ScriptTrace":
-        return cls(
-            steps=[ScriptStep(*row) for row in plain["steps"]],
-            timeline=[entry if isinstance(entry, int) else Skip(*entry) for entry in plain["timeline"]],
-            surveys=[Survey(*row) for row in plain["surveys"]],
-            recurring={entry: When(*when) for entry, when in plain["recurring"]},
-            endless=plain["endless"],
-            ranks=plain["ranks"],
-            loop=plain["loop"],
-        )
+        rows = {
+            "steps": [ScriptStep(*row) for row in plain["steps"]],
+            "timeline": [Entry(*row) if len(row) == len(Entry._fields) else Skip(*row) for row in plain["timeline"]],
+            "surveys": [Survey(*row) for row in plain["surveys"]],
+        }
+        return cls(**{**plain, **rows})

@@ -1,7 +1,9 @@
 """The names of the symbols in which a trace's sizes are written. No other file builds one or takes one apart."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
+
+import numpy as np
 
 from oomcheck.trace.labels import Label
 
@@ -15,12 +17,6 @@ KEPT_ROWS = f"{_KEPT}rows"
 """The samples of an evaluation so far, this batch's included."""
 GROWN = f"{_KEPT}updates"
 """For a job whose tensors get larger: by how many updates at this shape they have grown since `Trace.grows_from`."""
-SKIPPED = "steps.skipped"
-"""In a script: how many steps were not traced while some tensor grew with each."""
-LAYOUT = "batch.layout"
-"""In a script: tells batches apart that differ in their keys, or in whether a mask has padding."""
-CONTENT = "batch.content"
-"""In a script: how many of a batch's integers are neither padding nor an ignored label."""
 
 
 class Suffix(Label):
@@ -54,10 +50,13 @@ def dims_of(symbols: Iterable[str]) -> list[str]:
     return [symbol for symbol in symbols if symbol != BATCH and "." not in symbol]
 
 
+def weight(shapes: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Ranks batches before there is a trace, by their padded size."""
+    return np.asarray(np.prod([shapes[name].astype(float) for name in (BATCH, *dims_of(shapes))], 0))
+
+
 def symbol_value(values: Mapping[str, Value], symbol: str) -> Value:
     """Looks a symbol up. Outside an evaluation that keeps its outputs, what is kept is the one batch."""
-    if symbol == SKIPPED and symbol not in values:
-        return cast(Value, 0 * cast(Any, values[BATCH]))
     if symbol == GROWN and symbol not in values:
         return cast(Value, cast(int, values[BATCH]) * 0)
     if symbol not in values and symbol.startswith(_KEPT):

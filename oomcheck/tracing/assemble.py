@@ -38,13 +38,21 @@ def node(table: NodeTable, size: Size) -> int:
     return table.index(node_of(size) if type(size) is SymInt else int(size))
 
 
+def described(table: NodeTable, allocation: RecordedAllocation) -> Allocation:
+    request, site = allocation.request, allocation.site
+    phase = Phase.LOSS if allocation.phase is Phase.FORWARD and site.category is Category.LOSS else allocation.phase
+    return Allocation(
+        node(table, request.size), allocation.category, phase, site.module, allocation.operator, site.line,
+        tuple(node(table, size) for size in request.shape), str(request.dtype).removeprefix("torch."),
+        allocation.stream, request.certainty, request.spread, request.note, allocation.caught_at, allocation.card,
+    )  # fmt: skip
+
+
 class Assembler:
-    def __init__(
-        self, recorder: Recorder, table: NodeTable, successors: Mapping[int, int], *, repeats: bool = False
-    ) -> None:
+    def __init__(self, recorder: Recorder, table: NodeTable, successors: Mapping[int, int]) -> None:
         """`successors` gives the index of the next step's program, for each step that has one of its kind.
 
-        With `repeats`, the last steps recur, so what they leave is transient if its namesake in an earlier step was.
+        The last steps recur, so what they leave is transient if its namesake in an earlier step was.
         """
         self.recorder, self.table = recorder, table
         self._names: dict[RecordedAllocation, str] = {}
@@ -56,21 +64,11 @@ class Assembler:
                     self._names[allocation] = f"{kind}#{seen[kind]}"
                     seen[kind] += 1
         self._transient = {each for each in self._names if successors.get(each.made_in, -1) == each.freed_in}
-        if repeats:
-            names = {self._names[each] for each in self._transient}
-            self._transient = {each for each, name in self._names.items() if name in names}
+        names = {self._names[each] for each in self._transient}
+        self._transient = {each for each, name in self._names.items() if name in names}
 
     def node(self, size: Size) -> int:
         return node(self.table, size)
-
-    def _tensor(self, allocation: RecordedAllocation) -> Allocation:
-        request, site = allocation.request, allocation.site
-        phase = Phase.LOSS if allocation.phase is Phase.FORWARD and site.category is Category.LOSS else allocation.phase
-        return Allocation(
-            self.node(request.size), allocation.category, phase, site.module, allocation.operator, site.line,
-            tuple(map(self.node, request.shape)), str(request.dtype).removeprefix("torch."), allocation.stream,
-            request.certainty, request.spread, request.note, allocation.caught_at, allocation.card,
-        )  # fmt: skip
 
     def program(self, events: Events) -> Program:
         program = Program([], [], [], [])
@@ -83,7 +81,7 @@ class Assembler:
             elif action == Action.ALLOCATE:
                 own[allocation] = len(program.tensors)
                 program.events.append((action, own[allocation]))
-                program.tensors.append(self._tensor(allocation))
+                program.tensors.append(described(self.table, allocation))
                 if name := self._names.get(allocation):
                     program.survivors.append(Survivor(own[allocation], name, allocation in self._transient))
             elif allocation in own and action == Action.FREE:

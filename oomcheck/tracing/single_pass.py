@@ -168,7 +168,7 @@ def _write(observer: Observer, progression: Progression, table: NodeTable) -> tu
     """The trace, and its doubts about guessed integers that only its guards depend on."""
     tracing = observer.tracing
     training = sorted({step.program for step in progression.schedule if step.kind in TRAINING_KINDS})
-    assembler = assemble.Assembler(tracing.recorder, table, dict(pairwise(training)), repeats=True)
+    assembler = assemble.Assembler(tracing.recorder, table, dict(pairwise(training)))
     programs, renewal = assemble.DistinctPrograms(assembler), progression.renewal
     schedule = programs.numbered(progression.schedule)
     renewal = renewal and renewal._replace(schedule=programs.numbered(renewal.schedule))

@@ -34,7 +34,7 @@ def weights_dtype(step_peak: StepPeak) -> str:
 def worst_batch(case: Case[AnyWorkload]) -> Batch:
     assert case.reported.peak
     where, record = case.reported.peak
-    if any(record.shape[name] != value for name, value in where.shape.items()):
+    if any(record.shape.get(name) != value for name, value in where.shape.items()):
         # Several batches were rounded up to this shape, and the largest of them has the best claim to its peak.
         steps = (step for step in case.reported_run.steps if step.shape == record.shape and step.where.in_run)
         alike = [step.where for step in steps if step.where.kind is where.kind]
@@ -43,7 +43,7 @@ def worst_batch(case: Case[AnyWorkload]) -> Batch:
 
 
 def worst_possible_batch(case: Case[AnyWorkload]) -> Batch | None:
-    found = [(point, record) for point, record in case.reported.other_orders if point.where.batch >= 0]
+    found = [(point, record) for point, record in case.in_other_orders if point.where.batch >= 0]
     if not found:
         return None
     point, record = max(found, key=lambda pair: pair[0].allocated)
@@ -64,7 +64,7 @@ def needed(case: Case[AnyWorkload]) -> int:
     """The allocated peak of the worst batch in any order. Benchmark trials take what there is, so they do not count."""
     if Certainty.TRIAL in case.certainties:
         return int(case.run.highest_peak)
-    return max([case.reported.allocated, *(point.allocated for point, _ in case.reported.other_orders)])
+    return max([case.reported.allocated, *(point.allocated for point, _ in case.in_other_orders)])
 
 
 def loss_workspaces(case: Case[AnyWorkload]) -> list[Buffer]:
@@ -115,8 +115,7 @@ def describe_failure(case: Case[AnyWorkload], stop: Stop) -> Failure:
 
 
 def describe_leak(case: Case[AnyWorkload], failure: Failure | None) -> Leak | None:
-    growth = case.run.growth_per_update
-    sources = [traced.trace.growth[0] for traced in case.run.traces if traced.trace.growth]
+    growth, sources = case.run.growth_per_update, case.run.leaks
     if not (sources and growth):
         return None
     step = failure.steps_done + 1 if failure and failure.steps_done is not None and leak_is_cause(case) else None

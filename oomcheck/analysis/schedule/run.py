@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.sequence import RunPosition, StepSequence
+from oomcheck.trace.format import Growth
 
 
 class ScheduledRun(ABC):
@@ -15,6 +16,11 @@ class ScheduledRun(ABC):
     """Training steps on one rank, over all epochs."""
     endless: bool
     """Whether nothing says when the run ends."""
+
+    @property
+    def leaks(self) -> Sequence[Growth]:
+        """What leaves memory behind, largest first."""
+        return [growth for traced in self.traces for growth in traced.trace.growth[:1]]
 
     @property
     @abstractmethod

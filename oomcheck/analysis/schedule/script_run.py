@@ -1,21 +1,46 @@
-"""A script's run: its traced steps in order, with the stretches between them filled in from its loaders' shapes."""
+"""A script's run: the steps that were rehearsed, in order, and those of them that go through the allocator."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, StepSequence
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.analysis.schedule.planner import EVENT_BUDGET
+from oomcheck.analysis.schedule.planner import EVENT_BUDGET, STEP_COST
 from oomcheck.analysis.schedule.run import ScheduledRun
-from oomcheck.analysis.schedule.script_steps import StandIns, StepTrace
-from oomcheck.analysis.schedule.script_walk import Walk
-from oomcheck.analysis.schedule.step_choice import partly_replayed
-from oomcheck.trace.evaluate import Columns, as_columns, shape_at
-from oomcheck.trace.script import NONE, ScriptTrace, Skip
-from oomcheck.trace.symbols import BATCH, SKIPPED, Shape
+from oomcheck.analysis.schedule.script_steps import StepTrace
+from oomcheck.analysis.schedule.step_choice import choose_steps, partly_replayed, spaced
+from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
+from oomcheck.trace.format import Growth
+from oomcheck.trace.script import NONE, Entry, ScriptTrace, Skip
+from oomcheck.trace.symbols import BATCH, Shape, dims_of, weight
+
+_REPEATS_OF_ONE_SHAPE = 24
+"""The allocator settles within a few steps of one shape."""
+_RECORDS_OF_A_SKIP = 64
+_LEAD = 2
+"""The steps that are replayed before a chosen one, so that it finds what they leave."""
+
+
+class Table(NamedTuple):
+    """The shapes of a loader's batches. The first `listed` rows are an epoch's own."""
+
+    shapes: Columns
+    listed: int
+
+
+class _Placed(NamedTuple):
+    entry: Entry
+    step: StepTrace
+    shape: Shape
+    """The one that it is replayed at."""
+    batch: Shape
+    """That of its batch, which differs if the step holds at its own shapes alone."""
 
 
 class ScriptRun(ScheduledRun):
@@ -23,117 +48,228 @@ class ScriptRun(ScheduledRun):
         self,
         script: ScriptTrace,
         steps: Sequence[StepTrace],
-        tables: Sequence[Columns],
-        listed: Sequence[int],
+        leaks: Sequence[Growth],
+        tables: Sequence[Table],
+        changed: Mapping[int, Table],
         scratch: Scratch,
         rooms: Sequence[int],
     ) -> None:
-        """`tables` holds the shapes of each survey, of which the first `listed` rows are the epoch's own."""
-        self.traces, self.endless, self._scratch = steps, script.endless, scratch
-        self._script, self._steps, self._tables, self._listed = script, steps, tables, listed
-        self.stand_ins = StandIns(steps, tables)
-        self._walk = Walk(script, steps, tables, listed, self.stand_ins, scratch, rooms)
-        for entry in range(len(script.timeline)):
-            self._walk.visit(entry, 0, EVENT_BUDGET // 2)
-        self.steps = self._walk.position
-        self._walk.sequence.steps += [each for step in self._templates() for each in self._at_worst(step)]
+        """`changed` holds the tables whose batches are not those that were rehearsed, by the number of their survey."""
+        self.traces, self.endless, self.steps, self._leaks = steps, script.endless, script.training_steps, leaks
+        self._steps, self._changed, self._scratch, self._rooms = steps, changed, scratch, rooms
+        self._tables = [changed.get(number, table) for number, table in enumerate(tables)]
+        self.beyond = False
+        """Whether some batch is larger than any that was run, and its step holds at no other shape."""
+        self._largest = _largest_by_survey(tables)
+        self._worst: dict[int, _Placed] = {}
+        """The steps that were run with the worst possible batch, by their place in the run."""
+        self._is_partial = False
+        self._run: list[_Placed] = []
+        for placed in self._placed(script.timeline):
+            self._run.append(placed)
+        self._peaks = self._peaks_of(self._run)
+        self._places = {each.entry.position: each.entry for each in self._run if each.step.trains}
+
+    def _placed(self, timeline: Sequence[Entry | Skip]) -> Iterator[_Placed]:
+        latest: dict[tuple[bool, int], _Placed] = {}
+        for index, entry in enumerate(timeline):
+            if isinstance(entry, Skip):
+                yield from self._filled_in(entry, timeline[max(index - entry.entries, 1) : index])
+                continue
+            placed = self._place(entry)
+            role = placed.step.trains, placed.step.about.change
+            if entry.is_worst and entry.survey not in self._changed:
+                self._worst[len(self._run)] = placed
+                if role in latest:  # the run's own batch at this place was lighter still
+                    twin = latest[role]
+                    placed = twin._replace(entry=entry._replace(step=twin.entry.step, row=twin.entry.row))
+            latest[role] = placed
+            yield placed
+
+    def _place(self, entry: Entry, batch: Shape | None = None) -> _Placed:
+        step = self._steps[entry.step]
+        shape, table = step.shapes[entry.row], self._changed.get(entry.survey)
+        if batch is None and table:
+            batch = shape_at(table.shapes, entry.batch % table.listed)
+        if batch is None:
+            return _Placed(entry, step, shape, {name: shape[name] for name in (BATCH, *dims_of(shape))})
+        if step.about.is_exact or (shape[BATCH] == 1 < batch[BATCH] and not step.holds_at({**shape, **batch})):
+            largest = self._largest[entry.survey]
+            self.beyond |= step.about.is_exact and any(size > largest.get(name, size) for name, size in batch.items())
+            return _Placed(entry, step, shape, batch)
+        return _Placed(entry, step, {**shape, **batch}, batch)
+
+    def _filled_in(self, skip: Skip, cycle: Sequence[Entry | Skip]) -> Iterator[_Placed]:
+        """A jump lands on each batch that sets a record, but a changed table has records of its own."""
+        table, entries = self._changed.get(skip.survey), [each for each in cycle if isinstance(each, Entry)]
+        if not table or len(entries) < len(cycle) or sum(self._steps[each.step].about.change for each in entries):
+            return
+        rows = (skip.first_batch + np.arange(min(skip.times * skip.batches, table.listed))) % table.listed
+        columns = [weight(take(table.shapes, rows)), *(column[rows] for column in table.shapes.values())]
+        records = [np.flatnonzero(each >= np.maximum.accumulate(np.r_[0, each[:-1] + 1])) for each in columns]
+        length = sum(self._steps[each.step].trains for each in entries)
+        for repeat in np.unique(np.concatenate([spaced(each, _RECORDS_OF_A_SKIP) for each in records]) // skip.batches):
+            position, batch = skip.position + int(repeat) * length, skip.first_batch + int(repeat) * skip.batches
+            for entry in entries:
+                is_fed = entry.survey == skip.survey
+                yield self._place(entry._replace(position=position, batch=batch if is_fed else entry.batch))
+                position, batch = position + self._steps[entry.step].trains, batch + is_fed
+
+    def _peaks_of(self, run: Sequence[_Placed]) -> np.ndarray:
+        peaks, by_step = np.array([each.entry.held for each in run], float), defaultdict(list)
+        for index, each in enumerate(run):
+            by_step[each.step].append(index)
+        for step, indices in by_step.items():
+            peaks[indices] += step.peaks_over(
+                as_columns([run[at].shape for at in indices]), self._scratch, elastic=False
+            )
+        return peaks
+
+    @cached_property
+    def _chosen(self) -> list[int]:
+        """Of steps that are alike only the first few count, and of the rest as many as the budget of events allows."""
+        seen: dict[tuple[StepTrace, int], int] = defaultdict(int)
+        fresh = []
+        for index, each in enumerate(self._run):
+            key = each.step, hash((*each.shape.values(), each.entry.piled >> 20))
+            seen[key] += 1
+            if seen[key] <= _REPEATS_OF_ONE_SHAPE or len(each.step.shapes) > 1 or each.entry.survey in self._changed:
+                fresh.append(index)
+        events = np.mean([len(self._run[at].step.program.events) + STEP_COST for at in fresh])
+        firsts = {self._run[at].step: place for place, at in reversed(list(enumerate(fresh)))}
+        chosen = choose_steps(self._peaks[fresh], max(int(EVENT_BUDGET / 2 / events), 32), self._rooms, firsts.values())
+        self._is_partial = len(chosen) < len(fresh)
+        return [fresh[at] for at in chosen.tolist()]
+
+    @cached_property
+    def _states(self) -> tuple[list[int], dict[int, list[int]]]:
+        """For each step a hash of the tensors that are alive before it, and for each hash the steps that have it."""
+        states, steps = [0, *accumulate(each.step.about.change for each in self._run)], defaultdict(list)
+        for index, state in enumerate(states):
+            steps[state].append(index)
+        return states, steps
+
+    def _leading_to(self, wanted: Sequence[int]) -> Iterator[int]:
+        """The wanted steps, and of those between them all that cannot be left out without changing what is alive."""
+        (states, alike), index = self._states, 0
+        for target in wanted:
+            while index <= target:
+                later = alike[states[index]]
+                index = max(index, later[max(bisect_right(later, target - _LEAD) - 1, 0)])
+                yield index
+                index += 1
 
     @property
     def sequences(self) -> list[StepSequence]:
-        return [self._walk.sequence]
-
-    def _templates(self) -> list[StepTrace]:
-        """One step of each group, from the last stretch that has one."""
-        return list(
-            {
-                step.about.group: step for step in self._steps if step.about.is_template and step.about.group != NONE
-            }.values()
-        )
-
-    def _worst_rows(self, step: StepTrace) -> range:
-        survey = step.about.survey
-        return range(0) if survey == NONE else range(self._listed[survey], len(self._tables[survey][BATCH]))
-
-    def _at_worst(self, step: StepTrace) -> list[RunStep]:
-        """The step at the worst batch that another order could make, if there is one."""
-        survey, rows = step.about.survey, np.array(self._worst_rows(step))
-        if not len(rows):
-            return []
-        row = int(rows[self.stand_ins.peaks(step, survey, rows, {}, self._scratch).argmax()])
-        return [
-            _in_another_order(
-                *self.stand_ins.of(step, survey, row, in_place=False), shape_at(self._tables[survey], row)
-            )
-        ]
+        return [self._sequence]
 
     @cached_property
-    def other_orders(self) -> StepSequence | None:
-        """The traced steps alone.
+    def _sequence(self) -> StepSequence:
+        steps = [self._in_run(index) for index in self._leading_to(self._chosen)]
+        trained = sum(step.where.kind is Stage.TRAINING for step in steps)
+        return StepSequence(0, steps, trained)
 
-        One of each group gets the worst batch, and so does each rare step that can take it.
-        """
-        if not any(map(self._worst_rows, self._steps)):
+    def _in_run(self, index: int) -> RunStep:
+        entry, step, shape, batch = self._run[index]
+        kind = Stage.TRAINING if step.trains else Stage.EVALUATION if index else Stage.SETUP
+        return RunStep(step.program, shape, RunPosition(kind, batch, position=entry.position - (not step.trains)))
+
+    @cached_property
+    def _at_worst(self) -> dict[int, _Placed]:
+        """For each kind of step, its heaviest place in the run, with the worst batch that another order could make."""
+        heaviest: dict[StepTrace, int] = {}
+        for index, (entry, step, *_) in enumerate(self._run):
+            table = self._tables[entry.survey] if entry.survey != NONE else None
+            if table and len(table.shapes[BATCH]) > table.listed:
+                earlier = self._run[heaviest.setdefault(step, index)].entry
+                heaviest[step] = index if entry.held > earlier.held else heaviest[step]
+        found = {}
+        for index in heaviest.values():
+            entry = self._run[index].entry
+            table = self._tables[entry.survey]
+            rows = range(table.listed, len(table.shapes[BATCH]))
+            options = [self._place(entry, shape_at(table.shapes, row)) for row in rows]
+            if options := [each for each in options if not each.step.about.is_exact]:
+                found[index] = options[int(self._peaks_of(options).argmax())]
+        return found | self._worst
+
+    @cached_property
+    def _in_other_orders(self) -> StepSequence | None:
+        """The run in brief, with the worst batch in some of its steps. No order has that batch twice in a row."""
+        worst = dict(self._at_worst)
+        if not worst:
             return None
-        steps, templates = self._steps, self._templates()
-        worst = {at for at, step in enumerate(steps) if step in templates}
-        for at, step in enumerate(steps):
-            # No order has the worst batch twice in a row.
-            if step.about.group == NONE and not step.about.exact and worst.isdisjoint((at - 1, at + 1)):
-                worst.add(at)
-        sequence = StepSequence(0, self._walk.sequence.steps[:1])
-        for at, step in enumerate(steps[1:], 1):
-            chosen = self._at_worst(step) if at in worst else []
-            own = self._walk.own_places[at]
-            sequence.steps += chosen or [own._replace(where=own.where._replace(position=None, batch=-1), leaked=0)]
+        peaks = dict(zip(worst, self._peaks_of(list(worst.values())).tolist(), strict=True))
+        for index in sorted(worst, key=peaks.__getitem__):
+            if index - 1 in worst or index + 1 in worst:
+                del worst[index]
+        sequence = StepSequence(0)
+        for index in self._leading_to(sorted(worst)):
+            step = self._in_run(index)
+            if index in worst:
+                where = RunPosition(step.where.kind, worst[index].batch)
+                step = RunStep(worst[index].step.program, worst[index].shape, where)
+            elif index:
+                step = step._replace(where=step.where._replace(position=None, batch=-1))
+            sequence.steps.append(step)
         return sequence
+
+    @property
+    def other_orders(self) -> StepSequence | None:
+        return self._in_other_orders
 
     def locate(self, where: RunPosition) -> tuple[int | None, int | None]:
         if where.kind is Stage.SETUP:
             return 0, 0
-        return (None, None) if where.position is None else self._walk.places.get(where.position, (1, 0))
+        if where.position is None:
+            return None, None
+        entry = self._places.get(where.position)
+        if entry is None:
+            return 1, 0
+        return (1, entry.position + 1) if entry.survey == NONE else (max(entry.epoch, 1), entry.batch + 1)
 
     @cached_property
     def highest_peak(self) -> float:
-        shapes: dict[StepTrace, list[Shape]] = defaultdict(list)
-        for step in self._walk.sequence.steps:
-            assert isinstance(step.prepared.traced, StepTrace)
-            shapes[step.prepared.traced].append({SKIPPED: 0, **step.shape})
-        peaks = (
-            traced.peaks_over(as_columns(own), self._scratch, elastic=False).max() for traced, own in shapes.items()
-        )
-        return float(max(peaks)) + self._walk.most_leaked
+        return float(max(self._peaks.max(), self._peaks_of(list(self._at_worst.values())).max(initial=0)))
+
+    @property
+    def leaks(self) -> Sequence[Growth]:
+        return self._leaks
 
     @property
     def growth_per_update(self) -> float:
-        leaks = (
-            skip.leak / max(self._walk.updates_in(skip), 1)
-            for skip in self._script.timeline
-            if isinstance(skip, Skip) and self._walk.steps_in(skip)
+        piled = [each for each in self._run if each.entry.piled]
+        if not self.leaks or not piled:
+            return 0
+        top = max(piled, key=lambda each: each.entry.piled).entry
+        start = max(
+            each.entry.position
+            for each in self._run
+            if each.entry.piled <= top.piled // 1000 and each.entry.position <= top.position
         )
-        return max(leaks, default=0)
+        trained = [each.step for each in self._run if each.step.trains]
+        updates = sum(step.updates for step in trained) / len(trained)
+        return top.piled / max((top.position - start) * updates, 1) if top.position > start else 0
 
     @property
     def total_growth(self) -> float:
-        return self._walk.most_leaked
+        return 0  # every pile is in the replay
 
     def leaked_and_peak(self, where: RunPosition) -> tuple[float, float]:
-        peak = max(step.about.peak for step in self._steps)
-        return self._walk.leaked_before.get(where.position or 0, 0), peak
+        entry = self._places.get(where.position or 0)
+        index = next((at for at, each in enumerate(self._run) if each.entry is entry), 0)
+        leaked = self._run[index].entry.piled if self.leaks else 0
+        return leaked, self._peaks[index] - leaked
 
     def assumptions(self, reported: StepSequence) -> Iterator[str]:
-        if self._walk.left_out_shapes:
+        if self._is_partial:
             yield partly_replayed(reported.training_steps, self.steps)
-        if self.stand_ins.rounded:
-            yield (
-                "Each shape of batch needs its own trace, so the heaviest batches were traced as they are and the "
-                "others were rounded up. Reserved memory is less exact for it."
-            )
         if self.endless:
             yield (
-                "The loop has no end that could be seen, so it was left once nothing changed. Code after "
+                f"The loop has no end that could be seen, so it was followed for {self.steps:,} steps. Code after "
                 "it was not run."
             )
 
 
-def _in_another_order(step: StepTrace, shape: Shape, own: Shape) -> RunStep:
-    return RunStep(step.program, shape, RunPosition(Stage.TRAINING if step.trains else Stage.EVALUATION, own))
+def _largest_by_survey(tables: Sequence[Table]) -> list[Shape]:
+    return [{name: int(column.max()) for name, column in table.shapes.items()} for table in tables]

@@ -107,8 +107,8 @@ class Algebra:
         self.numbers: dict[int, Any] = {}
         self.results: dict[tuple[Any, ...], Any] = {}
         self.guards: dict[Expr, bool] = {}
-        self.only_reporting: Callable[[], bool] = lambda: False
-        """Whether a size that is made a plain number now only goes into a log, and so need not be pinned."""
+        self.ignores_guards: Callable[[], bool] = lambda: False
+        """Whether the code that is running will run again at every other shape, and so needs no guard."""
 
     def _expression(self, terms: Terms) -> Expr:
         key = frozenset(terms.items())
@@ -144,13 +144,12 @@ class Algebra:
 
     def guard(self, condition: Expr) -> bool:
         """The truth of a condition at the traced shape. The trace holds only where it is the same."""
-        if condition.symbols:
+        if condition.symbols and condition not in self.guards and not self.ignores_guards():
             self.guards[condition] = bool(condition.hint)
         return bool(condition.hint)
 
     def pin(self, value: Expr) -> int:
-        if not self.only_reporting():
-            self.guard(self.apply("eq", value, self.number(value.hint)))
+        self.guard(self.apply("eq", value, self.number(value.hint)))
         return value.hint
 
     def is_pinned(self, value: Expr) -> bool:
@@ -210,12 +209,13 @@ class NodeTable:
         self.nodes: list[Node] = []
         self.guesses: set[str] = set()
         self._indices: dict[Any, int] = {}
-        self._names: Mapping[str, str] | None = None
+        self._written: dict[Expr | Atom | int, int] = {}
+        self.names: Mapping[str, str] | None = None
 
     def rename(self, names: Mapping[str, str]) -> None:
         """From now on these symbols are written under other names, and every other one as its value."""
-        self._names = names
-        self._indices = {key: index for key, index in self._indices.items() if not isinstance(key, Expr | Atom)}
+        self.names = names
+        self._written = {}
 
     def node(self, *node: Any) -> int:
         if node not in self._indices:
@@ -224,9 +224,9 @@ class NodeTable:
         return self._indices[node]
 
     def index(self, value: Expr | Atom | int) -> int:
-        if value not in self._indices:
-            self._indices[value] = self._write(value)
-        return self._indices[value]
+        if value not in self._written:
+            self._written[value] = self._write(value)
+        return self._written[value]
 
     def _write(self, value: Expr | Atom | int) -> int:
         if isinstance(value, int):
@@ -234,8 +234,8 @@ class NodeTable:
         if isinstance(value, Atom) and value.name.startswith(GUESS):
             self.guesses.add(value.name.partition(" ")[2])
             return self.index(value.hint)
-        if isinstance(value, Atom) and not value.operands and self._names is not None:
-            name = self._names.get(value.name)
+        if isinstance(value, Atom) and not value.operands and self.names is not None:
+            name = self.names.get(value.name)
             return self.node("symbol", name) if name else self.index(value.hint)
         if isinstance(value, Atom):
             operands = [self.index(operand) for operand in value.operands]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
-from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger
 
 NAMES = re.compile(r"float|(math|np|numpy|statistics)\.(exp|log\w*|sqrt|f?abs|f?mean|median|f?sum|std|max|min)")
 """The calls that go through `convert`, as the user's source spells them."""
@@ -24,4 +24,5 @@ def convert(function: Callable[[Any], Any], value: Any) -> Any:
         return value
     result = function(value)
     parts = value if type(value) in (list, tuple, deque) else [value]
-    return UnknownFloat(result) if isinstance(result, float) and UnknownFloat in map(type, parts) else result
+    is_unknown = not {UnknownFloat, UnknownInteger}.isdisjoint(map(type, parts))
+    return UnknownFloat(result) if isinstance(result, float) and is_unknown else result

@@ -30,6 +30,11 @@ def guessed_integer(usual: int) -> Size:
     return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value
 
 
+def _guessed(usual: int) -> Size:
+    """The rounded form of an unknown float. A script's own loop may hand it to anything, so there it is no symbol."""
+    return UnknownInteger(usual) if current().in_script_loop else guessed_integer(usual)
+
+
 def _asked_by_job() -> bool:
     return slot.tracing is not None and is_foreign(sys._getframe(2).f_code.co_filename)
 
@@ -54,12 +59,24 @@ class UnknownFloat(_Float):
         return UnknownFloat(float.__abs__(self))
 
     def __int__(self) -> int:
-        return int(guessed_integer(float.__int__(self))) if _asked_by_job() else float.__int__(self)
+        return int(_guessed(float.__int__(self))) if _asked_by_job() else float.__int__(self)
 
     def __round__(self, digits: Any = None) -> Any:
         if digits is not None:
             return UnknownFloat(float.__round__(self, digits))
-        return guessed_integer(float.__round__(self)) if _asked_by_job() else float.__round__(self)
+        return _guessed(float.__round__(self)) if _asked_by_job() else float.__round__(self)
+
+
+class UnknownInteger(int):
+    """What a script's own loop gets for a count such as `correct.sum().item()`."""
+
+    __hash__ = int.__hash__
+
+    def __reduce__(self) -> Any:
+        return int, (int.__int__(self),)
+
+    def __bool__(self) -> bool:
+        return decide(int.__bool__(self)) if _asked_by_job() else int.__bool__(self)
 
 
 class DrawnFloat(_Float):
@@ -75,10 +92,17 @@ class DrawnFloat(_Float):
         return number
 
 
+def _on_plain(name: str, number: float, other: Any) -> Any:
+    is_whole = isinstance(number, int) and not isinstance(other, float)
+    return getattr(int, name)(number, other) if is_whole else getattr(float, name)(float(number), other)
+
+
 def _arithmetic(name: str) -> Callable[[float, Any], Any]:
     def method(self: float, other: Any) -> Any:
-        result = getattr(float, name)(self, other)
-        return UnknownFloat(result) if type(result) is float else result
+        result = _on_plain(name, self, other)
+        return (
+            UnknownFloat(result) if type(result) is float else UnknownInteger(result) if type(result) is int else result
+        )
 
     return method
 
@@ -86,16 +110,18 @@ def _arithmetic(name: str) -> Callable[[float, Any], Any]:
 def _rounding(function: Callable[[float], int]) -> Callable[[float], Any]:
     def method(self: float) -> Any:
         plain = function(float.__float__(self))
-        return guessed_integer(plain) if _asked_by_job() else plain
+        return _guessed(plain) if _asked_by_job() else plain
 
     return method
 
 
 def _unknown_comparison(name: str) -> Callable[[float, Any], Any]:
     def method(self: float, other: Any) -> Any:
-        usual = getattr(float, name)(self, other)
+        usual = _on_plain(name, self, other)
         # As with `isnan`, a test for a number that is not finite fails.
-        if usual is NotImplemented or other is self or not math.isfinite(other) or not _asked_by_job():
+        if usual is NotImplemented or other is self or not _asked_by_job():
+            return usual
+        if not math.isfinite(other) and not current().in_script_loop:  # there it may be the best score so far
             return usual
         return decide(usual)
 
@@ -117,8 +143,10 @@ def _drawn_comparison(name: str) -> Callable[[DrawnFloat, Any], Any]:
 for _name in _ARITHMETIC:
     for _method in (f"__{_name}__", f"__r{_name}__"):
         setattr(UnknownFloat, _method, _arithmetic(_method))
+        setattr(UnknownInteger, _method, _arithmetic(_method))
 for _function in (math.floor, math.ceil, math.trunc):
     setattr(UnknownFloat, f"__{_function.__name__}__", _rounding(_function))
 for _name in _COMPARISONS:
     setattr(UnknownFloat, f"__{_name}__", _unknown_comparison(f"__{_name}__"))
+    setattr(UnknownInteger, f"__{_name}__", _unknown_comparison(f"__{_name}__"))
     setattr(DrawnFloat, f"__{_name}__", _drawn_comparison(f"__{_name}__"))

@@ -8,21 +8,21 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from oomcheck.guesses import MEASURE_IT, stated, upper_bound
-from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.call_sites import asked_by_user, current_line
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
 from oomcheck.meta.symbolic.sizes import Size, hint, smaller
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
-from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
@@ -141,14 +141,29 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
     return value
 
 
-def _of_a_script(value: Any, pin: bool) -> Any:
-    """A value from a real batch says nothing of other batches, so note when a size may follow from it."""
+class Reading(NamedTuple):
+    """A value that a script's model has read."""
+
+    source: KnownTensor
+    reader: Reader
+    value: Any
+
+    @property
+    def is_data(self) -> bool:
+        return Origin.DATA in self.source.recipe.origin
+
+    def holds_at(self, scenario: Scenario) -> bool:
+        return bool(_plain(_read_at(self.source, self.reader, scenario)) == _plain(self.value))
+
+
+def _made_up(value: Any) -> Any:
+    """What a script's own code gets for an unknown number. The user's gets one that notices a branch on it."""
     tracing = current()
     tracing.guess_count += 1
-    computes = not tracing.in_script_loop or (tracing.recorder.phase is not Phase.OPTIMIZER and torch.is_grad_enabled())
-    if computes and (pin or type(value) is int):
-        tracing.read_data = True
-    return value
+    if not (tracing.in_script_loop and tracing.marks_numbers and asked_by_user()):
+        return value
+    kinds: dict[type, Callable[[Any], Any]] = {bool: decide, float: UnknownFloat, int: UnknownInteger}
+    return kinds[type(value)](value) if type(value) in kinds else value
 
 
 def _plain(value: Any) -> Any:
@@ -202,8 +217,12 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     if source is None or value is None:
         return None
     tracing, origin = current(), source.recipe.origin
-    if origin & (Origin.DATA | Origin.ORDINARY):
-        return _of_a_script(value, pin)
+    if tracing.readings is not None:
+        tracing.readings.append(Reading(source, reader, value))
+    if Origin.ORDINARY in origin:
+        return _made_up(value)
+    if Origin.DATA in origin:
+        return value
     if Origin.RANDOM in origin and tracing.started:
         source, outcomes = _at_one_draw(source, reader)
         value = _read_at(source, reader, _scenario())
@@ -244,8 +263,7 @@ def _guess(dtype: torch.dtype) -> Any:
     if tracing.in_script_loop and not (
         tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
     ):
-        tracing.guess_count += 1
-        return 1.0 if dtype.is_floating_point or dtype.is_complex else 1
+        return _made_up(1.0 if dtype.is_floating_point or dtype.is_complex else 1)
     if not dtype.is_floating_point and not dtype.is_complex:
         return guessed_integer(1)
     if line := current_line():  # PyTorch's optimizers read floats only to compute with them
@@ -294,7 +312,6 @@ def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple
     if reader and source is not None and (tracing.literal_counts or not source.recipe.origin & varies):
         value = known(tensor, reader)
         if value is not None:
-            tracing.read_data |= Origin.DATA in source.recipe.origin
             return value, True
     if (bound := tracing.bound_at(current_line())) is not None:
         tracing.guess(

@@ -54,6 +54,8 @@ class Scenario(NamedTuple):
     """Where in their range random numbers come out, from 0 to 1."""
     fill: int | None = 1
     """What made-up integer inputs hold. With None, neighbours differ."""
+    given: tuple[tuple[Any, Any], ...] = ()
+    """For a hollow call: the recipe of each of the traced call's arguments, with the one that takes its place."""
 
 
 class UnknownValue(Exception):

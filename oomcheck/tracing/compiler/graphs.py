@@ -28,7 +28,7 @@ _MODEL = "oomcheck_model"
 
 def _varies(size: Any) -> bool:
     state = compilation()
-    dims = {name.partition("@")[0] for name in symbols_in(size)}  # a script's symbols also name their loader
+    dims = {name.partition("@")[0] for name in symbols_in(size)}  # a script's symbols also hold their value
     return (state.any_size and BATCH in dims) or not dims.isdisjoint(state.varying)
 
 
@@ -112,7 +112,7 @@ class _Graph:
         if model is None or not isinstance(observer, Observer) or len(observer.recorder.modules) > 1 or in_backward():
             return self._confined(compiled, args)
         batch = [value for value in args if isinstance(value, Tensor) and not isinstance(value, nn.Parameter)]
-        return observer.call_module(lambda *_: self._confined(compiled, args), model, batch, {})
+        return observer.call_module(lambda *_, **__: self._confined(compiled, args), model, batch, {"graph": id(self)})
 
     def _confined(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         self.confine(args)

@@ -53,16 +53,16 @@ class Hooks:
         return value if is_dynamo_compiling() else listening[0].read(number, value)
 
     @staticmethod
-    def iterate(iterable: Any) -> Any:
-        return iterable if is_dynamo_compiling() else listening[0].iterate(iterable)
+    def iterate(iterable: Any, line: str) -> Any:
+        return iterable if is_dynamo_compiling() else listening[0].iterate(iterable, line)
 
     @staticmethod
-    def guesses() -> int:
-        return 0 if is_dynamo_compiling() else listening[0].guesses()
+    def turn(line: str) -> bool:
+        return True if is_dynamo_compiling() else listening[0].turn(line)
 
     @staticmethod
-    def branch(number: int, guesses: int, test: Any) -> Any:
-        return test if is_dynamo_compiling() else listening[0].branch(number, guesses, test)
+    def leave(line: str) -> None:
+        return None if is_dynamo_compiling() else listening[0].leave(line)
 
     @staticmethod
     def convert(function: Callable[[Any], Any], value: Any) -> Any:

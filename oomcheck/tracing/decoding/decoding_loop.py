@@ -57,7 +57,6 @@ class DecodingLoop:
         self._forward: FastForward | None = None
         self._compared: list[Compared] = [{}]
         self._latest_event = tracing.recorder.events[-1:]
-        self._guesses = tracing.guess_count
         self._rounds = self._rounds_on_guesses = 0
         self._holds_step = self._released = self._stayed = False
         self._is_decoding = True
@@ -80,7 +79,7 @@ class DecodingLoop:
         forward = self._forward = self._forward or FastForward(tracing, locals_are_bounds=True)
         forward.turn(frame)
         self._rounds_on_guesses += self._stayed
-        self._compared, self._stayed, self._guesses = [*self._compared[-3:], {}], False, tracing.guess_count
+        self._compared, self._stayed = [*self._compared[-3:], {}], False
         if self._source.is_uniform and forward.carries_growth and not self._holds_step:
             self._holds_step, tracing.decoding = True, tracing.decoding + 1
         limits = [*self._until_comparisons_turn(), *([] if left is None else [left])]
@@ -90,7 +89,7 @@ class DecodingLoop:
         if not limits:
             self._refuse_if_endless(forward)
             return 0
-        # With nothing that grows, a loop in a script is an evaluation, whose steps the pacer skips.
+        # With nothing that grows, a loop in a script is an evaluation, whose steps the rehearsal runs.
         if not self._source.is_uniform or (tracing.in_script_loop and not self._holds_step):
             return 0
         skipped = forward.jump(frame, min(limits) - LAST_TRACED)
@@ -140,7 +139,7 @@ class DecodingLoop:
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
         tracing = self._tracing
         guessed = tracing.guess_count != guesses_before
-        if not self.is_decoding or not (guessed or _is_guess(value) or self._met_a_guess_of_one(value, stays_on)):
+        if not self.is_decoding or not (guessed or _is_guess(value)):
             return value
         if self._rounds < 2 and not self._called_a_model():
             return value
@@ -151,17 +150,6 @@ class DecodingLoop:
         self._stayed = True
         tracing.guess(stated(f"The loop at {self._source.line} may end on a value, and is taken not to end early."))
         return stays_on != self._released
-
-    def _met_a_guess_of_one(self, value: Any, stays_on: bool) -> bool:
-        """A script's own loop reads every unknown integer as a plain 1, which some vocabularies end a sequence with."""
-        sides = next(reversed(self._compared[-1].values()), {})
-        guessed = self._tracing.in_script_loop and self._tracing.guess_count != self._guesses
-        return (
-            guessed
-            and type(value) is bool
-            and any(type(side) is int and side == 1 for side in sides.values())
-            and (len(self._compared) < 2 or sides in self._compared[-2].values())
-        )
 
     def end(self) -> None:
         if self._forward and self._is_decoding:

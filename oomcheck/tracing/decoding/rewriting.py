@@ -73,12 +73,10 @@ class LoopRewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)
-        inner = (
-            node.iter.args[0]
-            if isinstance(node.iter, ast.Call) and _name(node.iter) == "tqdm" and node.iter.args
-            else node.iter
-        )
-        items = inner.args[0] if isinstance(inner, ast.Call) and _name(inner) == "iterate" and inner.args else inner
+        items = node.iter
+        for wrapper in ("iterate", "tqdm"):
+            if isinstance(items, ast.Call) and _name(items) == wrapper and items.args:
+                items = items.args[0]
         if _name(items) in ("range", "trange", "count") and (number := self._register(node)) is not None:
             if isinstance(items, ast.Call) and _name(items) == "range" and not items.keywords:
                 span = self._call("span", items, number, items.func, *items.args)
@@ -111,11 +109,12 @@ class LoopRewriter(ast.NodeTransformer):
             test.values = [self._staying(value, number, stays_on) for value in test.values]
         elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test.operand = self._staying(test.operand, number, not stays_on)
-        elif isinstance(test, ast.Call) and ast.unparse(test.func) == f"{self._hooks.partition('.')[0]}.branch":
-            test.args[-1] = self._staying(test.args[-1], number, stays_on)
-        elif not isinstance(test, ast.Constant):
+        elif not isinstance(test, ast.Constant) and not self._is_hook(test, "turn"):
             return self._call("stay", test, number, stays_on, self._call("guesses", test), test)
         return test
+
+    def _is_hook(self, node: ast.expr, name: str) -> bool:
+        return isinstance(node, ast.Call) and ast.unparse(node.func) == f"{self._hooks.partition('.')[0]}.{name}"
 
     def _call(self, hook: str, place: ast.AST, *arguments: ast.expr | int) -> ast.Call:
         owner, _, part = self._hooks.partition(".")

@@ -53,7 +53,7 @@ def locals_of(frame: FrameType) -> Iterator[Any]:
             names.clear()
 
 
-def _assign_local(frame: FrameType, names: Any, name: str, value: Any) -> None:
+def assign_local(frame: FrameType, names: Any, name: str, value: Any) -> None:
     names[name] = value
     if sys.version_info < (3, 13):
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
@@ -64,7 +64,7 @@ def variables_of(frame: FrameType) -> Iterator[Variable]:
     seen: set[int] = set()
     with locals_of(frame) as names:
         for name in list(names):
-            yield from _within((name,), names[name], functools.partial(_assign_local, frame, names, name), seen)
+            yield from _within((name,), names[name], functools.partial(assign_local, frame, names, name), seen)
         for name in frame.f_code.co_names if names is not frame.f_globals else ():
             if name in frame.f_globals:
                 assign = functools.partial(frame.f_globals.__setitem__, name)

@@ -90,7 +90,7 @@ class MemoryMode(TorchDispatchMode):
         self.tracing = tracing
         self._operators: dict[Any, Operator] = {}
         self._recordings: dict[Any, OpRecording] = {}
-        self._recipes: dict[Any, Any] = {}
+        self._recipes = tracing.recipes
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -118,6 +118,7 @@ class MemoryMode(TorchDispatchMode):
         outermost = tracing.ledger is tracing.recorder  # and not called by another operator's rule
         if outermost:
             tracing.recorder.operator = operator.name
+            tracing.operators += 1
             if torch.is_grad_enabled() or tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS):
                 tracing.recorder.mark_forward()
             if tracing.long_loops.stand_for and operator.name in shortening.JOINS and not operator.written:
@@ -152,7 +153,7 @@ class MemoryMode(TorchDispatchMode):
             return self._write_to_real(function, args, kwargs)
         if outermost:
             for tensor in filter(is_meta, tensors):
-                tracing.recorder.take_over(storage_of(tensor))
+                tracing.recorder.note_use(storage_of(tensor))
         # The usual case: repeat what the operator's rule allocated for these layouts.
         key = key, kernel_settings()
         recording = self._recordings.get(key) or self._recording(operator, key, args, kwargs)

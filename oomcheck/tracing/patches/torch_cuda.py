@@ -10,6 +10,7 @@ import torch
 
 from oomcheck.cuda.rules import threads_per_multiprocessor
 from oomcheck.guesses import stated
+from oomcheck.meta.cards import card_named
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
@@ -129,8 +130,28 @@ def _memory_info(device: Any = None) -> tuple[int, int]:
     """What is free if the allocator caches nothing. A job that sizes its work by that does no more on a card."""
     tracing = current()
     tracing.guess(stated("The job asks how much memory is free, and is told all that its tensors leave."))
-    held = tracing.recorder.held_bytes(tracing.current_card)
+    held = _allocated(device)
     return max(_total() - tracing.read_card("overhead_bytes") - held, 0), _total()
+
+
+def _allocated(device: Any = None) -> int:
+    return slot.tracing.recorder.held[card_named(device)] if slot.tracing else 0
+
+
+def _most_allocated(device: Any = None) -> int:
+    return slot.tracing.recorder.most_held[card_named(device)] if slot.tracing else 0
+
+
+def _reset_peak(device: Any = None) -> None:
+    if slot.tracing:
+        slot.tracing.recorder.most_held[card_named(device)] = _allocated(device)
+
+
+def _memory_stats(device: Any = None) -> dict[str, int]:
+    """Reserved memory is only known to the replay, so the job is told that nothing is cached."""
+    figures = {"current": _allocated(device), "peak": _most_allocated(device)}
+    kinds = ("allocated", "reserved", "active", "requested")
+    return defaultdict(int, {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in figures.items()})
 
 
 def _constant(value: Any) -> Any:
@@ -150,17 +171,20 @@ def install() -> None:
         "set_stream": _set_stream,
         "empty_cache": lambda: current().recorder.empty_cache(),
     }
-    counters = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
     ignored = (
         "_lazy_init _lazy_call init manual_seed manual_seed_all seed seed_all set_rng_state "
-        "set_rng_state_all reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached "
-        "reset_accumulated_memory_stats ipc_collect"
+        "set_rng_state_all reset_accumulated_memory_stats ipc_collect"
     )
     cuda = {
         **shared,
-        **dict.fromkeys((*counters, "initial_seed", "utilization"), _constant(0)),
+        **dict.fromkeys(("initial_seed", "utilization"), _constant(0)),
+        **dict.fromkeys(("memory_allocated", "memory_reserved"), _allocated),
+        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), _most_allocated),
+        **dict.fromkeys(
+            ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached"), _reset_peak
+        ),
         **dict.fromkeys(ignored.split(), _constant(None)),
-        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_stats": _memory_stats,
         "memory_summary": _constant(""),
         "get_rng_state_all": lambda: [torch.get_rng_state()] * torch.cuda.device_count(),
         "is_initialized": _is_available,

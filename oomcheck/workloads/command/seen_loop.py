@@ -52,4 +52,5 @@ def _evaluation(loop: Loop) -> str:
     if sizes := [loader.batch_size for loader in loop.loaders if loader.role == "evaluation"]:
         text += f" at batch {max(sizes):,}" * bool(loop.evaluation)
     surveyed = f"{_count(loop.batches_surveyed, 'batch', 'batches')} surveyed, " * bool(loop.batches_surveyed)
-    return f"{text}; {surveyed}{_count(loop.batches_traced, 'step', 'steps')} traced"
+    skipped = f", {loop.steps_skipped:,} skipped" if loop.steps_skipped else ""
+    return f"{text}; {surveyed}{_count(loop.steps_rehearsed, 'step', 'steps')} run, {loop.batches_traced:,} traced{skipped}"

@@ -2,27 +2,29 @@
 
 import numpy as np
 
+from oomcheck.analysis.schedule.script_run import Table
 from oomcheck.config.settings import DataSettings
 from oomcheck.data import Samples, make_batches, worst_possible
 from oomcheck.errors import InputError
 from oomcheck.trace.evaluate import Columns
-from oomcheck.trace.symbols import BATCH, CONTENT, LAYOUT, Suffix, dims_of
+from oomcheck.trace.symbols import BATCH, dims_of
 
 
-def at_batch_size(table: Columns, listed: int, size: int) -> Columns:
+def at_batch_size(given: Table, size: int) -> Table:
     """Each batch gets the longest lengths of the batches whose samples it would hold. Their number stays the same."""
+    table, listed = given
     own = int(table[BATCH].max())
     span = -(-size // own)
-    changed = {**table, BATCH: np.full(len(table[BATCH]), size), CONTENT: table[CONTENT] * size // own}
-    for name in (*dims_of(table), LAYOUT) if span > 1 else ():
+    changed = {**table, BATCH: np.full(len(table[BATCH]), size)}
+    for name in dims_of(table) if span > 1 else ():
         starts = np.arange(0, listed, span)
         longest = np.repeat(np.maximum.reduceat(table[name][:listed], starts), span)[:listed]
         changed[name] = np.concatenate([longest, table[name][listed:]])
-    return changed
+    return Table(changed, listed)
 
 
-def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> tuple[Columns, int]:
-    """A table like the survey's, and the number of its rows that are the epoch's own. Dims are matched in order."""
+def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> Table:
+    """A table like the survey's. Dims are matched in order."""
     surveyed, given, size = dims_of(table), list(samples.lengths), int(table[BATCH].max())
     if len(surveyed) != len(given):
         problem = f"{len(given)} of these vary, and {len(surveyed)} sizes of the script's batches do"
@@ -35,5 +37,4 @@ def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) 
     others = [worst.shapes] if worst else [batches.shapes] if ranks > 1 else []
     joined = {name: np.concatenate([column, *(each[name] for each in others)]) for name, column in own.items()}
     made = {BATCH: joined[BATCH], **{name: joined[dim] for name, dim in zip(surveyed, given, strict=True)}}
-    padded = np.max([joined[Suffix.PADDED.of(dim)] for dim in given], 0) * int(table[LAYOUT].max())
-    return {**made, LAYOUT: padded, CONTENT: np.zeros_like(padded)}, len(own[BATCH])
+    return Table(made, len(own[BATCH]))

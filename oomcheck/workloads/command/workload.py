@@ -8,7 +8,7 @@ import numpy as np
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
-from oomcheck.analysis.schedule.script_run import ScriptRun
+from oomcheck.analysis.schedule.script_run import ScriptRun, Table
 from oomcheck.analysis.schedule.script_steps import StepTrace
 from oomcheck.command import command_of
 from oomcheck.config.limits import MAX_BATCH_SIZE
@@ -17,8 +17,7 @@ from oomcheck.errors import InputError
 from oomcheck.gpus import Gpu, cards_with_room
 from oomcheck.guesses import Guess, doubt
 from oomcheck.result import Loader, Loop, Run
-from oomcheck.trace.evaluate import Columns
-from oomcheck.trace.script import NONE, ScriptTrace
+from oomcheck.trace.script import NONE, Entry, ScriptTrace
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.workloads.command import tables
 from oomcheck.workloads.command.seen_loop import seen_loop
@@ -76,32 +75,41 @@ class CommandWorkload(ConfiguredWorkload):
         return _steps_of[self._whole]
 
     @cached_property
-    def _surveyed(self) -> list[Columns]:
+    def _surveyed(self) -> list[Table]:
         return [
-            {name: np.array(column, np.int64) for name, column in each.shapes.items()} for each in self.script.surveys
+            Table({name: np.array(column, np.int64) for name, column in each.shapes.items()}, each.listed)
+            for each in self.script.surveys
         ]
 
+    @cached_property
+    def _fed(self) -> list[tuple[int, StepTrace, int]]:
+        """Each survey, with each step that took its batches and the shape at which it did."""
+        entries = (each for each in self.script.timeline if isinstance(each, Entry) and each.survey != NONE)
+        found = dict.fromkeys((each.survey, each.step, each.row) for each in entries)
+        return [(survey, self._steps[step], row) for survey, step, row in found]
+
     def _surveys_of(self, *, training: bool) -> list[int]:
-        return list(
-            dict.fromkeys(
-                step.about.survey for step in self._steps[1:] if step.trains == training and step.about.survey != NONE
-            )
-        )
+        return list(dict.fromkeys(survey for survey, step, _ in self._fed if step.trains == training))
+
+    def _size_of(self, survey: int) -> int:
+        return int(self._surveyed[survey].shapes[BATCH].max())
 
     @cached_property
     def traced_batch_size(self) -> int:
         if surveys := self._surveys_of(training=True):
-            return int(self._surveyed[surveys[0]][BATCH].max())
-        return self._steps[0].about.example[BATCH]
+            return self._size_of(surveys[0])
+        return next(step for step in self._steps if step.trains).shapes[0][BATCH]
 
     def _follows_batch_size(self, survey: int) -> bool:
         """Whether the steps that took this loader's full batches hold at other batch sizes too."""
-        size = int(self._surveyed[survey][BATCH].max())
-        steps = [step for step in self._steps if step.about.survey == survey and step.about.example[BATCH] == size]
+        size = self._size_of(survey)
+        full = {
+            step: step.shapes[row] for own, step, row in self._fed if own == survey and step.shapes[row][BATCH] == size
+        }
         return all(
-            not step.about.reads_content
-            and any(step.holds_at({**step.about.example, BATCH: other}) for other in (size + 1, size + 64, 2 * size))
-            for step in steps
+            step.about.takes_batch
+            and any(step.holds_at({**shape, BATCH: other}) for other in (size + 1, size + 64, 2 * size))
+            for step, shape in full.items()
         )
 
     @property
@@ -119,27 +127,25 @@ class CommandWorkload(ConfiguredWorkload):
         if not self.is_resizable:
             remedy = "Put {batch_size} in the command, where the script takes its batch size."
             raise InputError("this script's trace holds at its own batch size alone", remedy, key="batch_size")
-        alike = [
-            each
-            for each in self._surveys_of(training=False)
-            if self._surveyed[each][BATCH].max() == self.traced_batch_size
-        ]
+        alike = [each for each in self._surveys_of(training=False) if self._size_of(each) == self.traced_batch_size]
         return [*self._surveys_of(training=True), *filter(self._follows_batch_size, alike)]
 
     @cached_property
-    def _tables(self) -> tuple[list[Columns], list[int]]:
-        shapes, listed = list(self._surveyed), [each.listed for each in self.script.surveys]
+    def _changed(self) -> dict[int, Table]:
+        """The tables that a length file or another batch size replaces."""
+        changed = {}
         data, samples = self.settings.data, self.study.samples(self.settings.dims, self.settings.data, "")
         for survey in self._surveys_of(training=True) if data and samples else ():
             assert data and samples
-            shapes[survey], listed[survey] = tables.from_file(shapes[survey], samples, data, self.script.ranks)
+            changed[survey] = tables.from_file(self._surveyed[survey].shapes, samples, data, self.script.ranks)
         for survey in self._resized:
-            shapes[survey] = tables.at_batch_size(shapes[survey], listed[survey], self.batch_size)
-        return shapes, listed
+            changed[survey] = tables.at_batch_size(changed.get(survey, self._surveyed[survey]), self.batch_size)
+        return changed
 
     @cached_property
     def run(self) -> ScriptRun:
-        return ScriptRun(self.script, self._steps, *self._tables, self.scratch(), self.rooms)
+        leaks = self._whole.trace.growth
+        return ScriptRun(self.script, self._steps, leaks, self._surveyed, self._changed, self.scratch(), self.rooms)
 
     def estimate(self) -> float:
         return self.run.highest_peak
@@ -157,7 +163,7 @@ class CommandWorkload(ConfiguredWorkload):
             "Write `{batch_size}` in the command, so that the script runs at each size.",
             key="command",
         )
-        return [*self._whole.trace.guesses, *super().guesses, *[beyond] * self.run.stand_ins.beyond]
+        return [*self._whole.trace.guesses, *super().guesses, *[beyond] * self.run.beyond]
 
     def at_least(self) -> "CommandWorkload":
         other = CommandWorkload(self.study, self.settings.model_copy(update={"least_sizes": True}), self._resized_to)
@@ -203,11 +209,10 @@ class CommandWorkload(ConfiguredWorkload):
 
     @property
     def lengths(self) -> Mapping[str, np.ndarray]:
-        shapes, listed = self._tables
-        survey = next(iter(self._surveys_of(training=True)), None)
-        return (
-            {} if survey is None else {name: shapes[survey][name][: listed[survey]] for name in dims_of(shapes[survey])}
-        )
+        for survey in self._surveys_of(training=True):
+            shapes, listed = self._changed.get(survey, self._surveyed[survey])
+            return {name: shapes[name][:listed] for name in dims_of(shapes)}
+        return {}
 
 
 CommandCase = Case[CommandWorkload]

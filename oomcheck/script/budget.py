@@ -1,0 +1,31 @@
+"""How much of a run is rehearsed before any of it is jumped over. It is counted in steps and operators, never in seconds."""
+
+import math
+
+DEFAULT_STEPS = 5000
+_OPERATORS = 500_000
+_TRACED_WEIGHT = 5
+"""An operator of a step that cannot be made hollow counts for so many, since such steps seldom get cheaper."""
+
+
+class Budget:
+    def __init__(self, steps: float | None) -> None:
+        """With no number of `steps`, it is also spent once the steps have taken many operators."""
+        self._steps, self._most = (DEFAULT_STEPS, _OPERATORS) if steps is None else (steps, math.inf)
+        self._spent_steps = self._cost = 0
+        self._cost_when_spent: int | None = None
+
+    def charge(self, operators: int, *, is_traced: bool) -> None:
+        self._spent_steps += 1
+        self._cost += operators * (_TRACED_WEIGHT if is_traced else 1)
+        if self._cost_when_spent is None and (self._spent_steps >= self._steps or self._cost >= self._most):
+            self._cost_when_spent = self._cost
+
+    @property
+    def is_spent(self) -> bool:
+        return self._cost_when_spent is not None
+
+    @property
+    def is_overdrawn(self) -> bool:
+        """Whether the landings too have cost a whole budget, so that only the needed ones are made."""
+        return self._cost_when_spent is not None and self._cost - self._cost_when_spent >= _OPERATORS

@@ -1,0 +1,60 @@
+"""Passes over the items of an iterator by really drawing them, and stops at one that is larger than all before it."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+Measure = Callable[[Any], Sequence[float]]
+
+
+class Drawn:
+    def __init__(self, items: Iterator[Any], measure: Measure, seconds: float) -> None:
+        """`seconds` limits the time that is spent on items which are dropped."""
+        self._items, self._measure, self._seconds = items, measure, seconds
+        self._ahead: deque[Any] = deque()
+        self._largest: list[float] = []
+        self.is_measured = True
+        self.ended = self.is_too_slow = False
+
+    def __iter__(self) -> "Drawn":
+        return self
+
+    def __next__(self) -> Any:
+        if self._ahead:
+            return self._ahead.popleft()
+        item = next(self._items)
+        if self.is_measured:
+            self._is_record(item, 1)
+        return item
+
+    def _is_record(self, item: Any, step: float) -> bool:
+        pairs = list(itertools.zip_longest(self._measure(item), self._largest, fillvalue=0))
+        if found := any(size > step * largest for size, largest in pairs):
+            self._largest = [max(pair) for pair in pairs]
+        return found
+
+    @property
+    def can_skip(self) -> bool:
+        return not self._ahead and not self.ended
+
+    def skip(self, cycles: int, rate: int, step: float) -> int:
+        """Drops up to so many cycles of `rate` items, and says how many. A record must pass the last by `step`.
+
+        Once the time is up, the items are only taken to have been dropped.
+        """
+        started = time.monotonic()
+        try:
+            for done in range(cycles):
+                self.is_too_slow |= time.monotonic() - started > self._seconds
+                if self.is_too_slow:
+                    return cycles
+                self._ahead.extend(itertools.islice(self._items, rate))
+                self.ended = len(self._ahead) < rate
+                if [item for item in self._ahead if self._is_record(item, step)] or self.ended:
+                    return done
+                self._ahead.clear()
+            return cycles
+        finally:
+            self._seconds -= time.monotonic() - started

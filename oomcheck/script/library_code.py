@@ -1,0 +1,137 @@
+"""Has the installed code that takes part in a long loop rewritten too, so that a jump hears of its comparisons.
+
+A function that is called anew in each step gets its new code at once. One that is already running, because it holds
+the loop, can only get it in another pass.
+"""
+
+import ast
+import contextlib
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from oomcheck.meta.call_sites import OUTERMOST, is_foreign
+from oomcheck.tracing import instrument
+
+_COMPARES = frozenset(
+    dis.opmap[name] for name in ("COMPARE_OP", "CONTAINS_OP", "BINARY_OP", "BINARY_MODULO") if name in dis.opmap
+)
+_ONLY_REPORT = ("tqdm", "rich")
+"""These compare the time of day, and what they do cannot change a step."""
+
+
+def _is_watched(code: CodeType) -> bool:
+    return instrument.HOOKS in code.co_names
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _within(inner)
+
+
+@functools.cache
+def _rewritten(path: str) -> dict[tuple[str, int], CodeType]:
+    try:
+        with open(path, "rb") as file:
+            module = instrument.compile_source(file.read(), path, is_library=True)
+    except (OSError, SyntaxError):  # it has no source
+        return {}
+    return {(code.co_name, code.co_firstlineno): code for code in _within(module)}
+
+
+def _functions(namespace: Iterable[Any], depth: int = 0) -> Iterator[FunctionType]:
+    for value in list(namespace):
+        if issubclass(type(value), type) and depth < 2:
+            yield from _functions(vars(value).values(), depth + 1)
+        value = (
+            value.fget
+            if type(value) is property
+            else value.__func__
+            if type(value) in (staticmethod, classmethod)
+            else value
+        )
+        while type(value) is FunctionType:
+            yield value
+            value = getattr(value, "__wrapped__", None)
+
+
+def _rewrite(namespace: dict[str, Any], path: str, only: Collection[CodeType] | None = None) -> bool:
+    """Whether any function of this module got new code."""
+    changed = False
+    for function in _functions(namespace.values()):
+        code = function.__code__
+        if code.co_filename == path and not _is_watched(code) and (only is None or code in only):
+            new = _rewritten(path).get((code.co_name, code.co_firstlineno))
+            if new and _is_watched(new) and new.co_freevars == code.co_freevars:
+                function.__code__, changed = new, True
+    return changed
+
+
+def watch_modules(names: Iterable[str]) -> None:
+    for name in names:
+        instrument.watch_on_import(name)
+        if (module := sys.modules.get(name)) and (path := vars(module).get("__file__")):
+            _rewrite(vars(module), path)
+
+
+def unwatched_loops(frame: FrameType | None) -> set[str]:
+    """The modules of the running functions that are inside a loop of theirs, and were not rewritten."""
+    found = set()
+    while frame is not None and frame.f_code not in OUTERMOST:
+        code = frame.f_code
+        is_plain = is_foreign(code.co_filename) and not code.co_flags & inspect.CO_GENERATOR
+        if is_plain and not _is_watched(code) and any(frame.f_lineno in lines for lines in _loops_in(code.co_filename)):
+            found.add(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    return found
+
+
+@functools.cache
+def _loops_in(path: str) -> list[range]:
+    with contextlib.suppress(OSError, SyntaxError), open(path, "rb") as file:
+        loops = (node for node in ast.walk(ast.parse(file.read())) if isinstance(node, ast.For | ast.While))
+        return [range(node.lineno, (node.end_lineno or node.lineno) + 1) for node in loops]
+    return []
+
+
+class LibraryCode:
+    def __init__(self, is_outside_models: Callable[[], bool]) -> None:
+        self._is_outside_models = is_outside_models
+        self._listeners: set[object] = set()
+        self._known: set[CodeType] = set()
+        self._new: dict[str, tuple[dict[str, Any], set[CodeType]]] = {}
+
+    def listen(self, listener: object) -> None:
+        """Notes each function that runs outside the models, until every listener has stopped."""
+        self._listeners.add(listener)
+        sys.setprofile(self._note)
+
+    def stop_listening(self, listener: object) -> None:
+        if listener in self._listeners:
+            self._listeners.remove(listener)
+            if not self._listeners:
+                sys.setprofile(None)
+
+    def _note(self, frame: FrameType, event: str, _: Any) -> None:
+        code = frame.f_code
+        if event == "call" and is_foreign(code.co_filename) and code not in self._known and self._is_outside_models():
+            self._known.add(code)
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if not _is_watched(code) and package not in _ONLY_REPORT and not _COMPARES.isdisjoint(code.co_code[::2]):
+                self._new.setdefault(code.co_filename, (frame.f_globals, set()))[1].add(code)
+
+    def watch_what_ran(self) -> bool:
+        """Whether any function is newly watched."""
+        new, self._new = self._new, {}
+        if new:
+            sys.setprofile(None)  # compiling calls a great many functions
+        changed = [_rewrite(namespace, path, codes) for path, (namespace, codes) in new.items()]
+        if new and self._listeners:
+            sys.setprofile(self._note)
+        return any(changed)

@@ -1,0 +1,69 @@
+"""Learns how each number moves from one cycle of a loop to the next, and says where it will be some cycles on."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+_REMEMBERED = 5
+
+
+class Motion(NamedTuple):
+    step: float = 0
+    ratio: float = 1
+    """For a number that decays or grows by a factor. It then has no `step`."""
+
+    def after(self, value: float, cycles: int) -> float:
+        if self.ratio == 1:
+            return value + self.step * cycles
+        return value * math.exp(min(math.log(self.ratio) * cycles, 500))
+
+    def cycles_to(self, value: float, bound: float) -> float:
+        """Infinite if it never gets there."""
+        if self.ratio != 1:
+            cycles = math.log(bound / value) / math.log(self.ratio) if value * bound > 0 else -1
+        else:
+            cycles = (bound - value) / self.step if self.step else -1
+        return cycles if cycles >= 0 else math.inf
+
+
+STILL = Motion()
+
+
+class Rates:
+    def __init__(self) -> None:
+        self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        """Only for numbers that have changed at some time."""
+
+    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float]) -> None:
+        for key, value in after.items():
+            old = before.get(key)
+            if old is not None and (old != value or key in self._moves) and math.isfinite(old + value):
+                self._moves[key].append((old, value))
+
+    @property
+    def moved(self) -> list[Hashable]:
+        return list(self._moves)
+
+    def of(self, key: Hashable) -> Motion | None:
+        """None for a number that moves in no way that can be carried forward."""
+        if key not in self._moves:
+            return STILL
+        moves = self._moves[key]
+        steps = [new - old for old, new in moves]
+        if len(steps) < 2:
+            return None
+        if math.isclose(steps[-1], steps[-2], rel_tol=1e-6):
+            return Motion(steps[-1])
+        usual, count = Counter(steps).most_common(1)[0]
+        if count > _REMEMBERED // 2:
+            return Motion(usual)
+        if type(moves[-1][1]) is int:  # tokens seen, for example
+            return Motion(sum(steps) / len(steps)) if min(steps) > 0 else None
+        ratios = [new / old if old * new > 0 else math.nan for old, new in list(moves)[-2:]]
+        return Motion(ratio=ratios[1]) if math.isclose(*ratios, rel_tol=1e-9) else None
+
+    def drift(self, key: Hashable) -> float:
+        """The mean step of a number that has moved one way in every cycle, and else 0."""
+        steps = [new - old for old, new in self._moves.get(key, ())]
+        return sum(steps) / len(steps) if len(steps) > 1 and (min(steps) > 0 or max(steps) < 0) else 0

@@ -1,0 +1,141 @@
+"""Decides the branches that a script's own loop makes on values which cannot be known, the time of day among them.
+
+A branch takes the side that the made-up value gives it, except once, when it takes the other. If training ends right
+after one, another pass holds that branch to its other side, so that the whole run is seen as well as its early end.
+"""
+
+import ast
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from oomcheck.guesses import Guess, stated
+from oomcheck.locations import is_users
+from oomcheck.meta.call_sites import asked_by_user
+from oomcheck.meta.state import Tracing, slot
+from oomcheck.meta.values.choices import line_of
+from oomcheck.meta.values.numbers import UnknownFloat
+from oomcheck.patching import patch
+
+_WARM_UP = 2
+"""Updates. By then the optimizer has its state."""
+_TICK = 1e-6
+"""Seconds from one look at the clock to the next, so that no difference is zero."""
+
+
+@dataclass
+class _Branch:
+    outcomes: set[bool] = field(default_factory=set)
+    visits: int = 0
+    is_turned: bool = False
+
+
+@functools.cache
+def _statement_at(line: str) -> ast.If | ast.Assert | None:
+    path, _, number = line.rpartition(":")
+    with open(path, "rb") as file:
+        tests = (node for node in ast.walk(ast.parse(file.read())) if isinstance(node, ast.If | ast.Assert))
+    return next((node for node in tests if node.lineno <= int(number) <= (node.test.end_lineno or 0)), None)
+
+
+def _is_check(branch: str) -> bool:
+    """Whether one side only raises. Real values do not take that side."""
+    node = _statement_at(line_of(branch))
+    return isinstance(node, ast.Assert) or (
+        node is not None and not node.orelse and isinstance(node.body[-1], ast.Raise)
+    )
+
+
+def _has_no_code(branch: str, outcome: bool) -> bool:
+    node = _statement_at(line_of(branch))
+    return not outcome and isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
+
+
+class Steering:
+    def __init__(self, tracing: Tracing, held: Mapping[str, bool], updates: Callable[[], int]) -> None:
+        self._tracing, self._held, self._updates = tracing, held, updates
+        self._branches: dict[str, _Branch] = {}
+        self._recent: dict[str, bool] = {}
+        """The outcomes since the latest backward pass, the latest last."""
+        self._is_released = self._ran_out = False
+        self.turned: tuple[str, bool] | None = None
+        """The latest branch that was made to take its other side, until training has gone on for a while."""
+        self._turned_at = 0
+
+    def decide(self, name: str, usual: bool) -> bool:
+        if not self._tracing.started or self._tracing.decoding or not asked_by_user():
+            return usual
+        branch, outcome = self._branches.setdefault(name, _Branch()), usual
+        branch.visits += 1
+        if name in self._held:
+            outcome = self._held[name] != (self._is_released and not _is_check(name))
+        elif branch.visits > 1 and not branch.is_turned and self._updates() >= _WARM_UP and not _is_check(name):
+            outcome, branch.is_turned = not usual, True
+            self.turned, self._turned_at = (name, outcome), self._updates()
+        branch.outcomes.add(outcome)
+        self._recent.pop(name, None)
+        self._recent[name], self._ran_out = outcome, False
+        return outcome
+
+    def training_goes_on(self) -> None:
+        self._recent.clear()
+        if self._updates() > self._turned_at + 1:
+            self.turned = None
+
+    def loop_ends(self, *, is_exhausted: bool) -> None:
+        """A loop that held steps has ended. If the outermost ran out of items, nothing stopped the training early."""
+        self._ran_out = is_exhausted
+
+    def release(self) -> None:
+        """Lets each held branch take the side that ends the run."""
+        self._is_released = True
+
+    @property
+    def latest(self) -> tuple[str, bool] | None:
+        return next(reversed(self._recent.items()), None)
+
+    def to_hold(self) -> dict[str, bool]:
+        """The sides that another pass should take throughout: to put an early end off, or because they never ran."""
+        wanted = {}
+        for name, branch in self._branches.items():
+            if name in self._held or _is_check(name):
+                continue
+            if name in self._recent and not self._ran_out:
+                wanted[name] = not self._recent[name]
+            elif len(branch.outcomes) == 1 and not _has_no_code(name, other := True not in branch.outcomes):
+                wanted[name] = other
+        return wanted
+
+    def guesses(self) -> Iterator[Guess]:
+        for line in dict.fromkeys(line_of(name) for name in self._branches if not _is_check(name)):
+            yield stated(f"The loop at {line} branches on a value, so each side was traced.", line=line)
+
+
+def _clock(real: Callable[[], float]) -> Callable[[], float]:
+    """The user's code sees a clock that only its own sleep moves, so that no verdict follows the machine's speed."""
+
+    @functools.wraps(real)
+    def read() -> Any:
+        tracing = slot.tracing
+        if tracing is None or not is_users(sys._getframe(1).f_code.co_filename):
+            return real()
+        tracing.kept["seconds"] = seconds = tracing.kept.get("seconds", 0) + _TICK
+        now = tracing.kept.setdefault(real, real()) + seconds
+        return UnknownFloat(now) if tracing.started and tracing.marks_numbers and tracing.in_script_loop else now
+
+    return read
+
+
+def _sleep(seconds: float, real: Callable[[float], None] = time.sleep) -> None:
+    if slot.tracing and is_users(sys._getframe(1).f_code.co_filename):
+        slot.tracing.kept["seconds"] = slot.tracing.kept.get("seconds", 0) + seconds
+    real(seconds)
+
+
+def install() -> None:
+    for name in ("time", "monotonic", "perf_counter"):
+        patch(time, name, _clock(getattr(time, name)))
+    patch(time, "sleep", _sleep)

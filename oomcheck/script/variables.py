@@ -1,0 +1,216 @@
+"""The numbers, lists and joined tensors that the running script can reach, each by a path that holds none alive."""
+
+import contextlib
+import numbers
+import sys
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import SymInt, Tensor, nn
+
+from oomcheck.locations import is_users
+from oomcheck.meta.call_sites import OUTERMOST, is_foreign
+from oomcheck.meta.storage import is_meta, storage_of
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.tracing.decoding.variables import assign_local, locals_of
+
+_DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
+_LONGEST_LIST = 2**21
+"""A list is lengthened no further. What it would have held on the card is counted all the same."""
+_OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
+_OPAQUE_MODULES = ("oomcheck.", "logging", "tqdm", "threading", "torch.distributed", "torch._")
+
+
+class Path(NamedTuple):
+    code: CodeType
+    """That of the frame where it starts."""
+    keys: tuple[Hashable, ...]
+    """First `locals` or `globals`, and then one for each object on the way."""
+    is_users: bool
+    """Whether no library's object lies on the way."""
+
+
+def plain(value: Any) -> float | None:
+    """A number that is known, and no flag."""
+    kind = type(value)
+    if kind is int or kind is float:
+        return value  # type: ignore[no-any-return]
+    return value.item() if isinstance(value, np.integer | np.floating) else hint(value) if kind is SymInt else None
+
+
+def measure(value: Any) -> float | None:
+    """What is followed of a variable: a number itself, the length of a list, or the rows of a tensor made by joining."""
+    if type(value) in (list, deque):
+        return len(value)
+    if type(value) is Tensor and is_meta(value):
+        allocation = storage_of(value).allocation
+        return hint(value.shape[0]) if allocation and allocation.operator == "cat" and value.dim() else None
+    return plain(value)
+
+
+def _parts(value: Any) -> Any:
+    """A mapping or a sequence of what a value holds, which writes through to it where that can be done."""
+    if isinstance(value, dict):
+        return value if len(value) <= _MOST_ENTRIES else None
+    if isinstance(value, list | tuple):
+        return value if len(value) <= _MOST_ITEMS else None
+    if isinstance(value, Tensor | numbers.Number | str | MethodType):
+        return None
+    if isinstance(value, GeneratorType):
+        return value.gi_frame and _Locals(value.gi_frame)
+    if isinstance(value, FunctionType):
+        return _Cells(value) if is_users(value.__code__.co_filename) else None
+    if isinstance(value, ModuleType):
+        return vars(value) if is_users(vars(value).get("__file__") or "<") else None
+    if isinstance(value, type):
+        return _ClassAttributes(value) if value.__module__ == "__main__" else None
+    if type(value).__module__.startswith(_OPAQUE_MODULES):
+        return None
+    return vars(value) if type(value).__dictoffset__ else None
+
+
+class _Locals:
+    def __init__(self, frame: FrameType) -> None:
+        self._frame = frame
+
+    def items(self) -> list[tuple[str, Any]]:
+        with locals_of(self._frame) as names:
+            return list(names.items())
+
+    def __getitem__(self, name: str) -> Any:
+        with locals_of(self._frame) as names:
+            return names[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        with locals_of(self._frame) as names:
+            assign_local(self._frame, names, name, value)
+
+
+class _Cells:
+    def __init__(self, function: FunctionType) -> None:
+        self._cells = function.__closure__ or ()
+
+    def items(self) -> Iterator[tuple[int, Any]]:
+        for index, cell in enumerate(self._cells):
+            with contextlib.suppress(ValueError):  # its variable has no value yet
+                yield index, cell.cell_contents
+
+    def __getitem__(self, index: int) -> Any:
+        return dict(self.items())[index]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self._cells[index].cell_contents = value
+
+
+class _ClassAttributes:
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return vars(self._kind).items()
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self._kind)[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self._kind, name, value)
+
+
+def _entries(value: Any, parts: Any) -> Iterator[tuple[Hashable, Any]]:
+    """Those whose keys can go into a path."""
+    is_module = isinstance(value, nn.Module)
+    if is_module and type(value).__module__.startswith("torch.nn.modules") and not value._modules:
+        return
+    for key, part in enumerate(parts) if isinstance(parts, list | tuple) else list(parts.items()):
+        if type(key) is int or (
+            type(key) is str and not key.startswith("__") and not (is_module and key in _OF_EVERY_MODULE)
+        ):
+            yield key, part
+
+
+def _is_users(value: Any) -> bool:
+    module = type(value).__module__
+    return module in ("builtins", "collections", "argparse", "types", "__main__") or is_users(
+        getattr(sys.modules.get(module), "__file__", None) or "<"
+    )
+
+
+class Variables:
+    """Those of the frames that are running now. Do not keep it, since a frame keeps its tensors alive."""
+
+    def __init__(self, frame: FrameType | None) -> None:
+        self._frames: dict[CodeType, FrameType] = {}
+        while frame is not None and frame.f_code not in OUTERMOST:
+            if is_foreign(frame.f_code.co_filename):
+                self._frames.setdefault(frame.f_code, frame)
+            frame = frame.f_back
+
+    def find(self) -> dict[Path, float]:
+        """Every variable with its measure, each by its shortest path."""
+        found: dict[Path, float] = {}
+        waiting: deque[tuple[Path, Any, Any]] = deque()
+        seen: dict[int, Any] = {}
+        for code, frame in self._frames.items():
+            own = is_users(code.co_filename)
+            if frame.f_code.co_name != "<module>":
+                waiting.append((Path(code, ("locals",), own), None, _Locals(frame)))
+            if own and id(frame.f_globals) not in seen:
+                seen[id(frame.f_globals)] = frame.f_globals
+                waiting.append((Path(code, ("globals",), own), None, frame.f_globals))
+        while waiting:
+            path, holder, parts = waiting.popleft()
+            for key, value in _entries(holder, parts):
+                is_number = plain(value) is not None
+                if not is_number and (id(value) in seen or type(value) in (str, bool, type(None))):
+                    continue
+                inner = path._replace(keys=(*path.keys, key))
+                if (size := measure(value)) is not None and not (is_number and isinstance(parts, tuple)):
+                    found[inner] = size
+                if not is_number and len(inner.keys) < _DEEPEST and len(seen) < _MOST_OBJECTS:
+                    seen[id(value)] = value
+                    if (below := _parts(value)) is not None:
+                        waiting.append((inner._replace(is_users=path.is_users and _is_users(value)), value, below))
+        return found
+
+    def _holder(self, path: Path) -> Any:
+        frame = self._frames[path.code]
+        parts = frame.f_globals if path.keys[0] == "globals" else _Locals(frame)
+        for key in path.keys[1:-1]:
+            parts = _parts(_item(parts, key))
+        return parts
+
+    def read(self, paths: Iterable[Path]) -> dict[Path, float]:
+        found = {}
+        for path in paths:
+            with contextlib.suppress(LookupError, TypeError):  # something on the way is gone
+                if (size := measure(_item(self._holder(path), path.keys[-1]))) is not None:
+                    found[path] = size
+        return found
+
+    def value(self, path: Path) -> Any:
+        return _item(self._holder(path), path.keys[-1])
+
+    def write(self, path: Path, target: float, rate: float) -> None:
+        """Gives a number this value, or a list or a tensor this length. A list repeats its last `rate` items."""
+        holder, key = self._holder(path), path.keys[-1]
+        value = holder[key]
+        if type(value) in (list, deque):
+            missing = min(round(target), _LONGEST_LIST) - len(value)
+            last = list(value)[-max(round(rate), 1) :]
+            value.extend((last * (missing // max(len(last), 1) + 1))[: max(missing, 0)])
+        elif isinstance(value, Tensor):
+            value.data = torch.empty((round(target), *value.shape[1:]), dtype=value.dtype, device=value.device)
+        else:
+            kind = int if type(value) is SymInt else type(value)
+            holder[key] = kind(round(target) if isinstance(plain(value), int) else target)
+
+
+def _item(parts: Any, key: Hashable) -> Any:
+    """With no side effect, which a `defaultdict` would have."""
+    if isinstance(parts, dict) and key not in parts:
+        raise KeyError(key)
+    return parts[key]
