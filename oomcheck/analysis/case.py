@@ -174,7 +174,7 @@ class Case(Generic[AnyWorkload]):
 
     @property
     def in_other_orders(self) -> list[tuple[PeakPoint, StepRecord]]:
-        """The steps that only another order of the data would make: at the end of the run, or else in one of their own."""
+        """The steps that only another order of the data would make, after the run or in one of their own."""
         own = (self.replayed(run, self.reported_room).other_orders for run in self._other_orders)
         return self.reported.other_orders or [step for steps in own for step in steps]
 

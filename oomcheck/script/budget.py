@@ -1,4 +1,4 @@
-"""How much of a run is rehearsed before any of it is jumped over. It is counted in steps and operators, never in seconds."""
+"""How much of a run is rehearsed before any is jumped over: so many steps or operators, and never seconds."""
 
 import math
 
@@ -11,7 +11,8 @@ _TRACED_WEIGHT = 5
 class Budget:
     def __init__(self, steps: float | None) -> None:
         """With no number of `steps`, it is also spent once the steps have taken many operators."""
-        self._steps, self._most = (DEFAULT_STEPS, _OPERATORS) if steps is None else (steps, math.inf)
+        self._steps = steps or DEFAULT_STEPS
+        self._most = math.inf if steps else _OPERATORS
         self._spent_steps = self._cost = 0
         self._cost_when_spent: int | None = None
 

@@ -75,7 +75,7 @@ def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
 def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, is_sample: bool) -> Iterator[Turn]:
     if comparison.relation is Relation.PERIOD:
         if len(sides) == 3 and all(type(side) is int for side in sides) and sides[1] > 0 and int(motions[0].step):
-            yield from _next_hit(comparison, *sides, int(motions[0].step), is_sample=is_sample)
+            yield from _next_hit(comparison, sides, int(motions[0].step), is_sample=is_sample)
     elif comparison.relation is Relation.MEMBER:
         if len(sides) == 2 and sides[0] is not None and isinstance(sides[1], list):
             cycles = min((motions[0].cycles_to(sides[0], member) for member in sides[1]), default=math.inf)
@@ -92,10 +92,9 @@ def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, i
                 yield Turn(comparison, cycles)
 
 
-def _next_hit(
-    comparison: Comparison, value: int, period: int, remainder: int, step: int, *, is_sample: bool
-) -> Iterator[Turn]:
-    """Solves `value + cycles * step = remainder`, modulo the period. `is_sample` says that other values were met too."""
+def _next_hit(comparison: Comparison, sides: list[int], step: int, *, is_sample: bool) -> Iterator[Turn]:
+    """Solves `value + cycles * step = remainder`, modulo the period. With `is_sample`, other values came too."""
+    value, period, remainder = sides
     common, distance = math.gcd(step, period), (remainder - value) % period
     cycles = period // common
     if is_sample and period > abs(step):

@@ -298,7 +298,7 @@ class Jumper:
             self._add_ballast(cycles * sum(each.piled for each in progress.cycles) // len(progress.cycles))
         loop.move(cycles * cycle.iterations)
         self._record(progress, cycles, feeds)
-        progress.values |= variables.read([key for key in progress.values if type(key) is Path])
+        progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())
         progress.places = {feed: feed.next_place for feed in progress.places}
         progress.jumped, self.has_jumped, self.steps_at_last_jump = cycles, True, self._steps.rehearsed

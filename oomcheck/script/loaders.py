@@ -23,7 +23,7 @@ from oomcheck.script.shapes import Dims, lengths_vary
 from oomcheck.script.survey import Findings, Surveyor
 
 _MOST_READ_AGAIN = 5000
-"""Batches of one loader. Until then each epoch whose shapes may differ is read anew, and afterwards the latest serves."""
+"""Batches of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
 _SAMPLE = 64
 """The batches that show a loader's structure, where the lengths come from a file."""
 
@@ -55,7 +55,8 @@ class Loaders:
         dataset, line = source.dataset, current_line()
         self._datasets[id(dataset)] = dataset
         # The Trainer wraps a Hugging Face dataset anew for each evaluation, and its fingerprint stays.
-        key = getattr(dataset, "_fingerprint", None) or id(dataset), source.batch_size, type(source.collate_fn)
+        identity = getattr(dataset, "_fingerprint", None) or id(dataset)
+        key: Any = identity, source.batch_size, type(source.collate_fn)
         with untraced():
             iterator = _Batches(source)
         if isinstance(dataset, IterableDataset):

@@ -130,7 +130,8 @@ class ForLoop(Loop):
     def _unwrapped(self, iterable: Any) -> Iterator[Any]:
         """An iterator that gives the same items, with parts that can be moved."""
         if type(iterable) is enumerate:
-            inner, count = iterable.__reduce__()[1]
+            state: Any = iterable.__reduce__()
+            inner, count = state[1]
             self._counts.append(counted := _Enumerated(self._unwrapped(inner), count))
             return counted
         if type(iterable) is zip and len(parts := iterable.__reduce__()) == 2:

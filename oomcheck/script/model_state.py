@@ -9,7 +9,7 @@ import dis
 import functools
 import inspect
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -90,7 +90,7 @@ class ModelState:
         self.weights: list[Tensor] = []
         self.other_tensors: list[Tensor] = []
         self._seen: set[int] = set()
-        self._found: list[Hashable] = []
+        self._found: list[Any] = []
         self._module(model, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
 

@@ -235,7 +235,7 @@ class ScriptPass:
         if self._rehearsal.pieces.is_contradicted:
             return plan._replace(traced_steps=None)
         if unmatched := self._rehearsal.unmatched_steps():
-            return plan._replace(traced_steps=unmatched | (plan.traced_steps or frozenset()))
+            return plan._replace(traced_steps=frozenset(unmatched).union(plan.traced_steps or ()))
         self._loaders.finish()
         for guess in self._steering.guesses():
             tracing.guess(guess)

@@ -338,8 +338,8 @@ class Pieces:
         assert isinstance(backward, Backward)
         with torch._C._DisableTorchDispatch():
             for reference, blank in backward.gradients:
-                if (weight := reference()) is not None and weight.grad is None:
-                    weight.grad = maker.make(blank)
+                if (trained := reference()) is not None and trained.grad is None:
+                    trained.grad = maker.make(blank)
         self._position = len(self._recorder.events)
 
     def autocast_ends(self) -> None:
@@ -363,7 +363,7 @@ class Pieces:
             self._close(piece, None)
 
     def _replacements(self) -> dict[RecordedAllocation, RecordedAllocation] | None:
-        """Pairs each inner tensor that is still alive with an older one like it that was freed. None if one has none."""
+        """Pairs each inner tensor that is still alive with an older one like it that was freed, if each has one."""
         alive = self._inner = [each for each in self._inner if each.is_inner and each.freed_in is None]
         step = len(self._recorder.programs) - 1
         older: dict[Hashable, list[RecordedAllocation]] = defaultdict(list)

@@ -192,7 +192,7 @@ class Rehearsal:
         return loss
 
     def _learn_closure(self, step: Callable[..., Any], optimizer: Optimizer, closure: Callable[[], Any]) -> Any:
-        calls = []
+        calls: list[None] = []
 
         def counted() -> Any:
             calls.append(None)

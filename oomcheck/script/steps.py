@@ -1,7 +1,8 @@
 """The steps of a script's run, in order. Steps that did the same are kept once, with the sizes in which they differ."""
 
+import functools
+import hashlib
 import operator
-import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -128,8 +129,6 @@ class Steps:
         self.rehearsed = self.traced = self.skipped = 0
         self.alive = self.piled = self._held = 0
         """The number of tensors that have outlived their step, and the bytes of all but one of each pile."""
-        self._hashes: dict[str, int] = defaultdict(lambda: self._random.getrandbits(40))
-        self._random = random.Random(0)
         self._repeats: deque[int] = deque()
         self._skips: list[Skipped] = []
         self._ahead: tuple[int, ...] = (0, 0, 0, 0)
@@ -214,7 +213,7 @@ class Steps:
         pile.is_ring |= 2 < pile.count == pile.most and pile.freed_one
         pile.most, pile.most_bytes, pile.freed_one = max(pile.most, pile.count), max(pile.most_bytes, pile.bytes), False
         self.alive, self._held = self.alive + 1, self._held + size
-        return self._hashes[name] if size > SMALL else 0
+        return _hash_of(name) if size > SMALL else 0
 
     def _let_go(self, allocation: RecordedAllocation) -> int:
         pile, size = self.piles[allocation.name], block_bytes(allocation)
@@ -224,7 +223,12 @@ class Steps:
         pile.count, pile.bytes, pile.freed_one = pile.count - 1, pile.bytes - size, True
         self.piled = max(self.piled - (size if pile.count else 0), 0)
         self.alive, self._held = self.alive - 1, self._held - size
-        return self._hashes[allocation.name] if size > SMALL else 0
+        return _hash_of(allocation.name) if size > SMALL else 0
+
+
+@functools.cache
+def _hash_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha1(name.encode(errors="replace")).digest()[:5], "big")
 
 
 def _identity(size: Any) -> Hashable:

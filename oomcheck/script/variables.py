@@ -43,7 +43,7 @@ def plain(value: Any) -> float | None:
 
 
 def measure(value: Any) -> float | None:
-    """What is followed of a variable: a number itself, the length of a list, or the rows of a tensor made by joining."""
+    """What is followed of a variable: a number itself, the length of a list, or the rows of a joined tensor."""
     if type(value) in (list, deque):
         return len(value)
     if type(value) is Tensor and is_meta(value):

@@ -1,5 +1,6 @@
 """A trace made ready for replays."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -60,7 +61,11 @@ class PreparedTrace:
 
     @cached_property
     def _everything(self) -> Expressions:
-        return Expressions(self.trace.nodes, range(len(self.trace.nodes)))
+        return Expressions(self.trace.nodes, self._used_nodes)
+
+    @property
+    def _used_nodes(self) -> Iterable[int]:
+        return range(len(self.trace.nodes))
 
     def prepared(self, program: Program) -> PreparedProgram:
         if id(program) not in self._prepared:

@@ -102,7 +102,8 @@ class ScriptRun(ScheduledRun):
     def _filled_in(self, skip: Skip, cycle: Sequence[Entry | Skip]) -> Iterator[_Placed]:
         """A jump lands on each batch that sets a record, but a changed table has records of its own."""
         table, entries = self._changed.get(skip.survey), [each for each in cycle if isinstance(each, Entry)]
-        if not table or len(entries) < len(cycle) or sum(self._steps[each.step].about.change for each in entries):
+        change = sum(self._steps[each.step].about.change for each in entries)
+        if not table or len(entries) < len(cycle) or change:
             return
         rows = (skip.first_batch + np.arange(min(skip.times * skip.batches, table.listed))) % table.listed
         columns = [weight(take(table.shapes, rows)), *(column[rows] for column in table.shapes.values())]

@@ -1,5 +1,6 @@
 """One kind of step of a script, as a trace of its own."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -49,6 +50,11 @@ class StepTrace(EstimatedTrace):
             return np.zeros(len(columns[BATCH]))
         shapes, rows = distinct({name: columns[name] for name in sorted(used)})
         return np.take(self._estimate.peaks(shapes, self.sizes.weights(scratch, elastic=elastic)), rows)
+
+    @property
+    def _used_nodes(self) -> Iterable[int]:
+        """The other kinds of step have symbols of their own."""
+        return {node for tensor in self.trace.programs[0].tensors for node in (tensor.size, *tensor.shape)}
 
     @cached_property
     def _estimate(self) -> PeakEstimate:

@@ -61,7 +61,7 @@ class Hooks:
         return True if is_dynamo_compiling() else listening[0].turn(line)
 
     @staticmethod
-    def leave(line: str) -> None:
+    def leave(line: str) -> Any:
         return None if is_dynamo_compiling() else listening[0].leave(line)
 
     @staticmethod

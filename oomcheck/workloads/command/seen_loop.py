@@ -53,4 +53,5 @@ def _evaluation(loop: Loop) -> str:
         text += f" at batch {max(sizes):,}" * bool(loop.evaluation)
     surveyed = f"{_count(loop.batches_surveyed, 'batch', 'batches')} surveyed, " * bool(loop.batches_surveyed)
     skipped = f", {loop.steps_skipped:,} skipped" if loop.steps_skipped else ""
-    return f"{text}; {surveyed}{_count(loop.steps_rehearsed, 'step', 'steps')} run, {loop.batches_traced:,} traced{skipped}"
+    run = _count(loop.steps_rehearsed, "step", "steps")
+    return f"{text}; {surveyed}{run} run, {loop.batches_traced:,} traced{skipped}"

@@ -98,7 +98,7 @@ class CommandWorkload(ConfiguredWorkload):
     def traced_batch_size(self) -> int:
         if surveys := self._surveys_of(training=True):
             return self._size_of(surveys[0])
-        return next(step for step in self._steps if step.trains).shapes[0][BATCH]
+        return next(step for step in self._steps if step.trains).about.shapes[BATCH][0]
 
     def _follows_batch_size(self, survey: int) -> bool:
         """Whether the steps that took this loader's full batches hold at other batch sizes too."""
