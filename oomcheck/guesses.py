@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 TRIFLE = 0.01
 MEASURE_IT = "Measure the job on a card with `oomcheck verify`."
 """The remedy where nothing that the user can tell oomcheck would settle a doubt."""
+KEEP_OFF_FIRST_CARD = 'Call `torch.cuda.set_device` before anything uses the GPU, and load with `map_location="cpu"`.'
 
 
 class Direction(str, Enum):

@@ -157,7 +157,7 @@ class Case(Generic[AnyWorkload]):
     def memory(self, room: int | None, card: Gpu | None = None, listener: SegmentListener | None = None) -> LiveTensors:
         card = card or self.gpu
         settings = self.workload.allocator
-        return LiveTensors(CachingAllocator(room, settings, card.capacity_bytes, listener), full_room(card))
+        return LiveTensors(CachingAllocator(room, settings, card.least_capacity_bytes, listener), full_room(card))
 
     @property
     def reported_room(self) -> int | None:

@@ -147,7 +147,7 @@ class Workload(ABC):
 
     def usable(self, room: int) -> int:
         """What the allocator may take of this room, given the memory fraction."""
-        allowed = CachingAllocator(room, self.allocator, self.gpu.capacity_bytes).allowed
+        allowed = CachingAllocator(room, self.allocator, self.gpu.least_capacity_bytes).allowed
         return room if allowed is None else min(room, allowed)
 
     @property

@@ -149,6 +149,8 @@ class GpuSettings(Section):
     """Replaces the number of streaming multiprocessors."""
     overhead: int | None = None
     """Replaces the memory taken outside the allocator. In bytes once loaded."""
+    display: bool | None = None
+    """Whether to keep room for a display. The default is true for a named GeForce or laptop card with no `overhead`."""
     count: int | None = Field(default=None, ge=1, le=MAX_WORLD_SIZE)
     """The cards that a command sees. The default is its launcher's number, or 1."""
     margin: float = 0.05

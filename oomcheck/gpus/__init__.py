@@ -5,16 +5,19 @@ from oomcheck.gpus.choice import cards_with_room
 from oomcheck.gpus.expandable import expandable_caveat, has_expandable_segments
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.gpus.names import find_card
+from oomcheck.gpus.ranks import OtherRanks, other_ranks_of
 from oomcheck.gpus.resolve import resolve_gpu
 
 __all__ = [
     "Card",
     "Gpu",
+    "OtherRanks",
     "cards_with_room",
     "catalogue",
     "expandable_caveat",
     "find_card",
     "has_expandable_segments",
+    "other_ranks_of",
     "resolve_gpu",
     "whole_cards",
 ]

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 MIB = 1 << 20
+FROM_MULTIPROCESSORS = "multiprocessors"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Card:
     overhead_bytes: int
     """The CUDA context and loaded kernels of one process."""
     overhead_from: str
-    """The key of the card on which the overhead was measured."""
+    """The key of the card on which the overhead was measured, or `FROM_MULTIPROCESSORS`."""
     aliases: tuple[str, ...]
     source: str
     """Where the capacity comes from."""
@@ -31,11 +32,18 @@ class Card:
     """Whether the capacity is that with ECC, for a card whose owner chooses and on which it takes memory."""
     slice_of: tuple[str, ...] = ()
     """The keys of the cards that can be cut into this slice."""
+    display: bool = False
+    """Whether it is of a kind that often drives a display: a GeForce, a TITAN or a laptop's."""
 
     @property
     def overhead_measured(self) -> bool:
-        """False when the overhead is borrowed from another card."""
+        """False when the overhead is borrowed from another card, or estimated."""
         return self.overhead_from == self.key
+
+    @property
+    def ecc_bytes(self) -> int:
+        """What ECC has taken of the listed capacity. Its check bits fill a sixteenth of GDDR memory."""
+        return (self.label_gb << 30) // 16 if self.ecc else 0
 
 
 def catalogue() -> list[Card]:
@@ -47,18 +55,17 @@ def whole_cards() -> list[Card]:
     return [card for card in _cards() if card.kind == "card"]
 
 
-def borrow_overhead(capability: tuple[int, int], multiprocessors: int) -> tuple[int, str]:
-    """The overhead of a card that has no measurement, and the key of the card it is taken from.
+def unmeasured_overhead(capability: tuple[int, int], multiprocessors: int) -> tuple[int, str]:
+    """The overhead of a card that has no measurement, and where it is from.
 
-    A context grows with the multiprocessors and with the generation. So this is the largest overhead among the
-    measured cards of the same major capability, or among all measured cards if none of those is as large as this one.
+    A context grows with the multiprocessors. The line is fitted to tools/accuracy/published/oom-messages.csv. The V100,
+    the A100, Hopper and the B200 lie well above it, so their kin borrow the largest figure of their own generation.
     """
-    measured = [row for row in _rows() if row["overhead_mib"]]
-    peers = [row for row in measured if _capability(row)[0] == capability[0]]
-    if not any(int(row["multiprocessors"]) >= multiprocessors for row in peers):
-        peers = measured
-    lender = max(peers, key=lambda row: int(row["overhead_mib"]))
-    return int(lender["overhead_mib"]) * MIB, lender["key"]
+    if capability in ((7, 0), (8, 0)) or capability[0] in (9, 10):
+        peers = [row for row in _rows() if row["overhead_mib"] and _capability(row) == (capability[0], 0)]
+        lender = max(peers, key=lambda row: int(row["overhead_mib"]))
+        return int(lender["overhead_mib"]) * MIB, lender["key"]
+    return round(40 + 3.4 * multiprocessors) * MIB, FROM_MULTIPROCESSORS
 
 
 @cache
@@ -82,7 +89,7 @@ def _card(row: dict[str, str]) -> Card:
     if row["overhead_mib"]:
         overhead, lender = int(row["overhead_mib"]) * MIB, row["key"]
     else:
-        overhead, lender = borrow_overhead(capability, multiprocessors)
+        overhead, lender = unmeasured_overhead(capability, multiprocessors)
     return Card(
         key=row["key"],
         name=row["name"],
@@ -97,4 +104,5 @@ def _card(row: dict[str, str]) -> Card:
         kind=row["kind"] or "card",
         ecc={"on": True, "off": False, "": None}[row["ecc"]],
         slice_of=tuple(filter(None, row["slice_of"].split("|"))),
+        display=bool(row["display"]),
     )

@@ -1,37 +1,49 @@
-"""Sentences about how a real card may differ from the catalogue's."""
+"""The guesses about how a real card may differ from the catalogue's."""
 
-from oomcheck.gpus.cards import MIB, Card
+from collections.abc import Iterator
+
+from oomcheck.gpus.cards import FROM_MULTIPROCESSORS, MIB, Card
 from oomcheck.gpus.names import cards_printed_as
+from oomcheck.guesses import Guess, estimate, stated
 
 # The driver prints the same name for these and for a smaller model, whose capacity no source gives.
 _SMALLER_MODEL_GB = {"rtx-3050-8gb": 6, "rtx-3060": 8}
 
+DISPLAY = estimate(
+    "A display may hold 700 MiB of this card.",
+    # In tools/accuracy/published/oom-messages.csv, the median on GeForce cards of which no job accounts for a part.
+    700 * MIB,
+    "Set `gpu.display: false` if it drives none.",
+    key="gpu.display",
+)
+UNIFIED = stated(
+    "This card shares its memory with the host. What the job keeps on the CPU, its loader's workers included, is not "
+    "counted; add it to gpu.overhead.",
+    key="gpu.overhead",
+)
 
-def context_caveat(card: Card) -> str:
-    basis = (
-        "the median in public logs from this card"
-        if card.overhead_measured
-        else f"a cautious figure borrowed from {card.overhead_from}, as this card has no measurement"
-    )
-    return f"The CUDA context is taken to hold {card.overhead_bytes // MIB} MiB, {basis}; gpu.overhead replaces it."
+
+def context_caveat(card: Card) -> Guess:
+    if card.overhead_measured:
+        basis = "the median in public logs from this card"
+    elif card.overhead_from == FROM_MULTIPROCESSORS:
+        basis = "estimated from its multiprocessors, as this card has no measurement"
+    else:
+        basis = f"borrowed from {card.overhead_from}, as this card has no measurement"
+    what = f"The CUDA context is taken to hold {card.overhead_bytes // MIB} MiB, {basis}; gpu.overhead replaces it."
+    return stated(what, key="gpu.overhead")
 
 
-def capacity_caveats(card: Card, written: str) -> list[str]:
+def capacity_caveats(card: Card, written: str) -> Iterator[Guess]:
     """Why the card that someone called `written` may have another capacity than the listed one."""
-    caveats = []
     if larger := cards_printed_as(written)[1:]:
         keys = " or ".join(other.key for other in larger)
-        caveats.append(f"The driver gives this name to two sizes. The smaller is taken; the other is {keys}.")
+        yield stated(f"The driver gives this name to two sizes. The smaller is taken; the other is {keys}.")
     if size := _SMALLER_MODEL_GB.get(card.key):
-        caveats.append(f"This is the {card.label_gb} GB model. For the {size} GB one of the same name, set gpu.memory.")
+        yield stated(f"This is the {card.label_gb} GB model. For the {size} GB one of the same name, set gpu.memory.")
     if card.ecc is True:
-        caveats.append("The capacity is that with ECC on. With it off, the card has about 6% more; set gpu.memory.")
+        what = f"With ECC on, this card has {card.ecc_bytes // MIB:,} MiB less."
+        remedy = f"Set `gpu.memory` to what yours has, which is {card.capacity_bytes // MIB}MiB with ECC."
+        yield estimate(what, card.ecc_bytes, remedy, key="gpu.memory")
     if card.ecc is False:
-        caveats.append("The capacity is that with ECC off. With it on, the card has about 6% less; set gpu.memory.")
-    return caveats
-
-
-UNIFIED_CAVEAT = (
-    "This card shares its memory with the host. What the job keeps on the CPU, its loader's workers included, is not "
-    "counted; add it to gpu.overhead."
-)
+        yield stated("The capacity is that with ECC off. With it on, the card has about 6% less; set gpu.memory.")

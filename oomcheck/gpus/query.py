@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from oomcheck.errors import InputError
 from oomcheck.gpus.gpu import Platform
 
 TIMEOUT_SECONDS = 60
+_CHOOSE_CARDS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 # Run through -c, so that this package's folder is not on the script's import path.
 LAUNCHER = "import runpy, sys; del sys.path[0]; runpy.run_path(sys.argv[1], run_name='__main__')"
 
@@ -33,22 +35,26 @@ class LocalDevice:
     """Whether the card shares the host's memory."""
 
 
-def query_device() -> LocalDevice:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+def query_device(variables: Mapping[str, str] | None = None) -> LocalDevice:
+    """The first card that a command sees which sets these variables."""
+    environment = {**os.environ, **{name: text for name, text in (variables or {}).items() if name in _CHOOSE_CARDS}}
+    visible = environment.get("CUDA_VISIBLE_DEVICES")
     if visible is not None and visible.split(",")[0].strip() in ("", "-1"):
-        raise _no_gpu("no device is visible")
+        raise _no_gpu("no device is visible", visible)
     command = [sys.executable, "-c", LAUNCHER, str(Path(__file__).with_name("probe.py"))]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, env=environment, timeout=TIMEOUT_SECONDS
+        )
     except subprocess.TimeoutExpired:
-        raise _no_gpu(f"CUDA did not answer within {TIMEOUT_SECONDS} seconds") from None
+        raise _no_gpu(f"CUDA did not answer within {TIMEOUT_SECONDS} seconds", visible) from None
     try:
         answer = json.loads(done.stdout.splitlines()[-1])
     except (IndexError, ValueError):
         last_words = done.stderr.decode(errors="replace").strip().splitlines()[-1:] or [f"exit {done.returncode}"]
-        raise _no_gpu(f"the CUDA query failed: {last_words[0]}") from None
+        raise _no_gpu(f"the CUDA query failed: {last_words[0]}", visible) from None
     if "error" in answer:
-        raise _no_gpu(answer["error"])
+        raise _no_gpu(answer["error"], visible)
     return LocalDevice(**answer)
 
 
@@ -59,8 +65,7 @@ def local_platform() -> Platform:
     return "wsl" if "microsoft" in release else "jetson" if "tegra" in release else "linux"
 
 
-def _no_gpu(why: str) -> InputError:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+def _no_gpu(why: str, visible: str | None) -> InputError:
     if visible is not None:
         why += f"; CUDA_VISIBLE_DEVICES is {visible!r}"
     return InputError(

@@ -1,52 +1,82 @@
 """Turns the `gpu` section of a config into the card that the job is held against."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from oomcheck.config.settings import DistributedSettings, GpuSettings
+from oomcheck.config.settings import GpuSettings
 from oomcheck.errors import InputError
-from oomcheck.gpus.cards import MIB, Card, borrow_overhead
-from oomcheck.gpus.caveats import UNIFIED_CAVEAT, capacity_caveats, context_caveat
+from oomcheck.gpus import caveats
+from oomcheck.gpus.cards import MIB, Card, unmeasured_overhead
 from oomcheck.gpus.gpu import Gpu, Platform
 from oomcheck.gpus.names import cards_printed_as, find_card
 from oomcheck.gpus.query import LocalDevice, local_platform, query_device
-from oomcheck.guesses import stated
-
-NCCL_BYTES = 1536 * MIB
-"""The top of the 0.5 to 1.5 GiB that public reports give for one communicator."""
+from oomcheck.gpus.ranks import ALONE, OtherRanks, nccl
+from oomcheck.guesses import Guess, stated
 
 
-def resolve_gpu(settings: GpuSettings, distributed: DistributedSettings | None = None) -> Gpu:
-    """`gpu.overhead` replaces the context and NCCL. What other processes hold on a local card is added to it."""
+def resolve_gpu(settings: GpuSettings, ranks: OtherRanks = ALONE, variables: Mapping[str, str] | None = None) -> Gpu:
+    """The card, with every uncertain part of its overhead at the low end, and a guess that gives the high end.
+
+    `variables` are those that the job's command sets, which may choose another of the local cards.
+    """
     platform: Platform = "unknown"
-    others, caveats = 0, []
+    others, ecc, of_capacity = 0, 0, list[Guess]()
     if settings.describes_card:
         card = _described_card(settings)
     elif settings.name.strip().lower() == "auto":
-        (card, others), platform = _local_card(query_device()), local_platform()
+        (card, others), platform = _local_card(query_device(variables)), local_platform()
     else:
         card = find_card(settings.name)
-        caveats = capacity_caveats(card, settings.name) if settings.memory is None else []
+        if settings.memory is None:
+            ecc, of_capacity = card.ecc_bytes, list(caveats.capacity_caveats(card, settings.name))
     capacity = card.capacity_bytes if settings.memory is None else settings.memory
     margin = int(settings.margin * capacity if settings.margin < 1 else settings.margin)
-    overhead, assumptions = settings.overhead, []
-    if overhead is None:
-        overhead = card.overhead_bytes
-        assumptions.append(context_caveat(card))
-        if distributed and distributed.world_size > 1:
-            overhead += NCCL_BYTES
-            assumptions.append(
-                f"NCCL is taken to hold {NCCL_BYTES // MIB} MiB on each card, the top of what is reported for one "
-                "communicator; set gpu.overhead if the job makes several process groups."
-            )
-            if distributed.strategy == "zero3":  # DeepSpeed clones the world group, and stage 3 broadcasts on both
-                overhead += NCCL_BYTES
-                assumptions.append("ZeRO 3 has two communicators, so that is counted twice.")
-            elif 1 < distributed.tensor_parallel < distributed.world_size:
-                overhead += NCCL_BYTES
-                assumptions.append("A mesh of two dimensions has two communicators, so that is counted twice.")
-    elif overhead >= capacity:
+    _check(settings, capacity, margin)
+    capability = _capability(settings) or card.capability
+    overhead, guesses = _own_overhead(settings, card, capability, ranks.communicators)
+    guests = ranks.guests * (min(card.overhead_bytes, overhead) + ranks.guest_bytes)
+    guesses += of_capacity
+    if card.kind == "unified":
+        guesses.append(caveats.UNIFIED)
+    if others >= MIB:
+        guesses.append(stated(f"Other processes hold {others // MIB} MiB of this card now, and are taken to keep it."))
+    return Gpu(
+        key=card.key,
+        name=card.name,
+        capacity_bytes=capacity + ecc,
+        overhead_bytes=overhead + others + guests,
+        margin_bytes=margin,
+        capability=capability,
+        multiprocessors=settings.multiprocessors or card.multiprocessors,
+        other_processes_bytes=others,
+        other_ranks_bytes=guests,
+        ecc_bytes=ecc,
+        guesses=tuple(guesses),
+        platform=platform,
+        context_bytes=card.overhead_bytes if settings.overhead is None else None,
+    )
+
+
+def _own_overhead(
+    settings: GpuSettings, card: Card, capability: tuple[int, int], communicators: int
+) -> tuple[int, list[Guess]]:
+    """What the job's own process holds outside the allocator, and the guesses that `gpu.overhead` replaces."""
+    if settings.overhead is not None:
+        return settings.overhead, [caveats.DISPLAY] if settings.display else []
+    overhead, guesses = card.overhead_bytes, [caveats.context_caveat(card)]
+    if communicators:
+        low, guess = nccl(capability, communicators)
+        overhead += low
+        guesses.append(guess)
+    if card.display if settings.display is None else settings.display:
+        guesses.append(caveats.DISPLAY)
+    return overhead, guesses
+
+
+def _check(settings: GpuSettings, capacity: int, margin: int) -> None:
+    if settings.overhead is not None and settings.overhead >= capacity:
         raise InputError(
-            f"an overhead of {overhead // MIB} MiB leaves nothing of a card of {capacity // MIB} MiB",
+            f"an overhead of {settings.overhead // MIB} MiB leaves nothing of a card of {capacity // MIB} MiB",
             "Give only the memory taken outside PyTorch's allocator, such as 500MiB.",
             key="gpu.overhead",
         )
@@ -56,24 +86,6 @@ def resolve_gpu(settings: GpuSettings, distributed: DistributedSettings | None =
             "Give a share such as 0.05, or a size such as 1GiB.",
             key="gpu.margin",
         )
-    assumptions += caveats
-    if card.kind == "unified":
-        assumptions.append(UNIFIED_CAVEAT)
-    if others >= MIB:
-        assumptions.append(f"Other processes hold {others // MIB} MiB of this card now, and are taken to keep it.")
-    return Gpu(
-        key=card.key,
-        name=card.name,
-        capacity_bytes=capacity,
-        overhead_bytes=overhead + others,
-        margin_bytes=margin,
-        capability=_capability(settings) or card.capability,
-        multiprocessors=settings.multiprocessors or card.multiprocessors,
-        other_processes_bytes=others,
-        guesses=tuple(map(stated, assumptions)),
-        platform=platform,
-        context_bytes=card.overhead_bytes if settings.overhead is None else None,
-    )
 
 
 def _capability(settings: GpuSettings) -> tuple[int, int] | None:
@@ -93,7 +105,7 @@ def _described_card(settings: GpuSettings) -> Card:
 
 
 def _unlisted_card(key: str, name: str, capability: tuple[int, int], multiprocessors: int) -> Card:
-    overhead, lender = borrow_overhead(capability, multiprocessors)
+    overhead, lender = unmeasured_overhead(capability, multiprocessors)
     return Card(key, name, 0, 0, capability, multiprocessors, overhead, lender, (), "")
 
 
@@ -112,6 +124,7 @@ def _local_card(device: LocalDevice) -> tuple[Card, int]:
         capability=capability,
         multiprocessors=device.multiprocessors,
         kind="unified" if device.integrated else card.kind,
+        display=False,  # what one holds has just been measured
     )
     if device.others is not None:
         return card, device.others

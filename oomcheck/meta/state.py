@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from oomcheck.guesses import Guess
 from oomcheck.meta.backward import in_backward
 from oomcheck.meta.meta_device import asked_for_by_name
+from oomcheck.meta.siblings import Siblings
 
 if TYPE_CHECKING:
     from oomcheck.gpus.gpu import Gpu
@@ -123,7 +124,9 @@ class Tracing:
     """Whether any operator has run on another card than the first."""
     rank: int = 0
     ranks: int = 1
-    communicators: int = 1
+    groups: dict[str, bool] = field(default_factory=dict)
+    """For each process group that is known, by its name: whether NCCL has a communicator for it."""
+    siblings: Siblings = field(default_factory=Siblings)
     peers: set[int] = field(default_factory=set)
     """The ranks that this one shares a pipeline with, sends to or receives from."""
     in_script: bool = False

@@ -21,8 +21,8 @@ def render(cards: Sequence[Card], screen: Screen) -> str:
     screen.table(["Key", "Name", "Capacity", "Compute", "Overhead"], rows, "llrrr")
     screen.gap()
     screen.wrap(
-        "Capacity is the least that CUDA was seen to report. Overhead is the CUDA context; with ~ it is borrowed from "
-        "a similar card. For a card that is not here, set gpu.memory, gpu.capability and gpu.multiprocessors.",
+        "Capacity is the least that CUDA was seen to report. Overhead is the CUDA context; with ~ it is "
+        "estimated. For a card that is not here, set gpu.memory, gpu.capability and gpu.multiprocessors.",
         "dim",
     )
     return screen.text()

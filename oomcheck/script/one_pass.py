@@ -23,9 +23,10 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line
+from oomcheck.meta.siblings import Siblings
 from oomcheck.meta.state import slot
 from oomcheck.patching import wrap
-from oomcheck.script import groups, host_tensors, summary, writing
+from oomcheck.script import first_card, groups, host_tensors, summary, writing
 from oomcheck.script.branches import ScriptListener
 from oomcheck.script.execute import execute
 from oomcheck.script.loaders import Loaders
@@ -72,6 +73,7 @@ class ScriptPass:
     ) -> None:
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
         self._first_step_at = 0.0
+        self._host: Siblings | None = None
         self._tracing = tracing = new_tracing(gpu, {}, choices)
         tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.needs_no_values
         tracing.algebra.only_reporting = lambda: (
@@ -79,6 +81,7 @@ class ScriptPass:
         )
         tracing.bounds, tracing.least_sizes = dict(settings.bounds), settings.least_sizes
         tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
+        tracing.siblings.count = command.local_ranks - 1
         self._observer = ScriptObserver(
             tracing, self._stop, skips_evaluation=liberties.skips_evaluation, survey_seconds=settings.survey_timeout
         )
@@ -127,6 +130,16 @@ class ScriptPass:
                 return self._finish()
             return self._finish()
 
+    def run_as_guest(self, of_rank_zero: Siblings) -> first_card.Visit:
+        """Runs rank 1 for as long as it takes to see what that puts on the first card."""
+        self._host = of_rank_zero
+        first_card.become_guest(self._tracing, of_rank_zero)
+        try:
+            failed = isinstance(self.run(1), Stopped)
+        except TraceError:
+            failed = True
+        return first_card.visit_of(self._tracing, of_rank_zero, failed=failed)
+
     def _hook(self) -> None:
         observer = self._observer
 
@@ -150,6 +163,8 @@ class ScriptPass:
 
     def _on_step(self, count: int) -> None:
         self._isolation.report("Tracing the script's steps", count, None, untimed=True)
+        if self._host and first_card.has_seen_enough(self._tracing, self._host):
+            self._stop()
         self._first_step_at = self._first_step_at or time.monotonic()
         if count > _MOST_STEPS or time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
             self._tracing.guess(
@@ -174,6 +189,8 @@ class ScriptPass:
 
     def _stop(self) -> NoReturn:
         """Ends the pass where it stands. An exception would run the script's own `finally` blocks."""
+        if self._host:
+            self._isolation.finish(first_card.visit_of(self._tracing, self._host, failed=False))
         self._isolation.finish(self._finish(cut_short=True))
 
     def _finish(self, *, cut_short: bool = False) -> Pass:
@@ -201,7 +218,9 @@ class ScriptPass:
         loop = summary.summarise(observer, self._loaders.loaders)
         rank = rank_of(tracing.recorder)
         trace = writing.write_trace(observer, self._loaders.epochs, max(tracing.ranks, self._command.ranks), loop)
-        return Pass(trace, self._choices, rank, list(tracing.branches), peers=frozenset(tracing.peers))
+        tracing.siblings.first_visible = first_card.first_visible()
+        peers = frozenset(tracing.peers)
+        return Pass(trace, self._choices, rank, list(tracing.branches), peers=peers, siblings=tracing.siblings)
 
     def _stopped(self, error: BaseException) -> Stopped:
         _print_traceback(error)

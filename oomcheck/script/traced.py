@@ -4,7 +4,8 @@ import functools
 import os
 import re
 import tempfile
-from typing import IO
+from collections.abc import Callable
+from typing import IO, TypeVar
 
 from oomcheck import chatter
 from oomcheck.command import Command, command_of
@@ -13,7 +14,8 @@ from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import Guess
-from oomcheck.script import frameworks, pipeline, saving
+from oomcheck.meta.siblings import Siblings
+from oomcheck.script import first_card, frameworks, pipeline, saving
 from oomcheck.script.one_pass import Liberties, ScriptPass, Stopped
 from oomcheck.standins import process_group
 from oomcheck.trace.format import Branches, Trace
@@ -22,6 +24,7 @@ from oomcheck.tracing import tracer
 from oomcheck.tracing.branch_search import largest_branches
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
+T = TypeVar("T")
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -57,29 +60,41 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 class _Passes:
     def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
         self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
-        self._isolation, self._output, self._liberties = isolation, output, Liberties()
+        self._settings, self._isolation, self._output, self._liberties = settings, isolation, output, Liberties()
         self._latest: Stopped | None = None
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
 
     def run(self, choices: Choices) -> Pass | FailedPass:
-        def work() -> Pass | Stopped:
+        done = self._isolated(lambda: self._make(choices, self._liberties).run(self.rank))
+        self._latest = done if isinstance(done, Stopped) else None
+        return done.failure if isinstance(done, Stopped) else done
+
+    def _isolated(self, run: Callable[[], T]) -> T:
+        def work() -> T:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
             chatter.allow()  # a script's output is held back as a whole
-            return self._make(choices, self._liberties).run(self.rank)
+            return run()
 
         self._output.seek(0)
         self._output.truncate()
-        done = self._isolation.run(work)
-        self._latest = done if isinstance(done, Stopped) else None
-        return done.failure if isinstance(done, Stopped) else done
+        return self._isolation.run(work)
 
     def of_rank(self, rank: int) -> Pass:
         self.rank = rank
         first = self.first_that_works()
-        return first._replace(trace=largest_branches(self.run, first, Branches()))
+        trace = largest_branches(self.run, first, Branches())
+        if not rank and first.siblings and first.siblings.count:
+            trace = first_card.with_guests(trace, first.siblings, functools.partial(self._visit, first.siblings))
+        return first._replace(trace=trace)
+
+    def _visit(self, siblings: Siblings) -> first_card.Visit:
+        """Unless it must reach a late load, the guest takes only a few batches, and so needs no survey."""
+        brief = self._settings if siblings.loads_late else self._settings.model_copy(update={"survey_timeout": 1e-3})
+        make = functools.partial(ScriptPass, brief, *self._make.args[1:], Choices(symbolic=False), self._liberties)
+        return self._isolated(lambda: make().run_as_guest(siblings))
 
     def first_that_works(self) -> Pass:
         """Gives up one liberty after another, of those that the failing pass had taken."""

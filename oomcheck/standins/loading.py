@@ -2,59 +2,35 @@
 
 import functools
 import inspect
-import os
-from collections import OrderedDict
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch import nn
 
 from oomcheck.cuda.rules import TORCH
-from oomcheck.guesses import stated
 from oomcheck.patching import patch, patch_on_import, when_imported, wrap, wrap_on_import
 from oomcheck.standins import (
+    checkpoints,
     flash_attn,
     flash_attn_package,
     real_bitsandbytes,
     real_deepspeed,
+    safetensors_files,
     transformers,
     triton_kernels,
 )
 from oomcheck.standins.annotator import annotator
+from oomcheck.standins.no_weights import NoWeights, no_weights
 
 
-class _NoWeights(OrderedDict[str, Any]):
-    """Stands in for a checkpoint, and for any entry of one."""
-
-    def __missing__(self, key: str) -> "_NoWeights":
-        return _NoWeights()
-
-
-def _no_weights(*args: Any, **kwargs: Any) -> _NoWeights:
-    return _NoWeights()
-
-
-def _load(original: Any, file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """A checkpoint may hold settings that the factory needs, so one that exists is mapped, not read."""
-    if not isinstance(file, str | os.PathLike):
-        return original(file, "cpu", *args, **kwargs)
-    if not os.path.exists(file):
-        annotator().guess(
-            stated(
-                f"The checkpoint {os.fspath(file)} is not here. It is taken to hold only weights, loaded on the CPU."
-            )
-        )
-        return _NoWeights()
-    try:
-        loaded = original(file, "cpu", *args, **{**kwargs, "mmap": True})
-    except RuntimeError:
-        loaded = original(file, "cpu", *args, **kwargs)
-    on_gpu = isinstance(map_location, str | torch.device) and torch.device(map_location).type == "cuda"
-    return tree_map_only(Tensor, lambda tensor: tensor.cuda(), loaded) if on_gpu else loaded
-
-
-def _load_state_dict(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+def _load_state_dict(
+    original: Any, module: nn.Module, state_dict: Any, strict: bool = True, assign: bool = False
+) -> Any:
+    """Copying into the weights allocates nothing, so that is left out. With `assign` they are replaced."""
+    if isinstance(state_dict, NoWeights):
+        state_dict.stand_for(module)
+    elif assign:
+        original(module, state_dict, strict=False, assign=True)
     return nn.modules.module._IncompatibleKeys([], [])
 
 
@@ -101,15 +77,14 @@ def replace_flash_attn() -> None:
 
 
 def skip_weights() -> None:
-    wrap(torch, "load", _load)
-    patch(torch, "hub.load_state_dict_from_url", _no_weights)
-    patch(nn.Module, "load_state_dict", _load_state_dict)
+    checkpoints.install()
+    safetensors_files.install_loading()
+    patch(torch, "hub.load_state_dict_from_url", no_weights)
+    wrap(nn.Module, "load_state_dict", _load_state_dict)
     for module, name, replacement in (
-        ("torch.utils.model_zoo", "load_url", _no_weights),
-        ("torchvision.models._api", "WeightsEnum.get_state_dict", _no_weights),
-        ("timm.models._builder", "load_pretrained", _no_weights),
-        ("safetensors.torch", "load_file", _no_weights),
-        ("safetensors.torch", "load_model", lambda *args, **kwargs: ([], [])),
+        ("torch.utils.model_zoo", "load_url", no_weights),
+        ("torchvision.models._api", "WeightsEnum.get_state_dict", no_weights),
+        ("timm.models._builder", "load_pretrained", no_weights),
         ("diffusers.models.modeling_utils", "ModelMixin.from_pretrained", classmethod(_from_diffusers_config)),
         ("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(transformers.from_pretrained)),
     ):

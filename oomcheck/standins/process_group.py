@@ -25,17 +25,38 @@ def _rank() -> int:
     return slot.tracing.rank if slot.tracing else 0
 
 
-def _init_process_group(original: Any, backend: Any = None, *args: Any, world_size: int = -1, **_: Any) -> None:
+def note_use(group: Any) -> None:
+    """NCCL makes a communicator for a group of several ranks when that is first used on the card."""
+    group = group or dist.group.WORLD
+    if slot.tracing and isinstance(group, dist.ProcessGroup) and group.size() > 1:
+        slot.tracing.groups.setdefault(group.group_name, True)
+
+
+def _note_new(group: Any, backend: Any) -> None:
+    """One of another backend never has a communicator. With `device_id`, each of NCCL's has one at once."""
+    if slot.tracing and isinstance(group, dist.ProcessGroup):
+        if backend and "nccl" not in str(backend).lower() and str(backend) not in ("fake", "undefined"):
+            slot.tracing.groups[group.group_name] = False
+        elif slot.tracing.kept.get("eager communicators"):
+            note_use(group)
+
+
+def _init_process_group(
+    original: Any, backend: Any = None, *args: Any, world_size: int = -1, device_id: Any = None, **_: Any
+) -> None:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     size = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
     original("fake", rank=_rank(), world_size=size, store=FakeStore())
     if slot.tracing:
-        slot.tracing.ranks = size
+        slot.tracing.ranks, slot.tracing.kept["eager communicators"] = size, device_id is not None
+    _note_new(dist.group.WORLD, backend)
 
 
 def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -> Any:
-    return original(*args[:2], **{name: value for name, value in options.items() if name != "pg_options"})
+    group = original(*args[:2], **{name: value for name, value in options.items() if name != "pg_options"})
+    _note_new(group, args[2] if len(args) > 2 else backend)
+    return group
 
 
 def _all_gather(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,6 +84,10 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     """Rank 0 is the source of a broadcast, and waits for nobody."""
 
 
+def _barrier(_: Any, group: Any = None, *args: Any, **kwargs: Any) -> None:
+    note_use(group)
+
+
 def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
     """DDP's own all-reduce fails on the fake group. It works in place, so one that does nothing allocates the same."""
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
@@ -78,7 +103,11 @@ def _get_backend(original: Any, group: Any = None) -> Any:
     return original(group) if caller.startswith("torch.distributed.pipelining") else dist.Backend.NCCL
 
 
-def _spawn(_: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), *rest: Any, **options: Any) -> None:
+def _spawn(
+    _: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), nprocs: int = 1, *rest: Any, **options: Any
+) -> None:
+    if tracing := slot.tracing:
+        tracing.siblings.count, tracing.siblings.spawned_at = nprocs - 1, sum(map(len, tracing.recorder.programs))
     fn(_rank(), *args)
 
 
@@ -87,7 +116,8 @@ def install() -> None:
     _replace("new_group", _new_group)
     _replace("all_gather_object", _gather_objects)
     _replace("gather_object", _gather_object)
-    for name in ("broadcast_object_list", "barrier", "monitored_barrier"):
+    _replace("barrier", _barrier)
+    for name in ("broadcast_object_list", "monitored_barrier"):
         _replace(name, _nothing)
     for name in ("all_gather", "all_gather_into_tensor", *["all_gather_single"] * hasattr(dist, "all_gather_single")):
         _replace(name, _all_gather)

@@ -52,8 +52,6 @@ def _step(step: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> A
                 "DeepSpeed skipped an update over values that tracing cannot know, and its memory with it.", MEASURE_IT
             )
         )
-    if engine.zero_optimization_stage() == 3:  # it broadcasts on the default group, beside its own copy of that
-        current().communicators = 2
     return result
 
 

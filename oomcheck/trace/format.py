@@ -212,8 +212,12 @@ class Trace:
     """What the job gives to `set_per_process_memory_fraction`."""
     script: ScriptTrace | None = None
     """For a script, whose steps each have their own guards and example."""
-    communicators: int = 1
-    """NCCL's, where there are several ranks."""
+    communicators: int = 0
+    """NCCL's: one for each process group of several ranks that the job uses on the card."""
+    guests: int = 0
+    """How many other ranks use the first card too."""
+    guest_bytes: int = 0
+    """What the allocator of each of them holds there throughout training."""
     compiled: bool = False
     """Whether `torch.compile` really ran, which makes each further trace slow."""
     uncompiled: str = ""

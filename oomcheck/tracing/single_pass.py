@@ -17,6 +17,7 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import TRIFLE, Guess, doubt
 from oomcheck.meta.call_sites import OUTERMOST, failing_line, is_deliberate
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
+from oomcheck.meta.siblings import Siblings
 from oomcheck.meta.state import LongLoops, Tracing, slot
 from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
@@ -81,6 +82,7 @@ class Pass(NamedTuple):
     peers: frozenset[int] = frozenset()
     """The ranks that may run other code."""
     loops: ShortLoops = ShortLoops()
+    siblings: Siblings | None = None
 
 
 class FailedPass(NamedTuple):
@@ -214,7 +216,7 @@ def new_trace(
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,
         module_parameters=observer.module_parameters,
-        communicators=tracing.communicators,
+        communicators=sum(tracing.groups.values()),
         compiled=tracing.compilation.graphs > 0,
         uncompiled=tracing.compilation.left_out,
         card=tracing.card_read,

@@ -1,7 +1,7 @@
 """What every workload that comes from a config shares: its card, and where its traces come from."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from oomcheck.allocator import parse_settings
 from oomcheck.allocator.environment import exported
@@ -9,7 +9,7 @@ from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.workload import Workload
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError, TraceError
-from oomcheck.gpus import Gpu, cards_with_room
+from oomcheck.gpus import Gpu, OtherRanks, cards_with_room
 from oomcheck.guesses import Guess, doubt, stated
 from oomcheck.trace.format import Trace
 from oomcheck.trace.symbols import Shape
@@ -17,14 +17,16 @@ from oomcheck.workloads.study import Study
 
 
 class ConfiguredWorkload(Workload):
-    def __init__(self, study: Study, settings: Settings) -> None:
+    def __init__(self, study: Study, settings: Settings, ranks: OtherRanks, variables: Mapping[str, str]) -> None:
+        """`variables` are those that the job's command line sets."""
         self.study, self.settings, self.gpu_settings = study, settings, settings.gpu
         self._variable, text = ("", "") if "allocator" in settings.gpu.model_fields_set else exported(os.environ)
         if text:
             _check(text, f"The environment's {self._variable}")
             self.gpu_settings = settings.gpu.model_copy(update={"allocator": text})
         parse_settings(self.gpu_settings.allocator, settings.gpu.memory_fraction)  # a mistake there costs no trace
-        self.gpu, self.allows_doubts = study.gpu(settings), settings.allow_doubts
+        self.other_ranks, self.allows_doubts = ranks, settings.allow_doubts
+        self.gpu = study.gpu(settings.gpu, ranks, variables)
         self.traces = study.traces(settings, self.gpu)
         self.native = self.traces.native
 
@@ -56,11 +58,7 @@ class ConfiguredWorkload(Workload):
         return [f"{self._variable}={text}, from the environment"] if inherited else []
 
     def cards_with_room(self, least_gain: float) -> Iterator[Gpu]:
-        return iter(
-            cards_with_room(
-                int(self.estimate()), self.gpu, self.gpu_settings, self.settings.distributed, least_gain=least_gain
-            )
-        )
+        return cards_with_room(int(self.estimate()), self.gpu, self.gpu_settings, self.other_ranks, least_gain)
 
 
 def _check(text: str, source: str) -> None:

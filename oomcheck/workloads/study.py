@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from oomcheck.config.settings import DataSettings, DimSettings, Settings
+from oomcheck.config.settings import DataSettings, DimSettings, GpuSettings, Settings
 from oomcheck.data import Samples, load_samples
 from oomcheck.data.load import Tables
-from oomcheck.gpus import Gpu, resolve_gpu
+from oomcheck.gpus import Gpu, OtherRanks, resolve_gpu
 from oomcheck.trace.format import Branches
 from oomcheck.worker.cache import job_key
 from oomcheck.workloads.trace_set import TraceSet, TraceSource
@@ -32,12 +32,12 @@ class Study:
         self._stage = stage
         self.tick(0, None)
 
-    def gpu(self, settings: Settings) -> Gpu:
+    def gpu(self, settings: GpuSettings, ranks: OtherRanks, variables: Mapping[str, str]) -> Gpu:
         """A local card is asked once, so that every case meets the same one."""
-        key = settings.gpu.model_dump_json(exclude={"allocator", "memory_fraction", "cudnn_scratch_scale"})
-        key += repr(settings.distributed)
+        key = settings.model_dump_json(exclude={"allocator", "memory_fraction", "cudnn_scratch_scale"})
+        key += repr((ranks, variables))
         if key not in self._gpus:
-            self._gpus[key] = resolve_gpu(settings.gpu, settings.distributed)
+            self._gpus[key] = resolve_gpu(settings, ranks, variables)
         return self._gpus[key]
 
     def traces(self, settings: Settings, gpu: Gpu) -> TraceSet:

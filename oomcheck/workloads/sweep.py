@@ -7,6 +7,7 @@ from typing import Any
 from oomcheck.analysis.describe import fields
 from oomcheck.config import Config
 from oomcheck.errors import InputError, TraceError
+from oomcheck.gpus import other_ranks_of
 from oomcheck.result import Result
 from oomcheck.result.sweep import SweepRow
 from oomcheck.workloads.advisor import Advisor
@@ -28,7 +29,7 @@ def sweep(study: Study, config: Config, gpus: Sequence[str], vary: Mapping[str, 
             settings = config.with_overrides(
                 {"gpu.name": name, "gpu.memory": None, "gpu.overhead": None, **varied}
             ).settings
-            jobs.append((varied, settings, study.gpu(settings)))
+            jobs.append((varied, settings, study.gpu(settings.gpu, other_ranks_of(settings.distributed), {})))
     rows = []
     for varied, settings, gpu in jobs:
         study.begin(f"Searching on the {gpu.name}")

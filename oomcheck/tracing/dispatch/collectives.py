@@ -3,13 +3,15 @@
 from typing import Any
 
 import torch
-from torch import Tensor, UntypedStorage
-from torch.utils._pytree import tree_map_only
+from torch import ScriptObject, Tensor, UntypedStorage
+from torch.distributed import ProcessGroup, distributed_c10d
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Device, Request, local_part
+from oomcheck.meta.storage import Device, Request, device_of, local_part
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch_all, when_imported
+from oomcheck.standins import process_group
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.dispatch import dtensor
 
@@ -22,6 +24,19 @@ def finished(function: Any, args: Any) -> Any:
     work = torch._C._distributed_c10d.FakeWork().boxed()  # type: ignore[attr-defined]
     returns = len(function._schema.returns)
     return (args[0], work) if returns == 2 else work if returns else None
+
+
+def note_group(args: Any) -> None:
+    """An operator of `c10d` is given its process group, and a functional one the group's name, last."""
+    if not any(isinstance(each, Tensor) and device_of(each) is Device.GPU for each in tree_leaves(args)):
+        return
+    group = next((each for each in args if isinstance(each, ScriptObject | ProcessGroup)), args[-1])
+    if isinstance(group, ScriptObject):
+        group = ProcessGroup.unbox(group)
+    if isinstance(group, str):
+        group = distributed_c10d._resolve_process_group(group)
+    if isinstance(group, ProcessGroup):
+        process_group.note_use(group)
 
 
 def on_shards(function: Any, args: Any, kwargs: Any) -> Any:

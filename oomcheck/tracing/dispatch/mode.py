@@ -74,6 +74,7 @@ class Operator:
         self.composite = has_kernel(function, "CompositeImplicitAutograd") and function.name() not in KERNELS
         self.choice = COMPOSITES.get(function.name())
         self.collective = function.namespace == "c10d"
+        self.communicates = "c10d" in function.namespace
         self.undone = self.name in in_place.UNDONE and not self.written
         self.after = AFTER.get(self.name)
         self.aliases = function.is_view and not self.view
@@ -124,6 +125,8 @@ class MemoryMode(TorchDispatchMode):
                 with self:
                     if (joined := shortening.joined_whole(tracing, operator.name, *args, **kwargs)) is not None:
                         return joined
+        if operator.communicates:
+            collectives.note_group(args)
         if operator.collective:
             return collectives.finished(function, args)
         if operator.aliases and not operator.composite:

@@ -1,6 +1,6 @@
 """The script that a `command` config runs, as a workload."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -12,9 +12,9 @@ from oomcheck.analysis.schedule.script_run import ScriptRun
 from oomcheck.analysis.schedule.script_steps import StepTrace
 from oomcheck.command import command_of
 from oomcheck.config.limits import MAX_BATCH_SIZE
-from oomcheck.config.settings import DistributedSettings, Settings
+from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
-from oomcheck.gpus import Gpu, cards_with_room
+from oomcheck.gpus import OtherRanks
 from oomcheck.guesses import Guess, doubt
 from oomcheck.result import Loader, Loop, Run
 from oomcheck.trace.evaluate import Columns
@@ -32,32 +32,30 @@ class CommandWorkload(ConfiguredWorkload):
     def __init__(self, study: Study, settings: Settings, resized_to: int | None = None) -> None:
         """With `resized_to`, the trace's symbols are given that batch size, and the script is not run again."""
         self.command = command_of(settings)
-        super().__init__(study, settings)
+        super().__init__(study, settings, OtherRanks(int(self.command.ranks > 1)), self.command.environment)
         self._resized_to = resized_to or (None if settings.command_takes_batch_size else settings.given_batch_size)
-        self.gpu = self._card_for(self.command.ranks)
-
-    def _card_for(self, ranks: int, communicators: int = 1) -> Gpu:
-        """Several ranks need room for NCCL."""
-        like = DistributedSettings(strategy="zero3" if communicators > 1 else "ddp", world_size=ranks)
-        self.distributed = like if ranks > 1 else None
-        return self.study.gpu(self.settings.model_copy(update={"distributed": self.distributed}))
 
     def learn_ranks(self) -> None:
-        """A script may start its ranks itself, as with `mp.spawn`. Raises TraceError."""
-        self.gpu = self._card_for(self.script.ranks, self._whole.trace.communicators)
+        """Adds what only the trace tells of the other ranks, which a script may start itself. Raises TraceError."""
+        trace = self._whole.trace
+        communicators = max(trace.communicators, 1) if self.script.ranks > 1 else 0
+        self.other_ranks = OtherRanks(communicators, trace.guests, trace.guest_bytes)
+        self.gpu = self.study.gpu(self.settings.gpu, self.other_ranks, self.command.environment)
+        if not self.gpu.has(trace.card):  # it has read how much is free
+            del self._whole
 
     def with_batch_size(self, size: int) -> "CommandWorkload":
         if self.settings.command_takes_batch_size and self._resized_to is None:
             other = CommandWorkload(self.study, self.settings.model_copy(update={"batch_size": size}))
         else:
             other = CommandWorkload(self.study, self.settings, size)
-        other.gpu, other.distributed = self.gpu, self.distributed
+        other.gpu, other.other_ranks = self.gpu, self.other_ranks
         return other
 
     def resizable(self) -> "CommandWorkload":
         """The same script, with a knob for the batch size that never runs it again."""
         other = CommandWorkload(self.study, self.settings, self.batch_size)
-        other.gpu, other.distributed = self.gpu, self.distributed
+        other.gpu, other.other_ranks = self.gpu, self.other_ranks
         return other
 
     @cached_property
@@ -144,11 +142,6 @@ class CommandWorkload(ConfiguredWorkload):
     def estimate(self) -> float:
         return self.run.highest_peak
 
-    def cards_with_room(self, least_gain: float) -> Iterator[Gpu]:
-        return iter(
-            cards_with_room(int(self.estimate()), self.gpu, self.gpu_settings, self.distributed, least_gain=least_gain)
-        )
-
     @property
     def guesses(self) -> list[Guess]:
         self.run.other_orders  # noqa: B018 (it may meet further shapes)
@@ -161,7 +154,7 @@ class CommandWorkload(ConfiguredWorkload):
 
     def at_least(self) -> "CommandWorkload":
         other = CommandWorkload(self.study, self.settings.model_copy(update={"least_sizes": True}), self._resized_to)
-        other.gpu, other.distributed = self.gpu, self.distributed
+        other.gpu, other.other_ranks = self.gpu, self.other_ranks
         return other
 
     @cached_property

@@ -17,6 +17,7 @@ from oomcheck.analysis.workload import full_room
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import Settings
 from oomcheck.data import Chance, chance_of_failure
+from oomcheck.gpus import other_ranks_of
 from oomcheck.guesses import Guess
 from oomcheck.result import Run
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
@@ -31,7 +32,7 @@ from oomcheck.workloads.study import Study
 class ModelWorkload(ConfiguredWorkload):
     def __init__(self, study: Study, settings: Settings, datasets: Datasets | None = None) -> None:
         """`datasets` stands in for the files that the settings name."""
-        super().__init__(study, settings)
+        super().__init__(study, settings, other_ranks_of(settings.distributed), {})
         self.datasets = datasets or _datasets(study, settings)
 
     def changed(self, datasets: Datasets | None = None, **sections: object) -> "ModelWorkload":

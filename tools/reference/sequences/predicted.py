@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import count
 
 from oomcheck.config import load_config
-from oomcheck.gpus import resolve_gpu
+from oomcheck.gpus import other_ranks_of, resolve_gpu
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Program, Trace
 from oomcheck.trace.schedule import StepKind, training_kind
@@ -51,7 +51,7 @@ class Prediction:
         self.case, self.symbolic = case, symbolic
         with contextlib.chdir(case.folder):
             self.settings = load_config(case.config).settings
-        self.gpu = resolve_gpu(self.settings.gpu, self.settings.distributed)
+        self.gpu = resolve_gpu(self.settings.gpu, other_ranks_of(self.settings.distributed))
         self.traces: list[Trace] = []
         self._unroller = Unroller()
 

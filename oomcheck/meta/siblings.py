@@ -1,0 +1,21 @@
+"""What a pass learns of the job's other ranks on the same machine."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Siblings:
+    count: int = 0
+    """How many other ranks run on this machine."""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that the second rank starts with, if a framework starts the script again for it."""
+    first_visible: str = ""
+    """The first card in `CUDA_VISIBLE_DEVICES` at the end of the pass, since a script may give each rank its own."""
+    spawned_at: int = 0
+    """How many of the recorder's events are those of the parent that spawned the ranks."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The checkpoints that rank 0 saved and loaded again. They are gone when another rank's pass starts."""
+    unmapped_loads: dict[str, int] = field(default_factory=dict)
+    """For each line that loads with no `map_location`, the bytes that return to the cards which wrote them."""
+    loads_late: bool = False
+    """Whether a checkpoint is loaded onto a card once training has begun."""

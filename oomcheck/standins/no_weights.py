@@ -1,0 +1,28 @@
+"""Stands in for a checkpoint that is not read, or is not there."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class NoWeights(OrderedDict[str, Any]):
+    """It has every entry, and each is such a stand-in too."""
+
+    def __init__(self, device: torch.device | None = None, held: list[Tensor] | None = None) -> None:
+        super().__init__()
+        self._device, self._held = device, [] if held is None else held
+
+    def __missing__(self, key: str) -> "NoWeights":
+        return NoWeights(self._device, self._held)
+
+    def stand_for(self, module: nn.Module) -> None:
+        """A checkpoint on the card is as large as the weights that it is loaded into, for as long as it is kept."""
+        if self._device is not None and self._device.type == "cuda":
+            weights = (*module.parameters(), *module.buffers())
+            self._held += [torch.empty(each.shape, dtype=each.dtype, device=self._device) for each in weights]
+
+
+def no_weights(*args: Any, **kwargs: Any) -> NoWeights:
+    return NoWeights()
