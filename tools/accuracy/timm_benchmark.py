@@ -5,6 +5,8 @@ Usage: PYTHON -m tools.accuracy.timm_benchmark [--models N]
 published/timm-rtx3090.csv holds the rows of results/benchmark-train-amp-nchw-pt112-cu113-rtx3090.csv in
 github.com/huggingface/pytorch-image-models (Ross Wightman, Apache-2.0) that are from timm's `resnet`, `efficientnet`
 and `convnext` modules, which have no self-attention, and whose batch is below the 512 that the benchmark starts from.
+Its last column is the largest batch that ran at that image size in this file, or in those for pt110 (at eac2df3d) and
+pt111 (at 02b806e0). The benchmark steps down on any error, so only a size that ran in no year counts as failed.
 """
 
 import argparse
@@ -22,6 +24,9 @@ _BUILT_AS = {
     "ecaresnext50t_32x4d": {"model_name": "ecaresnext26t_32x4d"},
 }
 """Today's timm builds other networks under these names. With these arguments, the parameters are the benchmark's."""
+_OVERHEAD = "1385MiB"
+"""CUDA 11.3 loads every kernel at the start. This is the median of eleven public out-of-memory messages of that time
+from 24 GB Ampere cards, which show 1,015 to 1,969 MiB outside PyTorch."""
 _VERDICTS = ("fits", "tight", "oom", "unknown")
 
 
@@ -30,13 +35,20 @@ class Row(NamedTuple):
     batch_size: int
     side: int
     million_parameters: float
+    largest_in_any_year: int
+
+    @property
+    def failed_size(self) -> int:
+        return rung_above(self.largest_in_any_year)
 
 
 def rows() -> dict[str, Row]:
     """In the order of a hash of the name, so that the first N are a sample that nobody chose."""
     with (Path(__file__).with_name("published") / "timm-rtx3090.csv").open() as file:
         _, *lines = csv.reader(file)
-    found = [Row(model, int(batch), int(side), float(millions)) for model, batch, side, millions in lines]
+    found = [
+        Row(model, int(batch), int(side), float(millions), int(most)) for model, batch, side, millions, most in lines
+    ]
     return {row.model: row for row in sorted(found, key=lambda row: store.digest(row.model))}
 
 
@@ -61,13 +73,13 @@ def config(row: Row, batch_size: int) -> dict[str, Any]:
             "keep_output": "until_step_end",
             "cudnn_benchmark": True,
         },
-        "gpu": "rtx-3090",
+        "gpu": {"name": "rtx-3090", "overhead": _OVERHEAD},
     }
 
 
 def measure(check: Check, row: Row) -> store.Entry:
     entry: store.Entry = {}
-    for outcome, batch_size in (("ran", row.batch_size), ("failed", rung_above(row.batch_size))):
+    for outcome, batch_size in (("ran", row.batch_size), ("failed", row.failed_size)):
         result = check(config(row, batch_size))
         entry[outcome] = {"verdict": result.verdict}
         if result.run and result.need_bytes and result.capacity_bytes:
@@ -82,7 +94,7 @@ def run(redo: store.Redo, models: int | None = None) -> None:
     """With `models`, measures only the first so many, and keeps what is known of the others."""
     known, code = rows(), store.digest(store.product_stamp(), store.versions(["timm"]))
     stamps = {name: entry["stamp"] for name, entry in store.load("timm").items() if name in known}
-    stamps |= {row.model: store.digest(code, str(config(row, row.batch_size))) for row in [*known.values()][:models]}
+    stamps |= {row.model: store.digest(code, str(config(row, row.failed_size))) for row in [*known.values()][:models]}
     with checker() as check:
         store.update("timm", stamps, lambda name: measure(check, known[name]), redo)
 
@@ -119,7 +131,7 @@ def blocks() -> dict[str, str]:
                 f"{known[name].million_parameters}, {entry.get('million_parameters', '')}",
                 known[name].batch_size,
                 _said(entry["ran"]),
-                rung_above(known[name].batch_size),
+                known[name].failed_size,
                 _said(entry["failed"]),
                 "ok" if holds(entry) else "**miss**",
             )
