@@ -1,20 +1,22 @@
 """Scaled dot product attention: the kernel that the card would choose, and what each kernel allocates."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import DispatchKey, Tensor
+from torch.nn.attention import SDPBackend
 from torch.nn.functional import pad
 
+from oomcheck.cuda.attention_order import kernel_order
 from oomcheck.cuda.rules import (
     HALF,
     TORCH,
     aten,
     capability,
     composite,
+    cudnn_version,
     empty,
     empty_like,
     in_place_adds,
@@ -34,6 +36,8 @@ _SCALE = 10**6
 """Ours: it turns a share into a whole number, since symbolic sizes have no fractions."""
 _MOST_SPLIT_BLOCKS = 200
 """The cap on num_splits_key in _efficient_attention_backward, transformers/cuda/attention_backward.cu."""
+_LARGEST_GRID = 65535
+"""The most blocks along the second and third dimensions of a CUDA grid, which hold the batch and the heads."""
 _QUERY_TILE = 128
 """What mha_bwd, in transformers/cuda/flash_attn/flash_api.cpp, rounds the queries' length up to."""
 
@@ -80,7 +84,7 @@ def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: fl
 def _efficient_can(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool
 ) -> bool:
-    """Follows can_use_mem_efficient_attention and minimum_gemm_alignment in transformers/cuda/sdp_utils.cpp."""
+    """Follows can_use_mem_efficient_attention in transformers/cuda/sdp_utils.cpp, with its checks of alignment."""
     card = capability()
     dtypes = (torch.float32, *HALF) if card >= (8, 0) else (torch.float32, torch.float16)
     if not (torch.backends.cuda.mem_efficient_sdp_enabled() and (5, 0) <= card <= _NEWEST and q.dtype in dtypes):
@@ -89,30 +93,52 @@ def _efficient_can(
     alignment = 16 // q.dtype.itemsize if tensor_cores else 1
     if not _fusable(q, k, v, gqa and TORCH >= (2, 14)) or (mask is not None and mask.stride(-1) != 1):
         return False
-    return bool(q.shape[3] % alignment == 0 and v.shape[3] % alignment == 0)
+    if not (q.shape[3] % alignment == 0 and v.shape[3] % alignment == 0):
+        return False
+    return card < (8, 0) or all(each.storage_offset() % alignment == 0 for each in (q, k, v))
+
+
+def _cudnn_takes_widths(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Follows check_cudnn_tensor_shapes and check_cudnn_d256_bprop_head_dim in transformers/cuda/sdp_utils.cpp."""
+    widths = hint(q.shape[3]), hint(v.shape[3])
+    if any(width % 8 for width in widths):
+        return False
+    if max(widths) <= 128:
+        return True
+    if capability()[0] not in (9, 10):
+        return False
+    if widths == (192, 128):
+        return cudnn_version() >= (9, 11, 0)
+    wide = TORCH >= (2, 14) and cudnn_version() > (9, 22, 0) and max(widths) <= 256
+    return wide and (widths == (256, 256) or not _needs_gradient(q, k, v))
 
 
 def _cudnn_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
-    """Follows can_use_cudnn_attention in transformers/cuda/sdp_utils.cpp.
-
-    The limits on widths and dropout are newer than 2.6.
-    """
+    """Follows can_use_cudnn_attention in transformers/cuda/sdp_utils.cpp."""
     if not (torch.backends.cuda.cudnn_sdp_enabled() and (8, 0) <= capability() <= _NEWEST and q.dtype in HALF):
         return False
-    if _strictly_deterministic() or _needs_gradient(mask) or not _fusable(q, k, v, gqa):
+    if _strictly_deterministic() or not _fusable(q, k, v, gqa) or k.shape[2] == 1:
         return False
-    if (TORCH >= (2, 14) and dropout * 16 % 1) or k.shape[2] == 1:
+    if mask is not None and (mask.requires_grad or mask.dim() not in (2, 4) or mask.stride(-1) != 1):
         return False
-    widths = hint(q.shape[3]), hint(v.shape[3])
-    wide = capability()[0] in (9, 10) and widths in ((192, 128), (256, 256))
-    return wide or all(width <= 128 and width % 8 == 0 for width in widths)
+    if dropout and ((9, 11, 0) < cudnn_version() < (9, 14, 0) or q.shape[2] == 1):
+        return False
+    if TORCH >= (2, 12) and dropout * 16 % 1:
+        return False
+    return _cudnn_takes_widths(q, k, v) and bool(q.shape[0] <= _LARGEST_GRID and q.shape[1] <= _LARGEST_GRID)
 
 
 def _priority() -> list[Callable[..., bool]]:
-    """The fused kernels in the order in which they are tried. cuDNN's comes after the plain one, or on Hopper first."""
-    if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
-        return [_cudnn_can, _flash_can, _efficient_can]
-    return [_flash_can, _efficient_can, *[_cudnn_can] * (not torch.backends.cuda.math_sdp_enabled())]
+    """The fused kernels that are tried before the plain one, in their order."""
+    order = kernel_order()
+    if torch.backends.cuda.math_sdp_enabled():
+        order = order[: order.index(SDPBackend.MATH)]
+    fused = {
+        SDPBackend.FLASH_ATTENTION: _flash_can,
+        SDPBackend.EFFICIENT_ATTENTION: _efficient_can,
+        SDPBackend.CUDNN_ATTENTION: _cudnn_can,
+    }
+    return [fused[backend] for backend in order if backend in fused]
 
 
 def has_fused_kernel(heads: Tensor) -> bool:

@@ -63,3 +63,4 @@ def install() -> None:
             library.m.impl(name.removeprefix("aten::"), "Meta", decomposed)  # type: ignore[union-attr]
         autocast.install(library)
     import_module("oomcheck.cuda.recurrent").install()
+    import_module("oomcheck.cuda.attention_order").install()

@@ -8,6 +8,7 @@ Each rule names the function that it follows. Paths start at aten/src/ATen/nativ
 are those of release 2.6. Where 2.14 allocates differently on the mock GPU, the rule follows the mock GPU.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from oomcheck.trace.labels import Category
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 KERNELS: dict[str, Callable[..., Any]] = {}
 COMPOSITES: dict[str, Callable[..., Any]] = {}
+_CUDNN_OF_WHEELS = (((2, 14), (9, 24, 0)), ((2, 12), (9, 20, 0)), ((2, 11), (9, 19, 0)), ((0, 0), (9, 10, 2)))
 TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
 HALF = (torch.float16, torch.bfloat16)
 aten = torch.ops.aten
@@ -109,6 +111,14 @@ def threads_per_multiprocessor() -> int:
     """Follows CUDA_MAX_THREADS_PER_SM in torch/headeronly/macros/Macros.h, of 2.14."""
     version = capability()
     return 1024 if version == (7, 5) else 1536 if (8, 6) <= version < (9, 0) or version >= (12, 0) else 2048
+
+
+@functools.cache
+def cudnn_version() -> tuple[int, ...]:
+    """That of the installed cuDNN. On a build without one, that of the release's wheels on PyPI."""
+    if torch._C._has_cudnn:
+        return tuple(torch._C._cudnn.getRuntimeVersion())  # type: ignore[attr-defined]
+    return next(version for release, version in _CUDNN_OF_WHEELS if release <= TORCH)
 
 
 def kernel_settings() -> tuple[object, ...]:

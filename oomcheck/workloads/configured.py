@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from oomcheck.allocator import parse_settings
-from oomcheck.allocator.environment import exported
+from oomcheck.allocator.environment import exported, ignored
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.workload import Workload
 from oomcheck.config.settings import Settings
@@ -47,6 +47,8 @@ class ConfiguredWorkload(Workload):
         elif self._variable and (text := self.gpu_settings.allocator):
             what = f"`gpu.allocator` is not set, so {self._variable}={text} of the environment is used."
             yield stated(what, key="gpu.allocator")
+        if "allocator" not in self.settings.gpu.model_fields_set:
+            yield from ignored(os.environ)
         if self.settings.least_sizes:
             what = "Each size that depends on values is taken at its low end."
             yield doubt(what, "Leave out `least_sizes`.", key="least_sizes")

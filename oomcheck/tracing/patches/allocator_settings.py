@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from oomcheck.allocator.environment import exported
+from oomcheck.allocator.environment import VARIABLES, exported, ignored
 from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, current
@@ -32,9 +32,12 @@ def _set_text(text: str) -> None:
 
 def follow_environment(tracing: Tracing) -> None:
     """PyTorch reads its variables when the allocator is first used, so the job may set them until then."""
-    before = exported(os.environ)
+    before, inherited = exported(os.environ), os.environ.get(VARIABLES[1])
 
     def read() -> None:
+        if os.environ.get(VARIABLES[1]) != inherited:
+            for guess in ignored(os.environ):
+                tracing.guess(guess)
         if (now := exported(os.environ)) != before and tracing.allocator is None:
             tracing.allocator = now[1]
 

@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 
-from oomcheck.cuda.rules import threads_per_multiprocessor
+from oomcheck.cuda.rules import cudnn_version, threads_per_multiprocessor
 from oomcheck.guesses import stated
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
 
-_CUDNN = 91600
 _OF_MEMORY = ("memory_allocated", "memory_reserved", "memory_stats")
 
 
@@ -182,7 +181,7 @@ def install() -> None:
     }
     cudnn = {
         "is_available": _constant(True),
-        "version": _constant(_CUDNN),
+        "version": lambda: int("{}{:02}{:02}".format(*cudnn_version())),
         "is_acceptable": lambda tensor: tensor.is_cuda,
     }
     for module, patches in ((torch.cuda, cuda), (torch.accelerator, accelerator), (torch.backends.cudnn.m, cudnn)):  # type: ignore[attr-defined]
