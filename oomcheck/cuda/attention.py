@@ -322,6 +322,20 @@ def _flash_by_position_backward(
 def _efficient(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, training: bool, dropout: float = 0, *_: Any, **__: Any
 ) -> tuple[Tensor, ...]:
+    """A batch that no grid holds is run in parts, and the first part's results stay until the last is done.
+
+    Follows _scaled_dot_product_efficient_attention_cuda in transformers/cuda/attention.cu.
+    """
+    if q.shape[0] <= _LARGEST_GRID:
+        return _efficient_part(q, v, training, dropout)
+    _first, part_sums, seed, offset = _efficient_part(q[:_LARGEST_GRID], v, training, dropout)
+    output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
+    sums = empty((q.shape[0], *part_sums.shape[1:]), torch.float32)
+    _efficient_part(q[: smaller(q.shape[0] - _LARGEST_GRID, _LARGEST_GRID)], v, training, dropout)
+    return output, sums, seed, offset
+
+
+def _efficient_part(q: Tensor, v: Tensor, training: bool, dropout: float) -> tuple[Tensor, ...]:
     """Follows _efficient_attention_forward in transformers/cuda/attention.cu."""
     # With dropout, the generator's state stays on the CPU.
     seed, offset = (empty((0,) if dropout else (), torch.int64) for _ in range(2))
@@ -359,13 +373,29 @@ def _row_products(gradient: Tensor, output: Tensor) -> Tensor:
 def _efficient_backward(
     gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, output: Tensor, *rest: Any, **_: Any
 ) -> tuple[Tensor | None, ...]:
-    """Follows _efficient_attention_backward in transformers/cuda/attention_backward.cu."""
+    """Of a batch that no grid holds, each part's gradients are copied into the whole ones.
+
+    Follows _scaled_dot_product_efficient_attention_backward_cuda in transformers/cuda/attention_backward.cu.
+    """
     wanted = next(value for value in rest if isinstance(value, list))
+    if q.shape[0] <= _LARGEST_GRID:
+        return _efficient_part_backward(gradient, q, k, v, bias, output, wanted[3])
+    inputs = zip((q, k, v, bias), wanted, strict=True)
+    results = tuple(empty_like(each) if each is not None and is_wanted else None for each, is_wanted in inputs)
+    gradient, q, k, v, output = (each[:_LARGEST_GRID] for each in (gradient, q, k, v, output))
+    _efficient_part_backward(gradient, q, k, v, bias if bias is None else bias[:_LARGEST_GRID], output, wanted[3])
+    return results
+
+
+def _efficient_part_backward(
+    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, output: Tensor, trains_bias: bool
+) -> tuple[Tensor | None, ...]:
+    """Follows _efficient_attention_backward in transformers/cuda/attention_backward.cu."""
     dense = _by_position(gradient)
     results = [_heads_inside(each.shape, q.dtype) for each in (q, k, v)]
     _expanded = [empty((*q.shape[:2], *each.shape[2:]), q.dtype) for each in (k, v) if each.shape[1] != q.shape[1]]
     of_bias = None
-    if bias is not None and wanted[3]:
+    if bias is not None and trains_bias:
         of_bias = empty((*bias.shape[:3], round_up(bias.shape[3], 16)), bias.dtype)[..., : bias.shape[3]]
     if q.dtype in HALF and capability() >= (8, 0):
         _sums = empty(q.shape[:3], torch.float32)

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+from itertools import accumulate
+from unittest import mock
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -15,7 +17,7 @@ CASES = {
     "after the first": {},
     "plain first": {"order": [PLAIN, FLASH]},
     "efficient first": {"order": [EFFICIENT, FLASH, PLAIN]},
-    "cudnn first": {"order": [CUDNN, FLASH]},
+    "cudnn first": {"order": [CUDNN, FLASH, PLAIN]},
     "flash, then plain": {"order": [FLASH, PLAIN, EFFICIENT], "dtype": torch.float32},
     "odd address": {"offset": 1, "dtype": torch.float32},
     "odd address, half": {"offset": 4},
@@ -56,14 +58,53 @@ def attend(
     mask = mask and torch.empty(mask, dtype=dtype, device="cuda")
     with sdpa_kernel(order, set_priority=True) if order else contextlib.nullcontext():
         output = scaled_dot_product_attention(q, k, v, mask.mT if by_columns else mask, enable_gqa=bool(key_heads))
-    return type(output.grad_fn).__name__, output
+    if backward:
+        output.backward(torch.empty_like(output))
+    return type(output.grad_fn).__name__
+
+
+def on_card():
+    """The kernel and the peak of each case, with cuBLAS's workspaces made beforehand."""
+    warm_up()
+    found = {}
+    for name, options in CASES.items():
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        torch.cuda.reset_peak_memory_stats()
+        found[name] = attend(**options), torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+    return found
+
+
+def warm_up():
+    square = torch.empty(8, 8, device="cuda", requires_grad=True)
+    (square @ square).sum().backward()
+
+
+def traced(gpu):
+    """The same under the tracer. One trace runs them all, since the first call of a process is special."""
+    from tracing import jobs
+
+    kernels = []
+
+    def job(measure):
+        warm_up()
+        for options in CASES.values():
+            with measure():
+                kernels.append(attend(**options))
+
+    trace = jobs.tracer_module().trace_function(job, jobs.card(gpu))
+    peaks = [max(accumulate(jobs.sizes(trace, trace.programs[step.program], {}))) for step in trace.schedule[1:]]
+    return dict(zip(CASES, zip(kernels, peaks, strict=True), strict=True))
+
+
+def kernel_on_hopper(release, cudnn):
+    from oomcheck.cuda import attention_order
+    from tracing import jobs
+
+    kernels = []
+    with mock.patch.multiple(attention_order, TORCH=release, cudnn_version=lambda: cudnn):
+        jobs.tracer_module().trace_function(lambda measure: kernels.append(attend()), jobs.card("h100"))
+    return kernels[0]
 
 
 if __name__ == "__main__":
-    found = {}
-    for name, options in CASES.items():
-        before = torch.cuda.memory_stats().get("requested_bytes.all.current", 0)
-        torch.cuda.reset_peak_memory_stats()
-        kernel = attend(**options)[0]
-        found[name] = kernel, torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
-    print(json.dumps(found))
+    print(json.dumps(on_card()))
