@@ -97,8 +97,9 @@ def traced(gpu):
 
 
 def kernel_on_hopper(release, cudnn):
-    from oomcheck.cuda import attention_order
     from tracing import jobs
+
+    from oomcheck.cuda import attention_order
 
     kernels = []
     with mock.patch.multiple(attention_order, TORCH=release, cudnn_version=lambda: cudnn):

@@ -4,7 +4,6 @@ import json
 
 import pytest
 from mock import needs_mock, run_on_mock
-
 from tracing import attention_choices
 
 

@@ -1,0 +1,125 @@
+"""What a script's other ranks cost its first card: their own tensors there, and NCCL's communicators."""
+
+import textwrap
+
+import pytest
+from checking import GIB, MIB, assumes
+
+CONTEXT, NCCL = 135 * MIB, 128 * MIB
+START = """\
+import os, time
+import torch
+import torch.distributed as dist
+from torch import nn
+
+rank = int(os.environ.get("LOCAL_RANK", 0))
+
+
+def gib(count, device="cuda"):
+    return torch.empty(count << 30, dtype=torch.uint8, device=device)
+
+
+def train(device="cuda", steps=50):
+    model = nn.Linear(4, 4).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(steps):
+        model(torch.zeros(2, 4, device=device)).sum().backward()
+        optimizer.step()
+
+
+"""
+JOIN = "dist.init_process_group('nccl'); torch.cuda.set_device(rank)\n"
+SAVE = "if rank == 0:\n    torch.save(gib(1), 'last.pt')\ndist.barrier()\n"
+
+
+@pytest.fixture
+def on_four(check_script):
+    def check(code, command="torchrun --nproc_per_node 4 train.py", **keys):
+        return check_script(code, start=START, command=command, **keys)
+
+    return check
+
+
+@pytest.mark.parametrize(
+    ("code", "each_holds"),
+    [
+        (f"early = gib(1)\n{JOIN}train()", GIB),
+        (f"gib(1)\n{JOIN}train()", GIB),
+        (f"{JOIN}table = gib(1, 'cuda:0')\ntrain()", GIB),
+        (f"{JOIN}{SAVE}saved = torch.load('last.pt')\ntrain()", GIB),
+        (f"{JOIN}train()\n{SAVE}saved = torch.load('last.pt')\ntrain()", GIB),
+        (f"gib(1)\ntorch.cuda.empty_cache()\n{JOIN}train()", 0),
+    ],
+    ids=["before set_device", "cached", "named", "loaded", "loaded later", "only a context"],
+)
+def test_what_each_rank_puts_on_the_first_card_is_counted_with_a_context(on_four, code, each_holds):
+    result = on_four(code)
+    assert (result.verdict, result.overhead_bytes) == ("fits", CONTEXT + NCCL + 3 * (CONTEXT + each_holds))
+    assert any("Each of the 3 other ranks" in note and "train.py:" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        f"{JOIN}table = gib(4)\ntrain()",
+        "dist.init_process_group('nccl')\ntable = gib(4, rank)\ntrain(rank)",
+        f"if rank == 0:\n    table = gib(4)\n{JOIN}train()",
+        "os.environ['CUDA_VISIBLE_DEVICES'] = str(rank)\ndist.init_process_group('nccl')\ntable = gib(4)\ntrain()",
+        f"{JOIN}{SAVE}saved = torch.load('last.pt', map_location={{'cuda:0': f'cuda:{{rank}}'}})\ntrain()",
+        f"{JOIN}while rank and not os.path.exists('ready'):\n    time.sleep(5)\ntrain()",
+    ],
+    ids=["set_device", "by index", "rank 0 alone", "a card each", "mapped", "waits for rank 0"],
+)
+def test_ranks_that_keep_to_their_own_cards_cost_the_first_nothing(on_four, code):
+    result = on_four(code)
+    assert (result.verdict, result.overhead_bytes) == ("fits", CONTEXT + NCCL)
+
+
+def test_together_they_overflow_it(on_four):
+    assert on_four(f"early = gib(4)\n{JOIN}train()").verdict == "oom"
+
+
+def test_a_passing_crowd_that_may_overflow_is_a_doubt(on_four):
+    result = on_four(f"gib(4)\ntorch.cuda.empty_cache()\n{JOIN}train()")
+    assert result.verdict == "unknown" and "for a while" in result.reason
+
+
+def test_a_load_that_rank_one_cannot_reach_is_a_doubt_if_it_could_overflow(on_four):
+    result = on_four(f"{JOIN}assert rank == 0\ntorch.save(gib(4), 'last.pt')\nsaved = torch.load('last.pt')\ntrain()")
+    assert result.verdict == "unknown" and "map_location" in result.reason
+
+
+def test_spawned_ranks_count_and_their_parent_counts_once(on_four):
+    code = """
+        def work(rank):
+            early = gib(1)
+            dist.init_process_group('nccl', rank=rank, world_size=3)
+            torch.cuda.set_device(rank)
+            train()
+
+        of_parent = gib(2)
+        torch.multiprocessing.spawn(work, nprocs=3)
+    """
+    result = on_four(textwrap.dedent(code), "python train.py")
+    assert result.overhead_bytes == CONTEXT + NCCL + 2 * (CONTEXT + GIB)
+
+
+@pytest.mark.parametrize(
+    ("code", "communicators"),
+    [
+        ("dist.new_group([0, 1])", 1),
+        ("dist.all_reduce(x, group=dist.new_group([0, 1]))", 2),
+        ("dist.all_reduce(x, group=dist.new_group([0], use_local_synchronization=True))", 1),
+        ("dist.barrier(dist.new_group(backend='gloo'))", 1),
+        (
+            "from torch.distributed.tensor import DTensor, Partial, init_device_mesh\n"
+            "DTensor.from_local(x, init_device_mesh('cuda', (2, 2)), [Partial(), Partial()]).full_tensor()",
+            3,
+        ),
+    ],
+    ids=["unused", "used", "of one rank", "gloo", "mesh"],
+)
+def test_nccl_is_counted_for_each_process_group_that_is_used(on_four, code, communicators):
+    result = on_four(f"{JOIN}x = torch.ones(4).cuda()\ndist.all_reduce(x)\n{code}\ntrain()")
+    assert result.overhead_bytes == CONTEXT + communicators * NCCL
+    assert not assumes(result, "Rank 1 could not be run") or communicators == 1
