@@ -4,6 +4,7 @@ import pytest
 from analysis import toy
 from checking import GIB, assumes, checked
 
+from oomcheck.allocator import environment
 from oomcheck.config import load_config
 from oomcheck.errors import InputError
 from oomcheck.worker.cache import TraceCache
@@ -36,6 +37,14 @@ def test_the_environment_counts_unless_the_key_is_set(monkeypatch, variable):
     assert result.verdict == "oom"
     assert assumes(result, variable)
     assert toy.check(toy.config({"gpu.allocator": ""})).verdict == "fits"
+
+
+@pytest.mark.parametrize(("release", "verdict"), [((2, 9), "fits"), ((2, 10), "oom")])
+def test_the_newer_variable_counts_only_where_torch_reads_it(monkeypatch, release, verdict):
+    monkeypatch.setattr(environment, "torch_release", lambda: release)
+    monkeypatch.setenv("PYTORCH_ALLOC_CONF", "per_process_memory_fraction:0.05")
+    result = toy.check(toy.config())
+    assert (result.verdict, assumes(result, "torch 2.9 ignores")) == (verdict, verdict == "fits")
 
 
 def test_a_mistake_in_the_environment_is_blamed_on_it(monkeypatch):

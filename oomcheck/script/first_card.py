@@ -3,11 +3,12 @@
 Rank 0 cannot tell, since that card is its own. So rank 1 is run too, as a guest, and stands for all the others.
 """
 
+import builtins
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oomcheck.allocator import CachingAllocator
 from oomcheck.allocator.settings import AllocatorSettings
@@ -16,7 +17,8 @@ from oomcheck.guesses import KEEP_OFF_FIRST_CARD, Guess, doubt, stated
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.siblings import Siblings
 from oomcheck.meta.state import Tracing
-from oomcheck.patching import patch
+from oomcheck.patching import patch, wrap
+from oomcheck.standins import checkpoints
 from oomcheck.trace.format import Action, Trace
 from oomcheck.tracing.single_pass import needed_bytes
 from oomcheck.units import format_bytes
@@ -50,7 +52,13 @@ def become_guest(tracing: Tracing, of_rank_zero: Siblings) -> None:
         if next(naps, None) is None:
             raise TimeoutError("this rank waits for rank 0")
 
+    def open_file(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if isinstance(file, str | os.PathLike) and mode == "rb":
+            checkpoints.exists(os.fsdecode(file))
+        return original(file, mode, *args, **kwargs)
+
     patch(time, "sleep", nap)
+    wrap(builtins, "open", open_file)
 
 
 def has_seen_enough(tracing: Tracing, of_rank_zero: Siblings) -> bool:

@@ -73,6 +73,8 @@ def install() -> None:
     # It only feeds a log line, and makes a float of the batch's size, which would pin it.
     patch_on_import("transformers.trainer", "Trainer.floating_point_ops", lambda *_: 0)
     patch_on_import("transformers.trainer_callback", "EarlyStoppingCallback.on_evaluate", _never_stop)
+    # It sends a generator's state through the card and back, and this rank's own is the one that all would get.
+    patch_on_import("accelerate.data_loader", "synchronize_rng_states", lambda *_, **__: None)
     wrap_on_import("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.register_modules", _register_modules)
     for package in _LIGHTNING:
         instrument.include_library(

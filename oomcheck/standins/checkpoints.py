@@ -4,7 +4,6 @@ PyTorch's own code parses the file. Each real storage that belongs elsewhere is 
 are rebuilt as views of that. A storage that a script saved has no bytes in the file: its tag gives its size.
 """
 
-import io
 import os
 import zipfile
 from collections.abc import Mapping
@@ -136,14 +135,31 @@ def missing(path: str, map_location: Any) -> NoWeights:
     return NoWeights(named)
 
 
+def keep_for_siblings(path: Any) -> None:
+    """Keeps a file that the script wrote, since the guard drops it before the pass of another rank."""
+    if slot.tracing and isinstance(path, str) and os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SHARED:
+        with open(path, "rb") as file:
+            slot.tracing.siblings.files[os.path.abspath(path)] = file.read()
+
+
+def exists(path: str) -> bool:
+    """Whether the file is there. One that rank 0 wrote in its own pass is put back."""
+    if os.path.exists(path):
+        return True
+    if not slot.tracing or (written := slot.tracing.siblings.files.get(os.path.abspath(path))) is None:
+        return False
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(written)
+    return True
+
+
 def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:
     """A file is mapped, not read, since the job may need the settings that it holds."""
     tracing = slot.tracing
     path = os.fspath(f) if isinstance(f, str | os.PathLike) else ""
-    if path and not os.path.exists(path):
-        if not tracing or path not in tracing.siblings.files:
-            return missing(path, map_location)
-        f, path, options["mmap"] = io.BytesIO(tracing.siblings.files[path]), "", False
+    if path and not exists(path):
+        return missing(path, map_location)
     if path and (records := _records(path)):
         if "constants.pkl" in records:  # TorchScript's loader takes no function
             return original(f, "cpu", *args, **options)
@@ -157,9 +173,8 @@ def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options
         tracing.siblings.loads_late |= tracing.started
         if map_location is None:
             tracing.siblings.unmapped_loads[current_line()] = placer.card_bytes
-    if tracing and path and placer.met_hollow and os.path.getsize(path) <= _LARGEST_SHARED:
-        with open(path, "rb") as file:
-            tracing.siblings.files[path] = file.read()
+    if placer.met_hollow:
+        keep_for_siblings(path or getattr(f, "name", None))
     return loaded
 
 

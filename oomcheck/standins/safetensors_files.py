@@ -64,7 +64,7 @@ class _Opened:
 
     def __init__(self, real: Any, device: torch.device) -> None:
         self._real, self._device = real, device
-        self._listed = json.loads((real.metadata() or {}).get(_LISTED, "{}"))
+        self.listed = json.loads((real.metadata() or {}).get(_LISTED, "{}"))
 
     def __enter__(self) -> "_Opened":
         return self
@@ -76,14 +76,14 @@ class _Opened:
         return {key: text for key, text in (self._real.metadata() or {}).items() if key != _LISTED} or None
 
     def keys(self) -> list[str]:
-        return sorted(self._listed) or self._real.keys()
+        return sorted(self.listed) or self._real.keys()
 
     def offset_keys(self) -> list[str]:
-        return list(self._listed) or self._real.offset_keys()
+        return list(self.listed) or self._real.offset_keys()
 
     def _on_cpu(self, name: str) -> Tensor:
-        if name in self._listed:
-            dtype, *shape = self._listed[name]
+        if name in self.listed:
+            dtype, *shape = self.listed[name]
             return on_cpu(shape, getattr(torch, dtype))
         mapped = self._real.get_tensor(name)
         is_weights = mapped.is_floating_point() and mapped.numel() > _LARGEST_READ
@@ -96,7 +96,7 @@ class _Opened:
         return {name: self.get_tensor(name) for name in self.offset_keys()}
 
     def get_slice(self, name: str) -> _Slice:
-        return _Slice(self._on_cpu(name), self._device, None if self._listed else self._real.get_slice(name))
+        return _Slice(self._on_cpu(name), self._device, None if self.listed else self._real.get_slice(name))
 
 
 def _device(device: Any) -> torch.device:
@@ -107,11 +107,15 @@ def _open(original: Any, filename: Any, framework: str, device: Any = "cpu", **o
     if not slot.tracing or framework not in ("pt", "torch", "pytorch"):
         return original(filename, framework, device, **options)
     slot.tracing.siblings.loads_late |= slot.tracing.started and _device(device).type == "cuda"
-    return _Opened(original(filename, framework, "cpu"), _device(device))
+    checkpoints.exists(os.fspath(filename))
+    opened = _Opened(original(filename, framework, "cpu"), _device(device))
+    if opened.listed:
+        checkpoints.keep_for_siblings(os.fspath(filename))
+    return opened
 
 
 def _load_file(original: Any, filename: Any, device: Any = "cpu", **options: Any) -> Any:
-    if not os.path.exists(filename):
+    if not checkpoints.exists(os.fspath(filename)):
         return checkpoints.missing(os.fspath(filename), _device(device))
     return original(filename, device, **options)
 

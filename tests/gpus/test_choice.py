@@ -16,7 +16,7 @@ def offered(need, own="a100-80gb", least_gain=0.0, **more):
 
 
 def room(gpu):
-    return gpu.capacity_bytes - gpu.overhead_bytes - gpu.margin_bytes
+    return gpu.capacity_bytes - gpu.overhead_bytes - gpu.margin_bytes - gpu.uncertain_bytes
 
 
 @pytest.mark.parametrize("need", [size * GIB // 2 for size in range(1, 180, 7)])

@@ -41,7 +41,7 @@ def test_a_listed_card_has_cudas_figures_and_the_catalogues_overhead():
 def test_an_unlisted_card_borrows_an_overhead():
     gpu = local_gpu(name="NVIDIA H800 NVL", mib=81000, cc=90, sms=132)
     assert (gpu["key"], gpu["name"], gpu["overhead_bytes"]) == ("auto", "NVIDIA H800 NVL", 749 * MIB)
-    assert "borrowed from h100" in gpu["assumptions"][0]
+    assert "borrowed from h100" in gpu["guesses"][0][1]
 
 
 @needs_mock
@@ -49,7 +49,7 @@ def test_an_unlisted_card_borrows_an_overhead():
 def test_what_other_processes_hold_counts_as_overhead(nvml):
     gpu = local_gpu(name="Tesla T4", mib=14912, context_mib=135, others_mib=3000, **nvml)
     assert (gpu["other_processes_bytes"], gpu["overhead_bytes"]) == (3000 * MIB, 3135 * MIB)
-    assert "Other processes hold 3000 MiB" in gpu["assumptions"][-1]
+    assert "Other processes hold 3000 MiB" in gpu["guesses"][-1][1]
 
 
 @needs_mock

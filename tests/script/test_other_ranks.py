@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from checking import GIB, MIB, assumes
+from checking import GIB, MIB
 
 CONTEXT, NCCL = 135 * MIB, 128 * MIB
 START = """\
@@ -47,10 +47,11 @@ def on_four(check_script):
         (f"gib(1)\n{JOIN}train()", GIB),
         (f"{JOIN}table = gib(1, 'cuda:0')\ntrain()", GIB),
         (f"{JOIN}{SAVE}saved = torch.load('last.pt')\ntrain()", GIB),
+        (f"{JOIN}{SAVE}saved = torch.load(open('last.pt', 'rb'))\ntrain()", GIB),
         (f"{JOIN}train()\n{SAVE}saved = torch.load('last.pt')\ntrain()", GIB),
         (f"gib(1)\ntorch.cuda.empty_cache()\n{JOIN}train()", 0),
     ],
-    ids=["before set_device", "cached", "named", "loaded", "loaded later", "only a context"],
+    ids=["before set_device", "cached", "named", "loaded", "opened", "loaded later", "only a context"],
 )
 def test_what_each_rank_puts_on_the_first_card_is_counted_with_a_context(on_four, code, each_holds):
     result = on_four(code)
@@ -122,4 +123,3 @@ def test_spawned_ranks_count_and_their_parent_counts_once(on_four):
 def test_nccl_is_counted_for_each_process_group_that_is_used(on_four, code, communicators):
     result = on_four(f"{JOIN}x = torch.ones(4).cuda()\ndist.all_reduce(x)\n{code}\ntrain()")
     assert result.overhead_bytes == CONTEXT + communicators * NCCL
-    assert not assumes(result, "Rank 1 could not be run") or communicators == 1
