@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from oomcheck.allocator import CachingAllocator
 from oomcheck.allocator.settings import AllocatorSettings
 from oomcheck.errors import TraceError
+from oomcheck.gpus.cards import unmeasured_overhead
+from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import KEEP_OFF_FIRST_CARD, Guess, doubt, stated
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.siblings import Siblings
@@ -95,7 +97,7 @@ def first_visible() -> str:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
 
 
-def with_guests(trace: Trace, siblings: Siblings, run_guest: Callable[[], Visit]) -> Trace:
+def with_guests(trace: Trace, gpu: Gpu, siblings: Siblings, run_guest: Callable[[], Visit]) -> Trace:
     """Rank 0's trace, with what the other ranks hold on its card."""
     try:
         visit = run_guest()
@@ -105,17 +107,20 @@ def with_guests(trace: Trace, siblings: Siblings, run_guest: Callable[[], Visit]
     if not (visit.in_set_up or max(visit.in_steps)):
         return replace(trace, guesses=guesses)
     # Whatever rank 0 has ever needed stays in its cache, where no other process can have it, unless it is emptied.
-    empties = any(action == Action.EMPTY_CACHE for program in trace.programs for action, _ in program.events)
+    empties = any(action == Action.EMPTY_CACHE for program in trace.programs[1:] for action, _ in program.events)
     held = min(visit.in_steps) if empties else max(visit.in_steps)
+    stays = bool(held or visit.in_set_up)
     who = "The other rank" if siblings.count == 1 else f"Each of the {siblings.count} other ranks"
-    keeps = f"{format_bytes(held)} and a CUDA context" if held else "a CUDA context"
-    what = f"{who} keeps {keeps} on cuda:0, because of the code at {visit.line}."
-    guesses.append(stated(what, KEEP_OFF_FIRST_CARD, line=visit.line))
-    if (most := _beyond(trace, siblings.count, visit, held)) > 0:
+    if stays:
+        keeps = f"{format_bytes(held)} and a CUDA context" if held else "a CUDA context"
+        what = f"{who} keeps {keeps} on cuda:0, because of the code at {visit.line}."
+        guesses.append(stated(what, KEEP_OFF_FIRST_CARD, line=visit.line))
+    contexts = 0 if stays else siblings.count * unmeasured_overhead(gpu.capability, gpu.multiprocessors)[0]
+    if (most := _beyond(trace, siblings.count, visit, held) + contexts) > 0:
         size = format_bytes(max(visit.in_set_up, *visit.in_steps))
-        what = f"{who} puts {size} on cuda:0 for a while, at {visit.line}, and their times may overlap."
+        what = f"{who} puts {size} on cuda:0 for a while, at {visit.line}, perhaps when that card is fullest."
         guesses.append(doubt(what, KEEP_OFF_FIRST_CARD, line=visit.line)._replace(most_bytes=most))
-    return replace(trace, guesses=guesses, guests=siblings.count, guest_bytes=held)
+    return replace(trace, guesses=guesses, guests=siblings.count * stays, guest_bytes=held)
 
 
 def _beyond(trace: Trace, guests: int, visit: Visit, held: int) -> int:

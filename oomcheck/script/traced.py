@@ -59,17 +59,20 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 
 class _Passes:
     def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
-        self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
-        self._settings, self._isolation, self._output, self._liberties = settings, isolation, output, Liberties()
+        self._settings, self._command, self._gpu = settings, command, gpu
+        self._isolation, self._output, self._liberties = isolation, output, Liberties()
         self._latest: Stopped | None = None
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
 
     def run(self, choices: Choices) -> Pass | FailedPass:
-        done = self._isolated(lambda: self._make(choices, self._liberties).run(self.rank))
+        done = self._isolated(lambda: self._make(self._settings, choices).run(self.rank))
         self._latest = done if isinstance(done, Stopped) else None
         return done.failure if isinstance(done, Stopped) else done
+
+    def _make(self, settings: Settings, choices: Choices) -> ScriptPass:
+        return ScriptPass(settings, self._command, self._gpu, self._isolation, choices, self._liberties)
 
     def _isolated(self, run: Callable[[], T]) -> T:
         def work() -> T:
@@ -87,14 +90,15 @@ class _Passes:
         first = self.first_that_works()
         trace = largest_branches(self.run, first, Branches())
         if not rank and first.siblings and first.siblings.count:
-            trace = first_card.with_guests(trace, first.siblings, functools.partial(self._visit, first.siblings))
+            trace = first_card.with_guests(
+                trace, self._gpu, first.siblings, functools.partial(self._visit, first.siblings)
+            )
         return first._replace(trace=trace)
 
     def _visit(self, siblings: Siblings) -> first_card.Visit:
         """Unless it must reach a late load, the guest takes only a few batches, and so needs no survey."""
         brief = self._settings if siblings.loads_late else self._settings.model_copy(update={"survey_timeout": 1e-3})
-        make = functools.partial(ScriptPass, brief, *self._make.args[1:], Choices(symbolic=False), self._liberties)
-        return self._isolated(lambda: make().run_as_guest(siblings))
+        return self._isolated(lambda: self._make(brief, Choices(symbolic=False)).run_as_guest(siblings))
 
     def first_that_works(self) -> Pass:
         """Gives up one liberty after another, of those that the failing pass had taken."""

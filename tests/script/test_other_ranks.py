@@ -85,6 +85,11 @@ def test_a_passing_crowd_that_may_overflow_is_a_doubt(on_four):
     assert result.verdict == "unknown" and "for a while" in result.reason
 
 
+def test_a_late_load_beside_an_emptied_cache_is_not_held_against_training(on_four):
+    result = on_four(f"{JOIN}train()\ntorch.cuda.empty_cache()\n{SAVE}saved = torch.load('last.pt')")
+    assert (result.verdict, result.overhead_bytes) == ("fits", CONTEXT + NCCL)
+
+
 def test_a_load_that_rank_one_cannot_reach_is_a_doubt_if_it_could_overflow(on_four):
     result = on_four(f"{JOIN}assert rank == 0\ntorch.save(gib(4), 'last.pt')\nsaved = torch.load('last.pt')\ntrain()")
     assert result.verdict == "unknown" and "map_location" in result.reason
