@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from oomcheck.allocator import CachingAllocator
+from oomcheck.allocator.blocks import Block
 from oomcheck.allocator.settings import AllocatorSettings
 from oomcheck.errors import TraceError
 from oomcheck.gpus.cards import unmeasured_overhead
@@ -76,7 +77,7 @@ def visit_of(tracing: Tracing, of_rank_zero: Siblings, *, failed: bool) -> Visit
     loads = frozenset(tracing.siblings.unmapped_loads)
     if first_visible() != of_rank_zero.first_visible:  # its `cuda:0` is another card
         return Visit(loads=frozenset(of_rank_zero.unmapped_loads))
-    allocator, blocks, peaks = CachingAllocator(None, AllocatorSettings()), {}, list[int]()
+    allocator, blocks, peaks = CachingAllocator(None, AllocatorSettings()), dict[object, Block](), list[int]()
     by_line, parent = dict[str, int](), tracing.siblings.spawned_at
     for events in tracing.recorder.programs:
         allocator.peak_reserved = allocator.reserved

@@ -1,6 +1,6 @@
 """Collectives move no data, and sharded weights give their memory back by resizing their storage."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import ScriptObject, Tensor, UntypedStorage
@@ -34,7 +34,7 @@ def note_group(args: Any) -> None:
     if isinstance(group, ScriptObject):
         group = ProcessGroup.unbox(group)
     if isinstance(group, str):
-        group = distributed_c10d._resolve_process_group(group)
+        group = distributed_c10d._resolve_process_group(cast(Any, group))
     if isinstance(group, ProcessGroup):
         process_group.note_use(group)
 
