@@ -51,6 +51,11 @@ def _strictly_deterministic() -> bool:
     return torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
 
 
+def _has_little_shared_memory() -> bool:
+    """About 100 KiB for each multiprocessor, where the A100 and its successors have 164 or more."""
+    return (8, 6) <= capability() <= (8, 9) or capability()[0] == 12
+
+
 def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
     """Whether the shapes suit any fused kernel.
 
@@ -71,8 +76,11 @@ def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: fl
     card, width = capability(), q.shape[-1]
     if not (torch.backends.cuda.flash_sdp_enabled() and (8, 0) <= card <= _NEWEST and q.dtype in HALF and mask is None):
         return False
-    small_memory = (8, 6) <= card <= (8, 9) or card[0] == 12
-    if small_memory and _needs_gradient(q, k, v) and (192 < width <= 224 or (width > 224 and dropout > 0)):
+    if (
+        _has_little_shared_memory()
+        and _needs_gradient(q, k, v)
+        and (192 < width <= 224 or (width > 224 and dropout > 0))
+    ):
         return False
     return (
         _fusable(q, k, v, gqa)
@@ -353,10 +361,14 @@ def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
     """
     batch, heads, length, width = q.shape
     widest, half = max(width, v.shape[3]), q.dtype in HALF
-    large_tiles = capability() >= (8, 0) and half and 64 < widest <= 128 and capability()[1] == 0
-    down, across = (128, 128) if large_tiles else (128 if capability() >= (7, 0) and widest > 64 else 64, 64)
+    down, across = 128 if capability() >= (7, 0) and widest > 64 else 64, 64
+    if capability() >= (8, 0) and half and 64 < widest <= 128:
+        if not _has_little_shared_memory():
+            across = 128
+        elif widest > 96 or capability()[0] == 12:  # only Ampere and Ada have a kernel for heads of 96
+            down = 64
     elements = ceil_div(length, down) * ceil_div(width, across) * (down * across + 4)
-    if half and widest > 128:
+    if half and widest > down:
         splits = larger(smaller(ceil_div(k.shape[2], across), _MOST_SPLIT_BLOCKS // (batch * heads)), 1)
         elements += splits * across * (round_up(width, down) + round_up(v.shape[3], down))
     return 4 * batch * heads * elements
@@ -397,7 +409,8 @@ def _efficient_part_backward(
     of_bias = None
     if bias is not None and trains_bias:
         of_bias = empty((*bias.shape[:3], round_up(bias.shape[3], 16)), bias.dtype)[..., : bias.shape[3]]
-    if q.dtype in HALF and capability() >= (8, 0):
+    # kKernelComputesDelta in mem_eff_attention/kernel_backward.h. Volta's does only where a head fits its registers.
+    if q.dtype in HALF and (capability() != (7, 0) or max(q.shape[3], v.shape[3]) <= 128):
         _sums = empty(q.shape[:3], torch.float32)
     else:
         _sums = _row_products(dense, output.transpose(1, 2))

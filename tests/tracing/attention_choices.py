@@ -27,6 +27,8 @@ CASES = {
     "mask of four dimensions": {"mask": (2, 1, 1, 256)},
     "mask by columns": {"mask": (256, 256), "by_columns": True},
     "grouped, mask": {"mask": (2, 1, 256, 256), "key_heads": 2, "backward": False},
+    "heads of 96": {"width": 96, "mask": (256, 256)},
+    "heads of 128": {"width": 128, "mask": (256, 256)},
     "wide heads": {"width": 160, "mask": (256, 256)},
     "wide heads, no training": {"width": 160, "mask": (256, 256), "backward": False},
     "many": MANY,

@@ -8,7 +8,9 @@ from tracing import attention_choices
 
 
 @needs_mock
-@pytest.mark.parametrize(("gpu", "cc", "sms"), [("t4", 75, 40), ("a100-80gb", 80, 108), ("h100", 90, 132)])
+@pytest.mark.parametrize(
+    ("gpu", "cc", "sms"), [("t4", 75, 40), ("a100-80gb", 80, 108), ("l4", 89, 58), ("h100", 90, 132)]
+)
 def test_kernels_and_peaks_are_those_of_the_mock_gpu(apart, gpu, cc, sms):
     done = run_on_mock(attention_choices.__file__, cc=cc, sms=sms)
     assert done.returncode == 0, done.stderr
