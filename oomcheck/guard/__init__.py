@@ -3,5 +3,6 @@
 from oomcheck.guard.guard import Guard
 from oomcheck.guard.kinds import GuardKind, strongest_guard
 from oomcheck.guard.macos import wrap_command
+from oomcheck.guard.supervisor import Supervisor
 
-__all__ = ["Guard", "GuardKind", "strongest_guard", "wrap_command"]
+__all__ = ["Guard", "GuardKind", "Supervisor", "strongest_guard", "wrap_command"]

@@ -5,37 +5,44 @@ import sys
 import tempfile
 
 from oomcheck.errors import TraceError
-from oomcheck.guard import landlock, macos, seccomp
+from oomcheck.guard import canary, landlock, macos, seccomp
+from oomcheck.guard.calls import Rule
 from oomcheck.guard.environment import likely_written, quiet_environment
 from oomcheck.guard.keeper import Keeper
 from oomcheck.guard.kinds import GuardKind
 from oomcheck.guard.layer import Layer
 from oomcheck.guard.local_sockets import carry_tcp_locally
 from oomcheck.guard.native import NativePaths
+from oomcheck.guard.outsiders import Family, Signals, Sockets, check_in_python
 from oomcheck.guard.overlay import enter_overlays
 from oomcheck.guard.redirect import redirect_files
 from oomcheck.guard.scratch import make_scratch, remove_tree
+from oomcheck.guard.shared_memory import SharedMemory
+from oomcheck.guard.supervisor import Supervisor
 
 _ASSUMPTIONS: dict[GuardKind | None, str] = {
-    "sandbox-exec": "The script ran under `sandbox-exec`. That guard is untested on macOS.",
+    "sandbox-exec": "The script ran under `sandbox-exec`. That guard passed its trial here, but is otherwise untested.",
     None: "The script ran unguarded: Python's writes were redirected, but native code and child processes could "
-    "change files and reach the network.",
+    "change files, signal other processes and reach the network.",
 }
 
 
 class Guard:
-    """Keeps each pass of the user's code from changing files and, unless `network`, from reaching any host.
+    """Keeps each pass of the user's code from changing files, from signalling other processes and, unless `network`,
+    from reaching any host or service. Raises TraceError unless it proves that on a canary.
 
     Make it in the worker before any library is imported, since they read its environment variables then.
     `scratch` is the folder that takes all writes, and `assumptions` are sentences for the report.
     """
 
-    def __init__(self, kind: GuardKind | None, *, network: bool) -> None:
+    def __init__(self, kind: GuardKind | None, *, network: bool, supervisor: Supervisor | None = None) -> None:
         self.assumptions = [_ASSUMPTIONS[kind]] if kind in _ASSUMPTIONS else []
         self._kind, self._network, self._worker = kind, network, os.getpid()
         self._keeper: Keeper | None = None
+        self._supervisor = supervisor or Supervisor()
+        faults: list[str] = []
         if kind == "sandbox-exec":
-            self.scratch, self._port = macos.handed_over()
+            self.scratch, self._port, faults = macos.handed_over()
         else:
             self.scratch = make_scratch()
             self._keeper = Keeper(self.scratch, relay=not network)
@@ -44,6 +51,11 @@ class Guard:
                 self._keeper.listen_locally()
         self._passes = f"{self.scratch}/pass"
         os.mkdir(self._passes)
+        if kind in ("overlay", "landlock"):
+            faults = self._faults()
+        if faults:
+            self.close()
+            raise self._refusal("; ".join(faults))
         # Apart from those of the passes: libraries make temporary folders at import, and keep using them.
         _use_temporary_folder(f"{self.scratch}/tmp")
         os.environ.update(quiet_environment(self._passes, self._port))
@@ -51,38 +63,87 @@ class Guard:
 
     def enter(self) -> None:
         """Guards this fork, which must have one thread, for good. Raises TraceError if the system refuses."""
-        try:
-            folder = f"{self._passes}/{os.getpid()}"
-            os.mkdir(folder)
-            direct = [self.scratch]
-            if self._kind == "overlay":
-                direct += self._enter_overlays(folder)
-            elif self._kind == "landlock":
-                self._enter_landlock(folder)
-        except OSError as error:
-            raise TraceError(
-                f"The {self._kind} guard could not be set up ({error}), so the script was not run.",
-                "OOMCHECK_GUARD=landlock selects the guard that needs no namespaces."
-                if self._kind == "overlay"
-                else "",
-            ) from error
-        if self._keeper:
-            self._keeper.let_go()
+        folder, layer = self._confine()
         sys.dont_write_bytecode = True
         _use_temporary_folder(f"{folder}/tmp")
         if self._kind != "overlay":  # ninja and the compiler write there, and no redirect reaches them.
             os.environ["TORCH_EXTENSIONS_DIR"] = f"{folder}/extensions"
         # Under overlays too, for the folders that could not be given one.
-        self._native_paths.layer = layer = Layer(folder, direct)
+        self._native_paths.layer = layer
         redirect_files(layer)
 
-    def _enter_overlays(self, folder: str) -> list[str]:
+    def _confine(self) -> tuple[str, Layer]:
+        """Does all that protects, and returns the folder and the layer of this pass."""
+        try:
+            folder = f"{self._passes}/{os.getpid()}"
+            os.mkdir(folder)
+            covered: list[str] = []
+            reliable: list[str] = []
+            if self._kind == "overlay":
+                covered, reliable = self._enter_overlays(folder)
+            elif self._kind == "landlock":
+                self._enter_landlock(folder)
+            if self._keeper:
+                self._keeper.let_go()
+            layer = Layer(folder, [self.scratch, *reliable])
+            if self._kind != "sandbox-exec":
+                self._supervise(layer, [self.scratch, *covered])
+        except OSError as error:
+            raise self._refusal(str(error)) from error
+        return folder, layer
+
+    def _supervise(self, layer: Layer, own_folders: list[str]) -> None:
+        family = Family(self._worker, [self._keeper.pid] if self._keeper else [])
+        signals, sockets = Signals(family), None if self._network else Sockets(family, own_folders)
+        rules: list[Rule] = [sockets] if sockets else []
+        if self._kind is None or landlock.abi() < landlock.SCOPE_ABI:
+            rules.append(signals)
+        if self._kind == "landlock":
+            self._supervisor.enter([*rules, SharedMemory(layer)])
+            return
+        try:
+            self._supervisor.enter(rules)
+        except OSError:  # A process can have one supervisor only, and some container runtimes take the place.
+            check_in_python(signals, sockets)
+
+    def _faults(self) -> list[str]:
+        """What a fork can do to a canary with this guard's protection alone, and no redirect to hide a hole."""
+        with tempfile.TemporaryFile("w+", dir=self.scratch) as said:
+
+            def trial(targets: canary.Targets) -> int:
+                if child := os.fork():
+                    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+                status = 1
+                try:
+                    self._confine()
+                    canary.main(*targets)
+                    status = 0
+                except SystemExit as end:
+                    status = int(end.code or 0)
+                except Exception as error:
+                    print(error.__cause__ or error, end="", file=said, flush=True)
+                finally:
+                    os._exit(status)
+
+            found = canary.faults(trial, network=self._network)
+            self.reset()
+            said.seek(0)
+            return [reason] if (reason := said.read()) else found
+
+    def _refusal(self, why: str) -> TraceError:
+        other = "OOMCHECK_GUARD=landlock selects the guard that needs no namespaces. " * (self._kind == "overlay")
+        return TraceError(
+            f"The {self._kind} guard could not be trusted here ({why}), so the script was not run.",
+            f"{other}To run with no guard, as in a copy of the project, set OOMCHECK_GUARD=none and add --unguarded.",
+        )
+
+    def _enter_overlays(self, folder: str) -> tuple[list[str], list[str]]:
         covered, reliable = enter_overlays(self.scratch, folder, likely_written(), network=self._network)
         if self._keeper and not self._network:
             self._keeper.listen()
         if landlock.abi():
             landlock.restrict([self.scratch, *covered], ports=None)
-        return reliable
+        return covered, reliable
 
     def _enter_landlock(self, folder: str) -> None:
         version = landlock.abi()

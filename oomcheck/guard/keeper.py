@@ -34,6 +34,7 @@ class Keeper:
                 cwd="/",
                 start_new_session=True,  # So that it can still clean up when the worker's whole group is killed.
             )
+        self.pid = self._process.pid
         if relay:
             self.listen()
 

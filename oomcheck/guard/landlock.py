@@ -1,4 +1,4 @@
-"""Landlock, by which a Linux process gives up writing and connecting. The numbers are from linux/landlock.h."""
+"""Landlock, by which a Linux process gives up writing, connecting and signalling. The numbers are linux/landlock.h's."""
 
 import contextlib
 import glob
@@ -11,6 +11,7 @@ from oomcheck.guard.system import call, forgo_privileges
 
 TRUNCATE_ABI = 3
 TCP_ABI = 4
+SCOPE_ABI = 6
 _REFER_ABI = 2
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -19,9 +20,10 @@ _PATH_RULE, _PORT_RULE = 1, 2
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
 _CONNECT_TCP = 1 << 1
+_SCOPE_SIGNALS = 1 << 1
 
 # Devices that hold no data, and the GPU's, which libraries open for writing merely to ask what card there is.
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "nvidia*", "dri", "kfd", "dxg")
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "nvidia*", "dri", "kfd", "dxg")
 
 
 def abi() -> int:
@@ -35,13 +37,14 @@ def abi() -> int:
 def restrict(writable: Iterable[str], ports: Iterable[int] | None) -> None:
     """From now on, this process and its children write only below `writable` and connect only to `ports`.
 
-    `ports=None` leaves TCP alone, as does a kernel older than `TCP_ABI`.
+    `ports=None` leaves TCP alone, as does a kernel older than `TCP_ABI`. From `SCOPE_ABI` on, they signal only
+    each other.
     """
     version = abi()
     writing = _WRITE_FILE | _REMOVE_AND_MAKE
     writing |= (_REFER if version >= _REFER_ABI else 0) | (_TRUNCATE if version >= TRUNCATE_ABI else 0)
     connecting = _CONNECT_TCP if ports is not None and version >= TCP_ABI else 0
-    handled = struct.pack("QQ", writing, connecting)
+    handled = struct.pack("QQQ", writing, connecting, _SCOPE_SIGNALS if version >= SCOPE_ABI else 0)
     rules = call("syscall", _CREATE_RULESET, handled, len(handled), 0)
     try:
         for path in writable:

@@ -6,7 +6,6 @@ is on disk, where the script's forks share it: a tree of what was written, and a
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import stat
@@ -20,7 +19,9 @@ from os import open as open_descriptor
 from shutil import copyfileobj
 from typing import NamedTuple
 
-from oomcheck.guard.system import is_below
+from oomcheck.guard.system import UNWATCHED, is_below
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 _MOST_LINKS = 40
 _KERNEL_FOLDERS = ("/proc", "/sys")
@@ -90,9 +91,9 @@ class Layer:
         if parent.direct or path in self._direct or (parent.path == "/dev" and name != "shm"):
             return Place(path, path, _mode(path), direct=True)
         if not parent.written:
-            return Place(path, path, _mode(path))
+            return Place(path, path, _real_mode(path))
         hidden = parent.hidden or bool(_mode(self._mark(path)))
-        new, old = _mode(self._upper + path), 0 if hidden else _mode(path)
+        new, old = _mode(self._upper + path), 0 if hidden else _real_mode(path)
         # A folder that is in both stays the real one, so that native code can still read from it after `chdir`.
         real = not hidden and (not new or (stat.S_ISDIR(new) and stat.S_ISDIR(old)))
         return Place(path, path if real else self._upper + path, new or old, bool(new), hidden)
@@ -184,10 +185,12 @@ def rename_anywhere(source: str, target: str) -> None:
 
 def _copy(source: str, target: str, keep: bool) -> None:
     status = lstat(source)
-    with FileIO(open_descriptor(target, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode) | 0o600), "w") as new:
-        if keep:
-            with FileIO(source) as old:
-                copyfileobj(old, new)
+    # The source is opened first: once the target exists, the supervisor takes it for the source.
+    with (
+        FileIO(source if keep else os.devnull) as old,
+        FileIO(open_descriptor(target, os.O_WRONLY | os.O_CREAT, stat.S_IMODE(status.st_mode) | 0o600), "w") as new,
+    ):
+        copyfileobj(old, new)
     utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
@@ -198,11 +201,16 @@ def _make_folders(folder: str) -> None:
             mkdir(folder)
 
 
-def _mode(location: str) -> int:
+def _mode(location: str, folder: int | None = UNWATCHED) -> int:
     try:
-        return lstat(location).st_mode
+        return lstat(location, dir_fd=folder).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return 0
+
+
+def _real_mode(path: str) -> int:
+    """Looks for a missing file again in the supervisor's sight, since no call of the script's will follow for it."""
+    return _mode(path) or _mode(path, None)
 
 
 def _names(path: str) -> list[str]:
@@ -211,5 +219,7 @@ def _names(path: str) -> list[str]:
 
 def _path_of(descriptor: int) -> str:
     if sys.platform == "darwin":
+        import fcntl  # Windows has none.
+
         return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
     return readlink(f"/proc/self/fd/{descriptor}")

@@ -1,7 +1,6 @@
 """A private view of the file system, in which every write lands in scratch, and a private network."""
 
 import contextlib
-import fcntl
 import os
 import socket
 import struct
@@ -70,6 +69,8 @@ def _unshare(network: bool) -> bool:
     # Our mounts stay here, while those that an automounter makes outside still arrive.
     _mount(None, "/", None, _RECURSIVE | _SLAVE)
     if not network:
+        import fcntl  # Windows has none.
+
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
             fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _INTERFACE_UP))
     return as_user

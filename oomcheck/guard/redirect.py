@@ -11,12 +11,11 @@ from collections.abc import Callable
 from importlib import machinery
 from typing import Any
 
-from oomcheck.guard.layer import Layer, Place, failure, rename_anywhere
+from oomcheck.guard.layer import WRITING, Layer, Place, failure, rename_anywhere
 from oomcheck.guard.listing import Entry, Listing
 
 Function = Callable[..., Any]
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _READERS = ("stat", "access", "statvfs", "chdir", "getxattr", "listxattr", "pathconf")
 _LINK_READERS = ("lstat", "readlink")
 _ATTRIBUTE_SETTERS = ("chmod", "chown", "lchown", "utime", "setxattr", "removexattr")
@@ -143,9 +142,7 @@ class _Routes:
             return real(self._new(path, options), flags, mode, **options)
         find = self._find if flags & os.O_CREAT else self._existing
         place = find(path, options, follow=not flags & os.O_NOFOLLOW)
-        target = (
-            self._writable(path, place, keep=not flags & os.O_TRUNC) if flags & _WRITING else _readable(path, place)
-        )
+        target = self._writable(path, place, keep=not flags & os.O_TRUNC) if flags & WRITING else _readable(path, place)
         return real(target, flags, mode, **options)
 
     def open_file(self, real: Function, file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:

@@ -5,6 +5,9 @@ import functools
 import os
 import sys
 
+UNWATCHED = -4242
+"""As the `dir_fd` of a `stat`, it spares the call a turn through the supervisor. An absolute path makes no use of it."""
+
 _PR_SET_NO_NEW_PRIVS = 38
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
@@ -30,7 +33,7 @@ def forgo_privileges() -> None:
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
-def own_program(module: str, *arguments: str | int | None) -> list[str]:
+def own_program(module: str, *arguments: str | int | list[str] | None) -> list[str]:
     """The command that calls `main` of a module of this package, out of reach of the user's own modules."""
     boot = (
         f"import sys; sys.path.append({_PACKAGE_PARENT!a}); import oomcheck.guard.{module} as m; m.main(*{arguments!a})"

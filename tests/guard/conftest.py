@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -81,6 +82,27 @@ def main_worker(request, tmp_path, hub):
 @pytest.fixture
 def unguarded_worker(tmp_path, hub):
     return make_worker(tmp_path, "none", hub)
+
+
+@pytest.fixture
+def staged():
+    """A file directly in /dev/shm and one in a folder there, which the test must leave as they are."""
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("this system has no /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        paths = [Path(f"{folder}.bin"), Path(folder, "data.bin")]
+        for path in paths:
+            path.write_text("real")
+
+        def state():
+            return [(path.read_text(), path.stat().st_ctime_ns) for path in paths], os.listdir(folder)
+
+        before = state()
+        try:
+            yield [str(path) for path in paths]
+            assert state() == before
+        finally:
+            paths[0].unlink(missing_ok=True)
 
 
 class Recorder(BaseHTTPRequestHandler):

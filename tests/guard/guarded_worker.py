@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import tempfile
 import traceback
 
 from oomcheck.guard import Guard, landlock
@@ -10,6 +11,8 @@ from oomcheck.guard import Guard, landlock
 kind, network, abi, imports, *scripts = sys.argv[1:]
 if abi:
     landlock.abi = lambda: int(abi)
+if sabotage := os.environ.get("SABOTAGE"):  # code that breaks a part of the guard
+    exec(sabotage, {"tempfile": tempfile, **vars(sys.modules["oomcheck.guard"])})
 guard = Guard(None if kind == "none" else kind, network=network == "network")
 for name in imports.split():
     importlib.import_module(name)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import psutil
 import pytest
@@ -43,13 +44,60 @@ def test_nothing_is_left_after_the_worker_is_killed(main_worker):
     assert not os.path.exists(scratch)
 
 
-def test_macos_starts_the_worker_under_sandbox_exec(unguarded_worker, tmp_path):
-    stand_in = tmp_path / "sandbox-exec"
-    stand_in.write_text('#!/bin/sh\necho "$2"; shift 2; exec "$@"\n')
+def as_on_macos(worker, folder, body):
+    stand_in = folder / "sandbox-exec"
+    stand_in.write_text(f'#!/bin/sh\necho "$2"; shift 2\n{body}\n')
     stand_in.chmod(0o755)
-    unguarded_worker.environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
-    unguarded_worker.kind, unguarded_worker.prefix = "sandbox-exec", wrap_command("sandbox-exec", [])
+    worker.environment["PATH"] = f"{folder}:{os.environ['PATH']}"
+    worker.kind, worker.prefix = "sandbox-exec", wrap_command("sandbox-exec", [])
+
+
+def test_macos_starts_the_worker_under_sandbox_exec(unguarded_worker, tmp_path):
+    as_on_macos(unguarded_worker, tmp_path, 'case "$*" in *guard.canary*) ;; *) exec "$@";; esac')
     printed = " ".join(unguarded_worker.run("os.remove('notes.txt'); print(*guard.assumptions)"))
     assert "(deny file-write*)" in printed
+    assert "(deny signal)" in printed
     assert "untested" in printed
     assert wrap_command("overlay", [sys.executable]) == [sys.executable]
+
+
+def refusal(worker, sabotage=""):
+    worker.environment["SABOTAGE"] = sabotage
+    command = worker.command("print('the script ran')")
+    done = subprocess.run(command, cwd=worker.project, env=worker.environment, capture_output=True, text=True)
+    assert "the script ran" not in done.stdout
+    assert "OOMCHECK_GUARD=none" in done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "faults"),
+    [
+        ('exec "$@"', ["was changed", "Unix socket", "TCP port", "signalled"]),
+        ("exit 65", ["ended with the status 65"]),
+    ],
+    ids=["stops nothing", "rejects the profile"],
+)
+def test_a_sandbox_that_fails_its_canary_is_refused(unguarded_worker, tmp_path, body, faults):
+    as_on_macos(unguarded_worker, tmp_path, body)
+    said = refusal(unguarded_worker)
+    assert [fault for fault in faults if fault not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "fault"),
+    [
+        ("guard.enter_overlays = lambda *_, **__: ([], []); landlock.restrict = lambda *_, **__: None", "was changed"),
+        (
+            "outsiders.Sockets.check = lambda *_: None; mounts._SYSTEM_FOLDERS += (tempfile.gettempdir(),)",
+            "Unix socket",
+        ),
+        ("outsiders.Signals.check = lambda *_: None; landlock.SCOPE_ABI = 99", "signalled"),
+        ("def install(*_): raise OSError(16, 'busy')\nfilters.install = install; landlock.restrict = install", "busy"),
+    ],
+    ids=["files", "sockets", "signals", "set-up"],
+)
+def test_a_guard_that_fails_its_canary_is_refused(main_worker, sabotage, fault):
+    if "_SYSTEM_FOLDERS" in sabotage and main_worker.kind == "overlay" and tempfile.gettempdir() != "/tmp":
+        pytest.skip("an overlay hides the canary's socket")
+    assert fault in refusal(main_worker, sabotage)

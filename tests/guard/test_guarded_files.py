@@ -2,8 +2,6 @@
 
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -129,13 +127,6 @@ def test_written_code_can_be_imported(worker):
         import package
     """
     assert worker.run(script) == ["imported"]
-
-
-def test_data_in_shared_memory_is_seen_and_kept(worker):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        (data := Path(folder, "data")).write_text("real")
-        assert worker.run(f"print(open('{data}').read()); os.remove('{data}')") == ["real"]
-        assert data.exists()
 
 
 def test_a_project_of_another_group_takes_writes(worker):

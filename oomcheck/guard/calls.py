@@ -1,0 +1,90 @@
+"""A system call that a pass is waiting in, as the supervisor sees it."""
+
+import ctypes
+import functools
+import os
+import socket
+import struct
+from os import readlink
+from typing import NamedTuple, Protocol
+
+_AT_FDCWD = -100
+_LONGEST_PATH, _LONGEST_ADDRESS = 4096, 128
+_SIZE_OF_MMSGHDR, _MOST_MESSAGES = 64, 1024
+OLDER_FORMS = {
+    "open": "openat", "stat": "newfstatat", "lstat": "newfstatat", "access": "faccessat", "readlink": "readlinkat",
+    "execve": "execveat", "mkdir": "mkdirat", "unlink": "unlinkat", "link": "linkat", "rename": "renameat",
+}  # fmt: skip
+
+
+class Call:
+    """One of the `OLDER_FORMS` is given the name and the arguments of the form that takes a folder."""
+
+    def __init__(self, name: str, thread: int, arguments: tuple[int, ...]) -> None:
+        if name in ("link", "rename"):
+            arguments = (_AT_FDCWD, arguments[0], _AT_FDCWD, arguments[1], 0)
+        elif name in OLDER_FORMS:
+            arguments = (_AT_FDCWD, *arguments[:3]) if name == "open" else (_AT_FDCWD, arguments[0], 0, 0)
+        self.name, self.thread, self._arguments = OLDER_FORMS.get(name, name), thread, arguments
+
+    def number(self, position: int) -> int:
+        """An argument that is a C `int`."""
+        return ctypes.c_int(self._arguments[position]).value
+
+    @functools.cached_property
+    def path(self) -> str:
+        """The first path that the call names."""
+        return self.path_at(0)
+
+    def path_at(self, position: int) -> str:
+        """The absolute path that a folder at this position and the name after it give, or "" for no name."""
+        if not (address := self._arguments[position + 1]):
+            return ""
+        name = os.fsdecode(self._read(address, _LONGEST_PATH).partition(b"\0")[0])
+        return name and self._absolute(name, self.number(position))
+
+    def addresses(self) -> list[str | None]:
+        """Whom a socket call reaches: a Unix socket's path, its abstract name after a zero, or None for a host."""
+        if self.name in ("connect", "sendto"):
+            position = 1 if self.name == "connect" else 4
+            places = [(self._arguments[position], self.number(position + 1))]
+        else:
+            count = min(self.number(2), _MOST_MESSAGES) if self.name == "sendmmsg" else 1
+            headers = (self._read(self._arguments[1] + index * _SIZE_OF_MMSGHDR, 12) for index in range(count))
+            places = [struct.unpack("Qi", header) for header in headers]
+        found: list[str | None] = []
+        for address in (self._read(at, min(size, _LONGEST_ADDRESS)) for at, size in places if at and size > 2):
+            family, name = struct.unpack_from("H", address)[0], os.fsdecode(address[2:])
+            if family == socket.AF_UNIX:
+                found.append(name if name[0] == "\0" else self._absolute(name.partition("\0")[0], _AT_FDCWD))
+            elif family in (socket.AF_INET, socket.AF_INET6):
+                found.append(None)
+        return found
+
+    def _absolute(self, name: str, folder: int) -> str:
+        if not name.startswith("/"):
+            start = readlink(f"/proc/{self.thread}/{'cwd' if folder == _AT_FDCWD else f'fd/{folder}'}")
+            name = f"{start.rstrip('/')}/{name}"
+        return name if ".." in name else os.path.normpath(name)  # After a link, `..` is not the folder before it.
+
+    def _read(self, address: int, size: int) -> bytes:
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, size, address)
+        finally:
+            os.close(memory)
+
+
+class Done(NamedTuple):
+    """The supervisor has made the call itself. `descriptor` is a file to hand over as its result."""
+
+    descriptor: int | None = None
+
+
+class Rule(Protocol):
+    """Decides the system calls that it names."""
+
+    calls: tuple[str, ...]
+
+    def answer(self, call: Call) -> Done | None:
+        """None lets the kernel go on with the call, and an OSError makes it fail."""
