@@ -24,6 +24,9 @@ _PASSED_BACK = (
     "ETag",
     "X-Error-Code",
     "X-Error-Message",
+    "Retry-After",  # huggingface_hub waits by these after a 429.
+    "RateLimit",
+    "RateLimit-Policy",
 )
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 10
@@ -43,7 +46,14 @@ def is_weights(url: str, *, in_dataset: bool = False) -> bool:
     return bool(re.search(rf"\.({endings}|data-\d+-of-\d+)([.-](part)?[\d-]+(of[\d-]+)?)?$", path))
 
 
-def fetch(endpoint: str, method: str, path: str, headers: dict[str, str]) -> tuple[int, dict[str, str], Any]:
+def only_reads(path: str) -> bool:
+    """Whether a POST to this path changes nothing. `get_paths_info` sends its list of files that way."""
+    return bool(re.fullmatch(r"/api/(models|datasets|spaces)/(\w[\w.-]*/){1,2}paths-info/\w[\w.%-]*", path))
+
+
+def fetch(
+    endpoint: str, method: str, path: str, headers: dict[str, str], data: bytes | None = None
+) -> tuple[int, dict[str, str], Any]:
     """Asks the hub, and returns the status, the headers to pass back, and the open body."""
     url, metadata = endpoint + path, dict[str, str]()
     for _ in range(_MOST_REDIRECTS):
@@ -51,9 +61,7 @@ def fetch(endpoint: str, method: str, path: str, headers: dict[str, str]) -> tup
             raise WeightsRefusedError
         if urlsplit(url)[:2] != urlsplit(endpoint)[:2]:  # The user's token is for the hub alone.
             headers = {name: value for name, value in headers.items() if name != "Authorization"}
-        response = _opener().open(
-            urllib.request.Request(url, headers=headers, method=method), timeout=_PATIENCE_SECONDS
-        )
+        response = _opener().open(urllib.request.Request(url, data, headers, method=method), timeout=_PATIENCE_SECONDS)
         metadata = {name: response.headers[name] for name in _METADATA if name in response.headers} | metadata
         if response.status not in _REDIRECTS or "Location" not in response.headers:
             passed = {name: response.headers[name] for name in _PASSED_BACK if name in response.headers}

@@ -35,6 +35,20 @@ def strongest_guard() -> GuardKind | None:
     return "landlock" if landlock.abi() and seccomp.is_available() else None
 
 
+def why_no_guard() -> str:
+    """What is missing where `strongest_guard` gives None."""
+    if os.environ.get("OOMCHECK_GUARD") == "none":
+        return "OOMCHECK_GUARD is `none`."
+    if sys.platform != "linux":
+        return "`sandbox-exec` is not on the PATH." if sys.platform == "darwin" else "Use Linux, WSL 2 or macOS."
+    if landlock.abi():
+        return "The Landlock guard needs seccomp on x86-64 or ARM64, and the other guard needs user namespaces."
+    return (
+        f"Linux {os.uname().release} offers no Landlock here, which needs 5.13 or later, CONFIG_SECURITY_LANDLOCK and "
+        "`landlock` in the `lsm=` boot option. The other guard needs 5.12 or later and user namespaces."
+    )
+
+
 @functools.cache
 def _overlays_work() -> bool:
     # Only a trial tells: Docker refuses the namespace, while Ubuntu's AppArmor grants it and refuses the mounts.

@@ -1,4 +1,4 @@
-"""Landlock, by which a Linux process gives up writing, connecting and signalling. The numbers are linux/landlock.h's."""
+"""Landlock, by which a Linux process gives up writing, connecting and signalling. Follows linux/landlock.h."""
 
 import contextlib
 import glob

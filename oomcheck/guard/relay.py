@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from oomcheck.guard import hub
 
-_PASSED_ON = ("Authorization", "Range", "User-Agent", "Accept")
+_PASSED_ON = ("Authorization", "Range", "User-Agent", "Accept", "Content-Type")
 _LASTING = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT, HTTPStatus.NOT_FOUND)
 _CHUNK = 1 << 16
+_LONGEST_QUESTION = 1 << 24
 
 
 class _Answer(NamedTuple):
@@ -28,7 +29,7 @@ class Relay:
 
     def __init__(self, endpoint: str, folder: str) -> None:
         self.endpoint, self.folder = endpoint, folder
-        self.answers: dict[tuple[str | None, ...], _Answer] = {}
+        self.answers: dict[tuple[str | bytes | None, ...], _Answer] = {}
 
     def serve(self, connection: socket.socket) -> None:
         """Answers one request, and closes the connection."""
@@ -39,12 +40,12 @@ class Relay:
 class _Handler(BaseHTTPRequestHandler):
     server: Any
 
-    def do_GET(self) -> None:
+    def do_GET(self, data: bytes | None = None) -> None:
         relay: Relay = self.server
         if not self.path.startswith("/"):  # Joined to the endpoint, anything else could name another host.
             self._refuse(HTTPStatus.FORBIDDEN, "oomcheck passes on only requests for the model hub.")
             return
-        key = (self.command, self.path, self.headers["Range"], self.headers["Authorization"])
+        key = (self.command, self.path, self.headers["Range"], self.headers["Authorization"], data)
         if answer := relay.answers.get(key):
             self._begin(answer.status, answer.headers)
             with open(answer.body_file, "rb") as kept:
@@ -52,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         asked = {name: self.headers[name] for name in _PASSED_ON if name in self.headers}
         try:
-            status, headers, body = hub.fetch(relay.endpoint, self.command, self.path, asked)
+            status, headers, body = hub.fetch(relay.endpoint, self.command, self.path, asked, data)
         except hub.WeightsRefusedError:
             self._refuse(HTTPStatus.FORBIDDEN, "oomcheck does not download weights.")
             return
@@ -79,9 +80,12 @@ class _Handler(BaseHTTPRequestHandler):
             os.unlink(body_file)
 
     def do_POST(self) -> None:
-        # Closing with a body unread would reset the connection, and the client would never see the reason.
         length = self.headers.get("Content-Length", "")
         left = int(length) if length.isdecimal() else 0
+        if self.command == "POST" and hub.only_reads(self.path) and left <= _LONGEST_QUESTION:
+            self.do_GET(self.rfile.read(left))
+            return
+        # Closing with a body unread would reset the connection, and the client would never see the reason.
         while left and (chunk := self.rfile.read(min(left, _CHUNK))):
             left -= len(chunk)
         self._refuse(HTTPStatus.FORBIDDEN, "oomcheck sends nothing to the model hub.")

@@ -48,7 +48,7 @@ class Supervisor:
             _thread.start_new_thread(around, (self._serve,))  # The tracer replaces `threading.Thread.start`.
 
     def enter(self, rules: Sequence[Rule] = ()) -> None:
-        """Puts this fork, which must have one thread, under the rules for good. Raises OSError if the system refuses."""
+        """Puts this fork, which must have one thread, under the rules for good. Raises OSError if it cannot."""
         if self._line is None:
             raise OSError(errno.ENOSYS, "this system has no seccomp, or lets no process read another's memory")
         with self._line, self._far_end:

@@ -6,7 +6,7 @@ import os
 import sys
 
 UNWATCHED = -4242
-"""As the `dir_fd` of a `stat`, it spares the call a turn through the supervisor. An absolute path makes no use of it."""
+"""As the `dir_fd` of a `stat`, it spares the call a turn through the supervisor. An absolute path ignores it."""
 
 _PR_SET_NO_NEW_PRIVS = 38
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))

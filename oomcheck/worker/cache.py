@@ -49,7 +49,9 @@ def job_settings(settings: "Settings") -> dict[str, Any]:
     job = settings.model_dump(exclude={"batch_size", "data", "gpu", "trace_timeout", "unguarded"})
     if settings.command is not None:
         given = {"batch_size": settings.given_batch_size if settings.command_takes_batch_size else None}
-        return {**job, **given, "cards": settings.gpu.count, "dims": bool(settings.data)}
+        # A script's trace may end at the time limit, in a doubt that a longer limit settles.
+        limit = {"trace_timeout": settings.trace_timeout}
+        return {**job, **given, **limit, "cards": settings.gpu.count, "dims": bool(settings.data)}
     job["dims"] = {name: isinstance(dim, int) for name, dim in settings.dims.items()}
     job["batches_vary"] = bool(settings.data and settings.data.sampler.startswith("dynamic"))  # for torch.compile
     job["training"].update(max_steps=None, gradient_accumulation=settings.training.gradient_accumulation > 1)

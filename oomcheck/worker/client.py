@@ -112,7 +112,7 @@ class Tracer:
 
     def _keep(self, key: str, dependencies: dict[str, Any], text: bytes) -> Trace:
         trace = parse_trace(text)
-        if self._cache:
+        if self._cache and dependencies["whole"]:
             self._cache.store(key, trace, text, dependencies)
         return trace
 
@@ -145,6 +145,7 @@ class Tracer:
             "gpu": wire.encode(asdict(gpu)),
             "shape": dict(shape),
             "branches": known,
+            "kept": self._cache is not None,
             "is_script": settings.command is not None,
             "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
             "guard": guard_for(settings) if self._entry == TRACER else None,

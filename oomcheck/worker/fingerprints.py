@@ -16,6 +16,8 @@ NETWORK_LIFETIME_SECONDS = 24 * 3600
 ABSENT = "absent"
 EVERY_VARIABLE = "="
 """Stands for the environment as a whole. No variable can have this name."""
+SHELL_VARIABLES = ("_", "OLDPWD", "SHLVL")
+"""They differ from one command to the next, and are only read by code that goes through every variable."""
 _stat, _listdir, _readlink = os.stat, os.listdir, os.readlink  # the worker wraps these to see what the job looks at
 
 
@@ -33,7 +35,17 @@ def of_status(path: str) -> str:
         status = _stat(path)
     except (OSError, ValueError):
         return ABSENT
-    return f"{status.st_size}:{status.st_mtime_ns}" if stat.S_ISREG(status.st_mode) else "other"
+    if not stat.S_ISREG(status.st_mode):
+        return "other"
+    # `cp -p` and `tar` keep a file's time. A library's ctime is left out, as it differs with each pull of an image.
+    return f"{status.st_size}:{status.st_mtime_ns}:{0 if in_library(path) else status.st_ctime_ns}"
+
+
+def size_of(path: str) -> int:
+    try:
+        return _stat(path).st_size
+    except (OSError, ValueError):
+        return 0
 
 
 def of_content(path: str) -> str:
@@ -55,7 +67,9 @@ def of_link(path: str) -> str:
 
 
 def of_variable(name: str, environment: Mapping[str, str] = os.environ) -> str:
-    return of_text(repr(sorted(environment.items())) if name == EVERY_VARIABLE else environment.get(name))
+    if name != EVERY_VARIABLE:
+        return of_text(environment.get(name))
+    return of_text(repr(sorted(item for item in environment.items() if item[0] not in SHELL_VARIABLES)))
 
 
 def names_in(folder: str) -> list[str]:
@@ -83,6 +97,16 @@ CHECKS: dict[str, Callable[[str], str]] = {
     "environment": of_variable,
 }
 
+EMPTY = of_text("")
+"""The listing of a folder that is empty or missing."""
+NOTHING: Mapping[str, Any] = {
+    **{kind: {} for kind in (*CHECKS, "imports")},
+    "sought": [],
+    "network": 0.0,
+    "whole": True,
+}
+"""No dependencies. Where they are not `whole`, something may have been read unseen, and the trace is not kept."""
+
 
 def still_true(dependencies: Mapping[str, Any]) -> bool:
     used_network = dependencies["network"]
@@ -96,36 +120,10 @@ def still_true(dependencies: Mapping[str, Any]) -> bool:
 
 def merge(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
     """The dependencies of two passes. Where they differ the first counts, so that an edit in between is noticed."""
-    if not first:
-        return dict(second)
     merged: dict[str, Any] = {kind: {**second[kind], **first[kind]} for kind in (*CHECKS, "imports")}
     for folder in first["imports"].keys() & second["imports"].keys():
         merged["imports"][folder] = sorted({*first["imports"][folder], *second["imports"][folder]})
     sought = sorted({*first["sought"], *second["sought"]})
-    return {**merged, "sought": sought, "network": first["network"] or second["network"]}
-
-
-def as_outside_the_guard(dependencies: Mapping[str, Any], scratch: str, started: float) -> dict[str, Any]:
-    """A guarded pass sees its own writes, which are gone afterwards. What counts is the real file.
-
-    One that really changed since the pass began keeps the value that the pass saw, and so makes the trace stale.
-    """
-
-    def changed_lately(path: str) -> bool:
-        while not os.path.lexists(path) and path != os.path.dirname(path):
-            path = os.path.dirname(path)
-        return os.lstat(path).st_ctime >= started - 1  # some file systems round to seconds
-
-    real = dict(dependencies)
-    for kind in ("content", "status", "listing", "link"):
-        seen = {path: value for path, value in dependencies[kind].items() if not path.startswith(scratch)}
-        now = {
-            path: value if in_library(path) and kind == "status" else CHECKS[kind](path) for path, value in seen.items()
-        }
-        real[kind] = {
-            path: value if value != now[path] and changed_lately(path) else now[path] for path, value in seen.items()
-        }
-    real["imports"] = {
-        folder: names for folder, names in dependencies["imports"].items() if not folder.startswith(scratch)
-    }
-    return real
+    merged["status"] = {path: value for path, value in merged["status"].items() if path not in merged["content"]}
+    whole = first["whole"] and second["whole"]
+    return {**merged, "sought": sought, "network": first["network"] or second["network"], "whole": whole}

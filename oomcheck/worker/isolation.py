@@ -1,19 +1,21 @@
 """Runs the passes of one request, each in a guarded fork of the worker."""
 
+import contextlib
 import ctypes
 import mmap
 import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from oomcheck import forks
 from oomcheck.errors import OomcheckError
-from oomcheck.guard import Guard
+from oomcheck.guard import Guard, Supervisor
 from oomcheck.worker import preload
-from oomcheck.worker.fingerprints import as_outside_the_guard, merge
+from oomcheck.worker.fingerprints import NOTHING, merge
 from oomcheck.worker.reads import Reads
+from oomcheck.worker.witness import Witness
 
 T = TypeVar("T")
 Report = Callable[[str, int, int | None], None]
@@ -21,19 +23,41 @@ Report = Callable[[str, int, int | None], None]
 _SECONDS_BETWEEN_REPORTS = 0.2
 
 
+class _Outcome(NamedTuple):
+    result: Any
+    error: OomcheckError | None
+    dependencies: dict[str, Any]
+    imported: list[str]
+    listed_for_imports: dict[str, int] | None
+    """None if the pass had no witness."""
+
+
 class WorkerIsolation(forks.Isolation):
     def __init__(
-        self, reads: Reads, seconds: float, imported_by_passes: list[str], send: Report, guard: Guard | None
+        self,
+        reads: Reads,
+        seconds: float,
+        imported_by_passes: list[str],
+        send: Report,
+        guard: Guard | None,
+        supervisor: Supervisor,
+        *,
+        witnessed: bool,
     ) -> None:
-        """`imported_by_passes` lasts from one request to the next. It is imported here before the next pass."""
-        self._reads, self._send, self._guard = reads, send, guard
+        """`imported_by_passes` lasts from one request to the next. It is imported here before the next pass.
+
+        Unless passes are `witnessed`, which costs time, `dependencies` holds only what their own Python read.
+        """
+        self._reads, self._send, self._guard, self._supervisor = reads, send, guard, supervisor
+        self.witnessed = witnessed
+        """Turns false if the system allows no witness."""
         self._deadline = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # shared, so that a pass can move it
         self._deadline.value = time.monotonic() + seconds
         self._imported_by_passes = imported_by_passes
         self._imports_ahead = False
         self._modules_at_start: set[str] = set()
         self._pass, self._reported = 0, ("", 0.0)
-        self.dependencies: dict[str, Any] = {}
+        self.dependencies: dict[str, Any] = dict(NOTHING)
         """All that the passes read."""
 
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
@@ -45,22 +69,30 @@ class WorkerIsolation(forks.Isolation):
         if self._imports_ahead:
             preload.import_libraries(self._imported_by_passes)
         self._reads.note_modules()
-        ours, started = self._reads.unnoticed(forks.children), time.time()
+        ours = self._reads.unnoticed(forks.children)
+        scratch = self._guard.scratch if self._guard else None
+        self._supervisor.witness = witness = self._reads.unnoticed(Witness, scratch) if self.witnessed else None
         try:
-            result, error, dependencies, imported = forks.in_fork(
-                lambda: self._watched(work), lambda: self._deadline.value - time.monotonic()
-            )
+            done = forks.in_fork(lambda: self._watched(work), lambda: self._deadline.value - time.monotonic())
         finally:
-            forks.kill_children(spared=ours)
+            self._supervisor.witness = None
+            self._reads.unnoticed(forks.kill_children, ours)
             if self._guard:
                 self._reads.unnoticed(self._guard.reset)
-        if self._guard:
-            dependencies = self._reads.unnoticed(as_outside_the_guard, dependencies, self._guard.scratch, started)
-        self._imported_by_passes[:] = imported
-        self.dependencies = merge(self.dependencies, dependencies)
-        if error:
-            raise error
-        return result  # type: ignore[return-value]
+        self._imported_by_passes[:] = done.imported
+        if scratch:
+            imports = done.dependencies["imports"].items()
+            done.dependencies["imports"] = {
+                folder: names for folder, names in imports if not folder.startswith(scratch)
+            }
+        self.dependencies = merge(self.dependencies, done.dependencies)
+        if witness and done.listed_for_imports is not None:
+            self.dependencies = merge(self.dependencies, witness.report(done.listed_for_imports))
+        else:
+            self.witnessed = False
+        if done.error:
+            raise done.error
+        return cast(T, done.result)
 
     def report(self, stage: str, done: int, total: int | None, *, untimed: bool = False) -> None:
         now, (last_stage, last_time) = time.monotonic(), self._reported
@@ -72,18 +104,24 @@ class WorkerIsolation(forks.Isolation):
     def finish(self, result: object) -> NoReturn:
         forks.finish_fork(self._with_reads(result, None))
 
-    def _watched(self, work: Callable[[], T]) -> tuple[T | None, OomcheckError | None, dict[str, Any], list[str]]:
+    def _watched(self, work: Callable[[], object]) -> _Outcome:
         self._pass, self._modules_at_start = os.getpid(), set(sys.modules)
+        self._reads.begin_pass()
         try:
             if self._guard:
                 self._reads.unnoticed(self._guard.enter)
+            elif self.witnessed:
+                with contextlib.suppress(OSError):
+                    self._supervisor.enter()
+            if self.witnessed and self._supervisor.attends:
+                self._reads.leave_files_to_a_witness()
             return self._with_reads(work(), None)
         except OomcheckError as error:
             return self._with_reads(None, error)
 
-    def _with_reads(
-        self, result: Any, error: OomcheckError | None
-    ) -> tuple[Any, OomcheckError | None, dict[str, Any], list[str]]:
+    def _with_reads(self, result: Any, error: OomcheckError | None) -> _Outcome:
         # A library may read, as it is imported, a variable that the job has set.
         modules = self._reads.modules_before_a_variable_was_set or list(sys.modules)
-        return result, error, self._reads.report(), [name for name in modules if name not in self._modules_at_start]
+        imported = [name for name in modules if name not in self._modules_at_start]
+        listed = dict(self._reads.listed_for_imports) if self._supervisor.attends else None
+        return _Outcome(result, error, self._reads.report(), imported, listed)

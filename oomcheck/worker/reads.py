@@ -1,4 +1,7 @@
-"""Watches what the worker process reads, so that a cached trace is dropped when any of it changes."""
+"""Watches from inside Python what the worker reads, so that a cached trace is dropped when any of it changes.
+
+That is variables, the search for modules, and files. The files of a pass are left to a `Witness` where there is one.
+"""
 
 import os
 import sys
@@ -6,22 +9,21 @@ import tempfile
 import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FrameType
-from typing import Any, cast
+from typing import IO, Any, cast
 
 from oomcheck.locations import PACKAGE, in_library, is_users, library_folders
 from oomcheck.patching import patch, wrap
 from oomcheck.worker import fingerprints
+from oomcheck.worker.files_read import FilesRead
 
-_NOT_FILES = ("/proc/", "/sys/", "/dev/")
-_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "tempfile.mkdtemp", "socket.connect", "os.putenv"}
-_MOST_HASHED = 500
-_WRITING = os.O_WRONLY | os.O_TRUNC
-
-_SHELL_VARIABLES = ("_", "OLDPWD", "SHLVL")
-"""They differ from one command to the next, and are only read by libraries that go through every variable."""
+_STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
+_EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "socket.connect", "os.putenv", *_STARTS_A_PROGRAM}
+_STANDARD = os.path.dirname(os.__file__)
+_WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
 
 class Reads:
@@ -29,14 +31,18 @@ class Reads:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = dict(environment)
-        self._seen: dict[str, dict[str, str]] = {kind: {} for kind in fingerprints.CHECKS}
+        self._files = FilesRead()
+        self._variables: dict[str, str] = {}
         self._import_folders: dict[str, list[str]] = {}
         self._sought: set[str] = set()
-        self._made: set[str] = set()
         self._modules: set[str] = set()
         self.modules_before_a_variable_was_set: list[str] | None = None
         self._network = 0.0
-        self._temporary = os.path.join(tempfile.gettempdir(), "")
+        self._witnessed = False
+        self.listed_for_imports: Counter[str] = Counter()
+        """How often each folder was listed in this pass to find modules."""
+        self._from_forks: IO[bytes] | None = None
+        self._pass = 0
         self._local = threading.local()
 
     def watch(self) -> None:
@@ -55,6 +61,14 @@ class Reads:
         self._watch_environment()
         _compile_user_code_afresh()
 
+    def begin_pass(self) -> None:
+        """Call it in the fork, before the guard. The pass's own forks, such as loader workers, report to it."""
+        self._pass, self._from_forks = os.getpid(), self.unnoticed(tempfile.TemporaryFile, "a+b", 0)
+
+    def leave_files_to_a_witness(self) -> None:
+        self._witnessed = True
+        self.listed_for_imports.clear()
+
     def note_modules(self) -> None:
         for name in sys.modules.keys() - self._modules:
             self._modules.add(name)
@@ -64,16 +78,19 @@ class Reads:
 
     def report(self) -> dict[str, Any]:
         self.note_modules()
-        scratch = tuple(os.path.join(path, "") for path in self._made if path.startswith(self._temporary))
-
-        def lasting(found: dict[str, Any]) -> dict[str, Any]:
-            return {path: value for path, value in found.items() if not os.path.join(path, "").startswith(scratch)}
-
-        report: dict[str, Any] = {kind: lasting(dict(found)) for kind, found in self._seen.items()}
-        report["status"] = {path: value for path, value in report["status"].items() if path not in report["content"]}
-        imports = lasting(dict(self._import_folders))
-        report["imports"] = {folder: fingerprints.importable(names, self._sought) for folder, names in imports.items()}
-        return {**report, "sought": sorted(self._sought), "network": self._network}
+        if self._from_forks:
+            self._from_forks.seek(0)
+            for name in self._from_forks.read().split(b"\0")[:-1]:
+                self._note_variable(os.fsdecode(name))
+        imports = self._files.lasting(self._import_folders)
+        return {
+            **self._files.report(),
+            "environment": dict(self._variables),
+            "imports": {folder: fingerprints.importable(names, self._sought) for folder, names in imports.items()},
+            "sought": sorted(self._sought),
+            "network": self._network,
+            "whole": True,
+        }
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
         """Finds nothing, but notes where a new file would change what this import gives."""
@@ -84,20 +101,27 @@ class Reads:
                 if folder not in self._import_folders:
                     self._import_folders[folder] = self.unnoticed(fingerprints.names_in, folder)
             elif path is None:
-                self._note("listing", folder)
+                self._note_file("listing", folder)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
-            if arguments[2] & _WRITING or arguments[2] & os.O_EXCL:
+            if arguments[2] & _WRITING:
                 self._note_made(arguments[0])
             else:
                 self._note("content", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
-            caller = sys._getframe(2).f_code.co_filename
-            if "importlib" not in caller:  # imports and searches for distributions are covered by `find_spec`
-                self._note("listing", "." if arguments[0] is None else arguments[0])
-        elif event == "tempfile.mkdtemp" or (event == "os.mkdir" and not os.access(arguments[0], os.F_OK)):
-            self._note_made(arguments[0])
+            folder = "." if arguments[0] is None else arguments[0]
+            # Imports and searches for distributions are covered by `find_spec`.
+            if not (self._is_busy() or "importlib" in sys._getframe(2).f_code.co_filename):
+                self._note("listing", folder)
+            elif not isinstance(folder, int):
+                self.listed_for_imports[os.path.abspath(os.fsdecode(folder))] += 1
+        elif event == "os.mkdir":
+            if not os.access(arguments[0], os.F_OK):
+                self._note_made(arguments[0])
+        elif event in _STARTS_A_PROGRAM:
+            if _started_by_the_user(sys._getframe(2)):  # It is given all variables, and may read any.
+                self._note_variable(fingerprints.EVERY_VARIABLE)
         elif event == "os.putenv":
             frame, _ = next(
                 pair
@@ -112,23 +136,21 @@ class Reads:
 
     def _note_made(self, target: Any) -> None:
         if not isinstance(target, int):
-            self._made.add(os.path.abspath(os.fsdecode(target)))
+            self._files.note_made(os.path.abspath(os.fsdecode(target)))
 
     def _note(self, kind: str, target: Any) -> None:
-        if isinstance(target, int) or getattr(self._local, "busy", False):
-            return
-        path = os.path.abspath(os.fsdecode(target))
-        if f"{path}/".startswith((PACKAGE, *_NOT_FILES)) or "__pycache__" in path or path.endswith(".lock"):
-            return
-        # Hashing every image of a dataset would take as long as reading it.
-        if kind == "content" and (in_library(path) or len(self._seen[kind]) > _MOST_HASHED):
-            kind = "status"
-        if path not in self._seen[kind]:
-            self._seen[kind][path] = self.unnoticed(fingerprints.CHECKS[kind], path)
+        if not (self._witnessed or isinstance(target, int) or self._is_busy()):
+            self._note_file(kind, os.path.abspath(os.fsdecode(target)))
+
+    def _note_file(self, kind: str, path: str) -> None:
+        self.unnoticed(self._files.note, kind, path)
+
+    def _is_busy(self) -> bool:
+        return getattr(self._local, "busy", False)
 
     def unnoticed(self, look: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a function without making what it reads a dependency."""
-        before, self._local.busy = getattr(self._local, "busy", False), True
+        before, self._local.busy = self._is_busy(), True
         try:
             return look(*arguments)
         finally:
@@ -163,8 +185,10 @@ class Reads:
                 os.supports_dir_fd.add(getattr(os, name))
 
     def _note_variable(self, name: str) -> None:
-        if name not in self._seen["environment"] and name not in _SHELL_VARIABLES:
-            self._seen["environment"][name] = fingerprints.of_variable(name, self._environment)
+        if name not in self._variables and name not in fingerprints.SHELL_VARIABLES:
+            self._variables[name] = fingerprints.of_variable(name, self._environment)
+            if self._from_forks and os.getpid() != self._pass:
+                self._from_forks.write(os.fsencode(name) + b"\0")
 
     def _watch_environment(self) -> None:
         kind: Any = type(os.environ)
@@ -193,6 +217,12 @@ def _for_the_user(innermost: FrameType) -> bool:
         if frame.f_code.co_name == "<module>":
             break
     return False
+
+
+def _started_by_the_user(innermost: FrameType) -> bool:
+    """Whether the user's code starts a program itself. Libraries run compilers and ask what machine this is."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost))
+    return is_users(next((file for file in files if os.path.dirname(file) != _STANDARD and file[0] != "<"), "<"))
 
 
 def _namespace(module: object) -> Mapping[str, Any]:

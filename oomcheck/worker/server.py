@@ -21,9 +21,10 @@ from typing import Any, NoReturn, TextIO, cast
 from oomcheck import chatter, forks
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
-from oomcheck.guard import Guard
+from oomcheck.guard import Guard, Supervisor
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.worker.deaths import explain_death
+from oomcheck.worker.guards import runs_own_code
 from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
 
@@ -69,6 +70,7 @@ class _Server:
         self._tracer, self._reads, self._answers = tracer, reads, answers
         self._imported_by_passes: list[str] = []
         self._guards: dict[str, Guard] = {}
+        self._supervisor = Supervisor(reads.unnoticed)
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -98,19 +100,26 @@ class _Server:
         tracer = self._tracer if settings.command is None else _import_quickly(SCRIPT_TRACER)
         if settings.folder:
             os.chdir(settings.folder)
-        guard = self._guard(request["guard"])
+
+        own_code = runs_own_code(settings)
 
         def trace_with(guard: Guard | None) -> tuple[dict[str, Any], Trace]:
-            isolation = WorkerIsolation(self._reads, request["timeout"], self._imported_by_passes, self._report, guard)
+            shared = (self._imported_by_passes, self._report, guard, self._supervisor)
+            isolation = WorkerIsolation(
+                self._reads, request["timeout"], *shared, witnessed=request["kept"] and own_code
+            )
             known = {"known": Branches(*request["branches"])} if request["branches"] else {}
             trace = tracer(settings, gpu, request["shape"], isolation, **known)
             trace.assumptions.extend(guard.assumptions if guard else ())
-            return isolation.dependencies, trace
+            found = isolation.dependencies
+            # The user's code can read past Python, and with the network allowed a script can read from any server.
+            unseen = (own_code and not isolation.witnessed) or (settings.allow_network and found["network"])
+            return {**found, "whole": found["whole"] and not unseen}, trace
 
         try:
-            return trace_with(guard)
+            return trace_with(self._guard(request["guard"]))
         except TraceError as error:
-            if guard is None or settings.command is not None or not _STOPPED_BY_GUARD.search(error.reason):
+            if not request["guard"] or settings.command is not None or not _STOPPED_BY_GUARD.search(error.reason):
                 raise
         dependencies, trace = trace_with(None)
         trace.assumptions.append(
@@ -120,7 +129,9 @@ class _Server:
 
     def _guard(self, arguments: dict[str, Any] | None) -> Guard | None:
         if arguments is not None and repr(arguments) not in self._guards:
-            self._guards[repr(arguments)] = self._reads.unnoticed(lambda: Guard(**arguments))
+            self._guards[repr(arguments)] = self._reads.unnoticed(
+                lambda: Guard(**arguments, supervisor=self._supervisor)
+            )
         return self._guards.get(repr(arguments))
 
     def _report(self, stage: str, done: int, total: int | None) -> None:

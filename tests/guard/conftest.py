@@ -36,7 +36,9 @@ class Worker:
         """Returns the words that the scripts print, having checked that they succeeded and changed no file."""
         before = self.files()
         command = self.command(*scripts, **options)
-        done = subprocess.run(command, cwd=self.project, env=self.environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.project, env=self.environment, capture_output=True, text=True, timeout=120
+        )
         assert self.files() == before
         assert done.returncode == 0, done.stderr[-6000:]
         return done.stdout.split()
@@ -108,6 +110,7 @@ def staged():
 class Recorder(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.command, self.path, self.headers["Authorization"]))
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
         status, headers, body = self.server.pages.get(self.path, (404, {"X-Error-Code": "EntryNotFound"}, b""))
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():

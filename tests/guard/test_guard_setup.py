@@ -87,13 +87,16 @@ def test_a_sandbox_that_fails_its_canary_is_refused(unguarded_worker, tmp_path, 
 @pytest.mark.parametrize(
     ("sabotage", "fault"),
     [
-        ("guard.enter_overlays = lambda *_, **__: ([], []); landlock.restrict = lambda *_, **__: None", "was changed"),
+        ("overlay._cover = overlay._set_read_only = landlock.restrict = lambda *_, **__: True", "was changed"),
         (
             "outsiders.Sockets.check = lambda *_: None; mounts._SYSTEM_FOLDERS += (tempfile.gettempdir(),)",
             "Unix socket",
         ),
         ("outsiders.Signals.check = lambda *_: None; landlock.SCOPE_ABI = 99", "signalled"),
-        ("def install(*_): raise OSError(16, 'busy')\nfilters.install = install; landlock.restrict = install", "busy"),
+        (
+            "def install(*_, **__): raise OSError(16, 'busy')\nfilters.install = install; landlock.restrict = install",
+            "busy",
+        ),
     ],
     ids=["files", "sockets", "signals", "set-up"],
 )

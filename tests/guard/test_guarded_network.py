@@ -64,6 +64,19 @@ def test_the_relay_only_reads_and_never_weights(worker, hub):
     ]
 
 
+def test_the_relay_passes_on_a_post_that_only_reads_and_how_long_to_wait(main_worker, hub):
+    hub.pages["/api/models/a/b/paths-info/main"] = (200, {}, b"[]")
+    hub.pages["/busy"] = (429, {"Retry-After": 7, "RateLimit": "api;r=0;t=7"}, b"")
+    script = f"""{ASK}
+    print(ask("/api/models/a/b/paths-info/main", "POST"), ask("/api/models/a/b/commit/paths-info/main", "POST"))
+    try:
+        urllib.request.urlopen(os.environ["HF_ENDPOINT"] + "/busy")
+    except urllib.error.HTTPError as error:
+        print(error.headers["Retry-After"], error.headers["RateLimit"])
+    """
+    assert main_worker.run(script) == ["[]", "403", "7", "api;r=0;t=7"]
+
+
 def test_the_relay_follows_redirects_once_for_all_passes_and_keeps_the_token(worker, hub, other_server):
     hub.pages["/m/resolve/main/vocab"] = (302, {"Location": f"{other_server.url}/blob"}, b"")
     other_server.pages["/blob"] = (200, {}, b"x" * 200_000)

@@ -54,6 +54,7 @@ def test_locks_queues_and_shared_memory_work(worker, method):
     script = f"""
         import multiprocessing
         from multiprocessing import shared_memory
+        del sys.modules["__main__"].__file__  # A spawned process would run the test's worker again.
         context = multiprocessing.get_context("{method}")
         with context.Pool(2) as pool:
             print(sum(pool.map(abs, [-1, -2])))
