@@ -44,6 +44,11 @@ def patch_all(owner: Any, replacements: Mapping[str, Any]) -> None:
         patch(owner, name, replacement)
 
 
+def patch_present(owner: Any, replacements: Mapping[str, Any]) -> None:
+    """For names that older releases of a library lack."""
+    patch_all(owner, {name: replacement for name, replacement in replacements.items() if hasattr(owner, name)})
+
+
 def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a function or method with `wrapper`, which is given the original before the call's own arguments."""
     original = require(owner, name)

@@ -9,7 +9,11 @@ import torch
 from oomcheck.cuda.rules import TORCH
 from oomcheck.patching import MissingTarget, when_imported
 
-SINCE: dict[str, tuple[int, int]] = {"fsdp::record_grad_output_stream": (2, 16)}
+SINCE: dict[str, tuple[int, int]] = {
+    **dict.fromkeys(("mm.dtype", "bmm.dtype", "addmm.dtype_out", "baddbmm.dtype_out", "_grouped_mm"), (2, 9)),
+    **dict.fromkeys(("hash_tensor", "_fused_rms_norm", "_fused_rms_norm_backward"), (2, 9)),
+    "fsdp::record_grad_output_stream": (2, 16),
+}
 """The operators that older releases of torch lack, with the first release that is known to have each."""
 _DEFINED_BY = {"torchvision": "torchvision", "fsdp": "torch.distributed.fsdp"}
 """The module whose import defines the operators of a namespace."""

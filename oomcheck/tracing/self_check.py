@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
+from oomcheck import releases
 from oomcheck.errors import TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.meta.recorder import RecordedAllocation
@@ -20,7 +21,7 @@ from oomcheck.tracing.assemble import peak_and_total_bytes
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.single_pass import Choices, new_tracing, observed_by
 
-OLDEST, NEWEST = (2, 9), (2, 16)
+OLDEST, NEWEST = releases.OLDEST["torch"], (2, 16)
 _TRACED, _HELD, _WIDTH = 6, 4000, 1024
 _ROW = 4 * _WIDTH
 _SLACK = 1.01

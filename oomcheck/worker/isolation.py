@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
-from oomcheck import forks
+from oomcheck import forks, releases
 from oomcheck.errors import OomcheckError
 from oomcheck.guard import Guard, Supervisor
 from oomcheck.worker import preload
@@ -30,6 +30,7 @@ class _Outcome(NamedTuple):
     imported: list[str]
     listed_for_imports: dict[str, int] | None
     """None if the pass had no witness."""
+    old_libraries: dict[str, str]
 
 
 class WorkerIsolation(forks.Isolation):
@@ -59,6 +60,7 @@ class WorkerIsolation(forks.Isolation):
         self._pass, self._reported = 0, ("", 0.0)
         self.dependencies: dict[str, Any] = dict(NOTHING)
         """All that the passes read."""
+        self.old_libraries: dict[str, str] = {}
 
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
         self._imports_ahead = not any(self._reads.unnoticed(preload.hides_a_library, file) for file in files)
@@ -79,6 +81,7 @@ class WorkerIsolation(forks.Isolation):
             self._reads.unnoticed(forks.kill_children, ours)
             if self._guard:
                 self._reads.unnoticed(self._guard.reset)
+        self.old_libraries |= done.old_libraries
         self._imported_by_passes[:] = done.imported
         if scratch:
             imports = done.dependencies["imports"].items()
@@ -118,10 +121,12 @@ class WorkerIsolation(forks.Isolation):
             return self._with_reads(work(), None)
         except OomcheckError as error:
             return self._with_reads(None, error)
+        except Exception as error:
+            return self._with_reads(None, forks.ForkDied(forks.frames_of(error), raised=forks.describe(error)))
 
     def _with_reads(self, result: Any, error: OomcheckError | None) -> _Outcome:
         # A library may read, as it is imported, a variable that the job has set.
         modules = self._reads.modules_before_a_variable_was_set or list(sys.modules)
         imported = [name for name in modules if name not in self._modules_at_start]
         listed = dict(self._reads.listed_for_imports) if self._supervisor.attends else None
-        return _Outcome(result, error, self._reads.report(), imported, listed)
+        return _Outcome(result, error, self._reads.report(), imported, listed, releases.too_old())

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn, TextIO, cast
 
-from oomcheck import chatter, forks
+from oomcheck import chatter, forks, releases
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
 from oomcheck.guard import Guard, Supervisor
@@ -54,7 +54,8 @@ def _work(entry: str, parent: int) -> None:
     try:
         tracer = _import_quickly(entry)
     except Exception as error:
-        _send(answers, {"error": [f"The tracer could not start: {forks.describe(error)}", "Check that torch imports."]})
+        remedy = releases.remedy(releases.too_old()) or "Check that torch imports."
+        _send(answers, {"error": [f"The tracer could not start: {forks.describe(error)}", remedy]})
         os._exit(1)
     _send(answers, {"ready": True})
     server = _Server(tracer, reads, answers)
@@ -70,6 +71,7 @@ class _Server:
         self._tracer, self._reads, self._answers = tracer, reads, answers
         self._imported_by_passes: list[str] = []
         self._guards: dict[str, Guard] = {}
+        self._old_libraries: dict[str, str] = {}
         self._supervisor = Supervisor(reads.unnoticed)
 
     def close(self) -> None:
@@ -86,6 +88,7 @@ class _Server:
             messages = [{"input": vars(error)}]
         except Exception as error:
             said = _explain(error, request["timeout"])
+            said.remedy = f"{releases.remedy(releases.too_old() | self._old_libraries)}\n{said.remedy}".strip("\n")
             messages = [{"error": [said.reason, said.remedy], "output": getattr(error, "output", "")}]
         with contextlib.suppress(OSError, ValueError):
             sys.stderr.flush()
@@ -109,7 +112,11 @@ class _Server:
                 self._reads, request["timeout"], *shared, witnessed=request["kept"] and own_code
             )
             known = {"known": Branches(*request["branches"])} if request["branches"] else {}
-            trace = tracer(settings, gpu, request["shape"], isolation, **known)
+            try:
+                trace = tracer(settings, gpu, request["shape"], isolation, **known)
+            finally:
+                self._old_libraries = releases.too_old() | isolation.old_libraries
+            trace.assumptions.extend(releases.warnings(self._old_libraries))
             trace.assumptions.extend(guard.assumptions if guard else ())
             found = isolation.dependencies
             # The user's code can read past Python, and with the network allowed a script can read from any server.

@@ -10,7 +10,7 @@ from torch._utils import _flatten_dense_tensors, _take_tensors, _unflatten_dense
 from oomcheck.meta.cards import card_named, card_of
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import is_meta, storage_of
-from oomcheck.patching import patch, patch_all, wrap
+from oomcheck.patching import patch, patch_all, patch_present, wrap
 
 
 class CopyToCard(torch.autograd.Function):
@@ -117,7 +117,7 @@ def install() -> None:
     cuda = {"current_device": _current_card, "set_device": _set_card, "device": _OnCard}
     patch_all(torch.cuda, {**cuda, "device_of": lambda tensor: _OnCard(tensor.device)})
     accelerator = {"current_device_index": _current_card, "set_device_index": _set_card, "device_index": _OnCard}
-    patch_all(torch.accelerator, accelerator)
+    patch_present(torch.accelerator, accelerator)
     wrap(torch._C, "_group_tensors_by_device_and_dtype", _group_by_card)
     parallel = torch.nn.parallel
     patch_all(parallel.comm, {"scatter": _scatter, "gather": _gather, "broadcast_coalesced": _broadcast_coalesced})

@@ -173,7 +173,7 @@ def install() -> None:
         "Event": Event,
     }
     accelerator = {
-        **shared,
+        **{name: value for name, value in shared.items() if hasattr(torch.accelerator, name)},  # 2.6 has fewer
         "current_accelerator": _constant(torch.device("cuda")),
     }
     cudnn = {

@@ -1,0 +1,47 @@
+"""What to say of a library that is older than oomcheck is written for.
+
+Installing oomcheck must leave the user's libraries alone, so the package names no oldest release of them. An older
+one is tried all the same, and named when the check then fails.
+"""
+
+import re
+import sys
+from collections.abc import Mapping
+
+OLDEST = {"torch": (2, 9), "transformers": (4, 57), "peft": (0, 17)}
+"""The oldest releases that the tests run on."""
+
+
+def too_old() -> dict[str, str]:
+    """Each imported library that is older, with its release."""
+    loaded = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in OLDEST}
+    return {
+        name: release
+        for name, release in loaded.items()
+        if (found := re.match(r"(\d+)\.(\d+)", release)) and (int(found[1]), int(found[2])) < OLDEST[name]
+    }
+
+
+def remedy(old: Mapping[str, str]) -> str:
+    """The way out of a failure that these libraries may have caused, or "" if there are none."""
+    if not old:
+        return ""
+    installed = " and ".join(f"{name} {release}" for name, release in old.items())
+    wanted = " ".join(f"'{name}>={_written(name)}'" for name in old)
+    return (
+        f"This environment has {installed}, which may be too old for oomcheck. Leave the one that you train in as it "
+        f"is, and run the check in a copy of it after `pip install {wanted}`."
+    )
+
+
+def warnings(old: Mapping[str, str]) -> list[str]:
+    """For a trace that succeeded. An old torch has a self-check, which speaks for it."""
+    return [
+        f"{name} {release} is older than the oldest release that oomcheck is tested on, {_written(name)}."
+        for name, release in old.items()
+        if name != "torch"
+    ]
+
+
+def _written(name: str) -> str:
+    return ".".join(map(str, OLDEST[name]))
