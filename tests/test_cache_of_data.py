@@ -81,7 +81,7 @@ READERS = {
     "child, by a new link": (as_text, "int(run('ln -s $PWD/data link 2>/dev/null && cat link || cat data'))"),
     "missing file": (as_presence, "2 + os.path.exists('data')"),
     "sqlite": (as_database, "sqlite3.connect('data').execute('select n from t').fetchone()[0]"),
-    "sqlite, by URI": (as_database, "sqlite3.connect('file:data?mode=ro', uri=True).execute('select n from t').fetchone()[0]"),
+    "sqlite, by URI": (as_database, "next(sqlite3.connect('file:data', uri=True).execute('select n from t'))[0]"),
     "pyarrow": (as_parquet, "__import__('pyarrow.dataset').dataset.dataset('data').to_table()['n'][0].as_py()"),
 }  # fmt: skip
 

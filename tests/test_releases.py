@@ -41,8 +41,8 @@ def test_a_torch_that_the_tracer_cannot_start_on_is_named(tmp_path, monkeypatch)
     monkeypatch.syspath_prepend(tmp_path)
     result = checked(tmp_path, "", "old:trace_job")
     assert result.verdict == "unknown"
-    assert "torch 2.2.2" in result.remedy
-    assert "'torch>=2.9'" in result.remedy
+    assert "torch 2.2.2" in result.advice
+    assert "'torch>=2.9'" in result.advice
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_a_torch_that_the_tracer_cannot_start_on_is_named(tmp_path, monkeypatch)
 )
 def test_an_old_library_is_named_when_a_pass_fails(tmp_path, line):
     result = checked(tmp_path, PRETEND.format("transformers", "4.37.2") + line)
-    assert "transformers 4.37.2" in result.remedy
-    assert "'transformers>=4.57'" in result.remedy
+    assert "transformers 4.37.2" in result.advice
+    assert "'transformers>=4.57'" in result.advice
 
 
 def test_an_old_library_that_works_gives_an_answer_and_a_warning(tmp_path):
