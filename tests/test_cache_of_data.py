@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import sqlite3
 import tempfile
 from pathlib import Path
@@ -63,6 +64,11 @@ def as_presence(folder, number):
         (folder / "data").touch()
 
 
+def as_checkpoint(folder, number):
+    if number > 2:
+        (folder / "out/checkpoint").mkdir(parents=True)
+
+
 def as_database(folder, number):
     with contextlib.closing(sqlite3.connect(folder / "data")) as database:
         database.executescript(f"drop table if exists t; create table t as select {number} as n")
@@ -80,6 +86,7 @@ READERS = {
     "child, by listing": (as_files, "len(run('ls data').split())"),
     "child, by a new link": (as_text, "int(run('ln -s $PWD/data link 2>/dev/null && cat link || cat data'))"),
     "missing file": (as_presence, "2 + os.path.exists('data')"),
+    "in a new folder": (as_checkpoint, "os.makedirs('out', exist_ok=True) or 2 + len(os.listdir('out'))"),
     "sqlite": (as_database, "sqlite3.connect('data').execute('select n from t').fetchone()[0]"),
     "sqlite, by URI": (as_database, "next(sqlite3.connect('file:data', uri=True).execute('select n from t'))[0]"),
     "pyarrow": (as_parquet, "__import__('pyarrow.dataset').dataset.dataset('data').to_table()['n'][0].as_py()"),
@@ -155,6 +162,19 @@ def test_nothing_is_kept_where_reads_cannot_be_watched(layers, tmp_path, monkeyp
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(scripted, "ENTRY", "unwatched:trace_job")
     assert [layers("2"), layers("2")] == [(2, True), (2, True)]
+
+
+def test_a_script_that_used_the_network_freely_is_not_kept(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f"import socket; socket.create_connection({server.getsockname()})"
+        (tmp_path / "train.py").write_text(connect + "\n" + SCRIPT.replace("num_workers=2", "num_workers=0"))
+        (tmp_path / "job.yaml").write_text("command: python train.py\ngpu: t4\nallow_network: true\n")
+        with Tracer(TraceCache(tmp_path / "cache")) as tracer:
+            result = answer(
+                Study(tracer), load_config(tmp_path / "job.yaml"), search=False, remedies=False, details=False
+            )
+    assert result.peak_allocated_bytes
+    assert not list(tmp_path.glob("cache/*"))
 
 
 def test_a_longer_clip_that_only_loader_workers_read_is_noticed(guard, tmp_path):

@@ -14,11 +14,13 @@ import signal
 import socket
 import struct
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from oomcheck.guard import filters
 from oomcheck.guard.calls import OLDER_FORMS, Call, Done, Rule
 from oomcheck.guard.filters import ALLOW, ASK, ERRNO, Argument, rule
 from oomcheck.guard.system import UNWATCHED
+from oomcheck.patching import wrap
 
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
@@ -63,6 +65,7 @@ class Supervisor:
             self._line.sendmsg([pickle.dumps(list(rules))], [handed], _HANDOVER)
             os.close(listener)
         self.attends = True
+        wrap(signal, "signal", _restarting_after_children)
 
     def _with_witness(self, rules: Sequence[Rule]) -> list[Rule]:
         return [self.witness, *rules] if self.witness else list(rules)
@@ -91,6 +94,17 @@ class Supervisor:
                     poller.unregister(ready)
                     del passes[ready]
                     os.close(ready)
+
+
+def _restarting_after_children(real: Callable[..., Any], number: int, handler: Any) -> Any:
+    """A signal makes a call fail with EINTR while it waits for the supervisor, even one that otherwise never does.
+
+    Every DataLoader with workers handles SIGCHLD, which comes unasked, so that signal must restart the call.
+    """
+    before = real(number, handler)
+    if number == signal.SIGCHLD:
+        signal.siginterrupt(number, False)
+    return before
 
 
 def _may_read_memory() -> bool:

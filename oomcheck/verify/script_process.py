@@ -1,5 +1,6 @@
 """The process in which `verify` runs a user's script on a real GPU, for its first steps."""
 
+import contextlib
 import json
 import os
 import traceback
@@ -62,13 +63,12 @@ def main(file: str) -> None:
     assert settings.folder
     os.chdir(settings.folder)
     command = command_of(settings)
-    guard = Guard(**(guard_for(settings) or {}))
     forks.adopt_orphans()
     try:
-        answer = forks.in_fork(lambda: _measure(settings, command, request["backward_passes"], guard))
+        with contextlib.closing(Guard(**(guard_for(settings) or {}))) as guard:
+            answer = forks.in_fork(lambda: _measure(settings, command, request["backward_passes"], guard))
     except OomcheckError as error:
         answer = {"raised": str(error)}
     finally:
-        guard.close()
         forks.kill_children(spared=set())
     Path(file).write_text(json.dumps(answer))

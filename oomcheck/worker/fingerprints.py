@@ -127,3 +127,14 @@ def merge(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]
     merged["status"] = {path: value for path, value in merged["status"].items() if path not in merged["content"]}
     whole = first["whole"] and second["whole"]
     return {**merged, "sought": sought, "network": first["network"] or second["network"], "whole": whole}
+
+
+def without(dependencies: Mapping[str, Any], scratch: str | None) -> Mapping[str, Any]:
+    """Leaves out the paths in a guard's scratch folder, which is gone after the check."""
+    if scratch is None:
+        return dependencies
+    kept = {
+        kind: {name: value for name, value in dependencies[kind].items() if not name.startswith(scratch)}
+        for kind in (*CHECKS, "imports")
+    }
+    return {**dependencies, **kept}

@@ -13,7 +13,7 @@ from oomcheck import forks, releases
 from oomcheck.errors import OomcheckError
 from oomcheck.guard import Guard, Supervisor
 from oomcheck.worker import preload
-from oomcheck.worker.fingerprints import NOTHING, merge
+from oomcheck.worker.fingerprints import NOTHING, merge, without
 from oomcheck.worker.reads import Reads
 from oomcheck.worker.witness import Witness
 
@@ -83,12 +83,7 @@ class WorkerIsolation(forks.Isolation):
                 self._reads.unnoticed(self._guard.reset)
         self.old_libraries |= done.old_libraries
         self._imported_by_passes[:] = done.imported
-        if scratch:
-            imports = done.dependencies["imports"].items()
-            done.dependencies["imports"] = {
-                folder: names for folder, names in imports if not folder.startswith(scratch)
-            }
-        self.dependencies = merge(self.dependencies, done.dependencies)
+        self.dependencies = merge(self.dependencies, without(done.dependencies, scratch))
         if witness and done.listed_for_imports is not None:
             self.dependencies = merge(self.dependencies, witness.report(done.listed_for_imports))
         else:

@@ -222,7 +222,8 @@ def _for_the_user(innermost: FrameType) -> bool:
 def _started_by_the_user(innermost: FrameType) -> bool:
     """Whether the user's code starts a program itself. Libraries run compilers and ask what machine this is."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(innermost))
-    return is_users(next((file for file in files if os.path.dirname(file) != _STANDARD and file[0] != "<"), "<"))
+    callers = (file for file in files if os.path.dirname(file) != _STANDARD and not file.startswith("<"))
+    return is_users(next(callers, PACKAGE))
 
 
 def _namespace(module: object) -> Mapping[str, Any]:

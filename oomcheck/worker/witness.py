@@ -24,6 +24,7 @@ class Witness:
 
     def __init__(self, scratch: str | None) -> None:
         self._files = FilesRead((scratch,) if scratch else ())
+        self._scratch = scratch
         self._network = 0.0
         self._blind = False
 
@@ -46,15 +47,21 @@ class Witness:
 
     def _note(self, call: Call) -> None:
         if call.name == "connect":
-            if None in call.addresses():
+            if any(map(self._is_server, call.addresses())):
                 self._network = self._network or time.time()
         elif not call.path:
             return
         elif kind := _kind(call):
             if self._files.note(kind, call.path):
                 self._follow_new_links(kind, call)
-        elif not os.access(call.path, os.F_OK):
+        elif not self._scratch and not os.access(call.path, os.F_OK):  # A guarded pass makes no real file.
             self._files.note_made(call.path)
+
+    def _is_server(self, address: str | None) -> bool:
+        """Whether data may come from there. The pass's own sockets are in folders of their own in scratch."""
+        if address is None or address.startswith("\0"):
+            return True
+        return os.access(address, os.F_OK) and not os.path.dirname(address).startswith(f"{self._scratch}/")
 
     def _follow_new_links(self, kind: str, call: Call) -> None:
         """A link that the pass made in its overlay can lead to a real file."""

@@ -77,3 +77,16 @@ def test_loader_workers_share_tensors_either_way(main_worker):
         print(sum(int(batch.sum()) for batch in torch.utils.data.DataLoader(torch.arange(64), 4, num_workers=2)))
     """
     assert main_worker.run(*map(script.format, ("file_descriptor", "file_system")), imports="torch") == ["2016"] * 2
+
+
+def test_the_end_of_a_child_interrupts_no_call_that_waits_for_the_supervisor(main_worker):
+    script = """
+        import ctypes, signal, subprocess
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        libc, failed = ctypes.CDLL(None), 0
+        for child in (subprocess.Popen(["true"]) for _ in range(100)):
+            while child.poll() is None:
+                failed += libc.close(libc.open(b"notes.txt", os.O_RDONLY)) != 0
+        print(failed)
+    """
+    assert main_worker.run(script) == ["0"]
