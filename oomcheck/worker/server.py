@@ -18,13 +18,14 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn, TextIO, cast
 
-from oomcheck import chatter, forks
+from oomcheck import chatter, forks, releases
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
-from oomcheck.guard import Guard
+from oomcheck.guard import Guard, Supervisor
 from oomcheck.guesses import stated
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.worker.deaths import explain_death
+from oomcheck.worker.guards import runs_own_code
 from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
 
@@ -54,7 +55,8 @@ def _work(entry: str, parent: int) -> None:
     try:
         tracer = _import_quickly(entry)
     except Exception as error:
-        _send(answers, {"error": [f"The tracer could not start: {forks.describe(error)}", "Check that torch imports."]})
+        remedy = releases.remedy(releases.too_old()) or "Check that torch imports."
+        _send(answers, {"error": [f"The tracer could not start: {forks.describe(error)}", remedy]})
         os._exit(1)
     _send(answers, {"ready": True})
     server = _Server(tracer, reads, answers)
@@ -70,6 +72,8 @@ class _Server:
         self._tracer, self._reads, self._answers = tracer, reads, answers
         self._imported_by_passes: list[str] = []
         self._guards: dict[str, Guard] = {}
+        self._old_libraries: dict[str, str] = {}
+        self._supervisor = Supervisor(reads.unnoticed)
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -85,6 +89,7 @@ class _Server:
             messages = [{"input": vars(error)}]
         except Exception as error:
             said = _explain(error, request["timeout"])
+            said.remedy = f"{releases.remedy(releases.too_old() | self._old_libraries)}\n{said.remedy}".strip("\n")
             messages = [{"error": [said.reason, said.remedy, said.fault], "output": getattr(error, "output", "")}]
         with contextlib.suppress(OSError, ValueError):
             sys.stderr.flush()
@@ -99,19 +104,31 @@ class _Server:
         tracer = self._tracer if settings.command is None else _import_quickly(SCRIPT_TRACER)
         if settings.folder:
             os.chdir(settings.folder)
-        guard = self._guard(request["guard"])
+
+        own_code = runs_own_code(settings)
 
         def trace_with(guard: Guard | None) -> tuple[dict[str, Any], Trace]:
-            isolation = WorkerIsolation(self._reads, request["timeout"], self._imported_by_passes, self._report, guard)
+            shared = (self._imported_by_passes, self._report, guard, self._supervisor)
+            isolation = WorkerIsolation(
+                self._reads, request["timeout"], *shared, witnessed=request["kept"] and own_code
+            )
             known = {"known": Branches.from_plain(request["branches"])} if request["branches"] else {}
-            trace = tracer(settings, gpu, request["shape"], isolation, **known)
-            trace.guesses.extend(map(stated, guard.assumptions if guard else ()))
-            return isolation.dependencies, trace
+            try:
+                trace = tracer(settings, gpu, request["shape"], isolation, **known)
+            finally:
+                self._old_libraries = releases.too_old() | isolation.old_libraries
+            said = [*releases.warnings(self._old_libraries), *(guard.assumptions if guard else ())]
+            trace.guesses.extend(map(stated, said))
+            found = isolation.dependencies
+            # The user's code can read past Python, and with the network allowed a script can read from any server.
+            unseen = (own_code and not isolation.witnessed) or (settings.allow_network and found["network"])
+            ran_out_of_time = any(guess.key.endswith("_timeout") for guess in trace.doubts)  # another try may not
+            return {**found, "whole": found["whole"] and not (unseen or ran_out_of_time)}, trace
 
         try:
-            return trace_with(guard)
+            return trace_with(self._guard(request["guard"]))
         except TraceError as error:
-            if guard is None or settings.command is not None or not _STOPPED_BY_GUARD.search(error.reason):
+            if not request["guard"] or settings.command is not None or not _STOPPED_BY_GUARD.search(error.reason):
                 raise
         dependencies, trace = trace_with(None)
         trace.guesses.append(
@@ -121,7 +138,9 @@ class _Server:
 
     def _guard(self, arguments: dict[str, Any] | None) -> Guard | None:
         if arguments is not None and repr(arguments) not in self._guards:
-            self._guards[repr(arguments)] = self._reads.unnoticed(lambda: Guard(**arguments))
+            self._guards[repr(arguments)] = self._reads.unnoticed(
+                lambda: Guard(**arguments, supervisor=self._supervisor)
+            )
         return self._guards.get(repr(arguments))
 
     def _report(self, stage: str, done: int, total: int | None) -> None:
