@@ -1,20 +1,22 @@
 """Scaled dot product attention: the kernel that the card would choose, and what each kernel allocates."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import DispatchKey, Tensor
+from torch.nn.attention import SDPBackend
 from torch.nn.functional import pad
 
+from oomcheck.cuda.attention_order import kernel_order
 from oomcheck.cuda.rules import (
     HALF,
     TORCH,
     aten,
     capability,
     composite,
+    cudnn_version,
     empty,
     empty_like,
     in_place_adds,
@@ -34,6 +36,8 @@ _SCALE = 10**6
 """Ours: it turns a share into a whole number, since symbolic sizes have no fractions."""
 _MOST_SPLIT_BLOCKS = 200
 """The cap on num_splits_key in _efficient_attention_backward, transformers/cuda/attention_backward.cu."""
+_LARGEST_GRID = 65535
+"""The most blocks along the second and third dimensions of a CUDA grid, which hold the batch and the heads."""
 _QUERY_TILE = 128
 """What mha_bwd, in transformers/cuda/flash_attn/flash_api.cpp, rounds the queries' length up to."""
 
@@ -45,6 +49,11 @@ def _needs_gradient(*tensors: Tensor | None) -> bool:
 def _strictly_deterministic() -> bool:
     """With `warn_only`, attention warns and keeps its usual kernels."""
     return torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
+
+
+def _has_little_shared_memory() -> bool:
+    """About 100 KiB for each multiprocessor, where the A100 and its successors have 164 or more."""
+    return (8, 6) <= capability() <= (8, 9) or capability()[0] == 12
 
 
 def _fusable(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
@@ -67,8 +76,11 @@ def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: fl
     card, width = capability(), q.shape[-1]
     if not (torch.backends.cuda.flash_sdp_enabled() and (8, 0) <= card <= _NEWEST and q.dtype in HALF and mask is None):
         return False
-    small_memory = (8, 6) <= card <= (8, 9) or card[0] == 12
-    if small_memory and _needs_gradient(q, k, v) and (192 < width <= 224 or (width > 224 and dropout > 0)):
+    if (
+        _has_little_shared_memory()
+        and _needs_gradient(q, k, v)
+        and (192 < width <= 224 or (width > 224 and dropout > 0))
+    ):
         return False
     return (
         _fusable(q, k, v, gqa)
@@ -80,7 +92,7 @@ def _flash_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: fl
 def _efficient_can(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool
 ) -> bool:
-    """Follows can_use_mem_efficient_attention and minimum_gemm_alignment in transformers/cuda/sdp_utils.cpp."""
+    """Follows can_use_mem_efficient_attention in transformers/cuda/sdp_utils.cpp, with its checks of alignment."""
     card = capability()
     dtypes = (torch.float32, *HALF) if card >= (8, 0) else (torch.float32, torch.float16)
     if not (torch.backends.cuda.mem_efficient_sdp_enabled() and (5, 0) <= card <= _NEWEST and q.dtype in dtypes):
@@ -89,30 +101,52 @@ def _efficient_can(
     alignment = 16 // q.dtype.itemsize if tensor_cores else 1
     if not _fusable(q, k, v, gqa and TORCH >= (2, 14)) or (mask is not None and mask.stride(-1) != 1):
         return False
-    return bool(q.shape[3] % alignment == 0 and v.shape[3] % alignment == 0)
+    if not (q.shape[3] % alignment == 0 and v.shape[3] % alignment == 0):
+        return False
+    return card < (8, 0) or all(each.storage_offset() % alignment == 0 for each in (q, k, v))
+
+
+def _cudnn_takes_widths(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Follows check_cudnn_tensor_shapes and check_cudnn_d256_bprop_head_dim in transformers/cuda/sdp_utils.cpp."""
+    widths = hint(q.shape[3]), hint(v.shape[3])
+    if any(width % 8 for width in widths):
+        return False
+    if max(widths) <= 128:
+        return True
+    if capability()[0] not in (9, 10):
+        return False
+    if widths == (192, 128):
+        return cudnn_version() >= (9, 11, 0)
+    wide = TORCH >= (2, 14) and cudnn_version() > (9, 22, 0) and max(widths) <= 256
+    return wide and (widths == (256, 256) or not _needs_gradient(q, k, v))
 
 
 def _cudnn_can(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: float, causal: bool, gqa: bool) -> bool:
-    """Follows can_use_cudnn_attention in transformers/cuda/sdp_utils.cpp.
-
-    The limits on widths and dropout are newer than 2.6.
-    """
+    """Follows can_use_cudnn_attention in transformers/cuda/sdp_utils.cpp."""
     if not (torch.backends.cuda.cudnn_sdp_enabled() and (8, 0) <= capability() <= _NEWEST and q.dtype in HALF):
         return False
-    if _strictly_deterministic() or _needs_gradient(mask) or not _fusable(q, k, v, gqa):
+    if _strictly_deterministic() or not _fusable(q, k, v, gqa) or k.shape[2] == 1:
         return False
-    if (TORCH >= (2, 14) and dropout * 16 % 1) or k.shape[2] == 1:
+    if mask is not None and (mask.requires_grad or mask.dim() not in (2, 4) or mask.stride(-1) != 1):
         return False
-    widths = hint(q.shape[3]), hint(v.shape[3])
-    wide = capability()[0] in (9, 10) and widths in ((192, 128), (256, 256))
-    return wide or all(width <= 128 and width % 8 == 0 for width in widths)
+    if dropout and ((9, 11, 0) < cudnn_version() < (9, 14, 0) or q.shape[2] == 1):
+        return False
+    if TORCH >= (2, 12) and dropout * 16 % 1:
+        return False
+    return _cudnn_takes_widths(q, k, v) and bool(q.shape[0] <= _LARGEST_GRID and q.shape[1] <= _LARGEST_GRID)
 
 
 def _priority() -> list[Callable[..., bool]]:
-    """The fused kernels in the order in which they are tried. cuDNN's comes after the plain one, or on Hopper first."""
-    if capability()[0] in (9, 10) and os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") != "1":
-        return [_cudnn_can, _flash_can, _efficient_can]
-    return [_flash_can, _efficient_can, *[_cudnn_can] * (not torch.backends.cuda.math_sdp_enabled())]
+    """The fused kernels that are tried before the plain one, in their order."""
+    order = kernel_order()
+    if torch.backends.cuda.math_sdp_enabled():
+        order = order[: order.index(SDPBackend.MATH)]
+    fused = {
+        SDPBackend.FLASH_ATTENTION: _flash_can,
+        SDPBackend.EFFICIENT_ATTENTION: _efficient_can,
+        SDPBackend.CUDNN_ATTENTION: _cudnn_can,
+    }
+    return [fused[backend] for backend in order if backend in fused]
 
 
 def has_fused_kernel(heads: Tensor) -> bool:
@@ -296,6 +330,20 @@ def _flash_by_position_backward(
 def _efficient(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, training: bool, dropout: float = 0, *_: Any, **__: Any
 ) -> tuple[Tensor, ...]:
+    """A batch that no grid holds is run in parts, and the first part's results stay until the last is done.
+
+    Follows _scaled_dot_product_efficient_attention_cuda in transformers/cuda/attention.cu.
+    """
+    if q.shape[0] <= _LARGEST_GRID:
+        return _efficient_part(q, v, training, dropout)
+    _first, part_sums, seed, offset = _efficient_part(q[:_LARGEST_GRID], v, training, dropout)
+    output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
+    sums = empty((q.shape[0], *part_sums.shape[1:]), torch.float32)
+    _efficient_part(q[: smaller(q.shape[0] - _LARGEST_GRID, _LARGEST_GRID)], v, training, dropout)
+    return output, sums, seed, offset
+
+
+def _efficient_part(q: Tensor, v: Tensor, training: bool, dropout: float) -> tuple[Tensor, ...]:
     """Follows _efficient_attention_forward in transformers/cuda/attention.cu."""
     # With dropout, the generator's state stays on the CPU.
     seed, offset = (empty((0,) if dropout else (), torch.int64) for _ in range(2))
@@ -313,10 +361,14 @@ def _efficient_workspace(q: Tensor, k: Tensor, v: Tensor) -> Size:
     """
     batch, heads, length, width = q.shape
     widest, half = max(width, v.shape[3]), q.dtype in HALF
-    large_tiles = capability() >= (8, 0) and half and 64 < widest <= 128 and capability()[1] == 0
-    down, across = (128, 128) if large_tiles else (128 if capability() >= (7, 0) and widest > 64 else 64, 64)
+    down, across = 128 if capability() >= (7, 0) and widest > 64 else 64, 64
+    if capability() >= (8, 0) and half and 64 < widest <= 128:
+        if not _has_little_shared_memory():
+            across = 128
+        elif widest > 96 or capability()[0] == 12:  # only Ampere and Ada have a kernel for heads of 96
+            down = 64
     elements = ceil_div(length, down) * ceil_div(width, across) * (down * across + 4)
-    if half and widest > 128:
+    if half and widest > down:
         splits = larger(smaller(ceil_div(k.shape[2], across), _MOST_SPLIT_BLOCKS // (batch * heads)), 1)
         elements += splits * across * (round_up(width, down) + round_up(v.shape[3], down))
     return 4 * batch * heads * elements
@@ -333,15 +385,32 @@ def _row_products(gradient: Tensor, output: Tensor) -> Tensor:
 def _efficient_backward(
     gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, output: Tensor, *rest: Any, **_: Any
 ) -> tuple[Tensor | None, ...]:
-    """Follows _efficient_attention_backward in transformers/cuda/attention_backward.cu."""
+    """Of a batch that no grid holds, each part's gradients are copied into the whole ones.
+
+    Follows _scaled_dot_product_efficient_attention_backward_cuda in transformers/cuda/attention_backward.cu.
+    """
     wanted = next(value for value in rest if isinstance(value, list))
+    if q.shape[0] <= _LARGEST_GRID:
+        return _efficient_part_backward(gradient, q, k, v, bias, output, wanted[3])
+    inputs = zip((q, k, v, bias), wanted, strict=True)
+    results = tuple(empty_like(each) if each is not None and is_wanted else None for each, is_wanted in inputs)
+    gradient, q, k, v, output = (each[:_LARGEST_GRID] for each in (gradient, q, k, v, output))
+    _efficient_part_backward(gradient, q, k, v, bias if bias is None else bias[:_LARGEST_GRID], output, wanted[3])
+    return results
+
+
+def _efficient_part_backward(
+    gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, output: Tensor, trains_bias: bool
+) -> tuple[Tensor | None, ...]:
+    """Follows _efficient_attention_backward in transformers/cuda/attention_backward.cu."""
     dense = _by_position(gradient)
     results = [_heads_inside(each.shape, q.dtype) for each in (q, k, v)]
     _expanded = [empty((*q.shape[:2], *each.shape[2:]), q.dtype) for each in (k, v) if each.shape[1] != q.shape[1]]
     of_bias = None
-    if bias is not None and wanted[3]:
+    if bias is not None and trains_bias:
         of_bias = empty((*bias.shape[:3], round_up(bias.shape[3], 16)), bias.dtype)[..., : bias.shape[3]]
-    if q.dtype in HALF and capability() >= (8, 0):
+    # kKernelComputesDelta in mem_eff_attention/kernel_backward.h. Volta's does only where a head fits its registers.
+    if q.dtype in HALF and (capability() != (7, 0) or max(q.shape[3], v.shape[3]) <= 128):
         _sums = empty(q.shape[:3], torch.float32)
     else:
         _sums = _row_products(dense, output.transpose(1, 2))

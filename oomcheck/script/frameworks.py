@@ -52,6 +52,8 @@ def install() -> None:
     # It only feeds a log line, and counts all the weights in each step.
     patch_on_import("transformers.trainer", "Trainer.floating_point_ops", lambda *_: 0)
     patch_on_import("transformers.trainer_callback", "EarlyStoppingCallback.on_evaluate", _never_stop)
+    # It sends a generator's state through the card and back, and this rank's own is the one that all would get.
+    patch_on_import("accelerate.data_loader", "synchronize_rng_states", lambda *_, **__: None)
     wrap_on_import("diffusers.pipelines.pipeline_utils", "DiffusionPipeline.register_modules", _register_modules)
     for package in _LIGHTNING:
         for loop in ("training_epoch_loop", "fit_loop", "evaluation_loop"):
@@ -72,3 +74,6 @@ def _never_stop(*_: Any, **__: Any) -> None:
 
 def _as_rank_zero(launcher: Any) -> None:
     os.environ.update(LOCAL_RANK="0", NODE_RANK="0", WORLD_SIZE=str(launcher.num_processes * launcher.num_nodes))
+    siblings = current().siblings
+    siblings.count = launcher.num_processes - 1
+    siblings.variables = {"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": os.environ["WORLD_SIZE"]}

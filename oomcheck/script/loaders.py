@@ -38,7 +38,7 @@ class Loaders:
         self, tracing: Tracing, listener: FeedListener, seconds: float, progress: Callable[..., None], *, samples: bool
     ) -> None:
         """`seconds` limits each survey. With `samples`, the lengths come from a file, so a few batches are enough."""
-        self._tracing, self._listener, self._seconds, self._samples = tracing, listener, seconds, samples
+        self._tracing, self._listener, self._seconds, self.samples = tracing, listener, seconds, samples
         self._progress = functools.partial(progress, "Surveying the batches", untimed=True)
         self._by_key: dict[Hashable, Loader] = {}
         self._on_gpu: set[Hashable] = set()
@@ -110,12 +110,12 @@ class Loaders:
         epoch = Epoch(len(self.epochs), found, dims)
         loader.surveys.append(epoch)
         self.epochs.append(epoch)
-        if not found.complete and not self._samples:
+        if not found.complete and not self.samples:
             self._tracing.guess(_cut_short(len(found.descriptions), found.length, line))
         return SurveyedFeed(source, loader, epoch)
 
     def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, again: bool) -> None:
-        seconds, most = (math.inf, _SAMPLE) if self._samples else (self._seconds, survey.MOST_BATCHES)
+        seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
         started, workers = time.monotonic(), 0 if on_gpu else os.cpu_count() or 1
         Surveyor(source, found, seconds, self._progress, workers=workers, most=most).run(other_ranks=_has_other_ranks())
         self._seconds_read_again += time.monotonic() - started if again else 0
@@ -150,7 +150,7 @@ class Loaders:
         """Gives each stream the table of the batches that were run."""
         for feed, line in self._streams:
             found = feed.found
-            if feed.items.is_too_slow and not self._samples:
+            if feed.items.is_too_slow and not self.samples:
                 self._tracing.guess(_cut_short(len(found.descriptions), math.inf, line))
             if found.descriptions:
                 feed.loader.dims = Dims.of(list(found.descriptions.values()))

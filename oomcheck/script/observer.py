@@ -10,11 +10,13 @@ import functools
 import gc
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
@@ -55,7 +57,9 @@ class ScriptObserver(Observer):
         self._cut_at: int | None = None
         """Where among the step's events the next one would begin."""
         self._accumulated = self._returned_at = self._operators = 0
-        self._wrappers: list[nn.Module] = []
+        self._wrappers: list[weakref.ref[nn.Module]] = []
+        self.seen_models: dict[str, tuple[str, Counter[torch.dtype]]] = {}
+        """For each model, its class and how many weights it has of each dtype."""
         self._thread = threading.current_thread()
 
     @property
@@ -136,19 +140,32 @@ class ScriptObserver(Observer):
             module = whole
         # DDP and the like only wrap the user's model, and would put `module.` before every name.
         while len(module._modules) == 1 and (inner := wrapped_by(module)) is not None:
-            self._wrappers.append(module)
+            self._wrappers.append(weakref.ref(module))
             module = inner
         others = {name: model for name, model in self.models.items() if model not in set(module.modules())}
-        kind = type(module).__name__
+        parts, kind = self.models.keys() - others.keys(), type(module).__name__
         name = (
             "model"
             if "model" not in others
             else next(each for each in (kind, *(f"{kind}{n}" for n in range(2, 999))) if each not in others)
         )
         self.built({**others, name: module})
-        self.tracing.module_names.update({id(wrapper): "" for wrapper in self._wrappers})
+        self.tracing.module_names.update(
+            {id(each): "" for wrapper in self._wrappers if (each := wrapper()) is not None}
+        )
+        weakref.finalize(module, self._forget, [id(each) for each in module.modules()])
+        dtypes = Counter[torch.dtype]()
+        for weight in (weight for weight in module.parameters() if not is_lazy(weight)):
+            dtypes[weight.dtype] += weight.numel()
+        self.seen_models = {key: each for key, each in self.seen_models.items() if key not in parts}
+        self.seen_models[name] = kind, dtypes
         self._label_weights()
         return True
+
+    def _forget(self, identities: list[int]) -> None:
+        """A model is gone, and a later module may get the `id` of one of its own."""
+        for identity in identities:
+            self.tracing.module_names.pop(identity, None)
 
     def _begin_if_new(self, inputs: list[Any]) -> None:
         if self.tracing.decoding:
@@ -255,7 +272,7 @@ class ScriptObserver(Observer):
             return super().run_backward(run, args, kwargs)
         accumulates = kwargs.get("accumulate_grad")
         if accumulates:
-            if self.step is None or (not self.models and self.step.trains):  # a script with no module
+            if self.step is None or (not self.seen_models and self.step.trains):  # a script with no module
                 self._begin(self._take([feed for feed in self._fetched if feed.waiting], True), True)
             self._refuse_native_calls()
 

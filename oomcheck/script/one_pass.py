@@ -26,9 +26,10 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
+from oomcheck.meta.siblings import Siblings
 from oomcheck.meta.state import slot
 from oomcheck.patching import patch, wrap
-from oomcheck.script import host_tensors, library_code, summary, writing
+from oomcheck.script import first_card, host_tensors, library_code, summary, writing
 from oomcheck.script.budget import Budget
 from oomcheck.script.execute import execute
 from oomcheck.script.jump import Jumper
@@ -87,13 +88,15 @@ class ScriptPass:
     def __init__(
         self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, choices: Choices, plan: Plan
     ) -> None:
+        self._host: Siblings | None = None
+        """In the pass of a guest, what rank 0 has learnt."""
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
         self._plan, self._first_step_at, self._looked_at = plan, 0.0, 0
         self._tracing = tracing = new_tracing(gpu, {}, choices)
         tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.needs_no_values
         tracing.bounds, tracing.least_sizes = dict(settings.bounds), settings.least_sizes
         tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
-        tracing.marks_numbers = choices.symbolic
+        tracing.marks_numbers, tracing.siblings.count = choices.symbolic, command.local_ranks - 1
         self._budget = Budget(math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse)
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
@@ -146,6 +149,16 @@ class ScriptPass:
                 return self._finish()
             return self._finish()
 
+    def run_as_guest(self, of_rank_zero: Siblings) -> first_card.Visit:
+        """Runs rank 1 for as long as it takes to see what that puts on the first card."""
+        self._host, self._loaders.samples, self._observer.steps.keeps_events = of_rank_zero, True, True
+        first_card.become_guest(self._tracing, of_rank_zero)
+        try:
+            failed = isinstance(self.run(1), Stopped)
+        except TraceError:
+            failed = True
+        return first_card.visit_of(self._tracing, of_rank_zero, failed=failed)
+
     def _hook(self) -> None:
         observer = self._observer
 
@@ -194,8 +207,10 @@ class ScriptPass:
         steps = self._observer.steps
         if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
             self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
+        if self._host and first_card.has_seen_enough(self._tracing, self._host):
+            self._stop()
         if self._rehearsal.pieces.is_contradicted:
-            self._isolation.finish(self._plan._replace(traced_steps=None))
+            self._stop()
         self._first_step_at = self._first_step_at or time.monotonic()
         self._looked_at = (
             max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
@@ -204,7 +219,7 @@ class ScriptPass:
             self._budget.is_overdrawn and not self._jumper.has_jumped
         ):
             self._looked_at = steps.rehearsed
-            if modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched:
+            if not self._host and (modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched):
                 self._isolation.finish(self._plan._replace(watched=self._plan.watched | modules))
         if time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
             what = f"The loop at {current_line()} was left after {steps.count:,} steps, when the time was up."
@@ -219,6 +234,8 @@ class ScriptPass:
 
     def _stop(self, *, endless: bool = False) -> NoReturn:
         """Ends the pass where it stands. An exception would run the script's own `finally` blocks."""
+        if self._host:
+            self._isolation.finish(first_card.visit_of(self._tracing, self._host, failed=False))
         self._isolation.finish(self._finish(endless=endless))
 
     def _finish(self, *, endless: bool = False) -> Finished | Plan:
@@ -227,7 +244,7 @@ class ScriptPass:
         sys.setprofile(None)
         observer.finish()
         if not observer.steps.position:
-            on_cpu = " Its model stayed on the CPU." if observer.optimizers and not observer.models else ""
+            on_cpu = " Its model stayed on the CPU." if observer.optimizers and not observer.seen_models else ""
             raise TraceError(
                 f"The script ended without a backward pass on the GPU.{on_cpu}",
                 "Give the command that trains, with the arguments that make it use the GPU.",
@@ -242,9 +259,9 @@ class ScriptPass:
         loop = summary.summarise(observer, self._loaders.loaders)
         ranks = max(self._command.ranks, tracing.ranks)
         trace = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
-        done = Pass(
-            trace, self._choices, writing.rank_of(trace), list(tracing.branches), peers=frozenset(tracing.peers)
-        )
+        tracing.siblings.first_visible = first_card.first_visible()
+        rank, peers = writing.rank_of(trace), frozenset(tracing.peers)
+        done = Pass(trace, self._choices, rank, list(tracing.branches), peers=peers, siblings=tracing.siblings)
         return Finished(done, observer.steps.count, {} if endless else self._steering.to_hold())
 
     def _stopped(self, error: BaseException) -> Stopped:

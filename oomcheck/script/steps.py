@@ -129,6 +129,8 @@ class Steps:
         self.rehearsed = self.traced = self.skipped = 0
         self.alive = self.piled = self._held = 0
         """The number of tensors that have outlived their step, and the bytes of all but one of each pile."""
+        self.keeps_events = False
+        """Whether the recorder keeps the events of steps that repeat others."""
         self._repeats: deque[int] = deque()
         self._skips: list[Skipped] = []
         self._ahead: tuple[int, ...] = (0, 0, 0, 0)
@@ -139,7 +141,7 @@ class Steps:
         key, sizes, change = self._describe(step)
         if (kind := self.kinds.get(key)) is None:
             kind = self.kinds[key] = Kind(step, change)
-        else:
+        elif not self.keeps_events:
             self._forget_events(step)
         symbols = tuple(tuple(each.match.values.items()) if each.match else () for each in step.pieces)
         numbers = Numbers(tuple(step.batch.items()), sizes, symbols)

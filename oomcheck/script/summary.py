@@ -21,16 +21,14 @@ def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]
     steps = observer.steps
     run = [each for each in steps.timeline[1:] if isinstance(each, Ran)]
     used = {each.fed.feed.loader for each in run if each.fed} | {loader for loader in loaders if loader.secondary}
-    sizes: Counter[torch.dtype] = Counter()
-    for weight in (weight for model in observer.models.values() for weight in model.parameters()):
-        sizes[weight.dtype] += weight.numel()
+    sizes = sum((dtypes for _, dtypes in observer.seen_models.values()), Counter[torch.dtype]())
     weights = _name(sizes.most_common(1)[0][0]) if sizes else "fp32"
     mixed = observer.autocast is not None and _name(observer.autocast) != weights
     described = [_loader(loader) for loader in loaders if loader in used and loader.surveys]
     return {
         "framework": observer.framework,
         "loaders": [each for at, each in enumerate(described) if each not in described[:at]],
-        "models": [type(model).__name__ for model in observer.models.values()],
+        "models": [kind for kind, _ in observer.seen_models.values()],
         "optimizers": list(observer.optimizers),
         "accumulation": observer.accumulation,
         "precision": f"{_name(observer.autocast)}-mixed" if mixed and observer.autocast else weights,

@@ -143,6 +143,8 @@ class Surveyor:
         self._started = time.monotonic()
         self._seconds, self._most = seconds, most
         self._samples: dict[Any, tuple[int, ...]] = {}
+        self._lists: dict[Any, Any] = {}
+        """The indices that are lists, by the tuples that stand for them in `_samples`."""
         self._kinds: set[object] = set()
         self._kept_bytes = 0
 
@@ -170,7 +172,9 @@ class Surveyor:
         if len(self._kinds) < 2:
             self._kinds.update(sizes or [described.sizes])
         if found.order is not None and sizes:
-            self._samples.update(zip(_hashable(found.order[place]), sizes, strict=False))
+            indices = found.order[place]
+            self._samples.update(zip(_hashable(indices), sizes, strict=False))
+            self._lists.update((tuple(each), each) for each in indices if isinstance(each, list))
         if self._kept_bytes < _KEPT_BYTES:
             kept = batch if self._kept_bytes < _WHOLE_BYTES else batches.without_large_floats(batch)
             # A batch from a worker lives in shared memory, and each of its tensors holds a file open.
@@ -191,7 +195,7 @@ class Surveyor:
         ranked = np.argsort(-table.sum(1), kind="stable").tolist()
         worst = list(dict.fromkeys([*table.argmax(0)[np.ptp(table, 0) > 0].tolist(), *ranked[:size]]))[:size]
         for rows in (worst, [*worst[:-1], ranked[-1]]) if size > 1 else (worst,):
-            batch = fetch(self._loader, [indices[row] for row in rows])
+            batch = fetch(self._loader, [self._lists.get(indices[row], indices[row]) for row in rows])
             described = batches.describe(batch, len(rows))
             if not any(
                 (described.sizes, described.is_padded) == (each.sizes, each.is_padded) for each, _ in self._found.worst

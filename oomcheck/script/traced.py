@@ -4,7 +4,8 @@ import functools
 import os
 import re
 import tempfile
-from typing import IO
+from collections.abc import Callable
+from typing import IO, TypeVar
 
 from oomcheck import chatter
 from oomcheck.command import Command, command_of
@@ -13,8 +14,9 @@ from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import Guess, distinct, doubt
+from oomcheck.meta.siblings import Siblings
 from oomcheck.meta.values.choices import line_of
-from oomcheck.script import frameworks, pipeline, saving, steering
+from oomcheck.script import first_card, frameworks, pipeline, saving, steering
 from oomcheck.script.one_pass import Finished, Plan, ScriptPass, Stopped
 from oomcheck.standins import process_group
 from oomcheck.trace.format import Branches, Trace
@@ -24,6 +26,7 @@ from oomcheck.tracing import tracer
 from oomcheck.tracing.branch_search import largest_branches
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
+T = TypeVar("T")
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
 _MOST_RETRACES, _MOST_RUNS = 2, 4
 _SAME_PEAK = 0.001
@@ -62,18 +65,18 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 class _Passes:
     def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
         self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
-        self._isolation, self._output, self._plan = isolation, output, Plan()
+        self._isolation, self._output, self._gpu, self._plan = isolation, output, gpu, Plan()
         self._latest: Finished | Stopped | None = None
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
 
-    def _run_once(self, choices: Choices) -> Finished | Stopped | Plan:
-        def work() -> Finished | Stopped | Plan:
+    def _isolated(self, run: Callable[[], T]) -> T:
+        def work() -> T:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
             chatter.allow()  # a script's output is held back as a whole
-            return self._make(choices, self._plan).run(self.rank)
+            return run()
 
         self._output.seek(0)
         self._output.truncate()
@@ -82,7 +85,7 @@ class _Passes:
     def run(self, choices: Choices) -> Pass | FailedPass:
         """Runs the script until a pass asks for no other plan."""
         retraced = 0
-        while isinstance(ended := self._run_once(choices), Plan):
+        while isinstance(ended := self._isolated(lambda: self._make(choices, self._plan).run(self.rank)), Plan):
             retraced += ended.traced_steps != self._plan.traced_steps
             self._plan = ended._replace(traced_steps=None) if retraced > _MOST_RETRACES else ended
         self._latest = ended
@@ -91,7 +94,14 @@ class _Passes:
     def of_rank(self, rank: int) -> Pass:
         self.rank = rank
         first = self._with_other_sides(self._first_that_works(Choices(symbolic=True)))
-        return first._replace(trace=largest_branches(self.run, first, Branches()))
+        trace = largest_branches(self.run, first, Branches())
+        if not rank and first.siblings and first.siblings.count:
+            guest = functools.partial(self._run_guest, first.choices, first.siblings)
+            trace = first_card.with_guests(trace, self._gpu, first.siblings, guest)
+        return first._replace(trace=trace)
+
+    def _run_guest(self, choices: Choices, of_rank_zero: Siblings) -> first_card.Visit:
+        return self._isolated(lambda: self._make(choices, self._plan).run_as_guest(of_rank_zero))
 
     def _first_that_works(self, choices: Choices) -> Finished:
         """Gives up one thing after another that the failing pass had done, and the script itself would not."""

@@ -12,8 +12,9 @@ A step with no backward pass is an evaluation.
 """
 
 import functools
+import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
@@ -57,7 +58,8 @@ def wrapped_by(module: nn.Module) -> nn.Module | None:
 class Observer(Annotator):
     def __init__(self, tracing: Tracing) -> None:
         self.tracing, self.recorder = tracing, tracing.recorder
-        self.models: dict[str, nn.Module] = {}
+        self.models: MutableMapping[str, nn.Module] = weakref.WeakValueDictionary()
+        """Held weakly, since a script may drop one."""
         self.parameters = self.trainable = 0
         self.module_parameters: dict[str, int] = {}
         self.repeated_blocks: list[str] = []
@@ -142,6 +144,8 @@ class Observer(Annotator):
 
     def _count_weights(self) -> None:
         """Counts the main model's parameters. Those of a lazy module have no shape until its first forward pass."""
+        if "model" not in self.models:
+            return
         every = list(self.models["model"].parameters())
         made = [parameter for parameter in every if not is_lazy(parameter)]
         self._lazy = len(made) < len(every)
@@ -174,7 +178,7 @@ class Observer(Annotator):
         return self.tracing.branch(key, True)
 
     def built(self, models: Mapping[str, nn.Module]) -> None:
-        self.models, self.tracing.building = dict(models), False
+        self.models, self.tracing.building = weakref.WeakValueDictionary(models), False
         self.tracing.module_names = {id(module): name for name, module in self._named("named_modules")}
         for model in models.values():
             random_draws.leave_masks_open(model)

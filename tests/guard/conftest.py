@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,7 +36,9 @@ class Worker:
         """Returns the words that the scripts print, having checked that they succeeded and changed no file."""
         before = self.files()
         command = self.command(*scripts, **options)
-        done = subprocess.run(command, cwd=self.project, env=self.environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.project, env=self.environment, capture_output=True, text=True, timeout=120
+        )
         assert self.files() == before
         assert done.returncode == 0, done.stderr[-6000:]
         return done.stdout.split()
@@ -83,9 +86,31 @@ def unguarded_worker(tmp_path, hub):
     return make_worker(tmp_path, "none", hub)
 
 
+@pytest.fixture
+def staged():
+    """A file directly in /dev/shm and one in a folder there, which the test must leave as they are."""
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("this system has no /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        paths = [Path(f"{folder}.bin"), Path(folder, "data.bin")]
+        for path in paths:
+            path.write_text("real")
+
+        def state():
+            return [(path.read_text(), path.stat().st_ctime_ns) for path in paths], os.listdir(folder)
+
+        before = state()
+        try:
+            yield [str(path) for path in paths]
+            assert state() == before
+        finally:
+            paths[0].unlink(missing_ok=True)
+
+
 class Recorder(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append((self.command, self.path, self.headers["Authorization"]))
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
         status, headers, body = self.server.pages.get(self.path, (404, {"X-Error-Code": "EntryNotFound"}, b""))
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():

@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 
-from oomcheck.cuda.rules import threads_per_multiprocessor
+from oomcheck.cuda.rules import cudnn_version, threads_per_multiprocessor
 from oomcheck.guesses import stated
 from oomcheck.meta.cards import card_named
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
 
-_CUDNN = 91600
 _OF_MEMORY = ("memory_allocated", "memory_reserved", "memory_stats")
 
 
@@ -201,12 +200,12 @@ def install() -> None:
         "Event": Event,
     }
     accelerator = {
-        **shared,
+        **{name: value for name, value in shared.items() if hasattr(torch.accelerator, name)},  # 2.6 has fewer
         "current_accelerator": _constant(torch.device("cuda")),
     }
     cudnn = {
         "is_available": _constant(True),
-        "version": _constant(_CUDNN),
+        "version": lambda: int("{}{:02}{:02}".format(*cudnn_version())),
         "is_acceptable": lambda tensor: tensor.is_cuda,
     }
     for module, patches in ((torch.cuda, cuda), (torch.accelerator, accelerator), (torch.backends.cudnn.m, cudnn)):  # type: ignore[attr-defined]
