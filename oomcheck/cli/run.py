@@ -53,6 +53,9 @@ def run(
     allow_network: options.AllowNetwork = False,
     unguarded: options.Unguarded = False,
     allow_doubts: options.AllowDoubts = False,
+    rehearse: Annotated[
+        str | None, Option("--rehearse", metavar="N|all", help="The steps of a script that run before any is skipped.")
+    ] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Show everything, and what a script printed.")] = False,
 ) -> None:
     """Say whether each job fits its card, and what to change if not.
@@ -70,7 +73,9 @@ def run(
     compare = _comparer(baseline, max_growth)
     check = partial(
         api.check,
-        overrides=options.overrides(assignments, gpu, batch_size)
+        overrides=options.overrides(
+            [*([f"rehearse={rehearse}"] if rehearse else []), *(assignments or [])], gpu, batch_size
+        )
         | options.permissions(allow_network, unguarded, allow_doubts),
         search=not no_search,
         remedies=not no_remedies,

@@ -166,7 +166,7 @@ class TracedCall:
             next(made) if each.blank else each.same() if each.same else arguments.tensors[each.argument or 0]
             for each in self.outputs
         ]
-        return rebuilt(self.outline, tensors, lambda node: node.evaluate(values))
+        return rebuilt(self.outline, tensors, values.evaluate)
 
 
 def _as_data(tensor: Tensor) -> Recipe | None:

@@ -30,6 +30,7 @@ from oomcheck.script.calls import Arguments, Blank, Maker, TracedCall
 from oomcheck.script.symbols import Values
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import Shape
+from oomcheck.tracing.observer import allocation_of
 
 _SPOT_CHECK_GAP = 0.02
 """The share of a piece's bytes by which a spot check may differ from its template before it counts as a change."""
@@ -75,7 +76,7 @@ class Template:
         if key not in self._holds:
             unset = self.symbols - values.keys()
             self._holds[key] = all(
-                bool(condition.evaluate(values)) == truth
+                bool(values.evaluate(condition)) == truth
                 for condition, truth in self.guards
                 if condition.symbols.isdisjoint(unset)
             )
@@ -108,6 +109,8 @@ class Piece:
     guards: list[tuple[Expr, bool]] = field(default_factory=list)
     reads_counts: bool = False
     has_traced_call: bool = False
+    given: set[RecordedAllocation] = field(default_factory=set)
+    """The arguments of its calls, which a real graph may hold for longer than a hollow one does."""
 
     @property
     def signature(self) -> Hashable:
@@ -183,6 +186,7 @@ class Pieces:
         self._follow(piece, arguments)
         piece.is_hollow |= len(piece.seen) == 1 and may_be_hollow and bool(piece.matches)
         self._weights += weights
+        piece.given.update(filter(None, map(allocation_of, arguments.tensors)))
         self._can_repeat &= can_repeat
         first_node, self._in_call = torch._C._autograd._get_sequence_nr(), True
         try:

@@ -1,7 +1,6 @@
 """Writes one kind of step out as a program: its own events, with each hollow piece's replaced by its template's."""
 
 import math
-from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from oomcheck.meta.symbolic.algebra import Expr, NodeTable
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.script.pieces import Piece
+from oomcheck.script.splicing import Place, placed, spliced
 from oomcheck.script.steps import Kind, Numbers
 from oomcheck.script.symbols import dim_named
 from oomcheck.trace.evaluate import Expressions
@@ -20,8 +20,6 @@ from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import BATCH, Shape
 from oomcheck.tracing import assemble
 
-Place = tuple[Hashable, int]
-"""What made an allocation, and how many like it come before it."""
 Formulas = Mapping[Place, RecordedAllocation]
 """For the script's own operators, allocations whose sizes were traced in terms of the batch's dims."""
 
@@ -35,24 +33,10 @@ class Written(NamedTuple):
     """How far the first step's peak lies above its start, in bytes."""
 
 
-def _origin(allocation: RecordedAllocation) -> Hashable:
-    return allocation.site.module, allocation.site.line, allocation.operator, allocation.request.dtype
-
-
-def _placed(allocations: Sequence[RecordedAllocation]) -> dict[Place, RecordedAllocation]:
-    seen, placed = Counter[Hashable](), {}
-    for allocation in allocations:
-        if not allocation.is_inner:
-            origin = _origin(allocation)
-            placed[origin, seen[origin]] = allocation
-            seen[origin] += 1
-    return placed
-
-
 def formulas_of(kinds: Sequence[Kind]) -> Formulas:
     found = {}
     for kind in kinds:
-        for place, allocation in _placed(made_in(kind.first.events)).items():
+        for place, allocation in placed(made_in(kind.first.events)).items():
             names = symbols_in(allocation.request.size)
             if names and all("@" in name and dim_named(name) for name in names):
                 found[place] = allocation
@@ -75,7 +59,7 @@ class ProgramWriter:
         made = made_in(self._step.events)
         plain = [each for each in made if type(each.request.size) is int and not each.is_inner]
         self._columns = {allocation: at for at, allocation in enumerate(plain)}
-        self._places = {allocation: place for place, allocation in _placed(made).items()}
+        self._places = {allocation: place for place, allocation in placed(made).items()}
         batch = self._step.batch
         self._dims = {f"{dim}@{value}": dim for dim, value in batch.items()} if self._step.fed else {}
 
@@ -109,7 +93,6 @@ class ProgramWriter:
                 self._free(allocation)
 
     def _write_hollow(self, number: int, piece: Piece, events: Events) -> None:
-        """The template says when each tensor is made and freed. The hollow run says which are freed at all."""
         assert piece.match
         template, values = piece.match
         names = {name: dim_named(name) or f"{name.replace('@', '.')}.{number}" for name in template.symbols}
@@ -118,41 +101,17 @@ class ProgramWriter:
             shape.update({written: given[name] for name, written in names.items() if not dim_named(name)})
         self._table.rename(names)
         self._write_guards(template.guards)
-        actual = _placed(made_in(events))
-        twins = {
-            each: actual.pop(place) for place, each in _placed(made_in(template.events)).items() if place in actual
-        }
-        freed = dict.fromkeys(each for action, each in events if action == Action.FREE and not each.is_inner)
-        older: dict[Hashable, deque[RecordedAllocation]] = defaultdict(deque)
-        made_here = set(made_in(events))
-        for allocation in (each for each in freed if each not in made_here):
-            older[allocation.site.module, allocation.operator].append(allocation)
-        inner: dict[RecordedAllocation, None] = {}
-        for allocation in actual.values():
-            self._write_events([(Action.ALLOCATE, allocation)])
-        for action, traced in template.events:
-            twin = twins.get(traced)
+        for action, actual, traced in spliced(template, events, piece.given):
+            key = actual or (number, traced)
             if action == Action.EMPTY_CACHE:
                 self._program.events.append((action, 0))
-            elif action == Action.ALLOCATE and twin:
-                self._allocate(twin, self._own_tensor(twin, traced), hint(twin.request.size))
-                self._note_survivor(twin)
-            elif action == Action.ALLOCATE:
-                inner[traced] = None
-                self._allocate((number, traced), self._tensor(traced), values.of(traced.request.size))
-            elif traced in inner:
-                del inner[traced]
-                self._free((number, traced))
-            elif twin or (not traced.is_inner and (alike := older[traced.site.module, traced.operator])):
-                if (gone := twin or alike.popleft()) in freed:
-                    del freed[gone]
-                    self._free(gone)
-            elif (successor := template.replaced.get(traced)) in inner:  # the older one stays, and is as large
-                del inner[successor]
-                self._free((number, successor))
-        for left in (*((number, each) for each in inner), *freed):
-            self._free(left)
-        self._write_events([event for event in events if event[0] == Action.EMPTY_CACHE])
+            elif action == Action.FREE:
+                self._free(key)
+            elif actual:
+                self._allocate(key, self._own_tensor(actual, traced), hint(actual.request.size))
+                self._note_survivor(actual)
+            elif traced:
+                self._allocate(key, self._tensor(traced), values.of(traced.request.size))
 
     def _allocate(self, key: Hashable, tensor: Allocation, size: int) -> None:
         self._bytes[key] = 0 if tensor.certainty == Certainty.TRIAL else size

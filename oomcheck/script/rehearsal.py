@@ -88,7 +88,7 @@ class Rehearsal:
             if piece.reads_counts or not shape.keys() >= set(dims.values()):
                 return False
             values = Values(self._tracing.algebra, {name: shape[dim or ""] for name, dim in dims.items()})
-            if not all(bool(condition.evaluate(values)) == truth for condition, truth in guards):
+            if not all(bool(values.evaluate(condition)) == truth for condition, truth in guards):
                 return False
         return any(piece.match.template.symbols if piece.match else piece.symbols for piece in pieces)
 

@@ -4,6 +4,7 @@ The script itself gets plain batches. A size takes the name of the batch's dim t
 the length of `tokens[:, :-1]` does. Any other size that has been seen to vary gets a symbol of its own.
 """
 
+import math
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,9 +15,10 @@ from torch import SymInt, Tensor
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Storage, is_meta, new_tensor, storage_of
-from oomcheck.meta.symbolic.algebra import Algebra
+from oomcheck.meta.symbolic.algebra import Algebra, Atom, Expr
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
 from oomcheck.meta.values.recipes import known_tensor, symbols_in
+from oomcheck.trace.format import SCALAR
 from oomcheck.trace.labels import Category
 from oomcheck.trace.symbols import BATCH, Shape
 
@@ -72,12 +74,28 @@ class Values(dict[str, int]):
     def __init__(self, algebra: Algebra, given: Mapping[str, int]) -> None:
         super().__init__(given)
         self._algebra = algebra
+        self._atoms: dict[Atom, int] = {}
+
+    def __setitem__(self, name: str, value: int) -> None:
+        super().__setitem__(name, value)
+        self._atoms.clear()
 
     def __missing__(self, name: str) -> int:
         return int(self._algebra.symbol(name, 0).hint)
 
     def of(self, size: Size) -> int:
-        return int(node_of(size).evaluate(self)) if type(size) is SymInt else int(size)
+        return self.evaluate(node_of(size)) if type(size) is SymInt else int(size)
+
+    def evaluate(self, expression: Expr) -> int:
+        return sum(factor * math.prod(map(self._atom, atoms)) for atoms, factor in expression.terms.items())
+
+    def _atom(self, atom: Atom) -> int:
+        """Remembered, since a rule's choices nest, and each would be worked out anew for every use."""
+        if atom not in self._atoms:
+            self._atoms[atom] = (
+                int(SCALAR[atom.name](*map(self.evaluate, atom.operands))) if atom.operands else self[atom.name]
+            )
+        return self._atoms[atom]
 
     def layout(self, layout: Layout) -> Layout:
         shape, strides = tuple(map(self.of, layout.shape)), tuple(map(self.of, layout.strides))

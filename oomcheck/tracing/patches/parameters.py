@@ -5,14 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.meta.state import slot
-from oomcheck.meta.storage import is_meta
+from oomcheck.meta.state import slot, untraced
+from oomcheck.meta.storage import Device, device_of, is_meta
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch, wrap
 from oomcheck.tracing.patches.tensor import as_meta
 
 _INITIALISERS = """
     uniform normal trunc_normal xavier_uniform xavier_normal kaiming_uniform kaiming_normal orthogonal sparse dirac
 """
+_DRAWN, _MOST_DRAWN = "initial values drawn", 1 << 23
 _LARGEST_READ = 1 << 16
 """Elements.
 
@@ -21,7 +23,21 @@ Set-up code may read a small table, but copying the values of every weight would
 
 
 def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return tensor if is_meta(tensor) else function(tensor, *args, **kwargs)
+    """A script's small weights use up their random numbers all the same, so that its later draws are the true ones."""
+    if not is_meta(tensor):
+        return function(tensor, *args, **kwargs)
+    tracing = slot.tracing
+    if (
+        tracing
+        and tracing.in_script
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and device_of(tensor) is Device.CPU
+    ):
+        tracing.kept[_DRAWN] = drawn = tracing.kept.get(_DRAWN, 0) + hint(tensor.numel())
+        if drawn <= _MOST_DRAWN:
+            with untraced():
+                function(torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"), *args, **kwargs)
+    return tensor
 
 
 def install() -> None:
