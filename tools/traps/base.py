@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 KINDS = ("chance", "values", "hidden", "growth", "later")
 WIDTH, BATCH, LENGTH = 256, 4, 2048
+GPU = {"name": "a100-40gb", "memory": "16GiB", "cudnn_scratch_scale": 0}
 on_mock = False
 
 
@@ -22,6 +23,8 @@ class Trap:
     keys: dict[str, Any] = field(default_factory=dict)
     expected: str = "close"
     """`close`; `over`, where the figure is an upper bound; or `doubt`."""
+    value: int = 0
+    """What its integer inputs hold in a script, which has real data: the value that `truly` gives them."""
 
     def config(self, folder: Path) -> dict[str, Any]:
         file = folder / f"{self.factory.rpartition(':')[2]}.csv"
@@ -31,7 +34,7 @@ class Trap:
             "batch_size": BATCH,
             "dims": {"t": {"column": "t"}},
             "data": {"file": str(file), "sampler": "sequential"},
-            "gpu": {"name": "a100-40gb", "memory": "16GiB", "cudnn_scratch_scale": 0},
+            "gpu": GPU,
             **self.keys,
             "inputs": {"x": {"shape": ["batch", "t", WIDTH]}, **self.keys.get("inputs", {})},
         }
@@ -40,12 +43,14 @@ class Trap:
 _traps: dict[str, Trap] = {}
 
 
-def trap(steps: int | Sequence[int] = 4, expected: str = "close", **keys: Any) -> Callable[[type], type]:
+def trap(
+    steps: int | Sequence[int] = 4, expected: str = "close", value: int = 0, **keys: Any
+) -> Callable[[type], type]:
     """`steps` is their number, or the length at each. `keys` go into the config."""
 
     def listed(model: type) -> type:
         lengths = [LENGTH] * steps if isinstance(steps, int) else steps
-        _traps[model.__name__] = Trap(f"{model.__module__}:{model.__name__}", lengths, keys, expected)
+        _traps[model.__name__] = Trap(f"{model.__module__}:{model.__name__}", lengths, keys, expected, value)
         return model
 
     return listed

@@ -105,31 +105,31 @@ class LabelOfZero(Net):
         return attend(h) if 0 in truly(labels, 0).tolist() else h
 
 
-@trap(inputs={"labels": INTEGERS})
+@trap(value=9, inputs={"labels": INTEGERS})
 class HighestLabel(Net):
     def then(self, h: Tensor, labels: Tensor) -> Tensor:
         return attend(h) if truly(labels, 9).max().item() >= 5 else h
 
 
-@trap(expected="doubt", inputs={"counts": INTEGERS})
+@trap(expected="doubt", value=20, inputs={"counts": INTEGERS})
 class BoxesUnbounded(Net):
     def then(self, h: Tensor, counts: Tensor) -> Tensor:
         return h[:, :, None].repeat(1, 1, int(truly(counts, 20).max()), 1).relu()
 
 
-@trap(inputs={"counts": {**INTEGERS, "max": 20}})
+@trap(value=20, inputs={"counts": {**INTEGERS, "max": 20}})
 class BoxesBounded(Net):
     def then(self, h: Tensor, counts: Tensor) -> Tensor:
         return h[:, :, None].repeat(1, 1, int(truly(counts, 20).max()), 1).relu()
 
 
-@trap(expected="doubt", inputs={"counts": INTEGERS})
+@trap(expected="doubt", value=9, inputs={"counts": INTEGERS})
 class RepeatedByCounts(Net):
     def then(self, h: Tensor, counts: Tensor) -> Tensor:
         return torch.cat([each.expand(count, -1, -1) for each, count in zip(h, truly(counts, 9).tolist(), strict=True)])
 
 
-@trap(expected="doubt", inputs={"ids": IDS})
+@trap(expected="doubt", value=5000, inputs={"ids": IDS})
 class OneHotOfLabels(Net):
     def then(self, h: Tensor, ids: Tensor) -> Tensor:
         return h + h.new_zeros(*ids.shape, truly(ids, 5000).max().item() + 1).sum()
@@ -141,13 +141,13 @@ class CountOfPadding(Net):
         return attend(h) if (truly(ids, 0) == 0).sum() > 0 else h
 
 
-@trap(inputs={"ids": IDS})
+@trap(value=5, inputs={"ids": IDS})
 class PadIdOfOne(Net):
     def then(self, h: Tensor, ids: Tensor) -> Tensor:
         return attend(h) if (truly(ids, 5) != 1).all() else h
 
 
-@trap(expected="doubt", inputs={"tasks": INTEGERS})
+@trap(expected="doubt", value=2, inputs={"tasks": INTEGERS})
 class TaskFromInputs(Net):
     def then(self, h: Tensor, tasks: Tensor) -> Tensor:
         return [torch.relu, torch.tanh, attend][int(truly(tasks, 2)[0])](h)
