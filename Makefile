@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 BUILD_NATIVE := $(BIN)/python -m tools.build_native
 
-.PHONY: run native test lint accuracy zoo operators bench matrix
+.PHONY: run native test lint accuracy traps generated zoo operators bench matrix
 
 run: $(READY)
 	$(BUILD_NATIVE) || echo "The C replay was not rebuilt. A check works without it."
@@ -26,6 +26,13 @@ lint: $(READY)
 
 accuracy: native
 	$(BIN)/python -m tools.accuracy
+
+traps: native
+	$(BIN)/python -m tools.traps.check
+	$(BIN)/python -m tools.traps.check --scripts
+
+generated: native
+	$(BIN)/python -m tools.generated
 
 zoo: native
 	$(BIN)/python -m tools.zoo.check

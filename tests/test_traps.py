@@ -5,6 +5,7 @@ from checking import assumes, checked
 
 from tools.traps import check
 from tools.traps.base import every_trap
+from tools.traps.scripts import script_config
 
 CHOSEN = """
     IndexIntoSizes MiddleOfAChain TorchMultinomial StateOfEveryHead WaitsForAnotherDraw
@@ -12,6 +13,12 @@ CHOSEN = """
     LoggedAccuracy CaughtJson OwnErrorIsNoDoubt JoinedThread ScriptedModule CycleThroughAnError CycleThatIsCollected
     SlicedList EmptiedPile DequeUnderAccumulation TableFromSetUp
     RareHeadWithState TwoPeriodsAtOnce AfterTheRunsEnd CounterInABuffer CounterThatRestarts Curriculum
+"""
+AS_SCRIPTS = """
+    IndexIntoSizes StateOfEveryHead RunningMean BehindALighterSide LoopUntilSmall RoundsFromAFloat BoxesUnbounded
+    CountOfPadding CaughtJson JoinedThread ScriptedModule CycleThroughAnError
+    ListWithPop EmptiedPile RingOfSlots DequeUnderAccumulation TableFromSetUp TableInEvaluation
+    TwoPeriodsAtOnce AfterTheRunsEnd CounterInABuffer GlobalCounter CounterThatRestarts DecayingTemperature
 """
 
 
@@ -22,6 +29,13 @@ def result_of(name, folder, overrides=None):
 @pytest.mark.parametrize("name", CHOSEN.split())
 def test_a_trap_has_its_expected_outcome(name, tmp_path):
     assert check.outcome(result_of(name, tmp_path), check.answers()[name]) == every_trap()[name].expected
+
+
+@pytest.mark.parametrize("name", AS_SCRIPTS.split())
+def test_a_trap_holds_as_a_script(name, tmp_path):
+    trap = every_trap()[name]
+    found = check.outcome(checked(script_config(trap, tmp_path)), check.answers()[name])
+    assert check.is_expected(found, trap, as_script=True), found
 
 
 def test_every_trap_has_an_answer():
