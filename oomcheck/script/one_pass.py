@@ -1,21 +1,13 @@
 """One run of a script under the tracer, in a fork that ends with it."""
 
-import contextlib
-import functools
 import math
 import os
 import re
 import sys
 import time
 import traceback
-import weakref
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
-
-import torch
-from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.data import DataLoader
+from typing import NamedTuple, NoReturn
 
 from oomcheck.command import Command, rank_environment
 from oomcheck.config.references import import_file
@@ -27,22 +19,19 @@ from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
 from oomcheck.meta.siblings import Siblings
-from oomcheck.meta.state import slot
-from oomcheck.patching import patch, wrap
-from oomcheck.script import first_card, host_tensors, library_code, summary, writing
+from oomcheck.script import first_card, hooks, host_tensors, library_code, summary, writing
 from oomcheck.script.budget import Budget
 from oomcheck.script.execute import execute
 from oomcheck.script.jump import Jumper
 from oomcheck.script.listener import ScriptListener
 from oomcheck.script.loaders import Loaders
-from oomcheck.script.observer import OWNERS, ScriptObserver
+from oomcheck.script.observer import ScriptObserver
 from oomcheck.script.rehearsal import Rehearsal
 from oomcheck.script.steering import Steering
 from oomcheck.standins import extensions
 from oomcheck.standins.transformers import remote_code
 from oomcheck.tracing import failures, instrument
 from oomcheck.tracing.compiler import entry as compiler
-from oomcheck.tracing.compiler.inlined import unless_compiling
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by
 
 _FEWEST_UPDATES = 3
@@ -107,6 +96,7 @@ class ScriptPass:
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
         self._jumper.on_horizon, self._jumper.on_endless = self._steering.release, lambda: self._stop(endless=True)
         tracing.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
+        observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._loaders = Loaders(
             tracing, observer, settings.survey_timeout, isolation.report, samples=bool(settings.data)
@@ -115,7 +105,7 @@ class ScriptPass:
     def run(self, rank: int = 0) -> Finished | Stopped | Plan:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         self._tracing.rank = rank
-        self._hook()
+        hooks.install(self._observer, self._loaders)
         library_code.watch_modules(self._plan.watched)
         # The user runs this command as it is, so its own `trust_remote_code` decides.
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
@@ -158,50 +148,6 @@ class ScriptPass:
         except TraceError:
             failed = True
         return first_card.visit_of(self._tracing, of_rank_zero, failed=failed)
-
-    def _hook(self) -> None:
-        observer = self._observer
-
-        def iterate(original: Any, loader: DataLoader[Any]) -> Any:
-            return self._loaders.iterate(loader) if slot.tracing and not self._tracing.fetching else original(loader)
-
-        def make(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
-            observer.optimizer_made(optimizer)
-            original(optimizer, *args, **kwargs)
-
-        def note_owner(owner: nn.Module, _: str, part: nn.Module | None) -> None:
-            if part is not None:
-                with contextlib.suppress(TypeError):  # a module that defines `__eq__` has no hash
-                    OWNERS.setdefault(part, weakref.ref(owner))
-
-        def step(original: Any, optimizer: Any, closure: Any = None) -> Any:
-            if not (slot.tracing and observer.runs_own_code):
-                return original(optimizer, closure)
-            return self._rehearsal.step_optimizer(original, optimizer, closure)
-
-        def add_hooks(original: Any, function: Any) -> Any:
-            """PyTorch wraps each optimizer's `step` in this once."""
-            if not function.__module__.startswith("torch.optim."):
-                return original(function)
-            return original(
-                functools.wraps(function)(lambda optimizer, closure=None: step(function, optimizer, closure))
-            )
-
-        def clip(original: Any, parameters: Any, max_norm: Any, *args: Any, **kwargs: Any) -> Any:
-            weights = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-            run = functools.partial(original, weights, max_norm, *args, **kwargs)
-            if not (slot.tracing and observer.runs_own_code):
-                return run()
-            return self._rehearsal.call_on_weights(("clip", repr((args, kwargs))), weights, run)
-
-        hooked = torch.optim.Optimizer.profile_hook_step
-        patch(torch.optim.Optimizer, "profile_hook_step", staticmethod(functools.partial(add_hooks, hooked)))
-        wrap(nn.utils, "clip_grad_norm_", clip)
-        wrap(DataLoader, "__iter__", iterate)
-        wrap(torch.optim.Optimizer, "__init__", make)
-        register_optimizer_step_post_hook(lambda optimizer, *_: observer.optimizer_stepped(optimizer))
-        nn.modules.module.register_module_module_registration_hook(unless_compiling(note_owner))
-        observer.on_step = self._on_step
 
     def _on_step(self) -> None:
         steps = self._observer.steps

@@ -169,7 +169,7 @@ class Rehearsal:
         """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
         if self._step is None:
             return run()
-        described = tuple([(id(each), each.dtype, each.grad is None) for each in weights])
+        described = tuple([(hint(each.numel()), each.dtype, each.is_leaf and each.grad is None) for each in weights])
         arguments = Arguments(self._key(what, described, self._tracing.recorder.stream), (), ())
         return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=tuple, run=run)
 

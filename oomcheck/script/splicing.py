@@ -1,6 +1,6 @@
 """Puts the events of a hollow piece and of its template together.
 
-The template says when each tensor is made and freed. The hollow run says which of the script's tensors are freed at all.
+The template says when each tensor is made and freed. The hollow run says which of its own are freed at all.
 """
 
 from collections import Counter, defaultdict, deque

@@ -228,9 +228,12 @@ class Call:
         if self.operator._schema.name in _UNFILLED:
             return torch.zeros(())
         args = actual(self.args) if first is None else [first, *actual(self.args[1:])]
+        kwargs = {name: actual(value) for name, value in self.kwargs.items()}
+        if torch.Tag.nondeterministic_seeded not in self.operator.tags:
+            return self.operator(*args, **kwargs)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            return self.operator(*args, **{name: actual(value) for name, value in self.kwargs.items()})
+            return self.operator(*args, **kwargs)
 
     def _recipe(self, compute: Callable[[Scenario], Tensor]) -> Recipe | None:
         return Recipe(compute, self.symbols, self.origin, self.depth) if self.depth < _DEEPEST else None
