@@ -7,7 +7,6 @@ ahead. Without a loader, each call of a model after a backward pass begins one.
 
 import contextlib
 import functools
-import gc
 import threading
 import weakref
 from collections import Counter
@@ -32,8 +31,11 @@ from oomcheck.script.rehearsal import Rehearsal
 from oomcheck.script.steps import Step, Steps
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing import failures
+from oomcheck.tracing.garbage import Garbage
 from oomcheck.tracing.observer import Observer, allocation_of, wrapped_by
 
+_SETTLED = 2
+"""Updates. The first leave reference cycles as they import and set up."""
 OWNERS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]]" = weakref.WeakKeyDictionary()
 """The module that each was first made a part of."""
 
@@ -60,6 +62,7 @@ class ScriptObserver(Observer):
         self._wrappers: list[weakref.ref[nn.Module]] = []
         self.seen_models: dict[str, tuple[str, Counter[torch.dtype]]] = {}
         """For each model, its class and how many weights it has of each dtype."""
+        self._garbage = Garbage(tracing)
         self._thread = threading.current_thread()
 
     @property
@@ -220,7 +223,7 @@ class ScriptObserver(Observer):
         return fed
 
     def _begin(self, fed: Fed | None, gradients: bool) -> None:
-        gc.collect(0)
+        self._garbage.collect(recurs=self.updates > _SETTLED)
         cut = self._cut_at
         if self.step is None:
             cut = cut if fed and not self._weights_made_since(cut) else None

@@ -157,6 +157,8 @@ class ScriptPass:
             self._stop()
         if self._rehearsal.pieces.is_contradicted:
             self._stop()
+        sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
+        self._tracing.flipped = sides[min(self._observer.updates, len(sides) - 1)]
         self._first_step_at = self._first_step_at or time.monotonic()
         self._looked_at = (
             max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
@@ -198,16 +200,17 @@ class ScriptPass:
         if self._rehearsal.pieces.is_contradicted:
             return plan._replace(traced_steps=None)
         if unmatched := self._rehearsal.unmatched_steps():
-            return plan._replace(traced_steps=frozenset(unmatched).union(plan.traced_steps or ()))
+            return plan._replace(traced_steps=frozenset(unmatched | self._rehearsal.traced_steps))
         self._loaders.finish()
         for guess in self._steering.guesses():
             tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)
         ranks = max(self._command.ranks, tracing.ranks)
-        trace = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
+        trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
         tracing.siblings.first_visible = first_card.first_visible()
         rank, peers = writing.rank_of(trace), frozenset(tracing.peers)
-        done = Pass(trace, self._choices, rank, list(tracing.branches), peers=peers, siblings=tracing.siblings)
+        done = Pass(trace, self._choices, rank, list(tracing.branches), guess_doubts, peers=peers)
+        done = done._replace(siblings=tracing.siblings, trained=frozenset(observer.trained))
         return Finished(done, observer.steps.count, {} if endless else self._steering.to_hold())
 
     def _stopped(self, error: BaseException) -> Stopped:

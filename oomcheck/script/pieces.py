@@ -109,6 +109,7 @@ class Piece:
     guards: list[tuple[Expr, bool]] = field(default_factory=list)
     reads_counts: bool = False
     has_traced_call: bool = False
+    is_template: bool = False
     given: set[RecordedAllocation] = field(default_factory=set)
     """The arguments of its calls, which a real graph may hold for longer than a hollow one does."""
 
@@ -194,9 +195,9 @@ class Pieces:
             if self.was_hollow:
                 result = self._repeat(piece, arguments)
             else:
-                self._unchanged.append(is_unchanged)
                 piece.has_traced_call = True
                 result = self._trace(piece, arguments._replace(tensors=enter()), run)
+                self._unchanged += [] if is_unchanged() else [is_unchanged]  # its backward pass may yet undo that
         except BaseException:
             self._can_repeat, piece.matches = False, []
             raise
@@ -415,6 +416,7 @@ class Pieces:
             )
             self.is_contradicted |= abs(own - expected) > _SPOT_CHECK_GAP * max(own, expected) and self.has_run_hollow
         self._templates[piece.seen[0].key].append(template)
+        piece.is_template = True
 
     def find_match(self, piece: Piece) -> Match | None:
         """A template for a hollow piece that had none while it ran, from among those that were traced later."""

@@ -34,12 +34,14 @@ class Rehearsal:
         """`traced_steps` are those that may not run hollow, by their count in the run. None says that none may."""
         self._tracing, self._symbolic = tracing, symbolic
         self.pieces, self.door = Pieces(tracing), Door(tracing)
-        self._may_ever_be_hollow, self._traced_steps = traced_steps is not None, set(traced_steps or ())
+        self._may_ever_be_hollow, self.traced_steps = traced_steps is not None, set(traced_steps or ())
         self._may_be_hollow = False
         self._step: Step | None = None
         self._spot_check = _FIRST_SPOT_CHECK
         self._misses: dict[Hashable, list[int]] = defaultdict(list)
         """For each signature of a hollow piece that had no template, the steps in which it came."""
+        self._recurring: dict[Hashable, tuple[int, int]] = {}
+        """For those that came twice and still have none, a step and the distance to the next."""
         self._missed: list[tuple[int, Piece]] = []
         self._count = 0
         self._keys: dict[Hashable, object] = {}
@@ -50,13 +52,18 @@ class Rehearsal:
         is_spot_check = rehearsed == self._spot_check
         self._spot_check *= 2 if is_spot_check else 1
         self._step, self._count = step, count
-        self._may_be_hollow = self._may_ever_be_hollow and not is_spot_check and count not in self._traced_steps
+        if any((count - start) % gap == 0 for start, gap in self._recurring.values()):
+            self.traced_steps.add(count)
+        self._may_be_hollow = self._may_ever_be_hollow and not is_spot_check and count not in self.traced_steps
 
     def finish_step(self, step: Step, end: int | None) -> None:
         step.pieces = self.pieces.finish_step(end)
         self.door.close()
-        for piece in (piece for piece in step.pieces if piece.is_hollow and not piece.match):
-            self._note_miss(piece)
+        for piece in step.pieces:
+            if piece.is_hollow and not piece.match:
+                self._note_miss(piece)
+            elif self._recurring and piece.is_template:
+                self._recurring.pop(piece.signature, None)
         if step.fed and step.pieces:
             step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step.pieces)
 
@@ -66,9 +73,9 @@ class Rehearsal:
         steps.append(self._count)
         self._missed.append((self._count, piece))
         if len(steps) == 1:
-            self._traced_steps.update(range(self._count + 1, self._count + 1 + _TRACED_AFTER_MISS))
+            self.traced_steps.update(range(self._count + 1, self._count + 1 + _TRACED_AFTER_MISS))
         elif not self.pieces.find_match(piece):
-            self._traced_steps.add(2 * steps[-1] - steps[-2])
+            self._recurring[piece.signature] = steps[-1], max(steps[-1] - steps[-2], 1)
 
     def unmatched_steps(self) -> set[int]:
         """Matches the hollow pieces that had no template, and gives steps that another pass must trace for the rest."""
@@ -76,7 +83,7 @@ class Rehearsal:
         for count, piece in self._missed:
             piece.match = self.pieces.find_match(piece)
             if not piece.match:
-                wanted[piece.signature, tuple(piece.seen)].append(count)
+                wanted[count if piece.has_traced_call else tuple(piece.seen)].append(count)
         # The first of a kind may set something up, and so be no template.
         return {count for counts in wanted.values() for count in counts[:2]}
 
@@ -110,7 +117,17 @@ class Rehearsal:
         varying = self.door.note((id(model), forms), numbers)
         gradients = tuple(weight.grad is None for weight in state.weights) if torch.is_grad_enabled() else ()
         on_host = () if self._symbolic and tree.is_whole else tuple(map(_values_on_host, tree.tensors))
-        key = self._key(id(model), method, state.description, gradients, self._modes(), tree.outline, forms, on_host)
+        key = self._key(
+            id(model),
+            self._tracing.flipped,
+            method,
+            state.description,
+            gradients,
+            self._modes(),
+            tree.outline,
+            forms,
+            on_host,
+        )
         batch = self._step.batch if self._step.fed else {}
         given, entered = [args, kwargs], tree
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oomcheck.meta.symbolic.algebra import NodeTable
+from oomcheck.guesses import Guess
+from oomcheck.meta.symbolic.algebra import GUESS, NodeTable
 from oomcheck.script.feeds import Epoch, Feed
 from oomcheck.script.observer import ScriptObserver
 from oomcheck.script.programs import ProgramWriter, Written, formulas_of
@@ -14,7 +15,7 @@ from oomcheck.trace.format import Growth, Trace
 from oomcheck.trace.schedule import Step, StepKind, When, training_kind
 from oomcheck.trace.script import NONE, Entry, ScriptStep, ScriptTrace, Skip, Survey
 from oomcheck.trace.symbols import BATCH, Shape, dims_of
-from oomcheck.tracing.single_pass import new_trace
+from oomcheck.tracing.single_pass import guess_doubt, new_trace
 
 _LEAST_LEAK, _FEWEST_LEAKED = 2**20, 4
 """The bytes and the tensors of a pile that is worth calling a leak."""
@@ -22,7 +23,8 @@ _LEAST_LEAK, _FEWEST_LEAKED = 2**20, 4
 
 def write_trace(
     observer: ScriptObserver, epochs: Sequence[Epoch], ranks: int, loop: dict[str, Any], *, endless: bool
-) -> Trace:
+) -> tuple[Trace, list[Guess]]:
+    """The trace, and its doubts about guessed integers that only its guards depend on."""
     steps, table = observer.steps, NodeTable()
     kinds = list(steps.kinds.values())
     formulas = formulas_of(kinds)
@@ -46,7 +48,12 @@ def write_trace(
     )
     schedule = [Step(_kind_of_step(kind), number, When(0, 0)) for kind, number in numbers.items()]
     programs = [each.program for each in written.values()]
-    return new_trace(observer, table, programs, schedule, growth=_leaks(steps, table), script=script)
+    in_sizes = set(table.guesses)
+    for condition in observer.tracing.algebra.guards:
+        if any(name.startswith(GUESS) for name in condition.symbols):
+            table.index(condition)
+    trace = new_trace(observer, table, programs, schedule, growth=_leaks(steps, table), script=script)
+    return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
 
 
 def rank_of(trace: Trace) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import Counter
 
 from oomcheck.guesses import doubt
 from oomcheck.meta.state import Tracing
@@ -15,6 +16,8 @@ _THRESHOLD = 2000 if sys.version_info >= (3, 13) else 700
 class Garbage:
     def __init__(self, tracing: Tracing) -> None:
         self._tracing, self._full_collections = tracing, _full_collections()
+        self._lines = Counter[str]()
+        """How many steps in a row each line's tensor was the largest in a cycle."""
 
     def collect(self, *, recurs: bool) -> None:
         """After a step. `recurs` says that it is none of the first, which leave cycles as they import and set up."""
@@ -26,8 +29,9 @@ class Garbage:
         before = len(events)
         gc.collect(0)
         freed = [allocation for action, allocation in events[before:] if action == Action.FREE]
-        if recurs and freed:
-            line = max(freed, key=lambda allocation: hint(allocation.request.size)).site.line
+        line = max(freed, key=lambda allocation: hint(allocation.request.size)).site.line if freed else ""
+        self._lines = Counter({line: self._lines[line] + 1})
+        if recurs and freed and self._lines[line] > 1:
             guess = doubt(
                 f"Each step leaves the tensor made at {line} in a reference cycle, where it stays until Python's "
                 "collector runs.",

@@ -146,7 +146,7 @@ def _pinned(algebra: Algebra, shape: Shape) -> list[str]:
     ]
 
 
-def _guess_doubt(line: str) -> Guess:
+def guess_doubt(line: str) -> Guess:
     if not line:
         return doubt("PyTorch takes a size from values that cannot be known.", "Pass that size as a number.")
     what = f"The code at {line} takes a size from values that cannot be known."
@@ -183,7 +183,7 @@ def _write(observer: Observer, progression: Progression, table: NodeTable) -> tu
     trace = new_trace(observer, table, programs.programs, schedule, growth=growth)
     trace = replace(trace, renewal=renewal, **progression.fields)
     trace = replace(trace, guards=guards, example=dict(tracing.shape), pinned=_pinned(tracing.algebra, tracing.shape))
-    return trace, [_guess_doubt(line) for line in table.guesses - in_sizes]
+    return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
 
 
 def new_trace(
@@ -200,7 +200,7 @@ def new_trace(
     threads.note_risks(tracing)
     risks = [Risk(assemble.node(table, size), guess) for guess, size in tracing.guesses.items() if size is not None]
     guesses = [guess for guess, size in tracing.guesses.items() if size is None]
-    guesses += [*_script_doubts(observer), *map(_guess_doubt, sorted(table.guesses))]
+    guesses += [*_script_doubts(observer), *map(guess_doubt, sorted(table.guesses))]
     return Trace(
         nodes=table.nodes,
         guards=[],
