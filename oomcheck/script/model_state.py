@@ -21,6 +21,7 @@ from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import really
+from oomcheck.script import symbols
 from oomcheck.script.trees import ATOMS
 
 Names = frozenset[str]
@@ -89,10 +90,22 @@ class ModelState:
     def __init__(self, model: nn.Module, method: str) -> None:
         self.weights: list[Tensor] = []
         self.other_tensors: list[Tensor] = []
+        self.holders: list[Any] = []
+        """The dicts and lists that hold a symbolic number."""
+        self.has_symbols = False
         self._seen: set[int] = set()
         self._found: list[Any] = []
         self._module(model, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
+
+    def drop_symbols(self) -> None:
+        """What a model keeps must not follow the next step's batch, as it would if the two shared a symbol."""
+        for tensor in self.other_tensors:
+            symbols.make_plain(tensor)
+        for holder in self.holders:
+            for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if type(value) is SymInt:
+                    holder[key] = hint(value)
 
     def _module(self, module: nn.Module, names: Names, depth: int) -> None:
         if id(module) in self._seen:
@@ -106,6 +119,7 @@ class ModelState:
             if type(value) in ATOMS:
                 found.append(value)
             elif name in names or isinstance(value, Tensor):
+                self.holders += [attributes] if type(value) is SymInt else []
                 self._value(value, names, depth + 1)
         for weight in attributes["_parameters"].values():
             if weight is not None and id(weight) not in self._seen:
@@ -139,7 +153,8 @@ class ModelState:
         elif isinstance(value, Tensor):
             self._tensor(value)
         elif isinstance(value, int | float | str | SymInt | np.generic):
-            found.append(repr(hint(value)))
+            self.has_symbols |= kind is SymInt
+            found.append(hint(value) if kind is SymInt else repr(value))
         elif isinstance(value, np.ndarray):
             found.append((value.shape, value.tobytes() if value.size <= _MOST_VALUES else None))
         elif isinstance(value, nn.Module):
@@ -154,7 +169,10 @@ class ModelState:
         self.other_tensors.append(tensor)
         if is_lazy(tensor):
             return
-        self._found.append((tensor.dtype, tensor.requires_grad, *map(hint, tensor.shape)))
+        shape = tuple(tensor.shape)
+        if SymInt in map(type, shape):
+            self.has_symbols, shape = True, tuple(map(hint, shape))
+        self._found.append((tensor.dtype, tensor.requires_grad, shape))
         if not is_meta(tensor) and tensor.numel() <= _MOST_VALUES:
             with really():
                 self._found.append(tuple(tensor.flatten().tolist()))
@@ -165,6 +183,9 @@ class ModelState:
             self._found.append(len(value))
             parts = list(value.values() if isinstance(value, dict) else value)
             parts = parts if len(parts) <= _LONGEST else [parts[0], parts[-1]]
+            self.holders += [value] if type(value) in (dict, list) and SymInt in map(type, parts) else []
+        elif hasattr(type(value), "__next__"):  # nothing tells how far it has come
+            self._found.append(object())
         elif isinstance(value, MethodType):
             names, parts = names | {value.__name__}, [value.__func__, value.__self__]
         elif isinstance(value, functools.partial):
@@ -179,6 +200,7 @@ class ModelState:
             names = self._class(type(value), names | {"__call__", "__getitem__", "__getattr__"}, depth)
             attributes = inspect.getattr_static(value, "__dict__", None) and vars(value)
             parts = [part for name, part in (attributes or {}).items() if name in names or type(part) is bool]
+            parts += [getattr(value, name, None) for name in getattr(type(value), "__slots__", ()) if name in names]
         for part in parts:
             self._value(part, names, depth)
 

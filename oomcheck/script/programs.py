@@ -57,7 +57,8 @@ class ProgramWriter:
         self._held = self._rise = 0
         self._differences: dict[tuple[int, ...], int] = {}
         made = made_in(self._step.events)
-        plain = [each for each in made if type(each.request.size) is int and not each.is_inner]
+        has_symbols = self._step.has_symbols
+        plain = [each for each in made if not each.is_inner and (type(each.request.size) is int or not has_symbols)]
         self._columns = {allocation: at for at, allocation in enumerate(plain)}
         self._places = {allocation: place for place, allocation in placed(made).items()}
         batch = self._step.batch
@@ -173,7 +174,7 @@ class ProgramWriter:
         self, allocation: RecordedAllocation, traced: RecordedAllocation | None
     ) -> Iterator[tuple[int, tuple[int, ...]]]:
         """The nodes of a size and a shape: as in the template, as in a traced step, by its axes, and as they are."""
-        table, request = self._table, allocation.request
+        table, request = self._table, allocation.request._replace(size=hint(allocation.request.size))
         if traced and type(traced.request.size) is SymInt:
             yield (
                 assemble.node(table, traced.request.size),

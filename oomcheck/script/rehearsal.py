@@ -44,6 +44,8 @@ class Rehearsal:
         """For those that came twice and still have none, a step and the distance to the next."""
         self._missed: list[tuple[int, Piece]] = []
         self._count = 0
+        self._keep_symbols: list[tuple[weakref.ref[nn.Module], str]] = []
+        """The models that have kept something symbolic in this step, each with the method that was called."""
         self._keys: dict[Hashable, object] = {}
         self._calls_closure_once: weakref.WeakKeyDictionary[Optimizer, bool] = weakref.WeakKeyDictionary()
         tracing.on_autocast_end = self.pieces.autocast_ends
@@ -59,6 +61,10 @@ class Rehearsal:
     def finish_step(self, step: Step, end: int | None) -> None:
         step.pieces = self.pieces.finish_step(end)
         self.door.close()
+        for reference, method in self._keep_symbols:
+            if (model := reference()) is not None:
+                ModelState(model, method).drop_symbols()
+        self._keep_symbols.clear()
         for piece in step.pieces:
             if piece.is_hollow and not piece.match:
                 self._note_miss(piece)
@@ -148,18 +154,24 @@ class Rehearsal:
                 self.pieces.cannot_repeat()
             return result
 
+        def is_unchanged() -> bool:
+            after = None if (now := reference()) is None else ModelState(now, method)
+            self._keep_symbols += [(reference, method)] if after and after.has_symbols else []
+            return after is not None and after.description == described
+
         described, reference = state.description, weakref.ref(model)
+        can_repeat = tree.is_whole and not state.has_symbols
         arguments = Arguments(key, numbers, tree.tensors, state.other_tensors)
         weights, state = state.weights, None  # type: ignore[assignment]
         return self.pieces.call(
             arguments,
             batch,
             may_be_hollow=self._may_be_hollow,
-            can_repeat=tree.is_whole,
+            can_repeat=can_repeat,
             enter=enter,
             run=run,
             weights=weights,
-            is_unchanged=lambda: (now := reference()) is not None and ModelState(now, method).description == described,
+            is_unchanged=is_unchanged,
         )
 
     def _modes(self) -> Hashable:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import SymInt
 
 from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_bytes
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.script.feeds import Fed
 from oomcheck.script.pieces import Piece
 from oomcheck.trace.format import Action
@@ -49,6 +50,11 @@ class Step:
     @property
     def batch(self) -> Shape:
         return self.fed.shape if self.fed else {BATCH: self.rows}
+
+    @property
+    def has_symbols(self) -> bool:
+        """Whether any of its own calls got one. A symbol in another step is only a leftover, and stands for its value."""
+        return any(piece.symbols for piece in self.pieces)
 
     @property
     def is_traced(self) -> bool:
@@ -176,12 +182,12 @@ class Steps:
         """Names what outlives the step, and gives the key of its kind, its plain sizes and its `change`."""
         tokens: list[Hashable] = []
         own: dict[RecordedAllocation, int] = {}
-        sizes, change = [], 0
+        sizes, change, has_symbols = [], 0, step.has_symbols
         for action, allocation in step.events:
             if action == Action.ALLOCATE:
                 own[allocation], size = len(tokens), allocation.request.size
-                is_free = type(size) is int and not allocation.is_inner
-                sizes += [size] if is_free else []
+                is_free = not allocation.is_inner and (type(size) is int or not has_symbols)
+                sizes += [hint(size)] if is_free else []
                 tokens.append((allocation.site, allocation.operator, None if is_free else _identity(size)))
             elif action == Action.EMPTY_CACHE:
                 tokens.append(None)

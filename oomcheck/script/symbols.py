@@ -14,7 +14,7 @@ from torch import SymInt, Tensor
 
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import Device, Storage, is_meta, new_tensor, storage_of
+from oomcheck.meta.storage import Device, Storage, is_meta, is_static, new_tensor, storage_of
 from oomcheck.meta.symbolic.algebra import Algebra, Atom, Expr
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
 from oomcheck.meta.values.recipes import known_tensor, symbols_in
@@ -193,9 +193,15 @@ class Door:
     def close(self) -> None:
         """Makes the sizes of the step's inputs plain numbers again."""
         for tensor in (reference() for reference in self._symbolic):
-            if tensor is not None and is_meta(tensor):
-                _relay(tensor, Values(self._tracing.algebra, {}).layout(Layout.of(tensor)))
+            if tensor is not None:
+                make_plain(tensor)
         self._symbolic.clear()
+
+
+def make_plain(tensor: Tensor) -> None:
+    if type(tensor) is Tensor and is_meta(tensor) and not is_static(layout := Layout.of(tensor)):
+        shape, strides = tuple(map(hint, layout.shape)), tuple(map(hint, layout.strides))
+        _relay(tensor, Layout(shape, strides, hint(layout.offset), layout.dtype))
 
 
 def _can_change(tensor: Tensor) -> bool:
