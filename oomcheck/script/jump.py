@@ -24,7 +24,7 @@ from oomcheck.script.feeds import Feed, StreamFeed, SurveyedFeed
 from oomcheck.script.library_code import LibraryCode
 from oomcheck.script.loops import Loop, caller
 from oomcheck.script.rates import STILL, Rates
-from oomcheck.script.steps import Skipped, Steps
+from oomcheck.script.steps import BALLAST, Skipped, Steps
 from oomcheck.script.variables import Path, Variables
 from oomcheck.trace.format import Action
 from oomcheck.trace.schedule import HORIZON
@@ -41,7 +41,7 @@ _MOST_LANDINGS = 200
 _CYCLES_TO_LEARN = 3
 _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
-_BALLAST_PIECES = 8
+_BALLAST_PIECES, _PILE_SAMPLES = 8, 64
 _LARGER_RECORD = 1.02
 
 
@@ -55,7 +55,7 @@ class Counts(NamedTuple):
     epochs: int
     entries: int
     alive: int
-    piled: int
+    added: int
     traced: int
 
     def since(self, earlier: "Counts") -> "Counts":
@@ -72,6 +72,8 @@ class _Site:
     """Those that were measured since any more code came to be watched."""
     own_paths: list[Path] = field(default_factory=list)
     has_filled_lists: bool = False
+    added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
+    """The bytes that each of the latest cycles which piled something up left behind."""
 
 
 @dataclass
@@ -144,7 +146,7 @@ class Jumper:
     def _counts(self, loop: Loop) -> Counts:
         steps = self._steps
         run = steps.count, steps.position, steps.updates, steps.epochs, len(steps.timeline)
-        return Counts(loop.index, *run, steps.alive, steps.piled, steps.traced)
+        return Counts(loop.index, *run, steps.alive, steps.added, steps.traced)
 
     def _end_cycle(self, loop: Loop, site: _Site, progress: _Progress, variables: Variables) -> None:
         comparisons, progress.comparisons = progress.comparisons, Comparisons()
@@ -157,6 +159,7 @@ class Jumper:
         cycle = counts.since(before)
         progress.cycles = [*progress.cycles[-1:], cycle]
         progress.restarts += bool(cycle.epochs)
+        site.added += [cycle.added] if cycle.alive > 0 else []
         self._note_hits(site, progress, comparisons.hits(), earlier)
         if progress.jumped:
             self._check_landing(site, progress, earlier)
@@ -295,7 +298,9 @@ class Jumper:
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
-            self._add_ballast(cycles * sum(each.piled for each in progress.cycles) // len(progress.cycles))
+            self._add_ballast(
+                cycle.entries, cycles * max(sum(site.added) // len(site.added), min(list(site.added)[-2:]))
+            )
         loop.move(cycles * cycle.iterations)
         self._record(progress, cycles, feeds)
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
@@ -319,13 +324,16 @@ class Jumper:
             tracing.guess(doubt(what, "Raise `survey_timeout`.", line=loop.line, key="survey_timeout"))
         return cycles
 
-    def _add_ballast(self, size: int) -> None:
+    def _add_ballast(self, steps: int, size: int) -> None:
         """Stands for what the skipped steps would have added to the largest pile, and is freed with that."""
-        pile = max(self._steps.piles.values(), key=lambda pile: pile.bytes if pile.count > 1 else 0)
+        latest = len(self._tracing.recorder.programs) - 2 * steps - 2
+        own = (pile for pile in self._steps.piles.values() if pile.latest and pile.latest.request.note != BALLAST)
+        pile = max(
+            own, key=lambda pile: pile.bytes if pile.count > 1 and pile.latest and pile.latest.made_in > latest else 0
+        )
         if size <= 0 or pile.latest is None or pile.latest.freed_in is not None:
             return
-        note = "It stands for what the steps that were skipped left behind."
-        request = Request(-(-size // _BALLAST_PIECES), note=note)
+        request = Request(-(-size // _BALLAST_PIECES), note=BALLAST)
         ballast = [self._tracing.recorder.repeat(pile.latest, request) for _ in range(_BALLAST_PIECES)]
         pile.latest.followers = [*pile.latest.followers, *ballast]
 

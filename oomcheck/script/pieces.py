@@ -12,6 +12,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
@@ -131,6 +132,8 @@ class Pieces:
         self.has_run_hollow = self.was_hollow = False
         """Whether any call has, and whether the latest call or backward pass repeated a template's."""
         self._open: Piece | None = None
+        self._first_guards: dict[frozenset[str], list[tuple[Expr, bool]]] = {}
+        self._guards_before = 0
         self._reset()
         self._recorder.on_use = self._note_use
         tracing.algebra.ignores_guards = self.in_own_code
@@ -180,7 +183,7 @@ class Pieces:
         if self._open is None:
             matches = list(self._starting(arguments.key, batch))
             self._open = Piece(len(self._recorder.events), batch, False, matches)
-            self._position = self._open.start
+            self._position, self._guards_before = self._open.start, len(self._tracing.algebra.guards)
         else:
             self._pass_own_operators()
         piece = self._open
@@ -396,13 +399,25 @@ class Pieces:
         piece.end = len(self._recorder.events) if end is None else max(end, self._position)
         self._recorder.hold(-self._hidden_bytes)
         if not piece.is_hollow:
-            guards = self._tracing.algebra.guards.items()
-            piece.guards = [(each, truth) for each, truth in guards if each.symbols and each.symbols <= piece.symbols]
-            if replaced is not None and self._can_repeat and all(test() for test in self._unchanged):
-                self._add_template(piece, replaced)
+            is_repeatable = replaced is not None and self._can_repeat and all(test() for test in self._unchanged)
+            piece.guards = self._guards_of(piece, every=is_repeatable)
+            if is_repeatable:
+                self._add_template(piece, replaced or {})
         piece.matches = []
         self.closed.append(piece)
         self._reset()
+
+    def _guards_of(self, piece: Piece, *, every: bool) -> list[tuple[Expr, bool]]:
+        """A guard is noted only the first time that it is met, so those of earlier pieces count too.
+
+        A piece that will never run hollow makes do with its own and the first one's, or their number would keep growing.
+        """
+        if not piece.symbols:
+            return []
+        guards, key = self._tracing.algebra.guards, frozenset(piece.symbols)
+        start = 0 if every or key not in self._first_guards else self._guards_before
+        found = [(each, truth) for each, truth in islice(guards.items(), start, None) if each.symbols <= key]
+        return found if (first := self._first_guards.setdefault(key, found)) is found or every else [*first, *found]
 
     def _add_template(self, piece: Piece, replaced: dict[RecordedAllocation, RecordedAllocation]) -> None:
         events = self._recorder.events[piece.start : piece.end]

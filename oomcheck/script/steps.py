@@ -19,6 +19,8 @@ from oomcheck.trace.symbols import BATCH, Shape
 
 SMALL = 4096
 """Bytes. A list of losses grows by so little that the replay may leave out the steps which add to it."""
+BALLAST = "It stands for what the steps that were skipped left behind."
+"""The note of such an allocation."""
 _MOST_NAMESAKES = 3
 _RECENT = 8
 """Steps. A decoding loop looks back at the events of its first rounds, each of which may be a step."""
@@ -53,7 +55,7 @@ class Step:
 
     @property
     def has_symbols(self) -> bool:
-        """Whether any of its own calls got one. A symbol in another step is only a leftover, and stands for its value."""
+        """Whether any of its calls got one. In another step a symbol is a leftover, and stands for its value."""
         return any(piece.symbols for piece in self.pieces)
 
     @property
@@ -133,8 +135,10 @@ class Steps:
         self.count = self.position = self.updates = self.epochs = 0
         """Steps of any kind, training steps, updates and epochs, with those that were skipped."""
         self.rehearsed = self.traced = self.skipped = 0
-        self.alive = self.piled = self._held = 0
-        """The number of tensors that have outlived their step, and the bytes of all but one of each pile."""
+        self.alive = self.added = 0
+        """The number and the bytes of the tensors that have outlived their step, without ballast."""
+        self.piled = self._held = 0
+        """The bytes of the ballast and of all but one tensor of each pile, and the bytes of everything."""
         self.keeps_events = False
         """Whether the recorder keeps the events of steps that repeat others."""
         self._repeats: deque[int] = deque()
@@ -210,17 +214,20 @@ class Steps:
     def _keep(self, allocation: RecordedAllocation, name: str) -> int:
         """The replay frees the oldest tensor of a name, so one that is kept for good must not share a smaller one's."""
         size = block_bytes(allocation)
+        name = f"ballast of {name}" if allocation.request.note == BALLAST else name
         for _ in range(_MOST_NAMESAKES):
             if not (pile := self.piles[name]).count or size in pile.sizes:
                 break
             name += "+"
         pile, allocation.name = self.piles[name], name
-        self.piled += size if pile.count else 0
+        self.piled += size if pile.count or allocation.request.note == BALLAST else 0
+        if allocation.request.note != BALLAST:
+            self.alive, self.added = self.alive + 1, self.added + size
         pile.sizes[size] += 1
         pile.count, pile.bytes, pile.latest = pile.count + 1, pile.bytes + size, allocation
         pile.is_ring |= 2 < pile.count == pile.most and pile.freed_one
         pile.most, pile.most_bytes, pile.freed_one = max(pile.most, pile.count), max(pile.most_bytes, pile.bytes), False
-        self.alive, self._held = self.alive + 1, self._held + size
+        self._held += size
         return _hash_of(name) if size > SMALL else 0
 
     def _let_go(self, allocation: RecordedAllocation) -> int:
@@ -229,8 +236,10 @@ class Steps:
         if not pile.sizes[size]:
             del pile.sizes[size]
         pile.count, pile.bytes, pile.freed_one = pile.count - 1, pile.bytes - size, True
-        self.piled = max(self.piled - (size if pile.count else 0), 0)
-        self.alive, self._held = self.alive - 1, self._held - size
+        self.piled -= size if pile.count or allocation.request.note == BALLAST else 0
+        if allocation.request.note != BALLAST:
+            self.alive, self.added = self.alive - 1, self.added - size
+        self._held -= size
         return _hash_of(allocation.name) if size > SMALL else 0
 
 

@@ -40,10 +40,11 @@ class Expressions:
 
     def __init__(self, nodes: Sequence[Node], wanted: Iterable[int]) -> None:
         self.wanted = list(wanted)
-        needed = set(self.wanted)
-        for index in range(max(needed, default=-1), -1, -1):
-            if index in needed and nodes[index][0] not in ("const", "symbol"):
-                needed.update(nodes[index][1:])
+        needed, waiting = set[int](), set(self.wanted)
+        while waiting:
+            needed |= waiting
+            operations = (nodes[index] for index in waiting if nodes[index][0] not in ("const", "symbol"))
+            waiting = {operand for node in operations for operand in node[1:]} - needed
         self.nodes = [(index, nodes[index][0], nodes[index][1:]) for index in sorted(needed)]
         self.constants = {index: rest[0] for index, kind, rest in self.nodes if kind == "const"}
         self.symbols = {index: rest[0] for index, kind, rest in self.nodes if kind == "symbol"}

@@ -116,10 +116,10 @@ class MemoryMode(TorchDispatchMode):
                 return self._plain_sizes(function, args[0])
             operator = self._operators[function] = Operator(function)
         tracing = self.tracing
+        tracing.operators += 1
         outermost = tracing.ledger is tracing.recorder  # and not called by another operator's rule
         if outermost:
             tracing.recorder.operator = operator.name
-            tracing.operators += 1
             if torch.is_grad_enabled() or tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS):
                 tracing.recorder.mark_forward()
             if tracing.long_loops.stand_for and operator.name in shortening.JOINS and not operator.written:
