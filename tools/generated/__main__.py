@@ -23,18 +23,23 @@ from tools.generated.source import source_of
 
 def main(seeds: range) -> bool:
     tally, clean = Counter[tuple[str, str]](), 0
+    seconds: list[float] = []
     with Tracer() as tracer, tempfile.TemporaryDirectory() as folder:
 
         def check(config: dict[str, Any]) -> Result:
-            return answer(Study(tracer), load_config(config), search=False, remedies=False, details=False)
+            started = time.monotonic()
+            result = answer(Study(tracer), load_config(config), search=False, remedies=False, details=False)
+            seconds.append(time.monotonic() - started)
+            return result
 
         for seed in seeds:
-            started, recipe = time.monotonic(), draw(seed)
+            recipe = draw(seed)
             found = findings(recipe, check_each_way(recipe, Path(folder), check))
             tally.update((each.way, each.kind) for each in found)
             clean += not found
             mark = "MISS" if any(each.kind in FAILURES for each in found) else "note" if found else "ok"
-            print(f"{mark:4} {seed:5} {time.monotonic() - started:4.1f}s {recipe}", *found, sep="\n    ", flush=True)
+            times = " ".join(f"{each:4.1f}s" for each in seconds[-len(WAYS) :])
+            print(f"{mark:4} {seed:5} {times} {recipe}", *found, sep="\n    ", flush=True)
     print(f"\n{len(seeds)} scripts, {clean} with no finding")
     print(" " * 6, *(f"{kind:>7}" for kind in KINDS))
     for way in WAYS:
