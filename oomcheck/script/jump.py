@@ -159,7 +159,7 @@ class Jumper:
         cycle = counts.since(before)
         progress.cycles = [*progress.cycles[-1:], cycle]
         progress.restarts += bool(cycle.epochs)
-        site.added += [cycle.added] if cycle.alive > 0 else []
+        site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
         self._note_hits(site, progress, comparisons.hits(), earlier)
         if progress.jumped:
             self._check_landing(site, progress, earlier)
@@ -171,7 +171,7 @@ class Jumper:
             return
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
-        if cycle.epochs and not all(each.epochs for each in progress.cycles):
+        if cycle.epochs and sum(bool(each.epochs) for each in progress.cycles) < 2:
             return  # its loader has just started again, so this cycle does not show how fast that moves
         room = self._room(loop, site, progress, list(comparisons.turns(site.rates)), feeds, variables)
         if room >= 2:
@@ -223,7 +223,9 @@ class Jumper:
             return 0
         is_cheap = not cycle.traced or not self._budget.is_overdrawn
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
-        if is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN and not self._budget.is_overdrawn:
+        is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
+        piles_unevenly = cycle.alive > 0 and len(set(site.added)) > 1
+        if (is_early_epoch or piles_unevenly) and not self._budget.is_overdrawn:
             return 0
         longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
@@ -298,9 +300,7 @@ class Jumper:
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
-            self._add_ballast(
-                cycle.entries, cycles * max(sum(site.added) // len(site.added), min(list(site.added)[-2:]))
-            )
+            self._add_ballast(cycle.entries, cycles * max(sum(site.added) // len(site.added), cycle.added))
         loop.move(cycles * cycle.iterations)
         self._record(progress, cycles, feeds)
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())

@@ -410,7 +410,7 @@ class Pieces:
     def _guards_of(self, piece: Piece, *, every: bool) -> list[tuple[Expr, bool]]:
         """A guard is noted only the first time that it is met, so those of earlier pieces count too.
 
-        A piece that will never run hollow makes do with its own and the first one's, or their number would keep growing.
+        A piece that will never run hollow makes do with its own and the first one's, or they would keep adding up.
         """
         if not piece.symbols:
             return []
