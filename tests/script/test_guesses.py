@@ -67,6 +67,7 @@ def test_a_survey_that_was_cut_short_is_a_doubt_though_its_batches_were_alike(ch
             train(x)
         """,
         survey_timeout=0.2,
+        rehearse=30,
     )
     assert (result.verdict, result.exit_code()) == ("unknown", 3)
     assert [guess.key for guess in result.guesses if guess.is_doubt] == ["survey_timeout"]

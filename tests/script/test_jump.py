@@ -1,0 +1,157 @@
+"""A jump over the steps of a long run changes neither its peak nor its counts."""
+
+import pytest
+from checking import GIB, MIB, assumes
+
+LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
+BATCH = "torch.zeros(32, 64)"
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "step % 700 == 699",
+        "step > 4000",
+        "epoch == 37 and index == 5",
+        "epoch in (20, 45)",
+        "step > 3000 and step % 250 == 0",
+        "step % 250 == 0 and step > 3000",
+        "step in {3333: 'a table'}",
+    ],
+)
+def test_a_rare_branch_is_reached(check_script, condition):
+    result = check_script(
+        f"""
+        step = 0
+        for epoch in range(50):
+            for index, (x,) in enumerate(loader):
+                train(x)
+                step += 1
+                if {condition}:
+                    {LARGE}
+        assert step == 5000
+        """,
+        rehearse=50,
+    )
+    assert (result.verdict, result.doubts, result.run.epochs, result.run.steps) == ("fits", [], 50, 5000)
+    assert result.peak_allocated_bytes > GIB
+    assert result.loop.steps_rehearsed + result.loop.steps_skipped == 5000 > 5 * result.loop.steps_rehearsed
+
+
+LOOPS = {
+    "a counter in an object": """
+        class State:
+            done = 0
+        state = State()
+        while state.done < 100_000:
+            train(torch.zeros(1 + state.done // 10, 64))
+            state.done += 1
+    """,
+    "a local of a function": """
+        def main():
+            seen = 0
+            for _ in range(100_000):
+                train(torch.zeros(1 + seen // 320, 64))
+                seen += 32
+        main()
+    """,
+    "a scheduler": """
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step)
+        for _ in range(100_000):
+            train(torch.zeros(1 + round(scheduler.get_last_lr()[0]), 64))
+            scheduler.step()
+    """,
+    "a decay": """
+        tau = 1.0
+        for _ in range(100_000):
+            tau *= 0.9999
+            train(torch.zeros(10_000 if tau < 1e-3 and tau > 0.999e-3 else 1, 64))
+    """,
+    "a size that grows now and then": """
+        rows = 0
+        for step in range(100_000):
+            if step % 5000 == 0:
+                rows += 500
+            train(torch.zeros(rows, 64))
+    """,
+    "a loader that starts again": """
+        def again():
+            while True:
+                yield from loader
+        batches = again()
+        for step in range(100_000):
+            train(next(batches)[0][:1].repeat(1 + step // 10, 1))
+    """,
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_jump_moves_the_scripts_own_variables(check_script, loop):
+    result = check_script(LOOPS[loop], rehearse=30)
+    short = check_script("for _ in range(3): train(torch.zeros(10_000, 64))")
+    assert (result.verdict, result.run.steps) == ("fits", 100_000), result.reason
+    assert result.peak_allocated_bytes == pytest.approx(short.peak_allocated_bytes, rel=0.005)
+    assert result.loop.steps_rehearsed < 1000
+
+
+def test_a_loop_in_an_installed_package_is_jumped_too(check_script, tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "runner.py").write_text(
+        "def is_due(step):\n    return step % 70_000 == 69_999\n\n"
+        "def fit(train, rare):\n    for step in range(100_000):\n        train()\n        if is_due(step):\n            rare()\n"
+    )
+    code = f"""
+        import runner
+        runner.fit(lambda: train({BATCH}), lambda: {LARGE})
+    """
+    result = check_script(code, command="PYTHONPATH=site-packages python train.py", rehearse=30)
+    assert (result.verdict, result.run.steps, result.peak_allocated_bytes > GIB) == ("fits", 100_000, True)
+
+
+def test_what_skipped_steps_pile_up_is_counted_and_freed_with_the_pile(check_script):
+    result = check_script(
+        f"""
+        for epoch in range(2):
+            outputs = []
+            for _ in range(4000):
+                train({BATCH})
+                outputs.append(torch.empty(2**16, device="cuda"))
+            torch.cat(outputs)
+        """,
+        rehearse=30,
+    )
+    assert result.peak_allocated_bytes == pytest.approx(2000 * MIB, rel=0.03)
+    assert result.loop.steps_skipped > 7000
+
+
+def test_a_jump_lands_on_a_batch_that_is_larger_than_all_before_it(check_script):
+    result = check_script(
+        """
+        for x in DataLoader([torch.zeros(90_000 if index == 2345 else 2 + index % 7, 64) for index in range(3000)]):
+            train(x)
+        """,
+        rehearse=30,
+        gpu={"name": "t4", "memory": "1GiB"},
+    )
+    assert (result.verdict, result.failure.step, result.loop.steps_skipped > 2000) == ("oom", 2346, True)
+
+
+def test_a_counter_that_no_jump_can_reach_is_a_doubt(check_script):
+    code = f"""
+        import itertools
+        counter = itertools.count()
+        for _ in range(3000):
+            train({BATCH})
+            if next(counter) == 2500:
+                {LARGE}
+    """
+    result = check_script(code, rehearse=30)
+    assert [(guess.key, guess.line[-12:]) for guess in result.guesses if guess.is_doubt] == [
+        ("rehearse", "/train.py:23")
+    ]
+
+
+def test_a_loop_with_no_end_is_left_at_the_horizon(check_script):
+    result = check_script(f"while True: train({BATCH})", rehearse=30)
+    assert (result.verdict, result.run.steps >= 1_000_000) == ("fits", True)
+    assert assumes(result, "no end")

@@ -1,0 +1,144 @@
+"""A run with hollow calls has the figures of the same run with every step traced, however it changes on the way."""
+
+import pytest
+from checking import GIB, MIB
+
+NET = """
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.wide, self.repeats = nn.Linear(64, 64), nn.Linear(64, 8192), 1
+
+        def forward(self, x, mask=None):
+            return self.wide(self.body(x).repeat({repeats}, 1))
+
+    net = Net().cuda()
+    optimizer = torch.optim.AdamW(net.parameters())
+    for step, (x,) in enumerate(loader):
+        {change}
+        net(x.cuda(){more}).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+CHANGES = {
+    "an attribute": NET.format(repeats="self.repeats", change="net.repeats = 40 if step == 70 else 1", more=""),
+    "a global": NET.format(repeats="REPEATS", change="REPEATS = 40 if step == 70 else 1", more=""),
+    "an object's field": "\n    import types\n    plan = types.SimpleNamespace(sizes={})"
+    + NET.format(repeats="plan.sizes['n']", change="plan.sizes['n'] = 40 if step == 70 else 1", more=""),
+    "an iterator": "\n    import itertools\n    counter = itertools.count()"
+    + NET.format(repeats="40 if next(counter) == 70 else 1", change="pass", more=""),
+    "a value in the batch": NET.format(
+        repeats="1 if mask.all() else 40",
+        change="mask = torch.arange(4) < (3 if step == 70 else 4)",
+        more=", mask.cuda()",
+    ),
+    "a length on the host": NET.format(
+        repeats="int(mask.max())", change="mask = torch.tensor([1, 40 if step == 70 else 2])", more=", mask"
+    ),
+    "a frozen part": NET.format(repeats="1", change="net.wide.requires_grad_(step >= 70)", more=""),
+    "a hook": NET.format(
+        repeats="1",
+        change="step == 70 and net.wide.register_forward_hook(lambda _, __, out: out.repeat(40, 1))",
+        more="",
+    ),
+    "a loss in one step": """
+        for step, (x,) in enumerate(loader):
+            out = model(x.cuda())
+            loss = out.mean() + (out.repeat(400, 1).exp().mean() if step == 70 else 0)
+            loss.backward()
+            optimizer.step()
+    """,
+    "a gradient penalty": """
+        for step, (x,) in enumerate(loader):
+            x = x.repeat(50, 1).cuda().requires_grad_()
+            loss = model(x).square().mean()
+            if step % 30 == 29:
+                loss = loss + torch.autograd.grad(loss, x, create_graph=True)[0].square().mean()
+            loss.backward()
+            optimizer.step()
+    """,
+    "features from a hook": """
+        features = {}
+        model[1].register_forward_hook(lambda _, __, out: features.update(hidden=out))
+        for step, (x,) in enumerate(loader):
+            out = model(x.repeat(40 if step == 70 else 1, 1).cuda())
+            (out.mean() + features["hidden"].square().mean()).backward()
+            optimizer.step()
+    """,
+    "kept graphs": """
+        losses = []
+        for step, (x,) in enumerate(loader):
+            losses.append(model(x.repeat(20, 1).cuda()).square().mean())
+            if len(losses) == (30 if step > 40 else 2):
+                sum(losses).backward()
+                optimizer.step()
+                losses.clear()
+    """,
+    "autocast around an evaluation": """
+        for step, (x,) in enumerate(loader):
+            train(x)
+            with torch.no_grad(), torch.autocast("cuda"):
+                model(x.repeat(1 + step, 1).cuda())
+    """,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_hollow_calls_change_no_figure(check_script, change):
+    hollow, traced = (check_script(CHANGES[change], hollow_calls=each) for each in (True, False))
+    assert (hollow.verdict, hollow.run.steps) == ("fits", traced.run.steps), hollow.reason
+    assert hollow.peak_allocated_bytes == pytest.approx(traced.peak_allocated_bytes, rel=0.002)
+    assert (hollow.worst_batch.step, traced.loop.batches_traced) == (
+        traced.worst_batch.step,
+        traced.loop.steps_rehearsed,
+    )
+
+
+def test_a_steady_loop_is_nearly_all_hollow(check_script):
+    result = check_script("""
+        for step, (x,) in enumerate(loader):
+            with torch.autocast("cuda"):
+                loss = model(x[: 2 + step % 30].cuda()).square().mean()
+            loss.backward()
+            if step % 4 == 3:
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                optimizer.step()
+                optimizer.zero_grad()
+    """)
+    assert (result.loop.steps_rehearsed, result.loop.steps_skipped, result.loop.accumulation) == (100, 0, 4)
+    assert result.loop.batches_traced < 15
+
+
+def test_the_script_gets_true_batches_from_pytorchs_own_iterator(check_script):
+    result = check_script("""
+        lengths = torch.tensor([5] * 37 + [9000] + [5] * 2)
+        batches = iter(DataLoader(lengths, 2))
+        for count, pair in enumerate(batches, 1):
+            assert type(pair) is torch.Tensor and type(len(pair)) is int and batches._num_yielded == count
+            train(torch.zeros(pair.max(), 64))
+    """)
+    assert (result.verdict, result.worst_batch.step) == ("fits", 19)
+
+
+def test_the_memory_counters_give_the_traced_figure(check_script):
+    result = check_script("""
+        kept = []
+        for (x,) in loader:
+            train(x)
+            if torch.cuda.memory_allocated() < 2**30:
+                kept.append(torch.empty(2**26, dtype=torch.uint8, device="cuda"))
+        assert torch.cuda.max_memory_allocated() >= 2**30
+    """)
+    assert GIB <= result.peak_allocated_bytes < GIB + 100 * MIB
+
+
+def test_a_model_that_the_script_drops_is_freed(check_script):
+    result = check_script("""
+        for step, (x,) in enumerate(loader):
+            train(x)
+            if step % 20 == 0:
+                other = None
+                other = nn.Linear(64, 2**20).cuda()
+                other(x[:1].cuda())
+    """)
+    assert 256 * MIB < result.peak_allocated_bytes < 400 * MIB

@@ -1,0 +1,79 @@
+"""Both sides of a branch on a made-up value are run, and an early stop hides neither the late epochs nor the end."""
+
+import pytest
+from checking import GIB
+
+LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
+SHORT = "for (x,), _ in zip(loader, range(3)):"
+
+
+@pytest.mark.parametrize(
+    "condition", ["loss.item() < 0.01", "loss < 0.01", "(loss > 2).sum().item() > 3", "time.time() - started > 3600"]
+)
+@pytest.mark.parametrize("then", ["pass", "break"])
+def test_the_other_side_is_run_and_so_is_the_rest_of_the_loop(check_script, condition, then):
+    result = check_script(f"""
+        import time
+        started = time.time()
+        for step, (x,) in enumerate(loader):
+            loss = train(x)
+            if {condition}:
+                {LARGE}
+                {then}
+    """)
+    assert (result.verdict, result.doubts, result.peak_allocated_bytes > GIB) == ("fits", [], True)
+
+
+@pytest.mark.parametrize("score", ["-train(x).item()", "(train(x) > 0).sum().item() / 7"])
+@pytest.mark.parametrize("patience", [1, 3])
+def test_early_stopping_does_not_hide_the_late_epochs(check_script, score, patience):
+    result = check_script(f"""
+        best, waited = -9.0, 0
+        for epoch in range(30):
+            {SHORT}
+                score = {score}
+            if epoch == 20:
+                {LARGE}
+            if score > best:
+                best, waited = score, 0
+            else:
+                waited += 1
+            if waited >= {patience}:
+                break
+    """)
+    assert (result.verdict, result.run.steps, result.peak_allocated_bytes > GIB) == ("fits", 90, True)
+
+
+def test_what_a_plateau_sets_off_is_run(check_script):
+    result = check_script(f"""
+        best, waited = 9.0, 0
+        for epoch in range(12):
+            {SHORT}
+                loss = train(x).item()
+            waited, best = (0, loss) if loss < best else (waited + 1, best)
+            if waited == 4:
+                {LARGE}
+    """)
+    assert result.peak_allocated_bytes > GIB
+
+
+def test_the_code_after_a_loop_that_only_a_value_ends_is_run(check_script):
+    result = check_script(
+        f"""
+        while train(torch.zeros(32, 64)).item() > 0.01:
+            pass
+        {LARGE}
+        """,
+        rehearse=30,
+    )
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+
+
+def test_a_side_that_fails_on_made_up_values_is_a_doubt(check_script):
+    result = check_script("""
+        for (x,) in loader:
+            if train(x).item() < 0.01:
+                {}["missing"]
+    """)
+    assert (result.verdict, result.run.steps) == ("unknown", 100)
+    assert "one side could not be run" in result.reason
