@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from oomcheck.analysis.replay.live_tensors import Resident
 from oomcheck.analysis.replay.sequence import Stage
 from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import StepPeak
@@ -42,6 +43,11 @@ def _held_at_peak(case: Case[Any], *categories: Category) -> int:
         return 0
     held = StepPeak(case.reported.memory, case.reported.peak[1]).breakdown()
     return sum(held[category] for category in categories)
+
+
+def _kept_before_peak(case: Case[Any]) -> list[Resident]:
+    """What earlier steps had left when the one with the peak began."""
+    return case.reported.memory.residents_before(case.reported.peak[1]) if case.reported.peak else []
 
 
 def doubts_of(case: Case[Any]) -> list[Guess]:
@@ -90,10 +96,7 @@ def guesses_behind_overflow(case: Case[Any]) -> list[Guess]:
 
 def _impossible_figures(case: Case[Any]) -> list[Guess]:
     """A guess that disowns the figures, if they hold far more gradients than the trained weights can have."""
-    if not case.reported.peak:
-        return []
-    before = case.reported.memory.residents_before(case.reported.peak[1])
-    gradients = sum(resident.bytes for resident in before if resident.name.startswith(GRADIENT_OF))
+    gradients = sum(resident.bytes for resident in _kept_before_peak(case) if resident.name.startswith(GRADIENT_OF))
     trained = max(traced.trace.trainable_parameters for traced in case.run.traces)
     weights = max(4 * trained, _held_at_peak(case, Category.PARAMETERS))
     if gradients <= _MOST_GRADIENTS * weights + case.gpu.capacity_bytes * TRIFLE:
@@ -108,7 +111,8 @@ def _overflows_on_state_alone(case: Case[Any]) -> bool:
     if case.stop.where.kind is Stage.SETUP:
         return True
     usable: int = case.workload.usable(full_room(case.gpu))
-    return _held_at_peak(case, Category.PARAMETERS, Category.OPTIMIZER) > usable
+    kinds = Category.PARAMETERS, Category.OPTIMIZER
+    return sum(each.bytes for each in _kept_before_peak(case) if each.tensor.category in kinds) > usable
 
 
 def verdict_of(case: Case[Any]) -> Verdict:

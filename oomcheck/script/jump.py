@@ -161,13 +161,11 @@ class Jumper:
         progress.restarts += bool(cycle.epochs)
         site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
         self._note_hits(site, progress, comparisons.hits(), earlier)
-        if progress.jumped:
-            self._check_landing(site, progress, earlier)
-        else:
-            site.rates.learn(earlier, values)
-            site.cycles += 1
-        progress.jumped = 0
-        if site.cycles < _CYCLES_TO_LEARN or not cycle.steps or not _is_steady(progress.cycles):
+        self._check_landing(site, progress, earlier)
+        is_learning = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
+        is_learning |= not all(site.rates.knows(key) for key in values if type(key) is Side)
+        site.cycles, progress.jumped = site.cycles + 1, 0
+        if is_learning or site.cycles < _CYCLES_TO_LEARN or not cycle.steps or not _is_steady(progress.cycles):
             return
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
@@ -178,7 +176,7 @@ class Jumper:
             self._jump(loop, site, progress, int(room), feeds, variables)
 
     def _read_variables(self, site: _Site, variables: Variables) -> dict[Any, float]:
-        if site.cycles <= _CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 2:
+        if site.cycles <= _CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
             found = variables.find()
             site.own_paths = [path for path, value in found.items() if path.is_users and type(value) is int]
             return found
@@ -200,15 +198,14 @@ class Jumper:
             periodic.hits, periodic.latest = periodic.hits + 1, self._steps.count
             periodic.quiet = 0 if changed else periodic.quiet + 1
 
-    def _check_landing(self, site: _Site, progress: _Progress, expected: dict[Hashable, float]) -> None:
+    def _check_landing(self, site: _Site, progress: _Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
-        for key, value in progress.values.items():
-            if type(key) is Side and key in expected and is_users(key.comparison.line) and progress.jumped > 4:
-                drift = site.rates.drift(key)
-                if drift and 0 < (value - expected[key]) / drift < 2 and key.comparison in progress.landings:
-                    line = key.comparison.line
-                    what = f"The test at {line} reads a number that moves with the steps, and that no jump could move."
-                    self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
+        sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
+        for side in (side for side in sides if side.comparison in progress.landings and is_users(side.comparison.line)):
+            if site.rates.is_behind(side, before[side], progress.values[side]):
+                line = side.comparison.line
+                what = f"The test at {line} reads a number that moves with the steps, and that no jump could move."
+                self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
 
     def _room(
         self, loop: Loop, site: _Site, progress: _Progress, turns: list[Turn], feeds: dict[Feed, int], found: Variables

@@ -422,15 +422,17 @@ class Pieces:
     def _add_template(self, piece: Piece, replaced: dict[RecordedAllocation, RecordedAllocation]) -> None:
         events = self._recorder.events[piece.start : piece.end]
         template = Template(self._points, events, piece.own, replaced, frozenset(piece.symbols), piece.guards)
+        twin = next((each for each in piece.matches if len(each.template.points) == len(piece.seen)), None)
         for allocation in replaced.values():
-            allocation.escapes = lambda: setattr(template, "is_valid", False)
-        if twin := next((each for each in piece.matches if len(each.template.points) == len(piece.seen)), None):
+            allocation.escapes = lambda: setattr(twin.template if twin else template, "is_valid", False)
+        if twin:
             own, expected = (
                 template.inner_bytes(Values(self._tracing.algebra, {})),
                 twin.template.inner_bytes(twin.values),
             )
             self.is_contradicted |= abs(own - expected) > _SPOT_CHECK_GAP * max(own, expected) and self.has_run_hollow
-        self._templates[piece.seen[0].key].append(template)
+        else:
+            self._templates[piece.seen[0].key].append(template)
         piece.is_template = True
 
     def find_match(self, piece: Piece) -> Match | None:

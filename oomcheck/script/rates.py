@@ -34,12 +34,37 @@ class Rates:
     def __init__(self) -> None:
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         """Only for numbers that have changed at some time."""
+        self._still: set[Hashable] = set()
 
-    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float]) -> None:
+    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool) -> bool:
+        """Takes one cycle, and says whether some number has only just begun to move.
+
+        In the cycle after a jump, a number that is worked out from others leaps, which says nothing of its rate.
+        """
+        is_learning = False
         for key, value in after.items():
             old = before.get(key)
-            if old is not None and (old != value or key in self._moves) and math.isfinite(old + value):
-                self._moves[key].append((old, value))
+            if old is None or not math.isfinite(old + value):
+                continue
+            if key in self._moves or old != value:
+                if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
+                    self._moves[key].append((old, value))
+                is_learning |= len(self._moves[key]) < 2
+            else:
+                self._still.add(key)
+        return is_learning
+
+    def knows(self, key: Hashable) -> bool:
+        """Whether it has been seen in two cycles in a row."""
+        return key in self._moves or key in self._still
+
+    def is_behind(self, key: Hashable, before: float, after: float) -> bool:
+        """Whether a number has moved over a jump and a cycle only as far as it does in one cycle."""
+        motion = self.of(key)
+        if motion is not None:
+            return motion != STILL and math.isclose(after, motion.after(before, 1), rel_tol=1e-9)
+        old, new = self._moves[key][-1]
+        return bool(self.drift(key)) and 0.5 < (after - before) / (new - old) < 2
 
     @property
     def moved(self) -> list[Hashable]:

@@ -98,7 +98,8 @@ def test_a_loop_in_an_installed_package_is_jumped_too(check_script, tmp_path):
     (folder := tmp_path / "site-packages").mkdir()
     (folder / "runner.py").write_text(
         "def is_due(step):\n    return step % 70_000 == 69_999\n\n"
-        "def fit(train, rare):\n    for step in range(100_000):\n        train()\n        if is_due(step):\n            rare()\n"
+        "def fit(train, rare):\n    for step in range(100_000):\n"
+        "        train()\n        if is_due(step):\n            rare()\n"
     )
     code = f"""
         import runner

@@ -77,7 +77,9 @@ class Operator:
         self.communicates = "c10d" in function.namespace
         self.undone = self.name in in_place.UNDONE and not self.written
         self.after = AFTER.get(self.name)
-        self.aliases = function.is_view and not self.view
+        self.takes_no_memory = (
+            function.is_view and not self.view and not self.composite
+        ) or function.namespace == "profiler"
         self.random = torch.Tag.nondeterministic_seeded in function.tags
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
         self.rule = rule_for(function)
@@ -130,7 +132,7 @@ class MemoryMode(TorchDispatchMode):
             collectives.note_group(args)
         if operator.collective:
             return collectives.finished(function, args)
-        if operator.aliases and not operator.composite:
+        if operator.takes_no_memory:
             return function(*args, **kwargs)
         tensors: list[Tensor] = []
         key: Any = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
