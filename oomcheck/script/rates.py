@@ -30,6 +30,13 @@ class Motion(NamedTuple):
 STILL = Motion()
 
 
+def _is_unsettled(steps: list[float]) -> bool:
+    """For two cycles after a run of equal steps ends, it cannot be told whether that was once or for good."""
+    if len(steps) < 2 or steps[-1] == steps[-2]:
+        return len(steps) < 2
+    return len(steps) == 2 or steps[-2] == steps[-3] or (len(steps) > 3 and steps[-3] == steps[-4])
+
+
 class Rates:
     def __init__(self) -> None:
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
@@ -37,7 +44,7 @@ class Rates:
         self._still: set[Hashable] = set()
 
     def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool) -> bool:
-        """Takes one cycle, and says whether some number has only just begun to move.
+        """Takes one cycle, and says whether some number has only just begun to move, or has left its usual rate.
 
         In the cycle after a jump, a number that is worked out from others leaps, which says nothing of its rate.
         """
@@ -49,7 +56,7 @@ class Rates:
             if key in self._moves or old != value:
                 if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
                     self._moves[key].append((old, value))
-                is_learning |= len(self._moves[key]) < 2
+                is_learning |= _is_unsettled([new - old for old, new in self._moves[key]])
             else:
                 self._still.add(key)
         return is_learning
