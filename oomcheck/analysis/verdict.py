@@ -112,7 +112,8 @@ def _overflows_on_state_alone(case: Case[Any]) -> bool:
         return True
     usable: int = case.workload.usable(full_room(case.gpu))
     kinds = Category.PARAMETERS, Category.OPTIMIZER
-    return sum(each.bytes for each in _kept_before_peak(case) if each.tensor.category in kinds) > usable
+    moments = _kept_before_peak(case), case.reported.memory.residents()  # the peak may come before there is any state
+    return any(sum(each.bytes for each in kept if each.tensor.category in kinds) > usable for kept in moments)
 
 
 def verdict_of(case: Case[Any]) -> Verdict:

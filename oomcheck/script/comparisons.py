@@ -51,7 +51,7 @@ class Comparisons:
             for comparison, times in self._made.items()
             for time, sides in enumerate(times)
             for number, value in enumerate(sides)
-            if isinstance(value, int | float)
+            if type(value) is int or (type(value) is float and math.isfinite(value))
         }
 
     def hits(self) -> set[Comparison]:

@@ -17,6 +17,7 @@ BATCH = "torch.zeros(32, 64)"
         "step > 3000 and step % 250 == 0",
         "step % 250 == 0 and step > 3000",
         "step in {3333: 'a table'}",
+        "step < float('inf') and step == 4321",
     ],
 )
 def test_a_rare_branch_is_reached(check_script, condition):

@@ -128,8 +128,9 @@ def test_lightning_starts_its_own_ranks(check_script):
         options = dict(max_epochs=20, val_check_interval=200, num_sanity_val_steps=0, accumulate_grad_batches=2)
         lightning.Trainer(devices=2, **options).fit(Task(), *loaders)
     """
-    result = check_script(code, start="", gpu={"name": "t4", "count": 2})
+    result = check_script(code, start="", gpu={"name": "t4", "count": 2}, rehearse=50)
     assert (result.verdict, result.run.world_size, result.run.steps) == ("fits", 2, 10_000)
+    assert result.loop.steps_skipped > 5000
     assert (result.loop.framework, result.loop.accumulation) == ("Lightning", 2)
     assert result.peak_allocated_bytes > 4 * 8192 * 4096
 

@@ -79,6 +79,6 @@ def test_a_period_is_counted_in_cycles(run):
     assert [period_in_cycles(test, rates) for test in counters.tests.values()] == [25]
 
 
-def test_a_branch_that_only_prints_is_left_alone(run):
-    counters, _, _ = run("step % 10 == 0", "print(step)")
-    assert not counters.tests
+def test_a_branch_is_not_judged_by_the_name_of_what_it_calls(run):
+    counters, _, _ = run("step % 10 == 0", "log_validation(step)")
+    assert len(counters.tests) == 1

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import cast
 
 import numpy as np
 
@@ -38,7 +37,8 @@ def peak_formula(step_peak: StepPeak, scratch: Scratch, *, evaluation: bool) -> 
         for held in step_peak.alive
         if held.shape == shape and held.tensor.size >= 0 and held.tensor.certainty != Certainty.TRIAL
     ).items():
-        for factors, amount in expansions.setdefault(source, _Expansion(source, shape)).of(node).items():
+        expansions[source] = expansions.get(source) or _Expansion(source, shape)
+        for factors, amount in expansions[source].of(node).items():
             total[factors] += amount * count * scratch.factor(certainty, 1)
     varying = {f: a for f, a in total.items() if f and abs(_value({f: a}, shape)) >= peak * _NEGLIGIBLE}
     polynomial = {(): peak - _value(varying, shape), **dict(sorted(varying.items(), key=lambda t: (len(t[0]), t[0])))}
@@ -58,11 +58,11 @@ class _Expansion:
 
     def __init__(self, traced: PreparedTrace, shape: Shape) -> None:
         self._traced, self._shape = traced, shape
-        self._known: list[Polynomial] = []
+        self._known: dict[int, Polynomial] = {}
+        for node in sorted(traced.values_at(shape)):
+            self._known[node] = self._expand(node)
 
     def of(self, node: int) -> Polynomial:
-        while len(self._known) <= node:
-            self._known.append(self._expand(len(self._known)))
         return self._known[node]
 
     def _expand(self, index: int) -> Polynomial:
@@ -78,7 +78,7 @@ class _Expansion:
             varying = {f: amount / values[operands[1]] for f, amount in known[operands[0]].items() if f}
             return {**varying, (): values[index] - _value(varying, self._shape)}
         if kind in ("min", "max"):
-            return cast(Polynomial, known[next(operand for operand in operands if values[operand] == values[index])])
+            return known[next(operand for operand in operands if values[operand] == values[index])]
         if kind == "if":
             return known[operands[1 if values[operands[0]] else 2]]
         return {(): float(values[index])}
