@@ -5,6 +5,7 @@ The lists follow AT_FORALL_LOWER_PRECISION_FP, AT_FORALL_FP32, AT_FORALL_FP32_SE
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -42,6 +43,13 @@ _KEYS = torch._C.DispatchKeySet(AUTOCAST_KEY)
 _libraries: list[Any] = []
 
 
+@dataclass
+class Autocast:
+    copies: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """The low-precision copies of weights."""
+    on_end: Callable[[], None] = lambda: None
+
+
 def _eligible(value: Any) -> bool:
     return on_gpu(value) and value.is_floating_point() and value.dtype != torch.float64
 
@@ -59,7 +67,7 @@ def cast(value: Any, dtype: torch.dtype) -> Any:
     cached = torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled()
     if not (weight and cached and dtype == torch.get_autocast_dtype("cuda")):
         return aten._to_copy.default(value, dtype=dtype)
-    cache = current().cast_cache
+    cache = current().part(Autocast).copies
     if id(value) not in cache:
         with torch.enable_grad():  # a copy that was first needed under `no_grad` serves later calls too
             cache[id(value)] = value, aten._to_copy.default(value, dtype=dtype)
@@ -133,8 +141,8 @@ def _follow_switches() -> None:
     def clear_cache() -> None:
         clear()
         if slot.tracing is not None:
-            slot.tracing.cast_cache.clear()
-            slot.tracing.on_autocast_end()
+            slot.tracing.part(Autocast).copies.clear()
+            slot.tracing.part(Autocast).on_end()
 
     patch_all(torch, {"set_autocast_enabled": set_enabled, "clear_autocast_cache": clear_cache})
 

@@ -12,8 +12,8 @@ from oomcheck.cuda import cub
 from oomcheck.cuda.rules import allocate, empty, empty_like, kernel, permuted, scratch
 from oomcheck.guesses import MEASURE_IT, upper_bound
 from oomcheck.meta.layouts import Layout, dense_strides, elementwise, suggested_format
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Request
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint
 
 _CHUNK_BLOCK = 2048

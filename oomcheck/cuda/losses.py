@@ -22,8 +22,8 @@ from oomcheck.cuda.rules import (
 )
 from oomcheck.guesses import stated
 from oomcheck.meta.layouts import Layout, elementwise
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Request
 from oomcheck.meta.symbolic.sizes import Size, choose, hint, larger
 from oomcheck.meta.values import reading
 from oomcheck.trace.format import Certainty

@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 
 from oomcheck.meta.layouts import Layout, dense_strides, format_order, like
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Device, Request, Storage, device_of, is_meta, new_tensor
+from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor
 from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.trace.format import Certainty
 from oomcheck.trace.labels import Category

@@ -5,6 +5,7 @@ from oomcheck.job.updates import SMALLEST_GROWTH, Update, Updates
 from oomcheck.meta.symbolic.sizes import hint, smaller
 from oomcheck.trace.symbols import GROWN
 from oomcheck.tracing import growth
+from oomcheck.tracing.dispatch.state import Dispatch
 
 _SPARE_UPDATES = 2
 MOST_UPDATES, MOST_EVENTS = 300, 30_000
@@ -105,12 +106,13 @@ class SteadyState:
 
     def _look_for_a_cap(self) -> None:
         """A slice that caps the growth shows long before the cap is met. It must account for all that grows."""
-        updates, slices = self._updates, []
+        updates, dispatch = self._updates, self._updates.tracing.part(Dispatch)
+        slices = []
         for _ in range(2):
-            updates.tracing.slices = {}
+            dispatch.slices = {}
+            slices.append(dispatch.slices)
             updates.run()
-            slices.append(updates.tracing.slices)
-        updates.tracing.slices = None
+        dispatch.slices = None
         leaks = growth.leaks(self._recorder, updates.done[-1].programs)
         remade = {leak.line for leak in leaks if leak.remade}
         if leaks and len(slices[1]) >= len(remade) > 0 and all(leak.remade for leak in leaks):

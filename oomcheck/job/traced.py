@@ -20,8 +20,9 @@ from oomcheck.job.loop import Job
 from oomcheck.job.steady_state import SteadyState
 from oomcheck.job.updates import Updates
 from oomcheck.meta.layouts import numel
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import Device, Request, Storage
+from oomcheck.meta.storage import Device, Storage
 from oomcheck.standins import extensions
 from oomcheck.standins.annotator import SymbolValues
 from oomcheck.trace.format import Branches, Trace
@@ -88,9 +89,9 @@ def _run(
     settings: Settings, real: list[str], isolation: Isolation, sizes: SymbolValues, observer: Observer
 ) -> Progression:
     tracing = observer.tracing
-    tracing.least_sizes = settings.least_sizes
-    tracing.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
-    tracing.draws_shape_batches = True
+    tracing.unknowns.least_sizes = settings.least_sizes
+    tracing.unknowns.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
+    tracing.unknowns.draws_shape_batches = True
     entry.expect(settings, isolation.report)
     for file in settings.extensions:
         import_file(file)
@@ -105,11 +106,11 @@ def _run(
 
 def _follow(updates: Updates) -> Progression:
     job, tracing, settings = updates.job, updates.tracing, updates.job.settings
-    flipped = tracing.flipped
-    for side in tracing.other_sides:
-        tracing.flipped = side
+    flipped = tracing.unknowns.flipped
+    for side in tracing.unknowns.other_sides:
+        tracing.unknowns.flipped = side
         updates.run()
-    tracing.flipped = flipped
+    tracing.unknowns.flipped = flipped
     steady = SteadyState(updates)
     # DDP rebuilds its buckets in the second update.
     steady.settle(3 if settings.distributed and settings.distributed.strategy == "ddp" else 2)

@@ -15,6 +15,7 @@ from oomcheck.tracing.counters import Counter, Counters, Operand, Relation, Snap
 from oomcheck.tracing.garbage import Garbage
 from oomcheck.tracing.instrument import Listener
 from oomcheck.tracing.patches import random_draws
+from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 SMALLEST_GROWTH = 4096
 """Less than this in an update, such as a list of losses, is not worth more updates to look for its end."""
@@ -99,8 +100,8 @@ class Updates(Listener):
         random_draws.seed()
         self.job.step(sizes, update=kind is StepKind.UPDATE)
         self._garbage.collect(recurs=bool(self.done))
-        if self.tracing.native_calls:
-            raise failures.native_call(self.tracing.native_calls[0])
+        if self.tracing.part(NativeCalls):
+            raise failures.native_call(self.tracing.part(NativeCalls)[0])
         return step
 
     def _restarted(self) -> Iterator[Test]:

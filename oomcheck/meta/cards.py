@@ -16,7 +16,7 @@ def card_of(tensor: Tensor) -> int:
 def card_named(device: torch.device | str | int | None) -> int:
     """`cuda` with no index is the current card."""
     index = device if device is None or isinstance(device, int) else torch.device(device).index
-    return index if index is not None else slot.tracing.current_card if slot.tracing else 0
+    return index if index is not None else slot.tracing.cards.current if slot.tracing else 0
 
 
 def running_card() -> torch.device:
@@ -29,7 +29,7 @@ def follow(tracing: Tracing, tensors: Sequence[Tensor], device: torch.device | N
     recorder = tracing.recorder
     if device is not None and device.type == "cuda":
         recorder.card = card_named(device)
-        tracing.several_cards |= recorder.card != 0
-    elif tracing.several_cards:
+        tracing.cards.are_several_used |= recorder.card != 0
+    elif tracing.cards.are_several_used:
         storages = (storage_of(tensor) for tensor in tensors if is_meta(tensor))
         recorder.card = next((storage.card for storage in storages if storage.device is Device.GPU), recorder.card)

@@ -10,7 +10,7 @@ import torch
 
 from oomcheck.meta.backward import in_backward
 from oomcheck.meta.call_sites import current_site
-from oomcheck.meta.storage import Request, Storage
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.trace.format import Action, Certainty
 from oomcheck.trace.labels import Category, Phase
@@ -208,15 +208,6 @@ class Recorder:
             for follower in allocation.followers:
                 self.free(follower)
         self._reusable = None
-
-    def note_use(self, buffer: Storage) -> None:
-        """An operator is about to read this. A global cache may have kept it from an earlier pass in this process."""
-        if self.on_use and buffer.allocation is not None and buffer.ledger is self and buffer.allocation.escapes:
-            self.on_use(buffer.allocation)
-        if buffer.ledger is not self and isinstance(buffer.allocation, RecordedAllocation):
-            request = buffer.allocation.actual.request
-            plain = request._replace(size=hint(request.size), shape=tuple(map(hint, request.shape)))
-            buffer.ledger, buffer.allocation = self, self.allocate(plain)
 
     def offer_reuse(self, old: RecordedAllocation, new: RecordedAllocation) -> None:
         """If `old` dies next, the operator that made `new` ran in place on it."""

@@ -1,7 +1,7 @@
 """What stands behind a meta tensor: where its storage would be, and the allocation that ends when it dies."""
 
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import torch
 from torch import SymInt, Tensor
@@ -10,10 +10,10 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import has_torch_function_unary
 
 from oomcheck.meta.layouts import Layout
+from oomcheck.meta.ledger import Ledger
+from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.meta.state import slot
-from oomcheck.meta.symbolic.sizes import Size
-from oomcheck.trace.format import Certainty
-from oomcheck.trace.labels import Category
+from oomcheck.meta.symbolic.sizes import hint
 
 META = torch.device("meta")
 _is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
@@ -38,29 +38,6 @@ class Device(Enum):
     META = torch.device("meta")
 
 
-class Request(NamedTuple):
-    size: Size
-    shape: tuple[Size, ...] = ()
-    dtype: torch.dtype = torch.uint8
-    category: Category | None = None
-    """Overrides the category of the code that is running."""
-    certainty: Certainty = Certainty.EXACT
-    spread: float = 1.0
-    note: str = ""
-
-    @classmethod
-    def of(cls, layout: Layout) -> "Request":
-        return cls(layout.nbytes, layout.shape, layout.dtype)
-
-
-class Ledger(Protocol):
-    """Takes down allocations: the recorder of a trace, or the ledger of one operator's rule."""
-
-    def allocate(self, request: Request) -> Any: ...
-    def free(self, allocation: Any) -> None: ...
-    def use_cublas(self, light: bool) -> None: ...
-
-
 class Storage:
     """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
@@ -71,6 +48,16 @@ class Storage:
         self.card = slot.tracing.recorder.card if slot.tracing else 0
         self.value: Any = None
         self.flat_weights = False
+
+    def note_use(self, recorder: Recorder) -> None:
+        """An operator is about to read it. A global cache may have kept it from an earlier pass in this process."""
+        if self.ledger is recorder:
+            if recorder.on_use and self.allocation is not None and self.allocation.escapes:
+                recorder.on_use(self.allocation)
+        elif isinstance(self.allocation, RecordedAllocation):
+            request = self.allocation.actual.request
+            plain = request._replace(size=hint(request.size), shape=tuple(map(hint, request.shape)))
+            self.ledger, self.allocation = recorder, recorder.allocate(plain)
 
     def release(self) -> None:
         if self.allocation is not None and self.ledger is not None:

@@ -17,8 +17,8 @@ from oomcheck.errors import TraceError
 from oomcheck.gpus.cards import unmeasured_overhead
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import KEEP_OFF_FIRST_CARD, Guess, doubt, stated
+from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.recorder import made_in
-from oomcheck.meta.siblings import Siblings
 from oomcheck.meta.state import Tracing
 from oomcheck.patching import patch, wrap
 from oomcheck.script.writing import rank_of
@@ -48,7 +48,7 @@ class Visit(NamedTuple):
 
 def become_guest(tracing: Tracing, of_rank_zero: Siblings) -> None:
     """Prepares the pass of rank 1, for which no rank 0 is running."""
-    tracing.siblings.files = of_rank_zero.files
+    tracing.ranks.siblings.files = of_rank_zero.files
     os.environ.update(of_rank_zero.variables)
     naps = iter(range(_MOST_NAPS))
 
@@ -75,11 +75,11 @@ def has_seen_enough(tracing: Tracing, of_rank_zero: Siblings) -> bool:
 
 def visit_of(tracing: Tracing, of_rank_zero: Siblings, *, failed: bool) -> Visit:
     """Replays the guest's use of the first card. What it frees there stays in its cache."""
-    loads = frozenset(tracing.siblings.unmapped_loads)
+    loads = frozenset(tracing.ranks.siblings.unmapped_loads)
     if first_visible() != of_rank_zero.first_visible:  # its `cuda:0` is another card
         return Visit(loads=frozenset(of_rank_zero.unmapped_loads))
     allocator, blocks, peaks = CachingAllocator(None, AllocatorSettings()), dict[object, Block](), list[int]()
-    by_line, parent = dict[str, int](), tracing.siblings.spawned_at
+    by_line, parent = dict[str, int](), tracing.ranks.siblings.spawned_at
     for events in tracing.recorder.programs:
         allocator.peak_reserved = allocator.reserved
         for action, allocation in events[parent:]:

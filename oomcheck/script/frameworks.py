@@ -74,6 +74,6 @@ def _never_stop(*_: Any, **__: Any) -> None:
 
 def _as_rank_zero(launcher: Any) -> None:
     os.environ.update(LOCAL_RANK="0", NODE_RANK="0", WORLD_SIZE=str(launcher.num_processes * launcher.num_nodes))
-    siblings = current().siblings
+    siblings = current().ranks.siblings
     siblings.count = launcher.num_processes - 1
     siblings.variables = {"LOCAL_RANK": "1", "NODE_RANK": "0", "WORLD_SIZE": os.environ["WORLD_SIZE"]}

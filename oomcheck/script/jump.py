@@ -15,8 +15,8 @@ from torch import Tensor
 
 from oomcheck.guesses import doubt, stated
 from oomcheck.locations import is_users
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import Request
 from oomcheck.script.budget import Budget
 from oomcheck.script.comparisons import Comparisons, Side, Turn
 from oomcheck.script.drawing import Drawn

@@ -31,8 +31,10 @@ from oomcheck.script.rehearsal import Rehearsal
 from oomcheck.script.steps import Step, Steps
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing import failures
+from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.garbage import Garbage
 from oomcheck.tracing.observer import Observer, allocation_of, wrapped_by
+from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 _SETTLED = 2
 """Updates. The first leave reference cycles as they import and set up."""
@@ -106,7 +108,7 @@ class ScriptObserver(Observer):
             if self.autocast is None and torch.is_autocast_enabled("cuda") and torch.is_grad_enabled():
                 self.autocast = torch.get_autocast_dtype("cuda")
             return super().call_module(call, module, args, kwargs)
-        if self.tracing.fetching or (id(module) not in self.tracing.module_names and not self._discover(module)):
+        if self.tracing.fetching or (id(module) not in self.module_names and not self._discover(module)):
             return call(module, *args, **kwargs)  # a loss, a metric or a transform
         before, inputs = self.step, tree_leaves((args, kwargs))
         self._begin_if_new(inputs)
@@ -118,7 +120,7 @@ class ScriptObserver(Observer):
             allocation = allocation_of(value) if isinstance(value, Tensor) and not value.requires_grad else None
             if allocation and allocation.category in (Category.OPTIMIZER, Category.OTHER) and not allocation.label:
                 allocation.category = Category.INPUTS
-        self.tracing.native_calls.clear()  # saving takes addresses too
+        self.tracing.part(NativeCalls).clear()  # saving takes addresses too
         try:
             in_piece = functools.partial(self._call_in_piece, call) if self.runs_own_code else call
             return super().call_module(in_piece, module, args, kwargs)
@@ -153,9 +155,7 @@ class ScriptObserver(Observer):
             else next(each for each in (kind, *(f"{kind}{n}" for n in range(2, 999))) if each not in others)
         )
         self.built({**others, name: module})
-        self.tracing.module_names.update(
-            {id(each): "" for wrapper in self._wrappers if (each := wrapper()) is not None}
-        )
+        self.module_names.update({id(each): "" for wrapper in self._wrappers if (each := wrapper()) is not None})
         weakref.finalize(module, self._forget, [id(each) for each in module.modules()])
         dtypes = Counter[torch.dtype]()
         for weight in (weight for weight in module.parameters() if not is_lazy(weight)):
@@ -168,7 +168,7 @@ class ScriptObserver(Observer):
     def _forget(self, identities: list[int]) -> None:
         """A model is gone, and a later module may get the `id` of one of its own."""
         for identity in identities:
-            self.tracing.module_names.pop(identity, None)
+            self.module_names.pop(identity, None)
 
     def _begin_if_new(self, inputs: list[Any]) -> None:
         if self.tracing.decoding:
@@ -264,9 +264,9 @@ class ScriptObserver(Observer):
             step.fed.feed.loader.trains = step.trains
         self.steps.add(step)
         if step.number:
-            self._budget.charge(self.tracing.operators - self._operators, is_traced=step.is_traced)
-        self._operators = self.tracing.operators
-        self.tracing.recipes.clear()
+            self._budget.charge(self.tracing.part(Dispatch).operators - self._operators, is_traced=step.is_traced)
+        self._operators = self.tracing.part(Dispatch).operators
+        self.tracing.part(Dispatch).recipes.clear()
         self.recorder.forget_sites()
 
     def run_backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -313,5 +313,5 @@ class ScriptObserver(Observer):
             self._cut_at = None if self.step.fed is None else self._cut_at
 
     def _refuse_native_calls(self) -> None:
-        if self.tracing.native_calls:
-            raise failures.native_call(self.tracing.native_calls[0])
+        if self.tracing.part(NativeCalls):
+            raise failures.native_call(self.tracing.part(NativeCalls)[0])

@@ -18,7 +18,7 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
-from oomcheck.meta.siblings import Siblings
+from oomcheck.meta.ranks import Siblings
 from oomcheck.script import first_card, hooks, host_tensors, library_code, summary, writing
 from oomcheck.script.budget import Budget
 from oomcheck.script.execute import execute
@@ -32,6 +32,7 @@ from oomcheck.standins import extensions
 from oomcheck.standins.transformers import remote_code
 from oomcheck.tracing import failures, instrument
 from oomcheck.tracing.compiler import entry as compiler
+from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by
 
 _FEWEST_UPDATES = 3
@@ -82,10 +83,10 @@ class ScriptPass:
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
         self._plan, self._first_step_at, self._looked_at = plan, 0.0, 0
         self._tracing = tracing = new_tracing(gpu, {}, choices)
-        tracing.in_script, tracing.fakes_large_tensors = True, host_tensors.needs_no_values
-        tracing.bounds, tracing.least_sizes = dict(settings.bounds), settings.least_sizes
-        tracing.cards = settings.gpu.count or command.visible_cards or command.local_ranks
-        tracing.marks_numbers, tracing.siblings.count = choices.symbolic, command.local_ranks - 1
+        tracing.in_script, tracing.part(Dispatch).fakes_large_tensors = True, host_tensors.needs_no_values
+        tracing.unknowns.bounds, tracing.unknowns.least_sizes = dict(settings.bounds), settings.least_sizes
+        tracing.cards.count = settings.gpu.count or command.visible_cards or command.local_ranks
+        tracing.unknowns.marks_numbers, tracing.ranks.siblings.count = choices.symbolic, command.local_ranks - 1
         self._budget = Budget(math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse)
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
@@ -95,7 +96,7 @@ class ScriptPass:
         library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
         self._jumper.on_horizon, self._jumper.on_endless = self._steering.release, lambda: self._stop(endless=True)
-        tracing.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
+        tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
         observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._loaders = Loaders(
@@ -104,7 +105,7 @@ class ScriptPass:
 
     def run(self, rank: int = 0) -> Finished | Stopped | Plan:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        self._tracing.rank = rank
+        self._tracing.ranks.own = rank
         hooks.install(self._observer, self._loaders)
         library_code.watch_modules(self._plan.watched)
         # The user runs this command as it is, so its own `trust_remote_code` decides.
@@ -158,7 +159,7 @@ class ScriptPass:
         if self._rehearsal.pieces.is_contradicted:
             self._stop()
         sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
-        self._tracing.flipped = sides[min(self._observer.updates, len(sides) - 1)]
+        self._tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
         self._first_step_at = self._first_step_at or time.monotonic()
         self._looked_at = (
             max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
@@ -205,12 +206,12 @@ class ScriptPass:
         for guess in self._steering.guesses():
             tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)
-        ranks = max(self._command.ranks, tracing.ranks)
+        ranks = max(self._command.ranks, tracing.ranks.count)
         trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
-        tracing.siblings.first_visible = first_card.first_visible()
-        rank, peers = writing.rank_of(trace), frozenset(tracing.peers)
-        done = Pass(trace, self._choices, rank, list(tracing.branches), guess_doubts, peers=peers)
-        done = done._replace(siblings=tracing.siblings, trained=frozenset(observer.trained))
+        tracing.ranks.siblings.first_visible = first_card.first_visible()
+        rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
+        done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
+        done = done._replace(siblings=tracing.ranks.siblings, trained=frozenset(observer.trained))
         return Finished(done, observer.steps.count, {} if endless else self._steering.to_hold())
 
     def _stopped(self, error: BaseException) -> Stopped:
@@ -219,7 +220,7 @@ class ScriptPass:
         failure, is_check = failed_pass(self._tracing, error), is_deliberate(error)
         return Stopped(
             failure._replace(error=_explain(error, failure.error)),
-            self._choices.symbolic and (self._rehearsal.door.used or self._tracing.guess_count > 0),
+            self._choices.symbolic and (self._rehearsal.door.used or self._tracing.unknowns.guess_count > 0),
             self._rehearsal.pieces.has_run_hollow,
             self._jumper.has_jumped,
             self._steering.turned or (self._steering.latest if is_check else None),

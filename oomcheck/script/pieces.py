@@ -259,11 +259,11 @@ class Pieces:
         pattern = [size for each in arguments.tensors for size in symbols.numbers_of(each, symbols.form_of(each))]
         call = TracedCall.begin(arguments.key, pattern, arguments.tensors)
         piece.symbols |= {name for name in symbols_in(pattern) if name in tracing.shape}
-        tracing.readings = call.readings
+        tracing.unknowns.readings = call.readings
         try:
             result = run()
         finally:
-            tracing.readings = None
+            tracing.unknowns.readings = None
         made = self._take_inner(self._recorder.events[start:])
         outputs = call.end(result, arguments, made)
         self._can_repeat &= outputs is not None

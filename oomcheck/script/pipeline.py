@@ -19,7 +19,7 @@ _MOST_RANKS = 8
 
 def _note_peers(ranks: list[int]) -> None:
     if slot.tracing:
-        slot.tracing.peers.update(ranks)
+        slot.tracing.ranks.peers.update(ranks)
 
 
 def _make_stage(original: Any, stage: Any, *args: Any, **kwargs: Any) -> None:

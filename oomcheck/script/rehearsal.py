@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from oomcheck.cuda.autocast import Autocast
 from oomcheck.cuda.rules import kernel_settings
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import is_meta
@@ -48,7 +49,7 @@ class Rehearsal:
         """The models that have kept something symbolic in this step, each with the method that was called."""
         self._keys: dict[Hashable, object] = {}
         self._calls_closure_once: weakref.WeakKeyDictionary[Optimizer, bool] = weakref.WeakKeyDictionary()
-        tracing.on_autocast_end = self.pieces.autocast_ends
+        tracing.part(Autocast).on_end = self.pieces.autocast_ends
 
     def begin_step(self, step: Step, count: int, rehearsed: int) -> None:
         is_spot_check = rehearsed == self._spot_check
@@ -125,7 +126,7 @@ class Rehearsal:
         on_host = () if self._symbolic and tree.is_whole else tuple(map(_values_on_host, tree.tensors))
         key = self._key(
             id(model),
-            self._tracing.flipped,
+            self._tracing.unknowns.flipped,
             method,
             state.description,
             gradients,
@@ -176,14 +177,17 @@ class Rehearsal:
 
     def _modes(self) -> Hashable:
         tracing = self._tracing
-        autocast = torch.is_autocast_enabled("cuda") and (torch.get_autocast_dtype("cuda"), bool(tracing.cast_cache))
+        autocast = torch.is_autocast_enabled("cuda") and (
+            torch.get_autocast_dtype("cuda"),
+            bool(tracing.part(Autocast).copies),
+        )
         attention = (
             torch._C._get_flash_sdp_enabled(),
             torch._C._get_mem_efficient_sdp_enabled(),
             torch._C._get_math_sdp_enabled(),
         )
         saved = torch._C._autograd._top_saved_tensors_default_hooks(True) is None
-        where = tracing.current_card, tracing.recorder.stream, tracing.recorder.catching[-1]
+        where = tracing.cards.current, tracing.recorder.stream, tracing.recorder.catching[-1]
         return (
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),

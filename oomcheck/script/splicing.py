@@ -24,7 +24,8 @@ class Event(NamedTuple):
 
 def placed(allocations: Sequence[RecordedAllocation]) -> dict[Place, RecordedAllocation]:
     """Those that the script can see."""
-    seen, found = Counter[Hashable](), {}
+    seen = Counter[Hashable]()
+    found: dict[Place, RecordedAllocation] = {}
     for allocation in allocations:
         if not allocation.is_inner:
             origin = allocation.site.module, allocation.site.line, allocation.operator, allocation.request.dtype
@@ -77,9 +78,9 @@ def spliced(template: Template, events: Events, given: Collection[RecordedAlloca
     for action, traced in template.events:
         twin = twins.get(traced)
         if action == Action.ALLOCATE:
-            for gone in early.get(twin, ()) if twin else ():
-                del freed[gone]
-                yield Event(Action.FREE, gone)
+            for before in early.get(twin, ()) if twin else ():
+                del freed[before]
+                yield Event(Action.FREE, before)
             inner |= {} if twin else {traced: None}
             yield Event(action, twin, traced)
         elif action == Action.EMPTY_CACHE:

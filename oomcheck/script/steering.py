@@ -124,7 +124,9 @@ def _clock(real: Callable[[], float]) -> Callable[[], float]:
             return real()
         tracing.kept["seconds"] = seconds = tracing.kept.get("seconds", 0) + _TICK
         now = tracing.kept.setdefault(real, real()) + seconds
-        return UnknownFloat(now) if tracing.started and tracing.marks_numbers and tracing.in_script_loop else now
+        return (
+            UnknownFloat(now) if tracing.started and tracing.unknowns.marks_numbers and tracing.in_script_loop else now
+        )
 
     return read
 

@@ -14,7 +14,7 @@ from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import Guess, distinct, doubt
-from oomcheck.meta.siblings import Siblings
+from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
 from oomcheck.script import first_card, frameworks, pipeline, saving, steering
 from oomcheck.script.one_pass import Finished, Plan, ScriptPass, Stopped

@@ -139,14 +139,14 @@ def keep_for_siblings(path: Any) -> None:
     """Keeps a file that the script wrote, since the guard drops it before the pass of another rank."""
     if slot.tracing and isinstance(path, str) and os.path.isfile(path) and os.path.getsize(path) <= _LARGEST_SHARED:
         with open(path, "rb") as file:
-            slot.tracing.siblings.files[os.path.abspath(path)] = file.read()
+            slot.tracing.ranks.siblings.files[os.path.abspath(path)] = file.read()
 
 
 def exists(path: str) -> bool:
     """Whether the file is there. One that rank 0 wrote in its own pass is put back."""
     if os.path.exists(path):
         return True
-    if not slot.tracing or (written := slot.tracing.siblings.files.get(os.path.abspath(path))) is None:
+    if not slot.tracing or (written := slot.tracing.ranks.siblings.files.get(os.path.abspath(path))) is None:
         return False
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     with open(path, "wb") as file:
@@ -170,9 +170,9 @@ def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options
     loaded = original(f, placer, *args, **options)
     placer.give_values()
     if tracing and placer.card_bytes:
-        tracing.siblings.loads_late |= tracing.started
+        tracing.ranks.siblings.loads_late |= tracing.started
         if map_location is None:
-            tracing.siblings.unmapped_loads[current_line()] = placer.card_bytes
+            tracing.ranks.siblings.unmapped_loads[current_line()] = placer.card_bytes
     if placer.met_hollow:
         keep_for_siblings(path or getattr(f, "name", None))
     return loaded

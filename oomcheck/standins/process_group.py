@@ -22,21 +22,21 @@ def _replace(name: str, wrapper: Callable[..., Any]) -> None:
 
 
 def _rank() -> int:
-    return slot.tracing.rank if slot.tracing else 0
+    return slot.tracing.ranks.own if slot.tracing else 0
 
 
 def note_use(group: Any) -> None:
     """NCCL makes a communicator for a group of several ranks when that is first used on the card."""
     group = group or dist.group.WORLD
     if slot.tracing and isinstance(group, dist.ProcessGroup) and group.size() > 1:
-        slot.tracing.groups.setdefault(group.group_name, True)
+        slot.tracing.ranks.groups.setdefault(group.group_name, True)
 
 
 def _note_new(group: Any, backend: Any) -> None:
     """One of another backend never has a communicator. With `device_id`, each of NCCL's has one at once."""
     if slot.tracing and isinstance(group, dist.ProcessGroup):
         if backend and "nccl" not in str(backend).lower() and str(backend) not in ("fake", "undefined"):
-            slot.tracing.groups[group.group_name] = False
+            slot.tracing.ranks.groups[group.group_name] = False
         elif slot.tracing.kept.get("eager communicators"):
             note_use(group)
 
@@ -49,7 +49,7 @@ def _init_process_group(
     size = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
     original("fake", rank=_rank(), world_size=size, store=FakeStore())
     if slot.tracing:
-        slot.tracing.ranks, slot.tracing.kept["eager communicators"] = size, device_id is not None
+        slot.tracing.ranks.count, slot.tracing.kept["eager communicators"] = size, device_id is not None
     _note_new(dist.group.WORLD, backend)
 
 
@@ -107,7 +107,10 @@ def _spawn(
     _: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), nprocs: int = 1, *rest: Any, **options: Any
 ) -> None:
     if tracing := slot.tracing:
-        tracing.siblings.count, tracing.siblings.spawned_at = nprocs - 1, sum(map(len, tracing.recorder.programs))
+        tracing.ranks.siblings.count, tracing.ranks.siblings.spawned_at = (
+            nprocs - 1,
+            sum(map(len, tracing.recorder.programs)),
+        )
     fn(_rank(), *args)
 
 

@@ -21,6 +21,7 @@ from oomcheck.patching import patch, patch_all, when_imported, wrap
 from oomcheck.standins import placement
 from oomcheck.standins.annotator import annotator
 from oomcheck.standins.bitsandbytes_optim import PAGED
+from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 
 class _NoLibrary:
@@ -39,16 +40,16 @@ def _as_rule(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def rule(*args: Any, **kwargs: Any) -> Any:
         """The addresses that it takes go to a library that allocates nothing. Its one branch looks for outliers."""
         tracing = current()
-        calls, branches = len(tracing.native_calls), dict(tracing.branches)
+        calls, branches = len(tracing.part(NativeCalls)), dict(tracing.unknowns.branches)
         try:
             return kernel(*args, **kwargs)
         finally:
-            del tracing.native_calls[calls:]
-            if tracing.branches.keys() != branches.keys():
+            del tracing.part(NativeCalls)[calls:]
+            if tracing.unknowns.branches.keys() != branches.keys():
                 # Outliers are columns of the operands, and their product is added to a copy of the result.
                 operands = (each for each in args if isinstance(each, torch.Tensor))
                 tracing.guess(_NO_OUTLIERS, 2 * sum(each.numel() * each.element_size() for each in operands))
-            tracing.branches = branches
+            tracing.unknowns.branches = branches
 
     return rule
 

@@ -37,7 +37,7 @@ def _no_overflow(check: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
 def _available_memory(accelerator: Any, device_index: Any = None) -> int:
     """ZeRO 1 and 2 flatten the weights on the card if there is room for a second copy, and else on the CPU."""
     tracing = current()
-    held = tracing.recorder.held[tracing.current_card]
+    held = tracing.recorder.held[tracing.cards.current]
     return tracing.read_card("capacity_bytes") - tracing.gpu.overhead_bytes - held
 
 

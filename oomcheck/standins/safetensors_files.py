@@ -106,7 +106,7 @@ def _device(device: Any) -> torch.device:
 def _open(original: Any, filename: Any, framework: str, device: Any = "cpu", **options: Any) -> Any:
     if not slot.tracing or framework not in ("pt", "torch", "pytorch"):
         return original(filename, framework, device, **options)
-    slot.tracing.siblings.loads_late |= slot.tracing.started and _device(device).type == "cuda"
+    slot.tracing.ranks.siblings.loads_late |= slot.tracing.started and _device(device).type == "cuda"
     checkpoints.exists(os.fspath(filename))
     opened = _Opened(original(filename, framework, "cpu"), _device(device))
     if opened.listed:

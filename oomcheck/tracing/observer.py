@@ -60,6 +60,7 @@ class Observer(Annotator):
         self.tracing, self.recorder = tracing, tracing.recorder
         self.models: MutableMapping[str, nn.Module] = weakref.WeakValueDictionary()
         """Held weakly, since a script may drop one."""
+        self.module_names: dict[int, str] = {}
         self.parameters = self.trainable = 0
         self.module_parameters: dict[str, int] = {}
         self.repeated_blocks: list[str] = []
@@ -83,8 +84,8 @@ class Observer(Annotator):
             self.tracing.fetching = before
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
-        name, running = self.tracing.module_names.get(id(module)), self.recorder.modules
-        if name is None and id(wrapped_by(module)) in self.tracing.module_names:
+        name, running = self.module_names.get(id(module)), self.recorder.modules
+        if name is None and id(wrapped_by(module)) in self.module_names:
             name = ""  # a wrapper such as DDP
         if name is None:
             return call(module, *args, **kwargs)
@@ -179,7 +180,7 @@ class Observer(Annotator):
 
     def built(self, models: Mapping[str, nn.Module]) -> None:
         self.models, self.tracing.building = weakref.WeakValueDictionary(models), False
-        self.tracing.module_names = {id(module): name for name, module in self._named("named_modules")}
+        self.module_names = {id(module): name for name, module in self._named("named_modules")}
         for model in models.values():
             random_draws.leave_masks_open(model)
         self._count_weights()

@@ -16,9 +16,9 @@ from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import TRIFLE, Guess, doubt
 from oomcheck.meta.call_sites import OUTERMOST, failing_line, is_deliberate
+from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
-from oomcheck.meta.siblings import Siblings
-from oomcheck.meta.state import LongLoops, Tracing, slot
+from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
@@ -31,10 +31,14 @@ from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
 from oomcheck.tracing.compiler import entry
+from oomcheck.tracing.compiler.state import Compilation
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.growth import Leak
+from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import allocator_settings, random_draws, threads
+from oomcheck.tracing.patches.allocator_settings import AllocatorSettings
+from oomcheck.tracing.swallowed import Swallowed
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
 
@@ -216,12 +220,12 @@ def new_trace(
         trainable_parameters=observer.trainable,
         repeated_blocks=observer.repeated_blocks,
         module_parameters=observer.module_parameters,
-        communicators=sum(tracing.groups.values()),
-        compiled=tracing.compilation.graphs > 0,
-        uncompiled=tracing.compilation.left_out,
-        card=tracing.card_read,
-        allocator=tracing.allocator,
-        memory_fraction=tracing.memory_fraction,
+        communicators=sum(tracing.ranks.groups.values()),
+        compiled=tracing.part(Compilation).graphs > 0,
+        uncompiled=tracing.part(Compilation).left_out,
+        card=tracing.cards.fields_read,
+        allocator=tracing.part(AllocatorSettings).text,
+        memory_fraction=tracing.part(AllocatorSettings).memory_fraction,
         versions={name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules},
     )
 
@@ -235,30 +239,32 @@ def rank_of(recorder: Recorder) -> tuple[int, int]:
 
 
 def finish_pass(observer: Observer, progression: Progression, choices: Choices) -> Pass:
-    tracing, table, loops = observer.tracing, NodeTable(), observer.tracing.long_loops
+    tracing, table, loops = observer.tracing, NodeTable(), observer.tracing.part(LongLoops)
     observer.label_evaluations()
     trace, guess_doubts = _write(observer, progression, table)
     rounds_run = {table.index(count): rounds for count, rounds in loops.rounds_run.items()}
     # What TorchScript hides is judged by its share of the peak, which a short loop would understate.
     short = ShortLoops(list(loops.lines), rounds_run, loops.numbers, loops.irregular or bool(observer.scripted_bytes))
-    rank, swallowed = rank_of(tracing.recorder), len(tracing.swallowed)
+    rank, swallowed = rank_of(tracing.recorder), len(tracing.part(Swallowed))
     trained = frozenset(observer.trained)
-    return Pass(trace, choices, rank, list(tracing.branches), guess_doubts, swallowed, trained, loops=short)
+    return Pass(trace, choices, rank, list(tracing.unknowns.branches), guess_doubts, swallowed, trained, loops=short)
 
 
 def failed_pass(tracing: Tracing, error: BaseException) -> FailedPass:
-    refused = next(reversed(tracing.branches)) if tracing.branches and is_deliberate(error) else None
-    short = ShortLoops(list(tracing.long_loops.lines))
+    refused = next(reversed(tracing.unknowns.branches)) if tracing.unknowns.branches and is_deliberate(error) else None
+    short = ShortLoops(list(tracing.part(LongLoops).lines))
     return FailedPass(failures.explain(error), failing_line(error), refused, entry.failure_behind(error), short)
 
 
 def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     recorder = Recorder(blas.workspaces)
-    tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder, choices.flipped)
-    tracing.literal_counts = choices.literal_counts
-    tracing.other_guesses, tracing.other_sides = choices.other_guesses, choices.other_sides
-    tracing.compilation.refused = choices.compiler_failure
-    tracing.long_loops = LongLoops(choices.loop_rounds, choices.spread_rounds)
+    tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder)
+    tracing.unknowns.flipped = choices.flipped
+    tracing.unknowns.literal_counts = choices.literal_counts
+    tracing.unknowns.other_guesses, tracing.unknowns.other_sides = choices.other_guesses, choices.other_sides
+    tracing.part(Compilation).refused = choices.compiler_failure
+    loops = tracing.part(LongLoops)
+    loops.rounds, loops.spread = choices.loop_rounds, choices.spread_rounds
     return tracing
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oomcheck.errors import OomcheckError
-from oomcheck.guesses import doubt
+from oomcheck.guesses import Guess, doubt
 from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import current_line, failing_line
 from oomcheck.meta.state import slot
@@ -23,6 +23,10 @@ _CATCHES_OVERFLOW = re.compile(r"\b(Exception|BaseException|RuntimeError|OutOfMe
 _GIVES_UP = re.compile(r"raise\b|(sys\.|os\._)?exit\(")
 
 
+class Swallowed(set[Guess]):
+    """The guesses that tell of an error of the tracer's own that the job has caught."""
+
+
 def note(error: BaseException) -> None:
     if slot.tracing is not None:
         said = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:100].rstrip('.')}"
@@ -30,7 +34,7 @@ def note(error: BaseException) -> None:
         what = f"The job catches an error that only tracing causes, and skips what follows {line} ({said})."
         guess = doubt(what, "Move the work that allocates ahead of that line, or out of the `try`.", line=line)
         slot.tracing.guess(guess)
-        slot.tracing.swallowed.add(guess)
+        slot.tracing.part(Swallowed).add(guess)
 
 
 def caught(error: BaseException | None) -> None:

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from oomcheck.meta.state import LongLoops, slot
+from oomcheck.meta.state import slot
 from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Counters, period_in_cycles, rates_of
+from oomcheck.tracing.long_loops.state import LongLoops
 
 
 class Listening(instrument.Listener):

@@ -37,13 +37,13 @@ def bound_key(line: str) -> str:
 def visit() -> tuple[str, int, int]:
     """The line that is running, the number of this test on it, and how often the step has come here."""
     tracing, line, instruction = current(), current_line(), current_instruction()
-    tests = tracing.tests_on_line.setdefault(line, [])
+    tests = tracing.unknowns.tests_on_line.setdefault(line, [])
     if instruction not in tests:
         tests.append(instruction)
     number = tests.index(instruction)
     key = f"{line}#{number}", len(tracing.recorder.programs)
-    tracing.visits[key] += 1
-    return line, number, tracing.visits[key]
+    tracing.unknowns.visits[key] += 1
+    return line, number, tracing.unknowns.visits[key]
 
 
 def decide(usual: bool) -> bool:
@@ -52,7 +52,7 @@ def decide(usual: bool) -> bool:
     outcome = tracing.branch(f"{line}#{number}" if number else line, usual)
     if tracing.in_script_loop and (tracing.decoding or not source_of(line).startswith("while ")):
         return outcome
-    bound = tracing.bound_at(line)
+    bound = tracing.unknowns.bound_at(line)
     source = source_of(line)
     if source.startswith("while ") and outcome == source.startswith("while not "):  # the loop ends here
         return outcome

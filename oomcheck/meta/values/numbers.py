@@ -21,12 +21,12 @@ _FAR = 63
 def guessed_integer(usual: int) -> Size:
     """The user's bound for this line, or else a symbol that shows where the guess ends up."""
     tracing, line = current(), current_line()
-    if (bound := tracing.bound_at(line)) is not None:
+    if (bound := tracing.unknowns.bound_at(line)) is not None:
         tracing.guess(stated(f"The number that the code at {line} reads is taken at its bound."))
         return bound
     if not tracing.started:
         return usual
-    value = usual + _FAR * tracing.other_guesses
+    value = usual + _FAR * tracing.unknowns.other_guesses
     return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value
 
 

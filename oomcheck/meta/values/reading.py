@@ -159,8 +159,8 @@ class Reading(NamedTuple):
 def _made_up(value: Any) -> Any:
     """What a script's own code gets for an unknown number. The user's gets one that notices a branch on it."""
     tracing = current()
-    tracing.guess_count += 1
-    if not (tracing.in_script_loop and tracing.marks_numbers and asked_by_user()):
+    tracing.unknowns.guess_count += 1
+    if not (tracing.in_script_loop and tracing.unknowns.marks_numbers and asked_by_user()):
         return value
     kinds: dict[type, Callable[[Any], Any]] = {bool: decide, float: UnknownFloat, int: UnknownInteger}
     return kinds[type(value)](value) if type(value) in kinds else value
@@ -217,8 +217,8 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     if source is None or value is None:
         return None
     tracing, origin = current(), source.recipe.origin
-    if tracing.readings is not None:
-        tracing.readings.append(Reading(source, reader, value))
+    if tracing.unknowns.readings is not None:
+        tracing.unknowns.readings.append(Reading(source, reader, value))
     if Origin.ORDINARY in origin:
         return _made_up(value)
     if Origin.DATA in origin:
@@ -231,7 +231,7 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     if Origin.HISTORY in origin and not only_linear and type(value) in (bool, int, float):
         return at_any_step(value)
     if Origin.STAND_IN in origin:
-        is_open = tracing.started and not tracing.literal_counts and not only_linear
+        is_open = tracing.started and not tracing.unknowns.literal_counts and not only_linear
         if is_open and type(value) is bool:
             return decide(value)
         if is_open and not _is_upper_bound(source, reader, value):
@@ -240,7 +240,7 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
                 return value
         line = _where(current_line())
         tracing.guess(stated(f"The code {line} reads values of integer inputs, which are taken to be all ones."))
-    if Origin.ROUTING in origin and not tracing.least_sizes:
+    if Origin.ROUTING in origin and not tracing.unknowns.least_sizes:
         tracing.guess(_WORST_ROUTING)
     if not pin:
         return _generalise(source, reader, value, only_linear)
@@ -309,16 +309,16 @@ def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple
     """
     tracing, source = current(), known_tensor(tensor)
     varies = Origin.STAND_IN | Origin.RANDOM | Origin.ORDINARY
-    if reader and source is not None and (tracing.literal_counts or not source.recipe.origin & varies):
+    if reader and source is not None and (tracing.unknowns.literal_counts or not source.recipe.origin & varies):
         value = known(tensor, reader)
         if value is not None:
             return value, True
-    if (bound := tracing.bound_at(current_line())) is not None:
+    if (bound := tracing.unknowns.bound_at(current_line())) is not None:
         tracing.guess(
             stated(f"The size of what {what} returns at {current_line()} is taken at its bound, {hint(bound):,}.")
         )
         return smaller(most, bound), False
-    if tracing.least_sizes:
+    if tracing.unknowns.least_sizes:
         return smaller(most, 2), False  # a size of 0 or 1 would take other paths through the job
     line = current_line()
     said = (

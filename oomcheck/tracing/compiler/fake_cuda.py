@@ -45,7 +45,7 @@ def _pads(match: Any, first: Tensor, second: Tensor, *args: Any, **kwargs: Any) 
     rows, inner, columns = pad_mm.hint_symbols(sizes)
     if not config.force_shape_pad and not pad_mm.is_mm_compute_bound(rows, inner, columns, first.dtype):
         return False
-    if current().least_sizes:
+    if current().unknowns.least_sizes:
         return False
     current().guess(
         upper_bound(

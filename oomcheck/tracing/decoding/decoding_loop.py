@@ -83,7 +83,7 @@ class DecodingLoop:
         if self._source.is_uniform and forward.carries_growth and not self._holds_step:
             self._holds_step, tracing.decoding = True, tracing.decoding + 1
         limits = [*self._until_comparisons_turn(), *([] if left is None else [left])]
-        if left is None and (bound := tracing.bound_at(self._source.line)) is not None:
+        if left is None and (bound := tracing.unknowns.bound_at(self._source.line)) is not None:
             limits.append(bound - self._rounds + 1)
             self._released = bool(limits[-1] <= 0)
         if not limits:
@@ -138,15 +138,15 @@ class DecodingLoop:
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
         tracing = self._tracing
-        guessed = tracing.guess_count != guesses_before
+        guessed = tracing.unknowns.guess_count != guesses_before
         if not self.is_decoding or not (guessed or _is_guess(value)):
             return value
         if self._rounds < 2 and not self._called_a_model():
             return value
-        if guessed and not tracing.in_script_loop and tracing.branches:
-            branch, _ = tracing.branches.popitem()  # its other side only ends the loop sooner
-            for visited in [each for each in tracing.visits if line_of(each[0]) == line_of(branch)]:
-                del tracing.visits[visited]
+        if guessed and not tracing.in_script_loop and tracing.unknowns.branches:
+            branch, _ = tracing.unknowns.branches.popitem()  # its other side only ends the loop sooner
+            for visited in [each for each in tracing.unknowns.visits if line_of(each[0]) == line_of(branch)]:
+                del tracing.unknowns.visits[visited]
         self._stayed = True
         tracing.guess(stated(f"The loop at {self._source.line} may end on a value, and is taken not to end early."))
         return stays_on != self._released

@@ -32,7 +32,7 @@ class _Generation:
         self._tracing, self._forward = tracing, FastForward(tracing, locals_are_bounds=False)
         self.prompt: KnownTensor | None = None
         self._length: Size = None
-        self._branches = set(tracing.branches)
+        self._branches = set(tracing.unknowns.branches)
 
     def goes_on(self, frame: FrameType) -> bool:
         """The test of the `while` loop in this frame."""
@@ -59,8 +59,10 @@ class _Generation:
 
     def _forget_stop_tests(self, file: str) -> None:
         """Their outcome is not used, so no pass need take their other side."""
-        for line in [line for line in self._tracing.branches if line.startswith(file) and line not in self._branches]:
-            del self._tracing.branches[line]
+        for line in [
+            line for line in self._tracing.unknowns.branches if line.startswith(file) and line not in self._branches
+        ]:
+            del self._tracing.unknowns.branches[line]
 
 
 def _running() -> list[_Generation]:

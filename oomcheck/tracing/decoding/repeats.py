@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import SymInt
 
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, made_in
-from oomcheck.meta.storage import Request
 from oomcheck.meta.symbolic.sizes import Size, hint, round_up, simplest
 from oomcheck.trace.format import Action
 from oomcheck.tracing.assemble import kind_of

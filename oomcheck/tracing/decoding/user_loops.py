@@ -20,6 +20,7 @@ from oomcheck.tracing.counters import Comparison, Operand
 from oomcheck.tracing.decoding.decoding_loop import DecodingLoop
 from oomcheck.tracing.decoding.rewriting import SourceLoop
 from oomcheck.tracing.long_loops.shortening import ShortLoop, count_of_range, slack_of
+from oomcheck.tracing.long_loops.state import LongLoops
 
 
 def _caller() -> FrameType:
@@ -140,7 +141,7 @@ class UserLoops:
             run.end()
 
     def guesses(self) -> int:
-        return slot.tracing.guess_count if self._listens() and slot.tracing else 0
+        return slot.tracing.unknowns.guess_count if self._listens() and slot.tracing else 0
 
     def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
         run = self._runs.get((id(_caller()), number)) if self._listens() else None
@@ -159,5 +160,5 @@ class UserLoops:
         return items
 
     def _note(self, number: float) -> None:
-        if slot.tracing and slot.tracing.long_loops.lines and not any(run.short for run in self._runs.values()):
-            slot.tracing.long_loops.numbers.append(number)
+        if slot.tracing and slot.tracing.part(LongLoops).lines and not any(run.short for run in self._runs.values()):
+            slot.tracing.part(LongLoops).numbers.append(number)

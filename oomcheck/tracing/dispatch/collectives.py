@@ -7,8 +7,9 @@ from torch import ScriptObject, Tensor, UntypedStorage
 from torch.distributed import ProcessGroup, distributed_c10d
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Device, Request, device_of, local_part
+from oomcheck.meta.storage import Device, device_of, local_part
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch_all, when_imported
 from oomcheck.standins import process_group

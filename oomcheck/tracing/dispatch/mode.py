@@ -25,9 +25,11 @@ from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
 from oomcheck.tracing.dispatch.routing import AFTER
+from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.dispatch.value_dependent import SPECIAL
 from oomcheck.tracing.dispatch.views import VIEWS
 from oomcheck.tracing.long_loops import shortening
+from oomcheck.tracing.long_loops.state import LongLoops
 
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
@@ -93,7 +95,7 @@ class MemoryMode(TorchDispatchMode):
         self.tracing = tracing
         self._operators: dict[Any, Operator] = {}
         self._recordings: dict[Any, OpRecording] = {}
-        self._recipes = tracing.recipes
+        self._own, self._long_loops = tracing.part(Dispatch), tracing.part(LongLoops)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -118,13 +120,13 @@ class MemoryMode(TorchDispatchMode):
                 return self._plain_sizes(function, args[0])
             operator = self._operators[function] = Operator(function)
         tracing = self.tracing
-        tracing.operators += 1
+        self._own.operators += 1
         outermost = tracing.ledger is tracing.recorder  # and not called by another operator's rule
         if outermost:
             tracing.recorder.operator = operator.name
             if torch.is_grad_enabled() or tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS):
                 tracing.recorder.mark_forward()
-            if tracing.long_loops.stand_for and operator.name in shortening.JOINS and not operator.written:
+            if self._long_loops.stand_for and operator.name in shortening.JOINS and not operator.written:
                 with self:
                     if (joined := shortening.joined_whole(tracing, operator.name, *args, **kwargs)) is not None:
                         return joined
@@ -158,7 +160,7 @@ class MemoryMode(TorchDispatchMode):
             return self._write_to_real(function, args, kwargs)
         if outermost:
             for tensor in filter(is_meta, tensors):
-                tracing.recorder.note_use(storage_of(tensor))
+                storage_of(tensor).note_use(tracing.recorder)
         # The usual case: repeat what the operator's rule allocated for these layouts.
         key = key, kernel_settings()
         recording = self._recordings.get(key) or self._recording(operator, key, args, kwargs)
@@ -217,7 +219,7 @@ class MemoryMode(TorchDispatchMode):
             not operator.view
             and (not tensors or not operator.reads_values)
             and math.prod(map(hint, sizes)) > LARGEST_REAL
-            and self.tracing.fakes_large_tensors()
+            and self._own.fakes_large_tensors()
         )
         drawn = (operator.name == "rand" and self.tracing.started and not self.tracing.in_script_loop) or (
             self._is_draw(operator, args) and not operator.written
@@ -233,8 +235,8 @@ class MemoryMode(TorchDispatchMode):
         return self.tracing.ledger is not self.tracing.recorder
 
     def _view(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
-        if self.tracing.slices is not None and operator.name == "slice":
-            growth.note_slice(self.tracing.slices, *args)
+        if self._own.slices is not None and operator.name == "slice":
+            growth.note_slice(self._own.slices, *args)
         base = args[0]
         offset = base.storage_offset()
         key = key, offset if type(offset) is int else offset.node
@@ -293,7 +295,7 @@ class MemoryMode(TorchDispatchMode):
     ) -> None:
         if self._is_draw(operator, args) and is_meta(result) and not result._is_view():
             draws.give_values(result, operator.name, operator.function, args, kwargs)
-            storage_of(result).value = self._recipes.setdefault(key, storage_of(result).value)
+            storage_of(result).value = self._own.recipes.setdefault(key, storage_of(result).value)
             return
         recipes = [storage_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
         if operator.written:
@@ -315,14 +317,14 @@ class MemoryMode(TorchDispatchMode):
             return
         offsets = _freeze([tensor.storage_offset() for tensor in tensors], [])
         key = key, offsets, tuple(recipes) if operator.reads_values else ()
-        if key not in self._recipes:
+        if key not in self._own.recipes:
             call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)
             if "c10d" in operator.function.namespace:  # it must not really run; every rank holds the same values
                 call = Call(torch.ops.aten.clone.default, tensors[:1], {})
             if any(history.outlives_steps(self.tracing, tensor, since_set_up=False) for tensor in tensors):
                 call.origin |= Origin.HISTORY
-            self._recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]
-        for each, recipe in zip(results, self._recipes[key], strict=True):
+            self._own.recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]
+        for each, recipe in zip(results, self._own.recipes[key], strict=True):
             if is_meta(each):
                 storage_of(each).value = recipe
 

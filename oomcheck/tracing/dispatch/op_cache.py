@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from oomcheck.meta.layouts import Layout
-from oomcheck.meta.storage import Device, Ledger, Request, Storage, is_meta, is_static, new_tensor, new_view, storage_of
+from oomcheck.meta.ledger import Ledger, Request
+from oomcheck.meta.storage import Device, Storage, is_meta, is_static, new_tensor, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 
 _ALLOCATE, _FREE, _CUBLAS = range(3)

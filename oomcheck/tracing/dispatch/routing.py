@@ -23,7 +23,7 @@ def _route(indices: Tensor, scores: Tensor, chosen: int, dim: int | None) -> Non
     experts = scores.shape[-1]
     if not isinstance(experts, int) or experts > _MOST_EXPERTS or known_tensor(indices) is not None:
         return
-    sizes, balanced = list(indices.shape), current().least_sizes
+    sizes, balanced = list(indices.shape), current().unknowns.least_sizes
 
     def compute(scenario: Any) -> Tensor:
         shape = [size if isinstance(size, int) else size.node.evaluate(dict(scenario.shape)) for size in sizes]

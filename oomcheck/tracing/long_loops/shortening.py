@@ -15,6 +15,7 @@ from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, node_of, simplest
 from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.long_loops.state import LongLoops
 
 JOINS = ("cat", "stack")
 _LONG = 64
@@ -36,7 +37,7 @@ class ShortLoop:
     @classmethod
     def of(cls, tracing: Tracing, line: str, count: Size) -> "ShortLoop | None":
         """None for a loop that is to run whole. One without gradients is shortened only if it has also trained."""
-        loops = tracing.long_loops
+        loops = tracing.part(LongLoops)
         if not (loops.rounds and tracing.started and type(count := simplest(count)) is SymInt):
             return None
         node = node_of(count)
@@ -51,7 +52,7 @@ class ShortLoop:
         return cls(tracing, count, rounds)
 
     def items_of(self, whole: range) -> Sequence[int]:
-        if not self._tracing.long_loops.spread:
+        if not self._tracing.part(LongLoops).spread:
             return whole[: self.rounds]
         later = self.rounds - _FIRST
         return [*whole[:_FIRST], *(whole[(len(whole) - 1) * place // later] for place in range(1, later + 1))]
@@ -62,9 +63,9 @@ class ShortLoop:
         if self._begun == self.rounds // 2:
             skipped = self._count - self.rounds
             made = made_in(events[self._position :])
-            self._tracing.long_loops.stand_for |= {allocation.actual: skipped for allocation in made}
+            self._tracing.part(LongLoops).stand_for |= {allocation.actual: skipped for allocation in made}
         elif self._begun == self.rounds and self._would_turn():
-            self._tracing.long_loops.irregular = True
+            self._tracing.part(LongLoops).irregular = True
         self._position, self._compared = len(events), [*self._compared[-2:], {}]
 
     def compare(self, operand: Operand, value: Any) -> None:
@@ -112,16 +113,19 @@ def joined_whole(tracing: Tracing, name: str, tensors: list[Tensor], dim: int = 
     This runs below autograd, whose formulas take from the gradient only the parts of the items that are there.
     """
     allocations = [storage_of(tensor).allocation if is_meta(tensor) else None for tensor in tensors]
-    skipped = [tracing.long_loops.stand_for.get(allocation and allocation.actual) for allocation in allocations]
-    if len(tensors) < tracing.long_loops.rounds - 2 or all(count is None for count in skipped):
+    skipped = [tracing.part(LongLoops).stand_for.get(allocation and allocation.actual) for allocation in allocations]
+    if len(tensors) < tracing.part(LongLoops).rounds - 2 or all(count is None for count in skipped):
         return None
     parts = [tensor.unsqueeze(dim) for tensor in tensors] if name == "stack" else list(tensors)
     fillers = [_filler(part, dim, count) for part, count in zip(parts, skipped, strict=True) if count is not None]
-    stand_for, tracing.long_loops.stand_for = tracing.long_loops.stand_for, {}  # or this `cat` would come back here
+    stand_for, tracing.part(LongLoops).stand_for = (
+        tracing.part(LongLoops).stand_for,
+        {},
+    )  # or this `cat` would come back here
     try:
         result = torch.cat([*parts, *fillers], dim)
     finally:
-        tracing.long_loops.stand_for = stand_for
+        tracing.part(LongLoops).stand_for = stand_for
     if allocation := storage_of(result).allocation:
         allocation.operator = name
     return result

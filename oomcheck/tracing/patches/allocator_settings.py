@@ -1,6 +1,7 @@
 """Takes down what the job itself tells the allocator: a memory fraction, or the text of its settings."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,22 +13,30 @@ from oomcheck.meta.state import Tracing, current
 from oomcheck.patching import patch, patch_all
 
 
+@dataclass
+class AllocatorSettings:
+    text: str | None = None
+    memory_fraction: float | None = None
+
+
 def _set_fraction(fraction: float, device: Any = None) -> None:
     if not 0 <= fraction <= 1:
         raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
     tracing = current()
-    earlier = tracing.memory_fraction if tracing.started else None  # steps have already run under it
-    tracing.memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
+    earlier = (
+        tracing.part(AllocatorSettings).memory_fraction if tracing.started else None
+    )  # steps have already run under it
+    tracing.part(AllocatorSettings).memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
     if fraction < 1:
         tracing.guess(stated(f"The code at {current_line()} limits the job to {fraction:.0%} of the card."))
 
 
 def _get_fraction(device: Any = None) -> float:
-    return current().memory_fraction or 1.0
+    return current().part(AllocatorSettings).memory_fraction or 1.0
 
 
 def _set_text(text: str) -> None:
-    current().allocator = text
+    current().part(AllocatorSettings).text = text
 
 
 def follow_environment(tracing: Tracing) -> None:
@@ -38,8 +47,8 @@ def follow_environment(tracing: Tracing) -> None:
         if os.environ.get(VARIABLES[1]) != inherited:
             for guess in ignored(os.environ):
                 tracing.guess(guess)
-        if (now := exported(os.environ)) != before and tracing.allocator is None:
-            tracing.allocator = now[1]
+        if (now := exported(os.environ)) != before and tracing.part(AllocatorSettings).text is None:
+            tracing.part(AllocatorSettings).text = now[1]
 
     tracing.recorder.at_first_allocation = read
 

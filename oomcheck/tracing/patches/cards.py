@@ -34,7 +34,7 @@ def _current_card() -> int:
 def _set_card(device: Any) -> None:
     is_card = device >= 0 if isinstance(device, int) else device is not None and torch.device(device).type == "cuda"
     if slot.tracing and is_card:
-        slot.tracing.current_card = card_named(device)
+        slot.tracing.cards.current = card_named(device)
 
 
 class _OnCard:
@@ -53,7 +53,7 @@ def _group_by_card(group: Callable[..., Any], lists: Any, with_indices: bool = F
     """The optimizers group their tensors in C++, which sees only the meta device."""
     grouped: dict[Any, Any] = {}
     for (_, dtype), (columns, indices) in group(lists, with_indices).items():
-        if not (slot.tracing and slot.tracing.several_cards):
+        if not (slot.tracing and slot.tracing.cards.are_several_used):
             grouped[columns[0][0].device, dtype] = columns, indices
             continue
         devices = [tensor.device for tensor in columns[0]]

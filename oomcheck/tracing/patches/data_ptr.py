@@ -10,6 +10,10 @@ from oomcheck.meta.storage import storage_of
 from oomcheck.meta.symbolic.sizes import hint
 
 
+class NativeCalls(list[str]):
+    """The lines that took a tensor's address for more than comparing it."""
+
+
 class _Address(int):
     """A made-up address that notices how it is used.
 
@@ -37,7 +41,7 @@ class _Address(int):
 
     def __del__(self) -> None:
         if self.line and slot.tracing is not None:
-            slot.tracing.native_calls.append(self.line)
+            slot.tracing.part(NativeCalls).append(self.line)
 
 
 def data_ptr(self: Tensor) -> int:

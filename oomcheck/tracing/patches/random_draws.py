@@ -147,7 +147,7 @@ def _is_decided() -> bool:
     tracing = slot.tracing
     if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
         return False
-    tracing.guess_count += tracing.in_script_loop and not tracing.fetching
+    tracing.unknowns.guess_count += tracing.in_script_loop and not tracing.fetching
     return tracing.decides_draws or (tracing.in_script_loop and not tracing.fetching)
 
 

@@ -164,7 +164,7 @@ def _is_available() -> bool:
 def install() -> None:
     shared = {
         "is_available": _is_available,
-        "device_count": lambda: slot.tracing.cards if slot.tracing else 1,
+        "device_count": lambda: slot.tracing.cards.count if slot.tracing else 1,
         "synchronize": _constant(None),
         "current_stream": lambda device=None: Stream(stream_id=current().recorder.stream),
         "set_stream": _set_stream,

@@ -1,10 +1,12 @@
-"""What a pass learns of the job's other ranks on the same machine."""
+"""What a pass learns of the job's other ranks."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass
 class Siblings:
+    """Those on the same machine."""
+
     count: int = 0
     """How many other ranks run on this machine."""
     variables: dict[str, str] = field(default_factory=dict)
@@ -19,3 +21,14 @@ class Siblings:
     """For each line that loads with no `map_location`, the bytes that return to the cards which wrote them."""
     loads_late: bool = False
     """Whether a checkpoint is loaded onto a card once training has begun."""
+
+
+@dataclass
+class Ranks:
+    own: int = 0
+    count: int = 1
+    groups: dict[str, bool] = field(default_factory=dict)
+    """For each process group that is known, by its name: whether NCCL has a communicator for it."""
+    peers: set[int] = field(default_factory=set)
+    """The ranks that this one shares a pipeline with, sends to or receives from."""
+    siblings: Siblings = field(default_factory=Siblings)

@@ -1,0 +1,41 @@
+"""How one pass treats the values that cannot be known, and which of them it has met."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Unknowns:
+    flipped: frozenset[str] = frozenset()
+    """The branches on an unknown value that go the other way. `values/choices.py` says how they are named."""
+    least_sizes: bool = False
+    """Whether each guess that can overstate takes its low end. Such a trace only tells if an overflow is sure."""
+    literal_counts: bool = False
+    """Whether sizes that depend on the inputs' values follow the stand-in values, and not their upper bound."""
+    branches: dict[str, None] = field(default_factory=dict)
+    """The lines that branched on an unknown value, the latest last."""
+    tests_on_line: dict[str, list[int]] = field(default_factory=dict)
+    visits: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """How often each branch has been met in each program."""
+    other_guesses: bool = False
+    """Whether integers that cannot be known get another value than usual, to see if that changes anything."""
+    other_sides: tuple[frozenset[str], ...] = ()
+    """Values of `flipped` under which other weights are trained. A loop should run an update with each."""
+    bounds: dict[str, Any] = field(default_factory=dict)
+    """The user's bounds on sizes that depend on values, by the end of a `file:line`."""
+    draws_shape_batches: bool = False
+    """Whether a draw may decide a size while a batch is made too. A survey of a loader sees those for itself."""
+    guess_count: int = 0
+    """How often an unknown value has been given a stand-in."""
+    readings: list[Any] | None = None
+    """While a script's model is traced: each value that it has read, as a `Reading`."""
+    steer: Callable[[str, bool], bool] = lambda line, usual: usual
+    """Decides a branch on an unknown value in a script's own loop."""
+    marks_numbers: bool = True
+    """Whether the user's own loop gets unknown numbers that notice a branch on them, and not plain ones."""
+
+    def bound_at(self, line: str) -> Any:
+        path = "/" + line.replace("\\", "/")
+        return next((bound for end, bound in self.bounds.items() if path.endswith("/" + end.lstrip("./"))), None)

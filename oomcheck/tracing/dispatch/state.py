@@ -1,0 +1,17 @@
+"""What the dispatch mode keeps for one pass, and shares with the code that runs the loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Dispatch:
+    operators: int = 0
+    """How many have been traced, which is the measure of a pass's work."""
+    recipes: dict[Any, Any] = field(default_factory=dict)
+    """The recipes of operators' results, by the operator and its arguments."""
+    slices: dict[str, tuple[Any, int]] | None = None
+    """While growth is followed: for each line that slices past a tensor's end, the length and the slice's limit."""
+    fakes_large_tensors: Callable[[], bool] = lambda: True
+    """Whether a large CPU tensor that is made now can go without memory."""
