@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from oomcheck.api import check, sweep
     from oomcheck.errors import InputError, OomcheckError, TraceError
+    from oomcheck.integrations.extensions import extension
     from oomcheck.result import PredictedOverflow, Result
-    from oomcheck.standins.extensions import extension
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "OomcheckError", "PredictedOverflow", "Result", "TraceError", "check", "extension", "sweep"]
@@ -19,7 +19,7 @@ _HOMES = {
     "Result": "result",
     "TraceError": "errors",
     "check": "api",
-    "extension": "standins.extensions",
+    "extension": "integrations.extensions",
     "sweep": "api",
 }
 

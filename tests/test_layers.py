@@ -16,15 +16,26 @@ LAYERS = [
     {"forks", "trace", "result", "config", "data", "gpus", "allocator", "guard", "command"},
     {"meta"},
     {"cuda"},
-    {"tracing", "standins"},
-    {"job", "script"},
+    {"tracing"},
+    {"integrations"},
+    {"model_script", "run"},
     {"analysis", "worker"},
     {"workloads"},
     {"cli", "report", "api", "verify", "starter"},
     {"__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-WITH_TORCH = ("meta", "cuda", "tracing", "standins", "job", "script", "starter", "verify.gpu_process", "verify.peaks")
+WITH_TORCH = (
+    "meta",
+    "cuda",
+    "tracing",
+    "integrations",
+    "model_script",
+    "run",
+    "starter",
+    "verify.gpu_process",
+    "verify.peaks",
+)
 
 
 def name_of(path):

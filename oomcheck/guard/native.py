@@ -11,8 +11,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
-from oomcheck.guard.import_hooks import after_import
 from oomcheck.guard.layer import Layer
+from oomcheck.patching import when_imported
 
 
 class _Use(NamedTuple):
@@ -53,7 +53,8 @@ class NativePaths:
 
     def __init__(self) -> None:
         self.layer: Layer | None = None
-        after_import(_USES, self._wrap_module)
+        for name in _USES:
+            when_imported(name, self._wrap_module)
 
     def _wrap_module(self, module: ModuleType) -> None:
         for use in _USES[module.__name__]:

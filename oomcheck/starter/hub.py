@@ -4,7 +4,7 @@ from typing import Any
 
 from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
-from oomcheck.job.huggingface import TASKS, require
+from oomcheck.model_script.huggingface import TASKS, require
 from oomcheck.starter.sketch import Sketch
 
 _PREFERRED = (

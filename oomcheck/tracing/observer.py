@@ -33,10 +33,10 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, Scenario, define, made_up
 from oomcheck.patching import wrap
-from oomcheck.standins.annotator import Annotator, SymbolValues, annotator
 from oomcheck.trace.labels import GRADIENT_OF, Category, Phase
 from oomcheck.trace.lengths import spread_lengths
 from oomcheck.trace.symbols import Suffix
+from oomcheck.tracing.annotator import Annotator, SymbolValues, annotator
 from oomcheck.tracing.patches import random_draws
 
 

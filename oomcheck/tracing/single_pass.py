@@ -23,14 +23,13 @@ from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
 from oomcheck.meta.values.choices import bound_key
-from oomcheck.standins import triton_kernels
-from oomcheck.standins.annotator import SymbolValues, annotated_by
 from oomcheck.trace.format import Certainty, Growth, Program, Risk, Trace
 from oomcheck.trace.schedule import TRAINING_KINDS, Renewal, Step
 from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
-from oomcheck.tracing.compiler import entry
+from oomcheck.tracing.annotator import SymbolValues, annotated_by
+from oomcheck.tracing.compiler import entry, triton_kernels
 from oomcheck.tracing.compiler.state import Compilation
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.growth import Leak

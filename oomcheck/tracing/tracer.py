@@ -2,9 +2,6 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import torch
 import torch._dynamo  # every optimizer imports it, and it refuses to load once torch is patched
@@ -13,15 +10,10 @@ import oomcheck.cuda.install
 from oomcheck.cuda.rules import TORCH
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import Guess, doubt, stated
-from oomcheck.standins import loading, rnnt_asg, vllm
-from oomcheck.standins.annotator import SymbolValues
 from oomcheck.trace.format import Branches, Trace
-from oomcheck.trace.labels import Phase
-from oomcheck.trace.schedule import Step, StepKind
-from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import instrument, observer, self_check, swallowed
 from oomcheck.tracing.branch_search import RunPass, largest_branches
-from oomcheck.tracing.compiler import entry, unpatched
+from oomcheck.tracing.compiler import entry, triton_kernels, unpatched
 from oomcheck.tracing.decoding import generate
 from oomcheck.tracing.dispatch import collectives, registry
 from oomcheck.tracing.patches import (
@@ -36,7 +28,7 @@ from oomcheck.tracing.patches import (
     threads,
     torch_cuda,
 )
-from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, Progression, run_pass
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _MOST_CHECKS = 40
 
@@ -47,18 +39,17 @@ def install() -> None:
     patches = (symbolic_numbers, tensor, parameters, torch_cuda, allocator_settings, random_draws, threads, swallowed)
     operators = (forward_ad, registry, collectives)
     with unpatched.noting_patches():
-        for part in (*patches, *operators, instrument, loading, rnnt_asg, observer, oomcheck.cuda.install, entry):
+        for part in (*patches, *operators, instrument, triton_kernels, observer, oomcheck.cuda.install, entry):
             part.install()
-        for part in (cards, generate, vllm, device_numbers):
+        for part in (cards, generate, device_numbers):
             part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 5000))
 
 
-def prepare(gpu: Gpu) -> list[Guess]:
-    """Installs the tracer, and gives a warning if this release of torch is one that it was not tested on."""
-    install()
+def release_warnings(gpu: Gpu) -> list[Guess]:
+    """Warns if this release of torch is one that the installed tracer was not tested on."""
     return [stated(warning) for warning in self_check.warnings_for(TORCH, gpu)]
 
 
@@ -120,29 +111,3 @@ def _with_fewest_swallowed(run: RunPass, start: Choices, done: Pass) -> Pass:
             plain.trace.guesses.append(stated("The job catches an error about symbols, so each shape is traced alone."))
             return plain
     return done
-
-
-def trace_function(
-    function: Callable[..., Any], gpu: Gpu, shape: Shape | None = None, *, symbolic: bool = True
-) -> Trace:
-    """Traces `function(measure, **sizes)` in this process. What it does inside `with measure():` becomes the update."""
-    install()
-
-    def job(sizes: SymbolValues, watcher: observer.Observer) -> Progression:
-        schedule = [Step(StepKind.SETUP, 0)]
-
-        @contextmanager
-        def measure() -> Iterator[None]:
-            schedule.append(Step(StepKind.UPDATE, watcher.recorder.begin()))
-            watcher.enter(Phase.FORWARD)
-            yield
-            watcher.recorder.begin()
-
-        watcher.built({"model": torch.nn.Module()})
-        function(measure, **sizes)
-        return Progression(schedule)
-
-    done = run_pass(job, gpu, shape or {}, Choices(symbolic))
-    if isinstance(done, FailedPass):
-        raise done.error
-    return done.trace

@@ -14,10 +14,11 @@ from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
 from oomcheck.guesses import Guess
-from oomcheck.job import libraries
-from oomcheck.job.loop import Job
-from oomcheck.standins import extensions, loading
-from oomcheck.standins.annotator import Annotator, SymbolValues, annotated_by
+from oomcheck.integrations import extensions, weightless
+from oomcheck.integrations.flash_attn import package as flash_attn
+from oomcheck.model_script import libraries
+from oomcheck.model_script.loop import Job
+from oomcheck.tracing.annotator import Annotator, SymbolValues, annotated_by
 from oomcheck.verify.peaks import measured
 
 
@@ -48,9 +49,9 @@ def _initialise(job: Job) -> None:
 
 def _build(settings: Settings) -> Job:
     """A stand-in serves only for what is not installed. The weights are random, so none are loaded."""
-    loading.skip_weights()
+    weightless.install()
     if find_spec("flash_attn") is None:
-        loading.replace_flash_attn()
+        flash_attn.install()
     for file in settings.extensions:
         import_file(file)
     extensions.apply_declarations(only_missing=True)

@@ -24,8 +24,8 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
     import torch
 
     from oomcheck.meta.backward import in_backward
-    from oomcheck.script.execute import execute
-    from oomcheck.standins import process_group
+    from oomcheck.run.execute import execute
+    from oomcheck.tracing.patches import process_group
     from oomcheck.verify.peaks import measured
 
     left = backward_passes

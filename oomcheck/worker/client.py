@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str, int, int | None], None]
 
-TRACER = "oomcheck.job.traced:trace_job"
+TRACER = "oomcheck.model_script.traced:trace_job"
 START_SECONDS = 300
 GRACE_SECONDS = 5
 """The worker times a trace itself, so that it can say where it stood. The client only steps in after this much more."""

@@ -29,7 +29,7 @@ from oomcheck.worker.guards import runs_own_code
 from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
 
-SCRIPT_TRACER = "oomcheck.script.traced:trace_script"
+SCRIPT_TRACER = "oomcheck.run.traced:trace_script"
 _STOPPED_BY_GUARD = re.compile(r"Permission|not permitted|CalledProcessError|Error building|guard could not")
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from oomcheck.config import load_config
 from oomcheck.errors import InputError
-from oomcheck.job import models as job_models
+from oomcheck.model_script import models as job_models
 from oomcheck.starter.factory import sketch_factory
 from oomcheck.starter.writing import config_text
 from oomcheck.tracing import failures

@@ -9,7 +9,7 @@ import pytest
 from oomcheck.config.references import import_file
 from oomcheck.errors import TraceError
 from oomcheck.locations import PACKAGE
-from oomcheck.script import one_pass
+from oomcheck.run import one_pass
 
 SCRIPT = """
 import torch

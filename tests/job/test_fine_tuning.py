@@ -4,7 +4,7 @@ import pytest
 from checking import MIB, assumes
 
 from oomcheck import InputError
-from oomcheck.standins import flash_attn
+from oomcheck.integrations.flash_attn import in_transformers as flash_attn
 
 BLOCKS = 4 * 8 * 512 * 512
 LORA = {"model.lora": {"r": 8, "target_modules": ["q_proj"]}}

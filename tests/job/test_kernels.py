@@ -9,8 +9,8 @@ from checking import MIB, assumes
 
 from oomcheck import InputError
 from oomcheck.config import load_config
-from oomcheck.standins import triton_kernels
 from oomcheck.trace.format import Action
+from oomcheck.tracing.compiler import triton_kernels
 
 KERNELS = Path(__file__).with_name("triton_models.py")
 LORA = {"model.lora": {"r": 8, "target_modules": ["q_proj"]}}

@@ -3,7 +3,7 @@ import torch
 from checking import MIB
 
 from oomcheck import InputError
-from oomcheck.job.losses import own_loss
+from oomcheck.model_script.losses import own_loss
 
 
 @pytest.mark.parametrize("change", [{"model.args.returns": "pair", "model.output": 1}, {"model.args.returns": "terms"}])

@@ -26,9 +26,9 @@ def card(name="a100-80gb"):
 def tracer_module():
     os.environ.update(HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
 
-    from oomcheck.tracing import tracer
+    from tools.operators import tracing
 
-    return tracer
+    return tracing
 
 
 def shape_of(batch, **dims):
@@ -43,7 +43,7 @@ def trace(config, shape, symbolic=True):
     settings = load_config({"batch_size": 2, "gpu": "a100-80gb", **config}).settings
     try:
         tracer_module()
-        from oomcheck.job.traced import trace_job
+        from oomcheck.model_script.traced import trace_job
 
         return trace_job(settings, card(settings.gpu.name), shape, Preloading(), symbolic=symbolic)
     except TraceError as error:
@@ -84,7 +84,7 @@ def operator_peaks(variants):
 def self_check(version, broken):
     from oomcheck.tracing import self_check
 
-    tracer_module().install()
+    tracer_module().install.for_tracing()
     try:
         return [self_check.warnings_for(version, card(name), symbolic=not broken) for name in ("t4", "h100")]
     except TraceError as error:

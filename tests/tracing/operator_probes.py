@@ -23,7 +23,7 @@ def trace(name, gpu="t4", batch=8):
 
 def install_with(table, name):
     """Why the rules cannot be installed with one more name in a table."""
-    jobs.tracer_module().install()
+    jobs.tracer_module().install.for_tracing()
     from oomcheck.cuda import autocast, install, rules
     from oomcheck.tracing.dispatch import registry, value_dependent
 

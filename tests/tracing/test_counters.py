@@ -8,7 +8,6 @@ import pytest
 from oomcheck.meta.state import slot
 from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Counters, period_in_cycles, rates_of
-from oomcheck.tracing.long_loops.state import LongLoops
 
 
 class Listening(instrument.Listener):
@@ -23,7 +22,7 @@ class Listening(instrument.Listener):
 def run(monkeypatch):
     """Runs `if TEST` for three steps, and gives the counters, their rates, and the function for further steps."""
     monkeypatch.setattr(builtins, "__oomcheck__", instrument._hooks, raising=False)
-    monkeypatch.setattr(type(slot), "tracing", SimpleNamespace(long_loops=LongLoops()))
+    monkeypatch.setattr(type(slot), "tracing", SimpleNamespace(part=lambda kind: kind()))
     listener = Listening()
 
     def three_steps(test, body="return True"):

@@ -29,7 +29,7 @@ from tools.zoo.catalogue import matches
 
 def predict(variants: list[str], verbose: bool) -> answers.Answers:
     """The events of each variant, or why it could not be traced."""
-    from oomcheck.tracing.tracer import trace_function
+    from tools.operators.tracing import trace_function
 
     gpu, results = resolve_gpu(GpuSettings(name=answers.CARD)), answers.Answers()
     for variant in variants:

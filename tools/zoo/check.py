@@ -47,7 +47,7 @@ def predict(config: dict[str, Any], symbolic: bool) -> dict[str, Any]:
 
 
 def check(chosen: dict[str, dict[str, Any]], known: dict[str, dict[str, Any]], options: argparse.Namespace) -> None:
-    preload("tools.reference.sequences.predicted", "oomcheck.job.traced")
+    preload("tools.reference.sequences.predicted", "oomcheck.model_script.traced")
     options.output.parent.mkdir(parents=True, exist_ok=True)
     for name, config in chosen.items():
         started, job = time.monotonic(), partial(predict, config, not options.concrete)

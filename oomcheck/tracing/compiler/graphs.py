@@ -16,8 +16,8 @@ from oomcheck.meta.state import current
 from oomcheck.meta.symbolic.sym_nodes import Integer, Real, Truth
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.patching import wrap
-from oomcheck.standins.annotator import annotator
 from oomcheck.trace.symbols import BATCH
+from oomcheck.tracing.annotator import annotator
 from oomcheck.tracing.compiler.state import compilation
 from oomcheck.tracing.compiler.unpatched import traced_storage
 from oomcheck.tracing.observer import Observer

@@ -22,7 +22,7 @@ from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, is_meta, new_tensor
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.patching import patch
-from oomcheck.standins.triton_kernels import forget_values
+from oomcheck.tracing.compiler.triton_kernels import forget_values
 
 _ALIGNMENT = 16
 """Inductor's `GPU_ALIGN_BYTES`."""

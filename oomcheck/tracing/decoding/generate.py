@@ -16,8 +16,8 @@ from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Scenario, define, known_tensor
 from oomcheck.patching import patch, require, when_imported, wrap
-from oomcheck.standins.annotator import annotator
 from oomcheck.trace.labels import Category
+from oomcheck.tracing.annotator import annotator
 from oomcheck.tracing.decoding.fast_forward import LAST_TRACED, FastForward
 from oomcheck.tracing.decoding.variables import locals_of
 from oomcheck.tracing.observer import Observer

@@ -12,9 +12,9 @@ from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, device_of, local_part
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch_all, when_imported
-from oomcheck.standins import process_group
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.dispatch import dtensor
+from oomcheck.tracing.patches import process_group
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
 _FUSED = frozenset(f"aten::_fused_{name}_" for name in ("adagrad", "adam", "adamw", "sgd"))

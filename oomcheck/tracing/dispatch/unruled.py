@@ -8,18 +8,14 @@ from torch.utils._pytree import tree_leaves
 
 from oomcheck.cuda.plain import allocates_only_results
 from oomcheck.cuda.rules import on_gpu
-from oomcheck.guesses import TRIFLE, Guess, doubt, stated
+from oomcheck.guesses import TRIFLE, doubt, stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import current
 
 _COPIES, _LEAST_ITEM = 32, 4
 """An allowance, not a measurement: a kernel's temporaries are taken to be at most 32 copies of all its operands and
 results, in single precision or wider."""
-_NO_RULE = "has no memory rule"
-
-
-def is_about_no_rule(guess: Guess) -> bool:
-    return _NO_RULE in guess.what
+NO_RULE = "has no memory rule"
 
 
 def account_for(operator: OpOverload, tensors: Any) -> None:
@@ -36,13 +32,13 @@ def account_for(operator: OpOverload, tensors: Any) -> None:
     most = _COPIES * sum(each.numel() * max(each.dtype.itemsize, _LEAST_ITEM) for each in distinct.values())
     if most < int(tracing.read_card("capacity_bytes") * TRIFLE):
         tracing.guess(
-            stated(f"The operator {name} {_NO_RULE}, but its operands are too small for temporaries to matter.")
+            stated(f"The operator {name} {NO_RULE}, but its operands are too small for temporaries to matter.")
         )
     else:
         where = f" at {line}" if line else ""
         tracing.guess(
             doubt(
-                f"The operator {name}{where} {_NO_RULE}, so the temporaries inside its kernel are not counted.",
+                f"The operator {name}{where} {NO_RULE}, so the temporaries inside its kernel are not counted.",
                 "Declare them under `extensions`.",
                 line=line,
                 key="extensions",

@@ -39,8 +39,8 @@ class Comparison(NamedTuple):
 
 
 def _compare(label: str, call: database.Call, answer: answers.Answer, verbose: bool) -> Iterator[Comparison]:
-    from oomcheck.tracing.dispatch.unruled import is_about_no_rule
-    from oomcheck.tracing.tracer import trace_function
+    from oomcheck.tracing.dispatch.unruled import NO_RULE
+    from tools.operators.tracing import trace_function
 
     try:
         trace = trace_function(partial(database.run, call), resolve_gpu(GpuSettings(name=CARD)))
@@ -49,7 +49,7 @@ def _compare(label: str, call: database.Call, answer: answers.Answer, verbose: b
             traceback.print_exc()
         yield Comparison("unknown", label, " ".join(str(error).split())[:160])
         return
-    if unruled := list(filter(is_about_no_rule, trace.guesses)):
+    if unruled := [guess for guess in trace.guesses if NO_RULE in guess.what]:
         yield Comparison("no rule", label, str(unruled[0]))
     unroller = Unroller()
     steps = [step for step in trace.schedule if step.kind is StepKind.UPDATE]

@@ -89,7 +89,7 @@ class Prediction:
         return events + self._unroller.events(trace, trace.program(StepKind.END_OF_EVALUATION), shape)
 
     def _trace_at(self, shape: Shape) -> Trace:
-        from oomcheck.job.traced import trace_job
+        from oomcheck.model_script.traced import trace_job
 
         for trace in self.traces:
             if all(Expressions(trace.nodes, trace.guards).at(shape)):

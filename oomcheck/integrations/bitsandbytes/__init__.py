@@ -1,0 +1,1 @@
+"""bitsandbytes: the real library without its kernels, and rules for where it is not installed."""

@@ -1,0 +1,1 @@
+"""flash-attn, whose memory is that of PyTorch's own flash kernel."""

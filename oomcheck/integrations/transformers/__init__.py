@@ -1,0 +1,1 @@
+"""transformers: models without their weights, and the Trainer."""

@@ -1,0 +1,130 @@
+"""`from_pretrained` without weights, and the check that only trusted code from the hub runs."""
+
+import contextlib
+import copy
+import inspect
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from oomcheck.errors import InputError, TraceError
+from oomcheck.guesses import stated
+from oomcheck.integrations import placement
+from oomcheck.integrations.bitsandbytes import layers as bitsandbytes
+from oomcheck.integrations.bitsandbytes import real as real_bitsandbytes
+from oomcheck.integrations.transformers import device_map
+from oomcheck.patching import patch_on_import, wrap_on_import
+from oomcheck.tracing.annotator import annotator
+
+_LOADING_INFO = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
+_HUB_OPTIONS = ("subfolder", "revision", "token", "cache_dir", "local_files_only", "trust_remote_code")
+_remote_code_allowed = [False]
+
+
+@contextlib.contextmanager
+def remote_code(allowed: bool) -> Iterator[None]:
+    _remote_code_allowed.append(allowed)
+    try:
+        yield
+    finally:
+        _remote_code_allowed.pop()
+
+
+def _guard_remote_code(fetch: Any, name: Any, *args: Any, **kwargs: Any) -> Any:
+    """A factory's own `trust_remote_code=True` is not enough: the config must ask for it too."""
+    if not _remote_code_allowed[-1]:
+        remedy = "If you trust that code, set `trust_remote_code: true` beside it."
+        raise InputError(f"{name} needs code of its own to run", remedy, key="model")
+    return fetch(name, *args, **kwargs)
+
+
+def uninitialised() -> Any:
+    try:
+        return import_module("transformers.initialization").no_init_weights()
+    except ModuleNotFoundError:
+        return import_module("transformers.modeling_utils").no_init_weights()
+
+
+def override_config(config: Any, changes: dict[str, Any]) -> None:
+    """A mapping given for a part's config changes that part, key by key."""
+    for name, value in changes.items():
+        part = getattr(config, name, None)
+        if isinstance(value, dict) and hasattr(part, "to_dict"):
+            override_config(part, value)
+        else:
+            setattr(config, name, value)
+
+
+def _quantize_as_asked(model: Any, asked: dict[str, Any]) -> None:
+    """`asked` holds the fields of a `BitsAndBytesConfig`."""
+    if not (asked.get("load_in_4bit") or asked.get("load_in_8bit")):
+        reason = (
+            f"The factory loads a model quantised with {asked.get('quant_method')}, whose kernels cannot be traced."
+        )
+        raise TraceError(reason, "Load the unquantised model, and set `model.quantization`.")
+    kind = "nf4" if asked.get("load_in_4bit") else "int8"
+    dtype = _as_dtype(asked.get("bnb_4bit_compute_dtype") or torch.float32)
+    double = bool(asked.get("bnb_4bit_use_double_quant"))
+    layers = bitsandbytes.eligible_layers(model)
+    if next(model.parameters()).is_meta:
+        bitsandbytes.quantize(layers, kind, dtype, double=double)
+    elif real_bitsandbytes.is_installed():
+        real_bitsandbytes.load_quantised(model, asked)
+    else:
+        bitsandbytes.load_quantised(model, layers, kind, dtype, double=double)
+    model.config._is_quantized = True
+    setattr(model, "is_loaded_in_4bit" if kind == "nf4" else "is_loaded_in_8bit", True)
+
+
+def _as_dtype(dtype: Any) -> torch.dtype:
+    return getattr(torch, dtype) if isinstance(dtype, str) else dtype
+
+
+def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **options: Any) -> Any:
+    """Takes the place of `PreTrainedModel.from_pretrained`."""
+    hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
+    if hasattr(config, "to_dict"):
+        config = copy.deepcopy(config)
+    else:
+        config = cls.config_class.from_pretrained(config or name, **hub)
+    default = "auto" if int(import_module("transformers").__version__.split(".")[0]) >= 5 else torch.float32
+    dtype = options.pop("dtype", None) or options.pop("torch_dtype", None) or default
+    dtype = (getattr(config, "dtype", None) or torch.float32) if dtype == "auto" else dtype
+    asked = options.pop("quantization_config", None) or getattr(config, "quantization_config", None) or {}
+    asked = asked.to_dict() if hasattr(asked, "to_dict") else dict(asked)
+    asked |= {key: value for key, value in options.items() if key.startswith(("load_in_", "bnb_4bit_")) and value}
+    attention = options.pop("attn_implementation", None)
+    override_config(config, {key: value for key, value in options.items() if hasattr(config, key)})
+    chosen = {"attn_implementation": attention} if attention else {}
+    chosen |= {key: value for key, value in options.items() if _is_own_argument(cls, config, key)}
+    with uninitialised():
+        model = cls._from_config(config, dtype=_as_dtype(dtype), **chosen)
+    model.tie_weights()
+    model.name_or_path = model.config.name_or_path = str(name)
+    if model.can_generate():
+        with contextlib.suppress(OSError):  # many models have no such file
+            model.generation_config = import_module("transformers").GenerationConfig.from_pretrained(name, **hub)
+    if asked:
+        _quantize_as_asked(model, asked)
+    places = options.get("device_map")
+    if device_map.spreads(places) and not asked:
+        device_map.spread(model, places, options.get("max_memory"))
+    elif places not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
+        annotator().guess(stated("The factory's `device_map` is taken to put the whole model on this one card."))
+        if not asked:
+            with torch.cuda.device(device_map.only_card(places)):
+                placement.load_onto_card(model)
+    nothing_amiss: dict[str, list[str]] = {key: [] for key in _LOADING_INFO}
+    return (model.eval(), nothing_amiss) if options.get("output_loading_info") else model.eval()
+
+
+def _is_own_argument(cls: Any, config: Any, name: str) -> bool:
+    """Such as BERT's `add_pooling_layer`."""
+    return name in inspect.signature(cls.__init__).parameters and not hasattr(config, name)
+
+
+def skip_weights() -> None:
+    patch_on_import("transformers.modeling_utils", "PreTrainedModel.from_pretrained", classmethod(from_pretrained))
+    wrap_on_import("transformers.dynamic_module_utils", "get_cached_module_file", _guard_remote_code)

@@ -1,0 +1,178 @@
+"""Runs the loop that a config describes under the tracer, from set-up to its last change."""
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+from torch import SymInt, Tensor
+
+from oomcheck.config import arithmetic
+from oomcheck.config.references import import_file
+from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
+from oomcheck.forks import Isolation
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import stated
+from oomcheck.integrations import extensions, install
+from oomcheck.meta.layouts import numel
+from oomcheck.meta.ledger import Request
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import Device, Storage
+from oomcheck.model_script import kept_tables, libraries
+from oomcheck.model_script.later_steps import LaterSteps, schedule_of
+from oomcheck.model_script.loop import Job
+from oomcheck.model_script.steady_state import SteadyState
+from oomcheck.model_script.updates import Updates
+from oomcheck.trace.format import Branches, Trace
+from oomcheck.trace.labels import Category
+from oomcheck.trace.schedule import Step, StepKind
+from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
+from oomcheck.tracing import instrument, tracer
+from oomcheck.tracing.annotator import SymbolValues
+from oomcheck.tracing.compiler import entry
+from oomcheck.tracing.long_loops.passes import with_short_loops
+from oomcheck.tracing.observer import Observer
+from oomcheck.tracing.single_pass import Progression, run_pass
+
+
+def trace_job(
+    settings: Settings,
+    gpu: Gpu,
+    shape: Shape,
+    isolation: Isolation | None = None,
+    *,
+    symbolic: bool = True,
+    known: Branches | None = None,
+) -> Trace:
+    """Raises InputError or TraceError."""
+    isolation = isolation or Isolation()
+    install.for_tracing()
+    untested = tracer.release_warnings(gpu)
+    if not settings.extensions:  # a declaration must be in place before a library imports what it replaces
+        isolation.preload(*_needed(settings))
+
+    def trace_with(real: list[str]) -> Trace:
+        one_pass = functools.partial(run_pass, functools.partial(_run, settings, real, isolation), gpu, shape)
+        run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)))
+        return tracer.best_trace(run, symbolic=symbolic, known=known)
+
+    installed = libraries.for_keys(settings)
+    try:
+        trace = trace_with(installed)
+    except TraceError as error:
+        if not installed:
+            raise
+        trace = trace_with([])
+        trace.guesses.append(
+            stated(f"Rules stand in for {' and '.join(installed)}, which could not be traced. {error.reason}")
+        )
+    trace.guesses.extend(untested)
+    return trace
+
+
+def _needed(settings: Settings) -> tuple[list[str], list[str]]:
+    """The libraries' modules and the user's files that the job is sure to import."""
+    specs = [settings.model, *settings.models.values()]
+    modules = ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"] * any(
+        spec.huggingface for spec in specs
+    )
+    modules += ["peft"] * (settings.model.lora is not None)
+    modules += ["torch.distributed.fsdp"] * bool(
+        settings.distributed and settings.distributed.strategy in ("fsdp", "fsdp1")
+    )
+    sources = [spec.factory.rpartition(":")[0] for spec in specs if spec.factory]
+    files = [source for source in sources if source.endswith(".py")]
+    return [*modules, *(source for source in sources if source not in files)], files
+
+
+def _run(
+    settings: Settings, real: list[str], isolation: Isolation, sizes: SymbolValues, observer: Observer
+) -> Progression:
+    tracing = observer.tracing
+    tracing.unknowns.least_sizes = settings.least_sizes
+    tracing.unknowns.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
+    tracing.unknowns.draws_shape_batches = True
+    entry.expect(settings, isolation.report)
+    for file in settings.extensions:
+        import_file(file)
+    extensions.apply_declarations()
+    job = Job(settings, real)
+    extensions.apply_declarations()
+    gc.collect(0)
+    updates = Updates(job, sizes, tracing)
+    with instrument.heard_by(updates):
+        return _follow(updates)
+
+
+def _follow(updates: Updates) -> Progression:
+    job, tracing, settings = updates.job, updates.tracing, updates.job.settings
+    flipped = tracing.unknowns.flipped
+    for side in tracing.unknowns.other_sides:
+        tracing.unknowns.flipped = side
+        updates.run()
+    tracing.unknowns.flipped = flipped
+    steady = SteadyState(updates)
+    # DDP rebuilds its buckets in the second update.
+    steady.settle(3 if settings.distributed and settings.distributed.strategy == "ddp" else 2)
+    later = LaterSteps(updates, steady)
+    later.follow()
+    steady.finish()
+    evaluate = functools.partial(_evaluate, job, tracing) if settings.evaluation else None
+    evaluation = evaluate(lambda: updates.sizes) if evaluate else []
+    grows_from = steady.carry_on([range(step.program, step.program + 1) for step in evaluation])
+    accumulation = settings.training.gradient_accumulation
+    return Progression(
+        [Step(StepKind.SETUP, 0), *schedule_of(updates.done), *evaluation],
+        steady.leaks,
+        None if steady.leaks and steady.followed else kept_tables.renewal(updates, _varying_dims(settings), evaluate),
+        {
+            "grows_from": grows_from,
+            "growth_ends": steady.ends or steady.cap,
+            "leaky_updates": later.leaky,
+            "accumulation": accumulation if accumulation > 1 and (updates.whole or later.scaled) else None,
+        },
+        job,
+    )
+
+
+def _varying_dims(settings: Settings) -> list[str]:
+    in_evaluation = settings.evaluation.dims if settings.evaluation else {}
+    return [name for name, dim in settings.dims.items() if not isinstance(dim, int) or name in in_evaluation]
+
+
+def _evaluate(job: Job, tracing: Tracing, next_sizes: Callable[[], SymbolValues]) -> list[Step]:
+    """Two batches. Kept outputs are joined anew for each, so their size follows the symbols for what is kept."""
+    algebra, recorder = tracing.algebra, tracing.recorder
+    names = {"batch": KEPT_ROWS, **{name: kept_length(name) for name in job.settings.dims}}
+    wider = {name: algebra.symbol(kept, tracing.shape[name]) for name, kept in names.items()}
+    kept: dict[str, Any] = {}
+
+    def keep(name: str, tensor: Tensor) -> None:
+        if name not in kept:
+            kept[name] = tensor
+            return
+        shape = [algebra.substitute(size.node, wider).value if type(size) is SymInt else size for size in tensor.shape]
+        if type(tensor.shape[0]) is not SymInt:
+            shape[0] = tensor.shape[0] * wider["batch"].value // tracing.shape["batch"]
+        recorder.operator = "cat"
+        allocation = recorder.allocate(
+            Request(numel(shape) * tensor.dtype.itemsize, tuple(shape), tensor.dtype, Category.OTHER)
+        )
+        kept[name] = Storage(recorder, allocation, Device.GPU)
+
+    def keep_labelled(name: str, tensor: Tensor) -> None:
+        keep(name, tensor)
+        holder = kept[name] if isinstance(kept[name], Storage) else getattr(tensor.untyped_storage(), "buffer", None)
+        if holder is not None and holder.allocation is not None:
+            holder.allocation.actual.label = f"{name} kept for metrics"
+
+    steps = []
+    with job.evaluating():
+        for kind in (StepKind.FIRST_EVALUATION, StepKind.NEXT_EVALUATION):
+            sizes = next_sizes()
+            steps.append(Step(kind, recorder.begin()))
+            job.evaluate(sizes, keep_labelled)
+        steps.append(Step(StepKind.END_OF_EVALUATION, recorder.begin()))
+        kept.clear()
+    return steps

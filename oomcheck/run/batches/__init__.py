@@ -1,0 +1,1 @@
+"""The script's loaders: what their batches hold, and the feeding of them."""

@@ -1,0 +1,192 @@
+"""Gives the script the batches of one pass over a loader, and passes over those that a jump skips."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from oomcheck.meta.state import untraced
+from oomcheck.run.batches import contents, survey
+from oomcheck.run.batches.contents import Description
+from oomcheck.run.batches.drawing import Drawn
+from oomcheck.run.batches.shapes import Dims, records
+from oomcheck.run.batches.survey import Findings
+from oomcheck.trace.symbols import BATCH, Shape, weight
+
+_WARM_UP = 3
+"""The first batches make the optimizer's state, and show whether a trace holds at other shapes."""
+
+
+@dataclass(eq=False)
+class Loader:
+    """One of the script's loaders, over all its epochs."""
+
+    dims: Dims
+    surveys: list["Epoch"] = field(default_factory=list)
+    trains: bool | None = None
+    """None until a step has used it."""
+    secondary: bool = False
+    """Whether its batches go into the same steps as another loader's."""
+    holds_at: Callable[[Shape], bool] = lambda shape: False
+    """Whether the latest of its steps could be replayed at another shape."""
+
+
+class Epoch:
+    """The shape of each batch. Those that a survey did not reach take that of the nearest one before them."""
+
+    def __init__(self, number: int, found: Findings, dims: Dims) -> None:
+        self.number, self.found = number, found
+        places = np.array(sorted(found.descriptions))
+        described = [found.descriptions[place] for place in places.tolist()]
+        self.listed = len(found.order) if found.order is not None else len(places)
+        self._described_at = places[np.searchsorted(places, np.arange(self.listed), side="right") - 1]
+        table = dims.table([*described, *(each for each, _ in found.worst)])
+        rows = np.concatenate([np.searchsorted(places, self._described_at), np.arange(len(places), len(table[BATCH]))])
+        self.shapes = {name: column[rows] for name, column in table.items()}
+        """A row for each listed batch, then one for each of the worst possible."""
+        own = {name: column[: len(places)] for name, column in table.items()}
+        self.records, self.large_records = (places[records(own, described, step)] for step in (1, 1.02))
+        """The places of the batches that are larger in some respect than all before them, and by 2%."""
+
+    def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:
+        found = self.found
+        place = int(self._described_at[place % self.listed])
+        if place in found.kept:
+            return found.descriptions[place], contents.fresh_copy(found.kept[place])
+        assert found.order is not None
+        batch = survey.fetch(source, found.order[place])
+        return contents.describe(batch, found.descriptions[place].samples), batch
+
+    def lightest(self, count: int) -> list[int]:
+        """The places of the full batches that matter least, after the first few if there are enough."""
+        weights = weight(self.shapes)[: self.listed]
+        first = _WARM_UP if self.listed > _WARM_UP + count + 1 else 0
+        full = np.flatnonzero(
+            (self.shapes[BATCH][: self.listed] == self.shapes[BATCH].max()) & (weights < weights.max())
+        )
+        full = full[full >= first]
+        return full[np.argsort(weights[full], kind="stable")[:count]].tolist()
+
+
+class Fed(NamedTuple):
+    """A batch that the script was given."""
+
+    feed: "Feed"
+    place: int
+    shape: Shape
+    is_worst: bool = False
+    """Whether it is one that only another order would make, and took the place of a light one."""
+
+
+class Feed(ABC):
+    epoch: Epoch | None = None
+
+    def __init__(self, source: DataLoader[Any], loader: Loader) -> None:
+        self.source, self.loader = source, loader
+        self.next_place = 0
+        self.waiting: deque[Fed] = deque()
+        """Fetched, and not yet used by a step."""
+        self.depth: int | None = None
+        """How many batches the script fetches ahead."""
+        self.ended = self.abandoned = self.asked_after_last_step = False
+
+    @property
+    @abstractmethod
+    def remaining(self) -> float: ...
+
+    @abstractmethod
+    def _next(self) -> tuple[Fed, Any]: ...
+
+    def close(self) -> None:  # noqa: B027 (only a stream has anything to end)
+        """The script has let go of its iterator."""
+
+    def next(self) -> Any:
+        """Raises StopIteration. Call it with the tracer off, unless the dataset is on the GPU."""
+        try:
+            fed, batch = self._next()
+        except StopIteration:
+            self.ended = True
+            raise
+        self.waiting.append(fed)
+        self.next_place += 1
+        return batch
+
+
+class SurveyedFeed(Feed):
+    """For a dataset with indices, whose batches the survey has read."""
+
+    epoch: Epoch
+
+    def __init__(self, source: DataLoader[Any], loader: Loader, epoch: Epoch) -> None:
+        super().__init__(source, loader)
+        self.epoch = epoch
+        self._worst = dict(zip(epoch.lightest(len(epoch.found.worst)), epoch.found.worst, strict=False))
+
+    @property
+    def remaining(self) -> float:
+        return self.epoch.found.length - self.next_place
+
+    def _next(self) -> tuple[Fed, Any]:
+        if self.remaining <= 0:
+            raise StopIteration
+        if worst := self._due_worst(self.next_place):
+            return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
+        described, batch = self.epoch.batch_at(self.source, self.next_place)
+        return Fed(self, self.next_place, self.loader.dims.shape(described)), batch
+
+    def _due_worst(self, place: int) -> tuple[Description, Any] | None:
+        """The worst possible batch has to be run only where the replay cannot work it out from a trace."""
+        worst = self._worst.get(place)
+        return None if worst is None or self.loader.holds_at(self.loader.dims.shape(worst[0])) else worst
+
+    def room(self, *, coarse: bool) -> float:
+        """How many batches lie before the next that has to be run. `coarse` passes over slightly larger ones."""
+        places = self.epoch.large_records if coarse else self.epoch.records
+        later = places[np.searchsorted(places, self.next_place) :][:1].tolist()
+        later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
+        return min(later, default=math.inf) - self.next_place
+
+
+class StreamFeed(Feed):
+    """For an iterable dataset, which is read only as far as the script takes it."""
+
+    def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float) -> None:
+        super().__init__(source, loader)
+        self.found, self._stream = Findings(survey.length_of(source), None), _stream_of(source)
+        self.items = Drawn(self._stream, lambda item: item[1].measures, seconds)
+
+    def close(self) -> None:
+        self._stream.close()
+
+    @property
+    def remaining(self) -> float:
+        return (
+            0
+            if self.ended
+            else self.found.length - self.next_place
+            if self.found.length > self.next_place
+            else math.inf
+        )
+
+    def _next(self) -> tuple[Fed, Any]:
+        try:
+            batch, described = next(self.items)
+        except StopIteration:
+            self.found.length, self.found.complete = self.next_place, True
+            raise
+        if len(self.found.descriptions) < survey.MOST_BATCHES:
+            self.found.descriptions[len(self.found.descriptions)] = described
+        return Fed(self, self.next_place, {BATCH: described.samples}), batch
+
+
+def _stream_of(source: DataLoader[Any]) -> Generator[tuple[Any, Description], None, None]:
+    with survey.reading(source, None, source.num_workers) as reader:
+        for batch, sizes in reader:
+            with untraced():
+                described = contents.describe(batch, len(sizes) or None)
+            yield batch, described

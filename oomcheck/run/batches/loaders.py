@@ -1,0 +1,208 @@
+"""Takes over the iteration of every `DataLoader`, and feeds the script from a `Feed`."""
+
+import contextlib
+import functools
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Protocol
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from oomcheck.guesses import Guess, doubt
+from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.state import Tracing, untraced
+from oomcheck.meta.storage import is_meta
+from oomcheck.run.batches import contents, survey
+from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.shapes import Dims, lengths_vary
+from oomcheck.run.batches.survey import Findings, Surveyor
+
+_MOST_READ_AGAIN = 5000
+"""Batches of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
+_SAMPLE = 64
+"""The batches that show a loader's structure, where the lengths come from a file."""
+
+
+class FeedListener(Protocol):
+    def epoch_starts(self, feed: Feed) -> None: ...
+    def fetching_from(self, feed: Feed) -> contextlib.AbstractContextManager[None]: ...
+
+
+class Loaders:
+    def __init__(
+        self, tracing: Tracing, listener: FeedListener, seconds: float, progress: Callable[..., None], *, samples: bool
+    ) -> None:
+        """`seconds` limits each survey. With `samples`, the lengths come from a file, so a few batches are enough."""
+        self._tracing, self._listener, self._seconds, self.samples = tracing, listener, seconds, samples
+        self._progress = functools.partial(progress, "Surveying the batches", untimed=True)
+        self._by_key: dict[Hashable, Loader] = {}
+        self._on_gpu: set[Hashable] = set()
+        self._probes: dict[Loader, tuple[Any, Hashable]] = {}
+        """The indices of one batch, and its sizes when it was last read."""
+        self._seconds_read_again = 0.0
+        self._datasets: dict[int, object] = {}
+        """Held, so that no other takes the `id` of one."""
+        self._streams: list[tuple[StreamFeed, str]] = []
+        self.loaders: list[Loader] = []
+        self.epochs: list[Epoch] = []
+
+    def iterate(self, source: DataLoader[Any]) -> Iterator[Any]:
+        dataset, line = source.dataset, current_line()
+        self._datasets[id(dataset)] = dataset
+        # The Trainer wraps a Hugging Face dataset anew for each evaluation, and its fingerprint stays.
+        identity = getattr(dataset, "_fingerprint", None) or id(dataset)
+        key: Any = identity, source.batch_size, type(source.collate_fn)
+        with untraced():
+            iterator = _Batches(source)
+        if isinstance(dataset, IterableDataset):
+            feed: Feed | None = self._stream(key, source, line)
+        else:
+            try:
+                feed = self._surveyed(key, source, line)
+            except _OnGpu:
+                self._on_gpu.add(key)
+                feed = self._surveyed(key, source, line)
+        if feed is None:
+            return iter(())
+        self._listener.epoch_starts(feed)
+        in_process = isinstance(feed, StreamFeed) and not source.num_workers  # it may make tensors on the GPU
+        iterator.feed, iterator.fetch = feed, functools.partial(self._next, feed, in_process or key in self._on_gpu)
+        return iterator
+
+    def _next(self, feed: Feed, is_traced: bool) -> Any:
+        with self._listener.fetching_from(feed), contextlib.nullcontext() if is_traced else untraced():
+            return feed.next()
+
+    def _stream(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed:
+        if key not in self._by_key:
+            self.loaders.append(self._by_key.setdefault(key, Loader(Dims(None))))
+        feed = StreamFeed(source, self._by_key[key], self._seconds)
+        self._streams.append((feed, line))
+        return feed
+
+    def _surveyed(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed | None:
+        loader, on_gpu = self._by_key.get(key), key in self._on_gpu
+        with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
+            is_same = loader is not None and self._is_same_data(loader, source)
+            if loader and is_same and not lengths_vary(loader.surveys[-1].shapes):
+                return SurveyedFeed(source, loader, loader.surveys[-1])
+            found = survey.list_order(source)
+            if loader and is_same and not self._is_worth_reading(loader, found):
+                return SurveyedFeed(source, loader, loader.surveys[-1])
+            self._read(source, found, on_gpu=on_gpu, again=is_same)
+            if not found.descriptions:
+                return None
+            if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
+                raise _OnGpu
+            dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
+            if loader is None or not is_same or loader.dims != dims:
+                loader = self._by_key[key] = Loader(dims)
+                self.loaders.append(loader)
+                assert found.order
+                self._probes[loader] = found.order[0], survey.probe(source, found.order[0])
+        if loader.surveys:
+            loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
+        epoch = Epoch(len(self.epochs), found, dims)
+        loader.surveys.append(epoch)
+        self.epochs.append(epoch)
+        if not found.complete and not self.samples:
+            self._tracing.guess(_cut_short(len(found.descriptions), found.length, line))
+        return SurveyedFeed(source, loader, epoch)
+
+    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, again: bool) -> None:
+        seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
+        started, workers = time.monotonic(), 0 if on_gpu else os.cpu_count() or 1
+        Surveyor(source, found, seconds, self._progress, workers=workers, most=most).run(other_ranks=_has_other_ranks())
+        self._seconds_read_again += time.monotonic() - started if again else 0
+
+    def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
+        """The script may have changed its dataset or its transform, as progressive resizing does."""
+        indices, sizes = self._probes[loader]
+        length = survey.length_of(source)
+        if math.isfinite(length) and length != loader.surveys[-1].found.length:
+            return False
+        try:
+            return survey.probe(source, indices) == sizes
+        except LookupError:
+            return False
+
+    def _is_worth_reading(self, loader: Loader, found: Findings) -> bool:
+        """For an epoch whose shapes vary. In any random order, the worst possible batch bounds them all."""
+        earlier = [each.found for each in loader.surveys]
+        if not earlier[-1].complete:
+            return False
+        if found.order != earlier[-1].order and not found.shuffled:
+            return True
+        repeats = (
+            len(earlier) > 1
+            and found.order == earlier[-1].order
+            and earlier[-1].descriptions == earlier[-2].descriptions
+        )
+        is_cheap = sum(each.length for each in earlier) <= _MOST_READ_AGAIN and self._seconds_read_again < self._seconds
+        return is_cheap and not repeats
+
+    def finish(self) -> None:
+        """Gives each stream the table of the batches that were run."""
+        for feed, line in self._streams:
+            found = feed.found
+            if feed.items.is_too_slow and not self.samples:
+                self._tracing.guess(_cut_short(len(found.descriptions), math.inf, line))
+            if found.descriptions:
+                feed.loader.dims = Dims.of(list(found.descriptions.values()))
+                feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
+                feed.loader.surveys.append(feed.epoch)
+                self.epochs.append(feed.epoch)
+
+
+def _cut_short(read: int, length: float, line: str) -> Guess:
+    of_all = "" if math.isinf(length) else f" of {int(length):,}"
+    what = f"The survey of the loader at {line} stopped after {read:,}{of_all} batches, so a larger one may come."
+    way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
+    return doubt(what, way, line=line, key="survey_timeout")
+
+
+class _OnGpu(Exception):
+    """The loader makes tensors on the GPU, so it has to run under the tracer."""
+
+
+class _Batches(_BaseDataLoaderIter):
+    """PyTorch's own class, with all its attributes, and with a feed in place of its workers."""
+
+    feed: Feed | None = None
+    fetch: Callable[[], Any]
+
+    def __next__(self) -> Any:
+        batch = self.fetch()
+        self._num_yielded = self.feed.next_place if self.feed else 0
+        return batch
+
+    next = __next__
+
+    def __del__(self) -> None:
+        if self.feed and not self.feed.ended:  # as after `next(iter(loader))`, or a `break`
+            self.feed.ended, self.feed.abandoned = True, True
+            self.feed.close()
+
+
+@contextlib.contextmanager
+def _on_cpu() -> Iterator[None]:
+    try:
+        with untraced():
+            yield
+    except (RuntimeError, AssertionError, NotImplementedError) as error:
+        if re.search(r"cuda|nvidia|\bmeta\b|no trace", str(error), re.IGNORECASE):
+            raise _OnGpu from error
+        raise
+
+
+def _is_ours(found: tuple[str, Any]) -> bool:
+    return isinstance(found[1], torch.Tensor) and is_meta(found[1])
+
+
+def _has_other_ranks() -> bool:
+    return torch.distributed.is_initialized() and torch.distributed.get_world_size() > 1

@@ -1,0 +1,77 @@
+"""Turns the descriptions of an epoch's batches into a table of shapes, with a dim for each size that varies."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oomcheck.run.batches.contents import Description
+from oomcheck.trace.symbols import BATCH, dims_of, weight
+
+_MOST_DIMS = 4
+_ELEMENTS, _LARGEST = "elements", "largest"
+
+
+@dataclass(frozen=True)
+class Dims:
+    """How to read a batch's shape off its description."""
+
+    of_sizes: tuple[str | None, ...] | None
+    """For each of a description's sizes, its symbol if it has one. None if the batches differ in their structure, as
+    lists of images do; those are only told apart by how many elements they hold."""
+
+    @classmethod
+    def of(cls, descriptions: Sequence[Description]) -> "Dims":
+        first = descriptions[0]
+        if not first.sizes or any(each.structure != first.structure for each in descriptions):
+            return cls(None)
+        table, samples = (
+            np.array([each.sizes for each in descriptions]),
+            np.array([each.samples for each in descriptions]),
+        )
+        names: list[str | None] = []
+        lengths: dict[bytes, str] = {}
+        for _, rank in first.structure:
+            own: list[str | None] = []
+            for column in table.T[len(names) : len(names) + rank]:
+                # Another size may equal the batch's by chance, so only the first such axis is taken for it.
+                if BATCH not in own and len(own) < 2 and (column == samples).all():
+                    own.append(BATCH)
+                elif np.ptp(column):
+                    own.append(lengths.setdefault(column.tobytes(), f"length{len(lengths) + 1 if lengths else ''}"))
+                else:
+                    own.append(None)
+            names += own
+        return cls(tuple(names) if len(lengths) <= _MOST_DIMS else None)
+
+    def shape(self, described: Description) -> dict[str, int]:
+        if self.of_sizes is None:
+            sizes = {_ELEMENTS: -(-described.elements // described.samples), _LARGEST: described.largest}
+        else:
+            sizes = {name: size for name, size in zip(self.of_sizes, described.sizes, strict=False) if name}
+        return {BATCH: described.samples, **sizes}
+
+    def table(self, descriptions: Sequence[Description]) -> dict[str, np.ndarray]:
+        shapes = [self.shape(each) for each in descriptions]
+        return {name: np.array([shape[name] for shape in shapes], np.int64) for name in shapes[0]}
+
+
+def records(table: dict[str, np.ndarray], descriptions: Sequence[Description], step: float) -> np.ndarray:
+    """The rows that are in some respect the largest of all, or `step` times as large as the last such row."""
+    measures = itertools.zip_longest(*(each.measures for each in descriptions), fillvalue=0)
+    found: set[int] = set()
+    for column in (weight(table), *map(np.array, measures)):
+        rising = np.flatnonzero(column[1:] > np.maximum.accumulate(column)[:-1]) + 1
+        largest = column[0]
+        for row in rising.tolist():
+            if column[row] > step * largest or row == rising[-1]:
+                found.add(row)
+                largest = column[row]
+    return np.array(sorted(found), int)
+
+
+def lengths_vary(table: dict[str, np.ndarray]) -> bool:
+    """A last batch with fewer samples does not count."""
+    full = table[BATCH] == table[BATCH].max()
+    return bool((~full).sum() > 1) or any(np.ptp(table[name][full]) for name in dims_of(table))

@@ -1,0 +1,1 @@
+"""Calls that a trace covers, and that therefore do no tensor work."""

@@ -1,0 +1,231 @@
+"""One call of a model or an optimizer: what a traced one was given and gave back, and how to repeat it hollow."""
+
+import copy
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from oomcheck.meta.layouts import Layout
+from oomcheck.meta.recorder import RecordedAllocation
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import Device, Storage, is_meta, is_static, local_part, new_tensor, storage_of
+from oomcheck.meta.symbolic.sizes import Size, hint
+from oomcheck.meta.values import reading
+from oomcheck.meta.values.recipes import Origin, Recipe, Scenario, UnknownValue, known_tensor, really
+from oomcheck.run.hollow.symbols import Values
+from oomcheck.run.hollow.trees import Tree, rebuilt
+
+
+class Arguments(NamedTuple):
+    """What decides whether a traced call stands for this one."""
+
+    key: Hashable
+    """Must be equal."""
+    numbers: tuple[int, ...]
+    """The sizes of its tensors, which must fit the traced call's symbols and guards."""
+    tensors: Sequence[Tensor]
+    state: Sequence[Tensor] = ()
+    """The model's tensors that are no weights."""
+
+
+class Blank(NamedTuple):
+    """How to make a tensor like one that a traced call left, with nothing computed."""
+
+    layout: Layout
+    device: Device
+    allocation: RecordedAllocation | None
+    """None if the call did not allocate it."""
+    wrapper: Any = None
+    """For a sharded tensor, its class and the rest of it."""
+
+    @classmethod
+    def of(cls, tensor: Tensor, made: set[RecordedAllocation]) -> "Blank":
+        local = local_part(tensor)
+        buffer = storage_of(local)
+        allocation = buffer.allocation and buffer.allocation.actual
+        wrapper = None if local is tensor else (type(tensor), tensor._spec)  # type: ignore[attr-defined]
+        return cls(Layout.of(local), buffer.device, allocation if allocation in made else None, wrapper)
+
+
+class Maker:
+    """Makes the tensors of one hollow call or backward pass. Those that shared their memory do so again."""
+
+    def __init__(self, tracing: Tracing, values: Values) -> None:
+        self._recorder, self._values = tracing.recorder, values
+        self._buffers: dict[RecordedAllocation, Storage] = {}
+
+    def make(self, blank: Blank, buffer: Storage | None = None) -> Tensor:
+        """Call it with the dispatch mode off."""
+        layout = blank.layout if is_static(blank.layout) else self._values.layout(blank.layout)
+        tensor = new_tensor(layout, buffer or self._buffer(blank), not layout.offset)
+        return blank.wrapper[0](tensor, blank.wrapper[1], requires_grad=False) if blank.wrapper else tensor
+
+    def _buffer(self, blank: Blank) -> Storage:
+        traced = blank.allocation
+        if traced is None:
+            return Storage(None, None, blank.device)
+        if traced not in self._buffers:
+            request = traced.request
+            if type(request.size) is not int:
+                shape = tuple(map(self._values.of, request.shape))
+                request = request._replace(size=self._values.of(request.size), shape=shape)
+            buffer = self._buffers[traced] = Storage(
+                self._recorder, self._recorder.repeat(traced, request), blank.device
+            )
+            buffer.card = traced.card
+        return self._buffers[traced]
+
+
+class _Output(NamedTuple):
+    blank: Blank | None = None
+    requires_grad: bool = False
+    values: Recipe | None = None
+    argument: int | None = None
+    """The argument that it is, or with a `blank` shares its memory with."""
+    same: Any = None
+    """Gives a tensor that is returned as it is, such as a weight."""
+
+
+@dataclass(eq=False)
+class TracedCall:
+    key: Hashable
+    pattern: list[Size]
+    """`Arguments.numbers` in terms of symbols."""
+    inputs: list[Recipe | None]
+    """What holds the values of each argument while the call runs."""
+    offsets: list[int]
+    readings: list[reading.Reading] = field(default_factory=list)
+    state_values: list[Any] = field(default_factory=list)
+    outline: Hashable = None
+    outputs: list[_Output] = field(default_factory=list)
+    held: int = 0
+    """The bytes that it left for its backward pass, beyond its outputs."""
+
+    @classmethod
+    def begin(cls, key: Hashable, pattern: list[Size], tensors: Sequence[Tensor]) -> "TracedCall":
+        """Marks the arguments' values as data, in such a way that a later call can put its own in their place."""
+        offsets = [hint(tensor.storage_offset()) for tensor in tensors]
+        return cls(key, pattern, [_as_data(tensor) for tensor in tensors], offsets)
+
+    def end(self, result: Any, arguments: Arguments, made: set[RecordedAllocation]) -> list[Tensor] | None:
+        """Takes note of the result, and gives its tensors. None if it cannot be repeated."""
+        tree = Tree(result)
+        if not tree.is_whole or any(type(each) not in (Tensor, torch.nn.Parameter) for each in tree.tensors):
+            return None
+        self.outline, self.outputs = tree.outline, [_output(each, arguments.tensors, made) for each in tree.tensors]
+        self.state_values = _values_in(arguments.state)
+        return tree.tensors
+
+    @property
+    def reads_counts(self) -> bool:
+        """Whether it read more than yes or no from its arguments' values, so that a size may follow them."""
+        return any(each.is_data and type(each.value) is not bool for each in self.readings)
+
+    def reads_the_same(self, tracing: Tracing, arguments: Arguments, values: Values) -> bool:
+        """Whether every value that the traced call read would come out the same for these arguments."""
+        if self._needs_values and self.offsets != [hint(tensor.storage_offset()) for tensor in arguments.tensors]:
+            return False
+        if not self.readings:
+            return True
+        scenario = self._scenario(tracing, arguments, values)
+        return _values_in(arguments.state) == self.state_values and all(
+            each.holds_at(scenario) for each in self.readings if each.is_data
+        )
+
+    @property
+    def _needs_values(self) -> bool:
+        return any(each.is_data for each in self.readings) or any(each.values for each in self.outputs)
+
+    def _scenario(self, tracing: Tracing, arguments: Arguments, values: Values) -> Scenario:
+        known = (
+            known_tensor(tensor) if own else None for tensor, own in zip(arguments.tensors, self.inputs, strict=True)
+        )
+        given = tuple((own, new and new.recipe) for own, new in zip(self.inputs, known, strict=True) if own)
+        return Scenario(tuple({**tracing.shape, **values}.items()), given=given)
+
+    def repeat(self, tracing: Tracing, arguments: Arguments, values: Values) -> Any:
+        """The result, with tensors of the right sizes and a graph of one node."""
+        scenario = self._scenario(tracing, arguments, values) if any(each.values for each in self.outputs) else None
+        maker, fresh = Maker(tracing, values), [each for each in self.outputs if each.blank]
+
+        def make() -> list[Tensor]:
+            with torch._C._DisableTorchDispatch():
+                return [_made(maker, each, arguments.tensors, scenario) for each in fresh]
+
+        if any(each.requires_grad for each in fresh):
+            trained = [tensor for tensor in arguments.tensors if tensor.requires_grad]
+            with torch.enable_grad():
+                made = iter(_Hollow.apply(make, [each.requires_grad for each in fresh], _anchor(), *trained))
+        else:
+            made = iter(make())
+        tensors = [
+            next(made) if each.blank else each.same() if each.same else arguments.tensors[each.argument or 0]
+            for each in self.outputs
+        ]
+        return rebuilt(self.outline, tensors, values.evaluate)
+
+
+def _as_data(tensor: Tensor) -> Recipe | None:
+    buffer = storage_of(tensor) if type(tensor) is Tensor and is_meta(tensor) else None
+    if buffer is None or (own := buffer.value) is None:
+        return None
+
+    def compute(scenario: Scenario) -> Tensor:
+        source = dict(scenario.given).get(recipe, own)
+        if source is None:
+            raise UnknownValue
+        return source.storage(scenario if source is own else scenario._replace(given=()))
+
+    buffer.value = recipe = Recipe(compute, own.symbols, own.origin | Origin.DATA, own.depth + 1)
+    return recipe
+
+
+def _values_in(tensors: Sequence[Tensor]) -> list[Any]:
+    return [storage_of(tensor).value for tensor in tensors if type(tensor) is Tensor and is_meta(tensor)]
+
+
+def _output(tensor: Tensor, arguments: Sequence[Tensor], made: set[RecordedAllocation]) -> _Output:
+    if (same := next((at for at, each in enumerate(arguments) if each is tensor), None)) is not None:
+        return _Output(argument=same)
+    if not is_meta(tensor):
+        with really():
+            kept = tensor.detach().clone()
+        return _Output(same=lambda: copy.deepcopy(kept))
+    if isinstance(tensor, torch.nn.Parameter):
+        return _Output(same=weakref.ref(tensor))
+    buffer = storage_of(tensor)
+    shared = next((at for at, each in enumerate(arguments) if is_meta(each) and storage_of(each) is buffer), None)
+    return _Output(Blank.of(tensor, made), tensor.requires_grad, buffer.value if shared is None else None, shared)
+
+
+def _made(maker: Maker, output: _Output, arguments: Sequence[Tensor], scenario: Scenario | None) -> Tensor:
+    assert output.blank
+    shared = None if output.argument is None else arguments[output.argument]
+    tensor = maker.make(output.blank, storage_of(shared) if shared is not None and is_meta(shared) else None)
+    if (traced := output.values) and scenario:
+        storage_of(tensor).value = Recipe(lambda _: traced.storage(scenario), frozenset(), traced.origin)
+    return tensor
+
+
+def _anchor() -> Tensor:
+    """A leaf that stands for the weights, so that the outputs need a gradient."""
+    with torch._C._DisableTorchDispatch():
+        return new_tensor(Layout((), (), 0, torch.float32), Storage(None, None, Device.GPU), True).requires_grad_()
+
+
+class _Hollow(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, make: Any, differentiable: list[bool], anchor: Tensor, *inputs: Tensor) -> Any:
+        ctx.inputs = [(tuple(each.shape), each.dtype, each.device) for each in inputs]
+        ctx.set_materialize_grads(False)
+        made = make()
+        ctx.mark_non_differentiable(*(each for each, wanted in zip(made, differentiable, strict=True) if not wanted))
+        return tuple(made)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        return None, None, None, *(torch.empty(shape, dtype=kind, device=device) for shape, kind, device in ctx.inputs)

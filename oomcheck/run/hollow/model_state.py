@@ -1,0 +1,225 @@
+"""Describes all that a call of a model can read besides its arguments, so that a change in any of it is noticed.
+
+That is its modules with their attributes, weights and hooks, and the globals and closures of the user's functions
+among them. Of any other object, it is the flags and the attributes that the code on the way to it names.
+"""
+
+import contextlib
+import dis
+import functools
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import SymInt, Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from oomcheck.locations import PACKAGE, is_users
+from oomcheck.meta.storage import is_meta
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.recipes import really
+from oomcheck.run.hollow import symbols
+from oomcheck.run.hollow.trees import ATOMS
+
+Names = frozenset[str]
+
+_OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"training"}
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_DEEPEST = 7
+_LONGEST = 256
+"""A longer container is known by its length and its ends."""
+_MOST_VALUES = 16
+"""A tensor or an array on the host that is no larger may be a counter or a setting, so its values count."""
+
+
+class _Reach(NamedTuple):
+    """What can run when some names are looked up on an instance of a class."""
+
+    names: Names
+    """Those, and all that the code behind them mentions."""
+    users_parts: tuple[tuple[type, str], ...]
+    """The methods and class attributes among them that the user wrote."""
+
+
+@functools.cache
+def _mentioned(code: CodeType) -> Names:
+    """Texts count too, since `getattr` takes one."""
+    inner = (_mentioned(each) for each in code.co_consts if isinstance(each, CodeType))
+    texts = (each for each in code.co_consts if isinstance(each, str) and each.isidentifier())
+    return frozenset((*code.co_names, *texts)).union(*inner)
+
+
+def _functions_behind(part: Any) -> Iterator[FunctionType]:
+    part = getattr(part, "fget", None) if isinstance(part, property) else getattr(part, "__func__", part)
+    while isinstance(part, FunctionType):
+        if not part.__code__.co_filename.startswith(PACKAGE):
+            yield part
+        part = getattr(part, "__wrapped__", None)
+
+
+@functools.cache
+def _is_users_class(kind: type) -> bool:
+    files = (function.__code__.co_filename for part in vars(kind).values() for function in _functions_behind(part))
+    return kind.__module__ == "__main__" or any(map(is_users, files))
+
+
+@functools.cache
+def _reach(kind: type, wanted: Names) -> _Reach:
+    names, waiting, parts = set(wanted), list(wanted), []
+    owners = [owner for owner in kind.__mro__ if owner not in (nn.Module, object)]
+    while waiting:
+        name = waiting.pop()
+        for owner in (owner for owner in owners if name in vars(owner)):
+            if _is_users_class(owner):
+                parts.append((owner, name))
+            for function in _functions_behind(vars(owner)[name]):
+                mentioned = _mentioned(function.__code__)
+                helpers = (function.__globals__.get(each) for each in mentioned)
+                more = mentioned.union(*(_mentioned(each.__code__) for each in helpers if type(each) is FunctionType))
+                waiting += more - names
+                names |= more
+    return _Reach(frozenset(names), tuple(sorted(parts, key=lambda part: (part[0].__qualname__, part[1]))))
+
+
+class ModelState:
+    """`description` is equal at two times only if a call at one would read what it reads at the other."""
+
+    def __init__(self, model: nn.Module, method: str) -> None:
+        self.weights: list[Tensor] = []
+        self.other_tensors: list[Tensor] = []
+        self.holders: list[Any] = []
+        """The dicts and lists that hold a symbolic number."""
+        self.has_symbols = False
+        self._seen: set[int] = set()
+        self._found: list[Any] = []
+        self._module(model, frozenset({"forward", method}), 0)
+        self.description = tuple(self._found)
+
+    def drop_symbols(self) -> None:
+        """What a model keeps must not follow the next step's batch, as it would if the two shared a symbol."""
+        for tensor in self.other_tensors:
+            symbols.make_plain(tensor)
+        for holder in self.holders:
+            for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if type(value) is SymInt:
+                    holder[key] = hint(value)
+
+    def _module(self, module: nn.Module, names: Names, depth: int) -> None:
+        if id(module) in self._seen:
+            return
+        self._seen.add(id(module))
+        attributes, found = vars(module), self._found
+        names = self._class(type(module), names, depth)
+        for name, value in attributes.items():
+            if name in _OF_EVERY_MODULE:
+                continue
+            if type(value) in ATOMS:
+                found.append(value)
+            elif name in names or isinstance(value, Tensor):
+                self.holders += [attributes] if type(value) is SymInt else []
+                self._value(value, names, depth + 1)
+        for weight in attributes["_parameters"].values():
+            if weight is not None and id(weight) not in self._seen:
+                self._seen.add(id(weight))
+                self.weights.append(weight)
+                found.append(None if is_lazy(weight) else (weight.requires_grad, weight.dtype, weight.shape))
+        for buffer in attributes["_buffers"].values():
+            self._value(buffer, names, depth + 1)
+        for hooks in _HOOKS:
+            if attributes[hooks]:
+                self._value(attributes[hooks], names, depth)
+        for child in attributes["_modules"].values():
+            if child is not None:
+                self._module(child, names, depth)
+
+    def _class(self, kind: type, names: Names, depth: int) -> Names:
+        reach = _reach(kind, names)
+        self._found.append(kind)
+        if reach.users_parts and id(kind) not in self._seen:
+            self._seen.add(id(kind))
+            for owner, name in reach.users_parts:
+                part = vars(owner)[name]
+                for each in list(_functions_behind(part)) or [part]:
+                    self._value(each, reach.names, depth + 1)
+        return reach.names
+
+    def _value(self, value: Any, names: Names, depth: int) -> None:
+        kind, found = type(value), self._found
+        if kind in ATOMS or (kind is tuple and ATOMS.issuperset(map(type, value))):
+            found.append(value)
+        elif isinstance(value, Tensor):
+            self._tensor(value)
+        elif isinstance(value, int | float | str | SymInt | np.generic):
+            self.has_symbols |= kind is SymInt
+            found.append(hint(value) if kind is SymInt else repr(value))
+        elif isinstance(value, np.ndarray):
+            found.append((value.shape, value.tobytes() if value.size <= _MOST_VALUES else None))
+        elif isinstance(value, nn.Module):
+            self._module(value, names, depth)
+        elif depth > _DEEPEST or id(value) in self._seen:
+            found.append(kind)
+        else:
+            self._seen.add(id(value))
+            self._parts(value, names, depth + 1)
+
+    def _tensor(self, tensor: Tensor) -> None:
+        self.other_tensors.append(tensor)
+        if is_lazy(tensor):
+            return
+        shape = tuple(tensor.shape)
+        if SymInt in map(type, shape):
+            self.has_symbols, shape = True, tuple(map(hint, shape))
+        self._found.append((tensor.dtype, tensor.requires_grad, shape))
+        if not is_meta(tensor) and tensor.numel() <= _MOST_VALUES:
+            with really():
+                self._found.append(tuple(tensor.flatten().tolist()))
+
+    def _parts(self, value: Any, names: Names, depth: int) -> None:
+        parts: list[Any] = []
+        if isinstance(value, dict | list | tuple | deque | set | frozenset):
+            self._found.append(len(value))
+            parts = list(value.values() if isinstance(value, dict) else value)
+            parts = parts if len(parts) <= _LONGEST else [parts[0], parts[-1]]
+            self.holders += [value] if type(value) in (dict, list) and SymInt in map(type, parts) else []
+        elif hasattr(type(value), "__next__"):  # nothing tells how far it has come
+            self._found.append(object())
+        elif isinstance(value, MethodType):
+            names, parts = names | {value.__name__}, [value.__func__, value.__self__]
+        elif isinstance(value, functools.partial):
+            parts = [value.func, *value.args, *value.keywords.values()]
+        elif isinstance(value, FunctionType):
+            names, parts = self._function(value, names)
+        elif isinstance(value, ModuleType | type):
+            is_own = _is_users_class(value) if isinstance(value, type) else is_users(vars(value).get("__file__") or "<")
+            self._found.append(value)
+            parts = [part for name, part in vars(value).items() if name in names] if is_own else []
+        elif not type(value).__module__.startswith(("oomcheck.", "logging")):
+            names = self._class(type(value), names | {"__call__", "__getitem__", "__getattr__"}, depth)
+            attributes = inspect.getattr_static(value, "__dict__", None) and vars(value)
+            parts = [part for name, part in (attributes or {}).items() if name in names or type(part) is bool]
+            parts += [getattr(value, name, None) for name in getattr(type(value), "__slots__", ()) if name in names]
+        for part in parts:
+            self._value(part, names, depth)
+
+    def _function(self, function: FunctionType, names: Names) -> tuple[Names, list[Any]]:
+        code = function.__code__
+        self._found.append((code.co_filename, code.co_firstlineno))
+        cells = []
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # its variable has no value yet
+                cells.append(cell.cell_contents)
+        if not is_users(code.co_filename):  # a library's wrapper, which may hold one of the user's
+            return names, [each for each in cells if isinstance(each, FunctionType | MethodType)]
+        read = [function.__globals__[name] for name in _globals_read(code) if name in function.__globals__]
+        return names | _mentioned(code), [*cells, *read, function.__defaults__]
+
+
+@functools.cache
+def _globals_read(code: CodeType) -> tuple[str, ...]:
+    """The globals that a function, or one that is defined in it, may read."""
+    own = (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_read(each))
+    return tuple(dict.fromkeys((*own, *inner)))

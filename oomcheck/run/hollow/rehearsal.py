@@ -1,0 +1,244 @@
+"""Runs each outermost call of a script's models, optimizers and clipping, traced or hollow."""
+
+import functools
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from oomcheck.cuda.autocast import Autocast
+from oomcheck.cuda.rules import kernel_settings
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import is_meta
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.recipes import really
+from oomcheck.run.hollow import symbols
+from oomcheck.run.hollow.calls import Arguments
+from oomcheck.run.hollow.model_state import ModelState
+from oomcheck.run.hollow.pieces import Piece, Pieces
+from oomcheck.run.hollow.symbols import Door, Values
+from oomcheck.run.hollow.trees import Tree, rebuilt
+from oomcheck.run.steps import Step
+from oomcheck.trace.symbols import Shape
+
+_FIRST_SPOT_CHECK = 64
+_TRACED_AFTER_MISS = 2
+_MOST_KEYS = 4096
+
+
+class Rehearsal:
+    def __init__(self, tracing: Tracing, traced_steps: Iterable[int] | None, *, symbolic: bool) -> None:
+        """`traced_steps` are those that may not run hollow, by their count in the run. None says that none may."""
+        self._tracing, self._symbolic = tracing, symbolic
+        self.pieces, self.door = Pieces(tracing), Door(tracing)
+        self._may_ever_be_hollow, self.traced_steps = traced_steps is not None, set(traced_steps or ())
+        self._may_be_hollow = False
+        self._step: Step | None = None
+        self._spot_check = _FIRST_SPOT_CHECK
+        self._misses: dict[Hashable, list[int]] = defaultdict(list)
+        """For each signature of a hollow piece that had no template, the steps in which it came."""
+        self._recurring: dict[Hashable, tuple[int, int]] = {}
+        """For those that came twice and still have none, a step and the distance to the next."""
+        self._missed: list[tuple[int, Piece]] = []
+        self._count = 0
+        self._keep_symbols: list[tuple[weakref.ref[nn.Module], str]] = []
+        """The models that have kept something symbolic in this step, each with the method that was called."""
+        self._keys: dict[Hashable, object] = {}
+        self._calls_closure_once: weakref.WeakKeyDictionary[Optimizer, bool] = weakref.WeakKeyDictionary()
+        tracing.part(Autocast).on_end = self.pieces.autocast_ends
+
+    def begin_step(self, step: Step, count: int, rehearsed: int) -> None:
+        is_spot_check = rehearsed == self._spot_check
+        self._spot_check *= 2 if is_spot_check else 1
+        self._step, self._count = step, count
+        if any((count - start) % gap == 0 for start, gap in self._recurring.values()):
+            self.traced_steps.add(count)
+        self._may_be_hollow = self._may_ever_be_hollow and not is_spot_check and count not in self.traced_steps
+
+    def finish_step(self, step: Step, end: int | None) -> None:
+        step.pieces = self.pieces.finish_step(end)
+        self.door.close()
+        for reference, method in self._keep_symbols:
+            if (model := reference()) is not None:
+                ModelState(model, method).drop_symbols()
+        self._keep_symbols.clear()
+        for piece in step.pieces:
+            if piece.is_hollow and not piece.match:
+                self._note_miss(piece)
+            elif self._recurring and piece.is_template:
+                self._recurring.pop(piece.signature, None)
+        if step.fed and step.pieces:
+            step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step.pieces)
+
+    def _note_miss(self, piece: Piece) -> None:
+        """Something new has begun, or comes again after as many steps. Either way a later trace can stand for it."""
+        steps = self._misses[piece.signature]
+        steps.append(self._count)
+        self._missed.append((self._count, piece))
+        if len(steps) == 1:
+            self.traced_steps.update(range(self._count + 1, self._count + 1 + _TRACED_AFTER_MISS))
+        elif not self.pieces.find_match(piece):
+            self._recurring[piece.signature] = steps[-1], max(steps[-1] - steps[-2], 1)
+
+    def unmatched_steps(self) -> set[int]:
+        """Matches the hollow pieces that had no template, and gives steps that another pass must trace for the rest."""
+        wanted: dict[Hashable, list[int]] = defaultdict(list)
+        for count, piece in self._missed:
+            piece.match = self.pieces.find_match(piece)
+            if not piece.match:
+                wanted[count if piece.has_traced_call else tuple(piece.seen)].append(count)
+        # The first of a kind may set something up, and so be no template.
+        return {count for counts in wanted.values() for count in counts[:2]}
+
+    def _holds_at(self, pieces: Sequence[Piece], shape: Shape) -> bool:
+        for piece in pieces:
+            names = piece.match.template.symbols if piece.match else piece.symbols
+            guards = piece.match.template.guards if piece.match else piece.guards
+            dims = {name: symbols.dim_named(name) for name in names}
+            if piece.reads_counts or not shape.keys() >= set(dims.values()):
+                return False
+            values = Values(self._tracing.algebra, {name: shape[dim or ""] for name, dim in dims.items()})
+            if not all(bool(values.evaluate(condition)) == truth for condition, truth in guards):
+                return False
+        return any(piece.match.template.symbols if piece.match else piece.symbols for piece in pieces)
+
+    def _key(self, *parts: Hashable) -> object:
+        """One small object for all that are equal, since a model's description is long."""
+        if len(self._keys) > _MOST_KEYS:  # something changes in every step, so that no key comes twice
+            self._keys.clear()
+        return self._keys.setdefault(parts, object())
+
+    def call_model(self, call: Callable[..., Any], model: nn.Module, args: Any, kwargs: Any) -> Any:
+        if self._step is None or self._tracing.decoding:
+            return call(model, *args, **kwargs)
+        method, tree = getattr(call, "__name__", ""), Tree((args, kwargs))
+        state = ModelState(model, method)
+        forms = tuple(map(symbols.form_of, tree.tensors))
+        numbers = tuple(
+            hint(n) for each, form in zip(tree.tensors, forms, strict=True) for n in symbols.numbers_of(each, form)
+        )
+        varying = self.door.note((id(model), forms), numbers)
+        gradients = tuple(weight.grad is None for weight in state.weights) if torch.is_grad_enabled() else ()
+        on_host = () if self._symbolic and tree.is_whole else tuple(map(_values_on_host, tree.tensors))
+        key = self._key(
+            id(model),
+            self._tracing.unknowns.flipped,
+            method,
+            state.description,
+            gradients,
+            self._modes(),
+            tree.outline,
+            forms,
+            on_host,
+        )
+        batch = self._step.batch if self._step.fed else {}
+        given, entered = [args, kwargs], tree
+
+        def enter() -> Sequence[Tensor]:
+            nonlocal entered
+            if self._symbolic:
+                tensors = self.door.enter(tree.tensors, batch, varying, replaces=tree.is_whole)
+                if any(new is not old for new, old in zip(tensors, tree.tensors, strict=True)):
+                    given[:] = rebuilt(tree.outline, tensors)
+                    entered = Tree(tuple(given))
+            return entered.tensors
+
+        def run() -> Any:
+            result = call(model, *given[0], **given[1])
+            if Tree(tuple(given)).outline != entered.outline:  # it wrote to a container that it was given
+                if entered is not tree:
+                    raise RuntimeError("the model changes its arguments, of which it was given copies")
+                self.pieces.cannot_repeat()
+            return result
+
+        def is_unchanged() -> bool:
+            after = None if (now := reference()) is None else ModelState(now, method)
+            self._keep_symbols += [(reference, method)] if after and after.has_symbols else []
+            return after is not None and after.description == described
+
+        described, reference = state.description, weakref.ref(model)
+        can_repeat = tree.is_whole and not state.has_symbols
+        arguments = Arguments(key, numbers, tree.tensors, state.other_tensors)
+        weights, state = state.weights, None  # type: ignore[assignment]
+        return self.pieces.call(
+            arguments,
+            batch,
+            may_be_hollow=self._may_be_hollow,
+            can_repeat=can_repeat,
+            enter=enter,
+            run=run,
+            weights=weights,
+            is_unchanged=is_unchanged,
+        )
+
+    def _modes(self) -> Hashable:
+        tracing = self._tracing
+        autocast = torch.is_autocast_enabled("cuda") and (
+            torch.get_autocast_dtype("cuda"),
+            bool(tracing.part(Autocast).copies),
+        )
+        attention = (
+            torch._C._get_flash_sdp_enabled(),
+            torch._C._get_mem_efficient_sdp_enabled(),
+            torch._C._get_math_sdp_enabled(),
+        )
+        saved = torch._C._autograd._top_saved_tensors_default_hooks(True) is None
+        where = tracing.cards.current, tracing.recorder.stream, tracing.recorder.catching[-1]
+        return (
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+            autocast,
+            attention,
+            saved,
+            where,
+            kernel_settings(),
+        )
+
+    def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:
+        """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
+        if self._step is None:
+            return run()
+        described = tuple([(hint(each.numel()), each.dtype, each.is_leaf and each.grad is None) for each in weights])
+        arguments = Arguments(self._key(what, described, self._tracing.recorder.stream), (), ())
+        return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=tuple, run=run)
+
+    def step_optimizer(self, step: Callable[..., Any], optimizer: Optimizer, closure: Any) -> Any:
+        """Only for PyTorch's own optimizers, since another may count its steps and do more in some."""
+        if closure is not None and not self._calls_closure_once.get(optimizer):
+            return self._learn_closure(step, optimizer, closure)
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        groups = optimizer.param_groups
+        settings = tuple(
+            (name, value and True)
+            for group in groups
+            for name, value in group.items()
+            if type(value) in (bool, int, float)
+        )
+        weights = [weight for group in groups for weight in group["params"]]
+        what = id(optimizer), len(optimizer.state), tuple(each for each in settings if each[0] != "lr")
+        self.call_on_weights(what, weights, lambda: step(optimizer))
+        return loss
+
+    def _learn_closure(self, step: Callable[..., Any], optimizer: Optimizer, closure: Callable[[], Any]) -> Any:
+        calls: list[None] = []
+
+        def counted() -> Any:
+            calls.append(None)
+            return closure()
+
+        result = step(optimizer, counted)
+        self._calls_closure_once.setdefault(optimizer, len(calls) == 1 and not isinstance(optimizer, torch.optim.LBFGS))
+        return result
+
+
+def _values_on_host(tensor: Tensor) -> Hashable:
+    """Nothing notes what a model reads from a real tensor, so all of it counts."""
+    if is_meta(tensor) or tensor.layout != torch.strided or (tensor.is_floating_point() and tensor.dim() > 1):
+        return None
+    with really():
+        return hash(tuple(tensor.flatten().tolist()))

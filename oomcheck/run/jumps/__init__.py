@@ -1,0 +1,1 @@
+"""Moves a long run on by writing its variables."""

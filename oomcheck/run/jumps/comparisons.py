@@ -1,0 +1,103 @@
+"""What the watched comparisons met in one cycle of a loop, and after how many more each will turn out otherwise."""
+
+import math
+from collections.abc import Hashable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from oomcheck.run.jumps.rates import STILL, Motion, Rates
+from oomcheck.run.jumps.variables import plain
+from oomcheck.tracing.counters import Comparison, Operand, Relation
+
+_MOST_TIMES, _MOST_MEMBERS = 32, 4096
+
+
+class Side(NamedTuple):
+    """One operand, the so-manieth time that its comparison is made in a cycle."""
+
+    comparison: Comparison
+    time: int
+    number: int
+
+
+class Turn(NamedTuple):
+    comparison: Comparison
+    cycles: float
+    """From the cycle that was seen to the one in which it turns."""
+    period: float = 0
+    """In cycles, for a test such as `step % 500 == 0`."""
+
+
+class Comparisons:
+    def __init__(self) -> None:
+        self._made: dict[Comparison, list[list[Any]]] = {}
+
+    def note(self, operand: Operand, value: Any) -> None:
+        comparison = operand.comparison
+        times = self._made.setdefault(comparison, [])
+        if comparison.relation is Relation.MEMBER and operand.number:
+            is_small = isinstance(value, list | tuple | set | frozenset | dict | range) and len(value) <= _MOST_MEMBERS
+            seen: Any = [each for each in value if type(each) in (int, float)] if is_small else None
+        else:
+            seen = plain(value)
+        if not operand.number and len(times) < _MOST_TIMES:
+            times.append([seen])
+        elif times and len(times[-1]) == operand.number:
+            times[-1].append(seen)
+
+    def values(self) -> dict[Hashable, float]:
+        return {
+            Side(comparison, time, number): value
+            for comparison, times in self._made.items()
+            for time, sides in enumerate(times)
+            for number, value in enumerate(sides)
+            if type(value) is int or (type(value) is float and math.isfinite(value))
+        }
+
+    def hits(self) -> set[Comparison]:
+        """The periodic tests that came true."""
+        return {each for each, times in self._made.items() if any(is_hit(each, sides) for sides in times)}
+
+    def turns(self, rates: Rates) -> Iterator[Turn]:
+        for comparison, times in self._made.items():
+            for time, sides in enumerate(times):
+                keys = [Side(comparison, time, number) for number in range(len(sides))]
+                motions = [rates.of(key) or Motion(rates.drift(key)) for key in keys]
+                if any(motion != STILL for motion in motions):
+                    yield from _turns(comparison, sides, motions, is_sample=len(times) == _MOST_TIMES)
+
+
+def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
+    is_periodic = comparison.relation is Relation.PERIOD and len(sides) == 3 and None not in sides and sides[1]
+    return bool(is_periodic and sides[0] % sides[1] == sides[2] % sides[1])
+
+
+def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, is_sample: bool) -> Iterator[Turn]:
+    if comparison.relation is Relation.PERIOD:
+        if len(sides) == 3 and all(type(side) is int for side in sides) and sides[1] > 0 and int(motions[0].step):
+            yield from _next_hit(comparison, sides, int(motions[0].step), is_sample=is_sample)
+    elif comparison.relation is Relation.MEMBER:
+        if len(sides) == 2 and sides[0] is not None and isinstance(sides[1], list):
+            cycles = min((motions[0].cycles_to(sides[0], member) for member in sides[1]), default=math.inf)
+            yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
+    else:
+        for (left, moves_left), (right, moves_right) in pairwise(zip(sides, motions, strict=True)):
+            if left is None or right is None or not math.isfinite(left + right):
+                continue
+            if STILL in (moves_left, moves_right):
+                cycles = min(moves_left.cycles_to(left, right), moves_right.cycles_to(right, left))
+            else:
+                cycles = Motion(moves_left.step - moves_right.step).cycles_to(left, right)
+            if math.isfinite(cycles):
+                yield Turn(comparison, cycles)
+
+
+def _next_hit(comparison: Comparison, sides: list[int], step: int, *, is_sample: bool) -> Iterator[Turn]:
+    """Solves `value + cycles * step = remainder`, modulo the period. With `is_sample`, other values came too."""
+    value, period, remainder = sides
+    common, distance = math.gcd(step, period), (remainder - value) % period
+    cycles = period // common
+    if is_sample and period > abs(step):
+        yield Turn(comparison, distance / abs(step), period / abs(step))
+    elif cycles > 1 and distance % common == 0:
+        yield Turn(comparison, distance // common * pow(step // common, -1, cycles) % cycles or cycles, cycles)

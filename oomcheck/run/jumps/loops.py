@@ -1,0 +1,189 @@
+"""The script's `for` and `while` loops as they run, and how to move the iterator of a `for` loop on."""
+
+import inspect
+import itertools
+import math
+import numbers
+import operator
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence, Sized
+from types import FrameType
+from typing import Any
+
+from oomcheck.locations import PACKAGE
+from oomcheck.meta.state import Tracing, untraced
+from oomcheck.run.batches import contents
+from oomcheck.run.batches.drawing import Drawn
+
+_COUNTS_STEP = 1.06
+"""A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
+_RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
+
+
+def _measure(item: Any) -> Sequence[float]:
+    if isinstance(item, numbers.Real):
+        return [math.floor(math.log(max(float(item), 1), _COUNTS_STEP))]
+    with untraced():
+        return [*contents.describe(item, None).measures, *contents.sample_sizes(item)]
+
+
+class Items:
+    """One iterator that a `for` loop draws on, directly or through `enumerate` and `zip`."""
+
+    def __init__(self, iterable: Any, tracing: Tracing, seconds: float) -> None:
+        self._iterator, self._tracing = iter(iterable), tracing
+        self._length = _length(iterable)
+        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, _measure, seconds)
+        """None if there is no need to look at the items: for a range, and for what passes on a loader's batches."""
+        if self.drawn:
+            self.drawn.is_measured = False
+        self._source: Iterator[Any] = self.drawn or self._iterator
+        self._index = 0
+
+    def __iter__(self) -> "Items":
+        return self
+
+    def __next__(self) -> Any:
+        if self.drawn and self.drawn.is_too_slow and self._index >= self._length:
+            raise StopIteration
+        fetches = self._tracing.fetches
+        item = next(self._source)
+        self._index += 1
+        if self._tracing.fetches != fetches:
+            self.drawn, self._source = None, self._iterator
+        return item
+
+    @property
+    def remaining(self) -> float:
+        left = operator.length_hint(self._iterator, -1) if self.drawn or isinstance(self._iterator, _RANGES) else -1
+        return left if left >= 0 and not (self.drawn and self.drawn.is_too_slow) else self._length - self._index
+
+    def move(self, count: int) -> None:
+        """Whatever is drawn has been drawn already, and a loader's feed is moved by itself."""
+        if isinstance(self._iterator, _RANGES):
+            deque(itertools.islice(self._iterator, count), 0)
+        self._index += count
+
+
+def _length(iterable: Any) -> float:
+    try:
+        return len(iterable) if isinstance(iterable, Sized) else math.inf
+    except (TypeError, NotImplementedError, OverflowError, ValueError):
+        return math.inf
+
+
+class _Enumerated:
+    def __init__(self, items: Iterator[Any], count: int) -> None:
+        self._items, self.count = items, count
+
+    def __iter__(self) -> "_Enumerated":
+        return self
+
+    def __next__(self) -> tuple[int, Any]:
+        item = next(self._items)
+        self.count += 1
+        return self.count - 1, item
+
+
+class Loop:
+    """One run of a `while` loop, and what a `for` loop has in common with that."""
+
+    def __init__(self, line: str) -> None:
+        self.line, self.index = line, 0
+        self.steps_at_turn: int | None = None
+        """How many steps had begun when its present iteration did."""
+        self.updates_at_start = 0
+        self.progress: Any = None
+        """The jump's notes on it."""
+        self.parts: list[Items] = []
+
+    @property
+    def remaining(self) -> float:
+        return min((part.remaining for part in self.parts), default=math.inf)
+
+    def move(self, count: int) -> None:
+        self.index += count
+
+
+class ForLoop(Loop):
+    def __init__(self, iterable: Any, line: str, loops: "Loops") -> None:
+        super().__init__(line)
+        self._iterable, self._loops = iterable, loops
+        self._counts: list[_Enumerated] = []
+
+    def __len__(self) -> int:
+        return len(self._iterable)
+
+    def __iter__(self) -> Iterator[Any]:
+        items, self._iterable = self._unwrapped(self._iterable), None
+        try:
+            while True:
+                self._loops.turn_of(self)
+                self.index += 1
+                yield next(items)  # the item is not held here, since it may be the last reference to a batch
+        except StopIteration:
+            self._loops.on_end(self, True)
+        except GeneratorExit:
+            self._loops.on_end(self, False)
+
+    def _unwrapped(self, iterable: Any) -> Iterator[Any]:
+        """An iterator that gives the same items, with parts that can be moved."""
+        if type(iterable) is enumerate:
+            state: Any = iterable.__reduce__()
+            inner, count = state[1]
+            self._counts.append(counted := _Enumerated(self._unwrapped(inner), count))
+            return counted
+        if type(iterable) is zip and len(parts := iterable.__reduce__()) == 2:
+            return zip(*map(self._unwrapped, parts[1]), strict=False)
+        self.parts.append(Items(iterable, self._loops.tracing, self._loops.seconds))
+        return self.parts[-1]
+
+    def move(self, count: int) -> None:
+        super().move(count)
+        for part in self.parts:
+            part.move(count)
+        for counted in self._counts:
+            counted.count += count
+
+
+def caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+class Loops:
+    def __init__(self, tracing: Tracing, seconds: float, steps: Callable[[], int], updates: Callable[[], int]) -> None:
+        """`seconds` limits the drawing of each iterator. `steps` and `updates` say how many there have been."""
+        self.tracing, self.seconds, self._steps, self._updates = tracing, seconds, steps, updates
+        self.on_turn: Callable[[Loop], None] = lambda loop: None
+        """Is called when an iteration that held a step is over."""
+        self.on_end: Callable[[Loop, bool], None] = lambda loop, is_exhausted: None
+        self._whiles: dict[tuple[int, str], Loop] = {}
+
+    def turn_of(self, loop: Loop) -> None:
+        before, loop.steps_at_turn = loop.steps_at_turn, self._steps()
+        if before is None:
+            loop.updates_at_start = self._updates()
+        elif before != loop.steps_at_turn:
+            for part in loop.parts:
+                if part.drawn:
+                    part.drawn.is_measured = True
+            self.on_turn(loop)
+
+    def follow(self, iterable: Any, line: str) -> Any:
+        """A loop in a generator makes batches, and is moved by drawing on that generator."""
+        return iterable if caller().f_code.co_flags & inspect.CO_GENERATOR else ForLoop(iterable, line, self)
+
+    def turn(self, line: str) -> None:
+        frame = caller()
+        if not frame.f_code.co_flags & inspect.CO_GENERATOR:
+            loop = self._whiles.get((id(frame), line)) or self._whiles.setdefault((id(frame), line), Loop(line))
+            self.turn_of(loop)
+            loop.index += 1
+
+    def leave(self, line: str) -> None:
+        if loop := self._whiles.pop((id(caller()), line), None):
+            self.on_end(loop, False)

@@ -1,0 +1,51 @@
+"""Passes what rewritten code says of its loops and comparisons on to the parts of a pass that need it."""
+
+from typing import Any
+
+from oomcheck.run.jumps.comparisons import is_hit
+from oomcheck.run.jumps.jump import Jumper
+from oomcheck.run.jumps.loops import Loop, Loops
+from oomcheck.run.jumps.variables import plain
+from oomcheck.run.observer import ScriptObserver
+from oomcheck.run.steering import Steering
+from oomcheck.tracing.counters import Operand, Relation
+from oomcheck.tracing.instrument import Listener
+
+
+class ScriptListener(Listener):
+    def __init__(self, observer: ScriptObserver, jumper: Jumper, steering: Steering, seconds: float) -> None:
+        self._observer, self._jumper, self._steering = observer, jumper, steering
+        self._loops = Loops(
+            observer.tracing, seconds, lambda: observer.step.number if observer.step else 0, lambda: observer.updates
+        )
+        self._loops.on_turn, self._loops.on_end = self._iteration_ends, self._loop_ends
+        self._sides: list[Any] = []
+
+    def read(self, operand: Operand, value: Any) -> Any:
+        if self._jumper.measuring and not self._observer.tracing.fetching:
+            self._jumper.read(operand, value)
+        if operand.comparison.relation is Relation.PERIOD:
+            self._sides = [*self._sides[: operand.number], plain(value)]
+            if is_hit(operand.comparison, self._sides):
+                self._observer.period = max(self._observer.period, int(self._sides[1]))
+        return value
+
+    def iterate(self, iterable: Any, line: str) -> Any:
+        return self._loops.follow(iterable, line) if self._observer.runs_own_code else iterable
+
+    def turn(self, line: str) -> None:
+        if self._observer.runs_own_code:
+            self._loops.turn(line)
+
+    def leave(self, line: str) -> None:
+        self._loops.leave(line)
+
+    def _iteration_ends(self, loop: Loop) -> None:
+        self._observer.iteration_ends(loop)
+        if not self._observer.tracing.decoding:
+            self._jumper.turn(loop, self._observer.updates)
+
+    def _loop_ends(self, loop: Loop, is_exhausted: bool) -> None:
+        self._jumper.end(loop)
+        if loop.steps_at_turn is not None and self._observer.updates > loop.updates_at_start:
+            self._steering.loop_ends(is_exhausted=is_exhausted)

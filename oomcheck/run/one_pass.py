@@ -1,0 +1,272 @@
+"""One run of a script under the tracer, in a fork that ends with it."""
+
+import math
+import os
+import re
+import sys
+import time
+import traceback
+from collections.abc import Mapping
+from typing import NamedTuple, NoReturn
+
+from oomcheck.command import Command, rank_environment
+from oomcheck.config.references import import_file
+from oomcheck.config.settings import Settings
+from oomcheck.errors import OomcheckError, TraceError
+from oomcheck.forks import Isolation
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import doubt
+from oomcheck.integrations import extensions
+from oomcheck.integrations.transformers.loading import remote_code
+from oomcheck.locations import PACKAGE
+from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
+from oomcheck.meta.ranks import Siblings
+from oomcheck.run import first_card, hooks, host_tensors, summary, writing
+from oomcheck.run.batches.loaders import Loaders
+from oomcheck.run.execute import execute
+from oomcheck.run.hollow.rehearsal import Rehearsal
+from oomcheck.run.jumps import library_code
+from oomcheck.run.jumps.budget import Budget
+from oomcheck.run.jumps.jump import Jumper
+from oomcheck.run.listener import ScriptListener
+from oomcheck.run.observer import ScriptObserver
+from oomcheck.run.steering import Steering
+from oomcheck.tracing import failures, instrument
+from oomcheck.tracing.compiler import entry as compiler
+from oomcheck.tracing.dispatch.state import Dispatch
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by
+
+_FEWEST_UPDATES = 3
+_TIMEOUTS = 4
+"""`trace_timeout` is for a script that hangs. Steps that keep coming may take so many times as long."""
+_STEPS_WITHOUT_JUMP = 256
+"""Past the budget. By then a loop that is watched has been jumped."""
+
+
+class Plan(NamedTuple):
+    """What earlier passes have shown that this one must do."""
+
+    traced_steps: frozenset[int] | None = frozenset()
+    """Those that may not run hollow. None says that none may."""
+    held: Mapping[str, bool] = {}
+    """The branches of the loop that keep to one side."""
+    watched: frozenset[str] = frozenset()
+    """The modules of libraries that hold the loop."""
+    jumps: bool = True
+
+
+class Finished(NamedTuple):
+    done: Pass
+    steps: int
+    to_hold: Mapping[str, bool]
+    """The other sides of branches, for a further pass."""
+
+
+class Stopped(NamedTuple):
+    """A pass that failed, and what it had done by then that the script itself would not."""
+
+    failure: FailedPass
+    was_symbolic: bool
+    ran_hollow: bool
+    jumped: bool
+    branch: tuple[str, bool] | None
+    """The side of a branch on an unknown value that may be to blame."""
+    is_check: bool
+    """Whether the script itself raised, as it does when a value is not as it should be."""
+
+
+class ScriptPass:
+    def __init__(
+        self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, choices: Choices, plan: Plan
+    ) -> None:
+        self._host: Siblings | None = None
+        """In the pass of a guest, what rank 0 has learnt."""
+        self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
+        self._plan, self._first_step_at, self._looked_at = plan, 0.0, 0
+        self._tracing = tracing = new_tracing(gpu, {}, choices)
+        tracing.in_script, tracing.part(Dispatch).fakes_large_tensors = True, host_tensors.needs_no_values
+        tracing.unknowns.bounds, tracing.unknowns.least_sizes = dict(settings.bounds), settings.least_sizes
+        tracing.cards.count = settings.gpu.count or command.visible_cards or command.local_ranks
+        tracing.unknowns.marks_numbers, tracing.ranks.siblings.count = choices.symbolic, command.local_ranks - 1
+        self._budget = Budget(math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse)
+        self._rehearsal = Rehearsal(
+            tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
+        )
+        self._observer = observer = ScriptObserver(tracing, self._rehearsal, self._budget)
+        self._steering = Steering(tracing, plan.held, lambda: observer.updates)
+        library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
+        self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
+        self._jumper.on_horizon, self._jumper.on_endless = self._steering.release, lambda: self._stop(endless=True)
+        tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
+        observer.on_step = self._on_step
+        self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
+        self._loaders = Loaders(
+            tracing, observer, settings.survey_timeout, isolation.report, samples=bool(settings.data)
+        )
+
+    def run(self, rank: int = 0) -> Finished | Stopped | Plan:
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        self._tracing.ranks.own = rank
+        hooks.install(self._observer, self._loaders)
+        library_code.watch_modules(self._plan.watched)
+        # The user runs this command as it is, so its own `trust_remote_code` decides.
+        with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
+            os.environ.update({**self._command.environment, **rank_environment(self._command)})
+            if rank and self._command.launcher:
+                os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank % self._command.local_ranks))
+            try:
+                compiler.expect(self._settings, self._isolation.report)
+                for file in self._settings.extensions:
+                    import_file(file)
+                extensions.apply_declarations()
+                execute(self._command)
+            except SystemExit as error:
+                if error.code or self._left_mid_loop():
+                    return self._stopped(error)
+                return self._finish()
+            except OomcheckError:
+                raise
+            except (Exception, KeyboardInterrupt) as error:
+                if not (self._observer.updates >= _FEWEST_UPDATES and _was_saving(error)):
+                    return self._stopped(error)
+                traceback.print_exception(error)
+                self._tracing.guess(
+                    doubt(
+                        f"The script raised {type(error).__name__} while saving at {failing_line(error)}, perhaps "
+                        "since its tensors have no memory, and what follows was not traced.",
+                        "Turn saving off for the check.",
+                        line=failing_line(error),
+                    )
+                )
+                return self._finish()
+            return self._finish()
+
+    def run_as_guest(self, of_rank_zero: Siblings) -> first_card.Visit:
+        """Runs rank 1 for as long as it takes to see what that puts on the first card."""
+        self._host, self._loaders.samples, self._observer.steps.keeps_events = of_rank_zero, True, True
+        first_card.become_guest(self._tracing, of_rank_zero)
+        try:
+            failed = isinstance(self.run(1), Stopped)
+        except TraceError:
+            failed = True
+        return first_card.visit_of(self._tracing, of_rank_zero, failed=failed)
+
+    def _on_step(self) -> None:
+        steps = self._observer.steps
+        if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
+            self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
+        if self._host and first_card.has_seen_enough(self._tracing, self._host):
+            self._stop()
+        if self._rehearsal.pieces.is_contradicted:
+            self._stop()
+        sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
+        self._tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
+        self._first_step_at = self._first_step_at or time.monotonic()
+        self._looked_at = (
+            max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
+        )
+        if steps.rehearsed - self._looked_at > _STEPS_WITHOUT_JUMP or (
+            self._budget.is_overdrawn and not self._jumper.has_jumped
+        ):
+            self._looked_at = steps.rehearsed
+            if not self._host and (modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched):
+                self._isolation.finish(self._plan._replace(watched=self._plan.watched | modules))
+        if time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
+            what = f"The loop at {current_line()} was left after {steps.count:,} steps, when the time was up."
+            self._tracing.guess(doubt(what, "Raise `trace_timeout`.", line=current_line(), key="trace_timeout"))
+            self._stop()
+
+    def _left_mid_loop(self) -> bool:
+        """An exit with no error ends a run, unless it comes before the first updates are over."""
+        step = self._observer.step
+        has_batches = step is not None and step.trains and step.fed is not None and step.fed.feed.remaining > 0
+        return has_batches and self._observer.updates < _FEWEST_UPDATES
+
+    def _stop(self, *, endless: bool = False) -> NoReturn:
+        """Ends the pass where it stands. An exception would run the script's own `finally` blocks."""
+        if self._host:
+            self._isolation.finish(first_card.visit_of(self._tracing, self._host, failed=False))
+        self._isolation.finish(self._finish(endless=endless))
+
+    def _finish(self, *, endless: bool = False) -> Finished | Plan:
+        """A plan says that the pass must be run again."""
+        observer, tracing, plan = self._observer, self._tracing, self._plan
+        sys.setprofile(None)
+        observer.finish()
+        if not observer.steps.position:
+            on_cpu = " Its model stayed on the CPU." if observer.optimizers and not observer.seen_models else ""
+            raise TraceError(
+                f"The script ended without a backward pass on the GPU.{on_cpu}",
+                "Give the command that trains, with the arguments that make it use the GPU.",
+            )
+        if self._rehearsal.pieces.is_contradicted:
+            return plan._replace(traced_steps=None)
+        if unmatched := self._rehearsal.unmatched_steps():
+            return plan._replace(traced_steps=frozenset(unmatched | self._rehearsal.traced_steps))
+        self._loaders.finish()
+        for guess in self._steering.guesses():
+            tracing.guess(guess)
+        loop = summary.summarise(observer, self._loaders.loaders)
+        ranks = max(self._command.ranks, tracing.ranks.count)
+        trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
+        tracing.ranks.siblings.first_visible = first_card.first_visible()
+        rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
+        done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
+        done = done._replace(siblings=tracing.ranks.siblings, trained=frozenset(observer.trained))
+        return Finished(done, observer.steps.count, {} if endless else self._steering.to_hold())
+
+    def _stopped(self, error: BaseException) -> Stopped:
+        sys.setprofile(None)
+        _print_traceback(error)
+        failure, is_check = failed_pass(self._tracing, error), is_deliberate(error)
+        return Stopped(
+            failure._replace(error=_explain(error, failure.error)),
+            self._choices.symbolic and (self._rehearsal.door.used or self._tracing.unknowns.guess_count > 0),
+            self._rehearsal.pieces.has_run_hollow,
+            self._jumper.has_jumped,
+            self._steering.turned or (self._steering.latest if is_check else None),
+            is_check,
+        )
+
+
+def _print_traceback(error: BaseException) -> None:
+    """As Python would have printed it: without the frames that run the script, and for an exit only its message."""
+    if isinstance(error, SystemExit):
+        print(error.code if isinstance(error.code, str) else "", file=sys.stderr)
+        return
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(PACKAGE):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
+
+
+def _was_saving(error: BaseException) -> bool:
+    return any("save" in frame.name.lower() for frame in traceback.extract_tb(error.__traceback__))
+
+
+def _explain(error: BaseException, usual: TraceError) -> TraceError:
+    where = f" at {line}" if (line := failing_line(error)) else ""
+    if isinstance(error, SystemExit) and (missing := re.search(r"No module named '?([\w.]+)", str(error.code))):
+        # `python -m` exits with a message, where an import would raise.
+        return TraceError(
+            f"The command needs `{missing[1]}`, which is not installed.",
+            "Run oomcheck in the environment that you train in.",
+            "script",
+        )
+    if isinstance(error, SystemExit):
+        return TraceError(
+            f"The script exited{where} with {error.code or 0!r}, before its training was over.", "Check its arguments."
+        )
+    if isinstance(error, EOFError) or (isinstance(error, ValueError) and "stdin" in str(error)):
+        return TraceError(
+            f"The script waits for input{where}.", "Give the answer as an argument, or in the environment.", "oomcheck"
+        )
+    if isinstance(error, ModuleNotFoundError):
+        return TraceError(
+            f"The script imports `{error.name}`{where}, which is not installed.",
+            "Run oomcheck in the environment that you train in.",
+            usual.fault,
+        )
+    if isinstance(error, failures.UntraceableOperator):
+        return usual
+    return TraceError(usual.reason.replace("The job", "The script", 1), "Check that the command runs as it is given.")

@@ -1,0 +1,97 @@
+"""Puts the events of a hollow piece and of its template together.
+
+The template says when each tensor is made and freed. The hollow run says which of its own are freed at all.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
+from oomcheck.run.hollow.pieces import Template
+from oomcheck.trace.format import Action
+
+Place = tuple[Hashable, int]
+"""What made an allocation, and how many like it come before it."""
+
+
+class Event(NamedTuple):
+    action: Action
+    actual: RecordedAllocation | None
+    """None for work inside a call, which only the template has."""
+    traced: RecordedAllocation | None = None
+
+
+def placed(allocations: Sequence[RecordedAllocation]) -> dict[Place, RecordedAllocation]:
+    """Those that the script can see."""
+    seen = Counter[Hashable]()
+    found: dict[Place, RecordedAllocation] = {}
+    for allocation in allocations:
+        if not allocation.is_inner:
+            origin = allocation.site.module, allocation.site.line, allocation.operator, allocation.request.dtype
+            found[origin, seen[origin]] = allocation
+            seen[origin] += 1
+    return found
+
+
+def _twins_of_older(
+    template: Template, older: Sequence[RecordedAllocation]
+) -> dict[RecordedAllocation, RecordedAllocation]:
+    """For each tensor from before the template that it freed, one like it that the hollow piece freed."""
+    alike: dict[Hashable, deque[RecordedAllocation]] = defaultdict(deque)
+    for allocation in older:
+        alike[allocation.site.module, allocation.operator].append(allocation)
+    own = set(made_in(template.events))
+    freed = (
+        each for action, each in template.events if action == Action.FREE and each not in own and not each.is_inner
+    )
+    return {each: queue.popleft() for each in freed if (queue := alike[each.site.module, each.operator])}
+
+
+def _frees_before(
+    events: Events, frees: Collection[RecordedAllocation]
+) -> dict[RecordedAllocation, list[RecordedAllocation]]:
+    """For each allocation that the script can see, those of these frees that come just before it."""
+    found, waiting = {}, list[RecordedAllocation]()
+    for action, allocation in events:
+        if action == Action.FREE and allocation in frees:
+            waiting.append(allocation)
+        elif action == Action.ALLOCATE and not allocation.is_inner:
+            found[allocation], waiting = waiting, []
+    return found
+
+
+def spliced(template: Template, events: Events, given: Collection[RecordedAllocation]) -> Iterator[Event]:
+    """`given` holds the arguments of the calls. What the template did not free is freed as late as it may be."""
+    made = made_in(events)
+    unmatched = placed(made)
+    twins = {
+        each: unmatched.pop(place) for place, each in placed(made_in(template.events)).items() if place in unmatched
+    }
+    freed = dict.fromkeys(each for action, each in events if action == Action.FREE and not each.is_inner)
+    own = set(made)
+    older = [each for each in freed if each not in own]
+    twins |= _twins_of_older(template, older)
+    early = _frees_before(events, set(older).difference(twins.values(), given))
+    inner: dict[RecordedAllocation, None] = {}
+    yield from (Event(Action.ALLOCATE, each) for each in unmatched.values())
+    for action, traced in template.events:
+        twin = twins.get(traced)
+        if action == Action.ALLOCATE:
+            for before in early.get(twin, ()) if twin else ():
+                del freed[before]
+                yield Event(Action.FREE, before)
+            inner |= {} if twin else {traced: None}
+            yield Event(action, twin, traced)
+        elif action == Action.EMPTY_CACHE:
+            yield Event(action, None)
+        elif twin in freed:
+            del freed[twin]
+            yield Event(action, twin)
+        elif (gone := template.replaced.get(traced, traced)) in inner:  # a kept tensor stays, and its successor goes
+            del inner[gone]
+            yield Event(action, None, gone)
+    yield from (Event(Action.FREE, None, each) for each in inner)
+    yield from (Event(Action.FREE, each) for each in freed)
+    if any(action == Action.EMPTY_CACHE for action, _ in events):
+        yield Event(Action.EMPTY_CACHE, None)

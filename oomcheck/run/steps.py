@@ -1,0 +1,258 @@
+"""The steps of a script's run, in order. Steps that did the same are kept once, with the sizes in which they differ."""
+
+import functools
+import hashlib
+import operator
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import SymInt
+
+from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_bytes
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.run.batches.feeds import Fed
+from oomcheck.run.hollow.pieces import Piece
+from oomcheck.trace.format import Action
+from oomcheck.trace.symbols import BATCH, Shape
+
+SMALL = 4096
+"""Bytes. A list of losses grows by so little that the replay may leave out the steps which add to it."""
+BALLAST = "It stands for what the steps that were skipped left behind."
+"""The note of such an allocation."""
+_MOST_NAMESAKES = 3
+_RECENT = 8
+"""Steps. A decoding loop looks back at the events of its first rounds, each of which may be a step."""
+
+
+@dataclass(eq=False)
+class Step:
+    """One batch with all that follows it up to the next. The set-up counts as the first."""
+
+    number: int
+    events: Events
+    fed: Fed | None = None
+    with_gradients: bool = False
+    """Whether its first model was called with gradients on."""
+    rows: int = 1
+    """The first size of that model's first input, which stands for the batch size where there is no loader."""
+    accumulated: int = 0
+    """The training steps since the last update."""
+    backward_passes: int = 0
+    updates: int = 0
+    period: int = 0
+    """The longest period among the tests such as `step % 500 == 0` that came true just before it."""
+    pieces: list[Piece] = field(default_factory=list)
+
+    @property
+    def trains(self) -> bool:
+        return self.backward_passes > 0
+
+    @property
+    def batch(self) -> Shape:
+        return self.fed.shape if self.fed else {BATCH: self.rows}
+
+    @property
+    def has_symbols(self) -> bool:
+        """Whether any of its calls got one. In another step a symbol is a leftover, and stands for its value."""
+        return any(piece.symbols for piece in self.pieces)
+
+    @property
+    def is_traced(self) -> bool:
+        return any(not piece.is_hollow for piece in self.pieces) or not self.pieces
+
+
+class Numbers(NamedTuple):
+    """What may differ between two steps of one kind."""
+
+    batch: tuple[tuple[str, int], ...]
+    sizes: tuple[int, ...]
+    """The bytes of each allocation that is neither symbolic nor inside a call."""
+    symbols: tuple[tuple[tuple[str, int], ...], ...]
+    """For each piece, the values of its template's symbols."""
+
+
+@dataclass(eq=False)
+class Kind:
+    """Steps that allocate and free the same tensors in the same order."""
+
+    first: Step
+    change: int
+    """A hash of which tensors it adds and takes away. A stretch of steps leaves the same ones if theirs add up to 0."""
+    numbers: dict[Numbers, Numbers] = field(default_factory=dict)
+
+
+class Ran(NamedTuple):
+    kind: Kind
+    numbers: Numbers
+    fed: Fed | None
+    position: int
+    """The training steps of the run before it, skipped ones included."""
+    epoch: int
+    held: int
+    """The bytes that are alive at its start."""
+    piled: int
+    """The part of those that is in piles."""
+    period: int
+
+
+class Skipped(NamedTuple):
+    """The latest `entries` of the timeline came `times` times more, and were not run."""
+
+    entries: int
+    times: int
+    position: int
+    feed: Any
+    """The loader whose batches were passed over, if they were of one epoch."""
+    first_batch: int
+    batches: int
+    """For each repeat."""
+
+
+class Pile:
+    """The tensors that are alive under one name."""
+
+    def __init__(self) -> None:
+        self.sizes = Counter[int]()
+        self.count = self.most = self.most_bytes = self.bytes = 0
+        self.latest: RecordedAllocation | None = None
+        self.freed_one = self.is_ring = False
+        """`is_ring` says whether it has taken in one tensor for each that it let go, as a queue that is full does."""
+
+
+def name_of(allocation: RecordedAllocation) -> str:
+    site = allocation.site
+    return allocation.label or f"{site.module}|{allocation.operator}|{site.line}"
+
+
+class Steps:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.timeline: list[Ran | Skipped] = []
+        self.kinds: dict[Hashable, Kind] = {}
+        self.piles: dict[str, Pile] = defaultdict(Pile)
+        self.count = self.position = self.updates = self.epochs = 0
+        """Steps of any kind, training steps, updates and epochs, with those that were skipped."""
+        self.rehearsed = self.traced = self.skipped = 0
+        self.alive = self.added = 0
+        """The number and the bytes of the tensors that have outlived their step, without ballast."""
+        self.piled = self._held = 0
+        """The bytes of the ballast and of all but one tensor of each pile, and the bytes of everything."""
+        self.keeps_events = False
+        """Whether the recorder keeps the events of steps that repeat others."""
+        self._repeats: deque[int] = deque()
+        self._skips: list[Skipped] = []
+        self._ahead: tuple[int, ...] = (0, 0, 0, 0)
+
+    def add(self, step: Step) -> None:
+        """Takes a step that has ended."""
+        held, piled = self._held, self.piled
+        key, sizes, change = self._describe(step)
+        if (kind := self.kinds.get(key)) is None:
+            kind = self.kinds[key] = Kind(step, change)
+        elif not self.keeps_events:
+            self._forget_events(step)
+        symbols = tuple(tuple(each.match.values.items()) if each.match else () for each in step.pieces)
+        numbers = Numbers(tuple(step.batch.items()), sizes, symbols)
+        numbers = kind.numbers.setdefault(numbers, numbers)
+        self.epochs += step.trains and step.fed is not None and step.fed.place == 0
+        self.timeline.append(Ran(kind, numbers, step.fed, self.position, self.epochs, held, piled, step.period))
+        if step.number:
+            self.count, self.rehearsed, self.traced = self.count + 1, self.rehearsed + 1, self.traced + step.is_traced
+        self.position += step.trains
+        self.updates += bool(step.updates)
+        self.timeline += [skipped._replace(position=self.position) for skipped in self._skips]
+        self.count, self.position, self.updates, self.epochs = list(self.after_skips().values())[:4]
+        self._skips, self._ahead = [], (0, 0, 0, 0)
+
+    def skip(self, skipped: Skipped, steps: int, position: int, updates: int, epochs: int) -> None:
+        """Takes steps that are skipped once the running one has ended."""
+        self._skips.append(skipped)
+        self._ahead = tuple(map(operator.add, self._ahead, (steps, position, updates, epochs)))
+        self.skipped += steps
+
+    def after_skips(self) -> dict[str, int]:
+        now = self.count, self.position, self.updates, self.epochs
+        counts = dict(zip(("steps", "position", "updates", "epochs"), map(operator.add, now, self._ahead), strict=True))
+        return {**counts, "entries": len(self.timeline) + len(self._skips)}
+
+    def _forget_events(self, step: Step) -> None:
+        self._repeats.append(step.number)
+        if len(self._repeats) > _RECENT:
+            self._recorder.programs[self._repeats.popleft()] = []
+
+    def _describe(self, step: Step) -> tuple[Hashable, tuple[int, ...], int]:
+        """Names what outlives the step, and gives the key of its kind, its plain sizes and its `change`."""
+        tokens: list[Hashable] = []
+        own: dict[RecordedAllocation, int] = {}
+        sizes, change, has_symbols = [], 0, step.has_symbols
+        for action, allocation in step.events:
+            if action == Action.ALLOCATE:
+                own[allocation], size = len(tokens), allocation.request.size
+                is_free = not allocation.is_inner and (type(size) is int or not has_symbols)
+                sizes += [hint(size)] if is_free else []
+                tokens.append((allocation.site, allocation.operator, None if is_free else _identity(size)))
+            elif action == Action.EMPTY_CACHE:
+                tokens.append(None)
+            elif allocation in own:
+                tokens.append(own.pop(allocation))
+            else:
+                tokens.append(allocation.name)
+                change -= self._let_go(allocation)
+        seen = Counter[str]()
+        for allocation in own:
+            kind = name_of(allocation)
+            change += self._keep(allocation, f"{kind}#{seen[kind]}")
+            tokens.append(allocation.name)
+            seen[kind] += 1
+        pieces = tuple((each.start, each.end, _stands_for(each)) for each in step.pieces)
+        loader = step.fed and step.fed.feed.loader
+        facts = step.backward_passes, step.updates, bool(step.accumulated), loader, tuple(step.batch), pieces
+        return (facts, tuple(tokens)), tuple(sizes), change
+
+    def _keep(self, allocation: RecordedAllocation, name: str) -> int:
+        """The replay frees the oldest tensor of a name, so one that is kept for good must not share a smaller one's."""
+        size = block_bytes(allocation)
+        name = f"ballast of {name}" if allocation.request.note == BALLAST else name
+        for _ in range(_MOST_NAMESAKES):
+            if not (pile := self.piles[name]).count or size in pile.sizes:
+                break
+            name += "+"
+        pile, allocation.name = self.piles[name], name
+        self.piled += size if pile.count or allocation.request.note == BALLAST else 0
+        if allocation.request.note != BALLAST:
+            self.alive, self.added = self.alive + 1, self.added + size
+        pile.sizes[size] += 1
+        pile.count, pile.bytes, pile.latest = pile.count + 1, pile.bytes + size, allocation
+        pile.is_ring |= 2 < pile.count == pile.most and pile.freed_one
+        pile.most, pile.most_bytes, pile.freed_one = max(pile.most, pile.count), max(pile.most_bytes, pile.bytes), False
+        self._held += size
+        return _hash_of(name) if size > SMALL else 0
+
+    def _let_go(self, allocation: RecordedAllocation) -> int:
+        pile, size = self.piles[allocation.name], block_bytes(allocation)
+        pile.sizes[size] -= 1
+        if not pile.sizes[size]:
+            del pile.sizes[size]
+        pile.count, pile.bytes, pile.freed_one = pile.count - 1, pile.bytes - size, True
+        self.piled -= size if pile.count or allocation.request.note == BALLAST else 0
+        if allocation.request.note != BALLAST:
+            self.alive, self.added = self.alive - 1, self.added - size
+        self._held -= size
+        return _hash_of(allocation.name) if size > SMALL else 0
+
+
+@functools.cache
+def _hash_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha1(name.encode(errors="replace")).digest()[:5], "big")
+
+
+def _identity(size: Any) -> Hashable:
+    return size.node if type(size) is SymInt else size  # type: ignore[no-any-return]
+
+
+def _stands_for(piece: Piece) -> Hashable:
+    if not piece.is_hollow:
+        return piece.reads_counts
+    return piece.match.template if piece.match else (tuple(piece.seen), tuple(piece.batch.items()))

@@ -1,0 +1,82 @@
+"""What was seen of the script's loop, as the fields of the result's `loop`, so that the user can tell that it
+was theirs.
+"""
+
+import math
+from collections import Counter
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from oomcheck.run.batches.feeds import Loader
+from oomcheck.run.observer import ScriptObserver
+from oomcheck.run.steps import Ran
+from oomcheck.trace.symbols import BATCH, dims_of
+
+_SHORT_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.float64: "fp64"}
+
+
+def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]:
+    steps = observer.steps
+    run = [each for each in steps.timeline[1:] if isinstance(each, Ran)]
+    used = {each.fed.feed.loader for each in run if each.fed} | {loader for loader in loaders if loader.secondary}
+    sizes = sum((dtypes for _, dtypes in observer.seen_models.values()), Counter[torch.dtype]())
+    weights = _name(sizes.most_common(1)[0][0]) if sizes else "fp32"
+    mixed = observer.autocast is not None and _name(observer.autocast) != weights
+    described = [_loader(loader) for loader in loaders if loader in used and loader.surveys]
+    return {
+        "framework": observer.framework,
+        "loaders": [each for at, each in enumerate(described) if each not in described[:at]],
+        "models": [kind for kind, _ in observer.seen_models.values()],
+        "optimizers": list(observer.optimizers),
+        "accumulation": observer.accumulation,
+        "precision": f"{_name(observer.autocast)}-mixed" if mixed and observer.autocast else weights,
+        "weights": weights,
+        "epochs": steps.epochs or None,
+        "evaluation": _evaluation(run, observer.accumulation),
+        "batches_surveyed": sum(len(epoch.found.descriptions) for loader in used for epoch in loader.surveys),
+        "batches_traced": steps.traced,
+        "steps_rehearsed": steps.rehearsed,
+        "steps_skipped": steps.skipped,
+    }
+
+
+def _name(dtype: torch.dtype) -> str:
+    return _SHORT_NAMES.get(dtype, str(dtype).removeprefix("torch."))
+
+
+def _loader(loader: Loader) -> dict[str, Any]:
+    epoch = loader.surveys[0]
+    own = {name: column[: epoch.listed] for name, column in epoch.shapes.items()}
+    endless = math.isinf(epoch.found.length)
+    return {
+        "role": "training" if loader.trains or loader.secondary else "evaluation",
+        "batches": None if endless else int(epoch.found.length),
+        "batch_size": int(own[BATCH].max()),
+        "samples": None if endless else round(float(own[BATCH].mean()) * epoch.found.length),
+        "shuffled": epoch.found.shuffled,
+        "dims": {name: [int(own[name].min()), int(own[name].max())] for name in dims_of(own)},
+    }
+
+
+def _ends_epoch(ran: Ran) -> bool:
+    epoch = ran.fed.feed.epoch if ran.fed else None
+    return ran.fed is not None and epoch is not None and ran.fed.place == epoch.found.length - 1
+
+
+def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
+    """When the script runs its model without training it."""
+    starts = [(before, ran) for before, ran in pairwise(run) if before.kind.first.trains and not ran.kind.first.trains]
+    end = max(ran.position for ran in run if ran.kind.first.trains) + 1
+    during = [(before, ran) for before, ran in starts if ran.position < end]
+    within = [ran for before, ran in during if not _ends_epoch(before)]
+    found = [] if run[0].kind.first.trains else ["before training"]
+    if len(within) < len(during) and not within:
+        return [*found, "after each epoch"]
+    gaps = Counter(later.position - earlier.position for (_, earlier), (_, later) in pairwise(during))
+    if gaps and (gap := gaps.most_common(1)[0])[1] > 1:
+        found.append(f"every {gap[0]:,} steps")
+    elif within:
+        found.append(f"every {within[0].period * accumulation:,} steps" if within[0].period else "during training")
+    return [*found, *(["at the end"] if len(during) < len(starts) else [])]

@@ -1,0 +1,161 @@
+"""Traces the script that a `command` config names."""
+
+import functools
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from typing import IO, TypeVar
+
+from oomcheck import chatter
+from oomcheck.command import Command, command_of
+from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
+from oomcheck.forks import Isolation
+from oomcheck.gpus.gpu import Gpu
+from oomcheck.guesses import Guess, distinct, doubt
+from oomcheck.integrations import install
+from oomcheck.meta.ranks import Siblings
+from oomcheck.meta.values.choices import line_of
+from oomcheck.run import first_card, pipeline, saving, steering
+from oomcheck.run.one_pass import Finished, Plan, ScriptPass, Stopped
+from oomcheck.trace.format import Branches, Trace
+from oomcheck.trace.schedule import HORIZON
+from oomcheck.trace.symbols import Shape
+from oomcheck.tracing import tracer
+from oomcheck.tracing.branch_search import largest_branches
+from oomcheck.tracing.patches import process_group
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
+
+T = TypeVar("T")
+_LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
+_MOST_RETRACES, _MOST_RUNS = 2, 4
+_SAME_PEAK = 0.001
+"""Of two runs whose peaks are so close, the longer one is reported, unless it has no end."""
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@functools.cache
+def _install() -> None:
+    install.for_scripts()
+    for part in (saving, process_group, pipeline, steering):
+        part.install()
+
+
+def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolation) -> Trace:
+    """Raises InputError or TraceError. A script decides its own shapes, so `shape` is not used."""
+    _install()
+    untested = tracer.release_warnings(gpu)
+    command = command_of(settings)
+    if not settings.extensions and not command.environment:
+        isolation.preload(
+            [command.target.partition(":")[0]] * (command.kind != "file"), [command.target] * (command.kind == "file")
+        )
+    with tempfile.TemporaryFile() as output:
+        passes = _Passes(settings, command, gpu, isolation, output)
+        try:
+            trace = pipeline.fullest_rank(passes.of_rank)
+        except TraceError as error:
+            error.output = "\n".join(_last_lines(output, _LINES_SHOWN))
+            raise
+    assert trace.script
+    trace.script.loop["output"] = passes.first_output
+    trace.guesses[:] = distinct([*trace.guesses, *passes.guesses, *untested])
+    return trace
+
+
+class _Passes:
+    def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
+        self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
+        self._isolation, self._output, self._gpu, self._plan = isolation, output, gpu, Plan()
+        self._latest: Finished | Stopped | None = None
+        self.rank = 0
+        self.guesses: list[Guess] = []
+        self.first_output: list[str] = []
+
+    def _isolated(self, run: Callable[[], T]) -> T:
+        def work() -> T:
+            for descriptor in (1, 2):
+                os.dup2(self._output.fileno(), descriptor)
+            chatter.allow()  # a script's output is held back as a whole
+            return run()
+
+        self._output.seek(0)
+        self._output.truncate()
+        return self._isolation.run(work)
+
+    def run(self, choices: Choices) -> Pass | FailedPass:
+        """Runs the script until a pass asks for no other plan."""
+        retraced = 0
+        while isinstance(ended := self._isolated(lambda: self._make(choices, self._plan).run(self.rank)), Plan):
+            retraced += ended.traced_steps != self._plan.traced_steps
+            self._plan = ended._replace(traced_steps=None) if retraced > _MOST_RETRACES else ended
+        self._latest = ended
+        return ended.failure if isinstance(ended, Stopped) else ended.done
+
+    def of_rank(self, rank: int) -> Pass:
+        self.rank = rank
+        first = self._with_other_sides(self._first_that_works(Choices(symbolic=True)))
+        trace = largest_branches(self.run, first, Branches())
+        if not rank and first.siblings and first.siblings.count:
+            guest = functools.partial(self._run_guest, first.choices, first.siblings)
+            trace = first_card.with_guests(trace, self._gpu, first.siblings, guest)
+        return first._replace(trace=trace)
+
+    def _run_guest(self, choices: Choices, of_rank_zero: Siblings) -> first_card.Visit:
+        return self._isolated(lambda: self._make(choices, self._plan).run_as_guest(of_rank_zero))
+
+    def _first_that_works(self, choices: Choices) -> Finished:
+        """Gives up one thing after another that the failing pass had done, and the script itself would not."""
+        while isinstance(done := tracer.past_checks(self.run, choices), FailedPass):
+            stopped, plan = self._latest, self._plan
+            assert isinstance(stopped, Stopped)
+            if stopped.branch and stopped.branch[0] not in plan.held:
+                name, outcome = stopped.branch
+                self._plan = plan._replace(held={**plan.held, name: not outcome})
+                self.guesses += [] if stopped.is_check else [_never_ran(name)]
+            elif stopped.ran_hollow:
+                self._plan = plan._replace(traced_steps=None)
+            elif stopped.was_symbolic:
+                choices, self._plan = Choices(symbolic=False), Plan(watched=plan.watched)
+                self.guesses = [tracer.needs_concrete_sizes(done.line)]
+            elif stopped.jumped:
+                self._plan = plan._replace(jumps=False)
+            else:
+                raise done.error
+        assert isinstance(self._latest, Finished)
+        self.first_output = _last_lines(self._output, _LINES_KEPT)
+        return self._latest
+
+    def _with_other_sides(self, first: Finished) -> Pass:
+        """Runs on past each early stop, and down the sides that never ran. Keeps the run that needs the most."""
+        runs, latest = [(first, self._plan)], first
+        while latest.to_hold and len(runs) < _MOST_RUNS:
+            self._plan = self._plan._replace(held={**self._plan.held, **latest.to_hold})
+            if isinstance(self.run(first.done.choices), FailedPass):
+                assert isinstance(self._latest, Stopped)
+                self.guesses += [] if self._latest.is_check else map(_never_ran, latest.to_hold)
+                break
+            assert isinstance(self._latest, Finished)
+            runs.append((latest := self._latest, self._plan))
+        else:
+            self.guesses += map(_never_ran, latest.to_hold)
+        most = max(run.done.peak_and_total_bytes[0] for run, _ in runs)
+        heavy = [(run, plan) for run, plan in runs if run.done.peak_and_total_bytes[0] >= (1 - _SAME_PEAK) * most]
+        chosen, self._plan = max(heavy, key=lambda pair: pair[0].steps if pair[0].steps < HORIZON else 0)
+        self.guesses += [guess for run, _ in runs for guess in run.done.trace.doubts]
+        return chosen.done
+
+
+def _never_ran(branch: str) -> Guess:
+    line = line_of(branch)
+    remedy = "Check the job once more with that condition fixed to its other side."
+    return doubt(f"The loop at {line} branches on a value, and one side could not be run.", remedy, line=line)
+
+
+def _last_lines(output: IO[bytes], count: int) -> list[str]:
+    """Of a progress bar that redraws its line, only the last state."""
+    output.seek(max(output.seek(0, os.SEEK_END) - _BYTES_READ, 0))
+    text = _ESCAPES.sub("", output.read().decode(errors="replace"))
+    lines = (line.rstrip("\r").rpartition("\r")[2].rstrip()[:300] for line in text.split("\n"))
+    return [line for line in lines if line][-count:]

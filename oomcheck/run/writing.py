@@ -1,0 +1,120 @@
+"""Writes what a pass saw of a script out as a trace."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from oomcheck.guesses import Guess
+from oomcheck.meta.symbolic.algebra import GUESS, NodeTable
+from oomcheck.run.batches.feeds import Epoch, Feed
+from oomcheck.run.hollow.symbols import dim_named
+from oomcheck.run.observer import ScriptObserver
+from oomcheck.run.programs import ProgramWriter, Written, formulas_of
+from oomcheck.run.steps import Kind, Ran, Skipped, Steps
+from oomcheck.trace.evaluate import Expressions
+from oomcheck.trace.format import Growth, Trace
+from oomcheck.trace.schedule import Step, StepKind, When, training_kind
+from oomcheck.trace.script import NONE, Entry, ScriptStep, ScriptTrace, Skip, Survey
+from oomcheck.trace.symbols import BATCH, Shape, dims_of
+from oomcheck.tracing.single_pass import guess_doubt, new_trace
+
+_LEAST_LEAK, _FEWEST_LEAKED = 2**20, 4
+"""The bytes and the tensors of a pile that is worth calling a leak."""
+
+
+def write_trace(
+    observer: ScriptObserver, epochs: Sequence[Epoch], ranks: int, loop: dict[str, Any], *, endless: bool
+) -> tuple[Trace, list[Guess]]:
+    """The trace, and its doubts about guessed integers that only its guards depend on."""
+    steps, table = observer.steps, NodeTable()
+    kinds = list(steps.kinds.values())
+    formulas = formulas_of(kinds)
+    written = {kind: ProgramWriter(kind, table, formulas).write() for kind in kinds}
+    table.rename({})
+    numbers = {kind: number for number, kind in enumerate(kinds)}
+    rows = {kind: {each: row for row, each in enumerate(kind.numbers)} for kind in kinds}
+    script = ScriptTrace(
+        steps=[_described(kind, written[kind], table) for kind in kinds],
+        timeline=[
+            _entry(each, numbers[each.kind], rows[each.kind][each.numbers]) if isinstance(each, Ran) else _skip(each)
+            for each in steps.timeline
+        ],
+        surveys=[
+            Survey({name: column.tolist() for name, column in each.shapes.items()}, each.listed) for each in epochs
+        ],
+        training_steps=steps.position,
+        endless=endless,
+        ranks=ranks,
+        loop=loop,
+    )
+    schedule = [Step(_kind_of_step(kind), number, When(0, 0)) for kind, number in numbers.items()]
+    programs = [each.program for each in written.values()]
+    in_sizes = set(table.guesses)
+    for condition in observer.tracing.algebra.guards:
+        if any(name.startswith(GUESS) for name in condition.symbols):
+            table.index(condition)
+    trace = new_trace(observer, table, programs, schedule, growth=_leaks(steps, table), script=script)
+    return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
+
+
+def rank_of(trace: Trace) -> tuple[int, int]:
+    """About the bytes at the run's peak, and the sum of each kind of step's rise."""
+    assert trace.script
+    steps, entries = trace.script.steps, (each for each in trace.script.timeline if isinstance(each, Entry))
+    return max(each.held + steps[each.step].rise for each in entries), sum(step.rise for step in steps)
+
+
+def _kind_of_step(kind: Kind) -> StepKind:
+    step = kind.first
+    if not step.trains:
+        return StepKind.NEXT_EVALUATION if step.number else StepKind.SETUP
+    return training_kind(fresh=not step.accumulated, update=bool(step.updates))
+
+
+def _described(kind: Kind, written: Written, table: NodeTable) -> ScriptStep:
+    step, shapes = kind.first, [dict(each) for each in written.shapes.values()]
+    reads_counts = any(piece.reads_counts for piece in step.pieces)
+    dims = {
+        dim_named(name) for piece in step.pieces for name in (piece.match.template if piece.match else piece).symbols
+    }
+    is_pinned = _is_pinned(Expressions(table.nodes, written.guards), shapes[0])
+    return ScriptStep(
+        guards=written.guards,
+        shapes={name: [shape[name] for shape in shapes] for name in shapes[0]},
+        is_exact=reads_counts or is_pinned or not dims >= set(dims_of(shapes[0])),
+        takes_batch=BATCH in dims and not reads_counts,
+        rise=written.rise,
+        change=kind.change,
+        backward_passes=step.backward_passes,
+    )
+
+
+def _is_pinned(guards: Expressions, example: Shape) -> bool:
+    """Whether some length cannot move either way, not even by a step that keeps it aligned."""
+    moves = (1, -1, 64, -64)
+    return any(
+        not any(all(guards.at({**example, name: example[name] + move})) for move in moves) for name in dims_of(example)
+    )
+
+
+def _survey_of(feed: Feed | None) -> int:
+    return feed.epoch.number if feed and feed.epoch else NONE
+
+
+def _entry(ran: Ran, step: int, row: int) -> Entry:
+    fed = ran.fed
+    survey, place = (_survey_of(fed.feed), fed.place) if fed else (NONE, 0)
+    return Entry(step, row, survey, place, ran.position, ran.epoch, ran.held, ran.piled, bool(fed and fed.is_worst))
+
+
+def _skip(skipped: Skipped) -> Skip:
+    return Skip(skipped.entries, skipped.times, skipped.position, _survey_of(skipped.feed), *skipped[-2:])
+
+
+def _leaks(steps: Steps, table: NodeTable) -> list[Growth]:
+    """The piles that kept growing, largest first."""
+    piles = (pile for pile in steps.piles.values() if pile.most >= _FEWEST_LEAKED and not pile.is_ring)
+    return [
+        Growth(table.index(pile.most_bytes // pile.most), pile.latest.site.line, pile.latest.site.module)
+        for pile in sorted(piles, key=lambda pile: -pile.most_bytes)
+        if pile.most_bytes >= _LEAST_LEAK and pile.latest
+    ]
