@@ -31,7 +31,7 @@ from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
 from oomcheck.tracing import instrument, tracer
 from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.compiler import entry
-from oomcheck.tracing.long_loops.passes import with_short_loops
+from oomcheck.tracing.long_loops.passes import lengthen_at_shape, with_short_loops
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.single_pass import Progression, run_pass
 
@@ -54,7 +54,7 @@ def trace_job(
 
     def trace_with(real: list[str]) -> Trace:
         one_pass = functools.partial(run_pass, functools.partial(_run, settings, real, isolation), gpu, shape)
-        run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)))
+        run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)), lengthen_at_shape)
         return tracer.best_trace(run, symbolic=symbolic, known=known)
 
     installed = libraries.for_keys(settings)

@@ -28,6 +28,7 @@ from oomcheck.run.batches.feeds import Fed, Feed
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step, Steps
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing import failures
@@ -263,10 +264,12 @@ class ScriptObserver(Observer):
         if step.fed and not step.fed.feed.loader.trains:
             step.fed.feed.loader.trains = step.trains
         self.steps.add(step)
+        dispatch = self.tracing.part(Dispatch)
         if step.number:
-            self._budget.charge(self.tracing.part(Dispatch).operators - self._operators, is_traced=step.is_traced)
-        self._operators = self.tracing.part(Dispatch).operators
-        self.tracing.part(Dispatch).recipes.clear()
+            operators = self.tracing.part(Precedents).follow(dispatch.operators - self._operators)
+            self._budget.charge(operators, is_traced=step.is_traced)
+        self._operators = dispatch.operators
+        dispatch.recipes.clear()
         self.recorder.forget_sites()
 
     def run_backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from oomcheck.command import Command, rank_environment
@@ -30,11 +30,12 @@ from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.listener import ScriptListener
 from oomcheck.run.observer import ScriptObserver
+from oomcheck.run.precedents import Precedents
 from oomcheck.run.steering import Steering
 from oomcheck.tracing import failures, instrument
 from oomcheck.tracing.compiler import entry as compiler
 from oomcheck.tracing.dispatch.state import Dispatch
-from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, short_loops
 
 _FEWEST_UPDATES = 3
 _TIMEOUTS = 4
@@ -53,6 +54,7 @@ class Plan(NamedTuple):
     watched: frozenset[str] = frozenset()
     """The modules of libraries that hold the loop."""
     jumps: bool = True
+    precedents: Sequence[object] = ()
 
 
 class Finished(NamedTuple):
@@ -60,6 +62,7 @@ class Finished(NamedTuple):
     steps: int
     to_hold: Mapping[str, bool]
     """The other sides of branches, for a further pass."""
+    precedents: Sequence[object]
 
 
 class Stopped(NamedTuple):
@@ -88,6 +91,7 @@ class ScriptPass:
         tracing.unknowns.bounds, tracing.unknowns.least_sizes = dict(settings.bounds), settings.least_sizes
         tracing.cards.count = settings.gpu.count or command.visible_cards or command.local_ranks
         tracing.unknowns.marks_numbers, tracing.ranks.siblings.count = choices.symbolic, command.local_ranks - 1
+        tracing.part(Precedents).earlier = plan.precedents
         self._budget = Budget(math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse)
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
@@ -212,8 +216,12 @@ class ScriptPass:
         tracing.ranks.siblings.first_visible = first_card.first_visible()
         rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
         done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
-        done = done._replace(siblings=tracing.ranks.siblings, trained=frozenset(observer.trained))
-        return Finished(done, observer.steps.count, {} if endless else self._steering.to_hold())
+        done = done._replace(
+            siblings=tracing.ranks.siblings, trained=frozenset(observer.trained), loops=short_loops(observer)
+        )
+        return Finished(
+            done, observer.steps.count, {} if endless else self._steering.to_hold(), tracing.part(Precedents).taken
+        )
 
     def _stopped(self, error: BaseException) -> Stopped:
         sys.setprofile(None)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from torch import SymInt
 
 from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
-from oomcheck.meta.symbolic.algebra import Expr, NodeTable
+from oomcheck.meta.symbolic.algebra import NodeTable
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
-from oomcheck.run.hollow.pieces import Piece
+from oomcheck.run.hollow.pieces import Piece, Template
 from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.splicing import Place, placed, spliced
 from oomcheck.run.steps import Kind, Numbers
@@ -31,6 +31,8 @@ class Written(NamedTuple):
     """The value of each of the program's symbols in each of the steps."""
     rise: int
     """How far the first step's peak lies above its start, in bytes."""
+    short_loops: set[tuple[int, int]]
+    """The node of the true count of each loop over time that was ended early, with the rounds that it ran."""
 
 
 def formulas_of(kinds: Sequence[Kind]) -> Formulas:
@@ -52,6 +54,7 @@ class ProgramWriter:
         self._shapes = [dict(numbers.batch) for numbers in self._numbers]
         self._program = Program([], [], [], [])
         self._guards: list[int] = []
+        self._short_loops: set[tuple[int, int]] = set()
         self._indices: dict[Hashable, int] = {}
         self._bytes: dict[Hashable, int] = {}
         self._held = self._rise = 0
@@ -73,13 +76,15 @@ class ProgramWriter:
                 self._write_hollow(number, piece, events[piece.start : piece.end])
                 position = piece.end
             else:
-                self._write_guards(piece.guards)
+                self._write_conditions(piece)
         self._table.rename(self._dims)
         self._write_events(events[position:])
-        return Written(self._program, self._guards, dict(zip(self._numbers, self._shapes, strict=True)), self._rise)
+        shapes: dict[Numbers, Shape] = dict(zip(self._numbers, self._shapes, strict=True))
+        return Written(self._program, self._guards, shapes, self._rise, self._short_loops)
 
-    def _write_guards(self, guards: Sequence[tuple[Expr, bool]]) -> None:
-        for condition, truth in guards:
+    def _write_conditions(self, traced: Piece | Template) -> None:
+        self._short_loops |= {(self._table.index(count), rounds) for count, rounds in traced.short_loops.items()}
+        for condition, truth in traced.guards:
             node = self._table.index(condition)
             self._guards.append(node if truth else self._table.node("not", node))
 
@@ -101,7 +106,7 @@ class ProgramWriter:
             given = dict(numbers.symbols[number]) or values
             shape.update({written: given[name] for name, written in names.items() if not dim_named(name)})
         self._table.rename(names)
-        self._write_guards(template.guards)
+        self._write_conditions(template)
         for action, actual, traced in spliced(template, events, piece.given):
             key = actual or (number, traced)
             if action == Action.EMPTY_CACHE:

@@ -19,11 +19,13 @@ from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
 from oomcheck.run import first_card, pipeline, saving, steering
 from oomcheck.run.one_pass import Finished, Plan, ScriptPass, Stopped
+from oomcheck.run.time_loops import lengthen_steps
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
 from oomcheck.tracing.branch_search import largest_branches
+from oomcheck.tracing.long_loops.passes import with_short_loops
 from oomcheck.tracing.patches import process_group
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
@@ -69,6 +71,8 @@ class _Passes:
         self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
         self._isolation, self._output, self._gpu, self._plan = isolation, output, gpu, Plan()
         self._latest: Finished | Stopped | None = None
+        # A length file may hold longer samples than the pass meets, and a short loop has room only for those.
+        self._run = self._run_planned if settings.data else with_short_loops(self._run_planned, lengthen_steps)
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
@@ -85,8 +89,16 @@ class _Passes:
         return self._isolation.run(work)
 
     def run(self, choices: Choices) -> Pass | FailedPass:
+        done = self._run(choices)
+        if isinstance(done, Pass) and isinstance(self._latest, Finished):
+            self._latest = self._latest._replace(done=done)
+        return done
+
+    def _run_planned(self, choices: Choices) -> Pass | FailedPass:
         """Runs the script until a pass asks for no other plan."""
         retraced = 0
+        earlier = self._latest.precedents if choices.spread_rounds and isinstance(self._latest, Finished) else ()
+        self._plan = self._plan._replace(precedents=earlier)
         while isinstance(ended := self._isolated(lambda: self._make(choices, self._plan).run(self.rank)), Plan):
             retraced += ended.traced_steps != self._plan.traced_steps
             self._plan = ended._replace(traced_steps=None) if retraced > _MOST_RETRACES else ended

@@ -1,6 +1,7 @@
 """Writes what a pass saw of a script out as a trace."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from oomcheck.guesses import Guess
@@ -9,9 +10,9 @@ from oomcheck.run.batches.feeds import Epoch, Feed
 from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.programs import ProgramWriter, Written, formulas_of
-from oomcheck.run.steps import Kind, Ran, Skipped, Steps
+from oomcheck.run.steps import Kind, Numbers, Ran, Skipped, Steps
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Growth, Trace
+from oomcheck.trace.format import Growth, Program, Trace
 from oomcheck.trace.schedule import Step, StepKind, When, training_kind
 from oomcheck.trace.script import NONE, Entry, ScriptStep, ScriptTrace, Skip, Survey
 from oomcheck.trace.symbols import BATCH, Shape, dims_of
@@ -19,6 +20,50 @@ from oomcheck.tracing.single_pass import guess_doubt, new_trace
 
 _LEAST_LEAK, _FEWEST_LEAKED = 2**20, 4
 """The bytes and the tensors of a pile that is worth calling a leak."""
+
+
+class _DistinctSteps:
+    """Steps that were traced with symbols of their own are often one program once those are named by their dims."""
+
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+        self.programs: list[Program] = []
+        self.steps: list[ScriptStep] = []
+        self.schedule: list[Step] = []
+        self.places: dict[tuple[Kind, Numbers], tuple[int, int]] = {}
+        """The number of each step's program, and its row among that one's shapes."""
+        self._numbers: dict[Hashable, int] = {}
+
+    def add(self, kind: Kind, program: Program, step: ScriptStep) -> None:
+        role = _kind_of_step(kind)
+        facts = (
+            role,
+            *step.shapes,
+            step.is_exact,
+            step.takes_batch,
+            step.change,
+            step.backward_passes,
+            *step.short_loops,
+        )
+        number = self._numbers.setdefault((facts, *map(tuple, vars(program).values())), len(self.steps))
+        if number == len(self.steps):
+            self.programs.append(program)
+            self.steps.append(step._replace(shapes={name: [] for name in step.shapes}))
+            self.schedule.append(Step(role, number, When(0, 0)))
+        self.steps[number] = self.steps[number]._replace(guards=self._either(self.steps[number].guards, step.guards))
+        shapes = self.steps[number].shapes
+        self.places |= {(kind, each): (number, row) for row, each in enumerate(kind.numbers, len(shapes[BATCH]))}
+        for name, column in step.shapes.items():
+            shapes[name] += column
+
+    def _either(self, first: list[int], second: list[int]) -> list[int]:
+        """Guards that hold wherever all of one list do."""
+        common = set(first).intersection(second)
+        own = [[guard for guard in guards if guard not in common] for guards in (first, second)]
+        if not all(own):
+            return sorted(common)
+        sides = (functools.reduce(functools.partial(self._table.node, "and"), guards) for guards in own)
+        return [*sorted(common), self._table.node("or", *sides)]
 
 
 def write_trace(
@@ -30,12 +75,13 @@ def write_trace(
     formulas = formulas_of(kinds)
     written = {kind: ProgramWriter(kind, table, formulas).write() for kind in kinds}
     table.rename({})
-    numbers = {kind: number for number, kind in enumerate(kinds)}
-    rows = {kind: {each: row for row, each in enumerate(kind.numbers)} for kind in kinds}
+    distinct = _DistinctSteps(table)
+    for kind in kinds:
+        distinct.add(kind, written[kind].program, _described(kind, written[kind], table))
     script = ScriptTrace(
-        steps=[_described(kind, written[kind], table) for kind in kinds],
+        steps=distinct.steps,
         timeline=[
-            _entry(each, numbers[each.kind], rows[each.kind][each.numbers]) if isinstance(each, Ran) else _skip(each)
+            _entry(each, *distinct.places[each.kind, each.numbers]) if isinstance(each, Ran) else _skip(each)
             for each in steps.timeline
         ],
         surveys=[
@@ -46,13 +92,11 @@ def write_trace(
         ranks=ranks,
         loop=loop,
     )
-    schedule = [Step(_kind_of_step(kind), number, When(0, 0)) for kind, number in numbers.items()]
-    programs = [each.program for each in written.values()]
     in_sizes = set(table.guesses)
     for condition in observer.tracing.algebra.guards:
         if any(name.startswith(GUESS) for name in condition.symbols):
             table.index(condition)
-    trace = new_trace(observer, table, programs, schedule, growth=_leaks(steps, table), script=script)
+    trace = new_trace(observer, table, distinct.programs, distinct.schedule, growth=_leaks(steps, table), script=script)
     return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
 
 
@@ -85,6 +129,7 @@ def _described(kind: Kind, written: Written, table: NodeTable) -> ScriptStep:
         rise=written.rise,
         change=kind.change,
         backward_passes=step.backward_passes,
+        short_loops=sorted(written.short_loops),
     )
 
 

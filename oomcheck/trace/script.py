@@ -32,6 +32,8 @@ class ScriptStep(NamedTuple):
     change: int
     """A hash of the tensors that it adds and takes away. Steps whose hashes add up to 0 leave the same ones."""
     backward_passes: int
+    short_loops: list[tuple[int, int]]
+    """The node of the true count of each loop over time that was ended early, with the rounds that it ran."""
 
 
 class Entry(NamedTuple):

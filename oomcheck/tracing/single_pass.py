@@ -237,13 +237,18 @@ def rank_of(recorder: Recorder) -> tuple[int, int]:
     return assemble.peak_and_total_bytes(chain.from_iterable(recorder.programs), needed_bytes)
 
 
+def short_loops(observer: Observer) -> ShortLoops:
+    loops = observer.tracing.part(LongLoops)
+    # What TorchScript hides is judged by its share of the peak, which a short loop would understate.
+    return ShortLoops(list(loops.lines), {}, loops.numbers, loops.irregular or bool(observer.scripted_bytes))
+
+
 def finish_pass(observer: Observer, progression: Progression, choices: Choices) -> Pass:
-    tracing, table, loops = observer.tracing, NodeTable(), observer.tracing.part(LongLoops)
+    tracing, table = observer.tracing, NodeTable()
     observer.label_evaluations()
     trace, guess_doubts = _write(observer, progression, table)
-    rounds_run = {table.index(count): rounds for count, rounds in loops.rounds_run.items()}
-    # What TorchScript hides is judged by its share of the peak, which a short loop would understate.
-    short = ShortLoops(list(loops.lines), rounds_run, loops.numbers, loops.irregular or bool(observer.scripted_bytes))
+    rounds_run = {table.index(count): rounds for count, rounds in tracing.part(LongLoops).rounds_run.items()}
+    short = short_loops(observer)._replace(rounds_run=rounds_run)
     rank, swallowed = rank_of(tracing.recorder), len(tracing.part(Swallowed))
     trained = frozenset(observer.trained)
     return Pass(trace, choices, rank, list(tracing.unknowns.branches), guess_doubts, swallowed, trained, loops=short)

@@ -29,8 +29,10 @@ from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
 from oomcheck.run.hollow.symbols import Values
+from oomcheck.run.precedents import Precedents
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import Shape
+from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import allocation_of
 
 _SPOT_CHECK_GAP = 0.02
@@ -61,6 +63,7 @@ class Template:
     """Each tensor that a model keeps until its next call, by the one whose place it took."""
     symbols: frozenset[str]
     guards: list[tuple[Expr, bool]]
+    short_loops: dict[Expr, int]
     is_valid: bool = True
     _holds: dict[Hashable, bool] = field(default_factory=dict)
 
@@ -108,6 +111,8 @@ class Piece:
     """For a hollow piece, the template that it stands for. None if it turned out to be unlike them all."""
     symbols: set[str] = field(default_factory=set)
     guards: list[tuple[Expr, bool]] = field(default_factory=list)
+    short_loops: dict[Expr, int] = field(default_factory=dict)
+    """The true count of each loop over time that was ended early, with the rounds that it ran."""
     reads_counts: bool = False
     has_traced_call: bool = False
     is_template: bool = False
@@ -241,7 +246,7 @@ class Pieces:
             type(point) is TracedCall
             and point.key == seen.key
             and symbols.bind(point.pattern, seen.numbers, values, template.symbols)
-            and template.holds_at(values)
+            and self._tracing.part(Precedents).follow(template.holds_at(values))
             and (point.reads_the_same(self._tracing, seen, values) if with_values else not point.reads_counts)
         )
 
@@ -401,6 +406,8 @@ class Pieces:
         if not piece.is_hollow:
             is_repeatable = replaced is not None and self._can_repeat and all(test() for test in self._unchanged)
             piece.guards = self._guards_of(piece, every=is_repeatable)
+            rounds_run = self._tracing.part(LongLoops).rounds_run
+            piece.short_loops = {count: ran for count, ran in rounds_run.items() if count.symbols <= piece.symbols}
             if is_repeatable:
                 self._add_template(piece, replaced or {})
         piece.matches = []
@@ -421,7 +428,9 @@ class Pieces:
 
     def _add_template(self, piece: Piece, replaced: dict[RecordedAllocation, RecordedAllocation]) -> None:
         events = self._recorder.events[piece.start : piece.end]
-        template = Template(self._points, events, piece.own, replaced, frozenset(piece.symbols), piece.guards)
+        template = Template(
+            self._points, events, piece.own, replaced, frozenset(piece.symbols), piece.guards, piece.short_loops
+        )
         twin = next((each for each in piece.matches if len(each.template.points) == len(piece.seen)), None)
         for allocation in replaced.values():
             allocation.escapes = lambda: setattr(twin.template if twin else template, "is_valid", False)

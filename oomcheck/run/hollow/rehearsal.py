@@ -22,8 +22,10 @@ from oomcheck.run.hollow.model_state import ModelState
 from oomcheck.run.hollow.pieces import Piece, Pieces
 from oomcheck.run.hollow.symbols import Door, Values
 from oomcheck.run.hollow.trees import Tree, rebuilt
+from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step
 from oomcheck.trace.symbols import Shape
+from oomcheck.tracing.long_loops.state import LongLoops
 
 _FIRST_SPOT_CHECK = 64
 _TRACED_AFTER_MISS = 2
@@ -62,6 +64,7 @@ class Rehearsal:
     def finish_step(self, step: Step, end: int | None) -> None:
         step.pieces = self.pieces.finish_step(end)
         self.door.close()
+        self._tracing.part(LongLoops).rounds_run.clear()
         for reference, method in self._keep_symbols:
             if (model := reference()) is not None:
                 ModelState(model, method).drop_symbols()
@@ -102,7 +105,8 @@ class Rehearsal:
             if piece.reads_counts or not shape.keys() >= set(dims.values()):
                 return False
             values = Values(self._tracing.algebra, {name: shape[dim or ""] for name, dim in dims.items()})
-            if not all(bool(values.evaluate(condition)) == truth for condition, truth in guards):
+            holds = all(bool(values.evaluate(condition)) == truth for condition, truth in guards)
+            if not self._tracing.part(Precedents).follow(holds):
                 return False
         return any(piece.match.template.symbols if piece.match else piece.symbols for piece in pieces)
 

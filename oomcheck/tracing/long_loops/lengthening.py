@@ -30,19 +30,31 @@ class _Stretch(NamedTuple):
     """How many such rounds follow each other there."""
 
 
-def lengthened(first: Trace, second: Trace, rounds_run: Mapping[int, int], most_skipped: int) -> Trace:
-    """`rounds_run` has the node of each loop's count, with the rounds that it ran in `first`. Raises `Irregular`."""
+class Counts(NamedTuple):
+    """The loops of one program that were ended early."""
+
+    rounds_run: Mapping[int, int]
+    """The node of each one's true count, with the rounds that it ran in the first trace."""
+    most_skipped: int
+
+
+def lengthened(first: Trace, second: Trace, counts: Sequence[Counts]) -> tuple[Trace, list[int]]:
+    """The trace with whole loops, and the guards that say no loop is too long for it. Raises `Irregular`."""
     meanings: dict[object, int] = {}
     ours, theirs = _numbered(first.nodes, meanings), _numbered(second.nodes, meanings)
     if _outline(first, ours) != _outline(second, theirs):
         raise Irregular
-    copies, programs = _Copies(first.nodes, rounds_run, most_skipped), []
-    for short, longer in zip(first.programs, second.programs, strict=True):
-        tokens, longer_tokens = _tokens(short, ours, meanings), _tokens(longer, theirs, meanings)
-        stretches = list(_stretches(tokens, longer_tokens))
+    table, programs, guards = NodeTable(), [], dict[int, None]()
+    for node in first.nodes:
+        table.node(*node)
+    for short, longer, own in zip(first.programs, second.programs, counts, strict=True):
+        stretches = list(_stretches(_tokens(short, ours, meanings), _tokens(longer, theirs, meanings)))
+        if stretches and not own.rounds_run:
+            raise Irregular
+        copies = _Copies(table, own)
         programs.append(_with_copies(short, longer, stretches, copies) if stretches else short)
-    guards = [*first.guards, *copies.guards()]
-    return replace(first, nodes=copies.table.nodes, guards=guards, programs=programs)
+        guards |= dict.fromkeys(copies.guards())
+    return replace(first, nodes=table.nodes, programs=programs), list(guards)
 
 
 def _numbered(nodes: Sequence[Node], meanings: dict[object, int]) -> list[int]:
@@ -101,11 +113,9 @@ class _Copies:
     stretch goes through the rounds from the first, as the forward pass does, or from the last.
     """
 
-    def __init__(self, nodes: Sequence[Node], rounds_run: Mapping[int, int], most_skipped: int) -> None:
-        self.table, self._rounds_run = NodeTable(), rounds_run
-        for node in nodes:
-            self.table.node(*node)
-        half = [bit for bit in range(1, most_skipped.bit_length()) for _ in range(1 << bit - 1)]
+    def __init__(self, table: NodeTable, counts: Counts) -> None:
+        self.table, self._rounds_run = table, counts.rounds_run
+        half = [bit for bit in range(1, counts.most_skipped.bit_length()) for _ in range(1 << bit - 1)]
         self.bits = [*reversed(half), 0, *half]
 
     def guards(self) -> Iterator[int]:

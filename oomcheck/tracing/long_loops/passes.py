@@ -1,18 +1,19 @@
 """The passes that a job with a long loop takes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from oomcheck.guesses import stated
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Trace
 from oomcheck.tracing.branch_search import RunPass
-from oomcheck.tracing.long_loops.lengthening import FEWEST_ALIKE, Irregular, lengthened
+from oomcheck.tracing.long_loops.lengthening import FEWEST_ALIKE, Counts, Irregular, lengthened
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _ROUNDS = FEWEST_ALIKE + 5
 
 
-def with_short_loops(run: RunPass) -> RunPass:
+def with_short_loops(run: RunPass, lengthen: Callable[[Pass, Pass], Pass]) -> RunPass:
     """A job with no long loop takes one pass, as it would anyway. One whose rounds differ runs them all.
 
     The second pass numbers its rounds up to the loop's true end, so whatever follows that number shows as a difference.
@@ -26,7 +27,7 @@ def with_short_loops(run: RunPass) -> RunPass:
             if not first.loops.lines:
                 return first
             try:
-                return _whole(first, run(choices._replace(loop_rounds=_ROUNDS + 1, spread_rounds=True)))
+                return _whole(first, run(choices._replace(loop_rounds=_ROUNDS + 1, spread_rounds=True)), lengthen)
             except Irregular:
                 pass
         whole = run(choices._replace(loop_rounds=0))
@@ -36,22 +37,29 @@ def with_short_loops(run: RunPass) -> RunPass:
     return run_shortened
 
 
-def _whole(first: Pass | FailedPass, second: Pass | FailedPass) -> Pass:
+def _whole(first: Pass | FailedPass, second: Pass | FailedPass, lengthen: Callable[[Pass, Pass], Pass]) -> Pass:
     if not (isinstance(first, Pass) and isinstance(second, Pass)) or first.loops.irregular or second.loops.irregular:
         raise Irregular
     if first.loops.numbers != second.loops.numbers:  # the job has seen how short the loop was
         raise Irregular
-    rounds_run = first.loops.rounds_run
-    counts = Expressions(first.trace.nodes, rounds_run).at(first.trace.example)
-    skipped = max(count - rounds for count, rounds in zip(counts, rounds_run.values(), strict=True))
-    trace = lengthened(first.trace, second.trace, rounds_run, skipped)
-    trace.guesses.extend(
+    whole = lengthen(first, second)
+    whole.trace.guesses.extend(
         stated(
             f"The first rounds of the loop at {line} allocate alike, and the others are taken to do the same.",
             line=line,
         )
         for line in first.loops.lines
     )
+    return whole
+
+
+def lengthen_at_shape(first: Pass, second: Pass) -> Pass:
+    """Gives a trace of one shape its whole loops."""
+    rounds_run = first.loops.rounds_run
+    counts = Expressions(first.trace.nodes, rounds_run).at(first.trace.example)
+    skipped = max(count - rounds for count, rounds in zip(counts, rounds_run.values(), strict=True))
+    trace, guards = lengthened(first.trace, second.trace, [Counts(rounds_run, skipped)] * len(first.trace.programs))
+    trace = replace(trace, guards=[*trace.guards, *guards])
     held = peak = total = 0
     for change in _changes(trace):
         held += change

@@ -38,11 +38,14 @@ class ShortLoop:
     def of(cls, tracing: Tracing, line: str, count: Size) -> "ShortLoop | None":
         """None for a loop that is to run whole. One without gradients is shortened only if it has also trained."""
         loops = tracing.part(LongLoops)
-        if not (loops.rounds and tracing.started and type(count := simplest(count)) is SymInt):
+        if (
+            not (loops.rounds and tracing.started and type(count := simplest(count)) is SymInt)
+            or tracing.in_script_loop
+        ):
             return None
         node = node_of(count)
         # The rounds of a loop over the batch differ, as its samples do.
-        if any(name == BATCH or name.startswith(GUESS) for name in node.symbols):
+        if any(name.partition("@")[0] == BATCH or name.startswith(GUESS) for name in node.symbols):
             return None
         rounds = loops.rounds_run.get(node, loops.rounds + _ROUNDS_APART * len(loops.rounds_run))
         if hint(count) < max(_LONG, 2 * rounds) or not (torch.is_grad_enabled() or line in loops.lines):
@@ -113,19 +116,17 @@ def joined_whole(tracing: Tracing, name: str, tensors: list[Tensor], dim: int = 
     This runs below autograd, whose formulas take from the gradient only the parts of the items that are there.
     """
     allocations = [storage_of(tensor).allocation if is_meta(tensor) else None for tensor in tensors]
-    skipped = [tracing.part(LongLoops).stand_for.get(allocation and allocation.actual) for allocation in allocations]
-    if len(tensors) < tracing.part(LongLoops).rounds - 2 or all(count is None for count in skipped):
+    loops = tracing.part(LongLoops)
+    skipped = [loops.stand_for.get(allocation and allocation.actual) for allocation in allocations]
+    if len(tensors) < loops.rounds - 2 or all(count is None for count in skipped):
         return None
     parts = [tensor.unsqueeze(dim) for tensor in tensors] if name == "stack" else list(tensors)
     fillers = [_filler(part, dim, count) for part, count in zip(parts, skipped, strict=True) if count is not None]
-    stand_for, tracing.part(LongLoops).stand_for = (
-        tracing.part(LongLoops).stand_for,
-        {},
-    )  # or this `cat` would come back here
+    stand_for, loops.stand_for = loops.stand_for, {}  # or this `cat` would come back here
     try:
         result = torch.cat([*parts, *fillers], dim)
     finally:
-        tracing.part(LongLoops).stand_for = stand_for
+        loops.stand_for = stand_for
     if allocation := storage_of(result).allocation:
         allocation.operator = name
     return result

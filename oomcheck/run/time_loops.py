@@ -1,0 +1,60 @@
+"""Gives the steps of a script their whole loops over time, from two passes in which those were ended early."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+from oomcheck.run.writing import rank_of
+from oomcheck.trace.evaluate import Expressions
+from oomcheck.trace.format import Action, Certainty, Trace
+from oomcheck.trace.script import Entry, ScriptStep
+from oomcheck.trace.symbols import Shape
+from oomcheck.tracing.long_loops.lengthening import Counts, Irregular, lengthened
+from oomcheck.tracing.single_pass import Pass
+
+
+def lengthen_steps(first: Pass, second: Pass) -> Pass:
+    """Raises `Irregular` unless the two passes ran the same steps in the same order."""
+    short, script = first.trace, first.trace.script
+    assert script
+    if _order(short) != _order(second.trace):
+        raise Irregular
+    # Each step gets room for the longest batch of any loader, so no guard is needed.
+    whole, _ = lengthened(short, second.trace, [_counts(short, step) for step in script.steps])
+    steps = [
+        step._replace(rise=step.rise + _rise(whole, number) - _rise(short, number)) if step.short_loops else step
+        for number, step in enumerate(script.steps)
+    ]
+    whole = replace(whole, script=replace(script, steps=steps))
+    return first._replace(trace=whole, peak_and_total_bytes=rank_of(whole))
+
+
+def _order(trace: Trace) -> object:
+    assert trace.script
+    entries = [each._replace(held=0, piled=0) if isinstance(each, Entry) else each for each in trace.script.timeline]
+    return entries, [step.shapes for step in trace.script.steps]
+
+
+def _shapes(step: ScriptStep) -> list[Shape]:
+    return [dict(zip(step.shapes, row, strict=True)) for row in zip(*step.shapes.values(), strict=True)]
+
+
+def _counts(trace: Trace, step: ScriptStep) -> Counts:
+    assert trace.script
+    rounds_run = dict(step.short_loops)
+    if len(set(rounds_run.values())) < len(step.short_loops):  # their events could not be told apart
+        raise Irregular
+    shapes, counts = _shapes(step), Expressions(trace.nodes, rounds_run)
+    longest = ({name: max(column) for name, column in survey.shapes.items()} for survey in trace.script.surveys)
+    shapes += [{**shapes[0], **each} for each in longest]
+    return Counts(rounds_run, max((count for shape in shapes for count in counts.at(shape)), default=0))
+
+
+def _rise(trace: Trace, number: int) -> int:
+    """The most bytes that a step's own tensors take at its first shape."""
+    assert trace.script
+    program = trace.programs[number]
+    nodes = list({tensor.size for tensor in program.tensors})
+    values = dict(zip(nodes, Expressions(trace.nodes, nodes).at(_shapes(trace.script.steps[number])[0]), strict=True))
+    sizes = [0 if tensor.certainty == Certainty.TRIAL else values[tensor.size] for tensor in program.tensors]
+    own = ((action, at) for action, at in program.events if action <= Action.FREE)
+    return max(accumulate((-sizes[at] if action else sizes[at] for action, at in own), initial=0))
