@@ -7,6 +7,7 @@ from oomcheck.integrations import (
     accelerate,
     diffusers,
     lightning,
+    media,
     pytorch,
     rnnt_asg,
     vllm,
@@ -36,7 +37,7 @@ def for_tracing() -> None:
 def for_scripts() -> None:
     """Adds what the frameworks' own loops need."""
     for_tracing()
-    for library in (trainer, accelerate, lightning, diffusers):
+    for library in (trainer, accelerate, lightning, diffusers, media):
         library.install()
 
 

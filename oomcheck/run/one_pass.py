@@ -13,7 +13,7 @@ from oomcheck.command import Command, rank_environment
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
-from oomcheck.forks import Isolation
+from oomcheck.forks import Isolation, describe
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.integrations import extensions
@@ -22,6 +22,8 @@ from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
 from oomcheck.meta.ranks import Siblings
 from oomcheck.run import first_card, hooks, host_tensors, summary, writing
+from oomcheck.run.batches.corpus import Shelf
+from oomcheck.run.batches.feeds import UNREADABLE_BATCH
 from oomcheck.run.batches.loaders import Loaders
 from oomcheck.run.execute import execute
 from oomcheck.run.hollow.rehearsal import Rehearsal
@@ -80,7 +82,14 @@ class Stopped(NamedTuple):
 
 class ScriptPass:
     def __init__(
-        self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, choices: Choices, plan: Plan
+        self,
+        settings: Settings,
+        command: Command,
+        gpu: Gpu,
+        isolation: Isolation,
+        shelf: Shelf,
+        choices: Choices,
+        plan: Plan,
     ) -> None:
         self._host: Siblings | None = None
         """In the pass of a guest, what rank 0 has learnt."""
@@ -105,7 +114,7 @@ class ScriptPass:
         observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._loaders = Loaders(
-            tracing, observer, settings.survey_timeout, isolation.report, samples=bool(settings.data)
+            tracing, observer, settings.survey_timeout, isolation.report, shelf, samples=bool(settings.data)
         )
 
     def run(self, rank: int = 0) -> Finished | Stopped | Plan:
@@ -275,6 +284,9 @@ def _explain(error: BaseException, usual: TraceError) -> TraceError:
             "Run oomcheck in the environment that you train in.",
             usual.fault,
         )
+    if batch := vars(error).get(UNREADABLE_BATCH):
+        reason = f"Batch {batch:,} of an epoch cannot be read, so a real run would end there: {describe(error)}"
+        return TraceError(reason, "Mend that sample, or take it out of the dataset.", "script")
     if isinstance(error, failures.UntraceableOperator):
         return usual
     return TraceError(usual.reason.replace("The job", "The script", 1), "Check that the command runs as it is given.")

@@ -18,6 +18,7 @@ from oomcheck.integrations import install
 from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
 from oomcheck.run import first_card, pipeline, saving, steering
+from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.one_pass import Finished, Plan, ScriptPass, Stopped
 from oomcheck.run.time_loops import lengthen_steps
 from oomcheck.trace.format import Branches, Trace
@@ -53,8 +54,8 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
         isolation.preload(
             [command.target.partition(":")[0]] * (command.kind != "file"), [command.target] * (command.kind == "file")
         )
-    with tempfile.TemporaryFile() as output:
-        passes = _Passes(settings, command, gpu, isolation, output)
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as estimates:
+        passes = _Passes(settings, command, gpu, isolation, output, Shelf(estimates))
         try:
             trace = pipeline.fullest_rank(passes.of_rank)
         except TraceError as error:
@@ -67,8 +68,10 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 
 
 class _Passes:
-    def __init__(self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes]) -> None:
-        self._make = functools.partial(ScriptPass, settings, command, gpu, isolation)
+    def __init__(
+        self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes], shelf: Shelf
+    ) -> None:
+        self._make = functools.partial(ScriptPass, settings, command, gpu, isolation, shelf)
         self._isolation, self._output, self._gpu, self._plan = isolation, output, gpu, Plan()
         self._latest: Finished | Stopped | None = None
         # A length file may hold longer samples than the pass meets, and a short loop has room only for those.
@@ -126,6 +129,8 @@ class _Passes:
                 name, outcome = stopped.branch
                 self._plan = plan._replace(held={**plan.held, name: not outcome})
                 self.guesses += [] if stopped.is_check else [_never_ran(name)]
+            elif done.error.fault == "script":
+                raise done.error
             elif stopped.ran_hollow:
                 self._plan = plan._replace(traced_steps=None)
             elif stopped.was_symbolic:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,20 +111,29 @@ def _contents(values: np.ndarray) -> tuple[int, int]:
     return int(rows.max()), int(rows.sum())
 
 
+def sample_shapes(sample: Any, depth: int = 0) -> list[tuple[int, ...]]:
+    """The shape of each field of one sample, before the collator pads it. A text or a list has its length."""
+    if isinstance(sample, Tensor | np.ndarray):
+        return [tuple(sample.shape)] if sample.ndim else []
+    if hasattr(sample, "getbands"):  # one of Pillow's
+        return [(sample.height, sample.width)]
+    if isinstance(sample, str | bytes | list | tuple):
+        is_record = isinstance(sample, tuple) or (isinstance(sample, list) and not depth)
+        if not is_record or all(isinstance(each, int | float) for each in sample):
+            return [(len(sample),)]
+        fields: Iterable[Any] = sample
+    else:
+        fields = (sample if isinstance(sample, Mapping) else getattr(sample, "__dict__", {})).values()
+    return [shape for each in fields for shape in sample_shapes(each, depth + 1)] if depth < _DEEPEST else []
+
+
 def sample_sizes(sample: Any) -> tuple[int, ...]:
-    """The size of each field of one sample, before the collator pads it."""
-    fields = sample.values() if isinstance(sample, Mapping) else sample if isinstance(sample, tuple) else [sample]
-    if isinstance(sample, list) and sample and not isinstance(sample[0], int | float):
-        fields = sample
-    return tuple(map(_size, fields))
+    """Every respect in which one sample may be larger than another: each field's elements, and its axes."""
+    return tuple(size for shape in sample_shapes(sample) for size in with_product(shape))
 
 
-def _size(value: Any) -> int:
-    if isinstance(value, Tensor | np.ndarray):
-        return math.prod(value.shape)
-    if isinstance(value, Mapping):
-        return sum(map(_size, value.values()))
-    return len(value) if isinstance(value, str | list | tuple) else 1
+def with_product(axes: Sequence[Any]) -> Sequence[Any]:
+    return (math.prod(axes), *axes) if len(axes) > 1 else axes
 
 
 def _is_large_float(value: Any) -> bool:

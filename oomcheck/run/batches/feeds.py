@@ -11,13 +11,15 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from oomcheck.meta.state import untraced
-from oomcheck.run.batches import contents, survey
+from oomcheck.run.batches import contents, reading, survey
 from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.shapes import Dims, records
 from oomcheck.run.batches.survey import Findings
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
+UNREADABLE_BATCH = "oomcheck_batch"
+"""The attribute of an error that says which batch of an epoch raised it, from 1."""
 _WARM_UP = 3
 """The first batches make the optimizer's state, and show whether a trace holds at other shapes."""
 
@@ -37,14 +39,15 @@ class Loader:
 
 
 class Epoch:
-    """The shape of each batch. Those that a survey did not reach take that of the nearest one before them."""
+    """The shape of each batch. One that was not read takes that of one like it, or of the nearest before it."""
 
     def __init__(self, number: int, found: Findings, dims: Dims) -> None:
         self.number, self.found = number, found
         places = np.array(sorted(found.descriptions))
         described = [found.descriptions[place] for place in places.tolist()]
         self.listed = len(found.order) if found.order is not None else len(places)
-        self._described_at = places[np.searchsorted(places, np.arange(self.listed), side="right") - 1]
+        before = places[np.searchsorted(places, np.arange(self.listed), side="right") - 1]
+        self._described_at = before if found.stands_for is None else found.stands_for
         table = dims.table([*described, *(each for each, _ in found.worst)])
         rows = np.concatenate([np.searchsorted(places, self._described_at), np.arange(len(places), len(table[BATCH]))])
         self.shapes = {name: column[rows] for name, column in table.items()}
@@ -55,12 +58,12 @@ class Epoch:
 
     def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:
         found = self.found
-        place = int(self._described_at[place % self.listed])
+        place = place if place in found.unreadable else int(self._described_at[place % self.listed])
         if place in found.kept:
             return found.descriptions[place], contents.fresh_copy(found.kept[place])
         assert found.order is not None
-        batch = survey.fetch(source, found.order[place])
-        return contents.describe(batch, found.descriptions[place].samples), batch
+        batch = reading.fetch(source, found.order[place])
+        return contents.describe(batch, int(self.shapes[BATCH][place])), batch
 
     def lightest(self, count: int) -> list[int]:
         """The places of the full batches that matter least, after the first few if there are enough."""
@@ -136,7 +139,12 @@ class SurveyedFeed(Feed):
             raise StopIteration
         if worst := self._due_worst(self.next_place):
             return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
-        described, batch = self.epoch.batch_at(self.source, self.next_place)
+        try:
+            described, batch = self.epoch.batch_at(self.source, self.next_place)
+        except Exception as error:
+            self.next_place += 1  # as in a real loader, a script that catches this goes on with the next batch
+            vars(error)[UNREADABLE_BATCH] = self.next_place
+            raise
         return Fed(self, self.next_place, self.loader.dims.shape(described)), batch
 
     def _due_worst(self, place: int) -> tuple[Description, Any] | None:
@@ -149,6 +157,7 @@ class SurveyedFeed(Feed):
         places = self.epoch.large_records if coarse else self.epoch.records
         later = places[np.searchsorted(places, self.next_place) :][:1].tolist()
         later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
+        later += [place for place in self.epoch.found.unreadable if place >= self.next_place]
         return min(later, default=math.inf) - self.next_place
 
 
@@ -157,7 +166,7 @@ class StreamFeed(Feed):
 
     def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float) -> None:
         super().__init__(source, loader)
-        self.found, self._stream = Findings(survey.length_of(source), None), _stream_of(source)
+        self.found, self._stream = Findings(reading.length_of(source), None), _stream_of(source)
         self.items = Drawn(self._stream, lambda item: item[1].measures, seconds)
 
     def close(self) -> None:
@@ -185,7 +194,7 @@ class StreamFeed(Feed):
 
 
 def _stream_of(source: DataLoader[Any]) -> Generator[tuple[Any, Description], None, None]:
-    with survey.reading(source, None, source.num_workers) as reader:
+    with reading.reading(source, None, source.num_workers) as reader:
         for batch, sizes in reader:
             with untraced():
                 described = contents.describe(batch, len(sizes) or None)

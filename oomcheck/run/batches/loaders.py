@@ -9,21 +9,26 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from oomcheck.guesses import Guess, doubt
+from oomcheck.guesses import Guess, doubt, stated
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
-from oomcheck.run.batches import contents, survey
+from oomcheck.run.batches import contents, reading, survey
+from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.shapes import Dims, lengths_vary
 from oomcheck.run.batches.survey import Findings, Surveyor
+from oomcheck.trace.symbols import BATCH, dims_of
 
 _MOST_READ_AGAIN = 5000
 """Batches of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
+_DRAWS_TO_BELIEVE = 4096
+"""Samples. A dataset that draws random numbers is taken to give one shape once so many have had it."""
 _SAMPLE = 64
 """The batches that show a loader's structure, where the lengths come from a file."""
 
@@ -35,15 +40,23 @@ class FeedListener(Protocol):
 
 class Loaders:
     def __init__(
-        self, tracing: Tracing, listener: FeedListener, seconds: float, progress: Callable[..., None], *, samples: bool
+        self,
+        tracing: Tracing,
+        listener: FeedListener,
+        seconds: float,
+        progress: Callable[..., None],
+        shelf: Shelf,
+        *,
+        samples: bool,
     ) -> None:
         """`seconds` limits each survey. With `samples`, the lengths come from a file, so a few batches are enough."""
         self._tracing, self._listener, self._seconds, self.samples = tracing, listener, seconds, samples
-        self._progress = functools.partial(progress, "Surveying the batches", untimed=True)
+        self._progress = functools.partial(progress, untimed=True)
+        self._shelf = shelf
         self._by_key: dict[Hashable, Loader] = {}
         self._on_gpu: set[Hashable] = set()
-        self._probes: dict[Loader, tuple[Any, Hashable]] = {}
-        """The indices of one batch, and its sizes when it was last read."""
+        self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
+        """The indices of one batch, and what it was when it was last read."""
         self._seconds_read_again = 0.0
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
@@ -89,47 +102,60 @@ class Loaders:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             is_same = loader is not None and self._is_same_data(loader, source)
-            if loader and is_same and not lengths_vary(loader.surveys[-1].shapes):
+            if loader and is_same and self._has_one_shape(loader):
                 return SurveyedFeed(source, loader, loader.surveys[-1])
             found = survey.list_order(source)
             if loader and is_same and not self._is_worth_reading(loader, found):
                 return SurveyedFeed(source, loader, loader.surveys[-1])
-            self._read(source, found, on_gpu=on_gpu, again=is_same)
-            if not found.descriptions:
+            if not found.order:
                 return None
+            probe = reading.probe(source, found.order[0])
+            self._read(source, found, on_gpu=on_gpu, again=is_same, draws=probe.draws)
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
             if loader is None or not is_same or loader.dims != dims:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
-                assert found.order
-                self._probes[loader] = found.order[0], survey.probe(source, found.order[0])
+                self._probes[loader] = found.order[0], probe
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
         loader.surveys.append(epoch)
         self.epochs.append(epoch)
         if not found.complete and not self.samples:
-            self._tracing.guess(_cut_short(len(found.descriptions), found.length, line))
+            self._tracing.guess(_cut_short(found.reached, line))
+        if found.stands_for is not None:
+            what = f"The sizes of the samples of the loader at {line} were taken from their files' headers."
+            self._tracing.guess(stated(f"{what} The largest batches and a spread of the rest were loaded.", line=line))
         return SurveyedFeed(source, loader, epoch)
 
-    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, again: bool) -> None:
+    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, again: bool, draws: bool) -> None:
         seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
         started, workers = time.monotonic(), 0 if on_gpu else os.cpu_count() or 1
-        Surveyor(source, found, seconds, self._progress, workers=workers, most=most).run(other_ranks=_has_other_ranks())
+        surveyor = Surveyor(source, found, seconds, self._progress, workers=workers, most=most)
+        surveyor.run(None if on_gpu or self.samples else self._shelf, other_ranks=_has_other_ranks(), draws=draws)
         self._seconds_read_again += time.monotonic() - started if again else 0
 
     def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
         """The script may have changed its dataset or its transform, as progressive resizing does."""
-        indices, sizes = self._probes[loader]
-        length = survey.length_of(source)
+        indices, probe = self._probes[loader]
+        length = reading.length_of(source)
         if math.isfinite(length) and length != loader.surveys[-1].found.length:
             return False
         try:
-            return survey.probe(source, indices) == sizes
+            return reading.probe(source, indices).sizes == probe.sizes
         except LookupError:
             return False
+
+    def _has_one_shape(self, loader: Loader) -> bool:
+        """A rare draw may not have come up yet in a small dataset."""
+        tables = [epoch.shapes for epoch in loader.surveys]
+        joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+        if not self._probes[loader][1].draws:
+            return not lengths_vary(tables[-1])
+        is_even = not lengths_vary(tables[-1]) and not any(np.ptp(joined[name]) for name in dims_of(joined))
+        return is_even and joined[BATCH].sum() >= _DRAWS_TO_BELIEVE
 
     def _is_worth_reading(self, loader: Loader, found: Findings) -> bool:
         """For an epoch whose shapes vary. In any random order, the worst possible batch bounds them all."""
@@ -140,18 +166,19 @@ class Loaders:
             return True
         repeats = (
             len(earlier) > 1
+            and not self._probes[loader][1].draws
             and found.order == earlier[-1].order
             and earlier[-1].descriptions == earlier[-2].descriptions
         )
         is_cheap = sum(each.length for each in earlier) <= _MOST_READ_AGAIN and self._seconds_read_again < self._seconds
-        return is_cheap and not repeats
+        return is_cheap and not repeats and earlier[-1].stands_for is None
 
     def finish(self) -> None:
         """Gives each stream the table of the batches that were run."""
         for feed, line in self._streams:
             found = feed.found
             if feed.items.is_too_slow and not self.samples:
-                self._tracing.guess(_cut_short(len(found.descriptions), math.inf, line))
+                self._tracing.guess(_cut_short(f"{len(found.descriptions):,} batches", line))
             if found.descriptions:
                 feed.loader.dims = Dims.of(list(found.descriptions.values()))
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
@@ -159,9 +186,8 @@ class Loaders:
                 self.epochs.append(feed.epoch)
 
 
-def _cut_short(read: int, length: float, line: str) -> Guess:
-    of_all = "" if math.isinf(length) else f" of {int(length):,}"
-    what = f"The survey of the loader at {line} stopped after {read:,}{of_all} batches, so a larger one may come."
+def _cut_short(reached: str, line: str) -> Guess:
+    what = f"The survey of the loader at {line} stopped after {reached}, so a larger one may come."
     way = "Raise `survey_timeout`, or give the lengths under `data` and `dims`."
     return doubt(what, way, line=line, key="survey_timeout")
 

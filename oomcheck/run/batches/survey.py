@@ -1,11 +1,9 @@
 """Reads a loader on the CPU for the shape of every batch of an epoch."""
 
-import contextlib
+import functools
 import itertools
-import math
-import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,14 +11,19 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from oomcheck.run.batches import contents
+from oomcheck.run.batches import contents, worst
+from oomcheck.run.batches.choosing import choose_batches
 from oomcheck.run.batches.contents import Description
+from oomcheck.run.batches.corpus import Corpus, Estimates, Shelf
+from oomcheck.run.batches.reading import length_of, random_state, reading, workers_for
 
 MOST_BATCHES = 1_000_000
 _FEWEST_BATCHES = 8
-_WHOLE_BYTES, _KEPT_BYTES = 256 * 2**20, 512 * 2**20
-
-Progress = Callable[[int, int | None], None]
+_WHOLE_BYTES, _KEPT_BYTES = 128 * 2**20, 384 * 2**20
+_SMALL_CORPUS = 2048, 64
+"""With no more samples, or no more batches, reading all takes about as long as learning from the headers."""
+_UNDERESTIMATE = 1.05
+"""A sample that is so much larger than its estimate shows that the headers do not tell all."""
 
 
 @dataclass
@@ -37,56 +40,12 @@ class Findings:
     """The heaviest batches that another order could make."""
     shuffled: bool = False
     complete: bool = False
-
-
-class _Measuring:
-    """A collator that also says how large each sample was. It runs in the loader's own workers."""
-
-    def __init__(self, collate: Callable[[Any], Any], batched: bool) -> None:
-        self._collate, self._batched = collate, batched
-
-    def __call__(self, samples: Any) -> tuple[Any, list[tuple[int, ...]]]:
-        sizes = [contents.sample_sizes(each) for each in samples] if self._batched and isinstance(samples, list) else []
-        return self._collate(samples), sizes
-
-
-@contextlib.contextmanager
-def reading(loader: DataLoader[Any], order: Sequence[Any] | None, workers: int) -> Iterator[Iterator[Any]]:
-    """The loader's batches with these indices, each with the sizes of its samples. Its workers end afterwards."""
-    batched = loader.batch_sampler is not None
-    options: dict[str, Any] = {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-    if order is not None:
-        options = {"batch_sampler": order} if batched else {"sampler": order, "batch_size": None}
-    twin = DataLoader(
-        loader.dataset,
-        collate_fn=_Measuring(loader.collate_fn, batched),
-        num_workers=workers,
-        worker_init_fn=loader.worker_init_fn,
-        multiprocessing_context="fork" if workers else None,  # a spawned worker would run the script again
-        generator=torch.Generator().manual_seed(0),
-        **options,
-    )
-    iterator: Any = twin._get_iterator()
-    try:
-        yield iterator
-    finally:
-        if workers:
-            iterator._shutdown_workers()
-
-
-def _workers(loader: DataLoader[Any], wanted: int) -> int:
-    return min(loader.num_workers, max(wanted, int(loader.worker_init_fn is not None)))
-
-
-def fetch(loader: DataLoader[Any], indices: Any) -> Any:
-    with reading(loader, [indices], _workers(loader, 0)) as reader:
-        return next(reader)[0]
-
-
-def _random_state(loader: DataLoader[Any]) -> object:
-    generators = [torch.default_generator, *([loader.generator] if loader.generator else [])]
-    numpy: Any = np.random.get_state()
-    return [each.get_state().numpy().tobytes() for each in generators], random.getstate(), numpy[1].tobytes(), numpy[2]
+    stands_for: np.ndarray | None = None
+    """Where the headers have told the sizes: for each place, the one that was loaded and is most like it."""
+    unreadable: set[int] = field(default_factory=set)
+    """The places whose batches raise."""
+    reached: str = ""
+    """How much of it was read, in words."""
 
 
 def _shuffles(sampler: Any, depth: int = 0) -> bool:
@@ -97,32 +56,11 @@ def _shuffles(sampler: Any, depth: int = 0) -> bool:
     return depth < 4 and any(_shuffles(each, depth + 1) for each in inner if each is not None)
 
 
-def length_of(loader: DataLoader[Any]) -> float:
-    try:
-        return len(loader)
-    except (TypeError, NotImplementedError, ValueError):
-        return math.inf
-
-
-def probe(loader: DataLoader[Any], indices: Any) -> tuple[int, ...]:
-    """The sizes of one batch under a fixed seed. The script's own random numbers go on as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([]):
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
-            return contents.describe(fetch(loader, indices), None).sizes
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
 def list_order(loader: DataLoader[Any]) -> Findings:
     """Draws the epoch's order, with the same random numbers as a real iteration."""
-    before, sampler = _random_state(loader), loader._index_sampler
+    before, sampler = random_state(loader), loader._index_sampler
     order = list(itertools.islice(sampler, MOST_BATCHES))
-    shuffled = _shuffles(sampler) or _random_state(loader) != before
+    shuffled = _shuffles(sampler) or random_state(loader) != before
     return Findings(len(order) if len(order) < MOST_BATCHES else length_of(loader), order, shuffled=shuffled)
 
 
@@ -136,43 +74,116 @@ def _spread(count: int) -> list[int]:
 
 class Surveyor:
     def __init__(
-        self, loader: DataLoader[Any], found: Findings, seconds: float, progress: Progress, *, workers: int, most: int
+        self,
+        loader: DataLoader[Any],
+        found: Findings,
+        seconds: float,
+        progress: Callable[..., None],
+        *,
+        workers: int,
+        most: int,
     ) -> None:
-        self._loader, self._found, self._progress = loader, found, progress
-        self._workers = _workers(loader, workers) if workers else 0
-        self._started = time.monotonic()
-        self._seconds, self._most = seconds, most
+        assert found.order is not None
+        self._loader, self._found, self._order, self._progress = loader, found, found.order, progress
+        self._workers = workers_for(loader, workers) if workers else 0
+        self._deadline, self._most = time.monotonic() + seconds, most
         self._samples: dict[Any, tuple[int, ...]] = {}
         self._lists: dict[Any, Any] = {}
         """The indices that are lists, by the tuples that stand for them in `_samples`."""
         self._kinds: set[object] = set()
         self._kept_bytes = 0
 
-    def run(self, *, other_ranks: bool) -> None:
-        found, order = self._found, self._found.order
-        assert order is not None
-        places = _spread(len(order))
-        with reading(self._loader, [order[place] for place in places], self._workers) as reader:
-            for place, (batch, sizes) in zip(places, reader, strict=False):
-                self._note(place, batch, sizes)
-                if self._is_enough():
-                    break
-        if len(found.descriptions) == len(order):
-            found.complete = len(order) == found.length
-            if len(self._kinds) > 1 and (found.shuffled or other_ranks):
-                self._find_worst(order, other_ranks or self._loader.drop_last)
+    def run(self, shelf: Shelf | None, *, other_ranks: bool, draws: bool) -> None:
+        """With a `shelf`, a large corpus may be measured by its headers."""
+        found, order = self._found, self._order
+        unseen_too = other_ranks or (found.shuffled and self._loader.drop_last)
+        mixes = (found.shuffled or other_ranks) and all(len(each) == len(order[0]) for each in self._batches[:-1])
+        if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, draws):
+            sizes = np.c_[estimates.sizes, estimates.keys / estimates.keys.max(0)]  # the keys only break ties
+            readable = ~estimates.is_unreadable
+            if mixes:
+                self._add_worst(estimates.indices[readable].tolist(), sizes[readable], len(order[0]))
+            elif draws:
+                heaviest = order[max(found.descriptions, key=lambda place: found.descriptions[place].elements)]
+                self._add_worst(heaviest, sizes[np.searchsorted(estimates.indices, heaviest)], len(heaviest))
+            return
+        self._read([place for place in _spread(len(order)) if place not in found.descriptions])
+        read = len(found.descriptions) + len(found.unreadable)
+        found.complete, found.reached = read == found.length, f"{read:,} of {found.length:,} batches"
+        # A sampler that fills a budget makes no heavier batch in another order.
+        if read == len(order) and mixes and len(self._kinds) > 1 and self._samples:
+            if unseen_too and self._has_numbers:
+                self._measure_unseen(len(order[0]))
+            fields = max(map(len, self._samples.values()))
+            samples = {index: sizes for index, sizes in self._samples.items() if len(sizes) == fields}
+            indices = [self._lists.get(index, index) for index in samples]
+            self._add_worst(indices, np.array(list(samples.values())), len(order[0]))
 
-    def _is_enough(self) -> bool:
-        count = len(self._found.descriptions)
-        return count >= self._most or (count >= _FEWEST_BATCHES and time.monotonic() - self._started > self._seconds)
+    @property
+    def _batches(self) -> list[Any]:
+        """The order, if the loader makes batches of samples."""
+        return self._order if self._loader.batch_sampler is not None else []
+
+    @property
+    def _has_numbers(self) -> bool:
+        return bool(self._batches) and all(isinstance(index, int | np.integer) for index in self._order[0])
+
+    def _all_indices(self) -> range:
+        dataset: Any = self._loader.dataset
+        return range(len(dataset) if hasattr(dataset, "__len__") else 0)
+
+    def _estimate(self, shelf: Shelf, unseen_too: bool) -> Estimates | None:
+        if not self._has_numbers or not all(map(len, self._order)) or len(self._order) <= _SMALL_CORPUS[1]:
+            return None
+        indices = np.unique(
+            np.fromiter(itertools.chain(*self._order, self._all_indices() if unseen_too else ()), np.int64)
+        )
+        if len(indices) <= _SMALL_CORPUS[0]:
+            return None
+        progress = functools.partial(self._progress, "Reading the samples' headers")
+        return Corpus(self._loader, self._workers, self._deadline, progress).estimate(indices, shelf)
+
+    def _read_by(self, estimates: Estimates, draws: bool) -> bool:
+        """Reads the batches that stand for all, and says whether their samples bear the estimates out."""
+        found, choice = self._found, choose_batches(self._order, estimates)
+        self._read(choice.places, in_time=False)
+        expected = estimates.sizes[np.searchsorted(estimates.indices, list(self._samples))]
+        is_borne_out = draws or all(
+            len(real) == len(guessed) and (real <= _UNDERESTIMATE * guessed).all()
+            for real, guessed in zip(self._samples.values(), expected, strict=True)
+        )
+        raises_later = not found.unreadable.isdisjoint(choice.stands_for.tolist())
+        if not is_borne_out or raises_later or (choice.unreadable and not found.unreadable):
+            return False
+        found.stands_for = choice.stands_for
+        found.stands_for[list(found.descriptions)] = list(found.descriptions)
+        found.complete = estimates.measured == len(estimates.indices) and len(self._order) == found.length
+        found.reached = f"{estimates.measured:,} of {len(estimates.indices):,} samples"
+        return True
+
+    def _read(self, places: Sequence[int], *, in_time: bool = True) -> None:
+        found = self._found
+        with reading(self._loader, [self._order[place] for place in places], self._workers) as reader:
+            for done, place in enumerate(places, 1):
+                try:
+                    batch, sizes = next(reader)
+                except Exception:
+                    if not found.descriptions:
+                        raise
+                    found.unreadable.add(place)  # the script meets the error at that step
+                else:
+                    self._note(place, batch, sizes)
+                self._progress("Surveying the batches", done, len(places))
+                if done >= self._most or (in_time and done >= _FEWEST_BATCHES and time.monotonic() > self._deadline):
+                    break
 
     def _note(self, place: int, batch: Any, sizes: list[tuple[int, ...]]) -> None:
         found = self._found
         found.descriptions[place] = described = contents.describe(batch, len(sizes) or None)
         if len(self._kinds) < 2:
             self._kinds.update(sizes or [described.sizes])
-        if found.order is not None and sizes:
-            indices = found.order[place]
+        if sizes:
+            indices = self._order[place]
             self._samples.update(zip(_hashable(indices), sizes, strict=False))
             self._lists.update((tuple(each), each) for each in indices if isinstance(each, list))
         if self._kept_bytes < _KEPT_BYTES:
@@ -180,40 +191,23 @@ class Surveyor:
             # A batch from a worker lives in shared memory, and each of its tensors holds a file open.
             found.kept[place] = contents.in_own_memory(kept) if self._workers else kept
             self._kept_bytes += contents.bytes_of(kept)
-        self._progress(len(found.descriptions), None if math.isinf(found.length) else int(found.length))
 
-    def _find_worst(self, order: list[Any], unseen_too: bool) -> None:
-        """Collates the largest samples: with the largest in each field, and once more with padding."""
-        size = len(order[0]) if self._samples else 0
-        if not size or any(len(indices) != size for indices in order[:-1]):
-            return  # a sampler that fills a budget makes no heavier batch in another order
-        if unseen_too and all(isinstance(index, int | np.integer) for index in order[0]):
-            self._measure_unseen(size)
-        fields = max(map(len, self._samples.values()))
-        indices = [index for index, sizes in self._samples.items() if len(sizes) == fields]
-        table = np.array([self._samples[index] for index in indices])
-        ranked = np.argsort(-table.sum(1), kind="stable").tolist()
-        worst = list(dict.fromkeys([*table.argmax(0)[np.ptp(table, 0) > 0].tolist(), *ranked[:size]]))[:size]
-        for rows in (worst, [*worst[:-1], ranked[-1]]) if size > 1 else (worst,):
-            batch = fetch(self._loader, [self._lists.get(indices[row], indices[row]) for row in rows])
-            described = contents.describe(batch, len(rows))
-            if not any(
-                (described.sizes, described.is_padded) == (each.sizes, each.is_padded) for each, _ in self._found.worst
-            ):
-                self._found.worst.append((described, batch))
+    def _add_worst(self, indices: Sequence[Any], sizes: np.ndarray, count: int) -> None:
+        known = self._found.worst
+        for batch in worst.worst_batches(self._loader, indices, sizes, count):
+            described = contents.describe(batch, count)
+            if all((described.sizes, described.is_padded) != (each.sizes, each.is_padded) for each, _ in known):
+                known.append((described, batch))
 
     def _measure_unseen(self, size: int) -> None:
         """The samples that went to other ranks, or that `drop_last` left out, may come to this rank next time."""
-        dataset: Any = self._loader.dataset
-        unseen = [
-            index for index in range(len(dataset) if hasattr(dataset, "__len__") else 0) if index not in self._samples
-        ]
+        unseen = [index for index in self._all_indices() if index not in self._samples]
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
         with reading(self._loader, groups, self._workers) as reader:
             for done, (indices, (_, sizes)) in enumerate(zip(groups, reader, strict=False)):
                 self._samples.update(zip(indices, sizes, strict=False))
-                self._progress(done, len(groups))
-                if time.monotonic() - self._started > self._seconds:
+                self._progress("Surveying the other ranks' samples", done, len(groups))
+                if time.monotonic() > self._deadline:
                     self._found.complete = False
                     return
 

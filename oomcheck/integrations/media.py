@@ -1,0 +1,178 @@
+"""Hears of each sound, picture and array that a dataset opens, with its size by the library's own header call.
+
+Outside `peeking` nothing changes. Inside it the decoding can be left out, which makes a corpus quick to measure.
+"""
+
+import contextlib
+import enum
+import io
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+
+from oomcheck.patching import wrap_on_import
+
+Header = tuple[float, float, float, float, float]
+"""Numbers that a sample's sizes may follow. The first says how much there is in all."""
+
+_SHORT_SECONDS, _SMALL_SIDE = 0.25, 64
+"""A stand-in has to be longer than the window of a spectrogram, and larger than a kernel."""
+
+
+class Decoding(enum.Enum):
+    WHOLE = enum.auto()
+    STAND_IN = enum.auto()
+    """The dataset gets a short sound or a small picture, and goes on to the sample's other fields."""
+    NONE = enum.auto()
+    """The dataset is left at its first file."""
+
+
+class Left(BaseException):
+    """Leaves the dataset. It is no `Exception`, since many datasets answer those with another sample."""
+
+
+@dataclass
+class Peek:
+    decoding: Decoding
+    headers: list[Header] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+    def wants_stand_in(self, file: Any, header: Header) -> bool:
+        """Takes note of a file. Raises `Left` if that is all that was wanted."""
+        self.headers.append(header)
+        name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+        self.files += [os.fspath(name)] if isinstance(name, str | os.PathLike) else []
+        if self.decoding is Decoding.NONE and len(self.headers) == 1:
+            raise Left
+        return self.decoding is not Decoding.WHOLE
+
+
+_peeks: list[Peek] = []
+
+
+@contextlib.contextmanager
+def peeking(decoding: Decoding) -> Iterator[Peek]:
+    _peeks.append(Peek(decoding))
+    try:
+        with contextlib.suppress(Left):
+            yield _peeks[-1]
+    finally:
+        _peeks.pop()
+
+
+def _frames_to_read(file: Any, frames: int, rate: int, channels: int) -> int:
+    wants_stand_in = _peeks[-1].wants_stand_in(file, (frames * channels, frames, frames / rate, channels, 0))
+    return min(frames, int(_SHORT_SECONDS * rate)) if wants_stand_in else frames
+
+
+def _wants_small_picture(file: Any, width: int, height: int) -> bool:
+    """A picture that is resized by one side follows its aspect ratio."""
+    return _peeks[-1].wants_stand_in(file, (width * height, width, height, width / height, height / width))
+
+
+def _soundfile(original: Any, sound: Any, frames: int = -1, *args: Any, **kwargs: Any) -> Any:
+    """librosa, and torchaudio up to 2.8, read through this too."""
+    if _peeks and sound.seekable() and kwargs.get("out") is None:
+        wanted = sound.frames - sound.tell() if frames < 0 else frames
+        frames = _frames_to_read(sound.name, wanted, sound.samplerate, sound.channels)
+    return original(sound, frames, *args, **kwargs)
+
+
+def _wave(original: Any, sound: Any, nframes: int) -> Any:
+    if _peeks:
+        wanted = sound.getnframes() if nframes < 0 else min(nframes, sound.getnframes())
+        nframes = _frames_to_read(sound.getfp().file, wanted, sound.getframerate(), sound.getnchannels())
+    return original(sound, nframes)
+
+
+def _scipy(original: Any, filename: Any, mmap: bool = False) -> Any:
+    if not _peeks:
+        return original(filename, mmap)
+    rate, sound = original(filename, mmap=True)
+    return rate, np.array(sound[: _frames_to_read(filename, len(sound), rate, math.prod(sound.shape[1:]))])
+
+
+def _torchcodec(original: Any, decoder: Any, start_seconds: float = 0.0, stop_seconds: float | None = None) -> Any:
+    """torchaudio from 2.9, and the audio columns of `datasets`, read through this too."""
+    about = decoder.metadata
+    if _peeks and (end := stop_seconds or about.duration_seconds_from_header):
+        wanted = int((end - start_seconds) * about.sample_rate)
+        if (frames := _frames_to_read(None, wanted, about.sample_rate, about.num_channels)) < wanted:
+            stop_seconds = start_seconds + frames / about.sample_rate
+    return original(decoder, start_seconds, stop_seconds)
+
+
+def _pillow(original: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
+    """Opening reads only the header. The image columns of `datasets` go through this too."""
+    picture = original(fp, *args, **kwargs)
+    if not (_peeks and _wants_small_picture(fp, *picture.size)):
+        return picture
+    from PIL import Image
+
+    with picture:
+        return Image.new(picture.mode, (_SMALL_SIDE, _SMALL_SIDE))
+
+
+def _by_pillow(file: Any) -> bool:
+    """For OpenCV and torchvision, which have no header call. Says whether a small picture is wanted."""
+    if not _peeks or not find_spec("PIL"):
+        return False
+    from PIL import Image
+
+    with peeking(Decoding.WHOLE), Image.open(file) as picture:
+        size = picture.size
+    return _wants_small_picture(file, *size)
+
+
+def _small_png() -> bytes:
+    from PIL import Image
+
+    Image.new("RGB", (_SMALL_SIDE, _SMALL_SIDE)).save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
+def _opencv(original: Any, filename: Any, flags: int = 1) -> Any:
+    import cv2
+
+    return (
+        cv2.imdecode(np.frombuffer(_small_png(), np.uint8), flags)
+        if _by_pillow(filename)
+        else original(filename, flags)
+    )
+
+
+def _torchvision(original: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+    if _peeks and _by_pillow(io.BytesIO(input.numpy().tobytes()) if isinstance(input, torch.Tensor) else input):
+        input = torch.frombuffer(bytearray(_small_png()), dtype=torch.uint8)
+    return original(input, *args, **kwargs)
+
+
+def _numpy(original: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
+    """A mapped array is its own stand-in, since nothing is read of it until it is used."""
+    if not (_peeks and isinstance(file, str | os.PathLike) and os.fspath(file).endswith(".npy")):
+        return original(file, *args, **kwargs)
+    mapped = original(file, mmap_mode="c")
+    first, second, third, fourth, *_ = [*list(mapped.shape), 0, 0, 0, 0]
+    if _peeks[-1].wants_stand_in(file, (mapped.size, first, second, third, fourth)):
+        return np.asarray(mapped)
+    return original(file, *args, **kwargs)
+
+
+def install() -> None:
+    for module, name, wrapper in (
+        ("soundfile", "SoundFile.read", _soundfile),
+        ("wave", "Wave_read.readframes", _wave),
+        ("scipy.io.wavfile", "read", _scipy),
+        ("torchcodec.decoders._audio_decoder", "AudioDecoder.get_samples_played_in_range", _torchcodec),
+        ("PIL.Image", "open", _pillow),
+        ("cv2", "imread", _opencv),
+        ("torchvision.io.image", "decode_image", _torchvision),
+        ("numpy", "load", _numpy),
+    ):
+        wrap_on_import(module, name, wrapper)

@@ -1,0 +1,58 @@
+"""Chooses the batches of an epoch that are really loaded, from the estimated sizes of its samples."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oomcheck.run.batches.corpus import Estimates
+
+_FIRST, _SPREAD, _MOST_RECORDS, _MOST_UNREADABLE = 3, 16, 32, 8
+_LEAST_RISE = 0.01
+
+
+class Choice(NamedTuple):
+    places: list[int]
+    stands_for: np.ndarray
+    """For every place in the epoch, the chosen one whose batch is most like its own."""
+    unreadable: int
+    """The batches with a sample that could not be measured, and that are not among the chosen."""
+
+
+def choose_batches(order: Sequence[Sequence[int]], estimates: Estimates) -> Choice:
+    """The largest in each respect, those that set a record on the way there, and a spread of the rest."""
+    counts = np.array(list(map(len, order)))
+    starts = np.cumsum(counts) - counts
+    rows = np.searchsorted(estimates.indices, np.fromiter(itertools.chain.from_iterable(order), np.int64))
+    sizes, keys = (table[rows][:, np.ptp(table, 0) > 0] for table in (estimates.sizes, estimates.keys))
+    longest, total = np.maximum.reduceat(sizes, starts), np.add.reduceat(sizes, starts).sum(1)
+    # A picture is padded to the tallest and to the widest, and attention or a joiner multiplies two lengths.
+    padded = counts * longest.prod(1, dtype=float)
+    likeness = np.log1p(np.c_[counts, longest, total])
+    measures = np.c_[counts, padded, total, longest, counts[:, None] * longest, np.maximum.reduceat(keys, starts)]
+    unreadable = np.flatnonzero(np.add.reduceat(estimates.is_unreadable[rows], starts))
+    spread = np.argsort(padded, kind="stable")[np.linspace(0, len(order) - 1, _SPREAD).astype(int)]
+    usual = np.setdiff1d(np.r_[:_FIRST, len(order) - 1, measures.argmax(0), _records(measures), spread], unreadable)
+    stands_for, distance = np.zeros(len(order), int), np.full(len(order), np.inf)
+    for place in usual:
+        own = np.abs(likeness - likeness[place]).sum(1) + (counts != counts[place])
+        stands_for[own < distance], distance = place, np.minimum(own, distance)
+    stands_for[usual] = usual
+    places = [*usual.tolist(), *unreadable[:_MOST_UNREADABLE].tolist()]
+    return Choice(places, stands_for, len(unreadable[_MOST_UNREADABLE:]))
+
+
+def _records(measures: np.ndarray) -> np.ndarray:
+    """The batches that pass all before them in some respect, by the least share that leaves few enough."""
+    highest = np.maximum.accumulate(measures)
+    rising = np.flatnonzero((highest[1:] > highest[:-1]).any(1)) + 1
+    rise = _LEAST_RISE
+    while True:
+        found = [0]
+        for place in rising.tolist():
+            if (highest[place] > (1 + rise) * highest[found[-1]]).any():
+                found.append(place)
+        if len(found) <= _MOST_RECORDS:
+            return np.array(found)
+        rise *= 1.5

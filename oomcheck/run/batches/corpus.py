@@ -1,0 +1,198 @@
+"""Learns the sizes of all the samples of a large corpus from its files' headers, with few of them decoded.
+
+A sample's key is what its headers say. Some samples are really loaded, the extremes of every key among them. Each
+axis of a sample must then rise with one column of the key, from which it is read off for all the others.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import math
+import os
+import pickle
+import time
+from collections.abc import Iterator, Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from oomcheck.integrations.media import Decoding, peeking
+from oomcheck.run.batches import contents, reading
+
+_TRIED, _SPREAD, _LARGEST = 48, 24, 4
+"""The samples that choose how to peek, and for each column of the key those that show what follows it."""
+_CHUNK = 512
+_ROUNDING = 0.98
+"""An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
+_FILES, _HEADER = 2, 5
+"""A key holds the headers of so many files, of so many numbers each."""
+
+
+class Estimates(NamedTuple):
+    indices: np.ndarray
+    """In order. The other fields have a row for each."""
+    sizes: np.ndarray
+    """As `contents.sample_sizes` would give them."""
+    keys: np.ndarray
+    """The columns of the key that vary."""
+    is_unreadable: np.ndarray
+    measured: int
+    """How many samples were reached in time. The rest are taken to be of the usual size."""
+
+
+class _Seen(NamedTuple):
+    key: list[float]
+    shapes: list[tuple[int, ...]]
+
+
+def _see(dataset: Any, index: int, decoding: Decoding) -> _Seen | None:
+    """None for a sample that raises, or that opens no file with a header."""
+    shapes: list[tuple[int, ...]] = []
+    if decoding is not Decoding.NONE:
+        reading.seed(0)  # the same augmentation for all, so that sizes follow the key alone
+    try:
+        with peeking(decoding) as peek:
+            shapes = contents.sample_shapes(dataset[index])
+    except Exception:  # its batch is really read later, and then raises where the script can see it
+        return None
+    if not peek.headers:
+        return None
+    if decoding is not Decoding.STAND_IN:
+        return _Seen(list(peek.headers[0]), shapes)
+    first = [*itertools.chain(*peek.headers[:_FILES]), *[0] * _FILES * _HEADER][: _FILES * _HEADER]
+    return _Seen([*first, len(peek.headers), sum(header[0] for header in peek.headers), *itertools.chain(*shapes)], [])
+
+
+class _Peeking(Dataset[Any]):
+    """Runs in the loader's workers, on a list of indices at a time."""
+
+    def __init__(self, dataset: Any, decoding: Decoding) -> None:
+        self._dataset, self._decoding = dataset, decoding
+
+    def __getitem__(self, indices: list[int]) -> list[_Seen | None]:
+        return [_see(self._dataset, index, self._decoding) for index in indices]
+
+    def __getattr__(self, name: str) -> Any:
+        """A `worker_init_fn` may look at the dataset."""
+        return getattr(self._dataset, name)
+
+
+class Shelf:
+    """Hands estimates from one pass to the next, in a file that all of them inherit."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def find(self, identity: str) -> Estimates | None:
+        end = self._file.seek(0, os.SEEK_END)
+        self._file.seek(0)
+        while self._file.tell() < end:
+            name, estimates = pickle.load(self._file)
+            if name == identity:
+                return Estimates(*estimates)
+        return None
+
+    def keep(self, identity: str, estimates: Estimates) -> None:
+        self._file.seek(0, os.SEEK_END)
+        pickle.dump((identity, tuple(estimates)), self._file)
+        self._file.flush()
+
+
+class Corpus:
+    def __init__(self, loader: DataLoader[Any], workers: int, deadline: float, progress: reading.Progress) -> None:
+        self._loader, self._workers, self._deadline, self._progress = loader, workers, deadline, progress
+
+    def estimate(self, indices: np.ndarray, shelf: Shelf) -> Estimates | None:
+        """None if the samples' sizes do not follow their headers."""
+        tried = indices[np.linspace(0, len(indices) - 1, _TRIED).astype(int)]
+        if not any(self._seen(tried[:2], Decoding.NONE)):
+            return None
+        real = self._seen(tried, Decoding.WHOLE)
+        identity = hashlib.sha1(indices.tobytes() + repr(real).encode()).hexdigest()
+        if known := shelf.find(identity):
+            return known
+        for decoding in (Decoding.NONE, Decoding.STAND_IN):
+            keys = _table(self._seen(tried, decoding), None)
+            if _sizes_by_key(keys, real, keys) is not None and (found := self._estimate_all(indices, decoding, keys)):
+                shelf.keep(identity, found)
+                return found
+        return None
+
+    def _estimate_all(self, indices: np.ndarray, decoding: Decoding, tried: np.ndarray) -> Estimates | None:
+        keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), 0
+        with self._peeking(indices, decoding, _CHUNK) as chunks:
+            for chunk in chunks:
+                keys[measured : measured + len(chunk)] = _table(chunk, keys.shape[1])
+                measured += len(chunk)
+                self._progress(measured, len(indices))
+                if time.monotonic() > self._deadline:
+                    break
+        is_unreadable = np.isnan(keys[:, 0])
+        keys[is_unreadable] = np.nanmedian(tried, 0)
+        varying = keys[:, np.ptp(keys, 0) > 0]
+        rows = np.unique([0, *(row for column in varying.T for row in _telling_rows(column))])
+        sizes = _sizes_by_key(keys[rows], self._seen(indices[rows], Decoding.WHOLE), keys)
+        return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured)
+
+    def _seen(self, indices: np.ndarray, decoding: Decoding) -> list[_Seen | None]:
+        with self._peeking(indices, decoding, math.ceil(len(indices) / max(self._workers, 1))) as chunks:
+            return [seen for chunk in chunks for seen in chunk]
+
+    @contextlib.contextmanager
+    def _peeking(self, indices: np.ndarray, decoding: Decoding, size: int) -> Iterator[Iterator[list[_Seen | None]]]:
+        chunks = (indices[start : start + size].tolist() for start in range(0, len(indices), size))
+        twin = DataLoader(
+            _Peeking(self._loader.dataset, decoding),
+            sampler=chunks,
+            batch_size=None,
+            collate_fn=list,
+            **reading.worker_options(self._loader, self._workers),
+        )
+        with reading.seeded(), reading.iterating(twin) as iterator:
+            yield iterator
+
+
+def _table(seen: Sequence[_Seen | None], width: int | None) -> np.ndarray:
+    """The keys. A sample that has none, or one of another length, gets a row of NaN."""
+    width = width or next((len(each.key) for each in seen if each), 1)
+    return np.array([each.key if each and len(each.key) == width else [np.nan] * width for each in seen], np.float32)
+
+
+def _telling_rows(column: np.ndarray) -> np.ndarray:
+    """The largest, and a spread both by rank and by value, since a long tail holds few samples."""
+    ranked = np.argsort(column, kind="stable")
+    by_value = np.searchsorted(column[ranked], np.linspace(column.min(), column.max(), _SPREAD)[:-1])
+    return ranked[np.r_[by_value, np.linspace(0, len(ranked) - 1, _SPREAD).astype(int), -_LARGEST:0]]
+
+
+def _sizes_by_key(keys: np.ndarray, real: Sequence[_Seen | None], wanted: np.ndarray) -> np.ndarray | None:
+    """The sizes at the `wanted` keys, if each axis of the samples that were really loaded rises with some column."""
+    usable = [row for row, each in enumerate(real) if each and not np.isnan(keys[row, 0])]
+    shapes = [each.shapes for row in usable if (each := real[row])]
+    if len(usable) < len(real) / 2 or len({tuple(map(len, each)) for each in shapes}) != 1:
+        return None
+    columns: list[np.ndarray] = []
+    for field in zip(*shapes, strict=True):
+        axes = [_follow(keys[usable], axis, wanted) for axis in np.array(field).T]
+        if any(axis is None for axis in axes):
+            return None
+        columns += contents.with_product(axes)
+    return np.stack(columns, 1) if columns else None
+
+
+def _follow(keys: np.ndarray, axis: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+    for column in range(keys.shape[1]):
+        ranked = np.lexsort((-axis, keys[:, column]))
+        highest = np.maximum.accumulate(axis[ranked])
+        if (axis[ranked] >= _ROUNDING * highest).all():
+            return np.interp(wanted[:, column], keys[ranked, column], highest).astype(np.float32)
+    return None
+
+
+def name_of(loader: DataLoader[Any], index: Any) -> str:
+    """A sample's file, or else its index."""
+    with reading.seeded(), contextlib.suppress(Exception), peeking(Decoding.NONE) as peek:
+        loader.dataset[index]
+    return peek.files[0] if peek.files else f"sample {index.tolist() if isinstance(index, torch.Tensor) else index}"

@@ -1,0 +1,39 @@
+"""Makes the heaviest batches that another order, or another draw of the augmentation, could give."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from oomcheck.run.batches import contents, reading
+
+_DRAWS_OF_A_SAMPLE, _DRAWS_OF_A_COLLATOR, _DRAWS_TO_TELL = 64, 32, 6
+"""An outcome with a chance of one in eleven, as each of DETR's scales has, comes up in 64 draws 998 times in 1,000."""
+
+
+def worst_batches(loader: DataLoader[Any], indices: Sequence[Any], sizes: np.ndarray, count: int) -> Iterator[Any]:
+    """`count` samples, with the largest in each column of `sizes` among them, and the same once more with padding."""
+    ranked = np.argsort(-sizes.sum(1), kind="stable")
+    leaders = list(dict.fromkeys(sizes.argmax(0)[np.ptp(sizes, 0) > 0].tolist()))
+    rows = list(dict.fromkeys([*leaders, *ranked[:count].tolist()]))[:count]
+    for chosen in (rows, [*rows[:-1], ranked[-1]]) if count > 1 else (rows,):
+        yield largest_draw(loader, [indices[row] for row in chosen], max(len(leaders), 1))
+
+
+def largest_draw(loader: DataLoader[Any], indices: list[Any], leaders: int) -> Any:
+    """The batch of these samples. If sizes are drawn at random, its first few take the largest of many draws."""
+    workers = reading.workers_for(loader, 0)
+    with reading.seeded():
+        if not reading.probe(loader, indices[:1]).draws:
+            return reading.fetch(loader, indices)
+        with reading.reading(loader, [indices[:1]] * _DRAWS_TO_TELL, workers) as reader:
+            if len({contents.describe(batch, None).sizes for batch, _ in reader}) == 1:
+                return reading.fetch(loader, indices)
+        with reading.reading(loader, [indices], workers, collate=list) as reader:
+            samples = next(reader)[0]
+        for at, index in enumerate(indices[:leaders]):
+            with reading.reading(loader, [[index]] * _DRAWS_OF_A_SAMPLE, workers, collate=list) as reader:
+                samples[at] = max(reader, key=lambda drawn: sum(drawn[1][0]))[0][0]
+        made = (loader.collate_fn(contents.fresh_copy(samples)) for _ in range(_DRAWS_OF_A_COLLATOR))
+        return max(made, key=lambda batch: contents.describe(batch, None).elements)
