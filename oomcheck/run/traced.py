@@ -160,7 +160,8 @@ class _Passes:
         most = max(run.done.peak_and_total_bytes[0] for run, _ in runs)
         heavy = [(run, plan) for run, plan in runs if run.done.peak_and_total_bytes[0] >= (1 - _SAME_PEAK) * most]
         chosen, self._plan = max(heavy, key=lambda pair: pair[0].steps if pair[0].steps < HORIZON else 0)
-        self.guesses += [guess for run, _ in runs for guess in run.done.trace.doubts]
+        doubts = (guess for run, _ in runs for guess in run.done.trace.doubts)
+        self.guesses += [guess for guess in doubts if guess not in chosen.done.guess_doubts]  # a pass may settle those
         return chosen.done
 
 

@@ -93,6 +93,14 @@ class _Graph:
         numbers = [inputs[index] for index in self._numbers]
         self._condition = output.shape_env.produce_guards_expression(numbers) if numbers else None
         self._model = getattr(output, _MODEL, None)
+        axes = {
+            size.node.expr: (index, axis)
+            for index, value in enumerate(inputs)
+            for axis, size in enumerate(value.shape if isinstance(value, Tensor) else ())
+            if isinstance(size, SymInt)
+        }
+        self._axes = {index: axes[expr] for index in self._numbers if (expr := inputs[index].node.expr) in axes}
+        """The arguments that are the size of another, each with that one's index and axis."""
 
     def confine(self, args: Sequence[Any]) -> None:
         """Records the shapes for which the graph stands: its fixed sizes, and the branches that the job took."""
@@ -112,7 +120,14 @@ class _Graph:
         if model is None or not isinstance(observer, Observer) or len(observer.recorder.modules) > 1 or in_backward():
             return self._confined(compiled, args)
         batch = [value for value in args if isinstance(value, Tensor) and not isinstance(value, nn.Parameter)]
-        return observer.call_module(lambda *_, **__: self._confined(compiled, args), model, batch, {"graph": id(self)})
+        others = [value for at, value in enumerate(args) if not isinstance(value, Tensor) and at not in self._axes]
+
+        def call(*_: Any, **__: Any) -> Any:
+            """Dynamo read the sizes before a script's tensors got their symbols, which they have by now."""
+            sizes = {at: args[index].shape[axis] for at, (index, axis) in self._axes.items()}
+            return self._confined(compiled, [sizes.get(at, value) for at, value in enumerate(args)])
+
+        return observer.call_module(call, model, batch, {"graph": id(self), "others": others})
 
     def _confined(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
         self.confine(args)

@@ -1,5 +1,6 @@
 """Answers the tests that a script's own loop makes of unknown values: a loss is finite, and compares as 1."""
 
+import math
 from typing import Any
 
 import torch
@@ -20,11 +21,13 @@ def answer_test(function: Any, args: Any, kwargs: Any, result: Any) -> None:
     unknown = [each for each in args if isinstance(each, Tensor) and is_meta(each) and known_tensor(each) is None]
     if not unknown:
         return
-    ones = {id(each): _ones(each) for each in unknown}
+    # `isfinite` is made of `x == x` and `abs(x) != inf`. No ordinary step takes the other side of such a test.
+    asks_if_finite = len(args) == 1 or args[0] is args[1] or (type(args[1]) is float and math.isinf(args[1]))
+    ones = {id(each): _ones(each, Origin.CONSTANT if asks_if_finite else Origin.ORDINARY) for each in unknown}
     given = [ones.get(id(each), each) for each in args]
     storage_of(result).value = Call(function, given, kwargs).result(0, Layout.of(result))
 
 
-def _ones(tensor: Tensor) -> Tensor:
+def _ones(tensor: Tensor, origin: Origin) -> Tensor:
     one = reading.on_cpu((), tensor.dtype)
-    return define(one, lambda _: torch.ones(()), frozenset(), Origin.ORDINARY)
+    return define(one, lambda _: torch.ones(()), frozenset(), origin)
