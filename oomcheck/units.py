@@ -28,3 +28,7 @@ def format_bytes(size: float) -> str:
         if round(abs(size), 2) < 1024:
             break
     return f"{size:.2f} {unit}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"

@@ -13,7 +13,7 @@ from oomcheck.meta.layouts import Layout
 from oomcheck.meta.ledger import Ledger
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.meta.state import slot
-from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.symbolic.sizes import Size, hint
 
 META = torch.device("meta")
 _is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
@@ -41,12 +41,14 @@ class Device(Enum):
 class Storage:
     """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
-    __slots__ = ("allocation", "card", "device", "flat_weights", "ledger", "value")
+    __slots__ = ("allocation", "card", "device", "flat_weights", "ledger", "most_set", "value")
 
     def __init__(self, ledger: Ledger | None, allocation: Any, device: Device) -> None:
         self.ledger, self.allocation, self.device = ledger, allocation, device
         self.card = slot.tracing.recorder.card if slot.tracing else 0
         self.value: Any = None
+        self.most_set: tuple[int, Size] | None = None
+        """A step, and the most entries that can be other than zero in it."""
         self.flat_weights = False
 
     def note_use(self, recorder: Recorder) -> None:

@@ -4,9 +4,9 @@ from itertools import groupby, pairwise
 
 from oomcheck.report.markup import Markup
 from oomcheck.report.plot import Plot
-from oomcheck.report.wording import counted
 from oomcheck.result import Result
 from oomcheck.result.details import Details, Histogram, RunPoint, StepTimeline
+from oomcheck.units import counted
 from oomcheck.units import format_bytes as size
 
 _HEADROOM = 1.15

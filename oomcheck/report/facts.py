@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from oomcheck.report.wording import counted, percent, place, rounded_count, signed_bytes, tensor
+from oomcheck.report.wording import percent, place, rounded_count, signed_bytes, tensor
 from oomcheck.result import Batch, Failure, Result
+from oomcheck.units import counted
 from oomcheck.units import format_bytes as size
 
 if TYPE_CHECKING:

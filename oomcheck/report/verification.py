@@ -1,7 +1,7 @@
 """The prediction beside a real run."""
 
 from oomcheck.report.screen import Screen
-from oomcheck.report.wording import counted
+from oomcheck.units import counted
 from oomcheck.units import format_bytes as size
 from oomcheck.verify.compare import Verification
 

@@ -43,10 +43,6 @@ def place(line: str) -> str:
     return nearby(re.split(r"[/\\](?:site|dist)-packages[/\\]", line)[-1])
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def rounded_count(number: int) -> str:
     """`124M`, `8.03B`."""
     for scale, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K")):

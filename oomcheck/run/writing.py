@@ -85,7 +85,8 @@ def write_trace(
             for each in steps.timeline
         ],
         surveys=[
-            Survey({name: column.tolist() for name, column in each.shapes.items()}, each.listed) for each in epochs
+            Survey({name: column.tolist() for name, column in each.shapes.items()}, each.listed, each.samples)
+            for each in epochs
         ],
         training_steps=steps.position,
         endless=endless,

@@ -154,7 +154,7 @@ class Branches(NamedTuple):
     """Those that the trace takes the other way."""
     compared: Sequence[str] = ()
     checks: Sequence[str] = ()
-    """Those whose other side only raises an error or prints."""
+    """Those whose other side only raises an error."""
     other_sides: Sequence[Sequence[str]] = ()
     """Values of `flipped` under which further weights are trained."""
     doubts: Sequence[Guess] = ()

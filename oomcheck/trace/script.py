@@ -8,6 +8,16 @@ NONE = -1
 """For an index that does not apply."""
 
 
+class SampleFacts(NamedTuple):
+    dim: str
+    """The dim of a batch that is its longest sample's length, or "" if none is."""
+    lengths: list[int]
+    """Each that occurs, in order."""
+    counts: list[int]
+    names: list[tuple[int, list[str]]]
+    """The longest samples of the larger batches, by place. The place after the last stands for the worst possible."""
+
+
 class Survey(NamedTuple):
     """The shapes of the batches of one epoch of a loader."""
 
@@ -15,6 +25,7 @@ class Survey(NamedTuple):
     """A column for each dim. The epoch's own rows come first, then the worst that another order could make."""
     listed: int
     """How many rows are the epoch's own. A longer epoch goes round them again."""
+    samples: SampleFacts | None
 
 
 class ScriptStep(NamedTuple):
@@ -88,6 +99,8 @@ class ScriptTrace:
         rows = {
             "steps": [ScriptStep(*row) for row in plain["steps"]],
             "timeline": [Entry(*row) if len(row) == len(Entry._fields) else Skip(*row) for row in plain["timeline"]],
-            "surveys": [Survey(*row) for row in plain["surveys"]],
+            "surveys": [
+                Survey(shapes, listed, each and SampleFacts(*each)) for shapes, listed, each in plain["surveys"]
+            ],
         }
         return cls(**{**plain, **rows})

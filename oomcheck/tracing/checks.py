@@ -1,4 +1,4 @@
-"""Tells from the source that a test only guards an error or a message, so that its other side needs no pass."""
+"""Tells from the source that a test only guards an error, so that its other side needs no pass."""
 
 import ast
 import inspect
@@ -6,8 +6,6 @@ import linecache
 import re
 import textwrap
 import tokenize
-
-from oomcheck.tracing import branch_effects
 
 _DEFINITION = re.compile(r"\s*(async\s+)?def\s")
 
@@ -35,7 +33,5 @@ def only_checks(line: str) -> bool:
     tree, within = found
     for node in ast.walk(tree):
         if isinstance(node, ast.If | ast.Assert) and node.lineno <= within <= (node.test.end_lineno or 0):
-            if isinstance(node, ast.Assert) or (not node.orelse and isinstance(node.body[-1], ast.Raise)):
-                return True
-            return branch_effects.only_reports(node, branch_effects.names_read(tree.body))
+            return isinstance(node, ast.Assert) or (not node.orelse and isinstance(node.body[-1], ast.Raise))
     return False

@@ -23,6 +23,7 @@ from oomcheck.tracing.patches import (
     forward_ad,
     parameters,
     random_draws,
+    sparse,
     symbolic_numbers,
     tensor,
     threads,
@@ -41,7 +42,7 @@ def install() -> None:
     with unpatched.noting_patches():
         for part in (*patches, *operators, instrument, triton_kernels, observer, oomcheck.cuda.install, entry):
             part.install()
-        for part in (cards, generate, device_numbers):
+        for part in (cards, generate, sparse, device_numbers):
             part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.

@@ -159,3 +159,54 @@ def test_lengths_from_a_file_replace_the_survey(check_script, tmp_path):
         dims={"frames": {"column": "frames"}},
     )
     assert result.peak_allocated_bytes > 3 * 4 * 4 * 5000 * 1024
+
+
+def test_a_guard_against_a_loss_that_is_not_finite_is_never_taken(check_script):
+    code = """
+    for (x,) in DataLoader(TensorDataset(torch.zeros(65536, 64)), 8192):
+        loss = model(x.cuda()).square().mean()
+        if GUARD:
+            continue
+        loss.backward()
+        optimizer.step()
+    """
+    guarded, plain = (check_script(code.replace("GUARD", test)) for test in ("not torch.isfinite(loss)", "False"))
+    assert guarded.peak_allocated_bytes == pytest.approx(plain.peak_allocated_bytes, rel=0.001)
+
+
+def test_a_counter_in_a_buffer_that_only_places_a_write_is_no_doubt(check_script):
+    code = """
+    class Queue(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = model
+            self.register_buffer("keys", torch.zeros(4096, 1024))
+            self.register_buffer("at", torch.zeros(1, dtype=torch.long))
+
+        def forward(self, x):
+            keys, at = self.inner(x), int(self.at)
+            self.keys[at : at + len(keys)] = keys.detach()
+            self.at[0] = (at + len(keys)) % 4096
+            return keys
+
+    model = Queue().cuda()
+    for (x,) in loader:
+        train(x)
+    """
+    assert check_script(code).verdict == "fits"
+
+
+def test_a_compiled_function_follows_lengths_that_vary(check_script):
+    code = """
+    @torch.compile(backend="aot_eager")
+    def loss_of(x):
+        return model(x).flatten(0, 1).square().mean()
+
+    batches = [torch.zeros(8, length, 64) for length in (300, 200, 100, 150, 120, 4000, 110)]
+    for x in DataLoader(batches, None):
+        loss_of(x.cuda()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    """
+    hollow, traced = check_script(code), check_script(code, hollow_calls=False)
+    assert hollow.peak_allocated_bytes == pytest.approx(traced.peak_allocated_bytes, rel=0.001)

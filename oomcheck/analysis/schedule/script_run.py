@@ -58,6 +58,7 @@ class ScriptRun(ScheduledRun):
         self.traces, self.endless, self.steps, self._leaks = steps, script.endless, script.training_steps, leaks
         self._steps, self._changed, self._scratch, self._rooms = steps, changed, scratch, rooms
         self._tables = [changed.get(number, table) for number, table in enumerate(tables)]
+        self._surveys = script.surveys
         self.beyond = False
         """Whether some batch is larger than any that was run, and its step holds at no other shape."""
         self._largest = _largest_by_survey(tables)
@@ -228,6 +229,17 @@ class ScriptRun(ScheduledRun):
         if entry is None:
             return 1, 0
         return (1, entry.position + 1) if entry.survey == NONE else (max(entry.epoch, 1), entry.batch + 1)
+
+    def sample_ids(self, where: RunPosition) -> list[str]:
+        """Only for the run's own training batches, and for the worst possible one."""
+        entry = (
+            self._places.get(where.position) if where.position is not None else next(iter(self._places.values()), None)
+        )
+        if where.kind is not Stage.TRAINING or entry is None or entry.survey == NONE or entry.survey in self._changed:
+            return []
+        survey = self._surveys[entry.survey]
+        place = survey.listed if where.position is None else entry.batch
+        return dict(survey.samples.names).get(place, []) if survey.samples else []
 
     @cached_property
     def highest_peak(self) -> float:

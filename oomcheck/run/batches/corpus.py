@@ -15,7 +15,6 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import torch
 from torch.utils.data import DataLoader, Dataset
 
 from oomcheck.integrations.media import Decoding, peeking
@@ -191,8 +190,8 @@ def _follow(keys: np.ndarray, axis: np.ndarray, wanted: np.ndarray) -> np.ndarra
     return None
 
 
-def name_of(loader: DataLoader[Any], index: Any) -> str:
-    """A sample's file, or else its index."""
+def file_of(loader: DataLoader[Any], index: Any) -> str:
+    """The first file that a sample opens, or "" if that cannot be told."""
     with reading.seeded(), contextlib.suppress(Exception), peeking(Decoding.NONE) as peek:
         loader.dataset[index]
-    return peek.files[0] if peek.files else f"sample {index.tolist() if isinstance(index, torch.Tensor) else index}"
+    return peek.files[0] if peek.files else ""

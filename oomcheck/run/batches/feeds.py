@@ -16,6 +16,7 @@ from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.shapes import Dims, records
 from oomcheck.run.batches.survey import Findings
+from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
 UNREADABLE_BATCH = "oomcheck_batch"
@@ -43,6 +44,7 @@ class Epoch:
 
     def __init__(self, number: int, found: Findings, dims: Dims) -> None:
         self.number, self.found = number, found
+        self.samples: SampleFacts | None = None
         places = np.array(sorted(found.descriptions))
         described = [found.descriptions[place] for place in places.tolist()]
         self.listed = len(found.order) if found.order is not None else len(places)

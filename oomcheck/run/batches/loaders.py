@@ -21,6 +21,7 @@ from oomcheck.meta.storage import is_meta
 from oomcheck.run.batches import contents, reading, survey
 from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims, lengths_vary
 from oomcheck.run.batches.survey import Findings, Surveyor
 from oomcheck.trace.symbols import BATCH, dims_of
@@ -121,6 +122,9 @@ class Loaders:
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
+        if not on_gpu:
+            with untraced():
+                epoch.samples = describe_samples(source, epoch)
         loader.surveys.append(epoch)
         self.epochs.append(epoch)
         if not found.complete and not self.samples:

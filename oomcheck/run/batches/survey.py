@@ -46,6 +46,9 @@ class Findings:
     """The places whose batches raise."""
     reached: str = ""
     """How much of it was read, in words."""
+    indices: Sequence[Any] = ()
+    sizes: np.ndarray | None = None
+    """For each of those samples, what `contents.sample_sizes` gives."""
 
 
 def _shuffles(sampler: Any, depth: int = 0) -> bool:
@@ -97,10 +100,12 @@ class Surveyor:
         """With a `shelf`, a large corpus may be measured by its headers."""
         found, order = self._found, self._order
         unseen_too = other_ranks or (found.shuffled and self._loader.drop_last)
+        # A sampler that fills a budget makes no heavier batch in another order.
         mixes = (found.shuffled or other_ranks) and all(len(each) == len(order[0]) for each in self._batches[:-1])
         if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, draws):
             sizes = np.c_[estimates.sizes, estimates.keys / estimates.keys.max(0)]  # the keys only break ties
             readable = ~estimates.is_unreadable
+            found.indices, found.sizes = estimates.indices.tolist(), estimates.sizes
             if mixes:
                 self._add_worst(estimates.indices[readable].tolist(), sizes[readable], len(order[0]))
             elif draws:
@@ -110,14 +115,15 @@ class Surveyor:
         self._read([place for place in _spread(len(order)) if place not in found.descriptions])
         read = len(found.descriptions) + len(found.unreadable)
         found.complete, found.reached = read == found.length, f"{read:,} of {found.length:,} batches"
-        # A sampler that fills a budget makes no heavier batch in another order.
-        if read == len(order) and mixes and len(self._kinds) > 1 and self._samples:
-            if unseen_too and self._has_numbers:
-                self._measure_unseen(len(order[0]))
-            fields = max(map(len, self._samples.values()))
-            samples = {index: sizes for index, sizes in self._samples.items() if len(sizes) == fields}
-            indices = [self._lists.get(index, index) for index in samples]
-            self._add_worst(indices, np.array(list(samples.values())), len(order[0]))
+        if read < len(order) or len(self._kinds) < 2 or not self._samples:
+            return
+        if mixes and unseen_too and self._has_numbers:
+            self._measure_unseen(len(order[0]))
+        fields = max(map(len, self._samples.values()))
+        samples = {index: sizes for index, sizes in self._samples.items() if len(sizes) == fields}
+        found.indices, found.sizes = list(samples), np.array(list(samples.values()))
+        if mixes and fields:
+            self._add_worst([self._lists.get(index, index) for index in samples], found.sizes, len(order[0]))
 
     @property
     def _batches(self) -> list[Any]:
@@ -184,7 +190,7 @@ class Surveyor:
             self._kinds.update(sizes or [described.sizes])
         if sizes:
             indices = self._order[place]
-            self._samples.update(zip(_hashable(indices), sizes, strict=False))
+            self._samples.update(zip(hashable(indices), sizes, strict=False))
             self._lists.update((tuple(each), each) for each in indices if isinstance(each, list))
         if self._kept_bytes < _KEPT_BYTES:
             kept = batch if self._kept_bytes < _WHOLE_BYTES else contents.without_large_floats(batch)
@@ -212,7 +218,7 @@ class Surveyor:
                     return
 
 
-def _hashable(indices: Any) -> list[Any]:
+def hashable(indices: Any) -> list[Any]:
     return (
         indices.tolist()
         if isinstance(indices, torch.Tensor | np.ndarray)

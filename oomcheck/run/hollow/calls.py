@@ -171,7 +171,10 @@ class TracedCall:
 
 def _as_data(tensor: Tensor) -> Recipe | None:
     buffer = storage_of(tensor) if type(tensor) is Tensor and is_meta(tensor) else None
-    if buffer is None or (own := buffer.value) is None:
+    if buffer is None:
+        return None
+    buffer.most_set = None  # a later call's argument may have more
+    if (own := buffer.value) is None:
         return None
 
     def compute(scenario: Scenario) -> Tensor:

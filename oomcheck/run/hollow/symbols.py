@@ -14,7 +14,7 @@ from torch import SymInt, Tensor
 
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import Device, Storage, is_meta, is_static, new_tensor, storage_of
+from oomcheck.meta.storage import Device, Storage, is_meta, is_static, local_part, new_tensor, storage_of
 from oomcheck.meta.symbolic.algebra import Algebra, Atom, Expr
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
 from oomcheck.meta.values.recipes import known_tensor, symbols_in
@@ -40,6 +40,8 @@ class Form(NamedTuple):
     """Its dimensions from the fastest to the slowest, or None if it has gaps."""
     rank: int
     has_values: bool
+    held: tuple[int, ...]
+    """For a sparse or a sharded tensor, the shape of what it really holds."""
 
 
 def form_of(tensor: Tensor) -> Form:
@@ -56,6 +58,7 @@ def form_of(tensor: Tensor) -> Form:
         order if _has_order(shape, strides, order) else None,
         len(shape),
         buffer is not None and buffer.value is not None,
+        () if type(tensor) is Tensor else tuple(map(hint, local_part(tensor).shape)),
     )
 
 

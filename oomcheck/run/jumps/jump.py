@@ -137,6 +137,8 @@ class Jumper:
         if not self._budget.is_spent or (site.updates and not has_updated):
             return
         if loop not in self.measuring:
+            if loop.remaining <= _CYCLES_TO_LEARN:  # as for the batches of one update: it ends before any jump
+                return
             self.measuring.append(loop)
         if self._library.watch_what_ran():
             site.cycles = min(site.cycles, 1)

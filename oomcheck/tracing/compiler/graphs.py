@@ -84,9 +84,9 @@ def _is_fixed(size: Any) -> bool:
 class _Graph:
     def __init__(self, output: Any, module: Any) -> None:
         """Made before the backend runs, when the only guards are those of the job's own code."""
-        inputs = [node.meta.get("example_value") for node in module.graph.nodes if node.op == "placeholder"]
+        inputs: list[Any] = [node.meta.get("example_value") for node in module.graph.nodes if node.op == "placeholder"]
         self._numbers = [index for index, value in enumerate(inputs) if isinstance(value, SymInt)]
-        self._sizes = [
+        self._sizes: list[tuple[Any, ...]] = [
             tuple(value.shape) if isinstance(value, Tensor) else (value,) * isinstance(value, SymInt)
             for value in inputs
         ]
@@ -96,7 +96,7 @@ class _Graph:
         axes = {
             size.node.expr: (index, axis)
             for index, value in enumerate(inputs)
-            for axis, size in enumerate(value.shape if isinstance(value, Tensor) else ())
+            for axis, size in enumerate(self._sizes[index] if isinstance(value, Tensor) else ())
             if isinstance(size, SymInt)
         }
         self._axes = {index: axes[expr] for index in self._numbers if (expr := inputs[index].node.expr) in axes}

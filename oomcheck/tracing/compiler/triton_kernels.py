@@ -36,6 +36,7 @@ def forget_values(arguments: Iterable[Any]) -> None:
     for value in arguments:
         if isinstance(value, Tensor) and is_meta(value):
             storage = storage_of(value)
+            storage.most_set = None
             if storage.value and (value.is_floating_point() or storage.value.origin == Origin.CONSTANT):
                 storage.value = None
 

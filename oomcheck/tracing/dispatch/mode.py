@@ -21,7 +21,7 @@ from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import growth, swallowed
-from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values
+from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values, set_entries
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
 from oomcheck.tracing.dispatch.routing import AFTER
@@ -49,7 +49,7 @@ def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
             if value._has_symbolic_sizes_strides:  # type: ignore[attr-defined]
                 sizes: Any = (*value.shape, *value.stride())
                 key.append((value.dtype, *[size if type(size) is int else size.node for size in sizes]))
-            else:
+            elif value.layout is torch.strided:
                 key.append((value.dtype, value.shape, value.stride(), is_meta(value)))
         elif kind is list or kind is tuple:
             key.append(_freeze(value, tensors))
@@ -169,6 +169,9 @@ class MemoryMode(TorchDispatchMode):
             self._follow_values(operator, key, args, kwargs, tensors, result)
             if operator.name in ordinary_values.TESTS and tracing.in_script_loop:
                 ordinary_values.answer_test(function, args, kwargs, result)
+            if operator.written or operator.name in set_entries.RULES:
+                written = in_place.written_tensors(operator.written, args, kwargs)
+                set_entries.follow(operator.name, written, result, args, kwargs)
             if operator.after:
                 operator.after(result, *args, **kwargs)
             if operator.name == "add" and (tracing.in_place or in_backward()):

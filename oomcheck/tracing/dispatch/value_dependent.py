@@ -22,6 +22,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, set_result
 from oomcheck.tracing.dispatch.op_cache import RuleLedger
+from oomcheck.tracing.dispatch.set_entries import bound_of
 
 SPECIAL: dict[str, Callable[..., Any]] = {}
 
@@ -152,7 +153,7 @@ def _counted(
 
 @special("nonzero")
 def _nonzero(device: Device, tensor: Tensor) -> Tensor:
-    size, exact = reading.count(tensor, lambda values: int(values.count_nonzero()), tensor.numel(), "nonzero")
+    size, exact = reading.count(tensor, lambda values: int(values.count_nonzero()), bound_of(tensor), "nonzero")
     _held = count_nonzeros(tensor) if device is Device.GPU else []
     result = made_at(device, (tensor.dim(), size), torch.int64).t()
     if device is Device.GPU:

@@ -21,6 +21,7 @@ from oomcheck.patching import patch, patch_all
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing.patches import data_ptr
 from oomcheck.tracing.patches.cards import CopyToCard
+from oomcheck.tracing.patches.sparse import Sparse
 
 aten = torch.ops.aten
 _true_device = TensorBase.device.__get__  # type: ignore[attr-defined]
@@ -54,6 +55,8 @@ def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
     if is_lazy(self):
         _set_data(self, _to(self.data, *args, **kwargs))
         return self
+    if type(self) is Sparse:
+        return self.moved(*args, copy=copy, **kwargs)
     if args and isinstance(args[0], Tensor):
         args = (args[0].device, args[0].dtype, *args[1:])
     if args and isinstance(args[0], int):
@@ -66,6 +69,8 @@ def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
     device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
     dtype, target = dtype or self.dtype, device_of(self) if device is None else _device(device)
     if target is Device.GPU and device is not None and device.type == "cuda":
+        if self.layout != torch.strided:
+            return Sparse.of(self).moved(device, dtype)
         if device_of(self) is not Device.GPU:
             return aten._to_copy.default(self, dtype=dtype, device=device, memory_format=memory_format)
         if card_named(device) != card_of(self):

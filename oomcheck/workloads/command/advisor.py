@@ -15,7 +15,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.result import Result
 from oomcheck.workloads.advisor import Advisor
-from oomcheck.workloads.command.search import largest_batch_by_running
+from oomcheck.workloads.command.search import largest_batch_by_running, longest_length
 from oomcheck.workloads.command.suggestions import suggestions
 from oomcheck.workloads.command.workload import CommandWorkload
 from oomcheck.workloads.study import Study
@@ -40,6 +40,9 @@ class CommandAdvisor(Advisor[CommandWorkload]):
         takes = self.case.workload.settings.command_takes_batch_size
         return largest_batch_by_running(self.case) if takes else largest_batch(self.case)
 
+    def with_length_limit(self, result: Result) -> Result:
+        return replace(result, safe_length=longest_length(self.case))
+
     def with_remedies(self, config: Config, result: Result) -> Result:
         def with_keys(keys: Mapping[str, Any]) -> CommandWorkload:
             return _workload(self.study, config.with_overrides(keys).settings)
@@ -59,7 +62,7 @@ class CommandAdvisor(Advisor[CommandWorkload]):
             result,
             remedies=[cure.remedy for cure in (*cures, card) if cure],
             smallest_card=card.card if card else None,
-            suggestions=list(suggestions(result)),
+            suggestions=list(suggestions(result, result.safe_length or longest_length(self.case))),
         )
 
 

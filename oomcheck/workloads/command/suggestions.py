@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from oomcheck.result import Result
+from oomcheck.result import Result, SafeLength
 from oomcheck.trace.labels import Category, Phase
+from oomcheck.units import counted
 
+_FEW_SAMPLES = 0.01
 _WORTH_NAMING = 0.15
 """The least share of the peak that a change must bear on."""
 
@@ -45,7 +47,7 @@ _PLAIN = _Terms(
 )
 
 
-def suggestions(result: Result) -> Iterator[str]:
+def suggestions(result: Result, length: SafeLength | None) -> Iterator[str]:
     loop, total = result.loop, sum(result.breakdown.values())
     assert loop
     terms = {"Trainer": _TRAINER, "Lightning": _LIGHTNING}.get(loop.framework, _PLAIN)
@@ -61,6 +63,9 @@ def suggestions(result: Result) -> Iterator[str]:
             yield f"Keep the evaluation's outputs off the card: {terms.kept_outputs}."
         yield f"Evaluate in less memory: {terms.evaluation_batch}."
         return
+    if length and length.length and 0 < length.share_above <= _FEW_SAMPLES:
+        longer = f"{counted(length.samples_above, 'sample')} whose {length.dim} is above {length.length:,}"
+        yield f"Drop or cut the {longer}. The run then fits as it is."
     if large(Category.ACTIVATIONS, Category.LOSS):
         yield f"Keep the effective batch: {terms.accumulation}."
         if loop.precision == "fp32":

@@ -23,6 +23,11 @@ def at_batch_size(given: Table, size: int) -> Table:
     return Table(changed, listed)
 
 
+def cut(given: Table, dim: str, most: int) -> Table:
+    shapes = {name: np.minimum(column, most) if name == dim else column for name, column in given.shapes.items()}
+    return Table(shapes, given.listed)
+
+
 def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> Table:
     """A table like the survey's. Dims are matched in order."""
     surveyed, given, size = dims_of(table), list(samples.lengths), int(table[BATCH].max())

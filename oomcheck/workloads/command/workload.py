@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,7 +18,7 @@ from oomcheck.errors import InputError
 from oomcheck.gpus import OtherRanks
 from oomcheck.guesses import Guess, doubt
 from oomcheck.result import Loader, Loop, Run
-from oomcheck.trace.script import NONE, Entry, ScriptTrace
+from oomcheck.trace.script import NONE, Entry, SampleFacts, ScriptTrace
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.workloads.command import tables
 from oomcheck.workloads.command.seen_loop import seen_loop
@@ -32,6 +33,8 @@ class CommandWorkload(ConfiguredWorkload):
         """With `resized_to`, the trace's symbols are given that batch size, and the script is not run again."""
         self.command = command_of(settings)
         super().__init__(study, settings, OtherRanks(int(self.command.ranks > 1)), self.command.environment)
+        self._cut: tuple[str, int] | None = None
+        """A dim of the training batches, and the most that it is let be."""
         self._resized_to = resized_to or (None if settings.command_takes_batch_size else settings.given_batch_size)
 
     def learn_ranks(self) -> None:
@@ -43,19 +46,33 @@ class CommandWorkload(ConfiguredWorkload):
         if not self.gpu.has(trace.card):  # it has read how much is free
             del self._whole
 
-    def with_batch_size(self, size: int) -> "CommandWorkload":
-        if self.settings.command_takes_batch_size and self._resized_to is None:
-            other = CommandWorkload(self.study, self.settings.model_copy(update={"batch_size": size}))
-        else:
-            other = CommandWorkload(self.study, self.settings, size)
+    def changed(self, resized_to: int | None, **settings: Any) -> "CommandWorkload":
+        other = CommandWorkload(self.study, self.settings.model_copy(update=settings), resized_to)
         other.gpu, other.other_ranks = self.gpu, self.other_ranks
         return other
 
+    def with_batch_size(self, size: int) -> "CommandWorkload":
+        runs_again = self.settings.command_takes_batch_size and self._resized_to is None
+        return self.changed(None, batch_size=size) if runs_again else self.changed(size)
+
     def resizable(self) -> "CommandWorkload":
         """The same script, with a knob for the batch size that never runs it again."""
-        other = CommandWorkload(self.study, self.settings, self.batch_size)
-        other.gpu, other.other_ranks = self.gpu, self.other_ranks
+        return self.changed(self.batch_size)
+
+    def without_longer(self, dim: str, length: int) -> "CommandWorkload":
+        """At least as heavy as the run without its longer samples: each batch that held one has just this length."""
+        other = self.changed(self._resized_to)
+        other._cut = dim, length
         return other
+
+    @property
+    def training_samples(self) -> SampleFacts | None:
+        """None unless their lengths are known, and the steps can be replayed at others."""
+        surveys = self._surveys_of(training=True)
+        if not surveys or self.settings.data or any(step.about.is_exact and step.trains for _, step, _ in self._fed):
+            return None
+        samples = self.script.surveys[surveys[0]].samples
+        return samples if samples and samples.dim else None
 
     @cached_property
     def _whole(self) -> EstimatedTrace:
@@ -138,6 +155,9 @@ class CommandWorkload(ConfiguredWorkload):
             changed[survey] = tables.from_file(self._surveyed[survey].shapes, samples, data, self.script.ranks)
         for survey in self._resized:
             changed[survey] = tables.at_batch_size(changed.get(survey, self._surveyed[survey]), self.batch_size)
+        for survey in self._surveys_of(training=True) if self._cut else ():
+            assert self._cut
+            changed[survey] = tables.cut(changed.get(survey, self._surveyed[survey]), *self._cut)
         return changed
 
     @cached_property
@@ -159,9 +179,7 @@ class CommandWorkload(ConfiguredWorkload):
         return [*self._whole.trace.guesses, *super().guesses, *[beyond] * self.run.beyond]
 
     def at_least(self) -> "CommandWorkload":
-        other = CommandWorkload(self.study, self.settings.model_copy(update={"least_sizes": True}), self._resized_to)
-        other.gpu, other.other_ranks = self.gpu, self.other_ranks
-        return other
+        return self.changed(self._resized_to, least_sizes=True)
 
     @cached_property
     def loop(self) -> Loop:

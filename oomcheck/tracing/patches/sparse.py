@@ -1,0 +1,168 @@
+"""Sparse matrices that take the memory of their entries, and their products with dense ones.
+
+PyTorch's own sparse meta tensors have no entries. So one of ours is a subclass that holds its indices and values as
+ordinary traced tensors. It does what a graph network does with a fixed adjacency matrix, and refuses the rest by name.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import TensorBase
+
+from oomcheck.guesses import stated
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.storage import is_meta
+from oomcheck.patching import wrap
+from oomcheck.tracing.dispatch.default_rule import UntraceableOperator
+
+_PRODUCTS = ("mm", "matmul", "__matmul__", "_sparse_mm", "spmm", "dsmm")
+
+
+class Sparse(Tensor):
+    _places: list[Tensor]
+    """The indices, or the starts of the rows and the columns."""
+    _local_tensor: Tensor
+    """The values. The tracer takes a subclass's device from this attribute."""
+    _is_coalesced: bool
+
+    @staticmethod
+    def __new__(cls: Any, places: list[Tensor], values: Tensor, shape: Sequence[Any], coalesced: bool) -> "Sparse":
+        if values.requires_grad and torch.is_grad_enabled():
+            raise UntraceableOperator("a sparse matrix whose values need a gradient")
+        made: Sparse = TensorBase._make_wrapper_subclass(cls, shape, dtype=values.dtype, device="meta")
+        made._places, made._local_tensor, made._is_coalesced = places, values, coalesced
+        return made
+
+    @classmethod
+    def of(cls, real: Tensor) -> "Sparse":
+        if real.layout == torch.sparse_coo:
+            return cls([real._indices()], real._values(), real.shape, real.is_coalesced())
+        if real.layout == torch.sparse_csr:
+            return cls([real.crow_indices(), real.col_indices()], real.values(), real.shape, True)
+        raise UntraceableOperator(f"a tensor of the layout {real.layout}")
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_product = getattr(function, "__name__", "") in _PRODUCTS and len(args) == 2 and not kwargs
+        if is_product and not isinstance(args[1], Sparse):
+            return _product(*args)
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise UntraceableOperator(f"{function.name()} on a sparse matrix")
+
+    def _with(self, change: Callable[[Tensor], Tensor], values: Tensor | None = None) -> "Sparse":
+        values = change(self._local_tensor) if values is None else values
+        return Sparse([change(each) for each in self._places], values, self.shape, self._is_coalesced)
+
+    def moved(self, *args: Any, **kwargs: Any) -> "Sparse":
+        """As `Tensor.to`."""
+        values = self._local_tensor.to(*args, **kwargs)
+        return (
+            self if values is self._local_tensor else self._with(lambda each: each.to(values.device, copy=True), values)
+        )
+
+    def _as_coo(self) -> "Sparse":
+        if len(self._places) == 1:
+            return self
+        return Sparse([self._places[1].new_empty(2, self._nnz())], self._local_tensor, self.shape, True)
+
+    def _as_csr(self) -> "Sparse":
+        if len(self._places) == 2:
+            return self
+        whole = self._coalesce()
+        starts = whole._places[0].new_empty(self.shape[0] + 1)
+        return Sparse([starts, whole._places[0][1].clone()], whole._local_tensor, self.shape, True)
+
+    def _coalesce(self) -> "Sparse":
+        """Duplicates are taken to be none. From _coalesce_sparse_cuda in SparseCUDATensor.cu."""
+        if self._is_coalesced:
+            return self
+        _sorted_flat_indices = [self._places[0].new_empty(self._nnz()) for _ in range(5)]
+        return Sparse([self._places[0].clone()], self._local_tensor.clone(), self.shape, True)
+
+    def _transposed(self) -> "Sparse":
+        return Sparse([self._as_coo()._places[0].clone()], self._local_tensor.clone(), self.shape[::-1], False)
+
+    def _nnz(self) -> Any:
+        return self._local_tensor.shape[0]
+
+
+_MEMBERS: dict[str, Any] = {
+    "layout": property(lambda self: torch.sparse_coo if len(self._places) == 1 else torch.sparse_csr),
+    "is_sparse": property(lambda self: len(self._places) == 1),
+    "is_sparse_csr": property(lambda self: len(self._places) == 2),
+    "is_coalesced": lambda self: self._is_coalesced,
+    "coalesce": Sparse._coalesce,
+    "t": Sparse._transposed,
+    "T": property(Sparse._transposed),
+    "to_sparse_csr": Sparse._as_csr,
+    **dict.fromkeys(("to_sparse", "to_sparse_coo"), Sparse._as_coo),
+    **dict.fromkeys(("indices", "_indices", "crow_indices"), lambda self: self._places[0]),
+    "col_indices": lambda self: self._places[1],
+    **dict.fromkeys(("values", "_values"), lambda self: self._local_tensor),
+    "to_dense": lambda self: self._local_tensor.new_empty(self.shape),
+    "detach": lambda self: self._with(Tensor.detach),
+    **dict.fromkeys(("clone", "__deepcopy__"), lambda self, *_: self._with(Tensor.clone)),
+    "float": lambda self: self.moved(torch.float32),
+    "half": lambda self: self.moved(torch.float16),
+    "__repr__": lambda self: f"tensor(..., size={tuple(self.shape)}, nnz={self._nnz()}, layout={self.layout})",
+}
+for _name, _member in _MEMBERS.items():
+    setattr(Sparse, _name, _member)
+
+
+def _multiply(matrix: Sparse, dense: Tensor) -> Tensor:
+    """From s_addmm_out_sparse_dense_cuda in SparseCUDATensorMath.cu: cuSPARSE wants 32-bit CSR, and gives columns."""
+    _zeros, result = (dense.new_empty(matrix.shape[0], *dense.shape[1:]) for _ in range(2))
+    whole = matrix._coalesce()
+    _narrow_indices = dense.new_empty(2 * whole._nnz() + matrix.shape[0] + 1, dtype=torch.int32)
+    _by_columns, _contiguous = torch.empty_like(result), dense.contiguous()
+    return result.normal_()  # its values cannot be known
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, held: list[Sparse]) -> Tensor:
+        ctx.matrix = held[0]
+        return _multiply(held[0], dense)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _product(ctx.matrix._transposed(), gradient), None
+
+
+def _product(matrix: Sparse, dense: Tensor) -> Tensor:
+    current().guess(stated("A sparse product is counted as PyTorch's source has it, without cuSPARSE's own buffer."))
+    return _Product.apply(dense, [matrix])
+
+
+def _is_traced(parts: Sequence[Any], device: Any) -> bool:
+    on_card = device is not None and torch.device(device).type == "cuda"
+    return slot.tracing is not None and (on_card or any(isinstance(each, Tensor) and is_meta(each) for each in parts))
+
+
+def _make(count: int, original: Any, *args: Any, **options: Any) -> Tensor:
+    """`count` arguments hold the indices. The values and the size follow them."""
+    size, dtype, device = (
+        args[count + 1] if len(args) > count + 1 else options.get("size"),
+        options.get("dtype"),
+        options.get("device"),
+    )
+    if len(args) <= count or not _is_traced(args, device):
+        return original(*args, **options)
+    if size is None:
+        raise UntraceableOperator("a sparse matrix whose size follows its indices")
+    values = torch.as_tensor(args[count], dtype=dtype, device=device)
+    values = values.detach().requires_grad_() if options.get("requires_grad") else values
+    places = [torch.as_tensor(each, device=values.device) for each in args[:count]]
+    return Sparse(places, values, size, count == 2 or bool(options.get("is_coalesced")))
+
+
+def install() -> None:
+    wrap(torch, "sparse_coo_tensor", lambda *args, **kwargs: _make(1, *args, **kwargs))
+    wrap(torch, "sparse_csr_tensor", lambda *args, **kwargs: _make(2, *args, **kwargs))

@@ -1,0 +1,128 @@
+"""A large corpus is measured by its files' headers, and gives the answer that reading all of it would."""
+
+import wave
+
+import numpy as np
+import pytest
+from checking import assumes
+from PIL import Image
+
+COUNT, LONGEST, BATCH = 2200, 1999, 16
+BY_HEADERS = "taken from their files' headers"
+SCRIPT = """
+import random, wave
+import numpy as np, soundfile, torch
+from PIL import Image
+from torch import nn
+
+
+class Corpus(torch.utils.data.Dataset):
+    def __len__(self):
+        return {count}
+
+    def __getitem__(self, index):
+        path = f"{folder}/{{index}}"
+        {read}
+        return sample
+
+
+def pad(samples):
+    return nn.utils.rnn.pad_sequence(samples, batch_first=True)
+
+
+model = nn.Sequential(nn.Linear(8, 65536), nn.ReLU(), nn.Linear(65536, 1)).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for batch in torch.utils.data.DataLoader(Corpus(), {batch}, collate_fn=pad, {options}):
+    model(batch.cuda()).mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+READERS = {
+    "soundfile": 'sample = torch.zeros(len(soundfile.read(path + ".wav")[0]) // 8, 8)',
+    "wave": 'sound = wave.open(path + ".wav"); sample = torch.zeros(len(sound.readframes(10**6)) // 16, 8)',
+    "npy": 'sample = torch.zeros(len(np.load(path + ".npy")), 8)',
+    "pillow": 'picture = Image.open(path + ".png").convert("L"); sample = torch.zeros(picture.width, 8)',
+    "torchvision": 'import torchvision; sample = torch.zeros(torchvision.io.read_image(path + ".png").shape[2], 8)',
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    lengths = np.random.default_rng(0).integers(20, 200, COUNT)
+    lengths[LONGEST] = 3000
+    for index, length in enumerate(lengths.tolist()):
+        with wave.open(str(folder / f"{index}.wav"), "wb") as sound:
+            sound.setparams((1, 2, 400, 0, "NONE", ""))
+            sound.writeframes(bytes(16 * length))
+        np.save(folder / f"{index}.npy", np.zeros(length, np.uint8))
+        Image.new("L", (length, 4)).save(folder / f"{index}.png")
+    return folder
+
+
+@pytest.fixture
+def check(check_script, folder):
+    def check(read, options="", **keys):
+        code = SCRIPT.format(count=COUNT, folder=folder, read=read, batch=BATCH, options=options)
+        return check_script(code, start="", **keys)
+
+    return check
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_the_one_long_sample_is_found(check, reader):
+    result = check(READERS[reader])
+    assert (result.verdict, result.failure.step) == ("oom", LONGEST // BATCH + 1)
+    assert assumes(result, BY_HEADERS) and result.loop.batches_surveyed < COUNT / BATCH / 2
+    assert f"/{LONGEST}." in result.failure.sample_ids[0]
+
+
+def test_dropping_the_long_sample_is_named_as_the_cure(check):
+    result = check(READERS["soundfile"], "num_workers=2, shuffle=True", search=True, remedies=True)
+    length = result.safe_length
+    assert (length.length, length.samples_above, length.longest) == (199, 1, 3000)
+    assert "the 1 sample whose length is above 199" in result.suggestions[0]
+
+
+def test_a_field_that_no_header_tells_is_measured_too(check):
+    text = "40 + index % 50 if index != 1234 else 3000"
+    read = f'clip = soundfile.read(path + ".wav")[0][:80]; sample = torch.zeros({text}, 8)'
+    result = check(read)
+    assert assumes(result, BY_HEADERS) and (result.verdict, result.failure.step) == ("oom", 1234 // BATCH + 1)
+
+
+def test_sizes_that_follow_the_contents_are_read_in_full(check):
+    read = 'n = len(soundfile.read(path + ".wav")[0]); sample = torch.zeros(3000 if n == 24000 else 20 + n % 37, 8)'
+    result = check(read)
+    assert not assumes(result, BY_HEADERS) and result.failure.step == LONGEST // BATCH + 1
+
+
+def test_a_missing_file_is_named_with_its_step(check):
+    result = check('sample = torch.zeros(len(np.load(path + (".npy" if index != 1500 else ".gone.npy"))) % 100, 8)')
+    assert (result.verdict, result.fault) == ("unknown", "script")
+    assert f"Batch {1500 // BATCH + 1} " in result.reason and "1500.gone.npy" in result.reason
+
+
+def test_the_largest_draw_of_an_augmentation_counts(check):
+    read = 'sample = torch.zeros(min(len(np.load(path + ".npy")), 200) * random.choice([1, 2, 3]), 8)'
+    result = check(read, "shuffle=True")
+    assert assumes(result, BY_HEADERS) and result.worst_possible_batch.dims["length"] == 600
+
+
+def test_a_rare_draw_in_a_small_dataset_comes_up_in_a_later_epoch(check_script):
+    code = """
+    import random
+
+    class Drawn(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return torch.zeros(4096 if random.random() < 0.02 else 2, 64)
+
+    loader = DataLoader(Drawn(), 1)
+    for epoch in range(100):
+        for x in loader:
+            train(x)
+    """
+    assert check_script(code).worst_batch.dims == {"length": 4096}
