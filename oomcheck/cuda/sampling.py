@@ -37,6 +37,20 @@ def _normal(mean: Tensor | float, spread: Tensor | float = 1.0, **_: Any) -> Ten
     return result
 
 
+@kernel("_standard_gamma", "poisson", "binomial", "_standard_gamma_grad", "_dirichlet_grad")
+def _one_draw_each(parameters: Tensor, *_: Any, **__: Any) -> Tensor:
+    """Follows _s_gamma_cuda and its kin in cuda/Distributions.cpp."""
+    return empty(parameters.shape, parameters.dtype)
+
+
+@kernel("_sample_dirichlet")
+def _dirichlet(concentration: Tensor, *_: Any, **__: Any) -> Tensor:
+    """Follows _s_dirichlet_cuda in cuda/Distributions.cpp."""
+    result = empty(concentration.shape, concentration.dtype)
+    result.sum(-1, keepdim=True)
+    return result
+
+
 @kernel("multinomial")
 def _multinomial(weights: Tensor, count: Size, replacement: bool = False, **_: Any) -> Tensor:
     """Follows multinomial_out in Distributions.cpp, and with replacement cuda/MultinomialKernel.cu."""

@@ -153,6 +153,13 @@ def _torchvision(original: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
     return original(input, *args, **kwargs)
 
 
+def _read_file(original: Any, path: Any) -> Any:
+    """torchvision reads a file's bytes first, and decodes those."""
+    if _peeks:
+        _peeks[-1].files.append(os.fspath(path))
+    return original(path)
+
+
 def _numpy(original: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
     """A mapped array is its own stand-in, since nothing is read of it until it is used."""
     if not (_peeks and isinstance(file, str | os.PathLike) and os.fspath(file).endswith(".npy")):
@@ -173,6 +180,7 @@ def install() -> None:
         ("PIL.Image", "open", _pillow),
         ("cv2", "imread", _opencv),
         ("torchvision.io.image", "decode_image", _torchvision),
+        ("torchvision.io.image", "read_file", _read_file),
         ("numpy", "load", _numpy),
     ):
         wrap_on_import(module, name, wrapper)

@@ -34,6 +34,7 @@ from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import allocation_of
+from oomcheck.tracing.patches.sparse import Sparse
 
 _SPOT_CHECK_GAP = 0.02
 """The share of a piece's bytes by which a spot check may differ from its template before it counts as a change."""
@@ -335,7 +336,12 @@ class Pieces:
         return result
 
     def _gradients(self, weights: Sequence[Tensor], made: set[RecordedAllocation]) -> list[tuple[Any, Blank]]:
-        found = [(weakref.ref(each), Blank.of(each.grad, made)) for each in weights if each.grad is not None]
+        self._can_repeat &= not any(type(each.grad) is Sparse for each in self._weights)
+        found = [
+            (weakref.ref(each), Blank.of(each.grad, made))
+            for each in weights
+            if each.grad is not None and type(each.grad) is not Sparse
+        ]
         for _, blank in found:
             if blank.allocation:
                 blank.allocation.is_inner, blank.allocation.escapes = False, None

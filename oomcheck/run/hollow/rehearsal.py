@@ -26,6 +26,7 @@ from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.long_loops.state import LongLoops
+from oomcheck.tracing.patches.sparse import Sparse
 
 _FIRST_SPOT_CHECK = 64
 _TRACED_AFTER_MISS = 2
@@ -204,7 +205,7 @@ class Rehearsal:
 
     def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:
         """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
-        if self._step is None:
+        if self._step is None or any(each.is_leaf and type(each.grad) is Sparse for each in weights):
             return run()
         described = tuple([(hint(each.numel()), each.dtype, each.is_leaf and each.grad is None) for each in weights])
         arguments = Arguments(self._key(what, described, self._tracing.recorder.stream), (), ())

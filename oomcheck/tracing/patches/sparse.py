@@ -1,7 +1,7 @@
 """Sparse matrices that take the memory of their entries, and their products with dense ones.
 
 PyTorch's own sparse meta tensors have no entries. So one of ours is a subclass that holds its indices and values as
-ordinary traced tensors. It does what a graph network does with a fixed adjacency matrix, and refuses the rest by name.
+ordinary traced tensors. It serves a fixed adjacency matrix and an embedding's gradient, and refuses the rest by name.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,9 +13,10 @@ from torch._C import TensorBase
 
 from oomcheck.guesses import stated
 from oomcheck.meta.state import current, slot
-from oomcheck.meta.storage import is_meta
+from oomcheck.meta.storage import META, is_meta
 from oomcheck.patching import wrap
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator
+from oomcheck.tracing.dispatch.value_dependent import special
 
 _PRODUCTS = ("mm", "matmul", "__matmul__", "_sparse_mm", "spmm", "dsmm")
 
@@ -31,7 +32,7 @@ class Sparse(Tensor):
     def __new__(cls: Any, places: list[Tensor], values: Tensor, shape: Sequence[Any], coalesced: bool) -> "Sparse":
         if values.requires_grad and torch.is_grad_enabled():
             raise UntraceableOperator("a sparse matrix whose values need a gradient")
-        made: Sparse = TensorBase._make_wrapper_subclass(cls, shape, dtype=values.dtype, device="meta")
+        made: Sparse = TensorBase._make_wrapper_subclass(cls, shape, dtype=values.dtype, device=META)
         made._places, made._local_tensor, made._is_coalesced = places, values, coalesced
         return made
 
@@ -53,7 +54,9 @@ class Sparse(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        raise UntraceableOperator(f"{function.name()} on a sparse matrix")
+        if (rule := _OPERATORS.get(function._schema.name.removeprefix("aten::"))) is None:
+            raise UntraceableOperator(f"{function.name()} on a sparse matrix")
+        return rule(*args, **(kwargs or {}))
 
     def _with(self, change: Callable[[Tensor], Tensor], values: Tensor | None = None) -> "Sparse":
         values = change(self._local_tensor) if values is None else values
@@ -106,14 +109,55 @@ _MEMBERS: dict[str, Any] = {
     "col_indices": lambda self: self._places[1],
     **dict.fromkeys(("values", "_values"), lambda self: self._local_tensor),
     "to_dense": lambda self: self._local_tensor.new_empty(self.shape),
-    "detach": lambda self: self._with(Tensor.detach),
-    **dict.fromkeys(("clone", "__deepcopy__"), lambda self, *_: self._with(Tensor.clone)),
+    "new": lambda self, indices, values, shape: Sparse([indices], values, shape, False),
+    "__deepcopy__": lambda self, _: self.clone(),
     "float": lambda self: self.moved(torch.float32),
     "half": lambda self: self.moved(torch.float16),
     "__repr__": lambda self: f"tensor(..., size={tuple(self.shape)}, nnz={self._nnz()}, layout={self.layout})",
 }
 for _name, _member in _MEMBERS.items():
     setattr(Sparse, _name, _member)
+
+
+def _add(first: Tensor, second: Tensor, **_: Any) -> Tensor:
+    """Two sparse ones are joined, entry after entry. From add_out_sparse_cuda in SparseCUDATensorMath.cu."""
+    if not (isinstance(first, Sparse) and isinstance(second, Sparse)):
+        return (second if isinstance(first, Sparse) else first).clone()
+    indices = torch.cat([first._as_coo()._places[0], second._as_coo()._places[0]], 1)
+    return Sparse([indices], torch.cat([first._local_tensor, second._local_tensor]), first.shape, False)
+
+
+def _add_in_place(first: Tensor, second: Sparse, **_: Any) -> Tensor:
+    if isinstance(first, Sparse):
+        vars(first).update(vars(_add(first, second)))
+    else:
+        _scaled_values = second._local_tensor.clone()
+    return first
+
+
+def _scaled(first: Any, second: Any = 1) -> Sparse:
+    matrix, factor = (first, second) if isinstance(first, Sparse) else (second, first)
+    if isinstance(factor, Tensor) and factor.dim():
+        raise UntraceableOperator("the product of a sparse matrix and another, entry by entry")
+    return matrix._with(Tensor.clone)  # type: ignore[no-any-return]
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "detach": lambda matrix: matrix._with(Tensor.detach),
+    "clone": lambda matrix, **_: matrix._with(Tensor.clone),
+    "sparse_mask": lambda dense, mask: mask._with(Tensor.clone),
+    "add": _add,
+    "add_": _add_in_place,
+    **dict.fromkeys(("mul", "div", "neg"), _scaled),
+    **dict.fromkeys(("mul_", "div_", "zero_"), lambda matrix, *_: matrix),
+}
+"""What autograd and the optimizers do with a sparse gradient."""
+
+
+@special("_sparse_coo_tensor_with_dims_and_tensors")
+def _from_parts(device: Any, _: int, __: int, shape: Any, indices: Tensor, values: Tensor, /, **options: Any) -> Sparse:
+    """This is how the backward pass of a sparse embedding makes its gradient."""
+    return Sparse([indices], values, shape, bool(options.get("is_coalesced")))
 
 
 def _multiply(matrix: Sparse, dense: Tensor) -> Tensor:

@@ -1,0 +1,92 @@
+"""Sizes that follow values: the entries of masks and of sparse matrices. And every distribution can be sampled."""
+
+import pytest
+from checking import MIB, assumes
+
+SAMPLER = """
+class Sampler(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.score, self.head = nn.Linear(64, 1), nn.Linear(64, 65536)
+
+    def forward(self, x):
+        masks = []
+        for part in self.score(x)[:, 0].chunk(2):
+            mask = torch.zeros_like(part, dtype=torch.bool)
+            {choose}
+            masks.append(mask)
+        return self.head(x[torch.cat(masks)])
+
+
+model = Sampler().cuda()
+for _ in range(3):
+    model(torch.randn(8192, 64, device="cuda")).sum().backward()
+"""
+GRAPH = """
+nodes, entries = 100_000, 400_000
+indices, values = torch.arange(entries).remainder(nodes).sort().values.repeat(2, 1), torch.ones(entries)
+links = {make}
+for _ in range(3):
+    hidden = model(torch.zeros(nodes, 64, device="cuda"))[:, :8]
+    (torch.sparse.mm(links, hidden) + links @ hidden).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("choose", "rows"),
+    [
+        ("mask[part.topk(100).indices] = True", 200),
+        ("found = (part > 0).nonzero()[:, 0]; mask[found[torch.randperm(len(found))[:300]]] = True", 600),
+        ("mask.scatter_(0, part.argsort()[:50], True); mask &= part > 0", 8192),
+        ("mask.scatter_(0, part.argsort()[:50], True); mask = mask & (part > 0)", 100),
+        ("mask[part.topk(100).indices] = True; mask.logical_not_()", 8192),
+        ("mask[part.topk(100).indices] = True; mask = mask == 0", 8192),
+    ],
+)
+def test_a_mask_selects_at_most_what_the_code_has_set(check_script, choose, rows):
+    result = check_script(SAMPLER.format(choose=choose))
+    logits = rows * 65536 * 4
+    assert logits < result.peak_allocated_bytes < 2.1 * logits + 100 * MIB
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "torch.sparse_coo_tensor(indices, values, (nodes, nodes)).cuda()",
+        "torch.sparse_coo_tensor(indices.cuda(), values.cuda(), (nodes, nodes)).coalesce()",
+        "torch.sparse_coo_tensor(indices, values, (nodes, nodes)).to_sparse_csr().to('cuda')",
+    ],
+)
+def test_a_sparse_matrix_takes_the_memory_of_its_entries(check_script, make):
+    sparse, without = check_script(GRAPH.format(make=make)), check_script("train(torch.zeros(100_000, 64))")
+    assert sparse.verdict == "fits" and assumes(sparse, "sparse product")
+    assert sparse.peak_allocated_bytes < without.peak_allocated_bytes
+
+
+@pytest.mark.parametrize(("optimizer", "states"), [("SGD", 0), ("SparseAdam", 2), ("Adagrad", 1)])
+def test_a_sparse_embedding_has_a_gradient_for_its_rows_alone(check_script, optimizer, states):
+    code = f"""
+    table = nn.Embedding(2**20, 256, sparse=True).cuda()
+    optimizer = torch.optim.{optimizer}(list(table.parameters()), 0.1)
+    for _ in range(4):
+        optimizer.zero_grad()
+        for _ in range(2):
+            table(torch.zeros(4096, dtype=torch.long, device="cuda")).square().sum().backward()
+        optimizer.step()
+    """
+    result = check_script(code)
+    assert result.verdict == "fits", result.reason
+    assert 8 * MIB < result.peak_allocated_bytes - (1 + states) * 1024 * MIB < 100 * MIB
+
+
+def test_the_samplers_of_torch_distributions_can_be_traced(check_script):
+    code = """
+    from torch import distributions as D
+
+    for _ in range(2):
+        x = model(torch.zeros(64, 64, device="cuda")).exp()
+        for made in (D.Beta(x, x), D.Binomial(5, logits=x), D.Dirichlet(x), D.Gamma(x, x), D.StudentT(x), D.Poisson(x)):
+            drawn = made.rsample() if made.has_rsample else made.sample()
+            made.log_prob(drawn).sum().backward(retain_graph=True)
+    """
+    assert check_script(code).verdict == "fits"
