@@ -12,7 +12,7 @@ SCRIPTS = {"A plain loop": "plain.py", "Trainer": "trainer.py", "Lightning": "wi
 MANY_SAMPLES, BATCH_SIZE, LEAST_GAIN = 100_000, 8, 20
 
 
-def _config(bench: Bench, script: Path, *flags: str, **keys: object) -> Path:
+def config_for(bench: Bench, script: Path, *flags: str, **keys: object) -> Path:
     config = bench.folder / f"{script.stem}.yaml"
     config.write_text(json.dumps({"command": [sys.executable, str(script), *flags], "gpu": "a100-40gb", **keys}))
     return config
@@ -23,7 +23,7 @@ def first_steps(bench: Bench) -> list[Row]:
     for label, name in SCRIPTS.items():
         script = JOBS / "scripts" / name
         five_steps = partial(measure, on_mock(script, "--steps", "5"))
-        real, ours = bench.medians(five_steps, partial(bench.oomcheck, _config(bench, script)))
+        real, ours = bench.medians(five_steps, partial(bench.oomcheck, config_for(bench, script)))
         ratio = ours.wall / real.wall
         rows += [
             Row.of(f"{label}: five steps on the mock GPU", real),
@@ -36,7 +36,7 @@ def first_steps(bench: Bench) -> list[Row]:
 
 def again(bench: Bench) -> list[Row]:
     """A check that takes under a third of the first cannot have imported torch and run the script."""
-    config, cache = _config(bench, JOBS / "scripts" / "trainer.py"), bench.new_cache()
+    config, cache = config_for(bench, JOBS / "scripts" / "trainer.py"), bench.new_cache()
     first = bench.oomcheck(config, cache=cache)
     changes = {"again": (), "on an A100 80GB": ("--gpu", "a100-80gb")}
     usages = bench.medians(*(partial(bench.oomcheck, config, *flags, cache=cache) for flags in changes.values()))
@@ -49,7 +49,7 @@ def again(bench: Bench) -> list[Row]:
 def whole_epoch(bench: Bench) -> list[Row]:
     """The real run is stopped once it has taken long enough to settle the comparison."""
     script, flags = JOBS / "scripts" / "trainer.py", ("--samples", str(MANY_SAMPLES))
-    ours = bench.oomcheck(_config(bench, script, *flags))
+    ours = bench.oomcheck(config_for(bench, script, *flags))
     real: Usage = measure(on_mock(script, *flags, "--seconds", str(LEAST_GAIN * ours.wall)))
     done, ratio = int(real.output.split()[-1]), real.wall / ours.wall
     label, steps = f"Trainer with {MANY_SAMPLES:,} samples", f"{done:,} of {MANY_SAMPLES // BATCH_SIZE:,} steps"
@@ -64,7 +64,7 @@ def compiled(bench: Bench) -> list[Row]:
     start = (
         f"import runpy, tools.mockcuda.launches as mock; mock.install(); runpy.run_path({str(script)!r}); print('ran')"
     )
-    config = _config(bench, script, "--batch-size", "{batch_size}", batch_size=BATCH_SIZE)
+    config = config_for(bench, script, "--batch-size", "{batch_size}", batch_size=BATCH_SIZE)
     checks = {"the verdict": ("--no-search",), "with the search": ()}
     runs = (partial(bench.oomcheck, config, *flags) for flags in checks.values())
     real, *usages = bench.medians(partial(measure, on_mock("-c", start, "--one-step")), *runs)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import million_samples, read_manifest, scripts
+from benchmarks import long_runs, million_samples, read_manifest, scripts
 from benchmarks.bench import JOBS, Bench, Row, peak_mib, summary
 from benchmarks.processes import ROOT, Usage, measure, on_mock
 from tools.reference import lengths
@@ -169,6 +169,9 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "scripts": scripts.first_steps,
     "script-again": scripts.again,
     "script-epoch": scripts.whole_epoch,
+    "hollow": long_runs.hollow_steps,
+    "long": long_runs.long_run,
+    "corpus": long_runs.corpus,
     "compiled": scripts.compiled,
     "epoch": epoch,
     "million": million,

@@ -1,0 +1,88 @@
+"""What a script's check costs as its run, or its corpus, gets longer."""
+
+import random
+import wave
+from functools import partial
+from pathlib import Path
+
+from benchmarks.bench import JOBS, Bench, Row, summary
+from benchmarks.processes import Usage, measure, on_mock
+from benchmarks.scripts import config_for
+
+_FEW_STEPS, _MORE_STEPS = 5, 505
+_HOLLOW = {"GPT-2 under the Trainer": ("trainer.py", 1 / 6), "ResNet-50 in a plain loop": ("pictures.py", 1 / 10)}
+_RATE = 16000
+
+
+def _check(bench: Bench, name: str, *flags: str, cache: Path | None = None) -> Usage:
+    return bench.oomcheck(
+        config_for(bench, JOBS / "scripts" / name, *flags), "--no-search", "--no-remedies", cache=cache
+    )
+
+
+def hollow_steps(bench: Bench) -> list[Row]:
+    """The cost of a step is the difference between a run of few steps and one of more."""
+    rows = []
+    for label, (name, most) in _HOLLOW.items():
+        counts = [("--steps", str(steps)) for steps in (_FEW_STEPS, _MORE_STEPS)]
+        on_the_mock = (partial(measure, on_mock(JOBS / "scripts" / name, *flags)) for flags in counts)
+        usages = bench.medians(*on_the_mock, *(partial(_check, bench, name, *flags) for flags in counts))
+        real, ours = (
+            1000 * (more.wall - few.wall) / (_MORE_STEPS - _FEW_STEPS) for few, more in (usages[:2], usages[2:])
+        )
+        result = f"{ours:.1f} ms a step, {ours / real:.2f} of the mock GPU's {real:.1f} ms"
+        rows.append(
+            Row.of(f"{label}: {_MORE_STEPS} steps", usages[3], result, f"at most {most:.2f}", ours <= most * real)
+        )
+    return rows
+
+
+def long_run(bench: Bench) -> list[Row]:
+    runs = (partial(_check, bench, "warm_up.py", "--steps", str(steps)) for steps in (5, 200_000, 2_000_000))
+    few, many, most = bench.medians(*runs)
+    time, memory = most.wall / few.wall, most.resident_mib / many.resident_mib
+    return [
+        Row.of("A length warm-up: 5 steps", few),
+        Row.of("200,000 steps", many),
+        Row.of(
+            "2,000,000 steps",
+            most,
+            f"{time:.1f} times as long as 5; {memory:.2f} times the memory of 200,000",
+            "at most 8; at most 1.5",
+            time <= 8 and memory <= 1.5,
+        ),
+    ]
+
+
+def _write_clips(folder: Path, count: int) -> str:
+    """Synthetic silence of 2 to 16 s, in files with holes. One clip near the end lasts 95 s."""
+    folder.mkdir()
+    draws = random.Random(0)
+    for index in range(count):
+        frames = int(_RATE * (95 if index == count * 9 // 10 else draws.uniform(2, 16)))
+        with (folder / f"{index:07}.wav").open("wb") as file:
+            with wave.open(file, "wb") as header:
+                header.setparams((1, 2, _RATE, 0, "NONE", ""))
+            file.seek(file.tell() - 4)  # the header ends with the size of the data
+            file.write((2 * frames).to_bytes(4, "little"))
+            file.truncate(file.tell() + 2 * frames)
+    return str(folder)
+
+
+def corpus(bench: Bench) -> list[Row]:
+    small, large = (_write_clips(bench.folder / str(count), count) for count in (200, 100_000))
+    cache = bench.new_cache()
+    few = _check(bench, "speech.py", small)
+    first, second = (_check(bench, "speech.py", large, cache=cache) for _ in range(2))
+    ratio, again = first.wall / few.wall, second.wall / first.wall
+    return [
+        Row.of("A corpus of 200 clips", few, summary(few)),
+        Row.of(
+            "100,000 clips",
+            first,
+            f"{ratio:.1f} times as long; {summary(first)}",
+            "at most 8; under 1,536 MiB",
+            ratio <= 8 and first.resident_mib < 1536,
+        ),
+        Row.of("100,000 clips, again", second, f"{again:.2f} of the first check", "at most 0.2", again <= 0.2),
+    ]
