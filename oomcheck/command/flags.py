@@ -20,8 +20,13 @@ def flag_name(word: str) -> str:
     return word.lstrip("-").partition("=")[0].replace("-", "_")
 
 
-def read_flags(launcher: str, words: Sequence[str], switches: Collection[str]) -> Flags:
-    """Reads up to the first word that is no flag. Each flag takes a value, except the `switches`."""
+def read_flags(
+    launcher: str, words: Sequence[str], switches: Collection[str], shortened: Collection[str] = ()
+) -> Flags:
+    """Reads up to the first word that is no flag. Each flag takes a value, except the `switches`.
+
+    Those that may be `shortened` are known by any start that only one of them has, as in argparse.
+    """
     values, position = {}, 0
     while position < len(words) and (word := words[position]).startswith("-"):
         position += 1
@@ -36,7 +41,13 @@ def read_flags(launcher: str, words: Sequence[str], switches: Collection[str]) -
             values[flag_name(word)] = ""
     if position == len(words):
         raise bad_command(f"`{launcher}` is given no script.", "Name the script after the launcher's flags.")
-    return Flags(tuple(word for word in words[:position] if word != "--"), values, tuple(words[position:]))
+    for start in [name for name in values if len(name) > 1]:
+        if len(names := [name for name in shortened if name.startswith(start)]) == 1:
+            values[names[0]] = values.pop(start)
+    script, *arguments = words[position:]
+    if arguments[:1] == ["--"] and "--" not in words[:position]:  # argparse takes it together with the script's name
+        del arguments[0]
+    return Flags(tuple(word for word in words[:position] if word != "--"), values, (script, *arguments))
 
 
 def count(name: str, value: object) -> int:

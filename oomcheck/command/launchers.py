@@ -15,6 +15,7 @@ _DEEPSPEED_SWITCHES = (
     *("no_local_rank", "no_ssh", "no_ssh_check", "force_multi", "save_pid", "elastic_training", "bind_cores_to_rank"),
     *("q", "quiet"),
 )
+_DEEPSPEED_COUNTS = ("num_gpus", "num_accelerators", "num_nodes", "hostfile", "include", "exclude")
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,8 @@ class Launch:
 
 def torchrun(words: Sequence[str], cards: int, *, legacy: bool = False) -> Launch:
     """Reads the words after `torchrun`, or with `legacy` those after `python -m torch.distributed.launch`."""
-    flags = read_flags("torchrun", words, _TORCHRUN_SWITCHES)
-    # Its parser takes any unambiguous start of a flag, and `--nproc` is common.
-    each = next((value for name, value in flags.values.items() if name.startswith("np")), "1")
-    machines = next((value for name, value in flags.values.items() if name.startswith("nn")), "1")
+    flags = read_flags("torchrun", words, _TORCHRUN_SWITCHES, ("nproc_per_node", "nnodes"))
+    each, machines = flags.values.get("nproc_per_node", "1"), flags.values.get("nnodes", "1")
     local = cards if each in ("auto", "gpu") else count("--nproc_per_node", each)
     # Of an elastic range MIN:MAX, the fewest machines leave the largest shards.
     ranks = local * count("--nnodes", machines.partition(":")[0])
@@ -43,7 +42,7 @@ def torchrun(words: Sequence[str], cards: int, *, legacy: bool = False) -> Launc
 
 def deepspeed(words: Sequence[str], folder: str, cards: int) -> Launch:
     """Reads the words after `deepspeed`."""
-    flags = read_flags("deepspeed", words, _DEEPSPEED_SWITCHES)
+    flags = read_flags("deepspeed", words, _DEEPSPEED_SWITCHES, _DEEPSPEED_COUNTS)
     values = flags.values
     hostfile = values.get("hostfile") or values.get("H")
     slots = (_read_hostfile(os.path.join(folder, hostfile)) if hostfile else {}) or {"localhost": cards}

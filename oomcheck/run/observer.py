@@ -289,7 +289,7 @@ class ScriptObserver(Observer):
         try:
             return super().run_backward(in_piece, args, kwargs)
         finally:
-            if self.step and (accumulates or not args[3]):
+            if self.step and (accumulates or not args[3] or torch._C._are_functorch_transforms_active()):
                 self.framework = self.framework if self.steps.updates else running_framework()
                 self.step.backward_passes, self._returned_at = self.step.backward_passes + 1, len(self.recorder.events)
                 self.updates += not self.optimizers

@@ -16,6 +16,8 @@ from oomcheck.meta.call_sites import current_line, failing_line
 from oomcheck.meta.state import slot
 from oomcheck.patching import wrap
 
+ON_A_CARD_TOO = "oomcheck_on_a_card_too"
+"""The attribute of an error that PyTorch itself raises for the same arguments."""
 _TRACER = tuple(os.path.join(PACKAGE, *parts, "") for parts in (["meta"], ["cuda"], ["tracing", "dispatch"]))
 _OF_TRACED_TENSORS = re.compile(r"Sym(Int|Float|Bool)|[Ss]ymbolic|\b[Mm]eta\b")
 _OF_NO_GPU = re.compile(r"NVIDIA driver|No CUDA GPUs|not compiled with CUDA")
@@ -39,7 +41,7 @@ def note(error: BaseException) -> None:
 
 def caught(error: BaseException | None) -> None:
     """Is called in each of the user's `except` clauses."""
-    if error is None or slot.tracing is None:
+    if error is None or slot.tracing is None or ON_A_CARD_TOO in vars(error):
         return
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
     if (

@@ -133,3 +133,14 @@ def test_refusals_name_the_cause_and_a_remedy(parse, tmp_path, line, message):
         parse(line)
     assert caught.value.key == "command"
     assert caught.value.remedy
+
+
+@pytest.mark.parametrize("tail", ["train.py -- --rows=2", "train.py a -- b", "train.py --rows=2"])
+def test_the_script_gets_the_arguments_that_torchrun_would_give_it(parse, tail):
+    from torch.distributed.run import get_args_parser
+
+    assert list(parse(f"torchrun {tail}").arguments) == get_args_parser().parse_args(tail.split()).training_script_args
+
+
+def test_a_launcher_takes_the_start_of_a_flag(parse):
+    assert [parse(f"{start} train.py").ranks for start in ("deepspeed --num_gpu 8", "torchrun --nproc 4")] == [8, 4]

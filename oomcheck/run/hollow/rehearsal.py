@@ -118,7 +118,7 @@ class Rehearsal:
         return self._keys.setdefault(parts, object())
 
     def call_model(self, call: Callable[..., Any], model: nn.Module, args: Any, kwargs: Any) -> Any:
-        if self._step is None or self._tracing.decoding:
+        if self._step is None or self._tracing.decoding or torch._C._are_functorch_transforms_active():
             return call(model, *args, **kwargs)
         method, tree = getattr(call, "__name__", ""), Tree((args, kwargs))
         state = ModelState(model, method)

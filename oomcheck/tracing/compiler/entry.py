@@ -2,9 +2,11 @@
 
 import functools
 import os
+import sys
 import traceback
 from collections.abc import Callable
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -12,8 +14,9 @@ from torch import nn
 
 from oomcheck.config.settings import DYNAMIC_SAMPLERS, Settings
 from oomcheck.guesses import MEASURE_IT, as_clause, either_way
+from oomcheck.locations import PACKAGE
 from oomcheck.meta.state import current, slot
-from oomcheck.patching import wrap
+from oomcheck.patching import patch, wrap
 from oomcheck.trace.format import traced_eagerly
 from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.compiler import higher_order, inlined
@@ -123,6 +126,16 @@ def failure_behind(error: BaseException) -> str:
     return f"compiling it here raised {_first_line(error)}" if state.failed or running else ""
 
 
+def _load_listed(load: Callable[[str], Any], name: str) -> Any:
+    """Dynamo's table of torch's functions refuses one function under two names, which our patches may be."""
+    found = load(name)
+    if isinstance(found, FunctionType) and found.__code__.co_filename.startswith(PACKAGE) and "#" not in name:
+        module, _, last = name.rpartition(".")
+        patch(sys.modules[module], last, lambda *args, **kwargs: found(*args, **kwargs))
+    return load(name)
+
+
 def install() -> None:
+    wrap(torch._dynamo.trace_rules, "load_object", _load_listed)  # a library may have the table made anew
     wrap(torch, "compile", _compile)
     higher_order.install(_prepare)

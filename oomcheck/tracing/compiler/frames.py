@@ -3,7 +3,6 @@
 import builtins
 import gc
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
@@ -113,18 +112,8 @@ def _check_file(check: Callable[..., Any], filename: str | None, *args: Any, **k
     return trace_rules.SkipResult(True, f"it is part of {PACKAGE}") if ours else check(filename, *args, **kwargs)
 
 
-def _load_listed(load: Callable[[str], Any], name: str) -> Any:
-    """Dynamo's table of torch's functions refuses one function under two names, which our patches may be."""
-    found = load(name)
-    if isinstance(found, FunctionType) and found.__code__.co_filename.startswith(PACKAGE) and "#" not in name:
-        module, _, last = name.rpartition(".")
-        patch(sys.modules[module], last, lambda *args, **kwargs: found(*args, **kwargs))
-    return load(name)
-
-
 def _hide_the_tracer() -> None:
     wrap(trace_rules, "check_file", _check_file)
-    wrap(trace_rules, "load_object", _load_listed)
     trace_rules.clear_lru_cache()
     trace_rules.get_torch_obj_rule_map()
     patch(MemoryMode, "__torch_dispatch__", torch.compiler.disable(MemoryMode.__torch_dispatch__))

@@ -1,5 +1,6 @@
 """What an operator allocates when it has no rule: its results, and whatever its device-independent C++ makes."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from oomcheck.cuda.rules import KERNELS, allocate
 from oomcheck.meta.layouts import Layout, dense_strides, elementwise, format_order, is_dense, suggested_format
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Storage, device_of, is_meta, new_tensor, storage_of
+from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import hint, simplest
 from oomcheck.meta.values.recipes import really
 from oomcheck.tracing.dispatch import unruled
@@ -128,6 +130,20 @@ def pin_arguments(args: Any, kwargs: Any) -> tuple[Any, Any] | None:
 
     pinned = stand_ins(args, kwargs, pin)
     return pinned if any(type(number) is not int for number in seen) else None
+
+
+def is_refused(operator: OpOverload, args: Any, kwargs: Any) -> bool:
+    """Whether PyTorch's meta kernel finds fault with the sizes, and none of them can be an upper bound or a guess."""
+    made_up = any(name.startswith(GUESS) for each in current().algebra.guards for name in each.symbols)
+    if made_up or any(guess.key == "bounds" for guess in current().guesses):
+        return False
+    args, kwargs = stand_ins(args, kwargs, hint)
+    try:
+        with torch._C._DisableTorchDispatch():
+            operator(*args, **kwargs)
+    except (RuntimeError, IndexError) as error:
+        return not isinstance(error, NotImplementedError) and not re.search(r"(?i)\b(meta|device)\b", str(error))
+    return False
 
 
 def _is_plain(operator: OpOverload, args: Any, kwargs: Any) -> bool:

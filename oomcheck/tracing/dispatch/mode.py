@@ -1,7 +1,8 @@
 """The dispatch mode that sees every operator below autograd and runs its memory rule in place of a kernel."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -22,7 +23,14 @@ from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import growth, swallowed
 from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values, set_entries
-from oomcheck.tracing.dispatch.default_rule import UntraceableOperator, has_kernel, pin_arguments, rule_for, stand_ins
+from oomcheck.tracing.dispatch.default_rule import (
+    UntraceableOperator,
+    has_kernel,
+    is_refused,
+    pin_arguments,
+    rule_for,
+    stand_ins,
+)
 from oomcheck.tracing.dispatch.op_cache import OpRecording, RuleLedger
 from oomcheck.tracing.dispatch.routing import AFTER
 from oomcheck.tracing.dispatch.state import Dispatch
@@ -163,7 +171,9 @@ class MemoryMode(TorchDispatchMode):
                 storage_of(tensor).note_use(tracing.recorder)
         # The usual case: repeat what the operator's rule allocated for these layouts.
         key = key, kernel_settings()
-        recording = self._recordings.get(key) or self._recording(operator, key, args, kwargs)
+        if (recording := self._recordings.get(key)) is None:
+            with self._blaming(operator, args, kwargs):
+                recording = self._recording(operator, key, args, kwargs)
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:
             self._follow_values(operator, key, args, kwargs, tensors, result)
@@ -177,6 +187,16 @@ class MemoryMode(TorchDispatchMode):
             if operator.name == "add" and (tracing.in_place or in_backward()):
                 in_place.restore_sum(tracing, args, result)
         return result
+
+    @contextlib.contextmanager
+    def _blaming(self, operator: Operator, args: Any, kwargs: Any) -> Iterator[None]:
+        """Marks a rule's error if PyTorch's own checks refuse these shapes too, with plain numbers."""
+        try:
+            yield
+        except (RuntimeError, IndexError) as error:
+            if not self._nested and is_refused(operator.function, args, kwargs):
+                vars(error)[swallowed.ON_A_CARD_TOO] = True
+            raise
 
     def _plain_sizes(self, query: Any, tensor: Tensor) -> tuple[int, ...]:
         """C++ that cannot take symbols asks for these. Inside a rule, there are other ways to try first."""
@@ -245,9 +265,9 @@ class MemoryMode(TorchDispatchMode):
         key = key, offset if type(offset) is int else offset.node
         recording = self._recordings.get(key)
         if recording is None:
-            recording = self._recordings[key] = OpRecording.of_views(
-                operator.view(Layout.of(base), *args[1:], **kwargs)
-            )
+            with self._blaming(operator, args, kwargs):
+                layouts = operator.view(Layout.of(base), *args[1:], **kwargs)
+            recording = self._recordings[key] = OpRecording.of_views(layouts)
         if operator.written:
             layout = recording.result.layout
             return base.as_strided_(layout.shape, layout.strides, layout.offset)

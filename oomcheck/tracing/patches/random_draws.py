@@ -183,6 +183,7 @@ def _function(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any
     def draw(*args: Any, **kwargs: Any) -> Any:
         return _draw(outcomes, real, args, kwargs) if _is_decided() else real(*args, **kwargs)
 
+    vars(draw)["__self__"] = getattr(real, "__self__", None)  # the global generator, which libraries get at in this way
     return draw
 
 

@@ -16,6 +16,7 @@ from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values import reading
+from oomcheck.meta.values.numbers import UnknownFloat
 from oomcheck.meta.values.recipes import Origin, define, known_tensor, really, symbols_in
 from oomcheck.patching import patch, patch_all
 from oomcheck.trace.labels import Category, Phase
@@ -182,6 +183,8 @@ def _make_tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_g
         made = _from_symbols(data, dtype)
     else:
         made = _tensor(data, dtype=dtype, device="cpu")
+        if slot.tracing and any(type(number) is UnknownFloat for number in numbers):
+            made = reading.on_cpu(made.shape, made.dtype)
     return _to(made, device=device).requires_grad_(requires_grad)
 
 
@@ -208,11 +211,13 @@ def _make_wrapper(cls: type, *args: Any, **options: Any) -> Tensor:
     return make(cls, *args, **{**options, "device": "meta"} if on_card else options)
 
 
-def _for_meta(name: str, replacement: Callable[..., Any]) -> None:
+def _for_meta(name: str, replacement: Callable[..., Any], *, subclasses: bool = False) -> None:
+    """With `subclasses`, also for those that only add attributes and hold their own values."""
     original = getattr(Tensor, name)
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        ours = is_meta(self) and type(self) in (Tensor, torch.nn.Parameter)
+        is_plain = subclasses and type(self).__torch_dispatch__ is Tensor.__torch_dispatch__
+        ours = is_meta(self) and (is_plain or type(self) in (Tensor, torch.nn.Parameter))
         return (replacement if ours else original)(self, *args, **kwargs)
 
     patch(Tensor, name, method)
@@ -237,10 +242,12 @@ def install() -> None:
     }
     patch_all(Tensor, patches)
     _for_meta("item", reading.item)
-    _for_meta("tolist", reading.as_list)
-    _for_meta("numpy", lambda self, **_: reading.as_real(self.detach()).numpy())
+    _for_meta("tolist", reading.as_list, subclasses=True)
+    _for_meta("numpy", lambda self, **_: reading.as_real(self.detach().as_subclass(Tensor)).numpy(), subclasses=True)
     _for_meta("data_ptr", data_ptr.data_ptr)
     _for_meta("__deepcopy__", _deepcopy)
-    _for_meta("__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')")
-    _for_meta("__format__", _format)
+    _for_meta(
+        "__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')", subclasses=True
+    )
+    _for_meta("__format__", _format, subclasses=True)
     patch_all(torch, {"tensor": _make_tensor, "as_tensor": _make_as_tensor, "get_default_device": _default_device})

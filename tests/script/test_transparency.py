@@ -1,0 +1,65 @@
+"""What runs on a card runs under oomcheck."""
+
+import textwrap
+
+import pytest
+
+LOOP = """
+for (x,) in loader:
+    train(x)
+"""
+BEFORE_TRAINING = {
+    "numpy's global generator": "import numpy as np; assert np.random.random.__self__.rand(2).shape == (2,)",
+    "the compiler's table": "torch._dynamo.trace_rules.clear_lru_cache(); torch._dynamo.trace_rules.lookup(torch.add)",
+    "the memory recorder": """
+        torch.cuda.memory._record_memory_history(max_entries=10)
+        torch.cuda.memory._dump_snapshot("memory.pickle")
+        assert torch.cuda.memory_stats_as_nested_dict()["allocated_bytes"]["all"]["current"] > 0
+    """,
+    "the profiler's marks": "torch.cuda.profiler.start(); torch.cuda.nvtx.mark('a'); torch.cuda.profiler.stop()",
+    "a subclass read as an array": """
+        class Volume(torch.Tensor): ...
+        made = model(torch.zeros(2, 64).cuda()).as_subclass(Volume)
+        assert made.detach().cpu().numpy().shape == (2, 1024) and len(made[:, 0].tolist()) == 2
+    """,
+    "an assertion on gathered losses": """
+        with torch.no_grad():
+            start = torch.tensor([model(torch.zeros(2, 64).cuda()).sum().item() for _ in range(2)]).mean().item()
+        assert start > 6
+    """,
+    "a mistake that the script ignores": """
+        try:
+            torch.zeros(2, 3).cuda().permute(2, 1, 0)
+        except RuntimeError:
+            pass
+    """,
+}
+
+
+@pytest.mark.parametrize("name", BEFORE_TRAINING)
+def test_it_gets_a_verdict_with_no_doubt(check_script, name):
+    result = check_script(textwrap.dedent(BEFORE_TRAINING[name]) + LOOP)
+    assert result.verdict == "fits", result.reason
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        "kept = torch.cuda.FloatTensor(2**14, 2**14); assert isinstance(kept, torch.cuda.FloatTensor)",
+        "torch.set_default_tensor_type('torch.cuda.FloatTensor'); kept = torch.Tensor(2**14, 2**14)",
+        "torch.set_default_tensor_type(torch.cuda.HalfTensor); kept = torch.zeros(2**15, 2**14)",
+    ],
+)
+def test_a_tensor_type_puts_its_tensors_on_the_card(check_script, made):
+    result = check_script(f"{made}\ntrain(torch.zeros(8, 64, dtype=torch.float32))")
+    assert 2**30 < result.peak_allocated_bytes < 2**30 + 2**26
+
+
+def test_training_through_torch_func_is_counted(check_script):
+    code = """
+    weights = {name: weight.detach() for name, weight in model.named_parameters()}
+    loss_of = lambda weights, row: torch.func.functional_call(model, weights, (row,)).square().mean()
+    for _ in range(3):
+        torch.func.vmap(torch.func.grad(loss_of), in_dims=(None, 0))(weights, torch.zeros(256, 64, device="cuda"))
+    """
+    assert check_script(code).peak_allocated_bytes > 256 * 1024 * 1024 * 4
