@@ -15,10 +15,10 @@ from oomcheck.tracing.instrument import Listener
 class ScriptListener(Listener):
     def __init__(self, observer: ScriptObserver, jumper: Jumper, steering: Steering, seconds: float) -> None:
         self._observer, self._jumper, self._steering = observer, jumper, steering
-        self._loops = Loops(
+        self.loops = Loops(
             observer.tracing, seconds, lambda: observer.step.number if observer.step else 0, lambda: observer.updates
         )
-        self._loops.on_turn, self._loops.on_end = self._iteration_ends, self._loop_ends
+        self.loops.on_turn, self.loops.on_end = self._iteration_ends, self._loop_ends
         self._sides: list[Any] = []
 
     def read(self, operand: Operand, value: Any) -> Any:
@@ -31,14 +31,14 @@ class ScriptListener(Listener):
         return value
 
     def iterate(self, iterable: Any, line: str) -> Any:
-        return self._loops.follow(iterable, line) if self._observer.runs_own_code else iterable
+        return self.loops.follow(iterable, line) if self._observer.runs_own_code else iterable
 
     def turn(self, line: str) -> None:
         if self._observer.runs_own_code:
-            self._loops.turn(line)
+            self.loops.turn(line)
 
     def leave(self, line: str) -> None:
-        self._loops.leave(line)
+        self.loops.leave(line)
 
     def _iteration_ends(self, loop: Loop) -> None:
         self._observer.iteration_ends(loop)

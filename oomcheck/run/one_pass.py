@@ -113,6 +113,7 @@ class ScriptPass:
         tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
         observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
+        self._budget.expected_steps = self._listener.loops.iterations
         self._loaders = Loaders(
             tracing, observer, settings.survey_timeout, isolation.report, shelf, samples=bool(settings.data)
         )

@@ -142,3 +142,13 @@ def test_a_model_that_the_script_drops_is_freed(check_script):
                 other(x[:1].cuda())
     """)
     assert 256 * MIB < result.peak_allocated_bytes < 400 * MIB
+
+
+def test_a_tensor_that_a_model_replaces_in_each_call_is_freed_there(check_script):
+    code = """
+    model = nn.Sequential(nn.Linear(64, 4096), nn.utils.weight_norm(nn.Linear(4096, 4096))).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for (x,) in loader:
+        train(x)
+    """
+    assert check_script(code).loop.batches_traced < 10

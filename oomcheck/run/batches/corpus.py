@@ -39,6 +39,8 @@ class Estimates(NamedTuple):
     is_unreadable: np.ndarray
     measured: int
     """How many samples were reached in time. The rest are taken to be of the usual size."""
+    is_whole: bool
+    """False if only the largest field follows the key, so that the estimates can only say where to look first."""
 
 
 class _Seen(NamedTuple):
@@ -101,25 +103,30 @@ class Shelf:
 
 class Corpus:
     def __init__(self, loader: DataLoader[Any], workers: int, deadline: float, progress: reading.Progress) -> None:
-        self._loader, self._workers, self._deadline, self._progress = loader, workers, deadline, progress
+        self._loader, self.workers, self._deadline, self._progress = loader, workers, deadline, progress
 
     def estimate(self, indices: np.ndarray, shelf: Shelf) -> Estimates | None:
         """None if the samples' sizes do not follow their headers."""
         tried = indices[np.linspace(0, len(indices) - 1, _TRIED).astype(int)]
         if not any(self._seen(tried[:2], Decoding.NONE)):
             return None
+        if self.workers or file_of(self._loader, int(tried[0])):  # then no two workers share an open file
+            self.workers = os.cpu_count() or 1
         real = self._seen(tried, Decoding.WHOLE)
         identity = hashlib.sha1(indices.tobytes() + repr(real).encode()).hexdigest()
         if known := shelf.find(identity):
             return known
-        for decoding in (Decoding.NONE, Decoding.STAND_IN):
+        for decoding, is_whole in ((Decoding.NONE, True), (Decoding.STAND_IN, True), (Decoding.NONE, False)):
             keys = _table(self._seen(tried, decoding), None)
-            if _sizes_by_key(keys, real, keys) is not None and (found := self._estimate_all(indices, decoding, keys)):
+            follows = _sizes_by_key(keys, real, keys, is_whole=is_whole) is not None
+            if follows and (found := self._estimate_all(indices, decoding, keys, is_whole=is_whole)):
                 shelf.keep(identity, found)
                 return found
         return None
 
-    def _estimate_all(self, indices: np.ndarray, decoding: Decoding, tried: np.ndarray) -> Estimates | None:
+    def _estimate_all(
+        self, indices: np.ndarray, decoding: Decoding, tried: np.ndarray, *, is_whole: bool
+    ) -> Estimates | None:
         keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), 0
         with self._peeking(indices, decoding, _CHUNK) as chunks:
             for chunk in chunks:
@@ -132,11 +139,11 @@ class Corpus:
         keys[is_unreadable] = np.nanmedian(tried, 0)
         varying = keys[:, np.ptp(keys, 0) > 0]
         rows = np.unique([0, *(row for column in varying.T for row in _telling_rows(column))])
-        sizes = _sizes_by_key(keys[rows], self._seen(indices[rows], Decoding.WHOLE), keys)
-        return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured)
+        sizes = _sizes_by_key(keys[rows], self._seen(indices[rows], Decoding.WHOLE), keys, is_whole=is_whole)
+        return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
 
     def _seen(self, indices: np.ndarray, decoding: Decoding) -> list[_Seen | None]:
-        with self._peeking(indices, decoding, math.ceil(len(indices) / max(self._workers, 1))) as chunks:
+        with self._peeking(indices, decoding, math.ceil(len(indices) / max(self.workers, 1))) as chunks:
             return [seen for chunk in chunks for seen in chunk]
 
     @contextlib.contextmanager
@@ -147,7 +154,7 @@ class Corpus:
             sampler=chunks,
             batch_size=None,
             collate_fn=list,
-            **reading.worker_options(self._loader, self._workers),
+            **reading.worker_options(self._loader, self.workers),
         )
         with reading.seeded(), reading.iterating(twin) as iterator:
             yield iterator
@@ -166,10 +173,13 @@ def _telling_rows(column: np.ndarray) -> np.ndarray:
     return ranked[np.r_[by_value, np.linspace(0, len(ranked) - 1, _SPREAD).astype(int), -_LARGEST:0]]
 
 
-def _sizes_by_key(keys: np.ndarray, real: Sequence[_Seen | None], wanted: np.ndarray) -> np.ndarray | None:
+def _sizes_by_key(
+    keys: np.ndarray, real: Sequence[_Seen | None], wanted: np.ndarray, *, is_whole: bool
+) -> np.ndarray | None:
     """The sizes at the `wanted` keys, if each axis of the samples that were really loaded rises with some column."""
     usable = [row for row, each in enumerate(real) if each and not np.isnan(keys[row, 0])]
     shapes = [each.shapes for row in usable if (each := real[row])]
+    shapes = shapes if is_whole else [[max(each, key=math.prod, default=())] for each in shapes]
     if len(usable) < len(real) / 2 or len({tuple(map(len, each)) for each in shapes}) != 1:
         return None
     columns: list[np.ndarray] = []

@@ -147,12 +147,16 @@ class Surveyor:
         if len(indices) <= _SMALL_CORPUS[0]:
             return None
         progress = functools.partial(self._progress, "Reading the samples' headers")
-        return Corpus(self._loader, self._workers, self._deadline, progress).estimate(indices, shelf)
+        corpus = Corpus(self._loader, self._workers, self._deadline, progress)
+        estimates, self._workers = corpus.estimate(indices, shelf), corpus.workers
+        return estimates
 
     def _read_by(self, estimates: Estimates, draws: bool) -> bool:
         """Reads the batches that stand for all, and says whether their samples bear the estimates out."""
         found, choice = self._found, choose_batches(self._order, estimates)
         self._read(choice.places, in_time=False)
+        if not estimates.is_whole:
+            return False
         expected = estimates.sizes[np.searchsorted(estimates.indices, list(self._samples))]
         is_borne_out = draws or all(
             len(real) == len(guessed) and (real <= _UNDERESTIMATE * guessed).all()

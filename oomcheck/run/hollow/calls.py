@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,8 +28,8 @@ class Arguments(NamedTuple):
     numbers: tuple[int, ...]
     """The sizes of its tensors, which must fit the traced call's symbols and guards."""
     tensors: Sequence[Tensor]
-    state: Sequence[Tensor] = ()
-    """The model's tensors that are no weights."""
+    state: Callable[[], Sequence[Tensor]] = tuple
+    """Gives the model's tensors that are no weights. Holding them would keep those alive that the call replaces."""
 
 
 class Blank(NamedTuple):
@@ -117,7 +117,7 @@ class TracedCall:
         if not tree.is_whole or any(type(each) not in (Tensor, torch.nn.Parameter) for each in tree.tensors):
             return None
         self.outline, self.outputs = tree.outline, [_output(each, arguments.tensors, made) for each in tree.tensors]
-        self.state_values = _values_in(arguments.state)
+        self.state_values = _values_in(arguments.state()) if self.readings else []
         return tree.tensors
 
     @property
@@ -132,7 +132,7 @@ class TracedCall:
         if not self.readings:
             return True
         scenario = self._scenario(tracing, arguments, values)
-        return _values_in(arguments.state) == self.state_values and all(
+        return _values_in(arguments.state()) == self.state_values and all(
             each.holds_at(scenario) for each in self.readings if each.is_data
         )
 

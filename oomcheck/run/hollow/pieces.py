@@ -236,7 +236,7 @@ class Pieces:
     def _follow(self, piece: Piece, seen: Any) -> None:
         """Drops the templates that do something else at this point."""
         piece.matches = [match for match in piece.matches if self._agrees(match, len(piece.seen), seen)]
-        piece.seen.append(seen._replace(tensors=(), state=()) if type(seen) is Arguments else seen)
+        piece.seen.append(seen._replace(tensors=(), state=tuple) if type(seen) is Arguments else seen)
 
     def _agrees(self, match: Match, at: int, seen: Any, *, with_values: bool = True) -> bool:
         template, values = match

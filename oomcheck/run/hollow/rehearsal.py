@@ -167,7 +167,7 @@ class Rehearsal:
 
         described, reference = state.description, weakref.ref(model)
         can_repeat = tree.is_whole and not state.has_symbols
-        arguments = Arguments(key, numbers, tree.tensors, state.other_tensors)
+        arguments = Arguments(key, numbers, tree.tensors, lambda: ModelState(model, method).other_tensors)
         weights, state = state.weights, None  # type: ignore[assignment]
         return self.pieces.call(
             arguments,

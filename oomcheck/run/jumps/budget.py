@@ -1,10 +1,13 @@
 """How much of a run is rehearsed before any is jumped over: so many steps or operators, and never seconds."""
 
 import math
+from collections.abc import Callable
 
 DEFAULT_STEPS = 5000
 _OPERATORS = 500_000
-_LANDED_STEPS = 1000
+_LANDED_STEPS, _LANDED_OPERATORS = 1000, 150_000
+_FEW_STEPS, _FEW_OPERATORS = 32, 75_000
+"""What a run gets whose steps are costly, and which is far too long to be rehearsed whole in any case."""
 _TRACED_WEIGHT = 5
 """An operator of a step that cannot be made hollow counts for so many, since such steps seldom get cheaper."""
 
@@ -15,14 +18,23 @@ class Budget:
         self._steps = steps or DEFAULT_STEPS
         self._most = math.inf if steps else _OPERATORS
         self._spent_steps = self._cost = 0
+        self.expected_steps: Callable[[], float] = lambda: 0
+        """About how many the whole run has."""
         self._when_spent: tuple[int, int] | None = None
         """The steps and their cost at that time."""
 
     def charge(self, operators: int, *, is_traced: bool) -> None:
         self._spent_steps += 1
         self._cost += operators * (_TRACED_WEIGHT if is_traced else 1)
-        if self._when_spent is None and (self._spent_steps >= self._steps or self._cost >= self._most):
+        if self._when_spent is None and (
+            self._spent_steps >= self._steps or self._cost >= self._most or self._is_hopeless()
+        ):
             self._when_spent = self._spent_steps, self._cost
+
+    def _is_hopeless(self) -> bool:
+        if self._spent_steps < _FEW_STEPS or self._cost < _FEW_OPERATORS:
+            return False
+        return self._cost / self._spent_steps * min(self._steps, self.expected_steps() / 2) > self._most
 
     @property
     def is_spent(self) -> bool:
@@ -32,4 +44,4 @@ class Budget:
     def is_overdrawn(self) -> bool:
         """Whether the landings too have been many or costly, so that only the needed ones are made."""
         steps, cost = self._when_spent or (self._spent_steps, self._cost)
-        return self._spent_steps - steps >= _LANDED_STEPS or self._cost - cost >= _OPERATORS
+        return self._spent_steps - steps >= _LANDED_STEPS or self._cost - cost >= _LANDED_OPERATORS

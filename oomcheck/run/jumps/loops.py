@@ -117,6 +117,7 @@ class ForLoop(Loop):
 
     def __iter__(self) -> Iterator[Any]:
         items, self._iterable = self._unwrapped(self._iterable), None
+        self._loops.running.append(self)
         try:
             while True:
                 self._loops.turn_of(self)
@@ -126,6 +127,8 @@ class ForLoop(Loop):
             self._loops.on_end(self, True)
         except GeneratorExit:
             self._loops.on_end(self, False)
+        finally:
+            self._loops.running.remove(self)
 
     def _unwrapped(self, iterable: Any) -> Iterator[Any]:
         """An iterator that gives the same items, with parts that can be moved."""
@@ -161,7 +164,12 @@ class Loops:
         self.on_turn: Callable[[Loop], None] = lambda loop: None
         """Is called when an iteration that held a step is over."""
         self.on_end: Callable[[Loop, bool], None] = lambda loop, is_exhausted: None
+        self.running: list[ForLoop] = []
         self._whiles: dict[tuple[int, str], Loop] = {}
+
+    def iterations(self) -> float:
+        """Those of the innermost `for` loop over the whole run, as far as the loops around it say how long they are."""
+        return math.prod(loop.index + loop.remaining for loop in self.running if math.isfinite(loop.remaining))
 
     def turn_of(self, loop: Loop) -> None:
         before, loop.steps_at_turn = loop.steps_at_turn, self._steps()
