@@ -138,7 +138,7 @@ class Corpus:
         is_unreadable = np.isnan(keys[:, 0])
         keys[is_unreadable] = np.nanmedian(tried, 0)
         varying = keys[:, np.ptp(keys, 0) > 0]
-        rows = np.unique([0, *(row for column in varying.T for row in _telling_rows(column))])
+        rows = np.unique([0, *(row for column in varying[:measured].T for row in _telling_rows(column))])
         sizes = _sizes_by_key(keys[rows], self._seen(indices[rows], Decoding.WHOLE), keys, is_whole=is_whole)
         return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
 

@@ -22,6 +22,8 @@ _FEWEST_BATCHES = 8
 _WHOLE_BYTES, _KEPT_BYTES = 128 * 2**20, 384 * 2**20
 _SMALL_CORPUS = 2048, 64
 """With no more samples, or no more batches, reading all takes about as long as learning from the headers."""
+_HEADERS_IN_A_TIMEOUT = 10_000
+"""Headers get `survey_timeout` once more for every so many samples, so that a corpus is not cut short for its size."""
 _UNDERESTIMATE = 1.05
 """A sample that is so much larger than its estimate shows that the headers do not tell all."""
 
@@ -89,7 +91,7 @@ class Surveyor:
         assert found.order is not None
         self._loader, self._found, self._order, self._progress = loader, found, found.order, progress
         self._workers = workers_for(loader, workers) if workers else 0
-        self._deadline, self._most = time.monotonic() + seconds, most
+        self._seconds, self._deadline, self._most = seconds, time.monotonic() + seconds, most
         self._samples: dict[Any, tuple[int, ...]] = {}
         self._lists: dict[Any, Any] = {}
         """The indices that are lists, by the tuples that stand for them in `_samples`."""
@@ -147,8 +149,10 @@ class Surveyor:
         if len(indices) <= _SMALL_CORPUS[0]:
             return None
         progress = functools.partial(self._progress, "Reading the samples' headers")
-        corpus = Corpus(self._loader, self._workers, self._deadline, progress)
+        seconds = self._seconds * (1 + len(indices) / _HEADERS_IN_A_TIMEOUT)
+        corpus = Corpus(self._loader, self._workers, time.monotonic() + seconds, progress)
         estimates, self._workers = corpus.estimate(indices, shelf), corpus.workers
+        self._deadline = time.monotonic() + self._seconds
         return estimates
 
     def _read_by(self, estimates: Estimates, draws: bool) -> bool:
