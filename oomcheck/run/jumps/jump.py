@@ -232,7 +232,7 @@ class Jumper:
         limits = [
             *ends,
             longest,
-            *self._until_turns(progress, turns, end),
+            *self._until_turns(progress, turns, math.inf if loop.runs_again and self._budget.is_overdrawn else end),
             *self._until_variables_end(site, progress, found),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
@@ -250,6 +250,7 @@ class Jumper:
         return False
 
     def _until_turns(self, progress: _Progress, turns: list[Turn], end: float) -> Iterator[float]:
+        """A periodic test that changes nothing is landed on at doubling steps, and once more before the `end`."""
         steps = self._steps.count
         for comparison, cycles, period in turns:
             progress.landings[comparison] += not period and 0 < cycles <= 1

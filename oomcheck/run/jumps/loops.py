@@ -97,6 +97,8 @@ class Loop:
         self.progress: Any = None
         """The jump's notes on it."""
         self.parts: list[Items] = []
+        self.runs_again = False
+        """Whether a `for` loop around it has further iterations."""
 
     @property
     def remaining(self) -> float:
@@ -117,6 +119,7 @@ class ForLoop(Loop):
 
     def __iter__(self) -> Iterator[Any]:
         items, self._iterable = self._unwrapped(self._iterable), None
+        self.runs_again = any(0 < outer.remaining < math.inf for outer in self._loops.running)
         self._loops.running.append(self)
         try:
             while True:
