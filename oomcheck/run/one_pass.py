@@ -57,6 +57,8 @@ class Plan(NamedTuple):
     """The modules of libraries that hold the loop."""
     jumps: bool = True
     precedents: Sequence[object] = ()
+    steps: int | None = None
+    """How many to rehearse, if the settings leave that open."""
 
 
 class Finished(NamedTuple):
@@ -101,7 +103,9 @@ class ScriptPass:
         tracing.cards.count = settings.gpu.count or command.visible_cards or command.local_ranks
         tracing.unknowns.marks_numbers, tracing.ranks.siblings.count = choices.symbolic, command.local_ranks - 1
         tracing.part(Precedents).earlier = plan.precedents
-        self._budget = Budget(math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse)
+        self._budget = Budget(
+            math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse or plan.steps
+        )
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
         )

@@ -1,6 +1,7 @@
 """Traces the script that a `command` config names."""
 
 import functools
+import math
 import os
 import re
 import tempfile
@@ -33,6 +34,7 @@ from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 T = TypeVar("T")
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
 _MOST_RETRACES, _MOST_RUNS = 2, 4
+_BRIEF_STEPS = 256
 _SAME_PEAK = 0.001
 """Of two runs whose peaks are so close, the longer one is reported, unless it has no end."""
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -149,6 +151,8 @@ class _Passes:
         runs, latest = [(first, self._plan)], first
         while latest.to_hold and len(runs) < _MOST_RUNS:
             self._plan = self._plan._replace(held={**self._plan.held, **latest.to_hold})
+            if self._is_same_in_brief(latest):
+                break
             if isinstance(self.run(first.done.choices), FailedPass):
                 assert isinstance(self._latest, Stopped)
                 self.guesses += [] if self._latest.is_check else map(_never_ran, latest.to_hold)
@@ -163,6 +167,19 @@ class _Passes:
         doubts = (guess for run, _ in runs for guess in run.done.trace.doubts)
         self.guesses += [guess for guess in doubts if guess not in chosen.done.guess_doubts]  # a pass may settle those
         return chosen.done
+
+    def _is_same_in_brief(self, whole: Finished) -> bool:
+        """Whether the present plan, with few steps rehearsed, gives a run as long and as heavy as this long one."""
+        assert whole.done.trace.script
+        if not whole.done.trace.script.loop["steps_skipped"]:
+            return False
+        plan, self._plan = self._plan, self._plan._replace(steps=_BRIEF_STEPS)
+        brief, self._plan = self.run(whole.done.choices), plan
+        if not isinstance(brief, Pass) or not isinstance(self._latest, Finished):
+            return False
+        peaks = brief.peak_and_total_bytes[0], whole.done.peak_and_total_bytes[0]
+        is_alike = self._latest.steps == whole.steps and math.isclose(*peaks, rel_tol=_SAME_PEAK)
+        return is_alike and not self._latest.to_hold and brief.trace.doubts == whole.done.trace.doubts
 
 
 def _never_ran(branch: str) -> Guess:

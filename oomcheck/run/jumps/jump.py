@@ -191,10 +191,12 @@ class Jumper:
         new, progress.hits = hits - progress.hits, hits
         if not new:
             return
+        # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
+        counters = {each.get(path) for path, _ in self._movers(site, progress) for each in (earlier, progress.values)}
         changed = progress.cycles[-1].alive > progress.cycles[0].alive or any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in site.own_paths
-            if path in earlier and path in progress.values
+            if path in earlier and path in progress.values and progress.values[path] not in counters
         )
         for periodic in (self._periodic[comparison] for comparison in new):
             periodic.hits, periodic.latest = periodic.hits + 1, self._steps.count
