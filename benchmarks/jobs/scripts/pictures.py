@@ -14,3 +14,4 @@ for _ in range(parser.parse_args().steps):
     torch.nn.functional.cross_entropy(model(pictures), labels).backward()
     optimizer.step()
     optimizer.zero_grad()
+print("done")

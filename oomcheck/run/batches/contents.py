@@ -165,7 +165,7 @@ def without_large_floats(batch: Any) -> Any:
         if not _is_large_float(value):
             return value
         if len(_ones.get(value.dtype, ())) < value.numel():
-            _ones[value.dtype] = torch.ones(2 * value.numel(), dtype=value.dtype)
+            _ones[value.dtype] = torch.ones(5 * value.numel() // 4, dtype=value.dtype)
         return _ones[value.dtype][: value.numel()].view(value.shape)
 
     return map_arrays(batch, ones)

@@ -49,6 +49,7 @@ def reading(
 def worker_options(loader: DataLoader[Any], workers: int, *, draws_anew: bool = False) -> dict[str, Any]:
     return {
         "num_workers": workers,
+        "prefetch_factor": 1 if workers else None,
         "worker_init_fn": loader.worker_init_fn,
         "multiprocessing_context": "fork" if workers else None,  # a spawned worker would run the script again
         "generator": torch.Generator().manual_seed(next(_seeds) if draws_anew else 0),

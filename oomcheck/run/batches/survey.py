@@ -19,7 +19,7 @@ from oomcheck.run.batches.reading import length_of, random_state, reading, worke
 
 MOST_BATCHES = 1_000_000
 _FEWEST_BATCHES = 8
-_WHOLE_BYTES, _KEPT_BYTES = 128 * 2**20, 384 * 2**20
+_WHOLE_BYTES, _KEPT_BYTES = 32 * 2**20, 384 * 2**20
 _SMALL_CORPUS = 2048, 64
 """With no more samples, or no more batches, reading all takes about as long as learning from the headers."""
 _HEADERS_IN_A_TIMEOUT = 10_000
