@@ -15,15 +15,15 @@ _THRESHOLD = 2000 if sys.version_info >= (3, 13) else 700
 
 class Garbage:
     def __init__(self, tracing: Tracing) -> None:
-        self._tracing, self._full_collections = tracing, _full_collections()
+        self._tracing, self._full_collections = tracing, full_collections()
         self._lines = Counter[str]()
         """How many steps in a row each line's tensor was the largest in a cycle."""
 
     def collect(self, *, recurs: bool) -> None:
         """After a step. `recurs` says that it is none of the first, which leave cycles as they import and set up."""
         tracing, events = self._tracing, self._tracing.recorder.events
-        job_collects = _full_collections() > self._full_collections
-        self._full_collections = _full_collections()
+        job_collects = full_collections() > self._full_collections
+        self._full_collections = full_collections()
         if job_collects and recurs:  # and so the trace has the frees where they really are
             return
         before = len(events)
@@ -41,5 +41,5 @@ class Garbage:
             tracing.guess(guess, _THRESHOLD * sum(allocation.request.size for allocation in freed))
 
 
-def _full_collections() -> int:
+def full_collections() -> int:
     return gc.get_stats()[-1]["collections"]

@@ -152,3 +152,17 @@ def test_a_tensor_that_a_model_replaces_in_each_call_is_freed_there(check_script
         train(x)
     """
     assert check_script(code).loop.batches_traced < 10
+
+
+def test_a_model_that_saves_nothing_has_its_backward_pass_in_a_hollow_step(check_script):
+    code = """
+    model = nn.Embedding(2**16, 1024).cuda()
+    for length in (8, 8, 8, 8, 9, 10, 11, 12, 2**16):
+        hidden = model(torch.zeros(length, dtype=torch.long, device="cuda"))
+        hidden.sum().backward()
+        assert model.weight.grad is not None
+        model.zero_grad()
+    """
+    hollow, traced = check_script(code), check_script(code, hollow_calls=False)
+    assert hollow.loop.batches_traced < traced.loop.batches_traced
+    assert hollow.peak_allocated_bytes == traced.peak_allocated_bytes

@@ -91,6 +91,18 @@ class Template:
         return sum(values.of(each.request.size) for each in made_in(self.events) if each.is_inner)
 
 
+class _Graph:
+    """Lives as long as the autograd nodes of one traced call's outputs."""
+
+    def __init__(self, outputs: Sequence[Tensor]) -> None:
+        self.has_run = False
+        for node in filter(None, (each.grad_fn for each in outputs)):
+            node.register_prehook(self._note_run)
+
+    def _note_run(self, _: Any) -> None:
+        self.has_run = True
+
+
 class Match(NamedTuple):
     template: Template
     values: Values
@@ -154,6 +166,8 @@ class Pieces:
         self._last_own_node = 0
         self._inner: list[RecordedAllocation] = []
         self._replaceable: list[RecordedAllocation] = []
+        self._graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
+        """Those that still wait for their backward pass. One may have saved nothing, as a single layer does."""
         self._can_repeat, self._in_call = True, False
 
     def in_own_code(self) -> bool:
@@ -276,6 +290,9 @@ class Pieces:
         for output in call.outputs:
             if output.blank and output.blank.allocation:
                 output.blank.allocation.is_inner, output.blank.allocation.escapes = False, None
+        self._graphs.add(
+            _Graph([each for each in outputs or () if not any(each is given for given in arguments.tensors)])
+        )
         for tensor in outputs or ():
             _keep_symbols_in_gradient(tensor)
         call.held = sum(hint(each.request.size) for each in made if each.is_inner and each.freed_in is None)
@@ -332,6 +349,7 @@ class Pieces:
         if piece.is_hollow:
             self.was_hollow = bool(piece.matches)
             self._make_gradients(piece, at, lacking)
+        self._graphs -= {graph for graph in self._graphs if graph.has_run and not keeps_graph}
         self._close_if_done(frees_graph=not keeps_graph)
         return result
 
@@ -373,7 +391,7 @@ class Pieces:
         piece = self._open
         assert piece
         if not piece.is_hollow:
-            if (replaced := self._replacements()) is not None:
+            if not self._graphs and (replaced := self._replacements()) is not None:
                 self._close(piece, replaced)
         elif match := next((each for each in piece.matches if len(each.template.points) == len(piece.seen)), None):
             piece.match = None if self._replacements() is None else match

@@ -25,6 +25,7 @@ from oomcheck.run.hollow.trees import Tree, rebuilt
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step
 from oomcheck.trace.symbols import Shape
+from oomcheck.tracing.garbage import full_collections
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.patches.sparse import Sparse
 
@@ -153,7 +154,10 @@ class Rehearsal:
             return entered.tensors
 
         def run() -> Any:
+            collections = full_collections()
             result = call(model, *given[0], **given[1])
+            if full_collections() > collections:  # a hollow call would not free what this one did
+                self.pieces.cannot_repeat()
             if Tree(tuple(given)).outline != entered.outline:  # it wrote to a container that it was given
                 if entered is not tree:
                     raise RuntimeError("the model changes its arguments, of which it was given copies")
