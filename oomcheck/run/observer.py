@@ -284,7 +284,9 @@ class ScriptObserver(Observer):
 
         def in_piece(*args: Any, **kwargs: Any) -> Any:
             is_plain = bool(accumulates) and not args[3] and not args[4]
-            return self.rehearsal.pieces.backward(lambda: run(*args, **kwargs), keeps_graph=args[2], is_plain=is_plain)
+            return self.rehearsal.pieces.backward(
+                lambda: run(*args, **kwargs), args[0], keeps_graph=args[2], is_plain=is_plain
+            )
 
         try:
             return super().run_backward(in_piece, args, kwargs)

@@ -166,3 +166,22 @@ def test_a_model_that_saves_nothing_has_its_backward_pass_in_a_hollow_step(check
     hollow, traced = check_script(code), check_script(code, hollow_calls=False)
     assert hollow.loop.batches_traced < traced.loop.batches_traced
     assert hollow.peak_allocated_bytes == traced.peak_allocated_bytes
+
+
+def test_a_backward_pass_through_another_head_is_traced(check_script):
+    code = """
+    class Heads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.heads = nn.ModuleList([nn.Linear(64, 8), nn.Sequential(model, nn.Linear(1024, 2**15))])
+
+        def forward(self, x):
+            return [head(x) for head in self.heads]
+
+    both = Heads().cuda()
+    for step, (x,) in enumerate(loader):
+        both(x.cuda())[int(step == 40)].mean().backward()
+        both.zero_grad()
+    """
+    hollow, traced = check_script(code), check_script(code, hollow_calls=False)
+    assert hollow.loop.batches_traced < 20 and hollow.peak_allocated_bytes == traced.peak_allocated_bytes

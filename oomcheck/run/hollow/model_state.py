@@ -126,6 +126,8 @@ class ModelState:
                 self._seen.add(id(weight))
                 self.weights.append(weight)
                 found.append(None if is_lazy(weight) else (weight.requires_grad, weight.dtype, weight.shape))
+                if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+                    found += len(weight._backward_hooks or ()), len(weight._post_accumulate_grad_hooks or ())
         for buffer in attributes["_buffers"].values():
             self._value(buffer, names, depth + 1)
         for hooks in _HOOKS:

@@ -28,7 +28,9 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
+from oomcheck.run.hollow.graphs import Graph, mark_call, new_outputs, reached_from
 from oomcheck.run.hollow.symbols import Values
+from oomcheck.run.hollow.trees import Tree
 from oomcheck.run.precedents import Precedents
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import Shape
@@ -89,18 +91,6 @@ class Template:
 
     def inner_bytes(self, values: Values) -> int:
         return sum(values.of(each.request.size) for each in made_in(self.events) if each.is_inner)
-
-
-class _Graph:
-    """Lives as long as the autograd nodes of one traced call's outputs."""
-
-    def __init__(self, outputs: Sequence[Tensor]) -> None:
-        self.has_run = False
-        for node in filter(None, (each.grad_fn for each in outputs)):
-            node.register_prehook(self._note_run)
-
-    def _note_run(self, _: Any) -> None:
-        self.has_run = True
 
 
 class Match(NamedTuple):
@@ -166,7 +156,7 @@ class Pieces:
         self._last_own_node = 0
         self._inner: list[RecordedAllocation] = []
         self._replaceable: list[RecordedAllocation] = []
-        self._graphs: weakref.WeakSet[_Graph] = weakref.WeakSet()
+        self._graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
         """Those that still wait for their backward pass. One may have saved nothing, as a single layer does."""
         self._can_repeat, self._in_call = True, False
 
@@ -227,6 +217,8 @@ class Pieces:
         finally:
             self._in_call, self._position = False, len(self._recorder.events)
             self._nodes.append(range(first_node, torch._C._autograd._get_sequence_nr()))
+        if torch.is_grad_enabled():
+            mark_call(len(piece.seen), new_outputs(Tree(result).tensors, arguments.tensors), arguments.tensors)
         self._close_if_done()
         return result
 
@@ -290,9 +282,7 @@ class Pieces:
         for output in call.outputs:
             if output.blank and output.blank.allocation:
                 output.blank.allocation.is_inner, output.blank.allocation.escapes = False, None
-        self._graphs.add(
-            _Graph([each for each in outputs or () if not any(each is given for given in arguments.tensors)])
-        )
+        self._graphs.add(Graph(new_outputs(outputs or (), arguments.tensors)))
         for tensor in outputs or ():
             _keep_symbols_in_gradient(tensor)
         call.held = sum(hint(each.request.size) for each in made if each.is_inner and each.freed_in is None)
@@ -324,7 +314,7 @@ class Pieces:
         self._follow(self._open, kinds)
         self._points.append(kinds)
 
-    def backward(self, run: Callable[[], Any], *, keeps_graph: bool, is_plain: bool) -> Any:
+    def backward(self, run: Callable[[], Any], roots: Sequence[Any], *, keeps_graph: bool, is_plain: bool) -> Any:
         """A plain backward pass accumulates into every weight's `.grad`, and builds no graph of its own."""
         piece = self._open
         self._last_own_node = torch._C._autograd._get_sequence_nr()
@@ -333,7 +323,7 @@ class Pieces:
             return run()
         self._pass_own_operators()
         lacking = [weight for weight in dict.fromkeys(self._weights) if weight.requires_grad and weight.grad is None]
-        key = "backward", keeps_graph, is_plain, tuple(map(id, lacking))
+        key = "backward", keeps_graph, is_plain, tuple(map(id, lacking)), reached_from(roots)
         self._follow(piece, key)
         self._can_repeat &= is_plain
         at, start = len(piece.seen) - 1, len(self._recorder.events)
