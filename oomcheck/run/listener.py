@@ -8,7 +8,7 @@ from oomcheck.run.jumps.loops import Loop, Loops
 from oomcheck.run.jumps.variables import plain
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steering import Steering
-from oomcheck.tracing.counters import Operand, Relation
+from oomcheck.tracing.counters import Comparison, Operand, Relation
 from oomcheck.tracing.instrument import Listener
 
 
@@ -29,6 +29,10 @@ class ScriptListener(Listener):
             if is_hit(operand.comparison, self._sides):
                 self._observer.period = max(self._observer.period, int(self._sides[1]))
         return value
+
+    def watch(self, use: Comparison, first: Any, second: Any) -> None:
+        if self._jumper.measuring and self._observer.runs_own_code:
+            self._jumper.watch(use, first, second)
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.loops.follow(iterable, line) if self._observer.runs_own_code else iterable

@@ -117,6 +117,8 @@ class ScriptObserver(Observer):
             self.step.rows = next(
                 (hint(each.shape[0]) for each in inputs if isinstance(each, Tensor) and each.dim()), 1
             )
+        if self.step:
+            self.step.input_elements += sum(hint(each.numel()) for each in inputs if isinstance(each, Tensor))
         for value in inputs:
             allocation = allocation_of(value) if isinstance(value, Tensor) and not value.requires_grad else None
             if allocation and allocation.category in (Category.OPTIMIZER, Category.OTHER) and not allocation.label:

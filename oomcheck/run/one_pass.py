@@ -222,6 +222,7 @@ class ScriptPass:
         if unmatched := self._rehearsal.unmatched_steps():
             return plan._replace(traced_steps=frozenset(unmatched | self._rehearsal.traced_steps))
         self._loaders.finish()
+        self._jumper.finish()
         for guess in self._steering.guesses():
             tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)

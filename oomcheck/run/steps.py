@@ -14,6 +14,7 @@ from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_b
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Fed
 from oomcheck.run.hollow.pieces import Piece
+from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import BATCH, Shape
 
@@ -37,6 +38,8 @@ class Step:
     """Whether its first model was called with gradients on."""
     rows: int = 1
     """The first size of that model's first input, which stands for the batch size where there is no loader."""
+    input_elements: int = 0
+    """Those of the tensors that its models were given."""
     accumulated: int = 0
     """The training steps since the last update."""
     backward_passes: int = 0
@@ -130,6 +133,7 @@ class Steps:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.timeline: list[Ran | Skipped] = []
+        self.input_sizes = InputSizes()
         self.kinds: dict[Hashable, Kind] = {}
         self.piles: dict[str, Pile] = defaultdict(Pile)
         self.count = self.position = self.updates = self.epochs = 0
@@ -160,6 +164,8 @@ class Steps:
         self.timeline.append(Ran(kind, numbers, step.fed, self.position, self.epochs, held, piled, step.period))
         if step.number:
             self.count, self.rehearsed, self.traced = self.count + 1, self.rehearsed + 1, self.traced + step.is_traced
+        if step.trains:
+            self.input_sizes.note(step.input_elements, self.skipped - self._ahead[0])
         self.position += step.trains
         self.updates += bool(step.updates)
         self.timeline += [skipped._replace(position=self.position) for skipped in self._skips]

@@ -28,6 +28,10 @@ class Relation(Enum):
     """`step >= 1000`, `epoch == 3` and the like."""
     MEMBER = auto()
     """`epoch in milestones`."""
+    TABLE = auto()
+    """`table[index]`. Only a script's jump hears of this and the next."""
+    REMAINDER = auto()
+    """`step % every` outside a comparison."""
     PERIOD = auto()
     """`step % 16 == 0`. Its operands are the counter, the period and the remainder."""
 

@@ -5,6 +5,7 @@
 | `step % every == 0`    | `read(1, step) % read(2, every) == read(3, 0)`            |
 | `for i in range(n)`    | `for i in iterate(range(n), LINE)`                        |
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
+| `table[i]`, `i % n`    | `watch(4, table, i)[i]`, `watch(5, i, n) % n`             |
 | `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
 | `except Exception:`    | `except Exception: caught()`                              |
 
@@ -14,6 +15,7 @@ back what it was given. No file changes, and lines keep their numbers.
 
 import ast
 import builtins
+import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +48,9 @@ class Listener:
     def read(self, operand: Operand, value: Any) -> Any:
         return value
 
+    def watch(self, use: Comparison, first: Any, second: Any) -> None:
+        """A table is looked up, or a remainder is taken."""
+
     def iterate(self, iterable: Any, line: str) -> Any:
         return iterable
 
@@ -59,6 +64,7 @@ class Listener:
 class _Hooks:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
+        self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
         self.loops = UserLoops()
@@ -66,6 +72,11 @@ class _Hooks:
     def read(self, number: int, value: Any) -> Any:
         self.loops.compare(self.operands[number], value)
         return self.listener.read(self.operands[number], value) if self.listener and slot.tracing else value
+
+    def watch(self, number: int, first: Any, second: Any) -> Any:
+        if self.listener and slot.tracing:
+            self.listener.watch(self.uses[number], first, second)
+        return first
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.listener.iterate(iterable, line) if self.listener and slot.tracing else iterable
@@ -138,14 +149,46 @@ def _is_remainder(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _could_be_number(node.left)
 
 
+def _is_plain_read(node: ast.expr | None) -> bool:
+    """Whether it can be evaluated once more with no effect."""
+    return isinstance(node, ast.Name | ast.Constant) or (isinstance(node, ast.Attribute) and _is_plain_read(node.value))
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users, self._scope = path, not is_library, path
+        self._may_repeat = False
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         outer, self._scope = self._scope, f"{self._scope}:{node.name}@{node.lineno}"
+        may_repeat, self._may_repeat = self._may_repeat, False
+        node.args = self.visit(node.args)
+        self._may_repeat = True  # a loop may call it
+        node.body = [self.visit(statement) for statement in node.body]
+        self._scope, self._may_repeat = outer, may_repeat
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def _watched(self, relation: Relation, first: ast.expr, second: ast.expr | None) -> ast.expr:
+        if not (self._is_users and self._may_repeat and second and _is_plain_read(second)):
+            return first
+        _hooks.uses.append(Comparison(f"{self._path}:{first.lineno}", self._scope, relation))
+        return ast.copy_location(_call("watch", len(_hooks.uses) - 1, first, copy.deepcopy(second)), first)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
-        self._scope = outer
+        index = node.slice.lower if isinstance(node.slice, ast.Slice) else node.slice
+        if isinstance(node.ctx, ast.Load) and not isinstance(index, ast.Constant):
+            node.value = self._watched(Relation.TABLE, node.value, index)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        is_remainder = _is_remainder(node)
+        self.generic_visit(node)
+        node.left = self._watched(Relation.REMAINDER, node.left, node.right) if is_remainder else node.left
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
@@ -167,6 +210,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id == "divmod" and len(node.args) == 2:
+            node.args[0] = self._watched(Relation.REMAINDER, *node.args)
         converts = isinstance(node.func, ast.Name | ast.Attribute) and len(node.args) == 1 and not node.keywords
         if converts and self._is_users and conversions.NAMES.fullmatch(ast.unparse(node.func)):
             return ast.copy_location(_call("convert", node.func, *node.args), node)
@@ -188,14 +233,19 @@ class _Rewriter(ast.NodeTransformer):
             return ast.copy_location(ast.Compare(node, [ast.NotEq()], [ast.Constant(0)]), node)
         return node
 
-    def visit_For(self, node: ast.For) -> ast.AST:
+    def _visit_loop(self, node: ast.For | ast.While) -> None:
+        may_repeat, self._may_repeat = self._may_repeat, True
         self.generic_visit(node)
+        self._may_repeat = may_repeat
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self._visit_loop(node)
         call = _call("iterate", node.iter, ast.Constant(f"{self._path}:{node.lineno}"))
         node.iter = ast.copy_location(call, node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        self.generic_visit(node)
+        self._visit_loop(node)
         line = ast.Constant(f"{self._path}:{node.lineno}")
         node.test = ast.copy_location(ast.BoolOp(ast.And(), [_call("turn", line), node.test]), node.test)
         return ast.copy_location(ast.Try([node], [], [], [ast.Expr(_call("leave", line))]), node)

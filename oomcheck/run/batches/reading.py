@@ -75,8 +75,8 @@ def fetch(loader: DataLoader[Any], indices: Any) -> Any:
         return next(reader)[0]
 
 
-def random_state(loader: DataLoader[Any]) -> object:
-    generators = [torch.default_generator, *([loader.generator] if loader.generator else [])]
+def random_state(loader: DataLoader[Any] | None) -> object:
+    generators = [torch.default_generator, *([loader.generator] if loader is not None and loader.generator else [])]
     numpy: Any = np.random.get_state()
     return [each.get_state().numpy().tobytes() for each in generators], random.getstate(), numpy[1].tobytes(), numpy[2]
 

@@ -1,15 +1,18 @@
 """What the watched comparisons met in one cycle of a loop, and after how many more each will turn out otherwise."""
 
+import functools
 import math
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
+from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import plain
 from oomcheck.tracing.counters import Comparison, Operand, Relation
 
 _MOST_TIMES, _MOST_MEMBERS = 32, 4096
+_PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
 
 
 class Side(NamedTuple):
@@ -31,6 +34,16 @@ class Turn(NamedTuple):
 class Comparisons:
     def __init__(self) -> None:
         self._made: dict[Comparison, list[list[Any]]] = {}
+
+    def note_use(self, use: Comparison, first: Any, second: Any, tables: Tables) -> None:
+        """Takes down a look into a table, or a remainder, as a comparison with the moving number first."""
+        index = plain(second if use.relation is Relation.TABLE else first)
+        if type(index) is not int or len(times := self._made.setdefault(use, [])) == _MOST_TIMES:
+            return
+        if use.relation is Relation.REMAINDER:
+            times.append([index, plain(second), 0])
+        elif is_table(first) and len(first) > _MOST_TIMES:
+            times.append([index, functools.partial(tables.until_record, first, index)])
 
     def note(self, operand: Operand, value: Any) -> None:
         comparison = operand.comparison
@@ -68,12 +81,15 @@ class Comparisons:
 
 
 def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
-    is_periodic = comparison.relation is Relation.PERIOD and len(sides) == 3 and None not in sides and sides[1]
+    is_periodic = comparison.relation in _PERIODIC and len(sides) == 3 and None not in sides and sides[1]
     return bool(is_periodic and sides[0] % sides[1] == sides[2] % sides[1])
 
 
 def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, is_sample: bool) -> Iterator[Turn]:
-    if comparison.relation is Relation.PERIOD:
+    if comparison.relation is Relation.TABLE:
+        if motions[0].step > 0 and math.isfinite(distance := sides[1]()):
+            yield Turn(comparison, distance // motions[0].step)
+    elif comparison.relation in _PERIODIC:
         if len(sides) == 3 and all(type(side) is int for side in sides) and sides[1] > 0 and int(motions[0].step):
             yield from _next_hit(comparison, sides, int(motions[0].step), is_sample=is_sample)
     elif comparison.relation is Relation.MEMBER:

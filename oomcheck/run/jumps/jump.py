@@ -16,19 +16,21 @@ from torch import Tensor
 from oomcheck.guesses import doubt, stated
 from oomcheck.locations import is_users
 from oomcheck.meta.ledger import Request
-from oomcheck.meta.state import Tracing
+from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.feeds import Feed, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop, caller
 from oomcheck.run.jumps.rates import STILL, Rates
+from oomcheck.run.jumps.tables import Tables
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, Skipped, Steps
 from oomcheck.trace.format import Action
 from oomcheck.trace.schedule import HORIZON
-from oomcheck.tracing.counters import Comparison, Operand
+from oomcheck.tracing.counters import Comparison, Operand, Relation
 
 REHEARSE_ALL = "Run every step with `--rehearse all`."
 _FINE, _COARSE = 0.06, 3.0
@@ -43,6 +45,7 @@ _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
 _BALLAST_PIECES, _PILE_SAMPLES = 8, 64
 _LARGER_RECORD = 1.02
+_LONGEST_OWN_EPOCH = 20_000
 
 
 class Counts(NamedTuple):
@@ -93,6 +96,7 @@ class _Progress:
     restarts: int = 0
     landings: Counter[Comparison] = field(default_factory=Counter)
     released_at: int | None = None
+    random_state: object = None
 
 
 @dataclass
@@ -112,6 +116,8 @@ class Jumper:
         self._tracing, self._steps, self._budget, self._library, self._feeds = tracing, steps, budget, library, feeds
         self._sites: dict[str, _Site] = defaultdict(_Site)
         self._periodic: dict[Comparison, _Periodic] = defaultdict(_Periodic)
+        self._tables = Tables()
+        self._ran_through: set[str] = set()
         self.measuring: list[Loop] = []
         self.has_jumped = False
         self.steps_at_last_jump = 0
@@ -123,7 +129,18 @@ class Jumper:
         for loop in self.measuring:
             loop.progress.comparisons.note(operand, value)
 
+    def watch(self, use: Comparison, first: Any, second: Any) -> None:
+        for loop in self.measuring:
+            loop.progress.comparisons.note_use(use, first, second, self._tables)
+
+    def finish(self) -> None:
+        if self.has_jumped and self._steps.input_sizes.fell_behind():
+            what = "The models' inputs grow with the steps, and follow something that no jump could move."
+            self._tracing.guess(doubt(what, REHEARSE_ALL, key="rehearse"))
+
     def end(self, loop: Loop) -> None:
+        if loop.index > _CYCLES_TO_LEARN and not loop.remaining:
+            self._ran_through.add(loop.line)
         if loop in self.measuring:
             self.measuring.remove(loop)
             self._library.stop_listening(loop)
@@ -154,6 +171,8 @@ class Jumper:
         comparisons, progress.comparisons = progress.comparisons, Comparisons()
         values: dict[Hashable, float] = {**self._read_variables(site, variables), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
+        state = _random_state()
+        draws, progress.random_state = state != progress.random_state, state
         before, earlier, earlier_places = progress.counts, progress.values, progress.places
         progress.counts, progress.values, progress.places = counts, values, places
         if before is None:
@@ -174,8 +193,22 @@ class Jumper:
         if cycle.epochs and sum(bool(each.epochs) for each in progress.cycles) < 2:
             return  # its loader has just started again, so this cycle does not show how fast that moves
         room = self._room(loop, site, progress, list(comparisons.turns(site.rates)), feeds, variables)
-        if room >= 2:
+        if room >= 2 and self._may_skip_own_batches(loop, progress, feeds, draws):
             self._jump(loop, site, progress, int(room), feeds, variables)
+
+    def _may_skip_own_batches(self, loop: Loop, progress: _Progress, feeds: dict[Feed, int], draws: bool) -> bool:
+        """A script that picks its batches by index has its first epoch rehearsed, or else a doubt.
+
+        Batches from a loader or an iterator are measured, and random ones have been drawn many times by now.
+        """
+        is_known = feeds or draws or any(part.drawn for part in loop.parts) or loop.line in self._ran_through
+        if is_known or progress.cycles[-1].updates > 1 or not self._steps.input_sizes.has_open_tail():
+            return True
+        if loop.remaining <= _LONGEST_OWN_EPOCH:
+            return False
+        what = f"The loop at {loop.line} makes batches of many sizes, and a larger one may be skipped."
+        self._tracing.guess(doubt(what, REHEARSE_ALL, line=loop.line, key="rehearse"))
+        return True
 
     def _read_variables(self, site: _Site, variables: Variables) -> dict[Any, float]:
         if site.cycles <= _CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
@@ -205,7 +238,8 @@ class Jumper:
     def _check_landing(self, site: _Site, progress: _Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
         sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
-        for side in (side for side in sides if side.comparison in progress.landings and is_users(side.comparison.line)):
+        tests = (side for side in sides if side.comparison.relation not in (Relation.TABLE, Relation.REMAINDER))
+        for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
             if site.rates.is_behind(side, before[side], progress.values[side]):
                 line = side.comparison.line
                 what = f"The test at {line} reads a number that moves with the steps, and that no jump could move."
@@ -219,7 +253,16 @@ class Jumper:
         ends = [loop.remaining / cycle.iterations - 1]
         wraps = progress.restarts > _RESTARTS_LANDED_ON
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
-        end = min([*ends, *(turn.cycles - 2 for turn in turns if not turn.period)])
+        end = min(
+            [
+                *ends,
+                *(
+                    turn.cycles - 2
+                    for turn in turns
+                    if not turn.period and turn.comparison.relation is not Relation.TABLE
+                ),
+            ]
+        )
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
         is_cheap = not cycle.traced or not self._budget.is_overdrawn
@@ -260,7 +303,9 @@ class Jumper:
             landings = periodic.hits if period else progress.landings[comparison]
             if landings < _MOST_LANDINGS // 2:
                 periodic.peak_halfway = self._tracing.recorder.most_held[0]
-            if period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
+            if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
+                yield cycles - 2 if periodic.hits < 2 else math.inf
+            elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
                 yield cycles + (end - cycles) // period * period - 2 if cycles < end < math.inf else math.inf
             elif landings < _MOST_LANDINGS or (period and steps >= 2 * periodic.latest):
                 yield cycles - 2
@@ -358,6 +403,11 @@ class Jumper:
                 key="rehearse",
             )
         )
+
+
+def _random_state() -> object:
+    with untraced():
+        return random_state(None)
 
 
 def _is_steady(cycles: list[Counts]) -> bool:

@@ -1,5 +1,6 @@
 """The script's `for` and `while` loops as they run, and how to move the iterator of a `for` loop on."""
 
+import contextlib
 import inspect
 import itertools
 import math
@@ -21,7 +22,8 @@ _COUNTS_STEP = 1.06
 _RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 
 
-def _measure(item: Any) -> Sequence[float]:
+def measure(item: Any) -> Sequence[float]:
+    """Every respect in which an item of the script's own may be larger than another."""
     if isinstance(item, numbers.Real):
         return [math.floor(math.log(max(float(item), 1), _COUNTS_STEP))]
     with untraced():
@@ -34,7 +36,7 @@ class Items:
     def __init__(self, iterable: Any, tracing: Tracing, seconds: float) -> None:
         self._iterator, self._tracing = iter(iterable), tracing
         self._length = _length(iterable)
-        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, _measure, seconds)
+        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, measure, seconds)
         """None if there is no need to look at the items: for a range, and for what passes on a loader's batches."""
         if self.drawn:
             self.drawn.is_measured = False
@@ -71,6 +73,14 @@ def _length(iterable: Any) -> float:
         return len(iterable) if isinstance(iterable, Sized) else math.inf
     except (TypeError, NotImplementedError, OverflowError, ValueError):
         return math.inf
+
+
+def _rest_of_slice(items: Any) -> tuple[range, Any] | None:
+    """For an `islice` that only ends an iterator, a range as long as what is left, and that iterator."""
+    with contextlib.suppress(TypeError, ValueError):  # Python 3.14 no longer tells, and one with no end has no range
+        _, (inner, start, stop, step), taken = items.__reduce__()
+        return (range(stop - taken), inner) if (start, step) == (taken, 1) else None
+    return None
 
 
 class _Enumerated:
@@ -142,6 +152,8 @@ class ForLoop(Loop):
             return counted
         if type(iterable) is zip and len(parts := iterable.__reduce__()) == 2:
             return zip(*map(self._unwrapped, parts[1]), strict=False)
+        if type(iterable) is itertools.islice and (rest := _rest_of_slice(iterable)):
+            return map(operator.itemgetter(1), zip(*map(self._unwrapped, rest), strict=False))
         self.parts.append(Items(iterable, self._loops.tracing, self._loops.seconds))
         return self.parts[-1]
 

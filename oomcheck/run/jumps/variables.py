@@ -1,7 +1,9 @@
 """The numbers, lists and joined tensors that the running script can reach, each by a path that holds none alive."""
 
 import contextlib
+import itertools
 import numbers
+import re
 import sys
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
@@ -11,11 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import SymInt, Tensor, nn
+from torch._C import TensorBase
 
 from oomcheck.locations import is_users
 from oomcheck.meta.call_sites import OUTERMOST, is_foreign
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.recipes import really
 from oomcheck.tracing.decoding.variables import assign_local, locals_of
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
@@ -42,8 +46,25 @@ def plain(value: Any) -> float | None:
     return value.item() if isinstance(value, np.integer | np.floating) else hint(value) if kind is SymInt else None
 
 
+def _is_cell(value: Any) -> bool:
+    """An array or a real tensor of one integer."""
+    if type(value) is np.ndarray:
+        return value.size == 1 and value.dtype.kind == "i"
+    return type(value) is Tensor and not is_meta(value) and value.dtype == torch.int64 and value.numel() == 1
+
+
+def _next_count(count: Any) -> int | None:
+    found = re.fullmatch(r"count\((\d+)\)", repr(count))
+    return int(found[1]) if found else None
+
+
 def measure(value: Any) -> float | None:
     """What is followed of a variable: a number itself, the length of a list, or the rows of a joined tensor."""
+    if type(value) is itertools.count:
+        return _next_count(value)
+    if _is_cell(value):
+        with really():
+            return plain(TensorBase.item(value) if isinstance(value, Tensor) else value.item())
     if type(value) in (list, deque):
         return len(value)
     if type(value) is Tensor and is_meta(value):
@@ -67,10 +88,12 @@ def _parts(value: Any) -> Any:
     if isinstance(value, ModuleType):
         return vars(value) if is_users(vars(value).get("__file__") or "<") else None
     if isinstance(value, type):
-        return _ClassAttributes(value) if value.__module__ == "__main__" else None
+        return _Attributes(value, list(vars(value))) if value.__module__ == "__main__" else None
     if type(value).__module__.startswith(_OPAQUE_MODULES):
         return None
-    return vars(value) if type(value).__dictoffset__ else None
+    if type(value).__dictoffset__:
+        return vars(value)
+    return _Attributes(value, type(value).__slots__) if hasattr(type(value), "__slots__") and _is_users(value) else None
 
 
 class _Locals:
@@ -106,18 +129,20 @@ class _Cells:
         self._cells[index].cell_contents = value
 
 
-class _ClassAttributes:
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
+class _Attributes:
+    """Those of a class, or the slots of an object."""
 
-    def items(self) -> Iterable[tuple[str, Any]]:
-        return vars(self._kind).items()
+    def __init__(self, owner: Any, names: Iterable[str]) -> None:
+        self._owner, self._names = owner, names
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(name, self[name]) for name in self._names]
 
     def __getitem__(self, name: str) -> Any:
-        return vars(self._kind)[name]
+        return vars(self._owner)[name] if isinstance(self._owner, type) else getattr(self._owner, name, None)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self._kind, name, value)
+        setattr(self._owner, name, value)
 
 
 def _entries(value: Any, parts: Any) -> Iterator[tuple[Hashable, Any]]:
@@ -202,6 +227,11 @@ class Variables:
             missing = min(round(target), _LONGEST_LIST) - len(value)
             last = list(value)[-max(round(rate), 1) :]
             value.extend((last * (missing // max(len(last), 1) + 1))[: max(missing, 0)])
+        elif type(value) is itertools.count:
+            deque(itertools.islice(value, max(round(target) - (_next_count(value) or 0), 0)), 0)
+        elif _is_cell(value):
+            with really():
+                value[...] = round(target)
         elif isinstance(value, Tensor):
             value.data = torch.empty((round(target), *value.shape[1:]), dtype=value.dtype, device=value.device)
         else:

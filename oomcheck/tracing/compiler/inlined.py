@@ -53,6 +53,10 @@ class Hooks:
         return value if is_dynamo_compiling() else listening[0].read(number, value)
 
     @staticmethod
+    def watch(number: int, first: Any, second: Any) -> Any:
+        return first if is_dynamo_compiling() else listening[0].watch(number, first, second)
+
+    @staticmethod
     def iterate(iterable: Any, line: str) -> Any:
         return iterable if is_dynamo_compiling() else listening[0].iterate(iterable, line)
 

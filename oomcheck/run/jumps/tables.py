@@ -1,0 +1,50 @@
+"""Finds the places in a script's own table, such as a list of batches or of lengths, that a jump must not pass over."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from oomcheck.meta.state import untraced
+from oomcheck.meta.storage import is_meta
+from oomcheck.run.jumps.loops import measure
+
+_MOST_ITEMS = 2_000_000
+
+
+def is_table(value: Any) -> bool:
+    """The rows of an array are alike, so only one of single integers can say a size."""
+    if type(value) is torch.Tensor:
+        return value.dim() == 1 and not is_meta(value) and not value.is_floating_point()
+    if type(value) is np.ndarray:
+        return value.ndim == 1 and value.dtype.kind in "iuO"
+    return type(value) in (list, tuple)
+
+
+class Tables:
+    def __init__(self) -> None:
+        self._records: dict[tuple[int, int], list[int]] = {}
+
+    def until_record(self, table: Sequence[Any], index: int) -> float:
+        """How many places lie between this one and the next whose item is larger than all before it."""
+        key = id(table), len(table)
+        if key not in self._records:
+            self._records[key] = _records(table)
+        places = self._records[key]
+        return places[at] - index if (at := bisect.bisect_right(places, index)) < len(places) else math.inf
+
+
+def _records(table: Any) -> list[int]:
+    with untraced():
+        items = table[:_MOST_ITEMS] if isinstance(table, list | tuple) else table[:_MOST_ITEMS].tolist()
+    places, largest = [], list[float]()
+    for place, item in enumerate(items):
+        pairs = list(itertools.zip_longest(measure(item), largest, fillvalue=0))
+        if any(size > most for size, most in pairs):
+            places.append(place)
+            largest = [max(pair) for pair in pairs]
+    return places
