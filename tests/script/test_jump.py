@@ -141,7 +141,7 @@ def test_a_jump_lands_on_a_batch_that_is_larger_than_all_before_it(check_script)
 def test_a_counter_that_no_jump_can_reach_is_a_doubt(check_script):
     code = f"""
         import itertools
-        counter = itertools.count()
+        counter = itertools.accumulate(itertools.repeat(1))
         for _ in range(3000):
             train({BATCH})
             if next(counter) == 2500:
@@ -157,3 +157,34 @@ def test_a_loop_with_no_end_is_left_at_the_horizon(check_script):
     result = check_script(f"while True: train({BATCH})", rehearse=30)
     assert (result.verdict, result.run.steps >= 1_000_000) == ("fits", True)
     assert assumes(result, "no end")
+
+
+LATE_PEAKS = {
+    "a list of sizes": ("sizes = [8] * 700; sizes[520] = 4096", "sizes[step]"),
+    "a slice of samples": (
+        "rows = [torch.zeros(8)] * 702; rows[520] = torch.zeros(4096)",
+        "max(map(len, rows[step : step + 2]))",
+    ),
+    "a remainder in a variable": ("late = lambda rest: 8 if rest != 0 else 4096", "late(step % 520)"),
+    "a count": ("import itertools; count = itertools.count()", "8 * next(count) + 8"),
+    "a counter in a tensor": ("count = torch.zeros((), dtype=torch.long)", "8 * int(count.add_(1))"),
+}
+
+
+@pytest.mark.parametrize("kind", LATE_PEAKS)
+def test_a_jump_meets_a_late_peak_that_no_test_of_the_step_shows(check_script, kind):
+    before, rows = LATE_PEAKS[kind]
+    code = f"{before}\nfor step in range(1, 700):\n    train(torch.zeros({rows}, 64))"
+    jumped, whole = (check_script(code, rehearse=steps) for steps in (40, "all"))
+    assert jumped.loop.steps_skipped > 400 and not jumped.doubts
+    assert jumped.peak_allocated_bytes == whole.peak_allocated_bytes
+
+
+def test_a_size_that_follows_what_no_jump_can_move_is_a_doubt(check_script):
+    code = "seen = set()\nfor step in range(700):\n    seen.add(step); train(torch.zeros(8 * len(seen), 64))"
+    assert "no jump could move" in check_script(code, rehearse=40).doubts[0]
+
+
+def test_a_slice_of_an_endless_iterator_ends_where_it_should(check_script):
+    code = "import itertools\nfor (x,) in itertools.islice(itertools.cycle(loader), 700):\n    train(x)"
+    assert check_script(code, rehearse=40).run.steps == 700

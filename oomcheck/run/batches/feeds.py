@@ -14,7 +14,7 @@ from oomcheck.meta.state import untraced
 from oomcheck.run.batches import contents, reading, survey
 from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.drawing import Drawn
-from oomcheck.run.batches.shapes import Dims, records
+from oomcheck.run.batches.shapes import Dims, lengths_vary, records
 from oomcheck.run.batches.survey import Findings
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
@@ -54,6 +54,7 @@ class Epoch:
         rows = np.concatenate([np.searchsorted(places, self._described_at), np.arange(len(places), len(table[BATCH]))])
         self.shapes = {name: column[rows] for name, column in table.items()}
         """A row for each listed batch, then one for each of the worst possible."""
+        self.varies = lengths_vary(self.shapes)
         own = {name: column[: len(places)] for name, column in table.items()}
         self.records, self.large_records = (places[records(own, described, step)] for step in (1, 1.02))
         """The places of the batches that are larger in some respect than all before them, and by 2%."""

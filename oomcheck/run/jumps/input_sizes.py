@@ -17,10 +17,15 @@ class _Size(NamedTuple):
 class InputSizes:
     def __init__(self) -> None:
         self._sizes: list[_Size] = []
+        self._record = self.records = self.since_change = 0
+        """`since_change` counts the rehearsed steps since the inputs were larger than ever before, or a test turned."""
 
     def note(self, elements: int, skipped: int) -> None:
         """For a training step that was rehearsed."""
         self._sizes.append(_Size(elements, skipped))
+        self.since_change += 1
+        if elements > _VARIES * self._record:
+            self._record, self.records, self.since_change = elements, self.records + 1, 0
 
     def has_open_tail(self) -> bool:
         """Whether the sizes go up and down, and the largest has been so rare that a larger one may well come."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from torch import Tensor
 
-from oomcheck.guesses import doubt, stated
+from oomcheck.guesses import TRIFLE, doubt, stated
 from oomcheck.locations import is_users
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing, untraced
@@ -45,6 +45,8 @@ _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
 _BALLAST_PIECES, _PILE_SAMPLES = 8, 64
 _LARGER_RECORD = 1.02
+_STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
+"""After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
 _LONGEST_OWN_EPOCH = 20_000
 
 
@@ -190,7 +192,8 @@ class Jumper:
             return
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
-        if cycle.epochs and sum(bool(each.epochs) for each in progress.cycles) < 2:
+        has_restarted = cycle.epochs or places.keys() - earlier_places.keys()
+        if has_restarted and sum(bool(each.epochs) for each in progress.cycles) < 2:
             return  # its loader has just started again, so this cycle does not show how fast that moves
         room = self._room(loop, site, progress, list(comparisons.turns(site.rates)), feeds, variables)
         if room >= 2 and self._may_skip_own_batches(loop, progress, feeds, draws):
@@ -271,17 +274,31 @@ class Jumper:
         piles_unevenly = cycle.alive > 0 and len(set(site.added)) > 1
         if (is_early_epoch or piles_unevenly) and not self._budget.is_overdrawn:
             return 0
+        queue = self._longest_queue(site, found) if steps.input_sizes.records > 1 else 0
+        varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
+        if steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies) and not self._budget.is_overdrawn:
+            return 0
         longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
             longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
         limits = [
             *ends,
             longest,
+            end - queue if not loop.runs_again else math.inf,  # it is to be full of the last steps' tensors
             *self._until_turns(progress, turns, math.inf if loop.runs_again and self._budget.is_overdrawn else end),
             *self._until_variables_end(site, progress, found),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         return min([*limits, *(feed.room(coarse=bool(cycle.traced)) // rate for feed, rate in surveyed)])
+
+    def _longest_queue(self, site: _Site, variables: Variables) -> int:
+        """The steps for which a bounded queue of tensors remembers their sizes, if it holds enough to matter."""
+        if self._steps.piled < TRIFLE * self._tracing.recorder.most_held[0]:
+            return 0
+        paths = variables.read(key for key in site.rates.moved if type(key) is Path)
+        bounds = (getattr(variables.value(path), "maxlen", None) or 0 for path in paths)
+        lengths = (*bounds, *(pile.most for pile in self._steps.piles.values() if pile.is_ring))
+        return min(max(lengths, default=0), _LONGEST_QUEUE)
 
     def _goes_on(self, loop: Loop, progress: _Progress) -> bool:
         """Whether a loop with no end in sight is followed further. At the horizon, it is given the chance to end."""
@@ -299,6 +316,8 @@ class Jumper:
         steps = self._steps.count
         for comparison, cycles, period in turns:
             progress.landings[comparison] += not period and 0 < cycles <= 1
+            if not period and 0 < cycles <= 1 and is_users(comparison.line):
+                self._steps.input_sizes.since_change = 0
             periodic = self._periodic[comparison]
             landings = periodic.hits if period else progress.landings[comparison]
             if landings < _MOST_LANDINGS // 2:
