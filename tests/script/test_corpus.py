@@ -126,3 +126,27 @@ def test_a_rare_draw_in_a_small_dataset_comes_up_in_a_later_epoch(check_script):
             train(x)
     """
     assert check_script(code).worst_batch.dims == {"length": 4096}
+
+
+@pytest.mark.parametrize("change", ["samples.limit = 4096", "sampler[50] = list(range(50)) * 82"])
+def test_a_change_between_epochs_that_the_first_batch_does_not_show_is_seen(check_script, change):
+    code = """
+    class Cut(torch.utils.data.Dataset):
+        limit = 1
+
+        def __len__(self):
+            return 100
+
+        def __getitem__(self, index):
+            return torch.zeros(min(4096 if index == 77 else 1, self.limit), 64)
+
+    samples, sampler = Cut(), [[index] for index in range(100)]
+    loader = DataLoader(samples, batch_sampler=sampler, collate_fn=torch.cat)
+    for epoch in range(4):
+        if epoch == 3:
+            {change}
+        for x in loader:
+            train(x)
+    """
+    plain, changed = (check_script(code.format(change=each)) for each in ("pass", change))
+    assert changed.peak_allocated_bytes > plain.peak_allocated_bytes + 2 * 4096 * 1024 * 4

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oomcheck.meta.storage import is_meta
 
-_DEEPEST = 4
+_DEEPEST, _FEW_PARTS = 4, 32
 _LARGE = 4096
 _ones: dict[torch.dtype, Tensor] = {}
 _IGNORED_LABEL = -100
@@ -177,4 +177,19 @@ def bytes_of(batch: Any) -> int:
     shared = list(map(id, _ones.values()))
     return 1024 + sum(
         math.prod(each.shape) * each.dtype.itemsize for each in arrays if id(getattr(each, "_base", None)) not in shared
+    )
+
+
+def settings_of(value: Any, depth: int = 0) -> Hashable:
+    """What a script may change in a dataset or a collator between two epochs, such as a limit on the length."""
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, Tensor | np.ndarray):
+        return tuple(value.shape)
+    parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else None
+    if parts is not None and len(parts) > _FEW_PARTS:
+        return hash(tuple(map(id, parts)))
+    parts = getattr(value, "__dict__", {}).values() if parts is None else parts
+    return (
+        tuple(settings_of(part, depth + 1) for part in parts) if depth < _DEEPEST and len(parts) <= _FEW_PARTS else None
     )

@@ -58,6 +58,7 @@ class Loaders:
         self._on_gpu: set[Hashable] = set()
         self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
         """The indices of one batch, and what it was when it was last read."""
+        self._settings: dict[Hashable, Hashable] = {}
         self._seconds_read_again = 0.0
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
@@ -103,10 +104,9 @@ class Loaders:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             is_same = loader is not None and self._is_same_data(loader, source)
-            if loader and is_same and self._has_one_shape(loader):
-                return SurveyedFeed(source, loader, loader.surveys[-1])
-            found = survey.list_order(source)
-            if loader and is_same and not self._is_worth_reading(loader, found):
+            found, settings = survey.list_order(source), contents.settings_of((source.dataset, source.collate_fn))
+            is_changed, self._settings[key] = self._settings.get(key) != settings, settings
+            if loader and is_same and not self._is_worth_reading(loader, found, is_changed=is_changed):
                 return SurveyedFeed(source, loader, loader.surveys[-1])
             if not found.order:
                 return None
@@ -161,16 +161,18 @@ class Loaders:
         is_even = not lengths_vary(tables[-1]) and not any(np.ptp(joined[name]) for name in dims_of(joined))
         return is_even and joined[BATCH].sum() >= _DRAWS_TO_BELIEVE
 
-    def _is_worth_reading(self, loader: Loader, found: Findings) -> bool:
-        """For an epoch whose shapes vary. In any random order, the worst possible batch bounds them all."""
+    def _is_worth_reading(self, loader: Loader, found: Findings, *, is_changed: bool) -> bool:
+        """Whether an epoch may hold a batch unlike those so far. In any random order, the worst possible bounds all."""
         earlier = [each.found for each in loader.surveys]
-        if not earlier[-1].complete:
+        if _largest_batch(found) > max(map(_largest_batch, earlier)):
+            return True
+        if not earlier[-1].complete or (self._has_one_shape(loader) and not is_changed):
             return False
-        if found.order != earlier[-1].order and not found.shuffled:
+        if found.order != earlier[-1].order and not found.shuffled and not self._has_one_shape(loader):
             return True
         repeats = (
             len(earlier) > 1
-            and not self._probes[loader][1].draws
+            and not (is_changed or self._probes[loader][1].draws)
             and found.order == earlier[-1].order
             and earlier[-1].descriptions == earlier[-2].descriptions
         )
@@ -188,6 +190,10 @@ class Loaders:
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
                 feed.loader.surveys.append(feed.epoch)
                 self.epochs.append(feed.epoch)
+
+
+def _largest_batch(found: Findings) -> int:
+    return max((len(indices) for indices in found.order or () if isinstance(indices, list | tuple)), default=1)
 
 
 def _cut_short(reached: str, line: str) -> Guess:
