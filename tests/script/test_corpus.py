@@ -150,3 +150,12 @@ def test_a_change_between_epochs_that_the_first_batch_does_not_show_is_seen(chec
     """
     plain, changed = (check_script(code.format(change=each)) for each in ("pass", change))
     assert changed.peak_allocated_bytes > plain.peak_allocated_bytes + 2 * 4096 * 1024 * 4
+
+
+def test_very_many_pictures_that_are_cut_to_one_size_are_not_all_opened(check_script, tmp_path):
+    for side in (20, 30, 40):
+        Image.new("L", (side, side)).save(tmp_path / f"{side}.png")
+    read = 'sample = torch.zeros(Image.open(f"{20 + index % 3 * 10}.png").resize((8, 8)).size)'
+    code = SCRIPT.format(count=3_000_000, folder="", read=read, batch=64, options="")
+    result = check_script(code, start="", rehearse=30, survey_timeout=0.01)
+    assert result.verdict == "fits" and result.run.steps == 3_000_000 // 64

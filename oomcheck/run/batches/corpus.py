@@ -23,6 +23,8 @@ from oomcheck.run.batches import contents, reading
 _TRIED, _SPREAD, _LARGEST = 48, 24, 4
 """The samples that choose how to peek, and for each column of the key those that show what follows it."""
 _CHUNK = 512
+_MOST_OF_ONE_SIZE = 200_000
+"""Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
 _ROUNDING = 0.98
 """An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
 _FILES, _HEADER = 2, 5
@@ -113,6 +115,9 @@ class Corpus:
         if self.workers or file_of(self._loader, int(tried[0])):  # then no two workers share an open file
             self.workers = os.cpu_count() or 1
         real = self._seen(tried, Decoding.WHOLE)
+        if len(indices) > _MOST_OF_ONE_SIZE and (sizes := _forced_sizes(real)):
+            table, is_unreadable = np.tile(np.array(sizes, np.float32), (len(indices), 1)), np.zeros(len(indices), bool)
+            return Estimates(indices, table, table[:, :0], is_unreadable, len(indices), is_whole=True)
         identity = hashlib.sha1(indices.tobytes() + repr(real).encode()).hexdigest()
         if known := shelf.find(identity):
             return known
@@ -158,6 +163,16 @@ class Corpus:
         )
         with reading.seeded(), reading.iterating(twin) as iterator:
             yield iterator
+
+
+def _forced_sizes(real: Sequence[_Seen | None]) -> list[int]:
+    """Those that all samples share, if some picture was wider and taller than that, so that none is merely padded."""
+    seen = [each for each in real if each]
+    if len(seen) < len(real) or any(each.shapes != seen[0].shapes for each in seen):
+        return []
+    longest = max(itertools.chain(*seen[0].shapes), default=math.inf)
+    is_cut = any(min(each.key[1:3]) > longest for each in seen)
+    return [size for shape in seen[0].shapes for size in contents.with_product(shape)] if is_cut else []
 
 
 def _table(seen: Sequence[_Seen | None], width: int | None) -> np.ndarray:
