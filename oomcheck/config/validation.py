@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -54,7 +54,8 @@ def _expected(place: tuple[Any, ...]) -> list[Any]:
             kind.model_fields[part].annotation for kind in kinds if _is_section(kind) and part in kind.model_fields
         ]
         inner += [get_args(kind)[-1] for kind in kinds if get_origin(kind) in (dict, list)]
-        kinds = [member for annotation in inner for member in _members(annotation)]
+        members = (member for annotation in inner for member in _members(annotation))
+        kinds = [get_args(member)[0] if get_origin(member) is Annotated else member for member in members]
     return kinds
 
 
@@ -79,7 +80,8 @@ def _explain(place: tuple[Any, ...], found: Mapping[str, Any]) -> InputError:
     for bound, words in _BOUNDS.items():
         if bound in found.get("ctx", {}):
             return InputError(f"{shown} is out of range", f"It must be {words} {found['ctx'][bound]:,}.", key=key)
-    if choices := [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]:
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    if choices and int not in kinds:
         return InputError(f"{shown} is not allowed here", suggest(value, choices), key=key)
     sections = [kind for kind in kinds if _is_section(kind)]
     if sections:

@@ -49,6 +49,14 @@ def current_line() -> str:
     return current_site()[0]
 
 
+def caller() -> FrameType:
+    """The innermost frame that is not oomcheck's own."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
 def asked_by_user() -> bool:
     """Whether the user's own code, and no library, has called what is running in oomcheck."""
     frame: FrameType | None = sys._getframe(1)

@@ -89,3 +89,9 @@ def test_a_bad_override_is_not_blamed_on_the_file(job, write):
     with pytest.raises(InputError) as caught:
         load_config(write(job), {"batch_size": 0})
     assert (caught.value.file, caught.value.key) == (None, "batch_size")
+
+
+@pytest.mark.parametrize(("value", "remedy"), [("2000", "Remove the quotes"), ("some", "whole number or one of all")])
+def test_a_key_that_takes_a_number_or_a_word_names_both(value, remedy):
+    with pytest.raises(InputError, match=remedy):
+        load_config({"command": "python -m train", "gpu": "t4", "rehearse": value})

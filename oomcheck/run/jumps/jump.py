@@ -15,6 +15,7 @@ from torch import Tensor
 
 from oomcheck.guesses import TRIFLE, doubt, stated
 from oomcheck.locations import is_users
+from oomcheck.meta.call_sites import caller
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn
@@ -23,7 +24,7 @@ from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.library_code import LibraryCode
-from oomcheck.run.jumps.loops import Loop, caller
+from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.tables import Tables
 from oomcheck.run.jumps.variables import Path, Variables

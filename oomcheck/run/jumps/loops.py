@@ -6,13 +6,11 @@ import itertools
 import math
 import numbers
 import operator
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Sized
-from types import FrameType
 from typing import Any
 
-from oomcheck.locations import PACKAGE
+from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
@@ -163,13 +161,6 @@ class ForLoop(Loop):
             part.move(count)
         for counted in self._counts:
             counted.count += count
-
-
-def caller() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
-        frame = frame.f_back
-    return frame
 
 
 class Loops:

@@ -4,7 +4,6 @@ Each run of one goes to `decoding_loop.py`, or to `long_loops/` if it trains.
 """
 
 import itertools
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sized
@@ -13,7 +12,7 @@ from typing import Any
 
 from torch import SymInt
 
-from oomcheck.locations import PACKAGE
+from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, simplest
 from oomcheck.tracing.counters import Comparison, Operand
@@ -21,13 +20,6 @@ from oomcheck.tracing.decoding.decoding_loop import DecodingLoop
 from oomcheck.tracing.decoding.rewriting import SourceLoop
 from oomcheck.tracing.long_loops.shortening import ShortLoop, count_of_range, slack_of
 from oomcheck.tracing.long_loops.state import LongLoops
-
-
-def _caller() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(PACKAGE) and frame.f_back:
-        frame = frame.f_back
-    return frame
 
 
 class _Loop:
@@ -108,7 +100,7 @@ class UserLoops:
     def turns(self, number: int, iterable: Any) -> Any:
         if not self._listens() or not isinstance(iterable, Sized | itertools.count):
             return iterable
-        return self._turns(number, iterable, _caller())
+        return self._turns(number, iterable, caller())
 
     def _turns(self, number: int, iterable: Any, frame: FrameType) -> Iterator[Any]:
         assert slot.tracing
@@ -130,21 +122,21 @@ class UserLoops:
 
     def turn(self, number: int) -> bool:
         if self._listens() and slot.tracing:
-            frame = _caller()
+            frame = caller()
             if (id(frame), number) not in self._runs:
                 self._runs[id(frame), number] = _Loop(slot.tracing, self.sources[number])
             self._runs[id(frame), number].turn(frame, None)
         return True
 
     def leave(self, number: int) -> None:
-        if self._listens() and (run := self._runs.pop((id(_caller()), number), None)):
+        if self._listens() and (run := self._runs.pop((id(caller()), number), None)):
             run.end()
 
     def guesses(self) -> int:
         return slot.tracing.unknowns.guess_count if self._listens() and slot.tracing else 0
 
     def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
-        run = self._runs.get((id(_caller()), number)) if self._listens() else None
+        run = self._runs.get((id(caller()), number)) if self._listens() else None
         return run.stay(stays_on, guesses_before, value) if run else value
 
     def compare(self, operand: Operand, value: Any) -> None:
