@@ -66,6 +66,7 @@ class Finished(NamedTuple):
     steps: int
     to_hold: Mapping[str, bool]
     """The other sides of branches, for a further pass."""
+    to_repeat: Mapping[str, bool]
     precedents: Sequence[object]
 
 
@@ -234,8 +235,13 @@ class ScriptPass:
         done = done._replace(
             siblings=tracing.ranks.siblings, trained=frozenset(observer.trained), loops=short_loops(observer)
         )
+        to_repeat = {} if self._settings.least_sizes else self._steering.to_repeat()
         return Finished(
-            done, observer.steps.count, {} if endless else self._steering.to_hold(), tracing.part(Precedents).taken
+            done,
+            observer.steps.count,
+            {} if endless else self._steering.to_hold(),
+            to_repeat,
+            tracing.part(Precedents).taken,
         )
 
     def _stopped(self, error: BaseException) -> Stopped:

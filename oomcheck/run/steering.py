@@ -2,12 +2,14 @@
 
 A branch takes the side that the made-up value gives it, except once, when it takes the other. If training ends right
 after one, another pass holds that branch to its other side, so that the whole run is seen as well as its early end.
+So it does where taking the other side once may not show all that this leads to.
 """
 
 import ast
 import functools
 import sys
 import time
+import timeit
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +19,7 @@ from oomcheck.locations import is_users
 from oomcheck.meta.call_sites import asked_by_user
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.values.choices import line_of
-from oomcheck.meta.values.numbers import UnknownFloat
+from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger
 from oomcheck.patching import patch
 
 _WARM_UP = 2
@@ -30,7 +32,7 @@ _TICK = 1e-6
 class _Branch:
     outcomes: set[bool] = field(default_factory=set)
     visits: int = 0
-    is_turned: bool = False
+    turned_to: bool | None = None
 
 
 @functools.cache
@@ -54,6 +56,22 @@ def _has_no_code(branch: str, outcome: bool) -> bool:
     return not outcome and isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
 
 
+def _builds_up(statement: ast.AST) -> bool:
+    if isinstance(statement, ast.Assign):
+        read = set(map(ast.unparse, ast.walk(statement.value)))
+        return any(ast.unparse(target) in read for target in statement.targets)
+    return isinstance(statement, ast.If | ast.AugAssign)
+
+
+def _may_do_more_later(branch: str, outcome: bool) -> bool:
+    """Whether this side depends on a further test, or adds to a variable, as the next stage of a curriculum does."""
+    node = _statement_at(line_of(branch))
+    if not isinstance(node, ast.If):
+        return False
+    side = node.body if outcome else node.orelse
+    return isinstance(node.test, ast.BoolOp) or any(_builds_up(each) for part in side for each in ast.walk(part))
+
+
 class Steering:
     def __init__(self, tracing: Tracing, held: Mapping[str, bool], updates: Callable[[], int]) -> None:
         self._tracing, self._held, self._updates = tracing, held, updates
@@ -72,8 +90,8 @@ class Steering:
         branch.visits += 1
         if name in self._held:
             outcome = self._held[name] != (self._is_released and not _is_check(name))
-        elif branch.visits > 1 and not branch.is_turned and self._updates() >= _WARM_UP and not _is_check(name):
-            outcome, branch.is_turned = not usual, True
+        elif branch.visits > 1 and branch.turned_to is None and self._updates() >= _WARM_UP and not _is_check(name):
+            outcome = branch.turned_to = not usual
             self.turned, self._turned_at = (name, outcome), self._updates()
         branch.outcomes.add(outcome)
         self._recent.pop(name, None)
@@ -109,12 +127,21 @@ class Steering:
                 wanted[name] = other
         return wanted
 
+    def to_repeat(self) -> dict[str, bool]:
+        """The sides that were taken once, and that another pass should take each time."""
+        turned = ((name, each.turned_to) for name, each in self._branches.items() if each.turned_to is not None)
+        return {
+            name: side
+            for name, side in turned
+            if (self._ran_out or name not in self._recent) and _may_do_more_later(name, side)
+        }
+
     def guesses(self) -> Iterator[Guess]:
         for line in dict.fromkeys(line_of(name) for name in self._branches if not _is_check(name)):
             yield stated(f"The loop at {line} branches on a value, so each side was traced.", line=line)
 
 
-def _clock(real: Callable[[], float]) -> Callable[[], float]:
+def _clock(real: Callable[[], float], unknown: type = UnknownFloat, ticks: int = 1) -> Callable[[], float]:
     """The user's code sees a clock that only its own sleep moves, so that no verdict follows the machine's speed."""
 
     @functools.wraps(real)
@@ -123,10 +150,8 @@ def _clock(real: Callable[[], float]) -> Callable[[], float]:
         if tracing is None or not is_users(sys._getframe(1).f_code.co_filename):
             return real()
         tracing.kept["seconds"] = seconds = tracing.kept.get("seconds", 0) + _TICK
-        now = tracing.kept.setdefault(real, real()) + seconds
-        return (
-            UnknownFloat(now) if tracing.started and tracing.unknowns.marks_numbers and tracing.in_script_loop else now
-        )
+        now = tracing.kept.setdefault(real, real()) + (seconds if ticks == 1 else round(seconds * ticks))
+        return unknown(now) if tracing.started and tracing.unknowns.marks_numbers and tracing.in_script_loop else now
 
     return read
 
@@ -140,4 +165,6 @@ def _sleep(seconds: float, real: Callable[[float], None] = time.sleep) -> None:
 def install() -> None:
     for name in ("time", "monotonic", "perf_counter"):
         patch(time, name, _clock(getattr(time, name)))
+        patch(time, f"{name}_ns", _clock(getattr(time, f"{name}_ns"), UnknownInteger, 10**9))
+    patch(timeit, "default_timer", time.perf_counter)
     patch(time, "sleep", _sleep)

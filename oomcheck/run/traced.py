@@ -14,7 +14,7 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.guesses import Guess, distinct, doubt
+from oomcheck.guesses import TRIFLE, Guess, distinct, doubt, upper_bound
 from oomcheck.integrations import install
 from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
@@ -166,7 +166,22 @@ class _Passes:
         chosen, self._plan = max(heavy, key=lambda pair: pair[0].steps if pair[0].steps < HORIZON else 0)
         doubts = (guess for run, _ in runs for guess in run.done.trace.doubts)
         self.guesses += [guess for guess in doubts if guess not in chosen.done.guess_doubts]  # a pass may settle those
-        return chosen.done
+        return self._with_repeats(chosen)
+
+    def _with_repeats(self, once: Finished) -> Pass:
+        """Takes each time the sides that may lead further. That is an upper bound, and counts if it needs more."""
+        if not once.to_repeat:
+            return once.done
+        plan, self._plan = self._plan, self._plan._replace(held={**self._plan.held, **once.to_repeat})
+        always = None if self._is_same_in_brief(once) else self.run(once.done.choices)
+        peak = once.done.peak_and_total_bytes[0]
+        if not isinstance(always, Pass) or always.peak_and_total_bytes[0] <= (1 + TRIFLE) * peak:
+            self._plan = plan
+            return once.done
+        for line in map(line_of, once.to_repeat):
+            what = f"The branch at {line} needs more memory the more often it is taken, so it is taken each time."
+            self.guesses.append(upper_bound(what, "Limit in the script what that branch adds.", line=line))
+        return always
 
     def _is_same_in_brief(self, whole: Finished) -> bool:
         """Whether the present plan, with few steps rehearsed, gives a run as long and as heavy as this long one."""

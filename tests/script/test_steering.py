@@ -77,3 +77,24 @@ def test_a_side_that_fails_on_made_up_values_is_a_doubt(check_script):
     """)
     assert (result.verdict, result.run.steps) == ("unknown", 100)
     assert "one side could not be run" in result.reason
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "if loss < 0.3 and step > 40: rows = 2**16",
+        "if loss < 0.3: rows = min(4 * rows, 2**16)",
+        "if int(time.time() - started) // 3600 >= 1: rows = 2**16",
+        "if time.time_ns() > 1e9 * (started + 3600): rows = 2**16",
+    ],
+)
+def test_a_late_stage_behind_an_unknown_value_is_reached(check_script, change):
+    code = f"""
+    import time
+    rows, started = 8, time.time()
+    for step in range(60):
+        loss = train(torch.zeros(rows, 64)).item()
+        {change}
+    """
+    result = check_script(code)
+    assert result.verdict == "fits" and result.worst_batch.batch_size == 2**16

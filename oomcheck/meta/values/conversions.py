@@ -9,9 +9,9 @@ from torch import Tensor
 
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
-from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, truncated
 
-NAMES = re.compile(r"float|(math|np|numpy|statistics)\.(exp|log\w*|sqrt|f?abs|f?mean|median|f?sum|std|max|min)")
+NAMES = re.compile(r"float|int|(math|np|numpy|statistics)\.(exp|log\w*|sqrt|f?abs|f?mean|median|f?sum|std|max|min)")
 """The calls that go through `convert`, as the user's source spells them."""
 
 
@@ -20,6 +20,8 @@ def convert(function: Callable[[Any], Any], value: Any) -> Any:
         return function(value)
     if function is float and type(value) is Tensor and is_meta(value) and value.is_floating_point():
         value = value.item()
+    if function is int and type(value) in (UnknownFloat, UnknownInteger):
+        return truncated(value) if type(value) is UnknownFloat else value
     if function is float and type(value) is DrawnFloat:
         return value
     result = function(value)

@@ -35,6 +35,12 @@ def _guessed(usual: int) -> Size:
     return UnknownInteger(usual) if current().in_script_loop else guessed_integer(usual)
 
 
+def truncated(number: float) -> int:
+    """For `int` of an unknown float, which would give back a plain one."""
+    guessed = _guessed(float.__int__(number))
+    return guessed if type(guessed) is UnknownInteger else int(guessed)
+
+
 def _asked_by_job() -> bool:
     return slot.tracing is not None and is_foreign(sys._getframe(2).f_code.co_filename)
 
