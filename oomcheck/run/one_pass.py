@@ -114,7 +114,8 @@ class ScriptPass:
         self._steering = Steering(tracing, plan.held, lambda: observer.updates)
         library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
-        self._jumper.on_horizon, self._jumper.on_endless = self._steering.release, lambda: self._stop(endless=True)
+        self._jumper.landings.on_horizon = self._steering.release
+        self._jumper.landings.on_endless = lambda: self._stop(endless=True)
         tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
         observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
@@ -180,7 +181,12 @@ class ScriptPass:
             self._stop()
         sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
         self._tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
-        self._first_step_at = self._first_step_at or time.monotonic()
+        self._watch_loops_that_are_not_jumped()
+        self._stop_if_time_is_up()
+
+    def _watch_loops_that_are_not_jumped(self) -> None:
+        """A loop in a library can be moved only once it is rewritten, which takes another pass."""
+        steps = self._observer.steps
         self._looked_at = (
             max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
         )
@@ -190,6 +196,9 @@ class ScriptPass:
             self._looked_at = steps.rehearsed
             if not self._host and (modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched):
                 self._isolation.finish(self._plan._replace(watched=self._plan.watched | modules))
+
+    def _stop_if_time_is_up(self) -> None:
+        steps, self._first_step_at = self._observer.steps, self._first_step_at or time.monotonic()
         if time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
             what = f"The loop at {current_line()} was left after {steps.count:,} steps, when the time was up."
             self._tracing.guess(doubt(what, "Raise `trace_timeout`.", line=current_line(), key="trace_timeout"))
@@ -223,7 +232,7 @@ class ScriptPass:
         if unmatched := self._rehearsal.unmatched_steps():
             return plan._replace(traced_steps=frozenset(unmatched | self._rehearsal.traced_steps))
         self._loaders.finish()
-        self._jumper.finish()
+        self._jumper.landings.check_run()
         for guess in self._steering.guesses():
             tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)

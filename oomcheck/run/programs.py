@@ -10,8 +10,8 @@ from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
 from oomcheck.meta.symbolic.algebra import NodeTable
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
-from oomcheck.run.hollow.pieces import Piece, Template
 from oomcheck.run.hollow.symbols import dim_named
+from oomcheck.run.hollow.templates import Piece, Template
 from oomcheck.run.splicing import Place, placed, spliced
 from oomcheck.run.steps import Kind, Numbers
 from oomcheck.trace.evaluate import Expressions

@@ -8,7 +8,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
-from oomcheck.run.hollow.pieces import Template
+from oomcheck.run.hollow.templates import Template
 from oomcheck.trace.format import Action
 
 Place = tuple[Hashable, int]

@@ -13,7 +13,7 @@ from torch import SymInt
 from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_bytes
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Fed
-from oomcheck.run.hollow.pieces import Piece
+from oomcheck.run.hollow.templates import Piece
 from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import BATCH, Shape

@@ -19,8 +19,9 @@ from oomcheck.meta.values.recipes import really
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments
 from oomcheck.run.hollow.model_state import ModelState
-from oomcheck.run.hollow.pieces import Piece, Pieces
+from oomcheck.run.hollow.pieces import Pieces
 from oomcheck.run.hollow.symbols import Door, Values
+from oomcheck.run.hollow.templates import Piece
 from oomcheck.run.hollow.trees import Tree, rebuilt
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step

@@ -1,0 +1,102 @@
+"""A piece of a step, and the template that a traced one leaves for those that run hollow."""
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
+from oomcheck.meta.state import Tracing
+from oomcheck.meta.symbolic.algebra import Expr
+from oomcheck.run.hollow import symbols
+from oomcheck.run.hollow.calls import Arguments, Blank, TracedCall
+from oomcheck.run.hollow.symbols import Values
+from oomcheck.trace.symbols import Shape
+
+
+class Backward(NamedTuple):
+    key: Hashable
+    gradients: list[tuple["weakref.ref[Tensor]", Blank]]
+    """Those that it made for weights that had none."""
+
+
+Point = TracedCall | Backward | tuple[Hashable, ...]
+"""What happens in a piece, in order. A tuple holds the kinds of the script's own allocations since the last point."""
+
+
+def kind_of(allocation: RecordedAllocation) -> Hashable:
+    return allocation.site.line, allocation.operator, allocation.request.dtype
+
+
+@dataclass(eq=False)
+class Template:
+    points: list[Point]
+    events: Events
+    own: list[RecordedAllocation]
+    """The script's own allocations among those."""
+    replaced: dict[RecordedAllocation, RecordedAllocation]
+    """Each tensor that a model keeps until its next call, by the one whose place it took."""
+    symbols: frozenset[str]
+    guards: list[tuple[Expr, bool]]
+    short_loops: dict[Expr, int]
+    is_valid: bool = True
+    _holds: dict[Hashable, bool] = field(default_factory=dict)
+
+    def values_for(self, tracing: Tracing, batch: Shape) -> Values | None:
+        """Those of its symbols that stand for dims of the batch. None if this batch lacks one."""
+        dims = {name: dim for name in self.symbols if (dim := symbols.dim_named(name))}
+        if not batch.keys() >= set(dims.values()):
+            return None
+        return Values(tracing.algebra, {name: batch[dim] for name, dim in dims.items()})
+
+    def holds_at(self, values: Values) -> bool:
+        """Guards on a symbol that only a later call gives a value are left until then."""
+        key = tuple(values.items())
+        if key not in self._holds:
+            unset = self.symbols - values.keys()
+            self._holds[key] = all(
+                bool(values.evaluate(condition)) == truth
+                for condition, truth in self.guards
+                if condition.symbols.isdisjoint(unset)
+            )
+        return self._holds[key]
+
+    def inner_bytes(self, values: Values) -> int:
+        return sum(values.of(each.request.size) for each in made_in(self.events) if each.is_inner)
+
+
+class Match(NamedTuple):
+    template: Template
+    values: Values
+
+
+@dataclass(eq=False)
+class Piece:
+    start: int
+    """Its first event among those of the step."""
+    batch: Shape
+    is_hollow: bool
+    matches: list[Match]
+    """The templates that it has followed so far."""
+    end: int = 0
+    seen: list[Any] = field(default_factory=list)
+    """For each point, what a template must have there."""
+    own: list[RecordedAllocation] = field(default_factory=list)
+    match: Match | None = None
+    """For a hollow piece, the template that it stands for. None if it turned out to be unlike them all."""
+    symbols: set[str] = field(default_factory=set)
+    guards: list[tuple[Expr, bool]] = field(default_factory=list)
+    short_loops: dict[Expr, int] = field(default_factory=dict)
+    """The true count of each loop over time that was ended early, with the rounds that it ran."""
+    reads_counts: bool = False
+    has_traced_call: bool = False
+    is_template: bool = False
+    given: set[RecordedAllocation] = field(default_factory=set)
+    """The arguments of its calls, which a real graph may hold for longer than a hollow one does."""
+
+    @property
+    def signature(self) -> Hashable:
+        """What happened in it, but for the sizes."""
+        return tuple(each.key if type(each) is Arguments else each for each in self.seen)

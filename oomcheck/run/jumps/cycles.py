@@ -1,0 +1,73 @@
+"""What is known of a loop's cycles. A cycle lasts from one update to the next."""
+
+from collections import Counter, deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from oomcheck.run.batches.feeds import Feed
+from oomcheck.run.jumps.comparisons import Comparisons
+from oomcheck.run.jumps.rates import STILL, Rates
+from oomcheck.run.jumps.variables import Path
+from oomcheck.tracing.counters import Comparison
+
+CYCLES_TO_LEARN = 3
+_PILE_SAMPLES = 64
+
+
+class Counts(NamedTuple):
+    """Where the run stands, or how far it gets in one cycle."""
+
+    iterations: int
+    steps: int
+    position: int
+    updates: int
+    epochs: int
+    entries: int
+    alive: int
+    added: int
+    traced: int
+
+    def since(self, earlier: "Counts") -> "Counts":
+        return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+
+@dataclass
+class Site:
+    """What all the runs of one loop in the source have shown."""
+
+    rates: Rates = field(default_factory=Rates)
+    updates: bool = False
+    cycles: int = 0
+    """Those that were measured since any more code came to be watched."""
+    own_paths: list[Path] = field(default_factory=list)
+    has_filled_lists: bool = False
+    added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
+    """The bytes that each of the latest cycles which piled something up left behind."""
+
+
+@dataclass
+class Progress:
+    """The same for one run of it."""
+
+    updates: int
+    counts: Counts | None = None
+    values: dict[Hashable, float] = field(default_factory=dict)
+    places: dict[Feed, int] = field(default_factory=dict)
+    comparisons: Comparisons = field(default_factory=Comparisons)
+    cycles: list[Counts] = field(default_factory=list)
+    """The latest two."""
+    hits: set[Comparison] = field(default_factory=set)
+    jumped: int = 0
+    """The cycles that were skipped just before the present one."""
+    restarts: int = 0
+    landings: Counter[Comparison] = field(default_factory=Counter)
+    released_at: int | None = None
+    random_state: object = None
+
+
+def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:
+    """The variables that move in a way that can be carried forward, each with its motion."""
+    for key in site.rates.moved:
+        if type(key) is Path and key in progress.values and (motion := site.rates.of(key)) and motion != STILL:
+            yield key, motion

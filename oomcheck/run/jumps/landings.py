@@ -1,0 +1,198 @@
+"""Decides how far a jump may go, and raises a doubt where a landing shows that it went wrong.
+
+A jump lands before the end of the loop, before a watched comparison turns, on a batch that is larger than all before
+it, in each epoch, and otherwise a little further into the run each time.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+from oomcheck.guesses import TRIFLE, doubt
+from oomcheck.locations import is_users
+from oomcheck.meta.state import Tracing
+from oomcheck.run.batches.feeds import Feed, SurveyedFeed
+from oomcheck.run.jumps.budget import Budget
+from oomcheck.run.jumps.comparisons import Side, Turn
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
+from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.jumps.variables import Path, Variables
+from oomcheck.run.steps import Steps
+from oomcheck.trace.schedule import HORIZON
+from oomcheck.tracing.counters import Comparison, Relation
+
+REHEARSE_ALL = "Run every step with `--rehearse all`."
+_FINE, _COARSE = 0.06, 3.0
+"""The longest jump as a share of the steps so far: while steps are cheap, and once they have cost too much."""
+_FEWEST_LANDINGS = 8
+"""In a loop whose length is known."""
+_EPOCHS_LANDED_IN, _RESTARTS_LANDED_ON = 1000, 32
+_MOST_LANDINGS = 200
+"""For one comparison that keeps turning, and keeps changing the script's variables."""
+_STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
+"""After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
+_LONGEST_OWN_EPOCH = 20_000
+
+
+@dataclass
+class _Periodic:
+    hits: int = 0
+    quiet: int = 0
+    """The latest hits that changed none of the user's counters and left no tensor behind."""
+    latest: int = 0
+    """The steps of the run at the latest one."""
+    peak_halfway: int = 0
+
+
+class Landings:
+    def __init__(self, tracing: Tracing, steps: Steps, budget: Budget) -> None:
+        self._tracing, self._steps, self._budget = tracing, steps, budget
+        self._periodic: dict[Comparison, _Periodic] = defaultdict(_Periodic)
+        self._ran_through: set[str] = set()
+        self.on_horizon: Callable[[], None] = lambda: None
+        """Is called when a loop with no end in sight has gone on for long enough."""
+        self.on_endless: Callable[[], NoReturn]
+
+    def loop_ends(self, loop: Loop) -> None:
+        if loop.index > CYCLES_TO_LEARN and not loop.remaining:
+            self._ran_through.add(loop.line)
+
+    def check_run(self) -> None:
+        if self._steps.input_sizes.fell_behind():
+            what = "The models' inputs grow with the steps, and follow something that no jump could move."
+            self._tracing.guess(doubt(what, REHEARSE_ALL, key="rehearse"))
+
+    def note_hits(self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float]) -> None:
+        """A periodic test has to be landed on for as long as its hits change something that a jump would not."""
+        new, progress.hits = hits - progress.hits, hits
+        if not new:
+            return
+        # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
+        counters = {each.get(path) for path, _ in movers(site, progress) for each in (earlier, progress.values)}
+        changed = progress.cycles[-1].alive > progress.cycles[0].alive or any(
+            (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
+            for path in site.own_paths
+            if path in earlier and path in progress.values and progress.values[path] not in counters
+        )
+        for periodic in (self._periodic[comparison] for comparison in new):
+            periodic.hits, periodic.latest = periodic.hits + 1, self._steps.count
+            periodic.quiet = 0 if changed else periodic.quiet + 1
+
+    def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
+        """A compared number that has not come along is kept where no jump can reach it."""
+        sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
+        tests = (side for side in sides if side.comparison.relation not in (Relation.TABLE, Relation.REMAINDER))
+        for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
+            if site.rates.is_behind(side, before[side], progress.values[side]):
+                line = side.comparison.line
+                what = f"The test at {line} reads a number that moves with the steps, and that no jump could move."
+                self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
+
+    def room(
+        self, loop: Loop, site: Site, progress: Progress, turns: list[Turn], feeds: dict[Feed, int], found: Variables
+    ) -> float:
+        """How many cycles may be skipped now."""
+        cycle, steps = progress.cycles[-1], self._steps
+        ends = [loop.remaining / cycle.iterations - 1]
+        wraps = progress.restarts > _RESTARTS_LANDED_ON
+        ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
+        end = min(
+            [
+                *ends,
+                *(
+                    turn.cycles - 2
+                    for turn in turns
+                    if not turn.period and turn.comparison.relation is not Relation.TABLE
+                ),
+            ]
+        )
+        if math.isinf(end) and not self._goes_on(loop, progress):
+            return 0
+        is_cheap = not cycle.traced or not self._budget.is_overdrawn
+        is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
+        is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
+        piles_unevenly = cycle.alive > 0 and len(set(site.added)) > 1
+        if (is_early_epoch or piles_unevenly) and not self._budget.is_overdrawn:
+            return 0
+        queue = self._longest_queue(site, found) if steps.input_sizes.records > 1 else 0
+        varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
+        if steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies) and not self._budget.is_overdrawn:
+            return 0
+        longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
+        if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
+            longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
+        limits = [
+            *ends,
+            longest,
+            end - queue if not loop.runs_again else math.inf,  # it is to be full of the last steps' tensors
+            *self._until_turns(progress, turns, math.inf if loop.runs_again and self._budget.is_overdrawn else end),
+            *self._until_variables_end(site, progress, found),
+        ]
+        surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
+        return min([*limits, *(feed.room(coarse=bool(cycle.traced)) // rate for feed, rate in surveyed)])
+
+    def may_skip_own_batches(self, loop: Loop, progress: Progress, feeds: dict[Feed, int], draws: bool) -> bool:
+        """A script that picks its batches by index has its first epoch rehearsed, or else a doubt.
+
+        Batches from a loader or an iterator are measured, and random ones have been drawn many times by now.
+        """
+        is_known = feeds or draws or any(part.drawn for part in loop.parts) or loop.line in self._ran_through
+        if is_known or progress.cycles[-1].updates > 1 or not self._steps.input_sizes.has_open_tail():
+            return True
+        if loop.remaining <= _LONGEST_OWN_EPOCH:
+            return False
+        what = f"The loop at {loop.line} makes batches of many sizes, and a larger one may be skipped."
+        self._tracing.guess(doubt(what, REHEARSE_ALL, line=loop.line, key="rehearse"))
+        return True
+
+    def _longest_queue(self, site: Site, variables: Variables) -> int:
+        """The steps for which a bounded queue of tensors remembers their sizes, if it holds enough to matter."""
+        if self._steps.piled < TRIFLE * self._tracing.recorder.most_held[0]:
+            return 0
+        paths = variables.read(key for key in site.rates.moved if type(key) is Path)
+        bounds = (getattr(variables.value(path), "maxlen", None) or 0 for path in paths)
+        lengths = (*bounds, *(pile.most for pile in self._steps.piles.values() if pile.is_ring))
+        return min(max(lengths, default=0), _LONGEST_QUEUE)
+
+    def _goes_on(self, loop: Loop, progress: Progress) -> bool:
+        """Whether a loop with no end in sight is followed further. At the horizon, it is given the chance to end."""
+        if self._steps.count < HORIZON:
+            return True
+        if progress.released_at is None:
+            progress.released_at = loop.index
+            self.on_horizon()
+        elif loop.index - progress.released_at > _RESTARTS_LANDED_ON * progress.cycles[-1].iterations:
+            self.on_endless()
+        return False
+
+    def _until_turns(self, progress: Progress, turns: list[Turn], end: float) -> Iterator[float]:
+        """A periodic test that changes nothing is landed on at doubling steps, and once more before the `end`."""
+        steps = self._steps.count
+        for comparison, cycles, period in turns:
+            progress.landings[comparison] += not period and 0 < cycles <= 1
+            if not period and 0 < cycles <= 1 and is_users(comparison.line):
+                self._steps.input_sizes.since_change = 0
+            periodic = self._periodic[comparison]
+            landings = periodic.hits if period else progress.landings[comparison]
+            if landings < _MOST_LANDINGS // 2:
+                periodic.peak_halfway = self._tracing.recorder.most_held[0]
+            if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
+                yield cycles - 2 if periodic.hits < 2 else math.inf
+            elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
+                yield cycles + (end - cycles) // period * period - 2 if cycles < end < math.inf else math.inf
+            elif landings < _MOST_LANDINGS or (period and steps >= 2 * periodic.latest):
+                yield cycles - 2
+            elif self._tracing.recorder.most_held[0] > 1.01 * periodic.peak_halfway:
+                what = f"The test at {comparison.line} changes the run again and again, and its memory still grows."
+                self._tracing.guess(doubt(what, REHEARSE_ALL, line=comparison.line, key="rehearse"))
+
+    def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
+        """A number that falls may be held at zero, and a queue that fills lets its oldest go."""
+        for path, motion in movers(site, progress):
+            value = progress.values[path]
+            if motion.step < 0 < value:
+                yield value / -motion.step - 1
+            elif (most := getattr(variables.value(path), "maxlen", None)) and motion.step > 0 and value < most:
+                yield (most - value) / motion.step
