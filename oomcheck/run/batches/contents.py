@@ -164,8 +164,8 @@ def without_large_floats(batch: Any) -> Any:
     def ones(_: str, value: Any) -> Any:
         if not _is_large_float(value):
             return value
-        if len(_ones.get(value.dtype, ())) < value.numel():
-            _ones[value.dtype] = torch.ones(5 * value.numel() // 4, dtype=value.dtype)
+        if (held := len(_ones.get(value.dtype, ()))) < value.numel():  # earlier batches keep the smaller ones alive
+            _ones[value.dtype] = torch.ones(max(value.numel(), 5 * held // 4), dtype=value.dtype)
         return _ones[value.dtype][: value.numel()].view(value.shape)
 
     return map_arrays(batch, ones)
