@@ -11,9 +11,9 @@ class OtherRanks(NamedTuple):
     communicators: int = 0
     """NCCL has one for each process group that is used."""
     guests: int = 0
-    """How many other ranks have a context on this card."""
+    """How many other processes of the job have a context on this card."""
     guest_bytes: int = 0
-    """What the allocator of each of them holds there."""
+    """What their allocators hold there."""
 
 
 ALONE = OtherRanks()

@@ -34,7 +34,7 @@ def resolve_gpu(settings: GpuSettings, ranks: OtherRanks = ALONE, variables: Map
     _check(settings, capacity, margin)
     capability = _capability(settings) or card.capability
     overhead, guesses = _own_overhead(settings, card, capability, ranks.communicators)
-    guests = ranks.guests * (min(card.overhead_bytes, overhead) + ranks.guest_bytes)
+    guests = ranks.guests * min(card.overhead_bytes, overhead) + ranks.guest_bytes
     guesses += of_capacity
     if card.kind == "unified":
         guesses.append(caveats.UNIFIED)

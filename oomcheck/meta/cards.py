@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import Device, is_meta, local_part, storage_of
 
@@ -17,6 +18,12 @@ def card_named(device: torch.device | str | int | None) -> int:
     """`cuda` with no index is the current card."""
     index = device if device is None or isinstance(device, int) else torch.device(device).index
     return index if index is not None else slot.tracing.cards.current if slot.tracing else 0
+
+
+def note_context(device: torch.device | str | int | None) -> None:
+    """For a call that makes a CUDA context on a card, and no tensor."""
+    if slot.tracing and not card_named(device):
+        slot.tracing.cards.context_line = slot.tracing.cards.context_line or current_line()
 
 
 def running_card() -> torch.device:

@@ -15,6 +15,8 @@ class Siblings:
     """The first card in `CUDA_VISIBLE_DEVICES` at the end of the pass, since a script may give each rank its own."""
     spawned_at: int = 0
     """How many of the recorder's events are those of the parent that spawned the ranks."""
+    parent_line: str = ""
+    """The code by which that parent got a context on the first card, if it did."""
     files: dict[str, bytes] = field(default_factory=dict)
     """The checkpoints that rank 0 saved and loaded again. They are gone when another rank's pass starts."""
     unmapped_loads: dict[str, int] = field(default_factory=dict)

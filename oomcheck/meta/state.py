@@ -29,6 +29,8 @@ class Cards:
     current: int = 0
     are_several_used: bool = False
     """Whether any operator has run on another card than the first."""
+    context_line: str = ""
+    """The first line that made a CUDA context on the first card without allocating there."""
     fields_read: dict[str, Any] = field(default_factory=dict)
 
 

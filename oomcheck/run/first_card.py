@@ -40,7 +40,7 @@ class Visit(NamedTuple):
     in_steps: Sequence[int] = (0,)
     """At the start of the first step, and then the most in each."""
     line: str = ""
-    """The code that puts the most there."""
+    """The code that puts the most there, or else that makes a context."""
     loads: frozenset[str] = frozenset()
     """The lines at which it loaded with no `map_location`."""
     failed: bool = False
@@ -92,7 +92,8 @@ def visit_of(tracing: Tracing, of_rank_zero: Siblings, *, failed: bool) -> Visit
                 by_line[allocation.site.line] = by_line.get(allocation.site.line, 0) + size
         peaks += [allocator.peak_reserved] if peaks else [allocator.peak_reserved, allocator.reserved]
         parent = max(parent - len(events), 0)
-    return Visit(peaks[0], peaks[1:], max(by_line, key=by_line.__getitem__, default=""), loads, failed)
+    line = max(by_line, key=by_line.__getitem__, default=tracing.cards.context_line)
+    return Visit(peaks[0], peaks[1:], line, loads, failed)
 
 
 def first_visible() -> str:
@@ -106,12 +107,12 @@ def with_guests(trace: Trace, gpu: Gpu, siblings: Siblings, run_guest: Callable[
     except TraceError:
         visit = Visit(failed=True)
     guesses = [*trace.guesses, *_unseen_loads(siblings, visit)]
-    if not (visit.in_set_up or max(visit.in_steps)):
+    if not (visit.in_set_up or max(visit.in_steps) or visit.line):
         return replace(trace, guesses=guesses)
     # Whatever rank 0 has ever needed stays in its cache, where no other process can have it, unless it is emptied.
     empties = any(action == Action.EMPTY_CACHE for program in trace.programs[1:] for action, _ in program.events)
     held = min(visit.in_steps) if empties else max(visit.in_steps)
-    stays = bool(held or visit.in_set_up)
+    stays = bool(held or visit.in_set_up or not max(visit.in_steps))
     who = "The other rank" if siblings.count == 1 else f"Each of the {siblings.count} other ranks"
     if stays:
         keeps = f"{format_bytes(held)} and a CUDA context" if held else "a CUDA context"
@@ -122,7 +123,15 @@ def with_guests(trace: Trace, gpu: Gpu, siblings: Siblings, run_guest: Callable[
         size = format_bytes(max(visit.in_set_up, *visit.in_steps))
         what = f"{who} puts {size} on cuda:0 for a while, at {visit.line}, perhaps when that card is fullest."
         guesses.append(doubt(what, KEEP_OFF_FIRST_CARD, line=visit.line)._replace(most_bytes=most))
-    return replace(trace, guesses=guesses, guests=siblings.count * stays, guest_bytes=held)
+    return replace(trace, guesses=guesses, guests=siblings.count * stays, guest_bytes=siblings.count * held)
+
+
+def with_parent(trace: Trace, siblings: Siblings) -> Trace:
+    """The same, with the context of the process that spawned the ranks. Its tensors are in the trace already."""
+    if not (line := siblings.parent_line):
+        return trace
+    what = f"The process that starts the ranks keeps a CUDA context on cuda:0, because of the code at {line}."
+    return replace(trace, guests=trace.guests + 1, guesses=[*trace.guesses, stated(what, line=line)])
 
 
 def _beyond(trace: Trace, guests: int, visit: Visit, held: int) -> int:

@@ -61,7 +61,7 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
         doubts.append(doubt(what, MEASURE_IT))
     doubts += [guess for done in passes.values() for guess in done.trace.doubts]
     peaks = {rank: passes[rank].peak_and_total_bytes[0] for rank in sorted(passes)}
-    fullest = max(peaks, key=lambda rank: peaks[rank] + passes[rank].trace.guests * passes[rank].trace.guest_bytes)
+    fullest = max(peaks, key=lambda rank: peaks[rank] + passes[rank].trace.guest_bytes)
     each = ", ".join(f"{format_bytes(peak)} on rank {rank}" for rank, peak in peaks.items())
     trace = passes[fullest].trace
     said = f"The ranks differ, and the figures are those of the fullest, rank {fullest}. Tensors peak at {each}."

@@ -215,9 +215,9 @@ class Trace:
     communicators: int = 0
     """NCCL's: one for each process group of several ranks that the job uses on the card."""
     guests: int = 0
-    """How many other ranks use the first card too."""
+    """How many other processes of the job use the first card too."""
     guest_bytes: int = 0
-    """What the allocator of each of them holds there throughout training."""
+    """What their allocators hold there throughout training."""
     compiled: bool = False
     """Whether `torch.compile` really ran, which makes each further trace slow."""
     uncompiled: str = ""

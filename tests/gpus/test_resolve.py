@@ -72,7 +72,7 @@ def test_a_config_has_a_communicator_for_each_dimension_of_its_mesh(keys, commun
 
 
 def test_a_given_overhead_replaces_nccl_but_not_what_other_ranks_hold():
-    gpu = resolve_gpu(GpuSettings(name="h100", overhead=GIB), OtherRanks(2, guests=3, guest_bytes=GIB))
+    gpu = resolve_gpu(GpuSettings(name="h100", overhead=GIB), OtherRanks(2, guests=3, guest_bytes=3 * GIB))
     assert (gpu.overhead_bytes, gpu.uncertain_bytes) == (4 * GIB + 3 * 749 * MIB, 0)
 
 

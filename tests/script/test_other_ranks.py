@@ -50,8 +50,10 @@ def on_four(check_script):
         (f"{JOIN}{SAVE}saved = torch.load(open('last.pt', 'rb'))\ntrain()", GIB),
         (f"{JOIN}train()\n{SAVE}saved = torch.load('last.pt')\ntrain()", GIB),
         (f"gib(1)\ntorch.cuda.empty_cache()\n{JOIN}train()", 0),
+        (f"torch.cuda.mem_get_info()\n{JOIN}train()", 0),
+        (f"{JOIN}torch.cuda.synchronize(0)\ntrain()", 0),
     ],
-    ids=["before set_device", "cached", "named", "loaded", "opened", "loaded later", "only a context"],
+    ids=["before set_device", "cached", "named", "loaded", "opened", "loaded later", "emptied", "asked", "waited for"],
 )
 def test_what_each_rank_puts_on_the_first_card_is_counted_with_a_context(on_four, code, each_holds):
     result = on_four(code)
@@ -62,7 +64,7 @@ def test_what_each_rank_puts_on_the_first_card_is_counted_with_a_context(on_four
 @pytest.mark.parametrize(
     "code",
     [
-        f"{JOIN}table = gib(4)\ntrain()",
+        f"{JOIN}table = gib(4)\ntorch.cuda.synchronize()\ntrain()",
         "dist.init_process_group('nccl')\ntable = gib(4, rank)\ntrain(rank)",
         f"if rank == 0:\n    table = gib(4)\n{JOIN}train()",
         "os.environ['CUDA_VISIBLE_DEVICES'] = str(rank)\ndist.init_process_group('nccl')\ntable = gib(4)\ntrain()",
@@ -95,7 +97,7 @@ def test_a_load_that_rank_one_cannot_reach_is_a_doubt_if_it_could_overflow(on_fo
     assert result.verdict == "unknown" and "map_location" in result.reason
 
 
-def test_spawned_ranks_count_and_their_parent_counts_once(on_four):
+def test_spawned_ranks_and_their_parent_each_have_a_context(on_four):
     code = """
         def work(rank):
             early = gib(1)
@@ -107,7 +109,7 @@ def test_spawned_ranks_count_and_their_parent_counts_once(on_four):
         torch.multiprocessing.spawn(work, nprocs=3)
     """
     result = on_four(textwrap.dedent(code), "python train.py")
-    assert result.overhead_bytes == CONTEXT + NCCL + 2 * (CONTEXT + GIB)
+    assert result.overhead_bytes == 2 * CONTEXT + NCCL + 2 * (CONTEXT + GIB)
 
 
 @pytest.mark.parametrize(

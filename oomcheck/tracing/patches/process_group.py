@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import distributed_c10d
 
+from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
 from oomcheck.patching import patch, require, when_imported, wrap, wrap_on_import
@@ -107,10 +109,10 @@ def _spawn(
     _: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), nprocs: int = 1, *rest: Any, **options: Any
 ) -> None:
     if tracing := slot.tracing:
-        tracing.ranks.siblings.count, tracing.ranks.siblings.spawned_at = (
-            nprocs - 1,
-            sum(map(len, tracing.recorder.programs)),
-        )
+        siblings, events = tracing.ranks.siblings, list(chain.from_iterable(tracing.recorder.programs))
+        siblings.count, siblings.spawned_at = nprocs - 1, len(events)
+        lines = (allocation.site.line for allocation in made_in(events) if not allocation.card)
+        siblings.parent_line, tracing.cards.context_line = next(lines, tracing.cards.context_line), ""
     fn(_rank(), *args)
 
 

@@ -10,7 +10,7 @@ import torch
 
 from oomcheck.cuda.rules import cudnn_version, threads_per_multiprocessor
 from oomcheck.guesses import stated
-from oomcheck.meta.cards import card_named
+from oomcheck.meta.cards import card_named, note_context
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
@@ -35,7 +35,9 @@ class Stream:
     device, device_index, priority = Device.GPU.value, 0, 0
     device_type = int(torch._C._autograd.DeviceType.CUDA)  # type: ignore[call-overload]
 
-    def __init__(self, *args: Any, stream_id: int | None = None, **kwargs: Any) -> None:
+    def __init__(self, device: Any = None, *args: Any, stream_id: int | None = None, **kwargs: Any) -> None:
+        if stream_id is None:
+            note_context(device)
         numbers = current().kept.setdefault("streams", itertools.count(1)) if stream_id is None else iter([stream_id])
         self.stream_id = self.cuda_stream = next(numbers)
         self._outer: list[int] = []
@@ -129,6 +131,7 @@ def _memory_info(device: Any = None) -> tuple[int, int]:
     """What is free if the allocator caches nothing. A job that sizes its work by that does no more on a card."""
     tracing = current()
     tracing.guess(stated("The job asks how much memory is free, and is told all that its tensors leave."))
+    note_context(device)
     held = _allocated(device)
     return max(_total() - tracing.read_card("overhead_bytes") - held, 0), _total()
 
@@ -165,7 +168,7 @@ def install() -> None:
     shared = {
         "is_available": _is_available,
         "device_count": lambda: slot.tracing.cards.count if slot.tracing else 1,
-        "synchronize": _constant(None),
+        "synchronize": lambda device=None: note_context(device),
         "current_stream": lambda device=None: Stream(stream_id=current().recorder.stream),
         "set_stream": _set_stream,
         "empty_cache": lambda: current().recorder.empty_cache(),
