@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 TRIFLE = 0.01
 MEASURE_IT = "Measure the job on a card with `oomcheck verify`."
 """The remedy where nothing that the user can tell oomcheck would settle a doubt."""
+REHEARSE_ALL = "Run every step with `--rehearse all`."
 KEEP_OFF_FIRST_CARD = 'Call `torch.cuda.set_device` before anything uses the GPU, and load with `map_location="cpu"`.'
 
 
@@ -18,6 +19,8 @@ class Direction(str, Enum):
 
     NEITHER = "neither"
     """The job, its config or a rule of PyTorch's says so, or it is the worst that the job is allowed to do."""
+    SPOT_CHECKED = "spot-checked"
+    """A part stands for the whole, and each check agreed. A disagreement is a doubt, or has more run."""
     OVER = "over"
     """The real run may need less. An overflow that rests on such a guess alone is no `oom`."""
     ESTIMATE = "estimate"
@@ -61,6 +64,11 @@ class Guess(NamedTuple):
 def stated(what: str, remedy: str = "", *, line: str = "", key: str = "") -> Guess:
     """A guess that follows the job's own word, or takes the worst that the job allows."""
     return Guess(Direction.NEITHER, what, remedy, line, key)
+
+
+def spot_checked(what: str, remedy: str = "", *, line: str = "", key: str) -> Guess:
+    """A guess that what was left out is like what was run, after checks that would have raised a doubt."""
+    return Guess(Direction.SPOT_CHECKED, what, remedy, line, key)
 
 
 def upper_bound(what: str, remedy: str = "", *, line: str = "", key: str = "") -> Guess:

@@ -33,7 +33,7 @@ from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.compiler import entry
 from oomcheck.tracing.long_loops.passes import lengthen_at_shape, with_short_loops
 from oomcheck.tracing.observer import Observer
-from oomcheck.tracing.single_pass import Progression, run_pass
+from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, Progression, run_pass
 
 
 def trace_job(
@@ -54,7 +54,11 @@ def trace_job(
 
     def trace_with(real: list[str]) -> Trace:
         one_pass = functools.partial(run_pass, functools.partial(_run, settings, real, isolation), gpu, shape)
-        run = with_short_loops(lambda choices: isolation.run(lambda: one_pass(choices)), lengthen_at_shape)
+
+        def whole(choices: Choices) -> Pass | FailedPass:
+            return isolation.run(lambda: one_pass(choices))
+
+        run = whole if settings.rehearse == "all" else with_short_loops(whole, lengthen_at_shape)
         return tracer.best_trace(run, symbolic=symbolic, known=known)
 
     installed = libraries.for_keys(settings)

@@ -220,7 +220,7 @@ class Guessed:
     """One of a result's `assumptions`, in parts."""
 
     direction: str
-    """Which way the figures are wrong if it is: `neither`, `over`, `estimate`, `under` or `either`."""
+    """How it can be wrong: `neither`, `spot-checked`, `over`, `estimate`, `under` or `either`."""
     what: str
     remedy: str
     line: str

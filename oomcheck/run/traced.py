@@ -77,7 +77,8 @@ class _Passes:
         self._isolation, self._output, self._gpu, self._plan = isolation, output, gpu, Plan()
         self._latest: Finished | Stopped | None = None
         # A length file may hold longer samples than the pass meets, and a short loop has room only for those.
-        self._run = self._run_planned if settings.data else with_short_loops(self._run_planned, lengthen_steps)
+        is_whole = settings.data or settings.rehearse == "all"
+        self._run = self._run_planned if is_whole else with_short_loops(self._run_planned, lengthen_steps)
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
@@ -117,6 +118,8 @@ class _Passes:
         if not rank and first.siblings and first.siblings.count:
             guest = functools.partial(self._run_guest, first.choices, first.siblings)
             trace = first_card.with_guests(trace, self._gpu, first.siblings, guest)
+        if not rank and first.siblings:
+            trace = first_card.with_parent(trace, first.siblings)
         return first._replace(trace=trace)
 
     def _run_guest(self, choices: Choices, of_rank_zero: Siblings) -> first_card.Visit:

@@ -159,3 +159,25 @@ def test_very_many_pictures_that_are_cut_to_one_size_are_not_all_opened(check_sc
     code = SCRIPT.format(count=3_000_000, folder="", read=read, batch=64, options="")
     result = check_script(code, start="", rehearse=30, survey_timeout=0.01)
     assert result.verdict == "fits" and result.run.steps == 3_000_000 // 64
+
+
+def test_which_epochs_are_read_does_not_follow_how_long_reading_takes(check_script):
+    code = """
+        import random, time
+
+        class Crops(torch.utils.data.Dataset):
+            def __len__(self):
+                return 8
+
+            def __getitem__(self, index):
+                time.sleep({seconds})
+                return torch.zeros(random.randint(1, 400), 64)
+
+        crops = DataLoader(Crops(), 1)
+        for epoch in range(8):
+            for x in crops:
+                train(x[0])
+    """
+    quick, slow = (check_script(code.format(seconds=seconds), survey_timeout=0.2) for seconds in (0, 0.01))
+    assert quick.loop.batches_surveyed == slow.loop.batches_surveyed == 64
+    assert (quick.verdict, quick.peak_allocated_bytes) == (slow.verdict, slow.peak_allocated_bytes)

@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import re
-import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
@@ -14,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from oomcheck.guesses import Guess, doubt, stated
+from oomcheck.guesses import Guess, doubt, spot_checked
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
@@ -22,12 +21,12 @@ from oomcheck.run.batches import contents, reading, survey
 from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.samples import describe_samples
-from oomcheck.run.batches.shapes import Dims, lengths_vary
+from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.survey import Findings, Surveyor
 from oomcheck.trace.symbols import BATCH, dims_of
 
-_MOST_READ_AGAIN = 5000
-"""Batches of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
+_MOST_BATCHES_READ, _MOST_ELEMENTS_READ = 5000, 2**31
+"""Of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
 _DRAWS_TO_BELIEVE = 4096
 """Samples. A dataset that draws random numbers is taken to give one shape once so many have had it."""
 _SAMPLE = 64
@@ -57,9 +56,8 @@ class Loaders:
         self._by_key: dict[Hashable, Loader] = {}
         self._on_gpu: set[Hashable] = set()
         self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
-        """The indices of one batch, and what it was when it was last read."""
+        """The indices of the heaviest batch, and what it was under a fixed seed."""
         self._settings: dict[Hashable, Hashable] = {}
-        self._seconds_read_again = 0.0
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
         self._streams: list[tuple[StreamFeed, str]] = []
@@ -110,15 +108,15 @@ class Loaders:
                 return SurveyedFeed(source, loader, loader.surveys[-1])
             if not found.order:
                 return None
-            probe = reading.probe(source, found.order[0])
-            self._read(source, found, on_gpu=on_gpu, again=is_same, draws=probe.draws)
+            draws = (self._probes[loader][1] if loader and is_same else reading.probe(source, found.order[0])).draws
+            self._read(source, found, on_gpu=on_gpu, draws=draws)
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
             if loader is None or not is_same or loader.dims != dims:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
-                self._probes[loader] = found.order[0], probe
+                self._probes[loader] = found.heaviest, reading.probe(source, found.heaviest)
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
@@ -131,15 +129,15 @@ class Loaders:
             self._tracing.guess(_cut_short(found.reached, line))
         if found.stands_for is not None:
             what = f"The sizes of the samples of the loader at {line} were taken from their files' headers."
-            self._tracing.guess(stated(f"{what} The largest batches and a spread of the rest were loaded.", line=line))
+            what += " The largest batches and a spread of the rest were loaded, and bore them out."
+            self._tracing.guess(spot_checked(what, line=line, key="data"))
         return SurveyedFeed(source, loader, epoch)
 
-    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, again: bool, draws: bool) -> None:
+    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, draws: bool) -> None:
         seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
-        started, workers = time.monotonic(), 0 if on_gpu else os.cpu_count() or 1
+        workers = 0 if on_gpu else os.cpu_count() or 1
         surveyor = Surveyor(source, found, seconds, self._progress, workers=workers, most=most)
         surveyor.run(None if on_gpu or self.samples else self._shelf, other_ranks=_has_other_ranks(), draws=draws)
-        self._seconds_read_again += time.monotonic() - started if again else 0
 
     def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
         """The script may have changed its dataset or its transform, as progressive resizing does."""
@@ -154,21 +152,20 @@ class Loaders:
 
     def _has_one_shape(self, loader: Loader) -> bool:
         """A rare draw may not have come up yet in a small dataset."""
+        if loader.surveys[-1].varies or not self._probes[loader][1].draws:
+            return not loader.surveys[-1].varies
         tables = [epoch.shapes for epoch in loader.surveys]
         joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        if not self._probes[loader][1].draws:
-            return not lengths_vary(tables[-1])
-        is_even = not lengths_vary(tables[-1]) and not any(np.ptp(joined[name]) for name in dims_of(joined))
-        return is_even and joined[BATCH].sum() >= _DRAWS_TO_BELIEVE
+        return not any(np.ptp(joined[name]) for name in dims_of(joined)) and joined[BATCH].sum() >= _DRAWS_TO_BELIEVE
 
     def _is_worth_reading(self, loader: Loader, found: Findings, *, is_changed: bool) -> bool:
         """Whether an epoch may hold a batch unlike those so far. In any random order, the worst possible bounds all."""
-        earlier = [each.found for each in loader.surveys]
-        if _largest_batch(found) > max(map(_largest_batch, earlier)):
+        earlier, has_one_shape = [each.found for each in loader.surveys], self._has_one_shape(loader)
+        if found.largest_batch > max(each.largest_batch for each in earlier):
             return True
-        if not earlier[-1].complete or (self._has_one_shape(loader) and not is_changed):
+        if not earlier[-1].complete or (has_one_shape and not is_changed):
             return False
-        if found.order != earlier[-1].order and not found.shuffled and not self._has_one_shape(loader):
+        if found.order != earlier[-1].order and not found.shuffled and not has_one_shape:
             return True
         repeats = (
             len(earlier) > 1
@@ -176,8 +173,10 @@ class Loaders:
             and found.order == earlier[-1].order
             and earlier[-1].descriptions == earlier[-2].descriptions
         )
-        is_cheap = sum(each.length for each in earlier) <= _MOST_READ_AGAIN and self._seconds_read_again < self._seconds
-        return is_cheap and not repeats and earlier[-1].stands_for is None
+        if repeats or earlier[-1].stands_for is not None or sum(each.length for each in earlier) > _MOST_BATCHES_READ:
+            return False
+        elements = sum(described.elements for each in earlier for described in each.descriptions.values())
+        return elements <= _MOST_ELEMENTS_READ
 
     def finish(self) -> None:
         """Gives each stream the table of the batches that were run."""
@@ -190,10 +189,6 @@ class Loaders:
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
                 feed.loader.surveys.append(feed.epoch)
                 self.epochs.append(feed.epoch)
-
-
-def _largest_batch(found: Findings) -> int:
-    return max((len(indices) for indices in found.order or () if isinstance(indices, list | tuple)), default=1)
 
 
 def _cut_short(reached: str, line: str) -> Guess:

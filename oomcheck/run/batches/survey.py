@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,17 @@ class Findings:
     indices: Sequence[Any] = ()
     sizes: np.ndarray | None = None
     """For each of those samples, what `contents.sample_sizes` gives."""
+
+    @functools.cached_property
+    def largest_batch(self) -> int:
+        """The most samples that the order puts into one."""
+        return max((len(indices) for indices in self.order or () if isinstance(indices, list | tuple)), default=1)
+
+    @property
+    def heaviest(self) -> Any:
+        """The indices of the batch with the most elements, of those that were read."""
+        assert self.order
+        return self.order[max(self.descriptions, key=lambda place: self.descriptions[place].elements)]
 
 
 def _shuffles(sampler: Any, depth: int = 0) -> bool:
@@ -111,12 +123,13 @@ class Surveyor:
             if mixes:
                 self._add_worst(estimates.indices[readable].tolist(), sizes[readable], len(order[0]))
             elif draws:
-                heaviest = order[max(found.descriptions, key=lambda place: found.descriptions[place].elements)]
+                heaviest = found.heaviest
                 self._add_worst(heaviest, sizes[np.searchsorted(estimates.indices, heaviest)], len(heaviest))
             return
         self._read([place for place in _spread(len(order)) if place not in found.descriptions])
         read = len(found.descriptions) + len(found.unreadable)
-        found.complete, found.reached = read == found.length, f"{read:,} of {found.length:,} batches"
+        of_all = f" of {found.length:,}" if math.isfinite(found.length) else ""
+        found.complete, found.reached = read == found.length, f"{read:,}{of_all} batches"
         if read < len(order) or len(self._kinds) < 2 or not self._samples:
             return
         if mixes and unseen_too and self._has_numbers:
@@ -126,6 +139,8 @@ class Surveyor:
         found.indices, found.sizes = list(samples), np.array(list(samples.values()))
         if mixes and fields:
             self._add_worst([self._lists.get(index, index) for index in samples], found.sizes, len(order[0]))
+        elif draws and fields and samples.keys() >= set(own := hashable(found.heaviest)):
+            self._add_worst(list(found.heaviest), np.array([samples[index] for index in own]), len(own))
 
     @property
     def _batches(self) -> list[Any]:

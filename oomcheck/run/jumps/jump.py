@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from oomcheck.guesses import doubt, stated
+from oomcheck.guesses import REHEARSE_ALL, doubt, spot_checked
 from oomcheck.meta.call_sites import caller
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing, untraced
@@ -19,7 +19,7 @@ from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, movers
-from oomcheck.run.jumps.landings import REHEARSE_ALL, Landings
+from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.tables import Tables
@@ -187,14 +187,8 @@ class Jumper:
                 wraps += passes if feed is main else 0
         epochs = cycles * cycle.epochs + wraps
         self._steps.skip(skipped, cycles * cycle.steps, cycles * cycle.position, cycles * cycle.updates, epochs)
-        self._tracing.guess(
-            stated(
-                "Steps that were skipped are taken to be like those around them. A size that is large for only a few "
-                "of them, with no comparison or batch to show it, is not seen.",
-                REHEARSE_ALL,
-                key="rehearse",
-            )
-        )
+        what = "The steps that were skipped are taken to be like those at which the jumps landed."
+        self._tracing.guess(spot_checked(what, REHEARSE_ALL, key="rehearse"))
 
 
 def _random_state() -> object:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
-from oomcheck.guesses import TRIFLE, doubt
+from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt
 from oomcheck.locations import is_users
 from oomcheck.meta.state import Tracing
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed
@@ -23,7 +23,6 @@ from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.tracing.counters import Comparison, Relation
 
-REHEARSE_ALL = "Run every step with `--rehearse all`."
 _FINE, _COARSE = 0.06, 3.0
 """The longest jump as a share of the steps so far: while steps are cheap, and once they have cost too much."""
 _FEWEST_LANDINGS = 8

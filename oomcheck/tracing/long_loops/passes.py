@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from oomcheck.guesses import stated
+from oomcheck.guesses import REHEARSE_ALL, spot_checked
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Trace
 from oomcheck.tracing.branch_search import RunPass
@@ -43,13 +43,9 @@ def _whole(first: Pass | FailedPass, second: Pass | FailedPass, lengthen: Callab
     if first.loops.numbers != second.loops.numbers:  # the job has seen how short the loop was
         raise Irregular
     whole = lengthen(first, second)
-    whole.trace.guesses.extend(
-        stated(
-            f"The first rounds of the loop at {line} allocate alike, and the others are taken to do the same.",
-            line=line,
-        )
-        for line in first.loops.lines
-    )
+    for line in first.loops.lines:
+        what = f"The first rounds of the loop at {line} and a spread of the rest allocate alike, and stand for all."
+        whole.trace.guesses.append(spot_checked(what, REHEARSE_ALL, line=line, key="rehearse"))
     return whole
 
 
