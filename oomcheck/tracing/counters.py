@@ -29,9 +29,11 @@ class Relation(Enum):
     MEMBER = auto()
     """`epoch in milestones`."""
     TABLE = auto()
-    """`table[index]`. Only a script's jump hears of this and the next."""
+    """`table[index]`. Only a script's jump hears of this and the next two."""
     REMAINDER = auto()
     """`step % every` outside a comparison."""
+    QUOTIENT = auto()
+    """`step // per_epoch`, which moves in stairs."""
     PERIOD = auto()
     """`step % 16 == 0`. Its operands are the counter, the period and the remainder."""
 

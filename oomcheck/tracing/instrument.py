@@ -5,7 +5,7 @@
 | `step % every == 0`    | `read(1, step) % read(2, every) == read(3, 0)`            |
 | `for i in range(n)`    | `for i in iterate(range(n), LINE)`                        |
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
-| `table[i]`, `i % n`    | `watch(4, table, i)[i]`, `watch(5, i, n) % n`             |
+| `table[i]`, `i % n`    | `watch(4, table, i)[i]`, `watch(5, i, n) % n`, and so for `i // n` |
 | `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
 | `except Exception:`    | `except Exception: caught()`                              |
 
@@ -49,7 +49,7 @@ class Listener:
         return value
 
     def watch(self, use: Comparison, first: Any, second: Any) -> None:
-        """A table is looked up, or a remainder is taken."""
+        """A table is looked up, or a remainder or a quotient is taken."""
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return iterable
@@ -67,6 +67,7 @@ class _Hooks:
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
+        self.literals: set[int] = set()
         self.loops = UserLoops()
 
     def read(self, number: int, value: Any) -> Any:
@@ -106,6 +107,11 @@ def heard_by(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _hooks.listener = before
+
+
+def literals() -> set[int]:
+    """The integers in the user's loops and functions."""
+    return _hooks.literals
 
 
 def watch_on_import(module: str) -> None:
@@ -188,7 +194,13 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_remainder = _is_remainder(node)
         self.generic_visit(node)
-        node.left = self._watched(Relation.REMAINDER, node.left, node.right) if is_remainder else node.left
+        if is_remainder or isinstance(node.op, ast.FloorDiv | ast.Div):
+            node.left = self._watched(Relation.REMAINDER if is_remainder else Relation.QUOTIENT, node.left, node.right)
+        return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if self._is_users and self._may_repeat and type(node.value) is int:
+            _hooks.literals.add(node.value)
         return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
@@ -211,7 +223,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.func, ast.Name) and node.func.id == "divmod" and len(node.args) == 2:
-            node.args[0] = self._watched(Relation.REMAINDER, *node.args)
+            for relation in (Relation.REMAINDER, Relation.QUOTIENT):
+                node.args[0] = self._watched(relation, *node.args)
         converts = isinstance(node.func, ast.Name | ast.Attribute) and len(node.args) == 1 and not node.keywords
         if converts and self._is_users and conversions.NAMES.fullmatch(ast.unparse(node.func)):
             return ast.copy_location(_call("convert", node.func, *node.args), node)

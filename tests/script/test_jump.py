@@ -166,6 +166,12 @@ LATE_PEAKS = {
         "max(map(len, rows[step : step + 2]))",
     ),
     "a remainder in a variable": ("late = lambda rest: 8 if rest != 0 else 4096", "late(step % 520)"),
+    "a key of a dict": ("sizes = {520: 4096}", "sizes.get(step, 8)"),
+    "a case": ("def size(step):\n    match step:\n        case 520: return 4096\n    return 8", "size(step)"),
+    "a bisection": ("import bisect; ends = [520, 521]", "(8, 4096, 8)[bisect.bisect(ends, step)]"),
+    "a quotient": ("last = 260", "4096 if step // 2 == last else 8"),
+    "a stage": ("stages = {130: 4096}", "stages.get(int(step / 4), 8)"),
+    "an iterator of sizes": ("sizes = iter([8] * 400 + [4096] + [8] * 400)", "next(sizes)"),
     "a count": ("import itertools; count = itertools.count()", "8 * next(count) + 8"),
     "a counter in a tensor": ("count = torch.zeros((), dtype=torch.long)", "8 * int(count.add_(1))"),
 }

@@ -25,6 +25,8 @@ CHANGES = {
     "a global": NET.format(repeats="REPEATS", change="REPEATS = 40 if step == 70 else 1", more=""),
     "an object's field": "\n    import types\n    plan = types.SimpleNamespace(sizes={})"
     + NET.format(repeats="plan.sizes['n']", change="plan.sizes['n'] = 40 if step == 70 else 1", more=""),
+    "an environment variable": "\n    import os"
+    + NET.format(repeats="int(os.environ['N'])", change="os.environ['N'] = '40' if step == 70 else '1'", more=""),
     "an iterator": "\n    import itertools\n    counter = itertools.count()"
     + NET.format(repeats="40 if next(counter) == 70 else 1", change="pass", more=""),
     "a value in the batch": NET.format(

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from oomcheck.integrations.media import Decoding, peeking
 from oomcheck.run.batches import contents, reading
+from oomcheck.tracing.patches import random_draws
 
 _TRIED, _SPREAD, _LARGEST = 48, 24, 4
 """The samples that choose how to peek, and for each column of the key those that show what follows it."""
@@ -54,7 +55,7 @@ def _see(dataset: Any, index: int, decoding: Decoding) -> _Seen | None:
     """None for a sample that raises, or that opens no file with a header."""
     shapes: list[tuple[int, ...]] = []
     if decoding is not Decoding.NONE:
-        reading.seed(0)  # the same augmentation for all, so that sizes follow the key alone
+        random_draws.seed()  # the same augmentation for all, so that sizes follow the key alone
     try:
         with peeking(decoding) as peek:
             shapes = contents.sample_shapes(dataset[index])

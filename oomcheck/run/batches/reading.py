@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from oomcheck.run.batches import contents
+from oomcheck.tracing.patches import random_draws
 
 Progress = Callable[[int, int | None], None]
 _seeds = itertools.count()
@@ -88,19 +89,13 @@ def length_of(loader: DataLoader[Any]) -> float:
         return math.inf
 
 
-def seed(number: int) -> None:
-    random.seed(number)
-    np.random.seed(number)
-    torch.default_generator.manual_seed(number)
-
-
 @contextlib.contextmanager
 def seeded() -> Iterator[None]:
     """Afterwards the script's own random numbers go on as they were."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng([]):
-            seed(0)
+            random_draws.seed()
             yield
     finally:
         random.setstate(python)

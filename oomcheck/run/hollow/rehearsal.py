@@ -1,6 +1,7 @@
 """Runs each outermost call of a script's models, optimizers and clipping, traced or hollow."""
 
 import functools
+import os
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -206,6 +207,7 @@ class Rehearsal:
             saved,
             where,
             kernel_settings(),
+            hash(tuple(vars(os.environ)["_data"].items())),  # past the cache's watch, which would count each as read
         )
 
     def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:

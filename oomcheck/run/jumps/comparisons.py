@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import plain
@@ -36,12 +37,14 @@ class Comparisons:
         self._made: dict[Comparison, list[list[Any]]] = {}
 
     def note_use(self, use: Comparison, first: Any, second: Any, tables: Tables) -> None:
-        """Takes down a look into a table, or a remainder, as a comparison with the moving number first."""
+        """Takes down a look into a table, a remainder or a quotient, as a comparison with the moving number first."""
         index = plain(second if use.relation is Relation.TABLE else first)
         if type(index) is not int or len(times := self._made.setdefault(use, [])) == _MOST_TIMES:
             return
         if use.relation is Relation.REMAINDER:
             times.append([index, plain(second), 0])
+        elif use.relation is Relation.QUOTIENT:
+            times.append([index, plain(second)])
         elif is_table(first) and len(first) > _MOST_TIMES:
             times.append([index, functools.partial(tables.until_record, first, index)])
 
@@ -71,9 +74,17 @@ class Comparisons:
         """The periodic tests that came true."""
         return {each for each, times in self._made.items() if any(is_hit(each, sides) for sides in times)}
 
+    def quotients(self, rates: Rates) -> Iterator[Count]:
+        """Those that rise."""
+        for comparison, times in self._made.items():
+            for time, (value, divisor) in enumerate(times if comparison.relation is Relation.QUOTIENT else ()):
+                motion, is_fixed = rates.of(Side(comparison, time, 0)), rates.of(Side(comparison, time, 1)) == STILL
+                if motion and motion.step > 0 and is_fixed and divisor and divisor > 0:
+                    yield Count(Side(comparison, time, 0), value / divisor, motion.step / divisor)
+
     def turns(self, rates: Rates) -> Iterator[Turn]:
         for comparison, times in self._made.items():
-            for time, sides in enumerate(times):
+            for time, sides in enumerate(() if comparison.relation is Relation.QUOTIENT else times):
                 keys = [Side(comparison, time, number) for number in range(len(sides))]
                 motions = [rates.of(key) or Motion(rates.drift(key)) for key in keys]
                 if any(motion != STILL for motion in motions):

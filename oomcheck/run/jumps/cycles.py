@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from oomcheck.run.batches.feeds import Feed
 from oomcheck.run.jumps.comparisons import Comparisons
+from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.variables import Path
 from oomcheck.tracing.counters import Comparison
@@ -37,6 +38,7 @@ class Site:
     """What all the runs of one loop in the source have shown."""
 
     rates: Rates = field(default_factory=Rates)
+    marks: Marks = field(default_factory=Marks)
     updates: bool = False
     cycles: int = 0
     """Those that were measured since any more code came to be watched."""

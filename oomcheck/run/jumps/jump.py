@@ -22,10 +22,11 @@ from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, m
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
-from oomcheck.run.jumps.tables import Tables
+from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, Skipped, Steps
 from oomcheck.trace.format import Action
+from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Comparison, Operand
 
 _SEARCH_EVERY = 16
@@ -41,7 +42,6 @@ class Jumper:
         self._tracing, self._steps, self._budget, self._library, self._feeds = tracing, steps, budget, library, feeds
         self._sites: dict[str, Site] = defaultdict(Site)
         self.landings = Landings(tracing, steps, budget)
-        self._tables = Tables()
         self.measuring: list[Loop] = []
         self.has_jumped = False
         self.steps_at_last_jump = 0
@@ -52,7 +52,7 @@ class Jumper:
 
     def watch(self, use: Comparison, first: Any, second: Any) -> None:
         for loop in self.measuring:
-            loop.progress.comparisons.note_use(use, first, second, self._tables)
+            loop.progress.comparisons.note_use(use, first, second, self.landings.tables)
 
     def end(self, loop: Loop) -> None:
         self.landings.loop_ends(loop)
@@ -108,7 +108,7 @@ class Jumper:
         has_restarted = cycle.epochs or places.keys() - earlier_places.keys()
         if has_restarted and sum(bool(each.epochs) for each in progress.cycles) < 2:
             return  # its loader has just started again, so this cycle does not show how fast that moves
-        room = self.landings.room(loop, site, progress, list(comparisons.turns(site.rates)), feeds, variables)
+        room = self.landings.room(loop, site, progress, comparisons, feeds, variables)
         if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws):
             self._jump(loop, site, progress, int(room), feeds, variables)
 
@@ -116,6 +116,8 @@ class Jumper:
         if site.cycles <= CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
             found = variables.find()
             site.own_paths = [path for path, value in found.items() if path.is_users and type(value) is int]
+            settings = (int(found[path]) for path in site.own_paths if site.rates.of(path) == STILL)
+            site.marks.update([*instrument.literals(), *variables.listed, *settings])
             return found
         return variables.read({*site.own_paths, *(key for key in site.rates.moved if type(key) is Path)})
 
@@ -131,6 +133,7 @@ class Jumper:
             cycles = self._draw(loop, items, cycles, rate, _LARGER_RECORD if cycle.traced else 1)
         if not cycles:
             return
+        loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
         lengthened = False
         for path, motion in list(movers(site, progress)):
             lengthened |= isinstance(value := variables.value(path), list | deque) and motion.step > 0
@@ -140,7 +143,6 @@ class Jumper:
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
             self._add_ballast(cycle.entries, cycles * max(sum(site.added) // len(site.added), cycle.added))
-        loop.move(cycles * cycle.iterations)
         self._record(progress, cycles, feeds)
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())

@@ -1,7 +1,7 @@
 """Decides how far a jump may go, and raises a doubt where a landing shows that it went wrong.
 
-A jump lands before the end of the loop, before a watched comparison turns, on a batch that is larger than all before
-it, in each epoch, and otherwise a little further into the run each time.
+A jump lands before the end of the loop, before a watched comparison turns, where a count meets a mark, on a batch that
+is larger than all before it, in each epoch, and otherwise a little further into the run each time.
 """
 
 import math
@@ -15,10 +15,12 @@ from oomcheck.locations import is_users
 from oomcheck.meta.state import Tracing
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed
 from oomcheck.run.jumps.budget import Budget
-from oomcheck.run.jumps.comparisons import Side, Turn
+from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
 from oomcheck.run.jumps.loops import Loop
-from oomcheck.run.jumps.variables import Path, Variables
+from oomcheck.run.jumps.marks import Count
+from oomcheck.run.jumps.tables import Tables, is_table
+from oomcheck.run.jumps.variables import ITERATORS, Path, Variables
 from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.tracing.counters import Comparison, Relation
@@ -33,6 +35,7 @@ _MOST_LANDINGS = 200
 _STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
 """After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
 _LONGEST_OWN_EPOCH = 20_000
+_NO_TESTS = (Relation.TABLE, Relation.REMAINDER, Relation.QUOTIENT)
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Landings:
         self._tracing, self._steps, self._budget = tracing, steps, budget
         self._periodic: dict[Comparison, _Periodic] = defaultdict(_Periodic)
         self._ran_through: set[str] = set()
+        self.tables = Tables()
         self.on_horizon: Callable[[], None] = lambda: None
         """Is called when a loop with no end in sight has gone on for long enough."""
         self.on_endless: Callable[[], NoReturn]
@@ -82,7 +86,7 @@ class Landings:
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
         sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
-        tests = (side for side in sides if side.comparison.relation not in (Relation.TABLE, Relation.REMAINDER))
+        tests = (side for side in sides if side.comparison.relation not in _NO_TESTS)
         for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
             if site.rates.is_behind(side, before[side], progress.values[side]):
                 line = side.comparison.line
@@ -90,10 +94,10 @@ class Landings:
                 self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
 
     def room(
-        self, loop: Loop, site: Site, progress: Progress, turns: list[Turn], feeds: dict[Feed, int], found: Variables
+        self, loop: Loop, site: Site, progress: Progress, made: Comparisons, feeds: dict[Feed, int], found: Variables
     ) -> float:
         """How many cycles may be skipped now."""
-        cycle, steps = progress.cycles[-1], self._steps
+        cycle, steps, turns = progress.cycles[-1], self._steps, list(made.turns(site.rates))
         ends = [loop.remaining / cycle.iterations - 1]
         wraps = progress.restarts > _RESTARTS_LANDED_ON
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
@@ -128,6 +132,7 @@ class Landings:
             end - queue if not loop.runs_again else math.inf,  # it is to be full of the last steps' tensors
             *self._until_turns(progress, turns, math.inf if loop.runs_again and self._budget.is_overdrawn else end),
             *self._until_variables_end(site, progress, found),
+            *self._until_marks(site, progress, made),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         return min([*limits, *(feed.room(coarse=bool(cycle.traced)) // rate for feed, rate in surveyed)])
@@ -187,11 +192,19 @@ class Landings:
                 what = f"The test at {comparison.line} changes the run again and again, and its memory still grows."
                 self._tracing.guess(doubt(what, REHEARSE_ALL, line=comparison.line, key="rehearse"))
 
+    def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
+        rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
+        counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
+        for count in (*counts, *made.quotients(site.rates)):
+            yield site.marks.until_next(count) - 2
+
     def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
-        """A number that falls may be held at zero, and a queue that fills lets its oldest go."""
+        """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
         for path, motion in movers(site, progress):
             value = progress.values[path]
             if motion.step < 0 < value:
                 yield value / -motion.step - 1
+                if type(items := variables.value(path)) in ITERATORS and is_table(table := items.__reduce__()[1][0]):
+                    yield self.tables.until_record(table, len(table) - int(value) - 1) / -motion.step - 2
             elif (most := getattr(variables.value(path), "maxlen", None)) and motion.step > 0 and value < most:
                 yield (most - value) / motion.step

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import numbers
+import operator
 import re
 import sys
 from collections import deque
@@ -26,6 +27,8 @@ _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
 _LONGEST_LIST = 2**21
 """A list is lengthened no further. What it would have held on the card is counted all the same."""
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
+ITERATORS = (type(iter([])), type(iter(())), type(iter(range(0))))
+"""Those that say how many items they have left."""
 _OPAQUE_MODULES = ("oomcheck.", "logging", "tqdm", "threading", "torch.distributed", "torch._")
 
 
@@ -59,7 +62,9 @@ def _next_count(count: Any) -> int | None:
 
 
 def measure(value: Any) -> float | None:
-    """What is followed of a variable: a number itself, the length of a list, or the rows of a joined tensor."""
+    """What is followed of a variable: a number, a list's length, a joined tensor's rows, an iterator's items left."""
+    if type(value) in ITERATORS:
+        return operator.length_hint(value)
     if type(value) is itertools.count:
         return _next_count(value)
     if _is_cell(value):
@@ -133,7 +138,7 @@ class _Attributes:
     """Those of a class, or the slots of an object."""
 
     def __init__(self, owner: Any, names: Iterable[str]) -> None:
-        self._owner, self._names = owner, names
+        self._owner, self._names = owner, [names] if isinstance(names, str) else names
 
     def items(self) -> list[tuple[str, Any]]:
         return [(name, self[name]) for name in self._names]
@@ -157,6 +162,12 @@ def _entries(value: Any, parts: Any) -> Iterator[tuple[Hashable, Any]]:
             yield key, part
 
 
+def _chosen_numbers(container: Iterable[Any]) -> set[int]:
+    """Its integers, unless they only count from 0, as the keys of a vocabulary do."""
+    found = {each for each in container if type(each) is int}
+    return set() if found == set(range(len(found))) else found
+
+
 def _is_users(value: Any) -> bool:
     module = type(value).__module__
     return module in ("builtins", "collections", "argparse", "types", "__main__") or is_users(
@@ -169,6 +180,8 @@ class Variables:
 
     def __init__(self, frame: FrameType | None) -> None:
         self._frames: dict[CodeType, FrameType] = {}
+        self.listed: set[int] = set()
+        """The integers that `find` met among the keys and items of the user's own containers."""
         while frame is not None and frame.f_code not in OUTERMOST:
             if is_foreign(frame.f_code.co_filename):
                 self._frames.setdefault(frame.f_code, frame)
@@ -188,12 +201,15 @@ class Variables:
                 waiting.append((Path(code, ("globals",), own), None, frame.f_globals))
         while waiting:
             path, holder, parts = waiting.popleft()
+            if path.is_users and isinstance(holder, dict | list | tuple):
+                self.listed |= _chosen_numbers(holder)
             for key, value in _entries(holder, parts):
                 is_number = plain(value) is not None
                 if not is_number and (id(value) in seen or type(value) in (str, bool, type(None))):
                     continue
                 inner = path._replace(keys=(*path.keys, key))
-                if (size := measure(value)) is not None and not (is_number and isinstance(parts, tuple)):
+                is_fixed = isinstance(parts, tuple) if is_number else type(value) in ITERATORS and not path.is_users
+                if not is_fixed and (size := measure(value)) is not None:
                     found[inner] = size
                 if not is_number and len(inner.keys) < _DEEPEST and len(seen) < _MOST_OBJECTS:
                     seen[id(value)] = value
@@ -229,6 +245,8 @@ class Variables:
             value.extend((last * (missing // max(len(last), 1) + 1))[: max(missing, 0)])
         elif type(value) is itertools.count:
             deque(itertools.islice(value, max(round(target) - (_next_count(value) or 0), 0)), 0)
+        elif type(value) in ITERATORS:
+            deque(itertools.islice(value, max(operator.length_hint(value) - round(target), 0)), 0)
         elif _is_cell(value):
             with really():
                 value[...] = round(target)
