@@ -46,6 +46,9 @@ class _Expired(Exception):
 class Isolation:
     """Where passes run. The worker's own also imports libraries ahead, watches reads and keeps time."""
 
+    redirect: object = None
+    """What a Python that a pass starts needs in order to share the pass's view of the files."""
+
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
         """Says that every pass will import these modules of libraries, and these files of the user's."""
 

@@ -1,31 +1,48 @@
 """A command line as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from oomcheck.errors import InputError
 
-TargetKind = Literal["file", "module", "function"]
+TargetKind = Literal["file", "module", "function", "code", "notebook", "program"]
+_IDLE_OPTIONS = frozenset({"-u", "-B"})
+"""A pass holds the output back and writes no bytecode, so these change nothing."""
 
 
 @dataclass(frozen=True)
 class Command:
-    """What rank 0 of a command runs."""
-
-    words: tuple[str, ...]  # the whole line, with the batch size filled in
-    environment: dict[str, str]  # from leading NAME=value
-    target: str  # an absolute path, a module's name, or a console script's "module:function"
+    target: str
+    """An absolute path, a module's name, a console script's `module:function`, Python code, or any other program."""
     kind: TargetKind
-    program: str  # sys.argv[0]; for a module it is "-m", until `runpy` puts the module's file there
-    arguments: tuple[str, ...]  # sys.argv[1:]
-    launcher: str | None = None  # "torchrun", "accelerate" or "deepspeed"
-    ranks: int = 1
-    local_ranks: int = 1
-    launcher_arguments: tuple[str, ...] = ()
-    python_options: tuple[str, ...] = ()  # each as one word, such as "-O" or "-Wignore"
-    visible_cards: int | None = None  # how many the line's own CUDA_VISIBLE_DEVICES names
+    program: str
+    """`sys.argv[0]`. For a module it is `-m`, until `runpy` puts the module's file there."""
+    arguments: tuple[str, ...] = ()
+    python_options: tuple[str, ...] = ()
+    """Each as one word, such as `-O` or `-Wignore`."""
+    environment: dict[str, str] = field(default_factory=dict)
+    """From leading `NAME=value`."""
+
+    @property
+    def needs_own_process(self) -> bool:
+        """Whether an interpreter that is already running cannot stand for it."""
+        return self.kind == "program" or not _IDLE_OPTIONS.issuperset(self.python_options)
+
+    @property
+    def words(self) -> list[str]:
+        """What follows `python` and its options, or the whole line of another program."""
+        return [self.program, *[self.target] * (self.kind in ("module", "code")), *self.arguments]
 
 
 def bad_command(problem: str, remedy: str) -> InputError:
     """The error for a command that cannot be checked."""
     return InputError(problem, remedy, key="command")
+
+
+def every_card(what: str) -> InputError:
+    """The error for a command that uses every card of a machine which nobody has described."""
+    return InputError(
+        f"{what} takes every card of the machine, and their number is not known",
+        "Give it as in `--gpu 8xh100`, or set `gpu.count`.",
+        key="gpu.count",
+    )

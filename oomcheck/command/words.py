@@ -1,38 +1,64 @@
-"""Splits a command as a shell would, and refuses what only a shell could run."""
+"""Splits a plain command as a shell would, so that it needs none. Any other is handed to `bash`."""
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
 from oomcheck.command.command import bad_command
 
 _PLACEHOLDER = "{batch_size}"
-_ONE_COMMAND = "Give only the Python command, such as `python train.py --lr 3e-4`."
 _PIECE = re.compile(
     r"""(?P<joined>\\\n) | (?P<space>\s+) | '(?P<single>[^']*)' | "(?P<double>(?:\\.|[^"\\])*)" | \\(?P<escaped>.)
     | (?P<operator>[|&;<>`]+|\$\(|[()]) | (?P<variable>\$\w+|\$\{[^}]*\}) | (?P<plain>[^'"])""",
     re.VERBOSE | re.DOTALL,
 )
 _IN_DOUBLE_QUOTES = re.compile(r"""\\([$`"\\\n]) | (\$\w+|\$\{[^}]*\}) | (`|\$\()""", re.VERBOSE)
-_OPERATORS = {"|": "a pipe", "|&": "a pipe", "`": "a command substitution", "$(": "a command substitution"}
+_OPERATORS = ("|", "&&", "||", ">", ">>")
+
+
+class _NeedsShell(Exception):
+    pass
 
 
 def command_words(command: str | Sequence[str], batch_size: int | None) -> list[str]:
     """The words of a command, with `{batch_size}` filled in."""
-    words = _split(command) if isinstance(command, str) else _listed(command)
-    if batch_size is None and any(_PLACEHOLDER in word for word in words):
+    text = _filled(command, batch_size)
+    try:
+        return _split(text)
+    except _NeedsShell:
+        return ["bash", "-c", text]
+
+
+def command_text(command: str | Sequence[str], batch_size: int | None) -> str:
+    """The command as it can be pasted into a shell."""
+    text = _filled(command, batch_size).strip()
+    try:
+        words = _split(text)
+    except _NeedsShell:
+        return text
+    return _joined(words) if "\n" in text or "#" in text else text
+
+
+def _filled(command: str | Sequence[str], batch_size: int | None) -> str:
+    if batch_size is None and _PLACEHOLDER in str(command):
         raise bad_command(
             f"The command has `{_PLACEHOLDER}`, but no batch size is set.", "Set `batch_size`, or pass `-b`."
         )
-    return [word.replace(_PLACEHOLDER, str(batch_size)) for word in words]
+    if isinstance(command, str):
+        return command.replace(_PLACEHOLDER, str(batch_size))
+    return _joined([str(word).replace(_PLACEHOLDER, str(batch_size)) for word in command])
 
 
-def _listed(command: Sequence[str]) -> list[str]:
-    words = [str(word) for word in command]
-    for before, word in zip(["", *words], words, strict=False):
-        if word in ("|", "&&", "||", ">", ">>") and not before.startswith("-"):  # After a flag it may be a value.
-            raise _needs_shell(word)
-    return words
+def _joined(words: Sequence[str]) -> str:
+    """An operator stays one, but after a flag, whose value it may be. So does the name of a variable that is set."""
+
+    def quoted(before: str, word: str) -> str:
+        if assignment := re.fullmatch(r"(\w+=)(.+)", word, re.DOTALL):
+            return assignment[1] + shlex.quote(assignment[2])
+        return word if word in _OPERATORS and not before.startswith("-") else shlex.quote(word)
+
+    return " ".join(map(quoted, ["", *words], words))
 
 
 def _split(text: str) -> list[str]:
@@ -47,12 +73,12 @@ def _split(text: str) -> list[str]:
         kind, position = match.lastgroup or "", match.end()
         piece = match[kind]
         if kind == "operator":
-            raise _needs_shell(piece)
+            raise _NeedsShell
         if kind == "joined":
             continue
         if kind == "space":
             if words and "\n" in piece and not text.startswith(("-", "#"), position):
-                raise bad_command("The command has several lines.", f"End each but the last with `\\`. {_ONE_COMMAND}")
+                raise _NeedsShell
             in_word = False
         elif kind == "plain" and piece == "#" and not in_word:
             position = (text + "\n").index("\n", position)
@@ -77,7 +103,7 @@ def _split(text: str) -> list[str]:
 def _expand_quoted(match: re.Match[str]) -> str:
     escaped, variable, substitution = match.groups()
     if substitution:
-        raise _needs_shell(substitution)
+        raise _NeedsShell
     return _value(variable) if variable else escaped.strip("\n")
 
 
@@ -89,8 +115,3 @@ def _value(variable: str) -> str:
         remedy = "Set it or write its value. If it is meant for the script, put it in single quotes."
         raise bad_command(f"The command uses `{variable}`, which is not set.", remedy)
     return os.environ[name]
-
-
-def _needs_shell(operator: str) -> Exception:
-    what = _OPERATORS.get(operator, "a redirection" if set(operator) & set("<>") else "shell syntax")
-    return bad_command(f"The command has {what} (`{operator}`), and oomcheck runs no shell.", _ONE_COMMAND)

@@ -145,7 +145,7 @@ def _check_tensor(tensor: TensorSettings, dims: list[str], fixed: Mapping[str, i
 
 def _check_bounds(settings: Settings) -> None:
     for line, bound in settings.bounds.items():
-        if not re.fullmatch(r".+\.py:\d+", line):
+        if not re.fullmatch(r".+\.(py|ipynb cell \d+):\d+", line):
             raise InputError(f"{line!r} names no line", 'Write it as a doubt does: "model.py:12".', key="bounds")
         if settings.command is not None and not isinstance(bound, int):
             raise InputError("a script's sizes have no names", "Give the bound as a number.", key="bounds")

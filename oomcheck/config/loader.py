@@ -10,6 +10,7 @@ from oomcheck.config import foreign, yaml_reader
 from oomcheck.config.checks import check_settings
 from oomcheck.config.deepspeed_file import with_deepspeed_file
 from oomcheck.config.limits import MAX_BASES
+from oomcheck.config.machine import with_machine
 from oomcheck.config.normalize import normalize
 from oomcheck.config.optimizer_names import from_trainer_name
 from oomcheck.config.paths import missing_file, nearest_path
@@ -102,11 +103,13 @@ def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Confi
     for key, value in {**_card_replaced(tree, overrides), **overrides}.items():
         tree = drop_nulls(assign(tree, key, from_python(value, Origin(Path.cwd()), key)))
     try:
-        settings = validate(with_deepspeed_file(normalize(tree)))
+        keys = with_deepspeed_file(normalize(tree))
+        folder = keys.get("folder") or str(tree.nearest("command").origin.folder.absolute())
+        settings = validate(with_machine(keys, folder))
         if settings.command is None:
             settings = settings.model_copy(update={"optimizer": from_trainer_name(settings.optimizer)})
         elif settings.folder is None:
-            settings = settings.model_copy(update={"folder": str(tree.value["command"].origin.folder.absolute())})
+            settings = settings.model_copy(update={"folder": folder})
         check_settings(settings)
     except InputError as error:
         raise _locate(tree, error) from None

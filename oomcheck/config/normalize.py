@@ -118,7 +118,7 @@ _RULES: list[tuple[str, Rule]] = [
     (r"extensions\.\d+", _text(paths.existing_file)),
     (r"distributed\.deepspeed", _text(paths.existing_file)),
     (r"distributed\.wrap", _one_or_many(_same)),
-    (r"gpu\.(memory|overhead)", _size),
+    (r"gpu\.(memory|overhead)|host\.memory", _size),
     (r"gpu\.margin", _margin),
     (r"gpu\.capability", _capability),
     (rf"gpu\.name|{_RUN}dims\.[^.]+\.(column(\.\d+)?|longest_of\.\d+)", _name),

@@ -168,6 +168,11 @@ class GpuSettings(Section):
         return None not in (self.memory, self.capability, self.multiprocessors)
 
 
+class HostSettings(Section):
+    memory: int | None = Field(default=None, gt=0)
+    """The main memory of one machine. In bytes once loaded."""
+
+
 class DimSettings(Section):
     column: str | list[str] | None = None
     """The column of `data.file` that holds the lengths, or several whose lengths are added. It may hold chat turns.
@@ -273,6 +278,8 @@ class Settings(Section):
     """The command that trains, in place of `model`. `{batch_size}` in it stands for `batch_size`."""
     folder: str | None = None
     """The command's working folder. The default is the config's."""
+    patch: str | None = None
+    """A unified diff that the command's files are taken to have. The files themselves stay as they are."""
     allow_network: bool = False
     """Let the command use the network. Without it, only files of the model hub are fetched, and never weights."""
     unguarded: bool = False
@@ -303,6 +310,7 @@ class Settings(Section):
     bounds: dict[str, int | str] = {}
     """For a `file.py:line` that takes a size from values, the most that it can be: a number, or arithmetic on dims."""
     gpu: GpuSettings = Field(default_factory=GpuSettings)
+    host: HostSettings = Field(default_factory=HostSettings)
     compile_any_size: bool = False
     """Trace compiled code with a dynamic batch dimension, so that one trace serves every size. Searches do so."""
     least_sizes: bool = False
@@ -311,6 +319,8 @@ class Settings(Section):
     """Pass a job that could not be seen through as `tight`, in place of `unknown`."""
     trace_timeout: float = Field(default=240, gt=0)
     """Seconds that one trace may take before the verdict is `unknown`."""
+    advice_timeout: float = Field(default=300, gt=0)
+    """Seconds that the search may take for a script, and the same again for its remedies."""
 
     @property
     def given_batch_size(self) -> int | None:

@@ -8,12 +8,13 @@ import struct
 from os import readlink
 from typing import NamedTuple, Protocol
 
-_AT_FDCWD = -100
+_AT_FDCWD, AT_REMOVEDIR = -100, 0x200
 _LONGEST_PATH, _LONGEST_ADDRESS = 4096, 128
 _SIZE_OF_MMSGHDR, _MOST_MESSAGES = 64, 1024
 OLDER_FORMS = {
     "open": "openat", "stat": "newfstatat", "lstat": "newfstatat", "access": "faccessat", "readlink": "readlinkat",
     "execve": "execveat", "mkdir": "mkdirat", "unlink": "unlinkat", "link": "linkat", "rename": "renameat",
+    "rmdir": "unlinkat", "symlink": "symlinkat", "mknod": "mknodat", "creat": "openat",
 }  # fmt: skip
 
 
@@ -23,8 +24,14 @@ class Call:
     def __init__(self, name: str, thread: int, arguments: tuple[int, ...]) -> None:
         if name in ("link", "rename"):
             arguments = (_AT_FDCWD, arguments[0], _AT_FDCWD, arguments[1], 0)
+        elif name in ("symlink", "symlinkat"):  # the link's own path is made the first
+            arguments = (_AT_FDCWD, arguments[1]) if name == "symlink" else arguments[1:]
+        elif name == "creat":
+            arguments = (_AT_FDCWD, arguments[0], os.O_CREAT | os.O_WRONLY | os.O_TRUNC, arguments[1])
+        elif name == "open":
+            arguments = (_AT_FDCWD, *arguments[:3])
         elif name in OLDER_FORMS:
-            arguments = (_AT_FDCWD, *arguments[:3]) if name == "open" else (_AT_FDCWD, arguments[0], 0, 0)
+            arguments = (_AT_FDCWD, arguments[0], AT_REMOVEDIR * (name == "rmdir"), 0)
         self.name, self.thread, self._arguments = OLDER_FORMS.get(name, name), thread, arguments
 
     def number(self, position: int) -> int:

@@ -31,6 +31,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "sendmsg": (46, 211), "sendto": (44, 206), "setxattr": (188, 5), "setxattrat": (463, 463), "socket": (41, 198),
     "stat": (4, None), "statx": (332, 291), "tgkill": (234, 131), "tkill": (200, 130), "truncate": (76, 45),
     "unlink": (87, None), "unlinkat": (263, 35), "utime": (132, None), "utimensat": (280, 88), "utimes": (235, None),
+    "creat": (85, None), "mknod": (133, None), "mknodat": (259, 33), "rmdir": (84, None), "symlink": (88, None),
+    "symlinkat": (266, 36),
 }  # fmt: skip
 _MACHINE = platform.machine()
 NUMBERS = {name: number for name, both in _NUMBERS.items() if (number := both[_MACHINE == "aarch64"]) is not None}

@@ -1,30 +1,49 @@
 """The guard of one worker, and of each pass that it forks."""
 
+import itertools
 import os
 import sys
 import tempfile
+from typing import NamedTuple
 
 from oomcheck.errors import TraceError
 from oomcheck.guard import canary, landlock, macos, seccomp
 from oomcheck.guard.calls import Rule
 from oomcheck.guard.environment import likely_written, quiet_environment
 from oomcheck.guard.keeper import Keeper
-from oomcheck.guard.kinds import GuardKind
+from oomcheck.guard.kinds import ON_LINUX, GuardKind
 from oomcheck.guard.layer import Layer
 from oomcheck.guard.local_sockets import carry_tcp_locally
 from oomcheck.guard.native import NativePaths
 from oomcheck.guard.outsiders import Family, Signals, Sockets, check_in_python
 from oomcheck.guard.overlay import enter_overlays
+from oomcheck.guard.read_only import enter_read_only
 from oomcheck.guard.redirect import redirect_files
 from oomcheck.guard.scratch import make_scratch, remove_tree
-from oomcheck.guard.shared_memory import SharedMemory
 from oomcheck.guard.supervisor import Supervisor
+from oomcheck.guard.writes import Writes
 
+_SUPERVISED = ("landlock", "seccomp")
+"""These have no namespace, and do not work without the supervisor."""
 _ASSUMPTIONS: dict[GuardKind | None, str] = {
     "sandbox-exec": "The script ran under `sandbox-exec`. That guard passed its trial here, but is otherwise untested.",
     None: "The script ran unguarded: Python's writes were redirected, but native code and child processes could "
     "change files, signal other processes and reach the network.",
 }
+
+
+class Redirect(NamedTuple):
+    """The part of a pass's guard that lies inside Python, and that a child's Python therefore does not inherit."""
+
+    layer: Layer
+    local_tcp: tuple[str, int, str] | None
+
+    def join(self) -> None:
+        sys.dont_write_bytecode = True
+        NativePaths().layer = self.layer
+        redirect_files(self.layer)
+        if self.local_tcp:
+            carry_tcp_locally(*self.local_tcp)
 
 
 class Guard:
@@ -38,7 +57,10 @@ class Guard:
     def __init__(self, kind: GuardKind | None, *, network: bool, supervisor: Supervisor | None = None) -> None:
         self.assumptions = [_ASSUMPTIONS[kind]] if kind in _ASSUMPTIONS else []
         self._kind, self._network, self._worker = kind, network, os.getpid()
+        self._landlock = landlock.abi() if kind in ("overlay", "landlock") else 0
+        """The version of Landlock that it uses."""
         self._keeper: Keeper | None = None
+        self._local_tcp: tuple[str, int, str] | None = None
         self._supervisor = supervisor or Supervisor()
         faults: list[str] = []
         if kind == "sandbox-exec":
@@ -47,11 +69,11 @@ class Guard:
             self.scratch = make_scratch()
             self._keeper = Keeper(self.scratch, relay=not network)
             self._port = self._keeper.port
-            if kind == "landlock" and not network and landlock.abi() < landlock.TCP_ABI:
+            if kind in _SUPERVISED and not network and self._landlock < landlock.TCP_ABI:
                 self._keeper.listen_locally()
         self._passes = f"{self.scratch}/pass"
         os.mkdir(self._passes)
-        if kind in ("overlay", "landlock"):
+        if kind in ON_LINUX:
             faults = self._faults()
         if faults:
             self.close()
@@ -61,7 +83,7 @@ class Guard:
         os.environ.update(quiet_environment(self._passes, self._port))
         self._native_paths = NativePaths()
 
-    def enter(self) -> None:
+    def enter(self) -> Redirect:
         """Guards this fork, which must have one thread, for good. Raises TraceError if the system refuses."""
         folder, layer = self._confine()
         sys.dont_write_bytecode = True
@@ -71,6 +93,7 @@ class Guard:
         # Under overlays too, for the folders that could not be given one.
         self._native_paths.layer = layer
         redirect_files(layer)
+        return Redirect(layer, self._local_tcp)
 
     def _confine(self) -> tuple[str, Layer]:
         """Does all that protects, and returns the folder and the layer of this pass."""
@@ -81,8 +104,12 @@ class Guard:
             reliable: list[str] = []
             if self._kind == "overlay":
                 covered, reliable = self._enter_overlays(folder)
-            elif self._kind == "landlock":
-                self._enter_landlock(folder)
+            elif self._kind == "mounts":
+                covered = enter_read_only(self.scratch, folder, network=self._network)
+            elif self._kind in _SUPERVISED:
+                self._enter_filters(folder)
+            if self._keeper and self._kind in ("overlay", "mounts") and not self._network:
+                self._keeper.listen()
             if self._keeper:
                 self._keeper.let_go()
             layer = Layer(folder, [self.scratch, *reliable])
@@ -96,10 +123,10 @@ class Guard:
         family = Family(self._worker, [self._keeper.pid] if self._keeper else [])
         signals, sockets = Signals(family), None if self._network else Sockets(family, own_folders)
         rules: list[Rule] = [sockets] if sockets else []
-        if self._kind is None or landlock.abi() < landlock.SCOPE_ABI:
+        if self._landlock < landlock.SCOPE_ABI:
             rules.append(signals)
-        if self._kind == "landlock":
-            self._supervisor.enter([*rules, SharedMemory(layer)])
+        if self._kind in _SUPERVISED:
+            self._supervisor.enter([*rules, Writes(layer)])
             return
         try:
             self._supervisor.enter(rules)
@@ -131,7 +158,8 @@ class Guard:
             return [reason] if (reason := said.read()) else found
 
     def _refusal(self, why: str) -> TraceError:
-        other = "OOMCHECK_GUARD=landlock selects the guard that needs no namespaces. " * (self._kind == "overlay")
+        following = dict(itertools.pairwise(ON_LINUX)).get(self._kind) if self._kind else None
+        other = f"OOMCHECK_GUARD={following} selects another guard. " if following else ""
         return TraceError(
             f"The {self._kind} guard could not be trusted here ({why}), so the script was not run.",
             f"{other}To run with no guard, as in a copy of the project, set OOMCHECK_GUARD=none and add --unguarded.",
@@ -139,19 +167,18 @@ class Guard:
 
     def _enter_overlays(self, folder: str) -> tuple[list[str], list[str]]:
         covered, reliable = enter_overlays(self.scratch, folder, likely_written(), network=self._network)
-        if self._keeper and not self._network:
-            self._keeper.listen()
-        if landlock.abi():
+        if self._landlock:
             landlock.restrict([self.scratch, *covered], ports=None)
         return covered, reliable
 
-    def _enter_landlock(self, folder: str) -> None:
-        version = landlock.abi()
-        landlock.restrict([self.scratch], ports=None if self._port is None else [self._port])
+    def _enter_filters(self, folder: str) -> None:
+        if version := self._landlock:
+            landlock.restrict([self.scratch], ports=None if self._port is None else [self._port])
         tcp = version >= landlock.TCP_ABI
         seccomp.restrict(truncation=version >= landlock.TRUNCATE_ABI, network=self._network, tcp=tcp)
         if self._keeper and self._port is not None and not tcp:
-            carry_tcp_locally(f"{folder}/ports", self._port, self._keeper.socket_path)
+            self._local_tcp = f"{folder}/ports", self._port, self._keeper.socket_path
+            carry_tcp_locally(*self._local_tcp)
 
     def reset(self) -> None:
         """Discards what the passes so far wrote. Call it in the worker while none is running."""

@@ -58,6 +58,10 @@ class Layer:
         """The path by which the script knows a location."""
         return location[len(self._upper) :] or "/" if is_below(location, self._upper) else location
 
+    def has_written(self, path: str) -> bool:
+        """A quick look at an absolute path, which follows no link."""
+        return bool(_mode(self._upper + path))
+
     def find(self, path: str, *, follow: bool = True, folder: int | None = None) -> Place:
         """Looks a path up, relative to the open `folder` or the working one. Only its last part may be missing."""
         given = path if path.startswith("/") else f"{getcwd() if folder is None else _path_of(folder)}/{path}"

@@ -57,6 +57,6 @@ def carry_tcp_locally(folder: str, relay_port: int, relay_path: str) -> None:
         if sock.family != socket.AF_UNIX or level == socket.SOL_SOCKET:
             real.setsockopt(sock, level, *rest)
 
-    os.mkdir(folder)
+    os.makedirs(folder, exist_ok=True)
     for method in (init, connect, connect_ex, bind, getsockname, setsockopt):
         setattr(socket.socket, "__init__" if method is init else method.__name__, method)

@@ -2,6 +2,7 @@
 
 import functools
 import traceback
+from itertools import takewhile
 
 from oomcheck.integrations import (
     accelerate,
@@ -17,6 +18,7 @@ from oomcheck.integrations.bitsandbytes import real as real_bitsandbytes
 from oomcheck.integrations.deepspeed import real as real_deepspeed
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers import trainer
+from oomcheck.meta.call_sites import OUTERMOST
 from oomcheck.tracing import tracer
 from oomcheck.tracing.compiler import unpatched
 
@@ -43,5 +45,6 @@ def for_scripts() -> None:
 
 def running_framework() -> str:
     """The name of the framework whose loop is on the stack, or "" for none."""
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)]
+    frames = takewhile(lambda frame: frame.f_code not in OUTERMOST, (each for each, _ in traceback.walk_stack(None)))
+    modules = [frame.f_globals.get("__name__", "") for frame in frames]
     return next((name for owner, name in _LOOPS.items() if any(each.startswith(owner) for each in modules)), "")

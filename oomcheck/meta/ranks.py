@@ -29,6 +29,9 @@ class Siblings:
 class Ranks:
     own: int = 0
     count: int = 1
+    """The size of its process group."""
+    launched: int = 1
+    """How many ranks its launcher starts."""
     groups: dict[str, bool] = field(default_factory=dict)
     """For each process group that is known, by its name: whether NCCL has a communicator for it."""
     peers: set[int] = field(default_factory=set)

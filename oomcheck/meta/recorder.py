@@ -107,6 +107,8 @@ class Recorder:
         """Is told of each allocation that an operator reads, if that has `escapes` set."""
         self.held, self.most_held = Counter[int](), Counter[int]()
         """By card: what the tensors that are alive take at the traced shape, and the most so far."""
+        self.most_ever_held = 0
+        """On any card. The job can reset `most_held`, and not this."""
 
     def begin(self, at: int | None = None) -> int:
         """Starts the next program, and gives its index.
@@ -129,7 +131,7 @@ class Recorder:
         card = self.card if card is None else card
         self.held[card] = held = self.held[card] + size
         if held > self.most_held[card]:
-            self.most_held[card] = held
+            self.most_held[card], self.most_ever_held = held, max(held, self.most_ever_held)
 
     def repeat(self, earlier: RecordedAllocation, request: Request) -> RecordedAllocation:
         """Takes down another allocation by the code that made this one."""

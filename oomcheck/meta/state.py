@@ -26,6 +26,7 @@ class Cards:
     """The cards that the job's process sees."""
 
     count: int = 1
+    is_count_known: bool = False
     current: int = 0
     are_several_used: bool = False
     """Whether any operator has run on another card than the first."""

@@ -84,6 +84,10 @@ class Loop:
     steps_rehearsed: int = 0
     """Those that the script ran, traced or hollow. An evaluation's batches count."""
     steps_skipped: int = 0
+    command: str = ""
+    """The line of the process that trains, where the command starts that as a child."""
+    trainings: int = 1
+    """How many the command runs. All else is about the one that needs the most."""
 
 
 @dataclass(frozen=True)

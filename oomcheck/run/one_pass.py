@@ -1,22 +1,21 @@
 """One run of a script under the tracer, in a fork that ends with it."""
 
 import math
-import os
 import re
 import sys
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
-from oomcheck.command import Command, rank_environment
+from oomcheck.command import Command
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation, describe
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
-from oomcheck.integrations import extensions
+from oomcheck.integrations import extensions, launchers
 from oomcheck.integrations.transformers.loading import remote_code
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
@@ -25,7 +24,7 @@ from oomcheck.run import first_card, hooks, host_tensors, summary, writing
 from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.batches.feeds import UNREADABLE_BATCH
 from oomcheck.run.batches.loaders import Loaders
-from oomcheck.run.execute import execute
+from oomcheck.run.execute import Executor
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps import library_code
 from oomcheck.run.jumps.budget import Budget
@@ -83,6 +82,13 @@ class Stopped(NamedTuple):
     """Whether the script itself raised, as it does when a value is not as it should be."""
 
 
+class Idle(NamedTuple):
+    """A process that ended well, and trained nothing on the card."""
+
+    on_cpu: bool
+    """Whether it has an optimizer, and no model on the card."""
+
+
 class ScriptPass:
     def __init__(
         self,
@@ -98,11 +104,12 @@ class ScriptPass:
         """In the pass of a guest, what rank 0 has learnt."""
         self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
         self._plan, self._first_step_at, self._looked_at = plan, 0.0, 0
-        self._tracing = tracing = new_tracing(gpu, {}, choices)
+        self.tracing = tracing = new_tracing(gpu, {}, choices)
         tracing.in_script, tracing.part(Dispatch).fakes_large_tensors = True, host_tensors.needs_no_values
         tracing.unknowns.bounds, tracing.unknowns.least_sizes = dict(settings.bounds), settings.least_sizes
-        tracing.cards.count = settings.gpu.count or command.visible_cards or command.local_ranks
-        tracing.unknowns.marks_numbers, tracing.ranks.siblings.count = choices.symbolic, command.local_ranks - 1
+        tracing.cards.count = settings.gpu.count or 1
+        tracing.cards.is_count_known, tracing.unknowns.marks_numbers = bool(settings.gpu.count), choices.symbolic
+        self.on_backward: Callable[[], None] = lambda: None
         tracing.part(Precedents).earlier = plan.precedents
         self._budget = Budget(
             math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse or plan.steps
@@ -116,7 +123,7 @@ class ScriptPass:
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
         self._jumper.landings.on_horizon = self._steering.release
         self._jumper.landings.on_endless = lambda: self._stop(endless=True)
-        tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._steering.training_goes_on
+        tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._on_backward
         observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._budget.expected_steps = self._listener.loops.iterations
@@ -124,22 +131,19 @@ class ScriptPass:
             tracing, observer, settings.survey_timeout, isolation.report, shelf, samples=bool(settings.data)
         )
 
-    def run(self, rank: int = 0) -> Finished | Stopped | Plan:
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        self._tracing.ranks.own = rank
+    def run(self, rank: int = 0) -> Finished | Stopped | Plan | Idle:
+        self.tracing.ranks.own = rank
         hooks.install(self._observer, self._loaders)
         library_code.watch_modules(self._plan.watched)
         # The user runs this command as it is, so its own `trust_remote_code` decides.
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
-            os.environ.update({**self._command.environment, **rank_environment(self._command)})
-            if rank and self._command.launcher:
-                os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank % self._command.local_ranks))
+            launchers.take_seat()
             try:
                 compiler.expect(self._settings, self._isolation.report)
                 for file in self._settings.extensions:
                     import_file(file)
                 extensions.apply_declarations()
-                execute(self._command)
+                Executor().execute(self._command)
             except SystemExit as error:
                 if error.code or self._left_mid_loop():
                     return self._stopped(error)
@@ -150,7 +154,7 @@ class ScriptPass:
                 if not (self._observer.updates >= _FEWEST_UPDATES and _was_saving(error)):
                     return self._stopped(error)
                 traceback.print_exception(error)
-                self._tracing.guess(
+                self.tracing.guess(
                     doubt(
                         f"The script raised {type(error).__name__} while saving at {failing_line(error)}, perhaps "
                         "since its tensors have no memory, and what follows was not traced.",
@@ -164,23 +168,32 @@ class ScriptPass:
     def run_as_guest(self, of_rank_zero: Siblings) -> first_card.Visit:
         """Runs rank 1 for as long as it takes to see what that puts on the first card."""
         self._host, self._loaders.samples, self._observer.steps.keeps_events = of_rank_zero, True, True
-        first_card.become_guest(self._tracing, of_rank_zero)
+        first_card.become_guest(self.tracing, of_rank_zero)
         try:
             failed = isinstance(self.run(1), Stopped)
         except TraceError:
             failed = True
-        return first_card.visit_of(self._tracing, of_rank_zero, failed=failed)
+        return first_card.visit_of(self.tracing, of_rank_zero, failed=failed)
+
+    @property
+    def peak(self) -> int:
+        """The most bytes that its tensors have taken on one card."""
+        return self.tracing.recorder.most_ever_held
+
+    def _on_backward(self) -> None:
+        self._steering.training_goes_on()
+        self.on_backward()
 
     def _on_step(self) -> None:
         steps = self._observer.steps
         if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
             self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
-        if self._host and first_card.has_seen_enough(self._tracing, self._host):
+        if self._host and first_card.has_seen_enough(self.tracing, self._host):
             self._stop()
         if self._rehearsal.pieces.is_contradicted:
             self._stop()
         sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
-        self._tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
+        self.tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
         self._watch_loops_that_are_not_jumped()
         self._stop_if_time_is_up()
 
@@ -201,7 +214,7 @@ class ScriptPass:
         steps, self._first_step_at = self._observer.steps, self._first_step_at or time.monotonic()
         if time.monotonic() - self._first_step_at > _TIMEOUTS * self._settings.trace_timeout:
             what = f"The loop at {current_line()} was left after {steps.count:,} steps, when the time was up."
-            self._tracing.guess(doubt(what, "Raise `trace_timeout`.", line=current_line(), key="trace_timeout"))
+            self.tracing.guess(doubt(what, "Raise `trace_timeout`.", line=current_line(), key="trace_timeout"))
             self._stop()
 
     def _left_mid_loop(self) -> bool:
@@ -213,20 +226,16 @@ class ScriptPass:
     def _stop(self, *, endless: bool = False) -> NoReturn:
         """Ends the pass where it stands. An exception would run the script's own `finally` blocks."""
         if self._host:
-            self._isolation.finish(first_card.visit_of(self._tracing, self._host, failed=False))
+            self._isolation.finish(first_card.visit_of(self.tracing, self._host, failed=False))
         self._isolation.finish(self._finish(endless=endless))
 
-    def _finish(self, *, endless: bool = False) -> Finished | Plan:
+    def _finish(self, *, endless: bool = False) -> Finished | Plan | Idle:
         """A plan says that the pass must be run again."""
-        observer, tracing, plan = self._observer, self._tracing, self._plan
+        observer, tracing, plan = self._observer, self.tracing, self._plan
         sys.setprofile(None)
         observer.finish()
         if not observer.steps.position:
-            on_cpu = " Its model stayed on the CPU." if observer.optimizers and not observer.seen_models else ""
-            raise TraceError(
-                f"The script ended without a backward pass on the GPU.{on_cpu}",
-                "Give the command that trains, with the arguments that make it use the GPU.",
-            )
+            return Idle(on_cpu=bool(observer.optimizers and not observer.seen_models))
         if self._rehearsal.pieces.is_contradicted:
             return plan._replace(traced_steps=None)
         if unmatched := self._rehearsal.unmatched_steps():
@@ -236,7 +245,7 @@ class ScriptPass:
         for guess in self._steering.guesses():
             tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)
-        ranks = max(self._command.ranks, tracing.ranks.count)
+        ranks = max(tracing.ranks.launched, tracing.ranks.count)
         trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
         tracing.ranks.siblings.first_visible = first_card.first_visible()
         rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
@@ -256,10 +265,10 @@ class ScriptPass:
     def _stopped(self, error: BaseException) -> Stopped:
         sys.setprofile(None)
         _print_traceback(error)
-        failure, is_check = failed_pass(self._tracing, error), is_deliberate(error)
+        failure, is_check = failed_pass(self.tracing, error), is_deliberate(error)
         return Stopped(
             failure._replace(error=_explain(error, failure.error)),
-            self._choices.symbolic and (self._rehearsal.door.used or self._tracing.unknowns.guess_count > 0),
+            self._choices.symbolic and (self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0),
             self._rehearsal.pieces.has_run_hollow,
             self._jumper.has_jumped,
             self._steering.turned or (self._steering.latest if is_check else None),
@@ -293,7 +302,8 @@ def _explain(error: BaseException, usual: TraceError) -> TraceError:
         )
     if isinstance(error, SystemExit):
         return TraceError(
-            f"The script exited{where} with {error.code or 0!r}, before its training was over.", "Check its arguments."
+            f"The script exited{where} with {error.code or 0!r}, before its training was over.",
+            "Its last output may say why.",
         )
     if isinstance(error, EOFError) or (isinstance(error, ValueError) and "stdin" in str(error)):
         return TraceError(

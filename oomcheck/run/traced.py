@@ -5,22 +5,23 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Callable
-from typing import IO, TypeVar
+from collections.abc import Mapping
+from typing import IO, Any
 
 from oomcheck import chatter
 from oomcheck.command import Command, command_of
 from oomcheck.config.settings import Settings
-from oomcheck.errors import TraceError
+from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import TRIFLE, Guess, distinct, doubt, upper_bound
-from oomcheck.integrations import install
 from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
-from oomcheck.run import first_card, pipeline, saving, steering
+from oomcheck.run import first_card, installing, pipeline, trainings
 from oomcheck.run.batches.corpus import Shelf
-from oomcheck.run.one_pass import Finished, Plan, ScriptPass, Stopped
+from oomcheck.run.children.board import Key, Request
+from oomcheck.run.children.root import Gathered, Root
+from oomcheck.run.one_pass import Finished, Plan, Stopped
 from oomcheck.run.time_loops import lengthen_steps
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.schedule import HORIZON
@@ -28,10 +29,8 @@ from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
 from oomcheck.tracing.branch_search import largest_branches
 from oomcheck.tracing.long_loops.passes import with_short_loops
-from oomcheck.tracing.patches import process_group
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
-T = TypeVar("T")
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
 _MOST_RETRACES, _MOST_RUNS = 2, 4
 _BRIEF_STEPS = 256
@@ -40,59 +39,75 @@ _SAME_PEAK = 0.001
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-@functools.cache
-def _install() -> None:
-    install.for_scripts()
-    for part in (saving, process_group, pipeline, steering):
-        part.install()
-
-
 def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolation) -> Trace:
     """Raises InputError or TraceError. A script decides its own shapes, so `shape` is not used."""
-    _install()
+    installing.install()
     untested = tracer.release_warnings(gpu)
     command = command_of(settings)
-    if not settings.extensions and not command.environment:
-        isolation.preload(
-            [command.target.partition(":")[0]] * (command.kind != "file"), [command.target] * (command.kind == "file")
-        )
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as estimates:
-        passes = _Passes(settings, command, gpu, isolation, output, Shelf(estimates))
-        try:
-            trace = pipeline.fullest_rank(passes.of_rank)
-        except TraceError as error:
-            error.output = "\n".join(_last_lines(output, _LINES_SHOWN))
-            raise
-    assert trace.script
-    trace.script.loop["output"] = passes.first_output
-    trace.guesses[:] = distinct([*trace.guesses, *passes.guesses, *untested])
+    if not (settings.extensions or command.environment or command.needs_own_process):
+        modules = [command.target.partition(":")[0]] * (command.kind in ("module", "function"))
+        launched = [os.path.abspath(word) for word in command.arguments if word.endswith(".py")][:1]
+        isolation.preload(modules, [command.target] if command.kind == "file" else launched)
+
+    def trace_next(earlier: Mapping[Key, tuple[Choices, Plan]]) -> trainings.Training:
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as estimates:
+            request = Request(settings, gpu, Choices(symbolic=True), Plan(), earlier)
+            return _Passes(request, command, isolation, output, Shelf(estimates)).trace()
+
+    trace = trainings.heaviest(trace_next, gpu)
+    trace.guesses[:] = distinct([*trace.guesses, *untested])
     return trace
 
 
 class _Passes:
+    """Those of one training."""
+
     def __init__(
-        self, settings: Settings, command: Command, gpu: Gpu, isolation: Isolation, output: IO[bytes], shelf: Shelf
+        self, request: Request, command: Command, isolation: Isolation, output: IO[bytes], shelf: Shelf
     ) -> None:
-        self._make = functools.partial(ScriptPass, settings, command, gpu, isolation, shelf)
-        self._isolation, self._output, self._gpu, self._plan = isolation, output, gpu, Plan()
+        self._request, self._command, self._shelf = request, command, shelf
+        self._isolation, self._output, self._plan = isolation, output, Plan()
         self._latest: Finished | Stopped | None = None
+        self._whole: tuple[Gathered, Choices, Plan] | None = None
+        """Of the first pass that got through, which alone runs the command on past this training."""
         # A length file may hold longer samples than the pass meets, and a short loop has room only for those.
-        is_whole = settings.data or settings.rehearse == "all"
+        is_whole = request.settings.data or request.settings.rehearse == "all"
         self._run = self._run_planned if is_whole else with_short_loops(self._run_planned, lengthen_steps)
         self.rank = 0
         self.guesses: list[Guess] = []
         self.first_output: list[str] = []
 
-    def _isolated(self, run: Callable[[], T]) -> T:
-        def work() -> T:
+    def trace(self) -> trainings.Training:
+        try:
+            trace = pipeline.fullest_rank(self.of_rank)
+        except TraceError as error:
+            error.output = "\n".join(_last_lines(self._output, _LINES_SHOWN))
+            raise
+        assert trace.script and self._whole
+        trace.script.loop["output"] = self.first_output
+        trace.guesses.extend(self.guesses)
+        gathered, choices, plan = self._whole
+        return trainings.Training(trace, gathered, choices, plan._replace(steps=_BRIEF_STEPS, precedents=()))
+
+    def _isolated(self, choices: Choices, host: Siblings | None = None) -> Any:
+        """Runs the command once, and gives what came of this training."""
+        request = self._request._replace(choices=choices, plan=self._plan, rank=self.rank, host=host)
+
+        def work() -> Gathered:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
             chatter.allow()  # a script's output is held back as a whole
-            return run()
+            Root(request, self._command, self._isolation, self._shelf).take_part()
 
         self._output.seek(0)
         self._output.truncate()
-        return self._isolation.run(work)
+        gathered = self._isolation.run(work)
+        if isinstance(gathered.outcome, OomcheckError):
+            raise gathered.outcome
+        if isinstance(gathered.outcome, Finished) and not self._whole:
+            self._whole = gathered._replace(outcome=None), choices, self._plan
+            self._request = self._request._replace(target=gathered.key)
+        return gathered.outcome
 
     def run(self, choices: Choices) -> Pass | FailedPass:
         done = self._run(choices)
@@ -105,7 +120,7 @@ class _Passes:
         retraced = 0
         earlier = self._latest.precedents if choices.spread_rounds and isinstance(self._latest, Finished) else ()
         self._plan = self._plan._replace(precedents=earlier)
-        while isinstance(ended := self._isolated(lambda: self._make(choices, self._plan).run(self.rank)), Plan):
+        while isinstance(ended := self._isolated(choices), Plan):
             retraced += ended.traced_steps != self._plan.traced_steps
             self._plan = ended._replace(traced_steps=None) if retraced > _MOST_RETRACES else ended
         self._latest = ended
@@ -117,13 +132,14 @@ class _Passes:
         trace = largest_branches(self.run, first, Branches())
         if not rank and first.siblings and first.siblings.count:
             guest = functools.partial(self._run_guest, first.choices, first.siblings)
-            trace = first_card.with_guests(trace, self._gpu, first.siblings, guest)
+            trace = first_card.with_guests(trace, self._request.gpu, first.siblings, guest)
         if not rank and first.siblings:
             trace = first_card.with_parent(trace, first.siblings)
         return first._replace(trace=trace)
 
     def _run_guest(self, choices: Choices, of_rank_zero: Siblings) -> first_card.Visit:
-        return self._isolated(lambda: self._make(choices, self._plan).run_as_guest(of_rank_zero))
+        visit = self._isolated(choices, of_rank_zero)
+        return visit if isinstance(visit, first_card.Visit) else first_card.Visit(failed=True)
 
     def _first_that_works(self, choices: Choices) -> Finished:
         """Gives up one thing after another that the failing pass had done, and the script itself would not."""

@@ -148,6 +148,9 @@ def _model_run(study: Study, settings: Settings) -> _RealRun:
 def _script_run(study: Study, settings: Settings) -> _RealRun:
     study.begin("Tracing the script")
     start = FirstSteps(study, settings)
+    if line := start.loop.command:
+        problem = "verify measures only its own process, and this command trains in a child"
+        raise InputError(problem, f"Give that child's command: {line}", key="command")
     if not settings.command_takes_batch_size and start.batch_size != start.traced_batch_size:
         remedy = "Put {batch_size} in the command, where the script takes its batch size."
         raise InputError("verify runs the script as it is, and cannot change its batch size", remedy, key="batch_size")

@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from oomcheck import forks
-from oomcheck.command import Command, command_of, rank_environment
+from oomcheck.command import Command, command_of
+from oomcheck.command.patches import apply_patch
 from oomcheck.config import wire
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError
@@ -20,11 +22,13 @@ from oomcheck.worker.guards import guard_for
 def _measure(settings: Settings, command: Command, backward_passes: int, guard: Guard) -> dict[str, Any]:
     """The guard must come before torch, which starts threads."""
     guard.enter()
-    os.environ.update({**command.environment, **rank_environment(command)})
+    if settings.patch:
+        apply_patch(settings.patch)
+    os.environ.update(command.environment)
     import torch
 
     from oomcheck.meta.backward import in_backward
-    from oomcheck.run.execute import execute
+    from oomcheck.run.execute import Executor
     from oomcheck.tracing.patches import process_group
     from oomcheck.verify.peaks import measured
 
@@ -46,7 +50,7 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
     if settings.gpu.memory_fraction:
         torch.cuda.set_per_process_memory_fraction(settings.gpu.memory_fraction)
     try:
-        execute(command, rewritten=False)
+        Executor(rewritten=False).execute(replace(command, python_options=()))
     except torch.OutOfMemoryError as error:
         return measured(error, guard.assumptions)
     except (Exception, SystemExit) as error:

@@ -46,7 +46,8 @@ def default_folder() -> Path:
 
 def job_settings(settings: "Settings") -> dict[str, Any]:
     """The settings that can change a trace. What is known not to is taken out, so that a new key is covered."""
-    job = settings.model_dump(exclude={"allow_doubts", "batch_size", "data", "gpu", "trace_timeout", "unguarded"})
+    limits = {"trace_timeout", "advice_timeout"}
+    job = settings.model_dump(exclude={"allow_doubts", "batch_size", "data", "gpu", "host", "unguarded", *limits})
     if settings.command is not None:
         given = {"batch_size": settings.given_batch_size if settings.command_takes_batch_size else None}
         # A script's trace may end at the time limit, in a doubt that a longer limit settles.

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from oomcheck.errors import InputError
+from oomcheck.forks import CAN_FORK
 
 if TYPE_CHECKING:
     from oomcheck.config.settings import Settings
@@ -22,7 +23,9 @@ def guard_for(settings: "Settings") -> dict[str, Any] | None:
 
     if settings.command is None:
         kind = strongest_guard() if runs_own_code(settings) else None
-        return {"kind": kind, "network": True} if kind in ("overlay", "landlock") else None
+        return {"kind": kind, "network": True} if kind not in (None, "sandbox-exec") else None
+    if not CAN_FORK:
+        raise InputError("a script cannot be checked on Windows itself", "Run oomcheck in WSL 2.", key="command")
     if (kind := strongest_guard()) is None and not settings.unguarded:
         raise InputError(
             "this system cannot keep the script from changing your files, and it would overwrite "

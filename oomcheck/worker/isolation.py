@@ -107,7 +107,7 @@ class WorkerIsolation(forks.Isolation):
         self._reads.begin_pass()
         try:
             if self._guard:
-                self._reads.unnoticed(self._guard.enter)
+                self.redirect = self._reads.unnoticed(self._guard.enter)
             elif self.witnessed:
                 with contextlib.suppress(OSError):
                     self._supervisor.enter()

@@ -5,10 +5,7 @@ from oomcheck.command import parse_command
 
 @pytest.fixture
 def parse(tmp_path, monkeypatch):
-    """Parses a command in a folder that has `train.py`, for a user with no accelerate config."""
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    """Parses a command in a folder that has `train.py`."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text("")
-    return lambda line, batch_size=None, cards=None: parse_command(
-        line, str(tmp_path), batch_size=batch_size, cards=cards
-    )
+    return lambda line, batch_size=None: parse_command(line, str(tmp_path), batch_size=batch_size)

@@ -58,6 +58,8 @@ def make_worker(root, way, hub):
         pytest.skip("this system allows no overlay in a namespace")
     if way.startswith("landlock") and not (landlock.abi() and seccomp.is_available()):
         pytest.skip("this kernel lacks Landlock or seccomp")
+    if way in ("seccomp", "mounts") and not kinds._works(way):
+        pytest.skip(f"this system has no {way} guard")
     if way == "overlay-as-user":
         trial = [*WITHOUT_ADMIN, "unshare", "-Urm", "true"]
         if os.geteuid() or not shutil.which("setpriv") or subprocess.run(trial, capture_output=True).returncode:
@@ -69,7 +71,7 @@ def make_worker(root, way, hub):
     return worker
 
 
-@pytest.fixture(params=["overlay", "overlay-as-user", "landlock", "landlock-1"])
+@pytest.fixture(params=["overlay", "overlay-as-user", "landlock", "landlock-1", "seccomp", "mounts"])
 def worker(request, tmp_path, hub):
     """Each way that the kernel guards. `landlock-1` uses only what the first Landlock had."""
     return make_worker(tmp_path, request.param, hub)

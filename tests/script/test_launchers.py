@@ -2,6 +2,8 @@
 
 import pytest
 
+from oomcheck import InputError
+
 DDP = """
 import os, torch
 import torch.distributed as dist
@@ -30,6 +32,14 @@ WEIGHTS = 4 * 2048 * 2049
     [
         ("torchrun --nproc_per_node 4 train.py", None),
         ("accelerate launch --multi_gpu --num_processes 4 train.py", None),
+        ("accelerate launch train.py", 4),
+        ("accelerate launch --gpu_ids 0,1,2,3 train.py", None),
+        ("PET_NPROC_PER_NODE=2 torchrun --nnodes 2:4 --rdzv_backend c10d train.py", None),
+        ("CUDA_VISIBLE_DEVICES=0,1,2,5 python -m torch.distributed.run --nproc auto train.py", None),
+        ("python -m torch.distributed.launch --nproc_per_node 4 train.py", None),
+        ("deepspeed --num_gpu 4 train.py", None),
+        ("deepspeed --include localhost:1,2,4,5 train.py", None),
+        ("for r in 0 1 2 3; do RANK=$r WORLD_SIZE=4 python train.py & done; wait", None),
         ("python train.py", 4),
     ],
 )
@@ -37,6 +47,26 @@ def test_ddp_has_its_ranks_and_its_buckets(check_script, command, count):
     result = check_script(DDP, start="", command=command, gpu={"name": "t4", "count": count})
     assert (result.verdict, result.run.world_size) == ("fits", 4)
     assert result.peak_allocated_bytes > 6 * WEIGHTS  # with gradients, buckets, two moments and Adam's temporary
+
+
+@pytest.mark.parametrize("launcher", ["torchrun --nproc_per_node gpu", "accelerate launch --multi_gpu", "deepspeed"])
+def test_every_card_is_not_taken_for_one(check_script, launcher):
+    with pytest.raises(InputError, match="8xh100"):
+        check_script(DDP, start="", command=f"{launcher} train.py")
+
+
+@pytest.mark.parametrize(
+    ("config", "variable"),
+    [
+        ("distributed_type: FSDP\nfsdp_config: {fsdp_version: 2, fsdp_reshard_after_forward: true}", "FSDP_VERSION"),
+        ("distributed_type: DEEPSPEED\ndeepspeed_config: {zero_stage: 2}", "ACCELERATE_DEEPSPEED_ZERO_STAGE"),
+    ],
+)
+def test_accelerates_config_arrives(check_script, tmp_path, config, variable):
+    (tmp_path / "a.yaml").write_text(f"{config}\nmixed_precision: bf16\nnum_processes: 4\nnum_machines: 1")
+    code = f"{DDP}\nassert os.environ['{variable}'] == '2' and os.environ['MASTER_ADDR'] == '127.0.0.1'"
+    result = check_script(code, start="", command="accelerate launch --config_file a.yaml train.py")
+    assert (result.verdict, result.run and result.run.world_size) == ("fits", 4), result.advice
 
 
 def test_a_resumed_run_has_its_optimizer_state_from_the_start(check_script, tmp_path):

@@ -32,7 +32,7 @@ class CommandWorkload(ConfiguredWorkload):
     def __init__(self, study: Study, settings: Settings, resized_to: int | None = None) -> None:
         """With `resized_to`, the trace's symbols are given that batch size, and the script is not run again."""
         self.command = command_of(settings)
-        super().__init__(study, settings, OtherRanks(int(self.command.ranks > 1)), self.command.environment)
+        super().__init__(study, settings, OtherRanks(), self.command.environment)
         self._cut: tuple[str, int] | None = None
         """A dim of the training batches, and the most that it is let be."""
         self._resized_to = resized_to or (None if settings.command_takes_batch_size else settings.given_batch_size)
@@ -130,7 +130,7 @@ class CommandWorkload(ConfiguredWorkload):
     @property
     def is_resizable(self) -> bool:
         surveys = self._surveys_of(training=True)
-        return bool(surveys) and all(map(self._follows_batch_size, surveys))
+        return bool(surveys) and self.loop.trainings == 1 and all(map(self._follows_batch_size, surveys))
 
     @cached_property
     def _resized(self) -> list[int]:

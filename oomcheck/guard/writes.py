@@ -1,0 +1,83 @@
+"""Makes the writes of native code and of other programs in the layer, where there is no overlay to take them.
+
+So a shell script can make its folders and logs, and loader workers their semaphores in /dev/shm, beside the data sets
+that people stage there. A write that is not made here is refused, and never left to the kernel.
+"""
+
+import errno
+import os
+import stat
+
+from oomcheck.guard.calls import AT_REMOVEDIR, Call, Done
+from oomcheck.guard.layer import WRITING, Layer, Place, failure
+
+_SECOND_PATH = {"linkat": 2, "renameat": 2, "renameat2": 2}
+
+
+class Writes:
+    """A rule for the supervisor."""
+
+    calls: tuple[str, ...] = ("openat", "mkdirat", "unlinkat", "symlinkat", "mknodat", *_SECOND_PATH)
+
+    def __init__(self, layer: Layer) -> None:
+        self._layer = layer
+
+    def answer(self, call: Call) -> Done | None:
+        if call.name == "openat":
+            return self._open(call, call.number(2))
+        if not call.path:  # the kernel rejects it, or it names an open file
+            return None
+        place = self._layer.find(call.path, follow=False)
+        if call.name in _SECOND_PATH:
+            target = self._layer.find(call.path_at(_SECOND_PATH[call.name]), follow=False)
+            return None if place.direct and target.direct else self._rename_or_link(call.name, place, target)
+        if place.direct:
+            return None
+        if call.name == "unlinkat":
+            return self._remove(place, is_folder=bool(call.number(2) & AT_REMOVEDIR))
+        if call.name != "mkdirat":
+            raise failure(errno.EACCES, call.path)
+        # After EEXIST, `mkdir -p` would look for the folder with calls that do not see the layer.
+        if place.mode and not (stat.S_ISDIR(place.mode) and place.diverted):
+            raise failure(errno.EEXIST, call.path)
+        os.makedirs(self._layer.for_writing(place, keep=True), exist_ok=True)
+        return Done()
+
+    def _open(self, call: Call, flags: int) -> Done | None:
+        if not flags & WRITING:
+            try:
+                if not self._layer.has_written(call.path):
+                    return None
+            except OSError:  # the path cannot be read, which the kernel is about to find too
+                return None
+        place = self._layer.find(call.path, follow=not flags & os.O_NOFOLLOW)
+        if place.direct:  # the supervisor's own /proc/self and /dev/stdout are not the caller's
+            return None
+        if place.mode and flags & os.O_CREAT and flags & os.O_EXCL:
+            raise failure(errno.EEXIST, place.path)
+        if not (place.mode or flags & os.O_CREAT):
+            raise failure(errno.ENOENT, place.path)
+        if not flags & WRITING:
+            return Done(os.open(place.location, flags & ~os.O_PATH)) if place.diverted else None
+        if place.mode and not stat.S_ISREG(place.mode):  # a pipe or a device, which has no copy
+            raise failure(errno.EISDIR if stat.S_ISDIR(place.mode) else errno.EACCES, place.path)
+        return Done(os.open(self._layer.for_writing(place, keep=not flags & os.O_TRUNC), flags, call.number(3) & 0o777))
+
+    def _remove(self, place: Place, *, is_folder: bool) -> Done:
+        if not place.mode:
+            raise failure(errno.ENOENT, place.path)
+        if is_folder != stat.S_ISDIR(place.mode):
+            raise failure(errno.ENOTDIR if is_folder else errno.EISDIR, place.path)
+        if is_folder and self._layer.names_in(place):
+            raise failure(errno.ENOTEMPTY, place.path)
+        self._layer.remove(place)
+        return Done()
+
+    def _rename_or_link(self, name: str, source: Place, target: Place) -> Done:
+        if name != "linkat":
+            self._layer.move(source, target)
+        elif target.mode:
+            raise failure(errno.EEXIST, target.path)
+        else:
+            os.link(self._layer.for_writing(source, keep=True), self._layer.for_writing(target, keep=False))
+        return Done()

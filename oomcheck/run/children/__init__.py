@@ -1,0 +1,1 @@
+"""Picks up the Python that trains, wherever a command starts it."""
