@@ -16,7 +16,7 @@ from oomcheck.worker.client import Tracer
 
 if TYPE_CHECKING:
     from oomcheck.config import Config
-    from oomcheck.result import Result
+    from oomcheck.result import Remedy, Result
     from oomcheck.result.sweep import SweepRow
     from oomcheck.workloads.study import Progress, Study
 
@@ -53,6 +53,31 @@ def check(
         from oomcheck.workloads.answer import answer
 
         return answer(study, loaded, search=search, remedies=remedies, details=details, on_verdict=on_verdict)
+
+
+def fit(
+    config: ConfigSource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    cache: bool = True,
+    progress: Progress | None = None,
+) -> tuple[Result, Remedy | None]:
+    """A script's verdict, and the least changed command that fits on the same cards. That may be its own."""
+    with _study(config, overrides or {}, cache, progress) as (study, loaded):
+        from oomcheck.command.words import command_text, filled
+        from oomcheck.result import Remedy
+        from oomcheck.workloads.answer import first_cure
+
+        if (command := loaded.settings.command) is None:
+            raise InputError("`fit` changes a command, and this config has none", "`oomcheck run` lists its remedies.")
+        result = first_cure(study, loaded)
+    if result.verdict == "fits":
+        own = filled(command_text(command), loaded.settings.given_batch_size)
+        return result, Remedy("", {}, "fits", result.peak_allocated_bytes or 0, True, own, loaded.settings.patch)
+    usable = (
+        each for each in result.remedies if each.command and each.verdict == "fits" and "gpu.count" not in each.set
+    )
+    return result, next(usable, None)
 
 
 def sweep(

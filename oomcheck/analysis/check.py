@@ -49,7 +49,9 @@ def _judge(case: Case[AnyWorkload]) -> Result:
         notes.append(sentences.chance_note(chance, case.workload.epochs))
     shown = nvidia_smi.reading(case)
     doubts = distinct([*case.behind_overflow, *case.doubts, *sentences.caught_failure(case, failure)])
-    guesses = distinct([*doubts, *sentences.assumptions(case), *map(stated, nvidia_smi.explanation(shown))])
+    guesses = distinct(
+        [*doubts, *sentences.assumptions(case), *map(stated, [] if failure else nvidia_smi.explanation(shown))]
+    )
     return Result(
         verdict=case.verdict,
         reason=sentences.reason(case, failure, leak),

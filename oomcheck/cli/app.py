@@ -7,6 +7,7 @@ import typer
 from oomcheck import __version__
 from oomcheck.cli.exits import Exit
 from oomcheck.cli.explain import explain
+from oomcheck.cli.fit import fit
 from oomcheck.cli.init import init
 from oomcheck.cli.listings import gpus, schema
 from oomcheck.cli.run import run
@@ -41,5 +42,5 @@ def root(
     """
 
 
-for command in (run, explain, sweep, verify, init, gpus, schema):
+for command in (run, fit, explain, sweep, verify, init, gpus, schema):
     app.command()(command)

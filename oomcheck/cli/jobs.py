@@ -11,7 +11,7 @@ from oomcheck.errors import InputError
 
 _MARK = "\0"
 """Starts the one argument that holds the words after `--`. No real argument can hold it."""
-COMMANDS = ("run", "explain", "sweep", "verify", "init")
+COMMANDS = ("run", "fit", "explain", "sweep", "verify", "init")
 _VERBS = ("launch", "train", "sft", "dpo")
 _PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|trl|llamafactory-cli|axolotl")
 

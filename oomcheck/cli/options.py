@@ -19,7 +19,9 @@ def _file_or_none(path: str | None) -> str | None:
 ConfigPath = Annotated[
     str, Argument(metavar="CONFIG", help="A YAML file that describes the job, or -- and the command that trains.")
 ]
-Gpu = Annotated[str | None, Option("--gpu", metavar="NAME", help="A card of `oomcheck gpus`, or auto to ask CUDA.")]
+Gpu = Annotated[
+    str | None, Option("--gpu", metavar="NAME", help="A card of `oomcheck gpus`, as h100 or 8xh100, or auto.")
+]
 BatchSize = Annotated[int | None, Option("--batch-size", "-b", metavar="N", help="Replace the config's batch size.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Replace any dotted key. May be repeated.")

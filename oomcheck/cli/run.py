@@ -12,6 +12,7 @@ from oomcheck.cli import files, options
 from oomcheck.cli.destinations import Format, destinations
 from oomcheck.cli.exits import Exit, complain
 from oomcheck.cli.jobs import job_of
+from oomcheck.cli.standard_error import at_once
 from oomcheck.cli.terminal import screen_for, working
 from oomcheck.errors import InputError
 from oomcheck.report.outcome import Outcome, worst
@@ -82,15 +83,17 @@ def run(
         details=bool(snapshot) or any(target.format is Format.html for target in targets),
         cache=not no_cache,
     )
-    outcomes = [
-        _outcome(
-            Outcome(job.name, strict=strict, is_command=job.is_command),
-            partial(check, job.source),
-            compare,
-            titled=len(jobs) > 1,
-        )
-        for job in jobs
-    ]
+    outcomes: list[Outcome] = []
+    try:
+        for job in jobs:
+            outcomes.append(Outcome(job.name, strict=strict, is_command=job.is_command))
+            _check(
+                outcomes, partial(check, job.source), compare, titled=len(jobs) > 1, is_brief=no_search and no_remedies
+            )
+    except Exit:  # a signal, after which the verdicts so far are still worth having
+        if targets[-1].path is None and (known := [each for each in outcomes if each.result]):
+            targets[-1].send(known, verbose=verbose)
+        raise
     if snapshot:
         _write_snapshot(snapshot, outcomes[0])
     for target in targets:
@@ -111,18 +114,31 @@ def _comparer(baseline: str | None, max_growth: str | None) -> "Compare | None":
     return partial(compare, baseline=load_baseline(baseline), max_growth=limit)
 
 
-def _outcome(outcome: Outcome, check: Callable[..., "Result"], compare: "Compare | None", *, titled: bool) -> Outcome:
-    """Whatever goes wrong with one config, the others are still checked."""
+def _check(
+    outcomes: list[Outcome], check: Callable[..., "Result"], compare: "Compare | None", *, titled: bool, is_brief: bool
+) -> None:
+    """Fills the last outcome in, as far as it is known. Whatever goes wrong with one config, the others are checked."""
+    outcome = outcomes[-1]
+    title = outcome.name if titled else ""
     try:
-        with working(outcome.name if titled else "") as progress:
-            result = check(progress=progress, on_verdict=progress.show_verdict if progress else None)
-        outcome = replace(outcome, result=result)
-        return replace(outcome, comparison=compare(result)) if compare else outcome
+        with at_once() as say, working(title) as progress:
+
+            def on_verdict(result: "Result") -> None:
+                note = "The check was stopped before its searches and remedies were over."
+                outcomes[-1] = replace(outcome, result=replace(result, notes=[note, *result.notes]))
+                if progress:
+                    progress.show_verdict(result)
+                elif not is_brief:
+                    say(f"{title}: " * titled + f"{result.verdict.upper()}  {result.reason}")
+
+            result = check(progress=progress, on_verdict=on_verdict)
+        outcomes[-1] = outcome = replace(outcome, result=result)
+        outcomes[-1] = replace(outcome, comparison=compare(result)) if compare else outcome
     except Exception as error:
         if isinstance(error, InputError) and titled and not outcome.is_command:
             error.file = error.file or outcome.name
         complain(error)
-        return replace(outcome, error=error)
+        outcomes[-1] = replace(outcome, error=error)
 
 
 def _write_snapshot(path: str, outcome: Outcome) -> None:

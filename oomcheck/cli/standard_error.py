@@ -5,7 +5,7 @@ import contextlib
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from oomcheck.report.logs import defused
@@ -36,6 +36,24 @@ def defusing() -> Iterator[None]:
     """For what this process writes from Python."""
     with contextlib.redirect_stderr(sys.stderr and Defusing(sys.stderr)):
         yield
+
+
+@contextlib.contextmanager
+def at_once() -> Iterator[Callable[[str], None]]:
+    """Gives a way to write one line to standard error, even while that is held back."""
+
+    def say(line: str) -> None:
+        from oomcheck.report.wording import nearby, printable
+
+        with contextlib.suppress(OSError):
+            os.write(real, f"{defused(printable(nearby(line)))}\n".encode(errors="backslashreplace"))
+
+    with contextlib.ExitStack() as stack:
+        real = -1
+        with contextlib.suppress(OSError):  # standard error is closed
+            real = os.dup(2)
+            stack.callback(os.close, real)
+        yield say
 
 
 @contextlib.contextmanager

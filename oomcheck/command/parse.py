@@ -4,22 +4,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from oomcheck.command.command import Command, bad_command
 from oomcheck.command.targets import program_target
 from oomcheck.command.words import command_words
 
-if TYPE_CHECKING:
-    from oomcheck.config.settings import Settings
-
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _TRANSPARENT = ("env", "nohup", "time", "exec")
-
-
-def command_of(settings: "Settings") -> Command:
-    assert settings.command is not None
-    return parse_command(settings.command, settings.folder or os.getcwd(), batch_size=settings.given_batch_size)
 
 
 def parse_command(command: str | Sequence[str], folder: str, *, batch_size: int | None) -> Command:

@@ -5,10 +5,10 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from importlib import metadata
 
 from oomcheck.command.command import Command, bad_command
 from oomcheck.command.stand_ins import ELSEWHERE, STAND_INS, acts_elsewhere
+from oomcheck.suggest import suggest
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _PYTHON_SWITCHES = "bBdEiIOPqRsSuvx"
@@ -72,6 +72,8 @@ def program_target(words: Sequence[str], folder: str, environment: Mapping[str, 
     if path is None and (runner := _RUNNERS.get(os.path.splitext(name)[1])):
         _existing_script(word, folder)
         return Command(runner, "program", runner, tuple(words))
+    from importlib import metadata  # slow to import, and a plain `python` needs none
+
     scripts = metadata.entry_points(group="console_scripts")
     if "/" not in word or os.path.dirname(path or "") == os.path.dirname(sys.executable):
         for entry in scripts.select(name=name):
@@ -99,8 +101,6 @@ def _existing_script(word: str, folder: str) -> str:
 
 def _suggest(name: str, known: set[str]) -> str:
     """Names a near name if there is one. A list of all files or programs would not help."""
-    from oomcheck.config.suggest import suggest  # Its package loads pydantic, which a good command does not need.
-
     text = suggest(name, sorted(known))
     return text if text.startswith("Did you mean") else ""
 

@@ -23,31 +23,28 @@ class _NeedsShell(Exception):
 
 def command_words(command: str | Sequence[str], batch_size: int | None) -> list[str]:
     """The words of a command, with `{batch_size}` filled in."""
-    text = _filled(command, batch_size)
+    text = filled(command if isinstance(command, str) else _joined(command), batch_size)
     try:
         return _split(text)
     except _NeedsShell:
         return ["bash", "-c", text]
 
 
-def command_text(command: str | Sequence[str], batch_size: int | None) -> str:
-    """The command as it can be pasted into a shell."""
-    text = _filled(command, batch_size).strip()
+def command_text(command: str | Sequence[str]) -> str:
+    """The command as it can be pasted into a shell, once any `{batch_size}` is `filled` in."""
+    text = command.strip() if isinstance(command, str) else _joined(command)
     try:
-        words = _split(text)
+        return _joined(_split(text)) if "\n" in text or "#" in text else text
     except _NeedsShell:
         return text
-    return _joined(words) if "\n" in text or "#" in text else text
 
 
-def _filled(command: str | Sequence[str], batch_size: int | None) -> str:
-    if batch_size is None and _PLACEHOLDER in str(command):
+def filled(text: str, batch_size: int | None) -> str:
+    if batch_size is None and _PLACEHOLDER in text:
         raise bad_command(
             f"The command has `{_PLACEHOLDER}`, but no batch size is set.", "Set `batch_size`, or pass `-b`."
         )
-    if isinstance(command, str):
-        return command.replace(_PLACEHOLDER, str(batch_size))
-    return _joined([str(word).replace(_PLACEHOLDER, str(batch_size)) for word in command])
+    return text.replace(_PLACEHOLDER, str(batch_size))
 
 
 def _joined(words: Sequence[str]) -> str:
@@ -56,7 +53,8 @@ def _joined(words: Sequence[str]) -> str:
     def quoted(before: str, word: str) -> str:
         if assignment := re.fullmatch(r"(\w+=)(.+)", word, re.DOTALL):
             return assignment[1] + shlex.quote(assignment[2])
-        return word if word in _OPERATORS and not before.startswith("-") else shlex.quote(word)
+        is_bare = word in _OPERATORS and not before.startswith("-")
+        return word if is_bare or word == _PLACEHOLDER else shlex.quote(word)
 
     return " ".join(map(quoted, ["", *words], words))
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from oomcheck.config.limits import MAX_EXPRESSION_CHARACTERS, MAX_LENGTH
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,

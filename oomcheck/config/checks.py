@@ -17,8 +17,8 @@ from oomcheck.config.settings import (
     Settings,
     TensorSettings,
 )
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 _OUR_LOOP = {"model", "models", "inputs", "targets", "loss", "optimizer", "training", "evaluation", "distributed"}
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from oomcheck.config.settings import DYNAMIC_SAMPLERS, SAMPLERS, DataSettings, DimSettings
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 _BUDGET_KEYS = ("budget", "buckets", "bucket_edges", "max_batch_size", "quadratic_length")
 _LAYOUT_KEYS = ("delimiter", "header", "quoting")

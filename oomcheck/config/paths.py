@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
 _SHARD_RANGE = re.compile(r"(?:\{|_OP_)(\d{1,9})\.\.(\d{1,9})(?:\}|_CL_)")

@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from oomcheck.config import paths
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 
 def resolve(reference: str, key: str | None = None) -> Any:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from oomcheck.command import Command, parse_command
 from oomcheck.config.limits import MAX_BATCH_SIZE, MAX_EPOCHS, MAX_LENGTH, MAX_ROWS, MAX_WORLD_SIZE
 
 LOSSES = ("model", "cross_entropy", "mse", "ctc", "rnnt", "asg")
@@ -325,6 +326,10 @@ class Settings(Section):
     @property
     def given_batch_size(self) -> int | None:
         return self.batch_size if "batch_size" in self.model_fields_set else None
+
+    def parsed_command(self) -> Command:
+        assert self.command is not None and self.folder
+        return parse_command(self.command, self.folder, batch_size=self.given_batch_size)
 
     @property
     def command_takes_batch_size(self) -> bool:

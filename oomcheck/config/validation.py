@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import ValidationError
 
 from oomcheck.config.settings import Section, Settings
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}

@@ -12,6 +12,7 @@ from oomcheck.errors import InputError
 from oomcheck.guard import landlock, seccomp
 from oomcheck.guard.scratch import make_scratch, remove_tree
 from oomcheck.guard.system import own_program
+from oomcheck.suggest import suggest
 
 GuardKind = Literal["overlay", "landlock", "seccomp", "mounts", "sandbox-exec"]
 ON_LINUX: tuple[GuardKind, ...] = ("overlay", "landlock", "seccomp", "mounts")
@@ -25,8 +26,6 @@ def strongest_guard() -> GuardKind | None:
     """The best guard at hand, or None. `OOMCHECK_GUARD` names the strongest that may be taken."""
     ceiling = os.environ.get("OOMCHECK_GUARD") or "overlay"
     if ceiling not in _SETTINGS:
-        from oomcheck.config.suggest import suggest  # Its package loads pydantic, which the relay goes without.
-
         raise InputError(f"OOMCHECK_GUARD is `{ceiling}`, which names no guard.", suggest(ceiling, _SETTINGS))
     if ceiling == "none":
         return None

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import Guess
 from oomcheck.meta.backward import in_backward
+from oomcheck.meta.host import Host
 from oomcheck.meta.ledger import Ledger
 from oomcheck.meta.meta_device import asked_for_by_name
 from oomcheck.meta.ranks import Ranks
@@ -47,6 +48,7 @@ class Tracing:
     """Each with the most bytes that it could add, perhaps symbolic, or with None."""
     unknowns: Unknowns = field(default_factory=Unknowns)
     cards: Cards = field(default_factory=Cards)
+    host: Host = field(default_factory=Host)
     ranks: Ranks = field(default_factory=Ranks)
     kept: dict[Any, Any] = field(default_factory=dict)
     """What libraries keep for the life of the process, and the parts of the higher layers."""

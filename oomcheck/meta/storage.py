@@ -41,7 +41,7 @@ class Device(Enum):
 class Storage:
     """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
-    __slots__ = ("allocation", "card", "device", "flat_weights", "ledger", "most_set", "value")
+    __slots__ = ("allocation", "card", "device", "flat_weights", "host_bytes", "ledger", "most_set", "value")
 
     def __init__(self, ledger: Ledger | None, allocation: Any, device: Device) -> None:
         self.ledger, self.allocation, self.device = ledger, allocation, device
@@ -49,7 +49,7 @@ class Storage:
         self.value: Any = None
         self.most_set: tuple[int, Size] | None = None
         """A step, and the most entries that can be other than zero in it."""
-        self.flat_weights = False
+        self.flat_weights, self.host_bytes = False, 0
 
     def note_use(self, recorder: Recorder) -> None:
         """An operator is about to read it. A global cache may have kept it from an earlier pass in this process."""
@@ -65,6 +65,9 @@ class Storage:
         if self.allocation is not None and self.ledger is not None:
             self.ledger.free(self.allocation)
             self.allocation = None
+        elif self.host_bytes and slot.tracing:
+            slot.tracing.host.hold(-self.host_bytes)
+            self.host_bytes = 0
 
     __del__ = release
 
@@ -106,6 +109,9 @@ def new_tensor(layout: Layout, buffer: Storage, exact: bool) -> Tensor:
         tensor = torch.empty(_AMPLE, dtype=layout.dtype, device=META)
         tensor.as_strided_(layout.shape, layout.strides, layout.offset)
     tensor.untyped_storage().buffer = buffer  # type: ignore[attr-defined]
+    if buffer.device is Device.CPU and not buffer.host_bytes and slot.tracing:
+        buffer.host_bytes = hint(layout.nbytes)
+        slot.tracing.host.hold(buffer.host_bytes)
     return tensor
 
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from oomcheck.config.settings import ModelSettings
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError, TraceError
 from oomcheck.integrations.transformers.loading import override_config, uninitialised
+from oomcheck.suggest import suggest
 
 TASKS = {
     "base": "AutoModel",

@@ -15,13 +15,13 @@ from torch.utils.checkpoint import checkpoint
 from oomcheck.config.arguments import built_arguments
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import ModelSettings, Settings, TrainingSettings
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 from oomcheck.integrations.bitsandbytes import layers as bitsandbytes
 from oomcheck.integrations.bitsandbytes import real as real_bitsandbytes
 from oomcheck.integrations.transformers.loading import remote_code
 from oomcheck.model_script import chunked_loss, huggingface
 from oomcheck.model_script.libraries import BITSANDBYTES, DEEPSPEED
+from oomcheck.suggest import suggest
 
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _COMPILERS: "WeakKeyDictionary[nn.Module, Any]" = WeakKeyDictionary()

@@ -12,11 +12,11 @@ from torch.optim import Optimizer
 
 from oomcheck.config.references import resolve
 from oomcheck.config.settings import OptimizerSettings
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 from oomcheck.integrations.bitsandbytes.optimizers import KINDS, SmallAdamW
 from oomcheck.model_script.libraries import BITSANDBYTES
 from oomcheck.model_script.tensor_parallel import by_mesh
+from oomcheck.suggest import suggest
 
 
 def _kind(name: str) -> Any:

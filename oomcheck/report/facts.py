@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from oomcheck.report.wording import percent, place, rounded_count, signed_bytes, tensor
-from oomcheck.result import Batch, Failure, Result
+from oomcheck.report.wording import percent, place, rounded_count, set_flags, signed_bytes, tensor
+from oomcheck.result import Batch, Failure, Remedy, Result
 from oomcheck.units import counted
 from oomcheck.units import format_bytes as size
 
 if TYPE_CHECKING:
     from oomcheck.result.baseline import Comparison
 
-UNCHECKED = "Suggestions, not checked"
+UNCHECKED = "Changes to the code, not checked"
 PRINTED = "What the script printed (its numbers are made up)"
 _LEAST_SHARE = 0.005
 """A smaller part would be written as 0%."""
 _MOST_IDS = 3
+_LARGE_ON_HOST = 4 * 2**30
 _MOST_CHANGES = 4
 _BOUND = {frozenset(["under"]): "at least", frozenset(["over"]): "at most"}
 """What the need is, by the directions in which its doubts lie."""
@@ -62,6 +63,11 @@ def memory(result: Result) -> Iterator[Fact]:
         text += f", with {size(result.overhead_bytes)} outside PyTorch"
         text += f" ({size(others)} held by other processes)" if others else ""
     yield Fact("Need", text)
+    if (result.host_bytes or 0) > _LARGE_ON_HOST:
+        yield Fact("Main memory", f"at least {size(result.host_bytes or 0)} of tensors on one machine")
+    if result.verdict == "oom":  # what a card without limit would cache says nothing of this job
+        yield Fact("Peak", f"{size(result.peak_allocated_bytes or 0)} allocated (with no limit)")
+        return
     peaks = (
         f"{size(result.peak_allocated_bytes or 0)} allocated · {size(result.peak_reserved_bytes or 0)} reserved · "
         f"{size(result.nvidia_smi_bytes or 0)} in nvidia-smi"
@@ -69,7 +75,7 @@ def memory(result: Result) -> Iterator[Fact]:
     low, high = result.nvidia_smi_low_bytes, result.nvidia_smi_high_bytes
     if low and high and low < high:
         peaks += f" ({size(low)} to {size(high)})"
-    yield Fact("Peak", peaks + " (with no limit)" * (result.verdict == "oom"))
+    yield Fact("Peak", peaks)
 
 
 def parts(result: Result) -> Iterator[Part]:
@@ -97,7 +103,21 @@ def printed(result: Result) -> str:
 
 def remedies_title(result: Result) -> str:
     """After `--`, a flag at the end of the line would go to the script."""
-    return "Remedies, each checked" + " (the flags go before --)" * bool(result.command and not result.config)
+    has_flags = result.command and not result.config and any(to_paste(each) != each.command for each in result.remedies)
+    return "Remedies, each checked" + " (the flags go before --)" * bool(has_flags)
+
+
+def action(remedy: Remedy) -> str:
+    return remedy.description + " This changes what is learned." * (not remedy.keeps_training)
+
+
+def to_paste(remedy: Remedy) -> str:
+    """The command, or the flags of oomcheck's own where the change is not in the command."""
+    return remedy.command if remedy.command and "gpu.name" not in remedy.set else set_flags(remedy.set)
+
+
+def outcome_of(remedy: Remedy) -> str:
+    return f"{remedy.verdict}, {size(remedy.peak_allocated_bytes)} allocated"
 
 
 def _loss_remark(result: Result) -> str:
@@ -116,7 +136,7 @@ def events(result: Result, *, brief: bool = False) -> Iterator[Fact]:
     if other and batch and other.peak_allocated_bytes > batch.peak_allocated_bytes:
         peak = size(other.peak_allocated_bytes)
         yield Fact("Worst possible", f"{_shape(other)} in another order, with {peak} allocated")
-    if failure := result.failure:
+    if (failure := result.failure) and failure.device == "gpu":
         yield from _failure(result, failure, batch)
     if leak := result.leak:
         source = ", ".join(filter(None, [leak.module, place(leak.line)]))

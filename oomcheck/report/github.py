@@ -7,7 +7,7 @@ from oomcheck.errors import InputError
 from oomcheck.locations import is_users
 from oomcheck.report import facts
 from oomcheck.report.outcome import Outcome
-from oomcheck.report.wording import nearby, printable, printable_lines, set_flags
+from oomcheck.report.wording import nearby, printable, printable_lines
 from oomcheck.result import Result
 
 _MESSAGE = str.maketrans({"%": "%25", "\n": "%0A"})
@@ -48,7 +48,7 @@ def _message(name: str, result: Result, verbose: bool) -> Iterator[str]:
     if result.advice:
         yield result.advice
     yield from (f"{label}: {text}" for label, text in facts.everything(result, None))
-    yield from (f"Remedy: {remedy.description} {set_flags(remedy.set)}" for remedy in result.remedies)
+    yield from (f"Remedy: {facts.action(remedy)} {facts.to_paste(remedy)}" for remedy in result.remedies)
     yield from (f"Suggestion, not checked: {suggestion}" for suggestion in result.suggestions)
     yield from (f"Doubt: {doubt}" for doubt in result.doubts)
     yield from result.notes

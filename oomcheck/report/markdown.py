@@ -1,12 +1,13 @@
 """The report for a pull request or a job summary."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from oomcheck.report import facts
 from oomcheck.report.logs import defused
 from oomcheck.report.outcome import Outcome
-from oomcheck.report.wording import nearby, percent, printable, printable_lines, set_flags
+from oomcheck.report.wording import nearby, percent, printable, printable_lines
 from oomcheck.result import Result
 from oomcheck.units import format_bytes
 
@@ -81,13 +82,14 @@ def _report(outcome: Outcome, verbose: bool) -> Iterator[str]:
 
 def _with_code(sentence: str) -> str:
     """For a sentence of our own, in which backticks enclose code."""
-    return "".join(f"`{piece}`" if index % 2 else _escape(piece) for index, piece in enumerate(sentence.split("`")))
+    return "".join(_code(piece) if index % 2 else _escape(piece) for index, piece in enumerate(sentence.split("`")))
 
 
 def _remedies(result: Result) -> Iterator[str]:
     for number, remedy in enumerate(result.remedies, 1):
-        after = f"{remedy.verdict}, {format_bytes(remedy.peak_allocated_bytes)} allocated"
-        yield f"{number}. {_escape(remedy.description)} {_code(set_flags(remedy.set))} ({after})"
+        yield f"{number}. {_escape(facts.action(remedy))} {_code(facts.to_paste(remedy))} ({facts.outcome_of(remedy)})"
+        if remedy.patch:
+            yield textwrap.indent(_block(remedy.patch.replace("\r", "").rstrip("\n")), "   ")
 
 
 def _list(sentences: Iterable[str]) -> str:

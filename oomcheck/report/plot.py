@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from oomcheck.report.markup import Content, Markup, fill, tag
+from oomcheck.report.markup import Markup, fill
 
 Point = tuple[float, float]
 _SIDE = 1000
@@ -17,11 +18,25 @@ def ticks(low: float, high: float, most: int, *, whole: bool = True) -> list[flo
     return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
+class _Shape(NamedTuple):
+    kind: str
+    points: str
+    style: str
+    title: str = ""
+
+
+class _Label(NamedTuple):
+    text: str
+    style: str
+    place: str
+    side: str = ""
+
+
 class Plot:
     def __init__(self, left: float, right: float, top: float) -> None:
         self._left, self._right, self._top = left, max(right, left + 1), max(top, 1)
-        self._shapes: list[Markup] = []
-        self._labels: list[Markup] = []
+        self._shapes: list[_Shape] = []
+        self._labels: list[_Label] = []
 
     def _x(self, value: float) -> float:
         return (value - self._left) / (self._right - self._left)
@@ -33,10 +48,10 @@ class Plot:
         return " ".join(f"{self._x(x) * _SIDE:.1f},{self._y(y) * _SIDE:.1f}" for x, y in points)
 
     def line(self, points: Iterable[Point], style: str) -> None:
-        self._shapes.append(tag("polyline", points=self._path(points), class_=style))
+        self._shapes.append(_Shape("polyline", self._path(points), style))
 
     def area(self, points: Iterable[Point], style: str, title: str) -> None:
-        self._shapes.append(tag("polygon", tag("title", title), points=self._path(points), class_=style))
+        self._shapes.append(_Shape("polygon", self._path(points), style, title))
 
     def box(self, left: float, right: float, height: float | None, style: str, title: str) -> None:
         """None is the whole height."""
@@ -44,13 +59,11 @@ class Plot:
         self.area([(left, 0), (left, top), (right, top), (right, 0)], style, title)
 
     def level(self, value: float, text: str, style: str) -> None:
-        self._labels.append(tag("div", tag("span", text), class_=style, style=f"top:{self._y(value):.2%}"))
+        self._labels.append(_Label(text, style, f"top:{self._y(value):.2%}"))
 
     def mark(self, value: float, text: str, style: str) -> None:
         side = "left" if self._x(value) > 0.5 else "right"
-        self._labels.append(
-            tag("div", tag("span", text, class_=side), class_=style, style=f"left:{self._x(value):.2%}")
-        )
+        self._labels.append(_Label(text, style, f"left:{self._x(value):.2%}", side))
 
     def count_across(self) -> None:
         for value in ticks(self._left, self._right, 6):
@@ -65,8 +78,13 @@ class Plot:
         for value in ticks(0, self._top / unit, 5, whole=False):
             self.level(value * unit, f"{value:g} {name}" if value else "0", "y-tick")
 
-    def figure(self, title: str, legend: Sequence[tuple[str, str]], axis: str, caption: Content = "") -> Markup:
-        keys = [tag("li", tag("i", class_=style), name) for style, name in legend]
+    def figure(self, title: str, legend: Sequence[tuple[str, str]], axis: str, caption: str = "") -> Markup:
         return fill(
-            "chart.html", title=title, legend=keys, shapes=self._shapes, labels=self._labels, axis=axis, caption=caption
+            "chart.html",
+            title=title,
+            legend=legend,
+            shapes=self._shapes,
+            labels=self._labels,
+            axis=axis,
+            caption=caption,
         )

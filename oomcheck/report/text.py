@@ -8,7 +8,7 @@ from typing import NamedTuple
 from oomcheck.report import facts
 from oomcheck.report.outcome import Outcome
 from oomcheck.report.screen import LABEL_WIDTH, Screen
-from oomcheck.report.wording import percent, set_flags
+from oomcheck.report.wording import percent
 from oomcheck.result import Result
 from oomcheck.units import format_bytes
 
@@ -178,15 +178,24 @@ def _advice(screen: Screen, result: Result, remedies: int, suggestions: int) -> 
         screen.heading(facts.remedies_title(result))
     for number, remedy in enumerate(result.remedies[:remedies], 1):
         lead = f"{number:>2}. "
-        screen.wrap(remedy.description, lead=lead)
-        after = f"  # {remedy.verdict}, {format_bytes(remedy.peak_allocated_bytes)} allocated"
-        screen.add(" " * len(lead), screen.paint(set_flags(remedy.set), "code"), screen.paint(after, "dim"))
+        screen.wrap(facts.action(remedy), lead=lead)
+        for line in _changed_lines(remedy.patch or ""):
+            screen.add(" " * len(lead), screen.paint(line, "code"))
+        after = screen.paint(f"  # {facts.outcome_of(remedy)}", "dim")
+        screen.add(" " * len(lead), screen.paint(facts.to_paste(remedy), "code"), after)
     if result.suggestions:
         if not result.remedies:
             screen.gap()
         screen.add(screen.paint(facts.UNCHECKED, "bold"))
     for suggestion in result.suggestions[:suggestions]:
         screen.wrap(suggestion, lead="  • ")
+
+
+def _changed_lines(patch: str) -> list[str]:
+    """The remedy's sentence names the files, and `oomcheck fit --patch` writes the whole diff."""
+    return [
+        line.rstrip() for line in patch.split("\n") if line.startswith(("+", "-")) and line[:4] not in ("+++ ", "--- ")
+    ]
 
 
 def _printed(screen: Screen, outcome: Outcome) -> None:

@@ -84,6 +84,10 @@ class Loop:
     steps_rehearsed: int = 0
     """Those that the script ran, traced or hollow. An evaluation's batches count."""
     steps_skipped: int = 0
+    updates: int = 0
+    """Those of the whole run."""
+    recomputes: bool = False
+    """Whether modules run again in the backward pass, as under gradient checkpointing."""
     command: str = ""
     """The line of the process that trains, where the command starts that as a child."""
     trainings: int = 1
@@ -141,6 +145,8 @@ class Failure:
     rank: int
     sample_ids: list[str]
     """The longest few of the batch's samples, longest first."""
+    device: Literal["gpu", "host"] = "gpu"
+    """For `host`, the sizes are those of all the job's tensors on one machine."""
 
 
 @dataclass(frozen=True)
@@ -217,6 +223,12 @@ class Remedy:
     """Dotted keys and values. Running again with these as `--set` gives `verdict`."""
     verdict: Verdict
     peak_allocated_bytes: int
+    keeps_training: bool = True
+    """False if it alters what is learned, as a smaller effective batch or a cut in length does."""
+    command: str | None = None
+    """For a script: the whole command after the change, quoted for a shell."""
+    patch: str | None = None
+    """A unified diff for `patch -p1` in the working folder, where a setting is in a file."""
 
 
 @dataclass(frozen=True)
@@ -307,12 +319,14 @@ class Result:
     loop: Loop | None = None
     """None for a `model` config."""
     suggestions: list[str] = field(default_factory=list)
-    """Changes to a script that may help. Unlike `remedies`, they were not checked."""
+    """What in a script's code holds the memory, and how to change that. Unlike `remedies`, they were not checked."""
     loop_summary: list[str] = field(default_factory=list)
     """The loop in two or three lines: as it was seen in a script, or as it was assumed for a `model` config."""
     command: str | None = None
     """The script's command line. None for a `model` config."""
     guesses: list[Guessed] = field(default_factory=list)
+    host_bytes: int | None = None
+    """For a script: the least that its tensors take on one machine, over all its ranks."""
     fault: Fault | None = None
     """After `unknown`: `script` if the job would fail on a card too, `oomcheck` if not, None if that cannot be told."""
 

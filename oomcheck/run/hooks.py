@@ -26,7 +26,10 @@ def install(observer: ScriptObserver, loaders: Loaders) -> None:
     """For the rest of this process, which is the pass's own."""
 
     def iterate(original: Any, loader: DataLoader[Any]) -> Any:
-        return loaders.iterate(loader) if slot.tracing and not slot.tracing.fetching else original(loader)
+        if not slot.tracing or slot.tracing.fetching:
+            return original(loader)
+        observer.batches_queued = max(observer.batches_queued, loader.num_workers * (loader.prefetch_factor or 0))
+        return loaders.iterate(loader)
 
     def make(original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         observer.optimizer_made(optimizer)

@@ -45,7 +45,7 @@ def _shell(main: ModuleType) -> Any:
     from traitlets.config import Config
 
     os.environ["MPLBACKEND"] = "agg"
-    shell = InteractiveShell.instance(user_module=main, config=Config(HistoryManager={"enabled": False}))
+    shell: Any = InteractiveShell.instance(user_module=main, config=Config(HistoryManager={"enabled": False}))
     shell.system = shell.system_raw  # with no terminal of its own, so that the output is held back
     shell.register_magic_function(lambda line: None, magic_name="matplotlib")
     return shell

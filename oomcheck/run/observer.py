@@ -9,13 +9,11 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
 
@@ -28,9 +26,10 @@ from oomcheck.run.batches.feeds import Fed, Feed
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.models import SeenModel, seen_model
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step, Steps
-from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.labels import OUTSIDE_STEPS, Category, Phase
 from oomcheck.tracing import failures
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.garbage import Garbage
@@ -55,7 +54,9 @@ class ScriptObserver(Observer):
         self.autocast: torch.dtype | None = None
         self.updates = self.period = 0
         """The optimizer's steps that were really run, and `Step.period` for the next step."""
-        self.accumulation = 1
+        self.accumulation, self.recomputes = 1, False
+        self.batches_queued = 0
+        """How many the workers of a loader make ahead."""
         self.feeds: list[Feed] = []
         self._fetched: list[Feed] = []
         """Those that were asked for a batch since the step began."""
@@ -63,8 +64,7 @@ class ScriptObserver(Observer):
         """Where among the step's events the next one would begin."""
         self._accumulated = self._returned_at = self._operators = 0
         self._wrappers: list[weakref.ref[nn.Module]] = []
-        self.seen_models: dict[str, tuple[str, Counter[torch.dtype]]] = {}
-        """For each model, its class and how many weights it has of each dtype."""
+        self.seen_models: dict[str, SeenModel] = {}
         self._garbage = Garbage(tracing)
         self._thread = threading.current_thread()
 
@@ -108,6 +108,7 @@ class ScriptObserver(Observer):
         if not self.outside_models:
             if self.autocast is None and torch.is_autocast_enabled("cuda") and torch.is_grad_enabled():
                 self.autocast = torch.get_autocast_dtype("cuda")
+            self.recomputes = self.recomputes or in_backward()
             return super().call_module(call, module, args, kwargs)
         if self.tracing.fetching or (id(module) not in self.module_names and not self._discover(module)):
             return call(module, *args, **kwargs)  # a loss, a metric or a transform
@@ -119,6 +120,9 @@ class ScriptObserver(Observer):
             )
         if self.step:
             self.step.input_elements += sum(hint(each.numel()) for each in inputs if isinstance(each, Tensor))
+        if self.steps.count < 2 and self.step and self.step.fed and self.step is not before:
+            size = sum(hint(each.numel()) * each.dtype.itemsize for each in inputs if isinstance(each, Tensor))
+            self.tracing.host.queued = int(min(self.batches_queued, self.step.fed.feed.remaining)) * size
         for value in inputs:
             allocation = allocation_of(value) if isinstance(value, Tensor) and not value.requires_grad else None
             if allocation and allocation.category in (Category.OPTIMIZER, Category.OTHER) and not allocation.label:
@@ -158,13 +162,11 @@ class ScriptObserver(Observer):
             else next(each for each in (kind, *(f"{kind}{n}" for n in range(2, 999))) if each not in others)
         )
         self.built({**others, name: module})
-        self.module_names.update({id(each): "" for wrapper in self._wrappers if (each := wrapper()) is not None})
+        wrappers = [each for wrapper in self._wrappers if (each := wrapper()) is not None]
+        self.module_names.update(dict.fromkeys(map(id, wrappers), ""))
         weakref.finalize(module, self._forget, [id(each) for each in module.modules()])
-        dtypes = Counter[torch.dtype]()
-        for weight in (weight for weight in module.parameters() if not is_lazy(weight)):
-            dtypes[weight.dtype] += weight.numel()
         self.seen_models = {key: each for key, each in self.seen_models.items() if key not in parts}
-        self.seen_models[name] = kind, dtypes
+        self.seen_models[name] = seen_model(module, wrappers)
         self._label_weights()
         return True
 
@@ -238,7 +240,7 @@ class ScriptObserver(Observer):
         self._add(ended)
         self.enter(Phase.INPUTS)
         for allocation in made_in(self.recorder.events):  # whatever phase came before, so that steps are alike
-            allocation.phase = Phase.INPUTS
+            allocation.phase = allocation.phase if allocation.phase in OUTSIDE_STEPS else Phase.INPUTS
         self.step = Step(
             number, self.recorder.events, fed, gradients, accumulated=self._accumulated, period=self.period
         )

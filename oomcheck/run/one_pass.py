@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from oomcheck.command import Command
@@ -32,6 +33,7 @@ from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.listener import ScriptListener
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.precedents import Precedents
+from oomcheck.run.sources import SourceWatcher
 from oomcheck.run.steering import Steering
 from oomcheck.tracing import failures, instrument
 from oomcheck.tracing.compiler import entry as compiler
@@ -111,6 +113,7 @@ class ScriptPass:
         tracing.cards.is_count_known, tracing.unknowns.marks_numbers = bool(settings.gpu.count), choices.symbolic
         self.on_backward: Callable[[], None] = lambda: None
         tracing.part(Precedents).earlier = plan.precedents
+        self._sources = SourceWatcher()
         self._budget = Budget(
             math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse or plan.steps
         )
@@ -247,6 +250,9 @@ class ScriptPass:
         loop = summary.summarise(observer, self._loaders.loaders)
         ranks = max(tracing.ranks.launched, tracing.ranks.count)
         trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
+        assert trace.script
+        script = replace(trace.script, sources=self._sources.sources, host_line=tracing.host.line)
+        trace = replace(trace, script=replace(script, host_bytes=host_tensors.of_machine(tracing)))
         tracing.ranks.siblings.first_visible = first_card.first_visible()
         rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
         done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)

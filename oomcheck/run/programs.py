@@ -16,7 +16,7 @@ from oomcheck.run.splicing import Place, placed, spliced
 from oomcheck.run.steps import Kind, Numbers
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor
-from oomcheck.trace.labels import Phase
+from oomcheck.trace.labels import OUTSIDE_STEPS, Phase
 from oomcheck.trace.symbols import BATCH, Shape
 from oomcheck.tracing import assemble
 
@@ -144,7 +144,8 @@ class ProgramWriter:
 
     def _tensor(self, allocation: RecordedAllocation) -> Allocation:
         tensor = assemble.described(self._table, allocation)
-        return tensor if self._step.trains or not self._step.number else tensor._replace(phase=Phase.EVALUATION)
+        is_evaluation = self._step.number and not self._step.trains and tensor.phase not in OUTSIDE_STEPS
+        return tensor._replace(phase=Phase.EVALUATION) if is_evaluation else tensor
 
     def _own_tensor(self, allocation: RecordedAllocation, traced: RecordedAllocation | None = None) -> Allocation:
         """Of the formulas that may give its size in every step, the first that does, or else the first with a rest."""

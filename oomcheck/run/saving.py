@@ -1,5 +1,6 @@
 """Lets a script save tensors that have no memory. The files are tiny, and in the guard's scratch space."""
 
+import functools
 import json
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,13 +10,26 @@ from torch import Tensor, UntypedStorage
 
 from oomcheck.integrations import checkpoints, safetensors
 from oomcheck.meta.layouts import Layout
-from oomcheck.meta.state import untraced
+from oomcheck.meta.state import slot, untraced
 from oomcheck.meta.storage import Device, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.patching import patch, wrap
+from oomcheck.patching import patch, wrap, wrap_on_import
+from oomcheck.trace.labels import OUTSIDE_STEPS, Category, Phase
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _WIDEST_ELEMENT = 16
+_STATE_DICTS, _FSDP = "torch.distributed.checkpoint.state_dict", "torch.distributed.fsdp:FullyShardedDataParallel"
+_CALLS = {
+    Phase.SAVE: (
+        *("torch:save", "torch:nn.Module.state_dict", f"{_FSDP}.optim_state_dict", f"{_FSDP}.full_optim_state_dict"),
+        *(f"{_STATE_DICTS}:get_{part}state_dict" for part in ("", "model_", "optimizer_")),
+    ),
+    Phase.LOAD: (
+        *("torch:load", "torch:nn.Module.load_state_dict", "torch:optim.Optimizer.load_state_dict"),
+        *(f"{_STATE_DICTS}:set_{part}state_dict" for part in ("", "model_", "optimizer_")),
+        "safetensors.torch:load_file",
+    ),
+}
 _tokens: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
 """The real storage that is written for each of ours, so that tied weights stay tied. The pickler keeps it alive."""
 
@@ -56,7 +70,21 @@ def _as_json(original: Any, encoder: json.JSONEncoder, value: Any) -> Any:
     return hint(value) if type(value) in _SYMBOLIC else original(encoder, value)
 
 
+def _in_phase(phase: Phase, original: Any, *args: Any, **kwargs: Any) -> Any:
+    if not slot.tracing or slot.tracing.recorder.phase in OUTSIDE_STEPS or len(slot.tracing.recorder.modules) > 1:
+        return original(*args, **kwargs)
+    recorder = slot.tracing.recorder
+    before, (recorder.phase, recorder.category) = (recorder.phase, recorder.category), (phase, Category.OTHER)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        recorder.phase, recorder.category = before
+
+
 def install() -> None:
+    for phase, targets in _CALLS.items():
+        for module, _, name in (target.partition(":") for target in targets):
+            wrap_on_import(module, name, functools.partial(_in_phase, phase))
     # A metric that was computed from a batch's size, or from a count on the card, is saved as a plain number.
     wrap(json.JSONEncoder, "default", _as_json)
     for kind in _SYMBOLIC:

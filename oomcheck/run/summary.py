@@ -21,17 +21,18 @@ def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]
     steps = observer.steps
     run = [each for each in steps.timeline[1:] if isinstance(each, Ran)]
     used = {each.fed.feed.loader for each in run if each.fed} | {loader for loader in loaders if loader.secondary}
-    sizes = sum((dtypes for _, dtypes in observer.seen_models.values()), Counter[torch.dtype]())
+    models = observer.seen_models.values()
+    sizes = sum((model.sizes for model in models), Counter[torch.dtype]())
     weights = _name(sizes.most_common(1)[0][0]) if sizes else "fp32"
-    mixed = observer.autocast is not None and _name(observer.autocast) != weights
+    cast = observer.autocast or next((model.computes_in for model in models if model.computes_in), None)
     described = [_loader(loader) for loader in loaders if loader in used and loader.surveys]
     return {
         "framework": observer.framework,
         "loaders": [each for at, each in enumerate(described) if each not in described[:at]],
-        "models": [kind for kind, _ in observer.seen_models.values()],
+        "models": [model.kind for model in models],
         "optimizers": list(observer.optimizers),
         "accumulation": observer.accumulation,
-        "precision": f"{_name(observer.autocast)}-mixed" if mixed and observer.autocast else weights,
+        "precision": f"{_name(cast)}-mixed" if cast and _name(cast) != weights else weights,
         "weights": weights,
         "epochs": steps.epochs or None,
         "evaluation": _evaluation(run, observer.accumulation),
@@ -39,6 +40,8 @@ def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]
         "batches_traced": steps.traced,
         "steps_rehearsed": steps.rehearsed,
         "steps_skipped": steps.skipped,
+        "updates": steps.updates,
+        "recomputes": observer.recomputes,
     }
 
 
@@ -73,7 +76,9 @@ def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     within = [ran for before, ran in during if not _ends_epoch(before)]
     found = [] if run[0].kind.first.trains else ["before training"]
     if len(within) < len(during) and not within:
-        return [*found, "after each epoch"]
+        epochs = Counter(later.epoch - earlier.epoch for (_, earlier), (_, later) in pairwise(during))
+        every = min(epochs, default=during[0][1].epoch)
+        return [*found, f"after every {every:,} epochs" if every > 1 else "after each epoch"]
     gaps = Counter(later.position - earlier.position for (_, earlier), (_, later) in pairwise(during))
     if gaps and (gap := gaps.most_common(1)[0])[1] > 1:
         found.append(f"every {gap[0]:,} steps")

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from oomcheck import chatter
-from oomcheck.command import Command, command_of
+from oomcheck.command import Command
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
@@ -29,6 +29,7 @@ from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
 from oomcheck.tracing.branch_search import largest_branches
 from oomcheck.tracing.long_loops.passes import with_short_loops
+from oomcheck.tracing.patches.allocator_settings import inherited_variables
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _LINES_SHOWN, _LINES_KEPT, _BYTES_READ = 12, 200, 2**17
@@ -43,7 +44,7 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
     """Raises InputError or TraceError. A script decides its own shapes, so `shape` is not used."""
     installing.install()
     untested = tracer.release_warnings(gpu)
-    command = command_of(settings)
+    command = settings.parsed_command()
     if not (settings.extensions or command.environment or command.needs_own_process):
         modules = [command.target.partition(":")[0]] * (command.kind in ("module", "function"))
         launched = [os.path.abspath(word) for word in command.arguments if word.endswith(".py")][:1]
@@ -51,7 +52,7 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 
     def trace_next(earlier: Mapping[Key, tuple[Choices, Plan]]) -> trainings.Training:
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as estimates:
-            request = Request(settings, gpu, Choices(symbolic=True), Plan(), earlier)
+            request = Request(settings, gpu, Choices(symbolic=True), Plan(), earlier, inherited_variables())
             return _Passes(request, command, isolation, output, Shelf(estimates)).trace()
 
     trace = trainings.heaviest(trace_next, gpu)

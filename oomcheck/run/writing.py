@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from oomcheck.guesses import Guess
@@ -98,6 +99,11 @@ def write_trace(
         if any(name.startswith(GUESS) for name in condition.symbols):
             table.index(condition)
     trace = new_trace(observer, table, distinct.programs, distinct.schedule, growth=_leaks(steps, table), script=script)
+    if models := observer.seen_models.values():
+        weights, trained = sum(each.sizes.total() for each in models), sum(each.trained for each in models)
+        trace = replace(
+            trace, parameters=max(weights, trace.parameters), trainable_parameters=trained or trace.trainable_parameters
+        )
     return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
 
 
@@ -130,6 +136,7 @@ def _described(kind: Kind, written: Written, table: NodeTable) -> ScriptStep:
         rise=written.rise,
         change=kind.change,
         backward_passes=step.backward_passes,
+        with_gradients=step.with_gradients,
         short_loops=sorted(written.short_loops),
     )
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from oomcheck.config.suggest import suggest
 from oomcheck.errors import InputError
 from oomcheck.model_script.huggingface import TASKS, require
 from oomcheck.starter.sketch import Sketch
+from oomcheck.suggest import suggest
 
 _PREFERRED = (
     "speech-seq2seq", "seq2seq-lm", "masked-lm", "causal-lm", "ctc", "image-classification", "semantic-segmentation",

@@ -22,6 +22,12 @@ class Phase(Label):
     BACKWARD = "backward"
     OPTIMIZER = "optimizer"
     EVALUATION = "evaluation"
+    SAVE = "save"
+    LOAD = "load"
+
+
+OUTSIDE_STEPS = (Phase.SAVE, Phase.LOAD)
+"""These may come anywhere in a step, and are no part of its work."""
 
 
 class Category(Label):

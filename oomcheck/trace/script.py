@@ -1,6 +1,6 @@
 """What a trace holds of a script's own loop: its kinds of step, the order in which they ran, and its loaders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -43,6 +43,8 @@ class ScriptStep(NamedTuple):
     change: int
     """A hash of the tensors that it adds and takes away. Steps whose hashes add up to 0 leave the same ones."""
     backward_passes: int
+    with_gradients: bool
+    """Whether its first model was called with gradients on."""
     short_loops: list[tuple[int, int]]
     """The node of the true count of each loop over time that was ended early, with the rounds that it ran."""
 
@@ -79,6 +81,26 @@ class Skip(NamedTuple):
     """For each repeat."""
 
 
+class Flag(NamedTuple):
+    """One that the script's parser declares, with the value that it got."""
+
+    option: str
+    spellings: Sequence[str]
+    value: int | bool | str | None
+    is_switch: bool
+    """Whether it takes no value."""
+
+
+class Sources(NamedTuple):
+    """Where the script's settings may come from."""
+
+    program: str = ""
+    """The name of its main file."""
+    flags: Sequence[Flag] = ()
+    files: Sequence[str] = ()
+    """The user's code and settings that it read, in that order of time."""
+
+
 @dataclass(frozen=True)
 class ScriptTrace:
     steps: list[ScriptStep]
@@ -90,13 +112,20 @@ class ScriptTrace:
     ranks: int
     loop: dict[str, Any] = field(default_factory=dict)
     """The fields of the result's `loop`."""
+    sources: Sources = field(default_factory=Sources)
+    host_bytes: int = 0
+    """The least that the job's tensors take on one machine, over all its ranks."""
+    host_line: str = ""
+    """The code that brings them to that."""
 
     def to_plain(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "ScriptTrace":
+        program, flags, files = plain["sources"]
         rows = {
+            "sources": Sources(program, [Flag(*row) for row in flags], files),
             "steps": [ScriptStep(*row) for row in plain["steps"]],
             "timeline": [Entry(*row) if len(row) == len(Entry._fields) else Skip(*row) for row in plain["timeline"]],
             "surveys": [

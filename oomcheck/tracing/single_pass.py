@@ -279,7 +279,6 @@ def observed_by(observer: Observer) -> Iterator[None]:
     gc.disable()
     slot.share(observer.tracing)
     random_draws.seed()
-    allocator_settings.follow_environment(observer.tracing)
     try:
         with warnings.catch_warnings(), annotated_by(observer), MemoryMode(observer.tracing), torch.enable_grad():
             warnings.simplefilter("ignore")
@@ -293,6 +292,7 @@ def observed_by(observer: Observer) -> Iterator[None]:
 def run_pass(job: TracedJob, gpu: Gpu, shape: Shape, choices: Choices) -> Pass | FailedPass:
     """Raises only oomcheck's own errors, which no other choice would get past."""
     observer = Observer(new_tracing(gpu, shape, choices))
+    allocator_settings.follow_environment(observer.tracing, allocator_settings.inherited_variables())
     with observed_by(observer):
         try:
             return finish_pass(observer, job(_sizes(observer.tracing.algebra, shape, choices), observer), choices)

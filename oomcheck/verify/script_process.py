@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from oomcheck import forks
-from oomcheck.command import Command, command_of
+from oomcheck.command import Command
 from oomcheck.command.patches import apply_patch
 from oomcheck.config import wire
 from oomcheck.config.settings import Settings
@@ -66,7 +66,7 @@ def main(file: str) -> None:
     settings = Settings.model_validate(wire.decode(request["settings"]))
     assert settings.folder
     os.chdir(settings.folder)
-    command = command_of(settings)
+    command = settings.parsed_command()
     forks.adopt_orphans()
     try:
         with contextlib.closing(Guard(**(guard_for(settings) or {}))) as guard:

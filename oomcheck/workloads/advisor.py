@@ -23,6 +23,10 @@ class Advisor(ABC, Generic[AnyWorkload]):
     def expect_search(self) -> None:
         """Is called before the first trace if a search will follow."""
 
+    def with_host(self, result: Result) -> Result:
+        """Adds what the job needs of main memory, if that is known."""
+        return result
+
     def with_limits(self, result: Result) -> Result:
         result = self.with_length_limit(self.with_batch_limit(result))
         if result.verdict != "fits":
@@ -34,14 +38,15 @@ class Advisor(ABC, Generic[AnyWorkload]):
         """`buckets` asks for a limit for each bucket of a sampler that has them."""
         self.study.begin("Searching for the largest safe batch")
         size = self.largest_batch()
-        safe, likely = (0, size) if is_open_ended(self.case) else (size, None)
+        safe, likely = (0, size) if size is not None and is_open_ended(self.case) else (size, None)
         return replace(result, max_safe_batch_size=safe, max_likely_batch_size=likely)
 
-    def largest_batch(self) -> int:
+    def largest_batch(self) -> int | None:
         return largest_batch(self.case)
 
     def with_length_limit(self, result: Result) -> Result:
         return result
 
     @abstractmethod
-    def with_remedies(self, config: Config, result: Result) -> Result: ...
+    def with_remedies(self, config: Config, result: Result, most: int | None = None) -> Result:
+        """With `most`, it may stop once it has so many."""

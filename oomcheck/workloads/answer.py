@@ -40,8 +40,11 @@ def answer(
         result = replace(result, command=command if isinstance(command, str) else shlex.join(command))
     if not result.has_figures:
         return result
+    result = advisor.with_host(result)
     if on_verdict:
         on_verdict(result)
+    if result.failure and result.failure.device == "host":  # no search or remedy looks at the host
+        search = remedies = False
     if search:
         result = advisor.with_limits(result)
     if remedies and not advisor.case.survives():
@@ -54,3 +57,13 @@ def answer(
         study.begin("Following the worst step")
         result = replace(result, details=explain(advisor.case))
     return result
+
+
+def first_cure(study: Study, config: Config) -> Result:
+    """The verdict on a script, with its least harmful remedy unless it fits."""
+    advisor = advisor_for(study, config.settings)
+    result = judge(advisor.case, None)
+    if not result.has_figures or (result := advisor.with_host(result)).verdict == "fits" or advisor.case.survives():
+        return result
+    study.begin("Trying remedies")
+    return advisor.with_remedies(config, result, most=1)

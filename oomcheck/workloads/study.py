@@ -1,6 +1,9 @@
 """What the workloads of one check share: traces, length files, and a place to report progress."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
 
 from oomcheck.config.settings import DataSettings, DimSettings, GpuSettings, Settings
 from oomcheck.data import Samples, load_samples
@@ -17,10 +20,14 @@ _SAMPLES_KEPT = 2
 """The first ones are the config's own, for training and evaluation. Of a remedy's, only the latest are kept."""
 
 
+class OutOfTime(Exception):
+    """The time for a search is up."""
+
+
 class Study:
     def __init__(self, source: TraceSource, progress: Progress | None = None) -> None:
         self._source, self._progress = source, progress
-        self._stage = ""
+        self._stage, self._deadline = "", math.inf
         self._trace_sets: dict[str, TraceSet] = {}
         self._samples: dict[str, Samples] = {}
         self._tables: Tables = {}
@@ -31,6 +38,15 @@ class Study:
     def begin(self, stage: str) -> None:
         self._stage = stage
         self.tick(0, None)
+
+    @contextlib.contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Inside, the first trace that would start after so long raises `OutOfTime`."""
+        self._deadline = time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self._deadline = math.inf
 
     def gpu(self, settings: GpuSettings, ranks: OtherRanks, variables: Mapping[str, str]) -> Gpu:
         """A local card is asked once, so that every case meets the same one."""
@@ -60,6 +76,8 @@ class Study:
         return self._samples[key]
 
     def _announce_trace(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
         self._say("Tracing the model")
 
     def _say(self, stage: str) -> None:

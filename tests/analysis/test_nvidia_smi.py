@@ -10,11 +10,13 @@ def unexplained(result):
     return result.nvidia_smi_high_bytes - result.nvidia_smi_bytes - math.ceil(result.peak_reserved_bytes / 10)
 
 
-def test_the_range_runs_from_the_tensors_to_an_eager_context():
+def test_the_range_runs_from_the_tensors_to_an_eager_context(monkeypatch):
+    assert unexplained(check(config({**ROOMY, "gpu.overhead": None}))) == 0
+    monkeypatch.setenv("CUDA_MODULE_LOADING", "EAGER")
     result = check(config({**ROOMY, "gpu.overhead": None}))
     assert result.nvidia_smi_low_bytes == result.peak_allocated_bytes + result.overhead_bytes
     assert unexplained(result) == round(1.8 * GIB) - result.overhead_bytes
-    assert any("nvidia-smi may show" in line and "eagerly" in line for line in result.assumptions)
+    assert any("nvidia-smi may show" in line and "EAGER" in line for line in result.assumptions)
 
 
 def test_a_given_overhead_is_believed():
@@ -26,6 +28,7 @@ def test_a_convolution_workspace_widens_the_range():
     assert unexplained(result) == 180 * MIB
 
 
-def test_the_range_of_a_job_that_survives_ends_at_the_card():
+def test_the_range_of_a_job_that_survives_ends_at_the_card(monkeypatch):
+    monkeypatch.setenv("CUDA_MODULE_LOADING", "EAGER")
     result = check(config({**ROOMY, "gpu.memory": "1500MiB", "gpu.overhead": None}))
     assert (result.verdict, result.nvidia_smi_high_bytes) == ("fits", 1500 * MIB)

@@ -35,7 +35,7 @@ WEIGHTS = 4 * 2048 * 2049
         ("accelerate launch train.py", 4),
         ("accelerate launch --gpu_ids 0,1,2,3 train.py", None),
         ("PET_NPROC_PER_NODE=2 torchrun --nnodes 2:4 --rdzv_backend c10d train.py", None),
-        ("CUDA_VISIBLE_DEVICES=0,1,2,5 python -m torch.distributed.run --nproc auto train.py", None),
+        ("CUDA_VISIBLE_DEVICES=0,1,2,5 python -m torch.distributed.run --nproc_per_node auto train.py", None),
         ("python -m torch.distributed.launch --nproc_per_node 4 train.py", None),
         ("deepspeed --num_gpu 4 train.py", None),
         ("deepspeed --include localhost:1,2,4,5 train.py", None),

@@ -5,9 +5,11 @@ the repository's root.
 """
 
 import json
+import os
 import statistics
 from collections.abc import Iterable
 from pathlib import Path
+from unittest import mock
 
 from oomcheck.errors import InputError
 from tools.accuracy import store
@@ -20,6 +22,8 @@ TOLERANCE = 0.1
 _FIELDS = ("peak_reserved_bytes", "overhead_bytes", "nvidia_smi_low_bytes", "nvidia_smi_high_bytes", "verdict")
 
 
+# The reports do not say which CUDA they ran, and before 11.7 it loaded its kernels eagerly.
+@mock.patch.dict(os.environ, CUDA_MODULE_LOADING="EAGER")
 def measure(check: Check, name: str) -> store.Entry:
     try:
         result = check(PUBLISHED[name]["config"])

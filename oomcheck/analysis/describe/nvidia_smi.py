@@ -1,6 +1,7 @@
 """What nvidia-smi shows for a job: a likely figure, and the range in which drivers and cuDNN leave it."""
 
 import math
+import os
 from typing import NamedTuple
 
 from oomcheck.analysis.case import Case
@@ -38,7 +39,8 @@ def reading(case: Case[AnyWorkload]) -> Reading:
     blocks = zip(record.held, record.prepared.program.tensors, strict=True)
     largest = max((size for size, tensor in blocks if tensor.certainty == Certainty.ELASTIC), default=0)
     workspace = math.ceil(WINOGRAD_FACTOR * largest)
-    context = 0 if gpu.context_bytes is None else max(EAGER_CONTEXT_BYTES - gpu.context_bytes, 0)
+    is_eager = os.environ.get("CUDA_MODULE_LOADING") == "EAGER"  # lazy is the default since CUDA 11.7 and torch 1.13
+    context = max(EAGER_CONTEXT_BYTES - gpu.context_bytes, 0) if is_eager and gpu.context_bytes is not None else 0
     likely = replayed.reserved + gpu.overhead_bytes
     cache = math.ceil(CACHE_TOLERANCE * replayed.reserved)
     high = likely + cache + context + workspace
@@ -55,7 +57,7 @@ def explanation(found: Reading) -> list[str]:
         f"up to {size(extra)} more {cause}"
         for extra, cause in (
             (found.cache, "if it caches more"),
-            (found.context, "if CUDA loads its kernels eagerly, as it does before 11.7"),
+            (found.context, "since CUDA_MODULE_LOADING is EAGER"),
             (found.workspace, "if cuDNN picks a convolution plan with a larger workspace because there is room"),
         )
         if extra

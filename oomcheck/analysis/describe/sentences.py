@@ -11,7 +11,7 @@ from oomcheck.data import Chance
 from oomcheck.guesses import Guess, as_clause, stated, upper_bound
 from oomcheck.result import Batch, Buffer, Failure, Leak
 from oomcheck.trace.format import Certainty
-from oomcheck.trace.labels import Phase
+from oomcheck.trace.labels import OUTSIDE_STEPS, Phase
 from oomcheck.units import format_bytes as size
 
 _NOTABLE_CACHE = 1.25
@@ -24,6 +24,8 @@ _WHO_ASKS = {
     Phase.BACKWARD: "the backward pass",
     Phase.OPTIMIZER: "the optimizer",
     Phase.EVALUATION: "the model",
+    Phase.SAVE: "saving",
+    Phase.LOAD: "loading",
 }
 
 
@@ -67,6 +69,7 @@ def _failure_reason(case: Case[AnyWorkload], failure: Failure, leak: Leak | None
     else:
         step = f"step {failure.step:,}" + (f" of epoch {failure.epoch:,}" if case.workload.epochs else "")
         when = f"In the evaluation after {step}" if failure.phase == Phase.EVALUATION else f"At {step}"
+        when = f"After {step}" if failure.phase in OUTSIDE_STEPS else when
     who = _WHO_ASKS[Phase(failure.phase)]
     asks = f"{when}, {who} asks for {size(failure.request_bytes)}"
     if leak and leak_is_cause(case):

@@ -15,12 +15,14 @@ class Change(NamedTuple):
     """An imperative clause that starts in lower case."""
     set: dict[str, Any]
     at_best: Shares = {}  # noqa: RUF012
+    keeps_training: bool = True
 
 
 def combine(*changes: Change) -> Change:
     actions = [change.action for change in changes]
     action = ", and ".join(filter(None, [", ".join(actions[:-1]), actions[-1]]))
-    return Change(action, {key: value for change in changes for key, value in change.set.items()})
+    keys = {key: value for change in changes for key, value in change.set.items()}
+    return Change(action, keys, keeps_training=all(change.keeps_training for change in changes))
 
 
 def expandable_segments(case: Case[AnyWorkload]) -> Change | None:

@@ -51,9 +51,8 @@ class Trials(Generic[AnyWorkload]):
         if not case.survives():
             return None
         description = f"{change.action[0].upper()}{change.action[1:]}."
-        return Cure(
-            Remedy(description, change.set, in_doubt(case) if case.doubts else "fits", case.surviving_peak), case.gpu
-        )
+        verdict = in_doubt(case) if case.doubts else "fits"
+        return Cure(Remedy(description, change.set, verdict, case.surviving_peak, change.keeps_training), case.gpu)
 
     def larger_card(self) -> Cure | None:
         """The smallest card that is enough. Another may need a trace of its own, so this card's is replayed first."""

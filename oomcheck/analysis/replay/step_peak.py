@@ -45,15 +45,20 @@ class StepPeak:
             if total > highest:
                 highest, self.peak_after = total, count
 
-    @cached_property
+    @property
     def alive(self) -> list[Held]:
+        return list(self.at_peak.values())
+
+    @cached_property
+    def at_peak(self) -> dict[int | Resident, Held]:
+        """A number stands for a tensor of the step's own, and a resident for one that it found."""
         alive: dict[int | Resident, Held] = {**self.before}  # type: ignore[dict-item]
         for key, held, sign in self.changes[: self.peak_after]:
             if sign > 0:
                 alive[key] = held
             else:
                 alive.pop(key, None)
-        return list(alive.values())
+        return alive
 
     def breakdown(self) -> dict[str, int]:
         sums = {category.value: 0 for category in Category}

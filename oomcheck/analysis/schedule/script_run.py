@@ -81,7 +81,9 @@ class ScriptRun(ScheduledRun):
             role = placed.step.trains, placed.step.about.change
             if entry.is_worst and entry.survey not in self._changed:
                 self._worst[len(self._run)] = placed
-                if role in latest:  # the run's own batch at this place was lighter still
+                if role not in latest:
+                    placed = self._place(entry, shape_at(self._tables[entry.survey].shapes, entry.batch))
+                else:  # the run's own batch at this place was lighter still
                     twin = latest[role]
                     placed = twin._replace(entry=entry._replace(step=twin.entry.step, row=twin.entry.row))
             latest[role] = placed

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from oomcheck.config.suggest import suggest
 from oomcheck.data.readers.length_file import LengthFile
 from oomcheck.errors import InputError
+from oomcheck.suggest import suggest
 
 SAMPLE_COUNTS = ("numsamples", "nsamples", "samples", "length", "numframes", "nframes", "frames")
 AUDIO_PATHS = (

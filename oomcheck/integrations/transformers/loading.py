@@ -15,6 +15,7 @@ from oomcheck.integrations import placement
 from oomcheck.integrations.bitsandbytes import layers as bitsandbytes
 from oomcheck.integrations.bitsandbytes import real as real_bitsandbytes
 from oomcheck.integrations.transformers import device_map
+from oomcheck.meta.state import slot
 from oomcheck.patching import patch_on_import, wrap_on_import
 from oomcheck.tracing.annotator import annotator
 
@@ -82,8 +83,13 @@ def _as_dtype(dtype: Any) -> torch.dtype:
     return getattr(torch, dtype) if isinstance(dtype, str) else dtype
 
 
-def from_pretrained(cls: Any, name: Any, *args: Any, config: Any = None, **options: Any) -> Any:
-    """Takes the place of `PreTrainedModel.from_pretrained`."""
+def from_pretrained(cls: Any, name: Any, *args: Any, **options: Any) -> Any:
+    """Takes the place of `PreTrainedModel.from_pretrained`, which moves or shards each weight as it reads it."""
+    with slot.tracing.host.piecewise() if slot.tracing else contextlib.nullcontext():
+        return _built(cls, name, **options)
+
+
+def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
     if hasattr(config, "to_dict"):
         config = copy.deepcopy(config)

@@ -25,6 +25,8 @@ class Request(NamedTuple):
     plan: Plan
     earlier: Mapping[Key, tuple[Choices, Plan]]
     """The trainings that have been traced already, with what lets each run through."""
+    inherited: Mapping[str, str]
+    """The allocator's variables before the command set any."""
     target: Key | None = None
     """The one to trace. Until that is known it is the first other one, and the command is run on past it."""
     rank: int = 0

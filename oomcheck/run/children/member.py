@@ -14,6 +14,7 @@ from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.children import environment, joining
 from oomcheck.run.children.board import Board, Key, Request, Use
 from oomcheck.run.one_pass import Finished, Idle, Plan, ScriptPass, Stopped
+from oomcheck.tracing.patches.allocator_settings import follow_environment
 from oomcheck.tracing.single_pass import Choices
 
 # Names on the board.
@@ -42,6 +43,7 @@ class Member(Isolation):
         choices, plan = request.earlier.get(self._key, own)
         self._script = ScriptPass(request.settings, command, request.gpu, self, shelf, choices, plan)
         self._script.on_backward = self._note_training
+        follow_environment(self._script.tracing, request.inherited)
 
     @abstractmethod
     def leave(self, status: int, *, ends_pass: bool) -> NoReturn:

@@ -27,7 +27,7 @@ _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
 _LONGEST_LIST = 2**21
 """A list is lengthened no further. What it would have held on the card is counted all the same."""
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
-ITERATORS = (type(iter([])), type(iter(())), type(iter(range(0))))
+ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 """Those that say how many items they have left."""
 _OPAQUE_MODULES = ("oomcheck.", "logging", "tqdm", "threading", "torch.distributed", "torch._")
 

@@ -1,6 +1,7 @@
 """Takes down what the job itself tells the allocator: a memory fraction, or the text of its settings."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +40,19 @@ def _set_text(text: str) -> None:
     current().part(AllocatorSettings).text = text
 
 
-def follow_environment(tracing: Tracing) -> None:
-    """PyTorch reads its variables when the allocator is first used, so the job may set them until then."""
-    before, inherited = exported(os.environ), os.environ.get(VARIABLES[1])
+def inherited_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in VARIABLES if name in os.environ}
+
+
+def follow_environment(tracing: Tracing, inherited: Mapping[str, str]) -> None:
+    """PyTorch reads its variables when the allocator is first used, so the job may set them until then.
+
+    `inherited` has those of the check itself, which are not the job's doing.
+    """
+    before = exported(inherited)
 
     def read() -> None:
-        if os.environ.get(VARIABLES[1]) != inherited:
+        if os.environ.get(VARIABLES[1]) != inherited.get(VARIABLES[1]):
             for guess in ignored(os.environ):
                 tracing.guess(guess)
         if (now := exported(os.environ)) != before and tracing.part(AllocatorSettings).text is None:

@@ -1,17 +1,66 @@
-"""The largest safe batch of a command that takes `{batch_size}`, and the longest safe sample of any script."""
+"""The largest safe batch of a script that has to be run at each size, and the longest safe sample of any script."""
 
 import contextlib
+import functools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 from oomcheck.analysis.search.boundary import find_boundary
 from oomcheck.analysis.search.limits import Search, largest_batch
-from oomcheck.errors import TraceError
+from oomcheck.errors import InputError, TraceError
 from oomcheck.result import SafeLength
+from oomcheck.workloads.command.knobs.knob import Knob
+from oomcheck.workloads.command.knobs.panel import Turns
+from oomcheck.workloads.command.levers import Levers
 from oomcheck.workloads.command.workload import CommandCase, CommandWorkload
 from oomcheck.workloads.compiled import is_compiled, largest_compiled_batch
 
 _BRIEF_STEPS = 64
 _SAME_PEAK = 0.002
+
+
+def scaled(knob: Knob, own: int, wanted: int) -> int:
+    """The knob's value for a figure that is `own` now. It may be a multiple of that, as a total over the ranks is."""
+    assert isinstance(knob.value, int)
+    return max(knob.value * wanted // own, 1)
+
+
+class BatchKnob:
+    """How a script is run at another batch size: through `{batch_size}`, or through a knob that a pass bears out."""
+
+    def __init__(self, job: CommandWorkload, levers: Levers) -> None:
+        self._job, self._panel = job, levers.panel
+        self._knobs = [] if job.settings.command_takes_batch_size else levers.batch()
+        self._is_confirmed = False
+
+    def ways_to(self, size: int) -> Iterator[tuple[dict[str, Any], Turns]]:
+        """Keys and turns that may give this size."""
+        if self._job.settings.command_takes_batch_size:
+            yield {"batch_size": size}, {}
+        for knob in list(self._knobs):
+            yield {}, {knob: scaled(knob, self._job.traced_batch_size, size)}
+
+    def confirms(self, turns: Turns, changed: CommandWorkload, size: int) -> bool:
+        """Whether the changed job has this batch size and the same weights. If not, its knob is dropped for good."""
+        weights = [each.describe(0).parameters for each in (self._job, changed)]
+        works = not turns or (changed.traced_batch_size == size and weights[0] == weights[1])
+        if turns and not self._is_confirmed:
+            self._knobs = list(turns) if works else [knob for knob in self._knobs if knob not in turns]
+            self._is_confirmed = works
+        return works
+
+    def run_at(self, job: CommandWorkload, size: int) -> CommandWorkload:
+        """Raises InputError if no knob gives that size, or TraceError if the script fails with it."""
+        for keys, turns in self.ways_to(size):
+            try:
+                changed = job.changed(None, **keys, **self._panel.keys_for(turns))
+                if self.confirms(turns, changed, size):
+                    return changed
+            except TraceError:
+                if self._is_confirmed:
+                    raise
+        raise InputError(f"no setting of the script gives batch size {size}")
 
 
 def _in_brief(case: CommandCase) -> CommandWorkload:
@@ -35,18 +84,31 @@ def _for_any_size(workload: CommandWorkload) -> CommandWorkload | None:
     return scout.resizable() if scout.is_resizable else None
 
 
-def largest_batch_by_running(case: CommandCase) -> int:
-    """Runs the script again at each size that it tries. The trace's symbols aim it, or a line through two runs."""
-    workload = case.workload
-    if is_compiled(case) and (found := largest_compiled_batch(case, lambda: _for_any_size(workload))) is not None:
+def largest_batch_by_running(case: CommandCase, knob: BatchKnob) -> int | None:
+    """Runs the script again at each size that it tries. None if no knob sets the size.
+
+    The trace's symbols aim the search, or a line through two runs.
+    """
+    workload, own = case.workload, case.workload.batch_size
+    if own == 1 and not case.keeps_margin():
+        return 0
+    takes_size = workload.settings.command_takes_batch_size
+    if (
+        takes_size
+        and is_compiled(case)
+        and (found := largest_compiled_batch(case, lambda: _for_any_size(workload))) is not None
+    ):
         return found
-    search = Search(case, workload.batch_size, _in_brief(case).with_batch_size)
+    if not any(knob.ways_to(own)):
+        return None
+    search = Search(case, own, functools.partial(knob.run_at, _in_brief(case)))
     if workload.is_resizable:
         aim = max(largest_batch(case.instead(workload.resizable())), 1)
     else:
-        own = workload.batch_size
-        other = 2 * own if search.estimate(own) < search.room else max(own // 2, 1)
+        other = min(2 * own, workload.largest_batch_size) if search.estimate(own) < search.room else max(own // 2, 1)
         slope = (search.estimate(other) - search.estimate(own)) / (other - own) if other != own else 0
+        if not (takes_size or math.isfinite(slope)):
+            return None
         aim = own + int((search.room - search.estimate(own)) / slope) if 0 < slope < math.inf else own
     aim = min(max(aim, 1), workload.largest_batch_size)
     # A line that meets the room at the aim makes the search start there, and widen by itself.

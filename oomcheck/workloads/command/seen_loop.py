@@ -25,7 +25,7 @@ def _names(names: list[str]) -> str:
 def _training(loop: Loop) -> str:
     mixed = loop.precision.endswith("-mixed")
     weights = f"{loop.weights} weights" + f", autocast to {loop.precision.removesuffix('-mixed')}" * mixed
-    updates = _names(loop.optimizers) or "no optimizer"
+    updates = _names(loop.optimizers) or "updates that are written by hand"
     updates += f" after every {loop.accumulation:,} batches" * (loop.accumulation > 1)
     return f"{loop.framework or 'own loop'}: {_names(loop.models) or 'no module'}; {weights}; {updates}"
 

@@ -16,6 +16,9 @@ def at_batch_size(given: Table, size: int) -> Table:
     own = int(table[BATCH].max())
     span = -(-size // own)
     changed = {**table, BATCH: np.full(len(table[BATCH]), size)}
+    rest = int(table[BATCH][:listed].sum()) - size
+    if 0 < rest < size and table[BATCH][listed - 1] < own:  # one full batch, and no `drop_last`
+        changed[BATCH][1:listed] = max(rest, min(table[BATCH][listed - 1], 2))
     for name in dims_of(table) if span > 1 else ():
         starts = np.arange(0, listed, span)
         longest = np.repeat(np.maximum.reduceat(table[name][:listed], starts), span)[:listed]

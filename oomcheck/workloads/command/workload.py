@@ -11,7 +11,6 @@ from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.schedule.script_run import ScriptRun, Table
 from oomcheck.analysis.schedule.script_steps import StepTrace
-from oomcheck.command import command_of
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
@@ -31,7 +30,7 @@ _steps_of: "WeakKeyDictionary[EstimatedTrace, list[StepTrace]]" = WeakKeyDiction
 class CommandWorkload(ConfiguredWorkload):
     def __init__(self, study: Study, settings: Settings, resized_to: int | None = None) -> None:
         """With `resized_to`, the trace's symbols are given that batch size, and the script is not run again."""
-        self.command = command_of(settings)
+        self.command = settings.parsed_command()
         super().__init__(study, settings, OtherRanks(), self.command.environment)
         self._cut: tuple[str, int] | None = None
         """A dim of the training batches, and the most that it is let be."""

@@ -39,7 +39,7 @@ class ModelAdvisor(Advisor[ModelWorkload]):
         self.study.begin("Searching for the longest safe length")
         return replace(result, safe_length=limits.longest_length(self.case))
 
-    def with_remedies(self, config: Config, result: Result) -> Result:
+    def with_remedies(self, config: Config, result: Result, most: int | None = None) -> Result:
         from oomcheck.workloads.model.remedies import with_remedies  # a job that fits never needs it
 
         branches = self.case.run.traces[0].trace.branches

@@ -25,13 +25,17 @@ def smaller_batches(case: ModelCase, safe: int) -> Iterator[Change]:
         if size * steps != effective:
             kept = f"makes the effective batch {size * steps:,} instead of {effective:,}"
         action = f"use batch size {size:,} with {steps:,} accumulation steps, which {kept}"
-        yield Change(action, {"batch_size": size, "training.gradient_accumulation": steps})
+        yield Change(
+            action,
+            {"batch_size": size, "training.gradient_accumulation": steps},
+            keeps_training=size * steps == effective,
+        )
         safe = size - 1
 
 
 def smaller_budget(budget: float) -> Iterator[Change]:
     if budget:
-        yield Change(f"lower the sampler's budget to {budget:g}", {"data.budget": budget})
+        yield Change(f"lower the sampler's budget to {budget:g}", {"data.budget": budget}, keeps_training=False)
 
 
 def smaller_evaluation_batch(size: int) -> Iterator[Change]:
@@ -44,12 +48,12 @@ def dropping(case: ModelCase, safe: SafeLength) -> Iterator[Change]:
     assert isinstance(dim, DimSettings)
     for length, samples in _limits(case, safe):
         before_stretch = math.floor((length - dim.add) / dim.stretch) + dim.add
-        yield Change(f"drop {samples}", {f"dims.{safe.dim}.drop_above": before_stretch})
+        yield Change(f"drop {samples}", {f"dims.{safe.dim}.drop_above": before_stretch}, keeps_training=False)
 
 
 def cutting(case: ModelCase, safe: SafeLength) -> Iterator[Change]:
     for length, samples in _limits(case, safe):
-        yield Change(f"cut {samples} to that length", {f"dims.{safe.dim}.truncate_to": length})
+        yield Change(f"cut {samples} to that length", {f"dims.{safe.dim}.truncate_to": length}, keeps_training=False)
 
 
 def _limits(case: ModelCase, safe: SafeLength) -> Iterator[tuple[int, str]]:

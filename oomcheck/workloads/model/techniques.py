@@ -43,7 +43,7 @@ def techniques(case: ModelCase) -> Iterator[Change]:
     if training.precision == "fp32":
         precision = "bf16-mixed" if case.gpu.capability >= _AMPERE else "fp16-mixed"
         halves = dict.fromkeys(("activations", "output", "batch"), 0.45)
-        yield Change(f"train in {precision} precision", {"training.precision": precision}, halves)
+        yield Change(f"train in {precision} precision", {"training.precision": precision}, halves, keeps_training=False)
     blocks = case.run.traces[0].trace.repeated_blocks
     if not training.gradient_checkpointing and (settings.model.huggingface or blocks):
         value, what = (True, "") if settings.model.huggingface else (blocks, f" for each {' and '.join(blocks)}")
@@ -72,5 +72,5 @@ def shardings(case: ModelCase, most_ranks: int) -> Iterator[Change]:
         left = (ranks if sharded else 1) / count if not distributed or "zero" not in distributed.strategy else 0
         action = f"shard the model over {count:,} cards" + ("" if sharded else " with FSDP")
         shares = dict.fromkeys(("state", "optimizer_temporaries"), left)
-        yield Change(action, {**values, "distributed.world_size": count}, shares)
+        yield Change(action, {**values, "distributed.world_size": count}, shares, keeps_training=count == ranks)
         count *= 2

@@ -1,0 +1,1 @@
+"""Finds the settings of a script in its command and its files, and rewrites them."""
