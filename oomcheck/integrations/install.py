@@ -11,6 +11,7 @@ from oomcheck.integrations import (
     media,
     pytorch,
     rnnt_asg,
+    urllib3,
     vllm,
     weightless,
 )
@@ -39,7 +40,7 @@ def for_tracing() -> None:
 def for_scripts() -> None:
     """Adds what the frameworks' own loops need."""
     for_tracing()
-    for library in (trainer, accelerate, lightning, diffusers, media):
+    for library in (trainer, accelerate, lightning, diffusers, media, urllib3):
         library.install()
 
 

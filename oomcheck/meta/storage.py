@@ -61,6 +61,13 @@ class Storage:
             plain = request._replace(size=hint(request.size), shape=tuple(map(hint, request.shape)))
             self.ledger, self.allocation = recorder, recorder.allocate(plain)
 
+    def take_host_memory(self, layout: Layout) -> "Storage":
+        """For one that the job itself gets, and that stands for a tensor on the CPU."""
+        if self.device is Device.CPU and slot.tracing and slot.tracing.ledger is slot.tracing.recorder:
+            self.host_bytes = hint(layout.nbytes)
+            slot.tracing.host.hold(self.host_bytes)
+        return self
+
     def release(self) -> None:
         if self.allocation is not None and self.ledger is not None:
             self.ledger.free(self.allocation)
@@ -109,9 +116,6 @@ def new_tensor(layout: Layout, buffer: Storage, exact: bool) -> Tensor:
         tensor = torch.empty(_AMPLE, dtype=layout.dtype, device=META)
         tensor.as_strided_(layout.shape, layout.strides, layout.offset)
     tensor.untyped_storage().buffer = buffer  # type: ignore[attr-defined]
-    if buffer.device is Device.CPU and not buffer.host_bytes and slot.tracing:
-        buffer.host_bytes = hint(layout.nbytes)
-        slot.tracing.host.hold(buffer.host_bytes)
     return tensor
 
 

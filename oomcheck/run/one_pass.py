@@ -17,6 +17,7 @@ from oomcheck.forks import Isolation, describe
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.integrations import extensions, launchers
+from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers.loading import remote_code
 from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
@@ -60,6 +61,8 @@ class Plan(NamedTuple):
     precedents: Sequence[object] = ()
     steps: int | None = None
     """How many to rehearse, if the settings leave that open."""
+    has_flash_attn: bool = False
+    """Whether that package is made to seem installed."""
 
 
 class Finished(NamedTuple):
@@ -138,6 +141,8 @@ class ScriptPass:
         self.tracing.ranks.own = rank
         hooks.install(self._observer, self._loaders)
         library_code.watch_modules(self._plan.watched)
+        if self._plan.has_flash_attn:
+            flash_attn.supply_to_all()
         # The user runs this command as it is, so its own `trust_remote_code` decides.
         with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
             launchers.take_seat()

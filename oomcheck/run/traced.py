@@ -15,6 +15,7 @@ from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import TRIFLE, Guess, distinct, doubt, upper_bound
+from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
 from oomcheck.run import first_card, installing, pipeline, trainings
@@ -151,12 +152,17 @@ class _Passes:
                 name, outcome = stopped.branch
                 self._plan = plan._replace(held={**plan.held, name: not outcome})
                 self.guesses += [] if stopped.is_check else [_never_ran(name)]
+            elif not plan.has_flash_attn and flash_attn.is_missed_in(" ".join(_last_lines(self._output, 4))):
+                self._plan = plan._replace(has_flash_attn=True)
             elif done.error.fault == "script":
                 raise done.error
             elif stopped.ran_hollow:
                 self._plan = plan._replace(traced_steps=None)
             elif stopped.was_symbolic:
-                choices, self._plan = Choices(symbolic=False), Plan(watched=plan.watched)
+                choices, self._plan = (
+                    Choices(symbolic=False),
+                    Plan(watched=plan.watched, has_flash_attn=plan.has_flash_attn),
+                )
                 self.guesses = [tracer.needs_concrete_sizes(done.line)]
             elif stopped.jumped:
                 self._plan = plan._replace(jumps=False)

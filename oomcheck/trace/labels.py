@@ -12,6 +12,8 @@ class Label(str, Enum):
 
 GRADIENT_OF = "gradient of "
 """How the label of a weight's `.grad` starts."""
+GATHER = "gather of the replicas' outputs"
+"""The operator by which `DataParallel` joins them on its first card."""
 
 
 class Phase(Label):

@@ -19,6 +19,7 @@ from oomcheck.tracing.dispatch import collectives, registry
 from oomcheck.tracing.patches import (
     allocator_settings,
     cards,
+    cuda_graphs,
     cuda_tools,
     device_numbers,
     forward_ad,
@@ -44,7 +45,7 @@ def install() -> None:
     with unpatched.noting_patches():
         for part in (*patches, *operators, instrument, triton_kernels, observer, oomcheck.cuda.install, entry):
             part.install()
-        for part in (cards, generate, sparse, cuda_tools, tensor_types, device_numbers):
+        for part in (cards, generate, sparse, cuda_tools, cuda_graphs, tensor_types, device_numbers):
             part.install()
     torch.set_num_threads(1)  # only small tensors are really computed, and a pool of threads cannot be forked
     # A Python loop over time builds a graph as deep as the sequence is long.

@@ -98,7 +98,7 @@ def test_verbose_has_all_of_an_overflow(results):
     assert all(set_flags(remedy.set) in report for remedy in result.remedies)
     for expected in (
         f"{format_bytes(result.need_bytes)} of 1.00 GiB",
-        f"{format_bytes(result.nvidia_smi_bytes)} in nvidia-smi",
+        f"{format_bytes(result.peak_allocated_bytes)} allocated (with no limit)",
         "epoch 1, step 11, 91% into the run",
         "clip80",
         f"up to {result.max_safe_batch_size}\n",

@@ -93,10 +93,10 @@ def test_a_script_with_no_loader_gets_its_safe_batch_through_its_own_flag(check_
 def test_changes_are_combined_when_none_is_enough(check_script):
     code = """
         from torch.utils.checkpoint import checkpoint
-        size, accumulate, use_checkpoint = 2, 1, False
+        batch, accumulate, use_checkpoint = 2, 1, False
         layers = nn.ModuleList(nn.Sequential(nn.Linear(64, 1024), nn.GELU(), nn.Linear(1024, 64)) for _ in range(8))
         layers.cuda()
-        for step, x in enumerate(DataLoader(torch.zeros(8, 20_000, 64), size), 1):
+        for step, x in enumerate(DataLoader(torch.zeros(8, 12_000, 64), batch), 1):
             x = x.cuda()
             for layer in layers:
                 x = checkpoint(layer, x, use_reentrant=False) if use_checkpoint else layer(x)
@@ -104,8 +104,8 @@ def test_changes_are_combined_when_none_is_enough(check_script):
             if step % accumulate == 0:
                 optimizer.step()
     """
-    cure = check_script(code, gpu=SMALL_CARD, remedies=True).remedies[0]
-    assert "+size, accumulate, use_checkpoint = 1, 2, True" in cure.patch and cure.keeps_training
+    cure = check_script(code, gpu={**SMALL_CARD, "memory": "400MiB"}, remedies=True).remedies[0]
+    assert "+batch, accumulate, use_checkpoint = 1, 2, True" in cure.patch and cure.keeps_training
 
 
 def test_a_time_limit_leaves_the_verdict_and_says_so(check_script):

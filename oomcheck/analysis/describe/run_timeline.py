@@ -23,7 +23,7 @@ def card_timeline(case: Case[AnyWorkload]) -> list[RunPoint]:
         return _thinned(case, case.replayed(case.reported_run, room, Lean.LOW).points)
     if not (stop and stop.where.in_run):
         return _thinned(case, case.replayed(case.reported_run, room).points)
-    replays = (case.replayed(sequence, room) for sequence in case.run.sequences)
+    replays = (case.replayed(sequence, room) for sequence in case.sequences)
     failed = next(replayed for replayed in replays if replayed.stop is stop)
     allocator = failed.memory.allocator
     last = PeakPoint(stop.where, allocator.peak_allocated, allocator.peak_reserved, allocator.retries)

@@ -3,6 +3,7 @@
 Its CUDA operators are Python around a C library, so only that library is left out.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -86,6 +87,8 @@ def _drop_library(extension: Any) -> None:
 
 def _finish(package: Any) -> None:
     nothing = _NoLibrary().nothing
+    # Unsloth calls the C library itself, with the addresses that this gives.
+    patch(package.functional, "get_ptr", lambda tensor: None if tensor is None else ctypes.c_void_p())
     patch_all(package.functional, {"get_paged": _paged, "prefetch_tensor": nothing, "fill": lambda *_, **__: None})
     operators = import_module("bitsandbytes.backends.cuda.ops")  # it is left out where no card was seen
     if hasattr(operators, "_gemm_4bit_use_custom_fn"):

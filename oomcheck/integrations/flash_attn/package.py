@@ -1,9 +1,11 @@
 """flash-attn's own functions, with or without the package. PyTorch ships the same kernel, so that one is called."""
 
 import ast
+import re
 import sys
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -16,10 +18,11 @@ from oomcheck.errors import TraceError
 from oomcheck.guesses import doubt, stated
 from oomcheck.integrations.flash_attn import in_transformers
 from oomcheck.locations import PACKAGE, is_users
-from oomcheck.patching import patch_all, when_imported
+from oomcheck.patching import patch_all, patch_on_import, when_imported
 from oomcheck.tracing.annotator import annotator
 
 _PACKAGE, _INTERFACE = "flash_attn", "flash_attn.flash_attn_interface"
+_VERSION = "2.8.3"
 
 
 def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0.0, *args: Any, **options: Any) -> Tensor:
@@ -98,12 +101,26 @@ def _is_required_by_the_user() -> bool:
 class _Missing(MetaPathFinder, Loader):
     """Is asked last, and so only where the package is not installed."""
 
+    is_for_all = False
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        supplied = name in (_PACKAGE, _INTERFACE) and _is_required_by_the_user()
+        supplied = name in (_PACKAGE, _INTERFACE) and (self.is_for_all or _is_required_by_the_user())
         return ModuleSpec(name, self, is_package=name == _PACKAGE) if supplied else None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(_FUNCTIONS)
+        vars(module).update(_FUNCTIONS, __version__=_VERSION)
+
+
+def is_missed_in(output: str) -> bool:
+    """Whether a script that failed with these last words may have tested for the package, and not found it."""
+    return bool(re.search(r"flash.?att", output, re.IGNORECASE)) and find_spec(_PACKAGE) is None
+
+
+def supply_to_all() -> None:
+    """For the rest of this process. Libraries then take the path that they take where the package is installed."""
+    _Missing.is_for_all = True
+    for module in ("transformers.utils.import_utils", "transformers.utils"):
+        patch_on_import(module, "is_flash_attn_2_available", lambda *_, **__: True)
 
 
 def install() -> None:

@@ -337,6 +337,5 @@ def on_cpu(shape: Sequence[Size], dtype: torch.dtype, like: Tensor | None = None
         else sorted(range(len(shape)), key=lambda dim: (like.stride(dim), -dim))
     )
     with torch._C._DisableTorchDispatch():
-        return new_tensor(
-            Layout(tuple(shape), dense_strides(shape, order), 0, dtype), Storage(None, None, Device.CPU), False
-        )
+        layout = Layout(tuple(shape), dense_strides(shape, order), 0, dtype)
+        return new_tensor(layout, Storage(None, None, Device.CPU).take_host_memory(layout), False)

@@ -22,7 +22,7 @@ from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import growth, swallowed
-from oomcheck.tracing.dispatch import collectives, in_place, ordinary_values, set_entries
+from oomcheck.tracing.dispatch import collectives, custom_ops, in_place, ordinary_values, set_entries
 from oomcheck.tracing.dispatch.default_rule import (
     UntraceableOperator,
     has_kernel,
@@ -95,6 +95,8 @@ class Operator:
         self.rule = rule_for(function)
         if self.written:
             self.rule = in_place.rule_for(function, self.written, self.rule)
+        if function.name() not in KERNELS:
+            self.rule = custom_ops.rule_for(function, self.rule)
 
 
 class MemoryMode(TorchDispatchMode):

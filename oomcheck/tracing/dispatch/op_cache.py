@@ -129,7 +129,7 @@ def _make(
     if kind is _Fresh:
         if value.slot in made:
             return new_view(made[value.slot], value.layout)
-        buffer = Storage(ledger, held[value.slot] if held else None, device)
+        buffer = Storage(ledger, held[value.slot] if held else None, device).take_host_memory(value.layout)
         made[value.slot] = tensor = new_tensor(value.layout, buffer, value.exact)
         return tensor
     if kind is list or kind is tuple:

@@ -11,6 +11,8 @@ from oomcheck.meta.cards import card_named, card_of
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.patching import patch, patch_all, patch_present, wrap
+from oomcheck.trace.labels import GATHER
+from oomcheck.tracing.annotator import annotator
 
 
 class CopyToCard(torch.autograd.Function):
@@ -31,15 +33,21 @@ def _current_card() -> int:
     return card_named(None)
 
 
-def _set_card(device: Any) -> None:
+def _index_of(device: Any) -> int:
+    """-1 for what is no card."""
     is_card = device >= 0 if isinstance(device, int) else device is not None and torch.device(device).type == "cuda"
-    if slot.tracing and is_card:
-        slot.tracing.cards.current = card_named(device)
+    return card_named(device) if is_card else -1
+
+
+def _set_card(device: Any) -> None:
+    if slot.tracing and (index := _index_of(device)) >= 0:
+        slot.tracing.cards.current = index
 
 
 class _OnCard:
     def __init__(self, device: Any) -> None:
         self._device, self._outer = device, 0
+        self.idx = _index_of(device)
 
     def __enter__(self) -> None:
         self._outer = _current_card()
@@ -84,7 +92,8 @@ def _gather(tensors: Sequence[Tensor], dim: int, card: int | None) -> Tensor:
     shape = list(tensors[0].shape)
     shape[dim] = sum(tensor.shape[dim] for tensor in tensors)
     device = torch.device("cpu") if card == -1 else torch.device("cuda", card_named(card))
-    gathered = torch.empty(shape, dtype=tensors[0].dtype, device=device)
+    with annotator().section(GATHER):
+        gathered = torch.empty(shape, dtype=tensors[0].dtype, device=device)
     if is_meta(gathered):
         storage_of(gathered).value = None
     return gathered

@@ -1,5 +1,6 @@
 """The parts of `torch.cuda` that watch or tune a card and allocate nothing: its recorder, profiler and sensors."""
 
+import functools
 from typing import Any
 
 import torch
@@ -19,8 +20,8 @@ def _nothing(*_: Any, **__: Any) -> None:
 def _nested(flat: dict[str, int]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for name, value in flat.items():
-        kind, pool, when = name.split(".")
-        nested.setdefault(kind, {}).setdefault(pool, {})[when] = value
+        *outer, last = name.split(".")
+        functools.reduce(lambda level, key: level.setdefault(key, {}), outer, nested)[last] = value
     return nested
 
 
@@ -34,6 +35,16 @@ def _compile_kernel(source: str, name: str, *_: Any, **__: Any) -> Any:
     return launch
 
 
+def _allocate(size: int, device: Any = None, stream: Any = None) -> int:
+    block = torch.empty(size, dtype=torch.uint8, device="cuda" if device is None else device)
+    current().kept["block", id(block)] = block
+    return id(block)
+
+
+def _give_back(address: int) -> None:
+    del current().kept["block", address]
+
+
 def install() -> None:
     recorder: dict[str, Any] = {
         "_record_memory_history": _nothing,
@@ -41,9 +52,11 @@ def install() -> None:
         "memory_snapshot": lambda *_, **__: [],
         "memory_stats_as_nested_dict": lambda device=None: _nested(torch.cuda.memory_stats(device)),
         "list_gpu_processes": lambda *_, **__: "",
+        "caching_allocator_alloc": _allocate,
+        "caching_allocator_delete": _give_back,
     }
     others = {
-        **{name: lambda *_, **__: 0 for name in _SENSORS},
+        **{name: lambda *_, **__: 0 for name in (*_SENSORS, "current_blas_handle")},
         "device_memory_used": lambda device=None: torch.cuda.memory_allocated(device),
         "can_device_access_peer": lambda device, peer_device: device != peer_device,
         "set_sync_debug_mode": _nothing,
@@ -51,6 +64,7 @@ def install() -> None:
     }
     patch_present(torch.cuda.memory, recorder)
     patch_present(torch.cuda, recorder | others)
+    patch_present(torch, dict.fromkeys(("_cufft_clear_plan_cache", "_cufft_set_plan_cache_max_size"), _nothing))
     patch_present(torch.cuda.profiler, dict.fromkeys(("start", "stop"), _nothing))
     patch_present(torch.cuda.nvtx, dict.fromkeys(("mark", "range_start", "range_end"), _nothing))
     twins = {"get_memory_info": "mem_get_info", "current_device_idx": "current_device", "set_device_idx": "set_device"}

@@ -39,6 +39,9 @@ class _Address(int):
     def __mod__(self, alignment: int) -> int:
         return self._compared() % alignment
 
+    def __and__(self, mask: int) -> int:
+        return self._compared() & mask
+
     def __del__(self) -> None:
         if self.line and slot.tracing is not None:
             slot.tracing.part(NativeCalls).append(self.line)

@@ -49,7 +49,8 @@ def as_meta(tensor: Tensor, *, with_values: bool = True) -> Tensor:
     source, buffer = known_tensor(tensor) if with_values else None, Storage(None, None, Device.CPU)
     buffer.value = source and source.recipe
     with torch._C._DisableTorchDispatch():
-        return new_tensor(source.layout if source else like(tensor, None, None), buffer, True)
+        layout = source.layout if source else like(tensor, None, None)
+        return new_tensor(layout, buffer.take_host_memory(layout), True)
 
 
 def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:

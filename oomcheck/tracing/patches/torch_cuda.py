@@ -1,6 +1,5 @@
 """`torch.cuda` without a GPU: it describes the target card, and its streams choose the allocator's pool."""
 
-import contextlib
 import itertools
 from collections import defaultdict
 from types import SimpleNamespace
@@ -16,9 +15,23 @@ from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
 
 _OF_MEMORY = ("memory_allocated", "memory_reserved", "memory_stats")
+_KINDS_OF_BYTES = ("allocated", "reserved", "active", "inactive_split", "requested")
+_OTHER_STATISTICS = (
+    *(f"num_{name}" for name in ("alloc_retries", "ooms", "device_alloc", "device_free", "sync_all_streams")),
+    *map(
+        ".".join,
+        itertools.product(
+            ("allocation", "segment", "active", "inactive_split", *(f"{kind}_bytes" for kind in _KINDS_OF_BYTES)),
+            ("all", "small_pool", "large_pool"),
+            ("current", "peak", "allocated", "freed"),
+        ),
+    ),
+)
 
 
 class Event:
+    cuda_event, device = 0, Device.GPU.value
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
 
@@ -41,6 +54,10 @@ class Stream:
         numbers = current().kept.setdefault("streams", itertools.count(1)) if stream_id is None else iter([stream_id])
         self.stream_id = self.cuda_stream = next(numbers)
         self._outer: list[int] = []
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stream) and other.stream_id == self.stream_id
@@ -69,6 +86,19 @@ class Stream:
 
     def is_capturing(self) -> bool:
         return False
+
+
+class _StreamContext:
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = stream
+
+    def __enter__(self) -> None:
+        if self.stream:
+            self.stream.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        if self.stream:
+            self.stream.__exit__()
 
 
 def _set_stream(stream: Stream) -> None:
@@ -109,6 +139,9 @@ def _properties(device: Any = None) -> SimpleNamespace:
         is_integrated=0,
         is_multi_gpu_board=0,
         warp_size=32,
+        regs_per_multiprocessor=65536,
+        max_threads_per_block=1024,
+        **dict.fromkeys(("pci_bus_id", "pci_device_id", "pci_domain_id"), 0),
         clock_rate=1_410_000,
         memory_clock_rate=1_215_000,
         memory_bus_width=5120,
@@ -153,7 +186,8 @@ def _memory_stats(device: Any = None) -> dict[str, int]:
     """Reserved memory is only known to the replay, so the job is told that nothing is cached."""
     figures = {"current": _allocated(device), "peak": _most_allocated(device)}
     kinds = ("allocated", "reserved", "active", "requested")
-    return defaultdict(int, {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in figures.items()})
+    known = {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in figures.items()}
+    return defaultdict(int, dict.fromkeys(_OTHER_STATISTICS, 0) | known)
 
 
 def _constant(value: Any) -> Any:
@@ -198,7 +232,8 @@ def install() -> None:
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "mem_get_info": _memory_info,
         "default_stream": lambda device=None: Stream(stream_id=0),
-        "stream": lambda stream: stream or contextlib.nullcontext(),
+        "stream": lambda stream: _StreamContext(stream),
+        "StreamContext": _StreamContext,
         "Stream": Stream,
         "Event": Event,
     }
@@ -219,7 +254,9 @@ def install() -> None:
     for name in ("_cuda_get_cudnn_benchmark_limit", "_cuda_set_cudnn_benchmark_limit"):
         vars(torch._C).setdefault(name, _constant(0))  # a CPU build lacks them, and `cudnn.flags` calls them
     patch(torch._C, "_get_accelerator", _constant(torch.device("cuda")))
-    patch(torch, "Generator", _Generator)
+    patch_all(torch, {"Generator": _Generator, "Stream": Stream, "Event": Event})
+    patch(torch.cuda, "default_generators", (_Generator("cuda"),) * 16)
+    vars(torch._C)["_cuda_getCurrentRawStream"] = lambda device: current().recorder.stream  # a CPU build lacks it
     patch_all(torch.cuda.nvtx, {"range_push": _constant(0), "range_pop": _constant(0)})
     patch(torch.cuda, "amp.common.amp_definitely_not_available", _constant(False))
     patch(torch.Tensor, "record_stream", _constant(None))

@@ -9,7 +9,7 @@ from oomcheck.analysis.replay.step_peak import Held, StepPeak
 from oomcheck.analysis.schedule.script_steps import StepTrace
 from oomcheck.analysis.workload import safe_room
 from oomcheck.result import SafeLength
-from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.labels import GATHER, Category, Phase
 from oomcheck.units import counted
 from oomcheck.units import format_bytes as size
 from oomcheck.workloads.command.workload import CommandCase
@@ -20,7 +20,7 @@ _NOTABLE, _HUGE = 0.1, 0.2
 _PILE = 4
 """So many tensors from one line have been kept from several steps."""
 _STATE = (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.WORKSPACE)
-_PACKED = ("torch.uint8", "torch.int8")
+_PACKED = ("uint8", "int8")
 
 Cause = tuple[int, str]
 """The bytes that a change would save, and the sentences that say so."""
@@ -57,7 +57,7 @@ def _by_line(tensors: Iterable[Held], is_wanted: Callable[[Held], bool]) -> Iter
 
 def _named(group: list[Held]) -> str:
     largest = max(group, key=lambda held: held.bytes)
-    name = f"{largest.tensor.dtype.removeprefix('torch.')}{largest.dims()}" if largest.tensor.shape else "one buffer"
+    name = f"{largest.tensor.dtype}{largest.dims()}" if largest.tensor.shape else "one buffer"
     return name if len(group) == 1 else f"{len(group):,} tensors such as {name}"
 
 
@@ -101,16 +101,14 @@ def _evaluation_with_gradients(case: CommandCase, peak: StepPeak) -> Iterator[Ca
 
 def _first_card(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
     peaks = sorted(case.replayed(run, case.reported_room).allocated for run in case.sequences if run.card is not None)
-    if case.reported_run.card == 0 and len(peaks) > 1:
-        for line, group, held in _by_line(
-            peak.alive, lambda held: held.tensor.operator == "cat" and not held.tensor.module
-        ):
-            more = peaks[-1] - peaks[-2]
-            what = f"`DataParallel` at {line} gathers {_named(group)} on cuda:0, {size(more)} above the next card."
-            yield (
-                max(more, held),
-                f"{what} Compute the loss inside the model's `forward`, or use `DistributedDataParallel`.",
-            )
+    made = (change.held for change in peak.changes if change.sign > 0)
+    for line, group, _ in _by_line(made, lambda held: held.tensor.operator == GATHER) if len(peaks) > 1 else ():
+        what = f"`DataParallel` at {line} gathers {_named(group)} on cuda:0"
+        how = "Compute the loss inside the model's `forward`, or use `DistributedDataParallel`"
+        yield (
+            peaks[-1] - peaks[-2],
+            f"{what}, which needs {size(peaks[-1] - peaks[-2])} more than the next card. {how}.",
+        )
 
 
 def _unquantised(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
@@ -138,6 +136,7 @@ def _huge_tensor(peak: StepPeak, total: int) -> Iterator[Cause]:
 def _activations(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
     step, held = peak.record.prepared.traced, peak.breakdown()[Category.ACTIVATIONS]
     blocks = step.trace.repeated_blocks
-    if isinstance(step, StepTrace) and step.trains and blocks and not case.workload.loop.recomputes:
-        how = f"Run each `{blocks[0]}` under `torch.utils.checkpoint`, to save most of that"
+    if isinstance(step, StepTrace) and step.trains and not case.workload.loop.recomputes:
+        each = f"`{blocks[0]}`" if blocks else "of the model's blocks"
+        how = f"Run each {each} under `torch.utils.checkpoint`, to save most of that"
         yield held, f"The forward pass keeps {size(held)} until the backward pass. {how}."

@@ -92,12 +92,15 @@ class Cures:
         """For one that fits."""
         change, own, job = self._as_one(attempt.changes, attempt.turns), self._start.job, attempt.job
         # The last update of each epoch may be short of batches, and so come or go.
-        is_same = _effective_batch(job) == _effective_batch(own) and abs(job.loop.updates - own.loop.updates) <= (
-            own.epochs or 1
-        )
+        is_same = self._effective_batch(job) == self._effective_batch(own) and abs(
+            job.loop.updates - own.loop.updates
+        ) <= (own.epochs or 1)
         cure = self._trials.confirm(change._replace(keeps_training=change.keeps_training and is_same), attempt.case)
         assert cure
         return with_command(cure.remedy, job)
+
+    def _effective_batch(self, job: CommandWorkload) -> int:
+        return self._batch.size_of(job) * job.loop.accumulation * job.script.ranks
 
     def _as_one(self, changes: Iterable[Change], turns: Turns) -> Change:
         change = combine(*changes)
@@ -138,7 +141,7 @@ class Cures:
         job = before.job
         return self._sizes(
             before,
-            job.batch_size,
+            self._batch.size_of(job),
             allowed,
             largest_batch(before.case.instead(job.resizable())) if job.is_resizable else None,
         )
@@ -154,7 +157,7 @@ class Cures:
     def _micro_batch(self, before: Attempt) -> Attempt | None:
         """The script may work the accumulation out by itself, from a total that it is given."""
         job = before.job
-        whole, steps = job.traced_batch_size * job.loop.accumulation, job.loop.accumulation
+        whole, steps = self._batch.size_of(job) * job.loop.accumulation, job.loop.accumulation
         knobs: list[Knob | None] = [*self._levers.accumulation(), *[None] * (steps > 1)]
 
         def attempt_at(size: int) -> Attempt | None:
@@ -162,7 +165,7 @@ class Cures:
                 more = {knobs[0]: scaled(knobs[0], steps, whole // size)} if knobs[0] else {}
                 action = f"accumulate {whole // size:,} batches of {size:,}"
                 attempt = self._at_batch_size(before, action, size, more, keeps=True)
-                if attempt and _effective_batch(attempt.job) == _effective_batch(job):
+                if attempt and self._effective_batch(attempt.job) == self._effective_batch(job):
                     return attempt
                 del knobs[0]
             return None
@@ -176,7 +179,7 @@ class Cures:
         def attempt_at(size: int) -> Attempt | None:
             return self._at_batch_size(before, f"use batch size {size:,}", size, {}, keeps=False)
 
-        attempt = self._mildest(self._batch_sizes(before, range(1, before.job.batch_size)), attempt_at)
+        attempt = self._mildest(self._batch_sizes(before, range(1, self._batch.size_of(before.job))), attempt_at)
         return attempt if attempt and (attempt.case.survives() or _is_lower(attempt, before)) else None
 
     def _evaluation_batch(self, before: Attempt) -> Attempt | None:
@@ -262,10 +265,6 @@ def with_command(remedy: Remedy, job: CommandWorkload) -> Remedy:
             + f" {text}" * is_one_program
         )
     return replace(remedy, command=text, patch=settings.patch)
-
-
-def _effective_batch(job: CommandWorkload) -> int:
-    return job.batch_size * job.loop.accumulation * job.script.ranks
 
 
 def _evaluation_batch(job: CommandWorkload) -> int:

@@ -120,8 +120,16 @@ class Levers:
         size, ranks = self._job.traced_batch_size, self._job.script.ranks
         values = [size * each * more for each in (1, self._job.loop.accumulation) for more in (1, ranks)]
         hinted, others = self._counting(values, _BATCH, f"{_EVALUATION}|{_ACCUMULATION}")
-        added = self._of_trainer("per_device_train_batch_size")[:1]
+        added = self._of_trainer("per_device_train_batch_size")[: size > 1]
         return [*hinted[:TRIES], *(knob._replace(value=size) for knob in added), *others[:TRIES]]
+
+    def packed_batch(self) -> list[Knob]:
+        """For batches of a single row, which may hold as many packed sequences as such a knob says."""
+        if self._job.traced_batch_size > 1 or not self._job.longest:
+            return []
+        hinted = (knob for knob in self.panel.named(_BATCH) if not re.search(_EVALUATION, knob.name.lower()))
+        first = [knob for knob in hinted if type(knob.value) is int][:1]
+        return [knob for knob in first if knob.value != 1]
 
     def accumulation(self) -> list[Knob]:
         steps = self._job.loop.accumulation

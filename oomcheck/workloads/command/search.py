@@ -33,18 +33,27 @@ class BatchKnob:
         self._job, self._panel = job, levers.panel
         self._knobs = [] if job.settings.command_takes_batch_size else levers.batch()
         self._is_confirmed = False
+        packed = [] if job.settings.command_takes_batch_size else levers.packed_batch()
+        self._knobs = packed or self._knobs
+        self.own_size = scaled(packed[0], 1, 1) if packed else job.traced_batch_size
+        """What the script calls its batch size. One that packs its samples may put them all into a single row."""
+
+    def size_of(self, job: CommandWorkload) -> int:
+        if self.own_size == self._job.traced_batch_size:
+            return job.batch_size
+        return round(self.own_size * job.longest / self._job.longest)
 
     def ways_to(self, size: int) -> Iterator[tuple[dict[str, Any], Turns]]:
         """Keys and turns that may give this size."""
         if self._job.settings.command_takes_batch_size:
             yield {"batch_size": size}, {}
         for knob in list(self._knobs):
-            yield {}, {knob: scaled(knob, self._job.traced_batch_size, size)}
+            yield {}, {knob: scaled(knob, self.own_size, size)}
 
     def confirms(self, turns: Turns, changed: CommandWorkload, size: int) -> bool:
         """Whether the changed job has this batch size and the same weights. If not, its knob is dropped for good."""
         weights = [each.describe(0).parameters for each in (self._job, changed)]
-        works = not turns or (changed.traced_batch_size == size and weights[0] == weights[1])
+        works = not turns or (self.size_of(changed) == size and weights[0] == weights[1])
         if turns and not self._is_confirmed:
             self._knobs = list(turns) if works else [knob for knob in self._knobs if knob not in turns]
             self._is_confirmed = works
@@ -89,7 +98,7 @@ def largest_batch_by_running(case: CommandCase, knob: BatchKnob) -> int | None:
 
     The trace's symbols aim the search, or a line through two runs.
     """
-    workload, own = case.workload, case.workload.batch_size
+    workload, own = case.workload, knob.size_of(case.workload)
     if own == 1 and not case.keeps_margin():
         return 0
     takes_size = workload.settings.command_takes_batch_size
@@ -101,23 +110,24 @@ def largest_batch_by_running(case: CommandCase, knob: BatchKnob) -> int | None:
         return found
     if not any(knob.ways_to(own)):
         return None
+    highest = workload.largest_batch_size * own // workload.batch_size
     search = Search(case, own, functools.partial(knob.run_at, _in_brief(case)))
     if workload.is_resizable:
         aim = max(largest_batch(case.instead(workload.resizable())), 1)
     else:
-        other = min(2 * own, workload.largest_batch_size) if search.estimate(own) < search.room else max(own // 2, 1)
+        other = min(2 * own, highest) if search.estimate(own) < search.room else max(own // 2, 1)
         slope = (search.estimate(other) - search.estimate(own)) / (other - own) if other != own else 0
         if not (takes_size or math.isfinite(slope)):
             return None
         aim = own + int((search.room - search.estimate(own)) / slope) if 0 < slope < math.inf else own
-    aim = min(max(aim, 1), workload.largest_batch_size)
+    aim = min(max(aim, 1), highest)
     # A line that meets the room at the aim makes the search start there, and widen by itself.
     size = find_boundary(
         search.passes,
         lambda size: search.room * (size / (aim + 0.5)),
         search.room,
-        workload.batch_size,
-        workload.largest_batch_size,
+        own,
+        highest,
     )
     while size and not search.survives(size):
         size -= 1

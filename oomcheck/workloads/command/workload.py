@@ -209,6 +209,11 @@ class CommandWorkload(ConfiguredWorkload):
         return self._resized_to or self.settings.given_batch_size or self.traced_batch_size
 
     @property
+    def longest(self) -> int:
+        """The largest size that varies in its training batches, or 0."""
+        return max((int(column.max()) for column in self.lengths.values()), default=0)
+
+    @property
     def largest_batch_size(self) -> int:
         samples = next((each.samples for each in self.loop.loaders if each.role == "training"), None)
         return min(samples or MAX_BATCH_SIZE, MAX_BATCH_SIZE)
