@@ -9,6 +9,7 @@ import contextlib
 import functools
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -54,7 +55,8 @@ class ScriptObserver(Observer):
         self.autocast: torch.dtype | None = None
         self.updates = self.period = 0
         """The optimizer's steps that were really run, and `Step.period` for the next step."""
-        self.accumulation, self.recomputes = 1, False
+        self.recomputes = False
+        self._batches_of_updates = Counter[int]()
         self.batches_queued = 0
         """How many the workers of a loader make ahead."""
         self.feeds: list[Feed] = []
@@ -71,6 +73,12 @@ class ScriptObserver(Observer):
     @property
     def outside_models(self) -> bool:
         return len(self.recorder.modules) == 1 and not in_backward()
+
+    @property
+    def accumulation(self) -> int:
+        """The batches of the usual update. An epoch's last may have fewer, and the first one more, after a warm-up."""
+        counts = +self._batches_of_updates
+        return max(counts, key=lambda batches: (batches * counts[batches], batches), default=1)
 
     @property
     def runs_own_code(self) -> bool:
@@ -263,7 +271,7 @@ class ScriptObserver(Observer):
         if step.trains and not self.optimizers:  # the script updates the weights by hand
             step.updates = 1
         if step.trains:
-            self.accumulation = max(self.accumulation, step.accumulated + 1) if step.updates else self.accumulation
+            self._batches_of_updates[step.accumulated + 1] += bool(step.updates)
             self._accumulated = 0 if step.updates else step.accumulated + 1
         if step.fed and not step.fed.feed.loader.trains:
             step.fed.feed.loader.trains = step.trains
