@@ -91,7 +91,7 @@ _FINDER = _Finder()
 
 def when_imported(name: str, callback: Callable[[Any], None]) -> None:
     """Calls back with a module when, and only if, the job imports it."""
-    if name in sys.modules:
+    if sys.modules.get(name):
         callback(sys.modules[name])
         return
     _waiting.setdefault(name, []).append(callback)

@@ -18,7 +18,7 @@ MIB, GIB = 2**20, 2**30
 
 
 @functools.cache
-def shared_tracer(for_scripts: bool) -> Tracer:
+def shared_tracer(for_scripts: bool, by_rules: bool) -> Tracer:
     """Scripts and `model` configs cannot share a worker, so each kind has its own."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     tracer = Tracer()
@@ -26,12 +26,13 @@ def shared_tracer(for_scripts: bool) -> Tracer:
     return tracer
 
 
-def answered(config, overrides=None, *, search=False, remedies=False, details=False) -> Result:
-    """`config` is a dict, or a path relative to configs/."""
+def answered(config, overrides=None, *, search=False, remedies=False, details=False, by_rules=False) -> Result:
+    """`config` is a dict, or a path relative to configs/. `by_rules` hides bitsandbytes and DeepSpeed."""
     loaded = load_config(CONFIGS / config if isinstance(config, str) else config, overrides)
-    with mock.patch.dict(os.environ, AS_RECORDED):
+    hiding = {"PYTHONPATH": str(Path(__file__).with_name("without_libraries"))} if by_rules else {}
+    with mock.patch.dict(os.environ, AS_RECORDED | hiding):
         return answer(
-            Study(shared_tracer(loaded.settings.command is not None)),
+            Study(shared_tracer(loaded.settings.command is not None, by_rules)),
             loaded,
             search=search,
             remedies=remedies,

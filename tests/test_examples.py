@@ -36,6 +36,7 @@ WITH_OWN_TEST = (
     "evaluation.yaml",
     "leak.yaml",
 )
+WITH_LIBRARIES = {"qlora.yaml": "bitsandbytes", "adamw-8bit.yaml": "bitsandbytes", "zero.yaml": "deepspeed"}
 NEEDS = {
     "ddp.yaml": "torchvision",
     "pretrained-factory.yaml": "torchvision",
@@ -71,10 +72,19 @@ def test_the_first_example_fits():
 def test_an_example_fits_and_says_what_it_assumes(name):
     require(NEEDS.get(name, "torch"))
     cut, words = FITTING[name]
-    result = checked(name, cut)
+    result = checked(name, cut, by_rules=name in WITH_LIBRARIES)
     assert result.verdict == "fits"
     assert result.peak_allocated_bytes > result.breakdown["parameters"] > 0
     assert assumes(result, words)
+
+
+@pytest.mark.parametrize("name", WITH_LIBRARIES)
+def test_the_real_library_runs_where_it_is_installed(name):
+    require(WITH_LIBRARIES[name])
+    cut, words = FITTING[name]
+    result = fitting(name, cut)
+    assert not assumes(result, words) and not assumes(result, "Rules stand in")
+    assert result.run.parameters == checked(name, cut, by_rules=True).run.parameters
 
 
 def test_nanogpt_trains_with_its_own_loss_and_optimizer():

@@ -24,8 +24,8 @@ class Call:
     def __init__(self, name: str, thread: int, arguments: tuple[int, ...]) -> None:
         if name in ("link", "rename"):
             arguments = (_AT_FDCWD, arguments[0], _AT_FDCWD, arguments[1], 0)
-        elif name in ("symlink", "symlinkat"):  # the link's own path is made the first
-            arguments = (_AT_FDCWD, arguments[1]) if name == "symlink" else arguments[1:]
+        elif name in ("symlink", "symlinkat"):  # the link's own path is made the first, and its text the last
+            arguments = (*((_AT_FDCWD, arguments[1]) if name == "symlink" else arguments[1:3]), arguments[0])
         elif name == "creat":
             arguments = (_AT_FDCWD, arguments[0], os.O_CREAT | os.O_WRONLY | os.O_TRUNC, arguments[1])
         elif name == "open":
@@ -45,10 +45,13 @@ class Call:
 
     def path_at(self, position: int) -> str:
         """The absolute path that a folder at this position and the name after it give, or "" for no name."""
-        if not (address := self._arguments[position + 1]):
-            return ""
-        name = os.fsdecode(self._read(address, _LONGEST_PATH).partition(b"\0")[0])
+        name = self.text(position + 1)
         return name and self._absolute(name, self.number(position))
+
+    def text(self, position: int) -> str:
+        """An argument that is a C string, or "" for a null pointer."""
+        address = self._arguments[position]
+        return os.fsdecode(self._read(address, _LONGEST_PATH).partition(b"\0")[0]) if address else ""
 
     def addresses(self) -> list[str | None]:
         """Whom a socket call reaches: a Unix socket's path, its abstract name after a zero, or None for a host."""

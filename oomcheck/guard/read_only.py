@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 
 from oomcheck.guard.mounts import mounted
 from oomcheck.guard.namespaces import BIND, SHARED_MEMORY, mount, unshare
@@ -22,13 +23,17 @@ def enter_read_only(scratch: str, folder: str, *, network: bool) -> list[str]:
         points = [point for point, is_writable in mounted(table.read()).items() if is_writable]
     for point in (point for point in points if point not in (scratch, *own)):
         try:
-            mount(None, point, None, _REMOUNT | BIND | _READ_ONLY | os.statvfs(point).f_flag & _LOCKED)
+            _make_read_only(point)
         except OSError as error:
             is_hidden = error.errno in (errno.ENOENT, errno.EACCES) or any(is_below(point, each) for each in own)
             if not is_hidden:  # else the script cannot reach it either
                 raise
     os.chdir(here)
     return own
+
+
+def _make_read_only(point: str) -> None:
+    mount(None, point, None, _REMOUNT | BIND | _READ_ONLY | os.statvfs(point).f_flag & _LOCKED)
 
 
 def _replace_shared_memory(real: str) -> list[str]:
@@ -38,9 +43,13 @@ def _replace_shared_memory(real: str) -> list[str]:
     folder = os.path.realpath(SHARED_MEMORY)
     os.mkdir(real)
     mount(folder, real, None, BIND)
+    _make_read_only(real)
     mount("tmpfs", folder, "tmpfs", 0)
-    for name in os.listdir(real):
-        os.symlink(f"{real}/{name}", f"{folder}/{name}")
+    # The redirect leaves what is in scratch to the kernel, so the links must not lead there.
+    staged = tempfile.mkdtemp(prefix=".", dir=folder)
+    mount(real, staged, None, BIND)
+    for name in os.listdir(staged):
+        os.symlink(f"{staged}/{name}", f"{folder}/{name}")
     return [folder]
 
 

@@ -12,6 +12,7 @@ from oomcheck.guard.calls import AT_REMOVEDIR, Call, Done
 from oomcheck.guard.layer import WRITING, Layer, Place, failure
 
 _SECOND_PATH = {"linkat": 2, "renameat": 2, "renameat2": 2}
+_DEVICES = ("/dev/", "/proc/", "/sys/")
 
 
 class Writes:
@@ -27,21 +28,35 @@ class Writes:
             return self._open(call, call.number(2))
         if not call.path:  # the kernel rejects it, or it names an open file
             return None
-        place = self._layer.find(call.path, follow=False)
+        place = self._find(call.path, follow=False)
         if call.name in _SECOND_PATH:
-            target = self._layer.find(call.path_at(_SECOND_PATH[call.name]), follow=False)
+            target = self._find(call.path_at(_SECOND_PATH[call.name]), follow=False)
             return None if place.direct and target.direct else self._rename_or_link(call.name, place, target)
         if place.direct:
             return None
         if call.name == "unlinkat":
             return self._remove(place, is_folder=bool(call.number(2) & AT_REMOVEDIR))
-        if call.name != "mkdirat":
+        if call.name == "mknodat":
             raise failure(errno.EACCES, call.path)
+        if call.name == "symlinkat":
+            if place.mode:
+                raise failure(errno.EEXIST, call.path)
+            os.symlink(call.text(2), self._layer.for_writing(place, keep=False))
+            return Done()
         # After EEXIST, `mkdir -p` would look for the folder with calls that do not see the layer.
         if place.mode and not (stat.S_ISDIR(place.mode) and place.diverted):
             raise failure(errno.EEXIST, call.path)
         os.makedirs(self._layer.for_writing(place, keep=True), exist_ok=True)
         return Done()
+
+    def _find(self, path: str, *, follow: bool) -> Place:
+        """Follows the links in scratch too. With no Landlock, the kernel would write where one leads out of it."""
+        place = self._layer.find(path, follow=follow)
+        if not place.direct or place.path.startswith(_DEVICES):
+            return place
+        folder, name = os.path.split(place.path)
+        real = os.path.realpath(place.path) if follow else os.path.join(os.path.realpath(folder), name)
+        return self._layer.find(real, follow=follow)
 
     def _open(self, call: Call, flags: int) -> Done | None:
         if not flags & WRITING:
@@ -50,7 +65,7 @@ class Writes:
                     return None
             except OSError:  # the path cannot be read, which the kernel is about to find too
                 return None
-        place = self._layer.find(call.path, follow=not flags & os.O_NOFOLLOW)
+        place = self._find(call.path, follow=not flags & os.O_NOFOLLOW)
         if place.direct:  # the supervisor's own /proc/self and /dev/stdout are not the caller's
             return None
         if place.mode and flags & os.O_CREAT and flags & os.O_EXCL:

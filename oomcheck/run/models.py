@@ -1,6 +1,5 @@
 """What a script's model is, before any sharding or packing of its weights."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,6 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
+
+from oomcheck.tracing.observer import whole_size
 
 
 class SeenModel(NamedTuple):
@@ -21,24 +22,15 @@ class SeenModel(NamedTuple):
 
 def seen_model(model: nn.Module, wrappers: Sequence[nn.Module]) -> SeenModel:
     sizes, trained = Counter[torch.dtype](), 0
-    modules = [*(each for each in wrappers if model in each.modules()), *model.modules()]
+    modules = [*(each for each in wrappers if any(inner is model for inner in each.modules())), *model.modules()]
     flat: dict[int, Any] = {id(each._flat_param): each._flat_param for each in modules if vars(each).get("_handle")}
     views = {id(each) for whole in flat.values() for each in whole._params or ()}  # FSDP1's `use_orig_params`
     weights: dict[int, Any] = {id(each): each for each in model.parameters() if id(each) not in views} | flat
     for weight in (weight for weight in weights.values() if not is_lazy(weight)):
-        sizes[weight.dtype] += (count := _whole_size(weight))
+        sizes[weight.dtype] += (count := whole_size(weight))
         trained += count * weight.requires_grad
     inner = getattr(model, "_fsdp_wrapped_module", model)
     return SeenModel(type(inner).__name__, sizes, trained, next(filter(None, map(_cast_by_fsdp, modules)), None))
-
-
-def _whole_size(weight: Any) -> int:
-    """FSDP1, ZeRO 3 and bitsandbytes each keep the true size beside a tensor that has another."""
-    if hasattr(weight, "_numels"):
-        return int(sum(weight._numels))
-    if shape := getattr(getattr(weight, "quant_state", None), "shape", None):
-        return math.prod(shape)
-    return int(getattr(weight, "ds_numel", weight.numel()))
 
 
 def _cast_by_fsdp(module: Any) -> torch.dtype | None:

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
 
 from oomcheck.integrations.install import running_framework
 from oomcheck.meta.backward import in_backward
@@ -39,7 +40,7 @@ from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 _SETTLED = 2
 """Updates. The first leave reference cycles as they import and set up."""
-OWNERS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[nn.Module]]" = weakref.WeakKeyDictionary()
+OWNERS = WeakIdKeyDictionary()  # by identity, since a module may overload `==`, as a torchmetrics `Metric` does
 """The module that each was first made a part of."""
 
 
@@ -156,7 +157,9 @@ class ScriptObserver(Observer):
         """Names the model that this module is part of, if it has weights on the GPU."""
         if not any(weight.is_cuda for weight in module.parameters()) and not hasattr(module, "_is_fsdp_managed_module"):
             return False
-        while (owner := OWNERS.get(module)) and (whole := owner()) is not None and module in whole.children():
+        while (owner := OWNERS.get(module)) and (whole := owner()) is not None:
+            if not any(child is module for child in whole.children()):
+                break
             module = whole
         # DDP and the like only wrap the user's model, and would put `module.` before every name.
         while len(module._modules) == 1 and (inner := wrapped_by(module)) is not None:

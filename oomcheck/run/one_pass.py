@@ -1,7 +1,6 @@
 """One run of a script under the tracer, in a fork that ends with it."""
 
 import math
-import re
 import sys
 import time
 import traceback
@@ -13,18 +12,16 @@ from oomcheck.command import Command
 from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
-from oomcheck.forks import Isolation, describe
+from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.integrations import extensions, launchers
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers.loading import remote_code
-from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
 from oomcheck.meta.ranks import Siblings
-from oomcheck.run import first_card, hooks, host_tensors, summary, writing
+from oomcheck.run import first_card, hooks, host_tensors, stops, summary, writing
 from oomcheck.run.batches.corpus import Shelf
-from oomcheck.run.batches.feeds import UNREADABLE_BATCH
 from oomcheck.run.batches.loaders import Loaders
 from oomcheck.run.execute import Executor
 from oomcheck.run.hollow.rehearsal import Rehearsal
@@ -36,7 +33,7 @@ from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.sources import SourceWatcher
 from oomcheck.run.steering import Steering
-from oomcheck.tracing import failures, instrument
+from oomcheck.tracing import instrument
 from oomcheck.tracing.compiler import entry as compiler
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, short_loops
@@ -159,7 +156,7 @@ class ScriptPass:
             except OomcheckError:
                 raise
             except (Exception, KeyboardInterrupt) as error:
-                if not (self._observer.updates >= _FEWEST_UPDATES and _was_saving(error)):
+                if not (self._observer.updates >= _FEWEST_UPDATES and stops.was_saving(error)):
                     return self._stopped(error)
                 traceback.print_exception(error)
                 self.tracing.guess(
@@ -275,60 +272,13 @@ class ScriptPass:
 
     def _stopped(self, error: BaseException) -> Stopped:
         sys.setprofile(None)
-        _print_traceback(error)
+        stops.print_traceback(error)
         failure, is_check = failed_pass(self.tracing, error), is_deliberate(error)
         return Stopped(
-            failure._replace(error=_explain(error, failure.error)),
+            failure._replace(error=stops.explain(error, failure.error, self._observer)),
             self._choices.symbolic and (self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0),
             self._rehearsal.pieces.has_run_hollow,
             self._jumper.has_jumped,
             self._steering.turned or (self._steering.latest if is_check else None),
             is_check,
         )
-
-
-def _print_traceback(error: BaseException) -> None:
-    """As Python would have printed it: without the frames that run the script, and for an exit only its message."""
-    if isinstance(error, SystemExit):
-        print(error.code if isinstance(error.code, str) else "", file=sys.stderr)
-        return
-    frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(PACKAGE):
-        frames = frames.tb_next
-    traceback.print_exception(type(error), error, frames)
-
-
-def _was_saving(error: BaseException) -> bool:
-    return any("save" in frame.name.lower() for frame in traceback.extract_tb(error.__traceback__))
-
-
-def _explain(error: BaseException, usual: TraceError) -> TraceError:
-    where = f" at {line}" if (line := failing_line(error)) else ""
-    if isinstance(error, SystemExit) and (missing := re.search(r"No module named '?([\w.]+)", str(error.code))):
-        # `python -m` exits with a message, where an import would raise.
-        return TraceError(
-            f"The command needs `{missing[1]}`, which is not installed.",
-            "Run oomcheck in the environment that you train in.",
-            "script",
-        )
-    if isinstance(error, SystemExit):
-        return TraceError(
-            f"The script exited{where} with {error.code or 0!r}, before its training was over.",
-            "Its last output may say why.",
-        )
-    if isinstance(error, EOFError) or (isinstance(error, ValueError) and "stdin" in str(error)):
-        return TraceError(
-            f"The script waits for input{where}.", "Give the answer as an argument, or in the environment.", "oomcheck"
-        )
-    if isinstance(error, ModuleNotFoundError):
-        return TraceError(
-            f"The script imports `{error.name}`{where}, which is not installed.",
-            "Run oomcheck in the environment that you train in.",
-            usual.fault,
-        )
-    if batch := vars(error).get(UNREADABLE_BATCH):
-        reason = f"Batch {batch:,} of an epoch cannot be read, so a real run would end there: {describe(error)}"
-        return TraceError(reason, "Mend that sample, or take it out of the dataset.", "script")
-    if isinstance(error, failures.UntraceableOperator):
-        return usual
-    return TraceError(usual.reason.replace("The job", "The script", 1), "Check that the command runs as it is given.")

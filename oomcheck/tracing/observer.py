@@ -12,11 +12,13 @@ A step with no backward pass is an evaluation.
 """
 
 import functools
+import math
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -150,7 +152,7 @@ class Observer(Annotator):
         every = list(self.models["model"].parameters())
         made = [parameter for parameter in every if not is_lazy(parameter)]
         self._lazy = len(made) < len(every)
-        self.parameters = sum(parameter.numel() for parameter in made)
+        self.parameters = sum(map(whole_size, made))
         if not self._lazy:
             counts = {prefix: _fvcore().parameter_count(model) for prefix, model in self.models.items()}
             self.module_parameters = {
@@ -160,6 +162,10 @@ class Observer(Annotator):
                 if (path := name if prefix == "model" else f"{prefix}.{name}".rstrip("."))
             }
             self.module_parameters[""] = sum(each.get("", 0) for each in counts.values())
+            for name, parameter in self._named("named_parameters"):  # fvcore counts a packed weight as it is stored
+                if packed := whole_size(parameter) - parameter.numel():
+                    for path in ("", *accumulate(name.split(".")[:-1], "{}.{}".format)):
+                        self.module_parameters[path] += packed
         self.trainable = sum(parameter.numel() for parameter in made if parameter.requires_grad)
 
     def _label_weights(self) -> None:
@@ -257,3 +263,12 @@ def install() -> None:
     wrap(nn.Module, "_call_impl", _call_module)
     wrap(torch.autograd, "_engine_run_backward", _run_backward)
     _fvcore()
+
+
+def whole_size(weight: Any) -> int:
+    """FSDP1, ZeRO 3 and bitsandbytes each keep the true size beside a tensor that has another."""
+    if hasattr(weight, "_numels"):
+        return int(sum(weight._numels))
+    if shape := getattr(getattr(weight, "quant_state", None), "shape", None):
+        return math.prod(shape)
+    return int(getattr(weight, "ds_numel", weight.numel()))

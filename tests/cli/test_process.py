@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 pytestmark = pytest.mark.usefixtures("installed")
+VERDICT_ALONE = ("--no-search", "--no-remedies")
 RUN = ["oomcheck", "run", "fits.yaml"]
 HANGING = """
 import os, pathlib, time
@@ -43,7 +44,7 @@ def test_a_terminal_gets_progress_and_colour_unless_it_declines():
 
 def test_a_pipe_gets_plain_text_in_any_encoding():
     ran = subprocess.run(RUN, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"})
-    assert (ran.returncode, ran.stderr) == (0, b"")
+    assert ran.returncode == 0 and ran.stderr.startswith(b"FITS  The job needs") and ran.stderr.count(b"\n") == 1
     assert ran.stdout.startswith(b"FITS") and b"\x1b" not in ran.stdout and b"\\" not in ran.stdout
 
 
@@ -77,7 +78,7 @@ def test_a_signal_leaves_no_worker_traceback_or_file(number):
 def test_a_closed_pipe_ends_quietly_after_the_files_are_written():
     reader, writer = os.pipe()
     os.close(reader)
-    ran = subprocess.run([*RUN, "--also", "json=a.json"], stdout=writer, stderr=subprocess.PIPE)
+    ran = subprocess.run([*RUN, *VERDICT_ALONE, "--also", "json=a.json"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (ran.returncode, ran.stderr) == (141, b"")
     assert json.loads(Path("a.json").read_text())["verdict"] == "fits"
@@ -99,10 +100,33 @@ def build():
 
 def test_libraries_are_quiet_and_the_users_prints_command_nothing():
     Path("net.py").write_text(NOISY)
-    said = subprocess.run([*RUN, "--no-search"], capture_output=True, text=True).stderr
+    said = subprocess.run([*RUN, *VERDICT_ALONE], capture_output=True, text=True).stderr
     assert said.splitlines() == [
         "a real fault",
         "WARNING:root:the user's own",
         ":\\:error::printed",
         " :\\:error::native",
     ]
+
+
+SLOW_AT_OTHER_SIZES = """
+import sys, time, torch
+size = int(sys.argv[1])
+if size != 64:
+    time.sleep(600)
+net = torch.nn.Linear(8, 2**22).cuda()
+optimizer = torch.optim.SGD(net.parameters())
+for _ in range(3):
+    net(torch.ones(size, 8, device="cuda")).square().sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_pipe_gets_the_verdict_before_the_search_and_a_stop_prints_the_report():
+    Path("train.py").write_text(SLOW_AT_OTHER_SIZES)
+    flags = ["--gpu", "gtx-1650", "--unguarded", "-b", "64", "-f", "json", "--", "python", "train.py", "{batch_size}"]
+    with subprocess.Popen([*RUN[: RUN.index("run") + 1], *flags], stdout=-1, stderr=-1, text=True) as process:
+        assert process.stderr.readline().startswith("OOM  At step 1")
+        process.terminate()
+        report = json.loads(process.communicate(timeout=60)[0])
+    assert process.returncode == 143 and report["verdict"] == "oom" and "was stopped" in report["notes"][0]

@@ -21,7 +21,7 @@ class Net(nn.Sequential):
 def pad(lengths):
     return torch.zeros(len(lengths), max(lengths), 8)
 
-print("::error::hello from the script")
+print("::error::" + "HELLO".lower(), "from the script")
 model = Net(nn.Linear(8, 4096), nn.ReLU(), nn.Linear(4096, 8)).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 for x in torch.utils.data.DataLoader(range(1, 641), batch_size=32, collate_fn=pad):
@@ -59,7 +59,7 @@ def run(real_cli, folder, tmp_path_factory, monkeypatch):
 def test_a_format_has_the_loop_and_the_suggestions_and_the_output_only_on_request(run, format):
     ran = run("run", *SMALL, "-f", format)
     said = " ".join(ran.out.split())
-    assert ran.code == 1 and all(line in said for line in SEEN) and "Keep the effective batch" in said
+    assert ran.code == 1 and all(line in said for line in SEEN) and "to save" in said
     assert format == "json" or "not checked" in said
     assert "hello" not in ran.out + ran.err
     verbose = run("run", *SMALL, "-v", "-f", format).out
@@ -67,12 +67,30 @@ def test_a_format_has_the_loop_and_the_suggestions_and_the_output_only_on_reques
     assert len(re.findall(r"^\s*::", verbose, re.MULTILINE)) == (format == "github")
 
 
-def test_an_overflow_fits_the_screen_and_says_where_the_flags_go(run):
-    lines = run("run", *SMALL).out.splitlines()
-    assert len(lines) <= 24 and "Remedies, each checked (the flags go before --)" in lines
-    flags = next(line for line in lines if "--set batch_size" in line).partition("#")[0].split()
-    cured = run("run", *SMALL, *flags)
+def test_an_overflow_fits_the_screen_and_names_its_cure(run):
+    report = run("run", *SMALL).out
+    assert len(report.splitlines()) <= 24 and "Use batch size" in report and "in train.py" in report
+
+
+def test_a_smaller_batch_is_replayed_from_the_same_trace(run):
+    cured = run("run", *SMALL, "-b", "8")
     assert cured.out.startswith("FITS") and "replayed at batch" in cured.out
+
+
+def test_fit_prints_the_command_alone_and_writes_the_patch_only_where_told(run, tmp_path):
+    refused = run("fit", *SMALL)
+    assert (refused.code, refused.out) == (1, "") and "--patch FILE" in refused.err
+    ran = run("fit", *SMALL, "--patch", str(tmp_path / "cure.diff"))
+    assert (ran.code, ran.out) == (0, "python train.py\n") and "changes what is learned" in ran.err
+    diff = (tmp_path / "cure.diff").read_text()
+    assert re.search(r"^-for x .*batch_size=32.*\n\+for x .*batch_size=\d+,", diff, re.MULTILINE)
+    assert Path("train.py").read_text() == SCRIPT
+    assert run("run", *SMALL, "--set", f"patch={json.dumps(diff)}").out.startswith("FITS")
+
+
+def test_fit_leaves_a_command_that_fits_as_it_is(run):
+    ran = run("fit", "--gpu", CARD)
+    assert (ran.code, ran.out) == (0, "python train.py\n")
 
 
 def test_the_annotation_stands_at_the_line_that_fails(run):

@@ -24,8 +24,9 @@ def test_staged_data_is_read_by_the_script_and_its_children(worker, staged):
         "echo x > $1; echo x >> $2; truncate -s0 $1 $2; chmod 0 $1 $2; touch $1 $2",
         "mv $1 $2; mv $(dirname $2) $1.moved; echo x > $1.new; mv $1.new $1",
         "ln $1 $1.hard; echo x > $1.hard; ln -s $2 $TMPDIR/soft; echo x > $TMPDIR/soft; cd /dev/shm; rm ./${1##*/}",
+        "cd $TMPDIR; ln -s $(dirname $2) d; ln -s d e; echo x >> e/data.bin; mv e/data.bin f; mkdir e/g; rm e/*",
     ],
-    ids=["delete", "write", "move", "link"],
+    ids=["delete", "write", "move", "link", "linked folder"],
 )
 def test_a_child_changes_no_staged_data(worker, staged, command):
     script = f"import subprocess; subprocess.run(['sh', '-c', {command + '; echo ran'!r}, 'sh', *{staged}])"

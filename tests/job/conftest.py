@@ -13,7 +13,7 @@ def code():
 def net(code):
     """Checks a small network of 8.7 million weights, with overrides."""
     config = {"model": {"factory": code("Net")}, "inputs": {"x": {"shape": ["batch", 512]}}, "batch_size": 8}
-    return lambda overrides=None: checked({**config, "gpu": "a100-80gb"}, overrides)
+    return lambda overrides=None, **options: checked({**config, "gpu": "a100-80gb"}, overrides, **options)
 
 
 @pytest.fixture(scope="session")
@@ -26,4 +26,4 @@ def llama(tiny):
     pytest.importorskip("transformers")
     model = {"huggingface": str(CONFIGS / "hf" / "llama-1b"), "task": "causal-lm", "args": tiny}
     config = {"model": model, "dims": {"tokens": 256}, "training": {"precision": "bf16"}, "gpu": "a100-80gb"}
-    return lambda overrides=None: checked(config, overrides)
+    return lambda overrides=None, **options: checked(config, overrides, **options)

@@ -1,3 +1,4 @@
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -11,20 +12,21 @@ LORA = {"model.lora": {"r": 8, "target_modules": ["q_proj"]}}
 
 
 @pytest.mark.parametrize(("kind", "size"), [("nf4", 0.5 + 4 / 64), ("int8", 1)])
-def test_quantised_weights_shrink_and_keep_their_count(llama, kind, size):
-    plain, small = llama(LORA), llama({**LORA, "model.quantization": kind})
+@pytest.mark.parametrize("by_rules", [True, False])
+def test_quantised_weights_shrink_and_keep_their_count(llama, kind, size, by_rules):
+    plain, small = llama(LORA), llama({**LORA, "model.quantization": kind}, by_rules=by_rules)
     linear = 2 * 2048 * 2048 + 2 * 2048 * 512 + 3 * 2048 * 8192
     saved = plain.breakdown["parameters"] - small.breakdown["parameters"]
     assert saved == pytest.approx((2 - size) * linear, rel=0.06)
     assert small.peak_allocated_bytes > small.breakdown["parameters"] + 2 * 2048 * 8192  # one layer, dequantised
     assert small.run.parameters == plain.run.parameters
-    assert assumes(small, "bitsandbytes")
+    assert assumes(small, "bitsandbytes") == (by_rules or not find_spec("bitsandbytes"))
 
 
 def test_a_factory_can_quantise_as_it_loads(llama, code, tiny):
     tokens = {"shape": ["batch", "tokens"], "dtype": "int64"}
     model = {"model.huggingface": None, "model.factory": code("qlora"), "training.precision": "bf16-mixed"}
-    result = llama({**model, "inputs": {"input_ids": tokens, "labels": tokens}})
+    result = llama({**model, "inputs": {"input_ids": tokens, "labels": tokens}}, by_rules=True)
     assert assumes(result, "NF4")
     assert result.breakdown["parameters"] < 45 * MIB
 

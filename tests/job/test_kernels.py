@@ -92,10 +92,11 @@ def test_a_deepspeed_file_gives_the_keys_that_the_config_lacks(tmp_path):
 
 
 def test_an_automatic_bucket_is_the_hidden_size_squared(llama, tmp_path):
-    assert assumes(llama(deepspeed_job(tmp_path, stage=2, reduce_bucket_size="auto")), f"{2048**2:,} elements")
+    job = deepspeed_job(tmp_path, stage=2, reduce_bucket_size="auto")
+    assert assumes(llama(job, by_rules=True), f"{2048**2:,} elements")
 
 
 def test_offload_takes_the_norm_in_fp64_on_the_card(net):
     job = {"model.args": {"width": 2048, "depth": 4}, "training.precision": "bf16"}
     ranks = {"strategy": "zero2", "world_size": 2, "reduce_bucket_size": 1e6, "cpu_offload": True}
-    assert net({**job, "distributed": ranks}).breakdown["workspace"] >= 8 * 4 * 2048**2
+    assert net({**job, "distributed": ranks}, by_rules=True).breakdown["workspace"] >= 8 * 4 * 2048**2

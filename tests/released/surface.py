@@ -71,7 +71,7 @@ class Project:
         """In this process and with the tests' own worker, since starting one takes longer than these traces."""
         if arguments not in self._done:
             before, output = os.getcwd(), io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
-            tracer = contextlib.nullcontext(shared_tracer(False))
+            tracer = contextlib.nullcontext(shared_tracer(False, False))
             os.chdir(self.folder)
             try:
                 with mock.patch.object(api, "Tracer", return_value=tracer), contextlib.redirect_stdout(output):

@@ -47,7 +47,7 @@ def test_the_json_fields_keep_their_types(project):
 
 
 def test_the_rows_of_a_sweep_have_their_json_fields_as_attributes(project, monkeypatch):
-    monkeypatch.setattr("oomcheck.api.Tracer", lambda *_, **__: contextlib.nullcontext(shared_tracer(False)))
+    monkeypatch.setattr("oomcheck.api.Tracer", lambda *_, **__: contextlib.nullcontext(shared_tracer(False, False)))
     [row] = oomcheck.sweep(project.folder / "fits.yaml", ["t4"])
     names = {path.split(".")[2] for path in pinned("json-fields") if path.startswith("sweep.rows[].")}
     assert {name for name in names if hasattr(row, name)} == names != set()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from itertools import accumulate
 from unittest import mock
 
@@ -110,4 +111,5 @@ def kernel_on_hopper(release, cudnn):
 
 
 if __name__ == "__main__":
-    print(json.dumps(on_card()))
+    print(json.dumps(on_card()), flush=True)
+    os._exit(0)  # autograd's thread can abort an interpreter that is shutting down

@@ -225,15 +225,12 @@ class Variables:
         return parts
 
     def read(self, paths: Iterable[Path]) -> dict[Path, float]:
-        found = {}
-        for path in paths:
-            with contextlib.suppress(LookupError, TypeError):  # something on the way is gone
-                if (size := measure(_item(self._holder(path), path.keys[-1]))) is not None:
-                    found[path] = size
-        return found
+        return {path: size for path in paths if (size := measure(self.value(path))) is not None}
 
     def value(self, path: Path) -> Any:
-        return _item(self._holder(path), path.keys[-1])
+        """None if something on the way is gone."""
+        with contextlib.suppress(LookupError, TypeError):
+            return _item(self._holder(path), path.keys[-1])
 
     def write(self, path: Path, target: float, rate: float) -> None:
         """Gives a number this value, or a list or a tensor this length. A list repeats its last `rate` items."""
