@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 BUILD_NATIVE := $(BIN)/python -m tools.build_native
 
-.PHONY: run native test lint accuracy traps generated zoo operators bench matrix
+.PHONY: run native test lint accuracy traps generated zoo operators frameworks manual bench matrix
 
 run: $(READY)
 	$(BUILD_NATIVE) || echo "The C replay was not rebuilt. A check works without it."
@@ -40,6 +40,12 @@ zoo: native
 operators: $(READY)
 	$(BIN)/python -m tools.operators.check
 	$(BIN)/python -m tools.operators.opinfo.check
+
+frameworks: native
+	$(BIN)/python -m tools.frameworks
+
+manual: $(READY)
+	$(BIN)/python -m tools.manual
 
 bench: native
 	$(BIN)/python -m benchmarks

@@ -1,1 +1,1 @@
-"""Speed benchmarks. `python -m benchmarks` runs them and writes docs/speed.md."""
+"""Speed benchmarks. `python -m benchmarks` runs them and writes README.md."""

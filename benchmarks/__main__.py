@@ -1,4 +1,4 @@
-"""Times whole processes side by side against oomcheck's speed targets, and writes the table of docs/speed.md.
+"""Times whole processes side by side against oomcheck's speed targets, and writes the table of README.md.
 
 Usage: python -m benchmarks [NAME...]
 

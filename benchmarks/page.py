@@ -1,4 +1,4 @@
-"""Keeps the latest result of each benchmark in results.json, and writes the tables of docs/speed.md from them."""
+"""Keeps the latest result of each benchmark in results.json, and writes the tables of README.md from them."""
 
 import os
 import platform
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.bench import Row
 from benchmarks.targets import BENCHMARKS
-from tools.accuracy import markdown
+from tools import markdown
 from tools.zoo import answers
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -53,4 +53,4 @@ def record(name: str, rows: list[Row], repeats: int, busy_cores: float) -> None:
         groups[results[name]["conditions"]].append(f"`{name}`")
     notes = "\n".join(f"- {', '.join(group)}: {conditions}." for conditions, group in groups.items())
     every_row = [Row(**row) for name in names for row in results[name]["rows"]]
-    markdown.fill(markdown.DOCS / "speed.md", {"results": f"{table(every_row)}\n\nMeasured on:\n\n{notes}"})
+    markdown.fill(RESULTS.with_name("README.md"), {"results": f"{table(every_row)}\n\nMeasured on:\n\n{notes}"})

@@ -46,6 +46,20 @@ def again(bench: Bench) -> list[Row]:
     ]
 
 
+def cure(bench: Bench) -> list[Row]:
+    """The Trainer script at a batch size that overflows, with no `{batch_size}` in its command."""
+    config = config_for(bench, JOBS / "scripts" / "trainer.py", "--batch-size", "128")
+    verdict, whole = bench.medians(
+        partial(bench.oomcheck, config, "--no-search", "--no-remedies"), partial(bench.oomcheck, config)
+    )
+    ratio, remedies = whole.wall / verdict.wall, len(json.loads(whole.output)["remedies"])
+    found = f"{ratio:.2f} times as long; {summary(whole)}; {remedies} remedies"
+    return [
+        Row.of("Trainer that overflows: the verdict alone", verdict),
+        Row.of("With the safe batch and all cures", whole, found, "at most 2.5", ratio <= 2.5),
+    ]
+
+
 def whole_epoch(bench: Bench) -> list[Row]:
     """The real run is stopped once it has taken long enough to settle the comparison."""
     script, flags = JOBS / "scripts" / "trainer.py", ("--samples", str(MANY_SAMPLES))

@@ -168,6 +168,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "loop": loop,
     "scripts": scripts.first_steps,
     "script-again": scripts.again,
+    "cure": scripts.cure,
     "script-epoch": scripts.whole_epoch,
     "hollow": long_runs.hollow_steps,
     "long": long_runs.long_run,

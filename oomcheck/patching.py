@@ -1,6 +1,6 @@
 """Replaces attributes of other libraries. Every patch goes through here, so that a renamed target fails loudly.
 
-Patches last as long as the process, which is a worker. docs/architecture.md lists them.
+Patches last as long as the process, which is a worker.
 """
 
 import functools

@@ -152,7 +152,7 @@ def test_a_leak_is_traced_to_its_line():
 def test_every_example_is_tested_and_documented():
     names = {path.name for path in CONFIGS.glob("*.yaml")}
     assert names == {*FITTING, *WITH_OWN_TEST}
-    manual = (CONFIGS.parent / "docs" / "techniques.md").read_text()
+    manual = (CONFIGS / "README.md").read_text()
     for name in names:
         assert f"`{name}`" in manual
         assert load_config(CONFIGS / name).settings.gpu.name != "auto"

@@ -1,4 +1,4 @@
-"""The five public failures of docs/failures.md."""
+"""The public reports of configs/failures/README.md."""
 
 from checking import GIB, assumes, checked
 

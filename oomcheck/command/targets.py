@@ -79,7 +79,7 @@ def program_target(words: Sequence[str], folder: str, environment: Mapping[str, 
         for entry in scripts.select(name=name):
             return Command(f"{entry.module}:{entry.attr}", "function", path or word, arguments)
     if path is None:
-        near = _suggest(name, {*scripts.names, "python", "bash", "deepspeed", *STAND_INS})
+        near = _suggest(name, {*scripts.names, "python", "bash", *STAND_INS})
         raise bad_command(f"There is no program `{word}` in this environment.", near or "Install it.")
     if "python" in _shebang(path) and ("/" in word or os.path.dirname(path) == os.path.dirname(sys.executable)):
         return Command(path, "file", word if "/" in word else path, arguments)

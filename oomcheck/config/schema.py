@@ -25,7 +25,7 @@ _COLUMNS = {"type": "array", "items": {"type": ["string", "integer"]}}
 
 def json_schema() -> dict[str, Any]:
     """Describes a file as people write it. Any key may be null or missing, since a base or a flag can set it."""
-    schema, descriptions = Settings.model_json_schema(), dict(_descriptions())
+    schema, descriptions = Settings.model_json_schema(), dict(descriptions_of_keys())
     sections = {"Settings": schema, **schema["$defs"]}
     written: dict[tuple[str, str], list[dict[str, Any]]] = {
         ("Settings", "gpu"): [_TEXT, {"type": "integer"}],
@@ -41,6 +41,7 @@ def json_schema() -> dict[str, Any]:
         ("DistributedSettings", "wrap"): [_TEXT],
         ("GpuSettings", "name"): [{"type": "integer"}],
         ("GpuSettings", "memory"): [_SIZE],
+        ("HostSettings", "memory"): [_SIZE],
         ("GpuSettings", "overhead"): [_SIZE],
         ("GpuSettings", "margin"): [_SIZE, {"type": "string", "pattern": PERCENT_PATTERN}],
         ("TrainingSettings", "precision"): [{"enum": [*PRECISION_ALIASES, 32]}],
@@ -58,7 +59,7 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "oomcheck config"}
 
 
-def _descriptions() -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
+def descriptions_of_keys() -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
     """The docstring of each section's keys. pydantic can read them too, but would do so in every check."""
     for section in ast.parse(inspect.getsource(settings)).body:
         for key, after in pairwise(section.body) if isinstance(section, ast.ClassDef) else ():

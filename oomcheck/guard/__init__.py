@@ -1,4 +1,4 @@
-"""Keeps the user's code from changing files and from posting to the network. docs/guard.md has the whole picture."""
+"""Keeps the user's code from changing files and from posting to the network. docs/scripts.md has the whole picture."""
 
 from oomcheck.guard.guard import Guard
 from oomcheck.guard.kinds import GuardKind, strongest_guard, why_no_guard

@@ -155,7 +155,7 @@ def exists(path: str) -> bool:
 
 
 def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:
-    """A file is mapped, not read, since the job may need the settings that it holds."""
+    """A large file is mapped, not skipped, since the job may need the settings that it holds."""
     tracing = slot.tracing
     path = os.fspath(f) if isinstance(f, str | os.PathLike) else ""
     if path and not exists(path):
@@ -163,7 +163,10 @@ def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options
     if path and (records := _records(path)):
         if "constants.pkl" in records:  # TorchScript's loader takes no function
             return original(f, "cpu", *args, **options)
-        options["mmap"] = True
+        if (
+            os.path.getsize(path) > _LARGEST_SHARED
+        ):  # a file of the script's own may be written again while it is mapped
+            options["mmap"] = True
     if not tracing and torch.cuda.is_available():  # a real card, under `oomcheck verify`
         return original(f, map_location, *args, **options)
     placer = _Placer(map_location)

@@ -18,6 +18,8 @@ class SeenModel(NamedTuple):
     trained: int
     computes_in: torch.dtype | None
     """The dtype to which FSDP casts them."""
+    identities: frozenset[int]
+    """Those of the weights, which tell that one model is a part of another."""
 
 
 def seen_model(model: nn.Module, wrappers: Sequence[nn.Module]) -> SeenModel:
@@ -30,7 +32,8 @@ def seen_model(model: nn.Module, wrappers: Sequence[nn.Module]) -> SeenModel:
         sizes[weight.dtype] += (count := whole_size(weight))
         trained += count * weight.requires_grad
     inner = getattr(model, "_fsdp_wrapped_module", model)
-    return SeenModel(type(inner).__name__, sizes, trained, next(filter(None, map(_cast_by_fsdp, modules)), None))
+    cast = next(filter(None, map(_cast_by_fsdp, modules)), None)
+    return SeenModel(type(inner).__name__, sizes, trained, cast, frozenset(weights))
 
 
 def _cast_by_fsdp(module: Any) -> torch.dtype | None:

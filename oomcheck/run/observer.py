@@ -176,8 +176,9 @@ class ScriptObserver(Observer):
         wrappers = [each for wrapper in self._wrappers if (each := wrapper()) is not None]
         self.module_names.update(dict.fromkeys(map(id, wrappers), ""))
         weakref.finalize(module, self._forget, [id(each) for each in module.modules()])
-        self.seen_models = {key: each for key, each in self.seen_models.items() if key not in parts}
-        self.seen_models[name] = seen_model(module, wrappers)
+        seen = seen_model(module, wrappers)
+        parts |= {key for key, each in self.seen_models.items() if each.identities <= seen.identities}
+        self.seen_models = {key: each for key, each in self.seen_models.items() if key not in parts} | {name: seen}
         self._label_weights()
         return True
 

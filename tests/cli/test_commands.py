@@ -1,10 +1,7 @@
 import re
-from pathlib import Path
 
 import pytest
-import typer
 
-from oomcheck.cli.app import app
 from oomcheck.result import Card
 from oomcheck.verify import compare
 
@@ -54,10 +51,3 @@ def test_verify_sets_predicted_against_measured(cli, monkeypatch, verdict, overf
     monkeypatch.setattr(compare, "verify", lambda *_, **__: found)
     ran = cli("verify", "fits.yaml")
     assert ran.code == code and said in ran.out and re.search(r"101.00 MiB +100.00 MiB", ran.out)
-
-
-def test_every_command_and_flag_is_documented():
-    manual = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
-    for name, command in typer.main.get_command(app).commands.items():
-        assert f"`{name}" in manual
-        assert all(flag in manual for each in command.params for flag in each.opts if flag.startswith("--"))

@@ -7,7 +7,7 @@ from tools.operators import answers
 
 # `make operators` runs every variant and lists the few cases that differ.
 DIFFER = {"uncommon/multinomial"}
-if TORCH >= (2, 16):  # the first is overstated, as docs/tracing.md says, and the others are a few small blocks off
+if TORCH >= (2, 16):  # the first is overstated, as docs/modelled.md says, and the others are a few small blocks off
     DIFFER |= {"losses/binary_cross_entropy_logits", "norms/group", "uncommon/jvp"}
 CHANGED_IN = {
     (2, 13): {"norms/rms", "uncommon/frozen_attention_weights"},

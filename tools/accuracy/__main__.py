@@ -1,4 +1,4 @@
-"""Measures oomcheck's accuracy and writes the tables of docs/accuracy.md and docs/accuracy-cases.md.
+"""Measures oomcheck's accuracy and writes the tables of docs/accuracy.md and of README.md here.
 
 Usage: PYTHON -m tools.accuracy [PART...]
 
@@ -10,7 +10,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from tools.accuracy import cases, gate, markdown, operators, others, peaks, recommendations, store, timm_benchmark, zoo
+from tools import markdown
+from tools.accuracy import cases, gate, operators, others, peaks, recommendations, store, timm_benchmark, zoo
 from tools.reference import lengths
 
 # `operators` patches torch in this process, so it comes last.
@@ -25,7 +26,7 @@ PARTS = {
     "operators": operators,
 }
 IN_SUMMARY = {"gate": 2, "cards": 1, "reports": 0, "others": 0, "zoo": 1, "operators": 1, "opinfo": 1}
-"""How many paragraphs of these blocks stand in accuracy.md. The rest go to accuracy-cases.md."""
+"""How many paragraphs of these blocks stand in accuracy.md. The rest go to README.md."""
 
 
 def write_page() -> None:
@@ -36,7 +37,7 @@ def write_page() -> None:
         by_case[f"rest-{name}"] = "\n\n".join(paragraphs[count:])
         blocks |= {name: "\n\n".join(paragraphs[:count])} if count else {}
     markdown.fill(markdown.DOCS / "accuracy.md", blocks)
-    markdown.fill(markdown.DOCS / "accuracy-cases.md", by_case)
+    markdown.fill(Path(__file__).with_name("README.md"), by_case)
 
 
 def main() -> None:

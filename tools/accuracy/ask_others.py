@@ -6,7 +6,7 @@ from typing import cast
 
 from tools.accuracy import cases, others, store
 from tools.accuracy.estimators import ESTIMATORS, CannotExpress
-from tools.accuracy.markdown import brief
+from tools.markdown import brief
 from tools.mockcuda.forks import ForkFailed, in_fork
 from tools.reference.real.case import UNLIMITED_MIB, Case
 from tools.zoo.preload import preload

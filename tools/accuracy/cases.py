@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tools.accuracy import store
-from tools.accuracy.markdown import table
+from tools.markdown import table
 from tools.reference import judge
 from tools.reference.judge import Judgement, family
 from tools.reference.real.case import CASES

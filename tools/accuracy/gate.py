@@ -1,7 +1,7 @@
 """The verdicts of the gate trials against the mock GPU's outcomes."""
 
 from tools.accuracy import store
-from tools.accuracy.markdown import table
+from tools.markdown import table
 from tools.reference import trials
 from tools.reference.real.case import CASES, Case
 from tools.zoo import answers

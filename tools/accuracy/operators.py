@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, defaultdict
 
 from tools.accuracy import store
-from tools.accuracy.markdown import brief, table
+from tools.markdown import brief, table
 
 RIGHT = ("equal", "order")
 INEXACT = {

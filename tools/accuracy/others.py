@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tools.accuracy import cases, store
-from tools.accuracy.markdown import table
+from tools.markdown import table
 from tools.reference import judge
 from tools.reference.real.case import Case
 

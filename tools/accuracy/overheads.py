@@ -17,7 +17,7 @@ from oomcheck.config.settings import GpuSettings
 from oomcheck.gpus import Gpu, OtherRanks, find_card, resolve_gpu
 from oomcheck.gpus.cards import MIB
 from oomcheck.gpus.ranks import nccl_range
-from tools.accuracy.markdown import table
+from tools.markdown import table
 
 _ROUNDING = 32
 """A message gives its larger figures to a hundredth of a GiB, and three of them make the overhead."""

@@ -14,7 +14,7 @@ from unittest import mock
 from oomcheck.errors import InputError
 from tools.accuracy import store
 from tools.accuracy.checker import Check, checker
-from tools.accuracy.markdown import brief, table
+from tools.markdown import brief, table
 
 PUBLISHED: dict[str, store.Entry] = json.loads((Path(__file__).with_name("published") / "peaks.json").read_text())
 TOLERANCE = 0.1

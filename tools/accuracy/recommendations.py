@@ -1,7 +1,7 @@
 """The recommended batch sizes, really run on the mock GPU."""
 
 from tools.accuracy import store
-from tools.accuracy.markdown import table
+from tools.markdown import table
 from tools.reference.check_recommendation import USUAL, Outcome, try_recommendation
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from tools.accuracy import store
 from tools.accuracy.checker import Check, checker
-from tools.accuracy.markdown import brief, table
+from tools.markdown import brief, table
 
 _BUILT_AS = {
     **{f"ig_resnext101_32x{width}d": {"model_name": "resnext101_32x8d", "base_width": width} for width in (16, 32, 48)},

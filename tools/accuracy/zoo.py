@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from tools.accuracy import store
-from tools.accuracy.markdown import brief, table
+from tools.markdown import brief, table
 from tools.zoo import answers, totals
 
 LEAST_WITHOUT_DOUBT = 0.97

@@ -7,13 +7,15 @@ import time
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-STARTED, BATCH_SIZE = time.monotonic(), 8
+STARTED = time.monotonic()
 
 _parser = argparse.ArgumentParser()
 _parser.add_argument("--samples", type=int, default=4000)
 _parser.add_argument("--steps", type=int, default=-1, help="stop after so many; the default is one epoch")
 _parser.add_argument("--seconds", type=float, help="for trainer.py: stop after so long")
+_parser.add_argument("--batch-size", type=int, default=8)
 OPTIONS = _parser.parse_args()
+BATCH_SIZE = OPTIONS.batch_size
 
 
 def model() -> GPT2LMHeadModel:

@@ -6,8 +6,12 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from oomcheck.guesses import doubt
 from oomcheck.locations import PACKAGE, is_users
@@ -89,6 +93,22 @@ def _start(start: Callable[..., None], thread: threading.Thread) -> None:
     return _join(thread, _HEAD_START_SECONDS)
 
 
+def _submit(submit: Callable[..., Any], pool: Any, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A library's pool is traced for a task that is handed a tensor on the card, as a logger's is."""
+    tracing = slot.tracing
+    on_card = (isinstance(each, Tensor) and each.is_cuda for each in tree_leaves((args, kwargs)))
+    if tracing is None or _started_by_user() or not any(on_card):
+        return submit(pool, task, *args, **kwargs)
+
+    def traced() -> Any:
+        with MemoryMode(tracing):
+            return task(*args, **kwargs)
+
+    _take_turns()
+    wait([future := submit(pool, traced)], _HEAD_START_SECONDS)
+    return future
+
+
 def _joined(join: Callable[..., None], thread: threading.Thread, *args: Any, **kwargs: Any) -> None:
     join(thread, *args, **kwargs)
     if slot.tracing is not None and (threads := slot.tracing.kept.get(_Threads)) and not thread.is_alive():
@@ -107,3 +127,4 @@ def note_risks(tracing: Tracing) -> None:
 def install() -> None:
     wrap(threading.Thread, "start", _start)
     wrap(threading.Thread, "join", _joined)
+    wrap(ThreadPoolExecutor, "submit", _submit)

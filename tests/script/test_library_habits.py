@@ -1,0 +1,77 @@
+"""Things that libraries do in their loops, each of which runs on a card."""
+
+import pytest
+
+
+def test_a_module_that_overloads_equality_can_be_shared(check_script):
+    result = check_script("""
+        class Formula(nn.Module):
+            __hash__ = nn.Module.__hash__
+            def __init__(self, *parts):
+                super().__init__()
+                self.parts = nn.ModuleList(parts)
+            def __eq__(self, other):
+                return Formula(self, other)
+        shared = Formula()
+        model[0].first = model[2].second = shared
+        for (x,) in loader:
+            train(x)
+    """)
+    assert result.verdict == "fits", result.reason
+
+
+def test_a_checkpoint_can_be_saved_over_the_file_that_it_came_from(check_script):
+    result = check_script("""
+        for (x,) in loader:
+            train(x)
+        torch.save({"scores": torch.ones(100_000), "model": model.state_dict()}, "last.pt")
+        loaded = torch.load("last.pt", map_location="cpu")
+        del loaded["model"]
+        torch.save(loaded, "last.pt")
+        assert torch.load("last.pt")["scores"].sum() == 100_000
+    """)
+    assert result.verdict == "fits", result.reason
+
+
+def test_a_library_can_log_a_loss_from_its_pool(check_script, tmp_path):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "logger.py").write_text(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "pool = ThreadPoolExecutor()\n"
+        "def log(logs): return pool.submit(lambda logs: float(logs['loss'].detach().cpu().numpy()), logs)\n"
+    )
+    result = check_script("""
+        import sys
+        sys.path.append("site-packages")
+        import logger
+        for (x,) in loader:
+            logger.log({"loss": train(x)}).result()
+    """)
+    assert result.verdict == "fits", result.reason
+
+
+def test_weights_that_are_fetched_by_name_are_not_needed(check_script):
+    pytest.importorskip("huggingface_hub")
+    result = check_script("""
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
+        model.load_state_dict(load_file(hf_hub_download("nobody/nothing", "model.safetensors")))
+        for (x,) in loader:
+            train(x)
+    """)
+    assert result.verdict == "fits", result.reason
+
+
+def test_an_error_comes_with_what_was_seen_and_a_step_that_needs_no_gpu(check_script):
+    result = check_script("""
+        for step, (x,) in enumerate(loader):
+            train(x)
+            {0: 0, 1: 1}[step]
+    """)
+    assert result.verdict == "unknown" and "on the CPU" in result.advice
+    assert "Sequential with 1,116,160 parameters, SGD, 3 updates" in result.advice
+
+
+def test_an_error_that_comes_from_a_connection_names_the_flag(check_script):
+    result = check_script("raise RuntimeError('no weights') from ConnectionRefusedError()")
+    assert result.verdict == "unknown" and "--allow-network" in result.advice

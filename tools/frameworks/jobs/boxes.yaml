@@ -1,0 +1,4 @@
+path: boxes
+train: images
+val: images
+names: [thing]

@@ -1,0 +1,14 @@
+model_name_or_path: model
+stage: sft
+do_train: true
+finetuning_type: lora
+lora_target: all
+dataset_dir: .
+dataset: synthetic
+template: qwen
+cutoff_len: 1024
+output_dir: out
+per_device_train_batch_size: 8
+num_train_epochs: 1.0
+bf16: true
+report_to: none
