@@ -30,7 +30,7 @@ NoCache = Annotated[bool, Option("--no-cache", help="Trace again, and store noth
 AllowNetwork = Annotated[bool, Option("--allow-network", help="Let a script use the network.")]
 AllowDoubts = Annotated[bool, Option("--allow-doubts", help="Pass a job with doubts as tight, in place of unknown.")]
 Unguarded = Annotated[bool, Option("--unguarded", help="Run a script even if nothing can keep it from changing files.")]
-PlainFormat = Annotated[TextOrJson, Option("--format", "-f", help="What to print.")]
+PlainFormat = Annotated[TextOrJson, Option("--format", "-f", help="Text or JSON.")]
 Output = Annotated[
     str | None,
     Option("--output", "-o", metavar="FILE", callback=_file_or_none, help="Write to a file, whole or not at all."),

@@ -11,8 +11,7 @@ import torch
 from torch import DispatchKey
 from torch._ops import OpOverload
 
-import oomcheck.cuda
-from oomcheck.cuda import autocast
+from oomcheck.cuda import autocast, kernels
 from oomcheck.cuda.names import operator_named, require_operators
 from oomcheck.cuda.plain import PLAIN
 from oomcheck.cuda.rules import COMPOSITES, KERNELS, on_gpu
@@ -47,8 +46,8 @@ def require_names() -> None:
 
 
 def install() -> None:
-    for module in pkgutil.iter_modules(oomcheck.cuda.__path__):
-        import_module(f"oomcheck.cuda.{module.name}")
+    for module in pkgutil.iter_modules(kernels.__path__):
+        import_module(f"{kernels.__name__}.{module.name}")
     require_names()
     library = torch.library.Library("aten", "IMPL")
     _libraries.append(library)
@@ -62,5 +61,5 @@ def install() -> None:
             # `Library.impl` refuses these.
             library.m.impl(name.removeprefix("aten::"), "Meta", decomposed)  # type: ignore[union-attr]
         autocast.install(library)
-    import_module("oomcheck.cuda.recurrent").install()
+    import_module("oomcheck.cuda.kernels.recurrent").install()
     import_module("oomcheck.cuda.attention_order").install()

@@ -13,8 +13,8 @@ from oomcheck.guard.environment import likely_written, quiet_environment
 from oomcheck.guard.keeper import Keeper
 from oomcheck.guard.kinds import ON_LINUX, GuardKind
 from oomcheck.guard.layer import Layer
-from oomcheck.guard.local_sockets import carry_tcp_locally
 from oomcheck.guard.native import NativePaths
+from oomcheck.guard.network.local_sockets import carry_tcp_locally
 from oomcheck.guard.outsiders import Family, Signals, Sockets, check_in_python
 from oomcheck.guard.overlay import enter_overlays
 from oomcheck.guard.read_only import enter_read_only

@@ -67,7 +67,7 @@ def main(worker: int, control_descriptor: int, scratch: str, endpoint: str | Non
     control = socket.socket(fileno=control_descriptor)
     watched = [control]
     if endpoint:
-        from oomcheck.guard.relay import Relay  # The worker, which imports this module too, needs no HTTP.
+        from oomcheck.guard.network.relay import Relay  # The worker, which imports this module too, needs no HTTP.
 
         os.mkdir(f"{scratch}/hub")
         relay = Relay(endpoint, f"{scratch}/hub")

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from oomcheck.guard.hub import is_weights
+from oomcheck.guard.network.hub import is_weights
 from oomcheck.patching import wrap_on_import
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from oomcheck.cuda import blas
+from oomcheck.cuda.kernels import blas
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import TRIFLE, Guess, doubt

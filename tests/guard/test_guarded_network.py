@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from oomcheck.guard.hub import is_weights
+from oomcheck.guard.network.hub import is_weights
 
 ASK = """
     import urllib.error, urllib.request

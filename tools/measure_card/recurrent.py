@@ -1,4 +1,4 @@
-"""cuDNN's recurrent reserve and workspace, which oomcheck/cuda/recurrent.py estimates."""
+"""cuDNN's recurrent reserve and workspace, which oomcheck/cuda/kernels/recurrent.py estimates."""
 
 from collections.abc import Iterator
 

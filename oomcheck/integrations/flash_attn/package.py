@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.attention import flash
+from oomcheck.cuda.kernels.attention import flash
 from oomcheck.errors import TraceError
 from oomcheck.guesses import doubt, stated
 from oomcheck.integrations.flash_attn import in_transformers

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from oomcheck.cuda import encoder
+from oomcheck.cuda.kernels import encoder
 from oomcheck.errors import TraceError
 from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_line

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from oomcheck.cuda import cub
+from oomcheck.cuda.kernels import cub
+from oomcheck.cuda.kernels.selection import count_nonzeros, unique_temporaries
 from oomcheck.cuda.rules import aten, registrar
-from oomcheck.cuda.selection import count_nonzeros, unique_temporaries
 from oomcheck.meta.cards import running_card
 from oomcheck.meta.layouts import Layout, dense_strides, format_order
 from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda import native_convolution
+from oomcheck.cuda.kernels import native_convolution
 from oomcheck.cuda.rules import HALF, empty, kernel, scratch
 from oomcheck.guesses import stated
 from oomcheck.meta.layouts import suggested_format

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.blas import use_cublas
+from oomcheck.cuda.kernels.blas import use_cublas
 from oomcheck.cuda.rules import empty, kernel
 from oomcheck.meta.layouts import broadcast
 from oomcheck.meta.symbolic.sizes import Size, choose

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from oomcheck.cuda.attention import has_fused_kernel
+from oomcheck.cuda.kernels.attention import has_fused_kernel
 from oomcheck.cuda.rules import TORCH, aten, empty, empty_like, kernel
 
 _FUSED_SOFTMAX, _FUSED_SOFTMAX_BYTES = 1024, 4096

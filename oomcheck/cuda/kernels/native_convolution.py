@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from oomcheck.cuda.blas import use_cublas
+from oomcheck.cuda.kernels.blas import use_cublas
 from oomcheck.cuda.rules import aten, empty, noted
 from oomcheck.meta.symbolic.sizes import Size, hint
 

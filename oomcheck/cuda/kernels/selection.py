@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda import cub
-from oomcheck.cuda.reductions import reduced
+from oomcheck.cuda.kernels import cub
+from oomcheck.cuda.kernels.reductions import reduced
 from oomcheck.cuda.rules import aten, empty, empty_like, kernel, multiprocessors, scratch
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, choose, hint, smaller
 

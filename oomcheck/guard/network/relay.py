@@ -10,7 +10,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
-from oomcheck.guard import hub
+from oomcheck.guard.network import hub
 
 _PASSED_ON = ("Authorization", "Range", "User-Agent", "Accept", "Content-Type")
 _LASTING = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT, HTTPStatus.NOT_FOUND)

@@ -7,9 +7,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from oomcheck.cuda import cub
+from oomcheck.cuda.kernels import cub
+from oomcheck.cuda.kernels.selection import count_nonzeros
 from oomcheck.cuda.rules import accumulator, aten, composite, empty, empty_like, kernel, on_gpu, permuted, scratch
-from oomcheck.cuda.selection import count_nonzeros
 from oomcheck.meta.layouts import broadcast, broadcast_strides, iteration_order
 from oomcheck.meta.symbolic.sizes import Size, choose, hint, smaller
 

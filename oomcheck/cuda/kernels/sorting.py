@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from oomcheck.cuda import cub
+from oomcheck.cuda.kernels import cub
 from oomcheck.cuda.rules import empty, empty_like, kernel, multiprocessors, scratch
 from oomcheck.meta.layouts import is_dense
 from oomcheck.meta.symbolic.sizes import Condition, Size, ceil_div, choose, larger, smaller

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from oomcheck.cuda import autocast, native_recurrent, packing
+from oomcheck.cuda import autocast
+from oomcheck.cuda.kernels import native_recurrent, packing
 from oomcheck.cuda.rules import aten, composite, empty, empty_like, kernel, multiprocessors, on_gpu, scratch
 from oomcheck.guesses import doubt, stated
 from oomcheck.meta.state import current

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import SymFloat, Tensor
 
-from oomcheck.cuda import cub
+from oomcheck.cuda.kernels import cub
 from oomcheck.cuda.rules import allocate, empty, empty_like, kernel, permuted, scratch
 from oomcheck.guesses import MEASURE_IT, upper_bound
 from oomcheck.meta.layouts import Layout, dense_strides, elementwise, suggested_format

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from oomcheck.cuda import cub
+from oomcheck.cuda.kernels import cub
 from oomcheck.cuda.rules import (
     HALF,
     accumulator,

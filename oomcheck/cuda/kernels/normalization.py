@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.reductions import power_of_two, stage
+from oomcheck.cuda.kernels.reductions import power_of_two, stage
 from oomcheck.cuda.rules import (
     HALF,
     TORCH,

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from oomcheck.cuda.reductions import stage
+from oomcheck.cuda.kernels.reductions import stage
 from oomcheck.cuda.rules import empty, kernel, noted
 from oomcheck.meta.layouts import broadcast
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oomcheck.cuda.reductions import stage
+from oomcheck.cuda.kernels.reductions import stage
 from oomcheck.cuda.rules import (
     TORCH,
     accumulator,

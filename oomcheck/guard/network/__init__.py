@@ -1,0 +1,1 @@
+"""What a guarded script can reach in place of the network."""
