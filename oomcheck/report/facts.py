@@ -103,8 +103,8 @@ def printed(result: Result) -> str:
 
 def remedies_title(result: Result) -> str:
     """After `--`, a flag at the end of the line would go to the script."""
-    has_flags = result.command and not result.config and any(to_paste(each) != each.command for each in result.remedies)
-    return "Remedies, each checked" + " (the flags go before --)" * bool(has_flags)
+    has_flags = result.command and not result.config and all(to_paste(each) != each.command for each in result.remedies)
+    return "Remedies, each checked" + " (--set goes before --)" * bool(has_flags)
 
 
 def action(remedy: Remedy) -> str:
