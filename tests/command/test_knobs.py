@@ -5,7 +5,10 @@ import json
 import pytest
 import yaml
 
+from oomcheck.config.settings import Settings
+from oomcheck.trace.script import Sources
 from oomcheck.workloads.command.knobs.in_files import knobs_in_file
+from oomcheck.workloads.command.knobs.panel import Panel
 
 
 def turned(name, text, key, value, new=None):
@@ -58,3 +61,12 @@ def test_a_flag_is_added_before_a_redirection():
 )
 def test_a_broken_file_has_no_knobs(name, text):
     assert knobs_in_file(name, text) == []
+
+
+def test_the_file_that_the_command_names_comes_before_one_that_was_read_later(tmp_path):
+    files = {"job.yaml": "batch: 64", "vocabulary.json": '{"batch": 1200}'}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    sources = Sources("train.py", [], [str(tmp_path / name) for name in files])
+    panel = Panel(Settings(command="python train.py job.yaml", folder=str(tmp_path)), sources)
+    assert [knob.value for knob in panel.named("batch")] == [64, 1200]

@@ -75,11 +75,12 @@ class CommandAdvisor(Advisor[CommandWorkload]):
                 card = None if most or leak_is_cause(self.case) else trials.larger_card()
         except OutOfTime:
             notes = ["The search for further remedies ran out of time. Raise `advice_timeout`.", *notes]
+        is_cured = any(each.keeps_training and each.command for each in found)
         return replace(
             result,
             remedies=[*found, *([with_command(card.remedy, self.case.workload)] if card else [])],
             smallest_card=card.card if card else None,
-            suggestions=causes(self.case, result.safe_length or longest_length(self.case)),
+            suggestions=causes(self.case, result.safe_length or longest_length(self.case), is_cured=is_cured),
             notes=notes,
         )
 

@@ -26,14 +26,14 @@ Cause = tuple[int, str]
 """The bytes that a change would save, and the sentences that say so."""
 
 
-def causes(case: CommandCase, length: SafeLength | None) -> list[str]:
-    """Those that would save the most come first."""
+def causes(case: CommandCase, length: SafeLength | None, *, is_cured: bool) -> list[str]:
+    """Those that would save the most come first. A job that a setting cures is told only of waste."""
     peak = worst_step(case)
     total = sum(held.bytes for held in peak.alive)
     kinds = (_saving, _kept, _evaluation_with_gradients, _first_card, _unquantised)
     found = [cause for kind in kinds for cause in kind(case, peak) if cause[0] > _NOTABLE * total]
     excess = total - case.workload.usable(safe_room(case.gpu))
-    if not any(saved >= excess for saved, _ in found):
+    if not is_cured and not any(saved >= excess for saved, _ in found):
         found += [
             *_huge_tensor(peak, total),
             *(each for each in _activations(case, peak) if each[0] > 2 * _HUGE * total),

@@ -30,7 +30,7 @@ class Panel:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        """The command, then its shell scripts, then what the script read, the latest first. Settings precede code."""
+        """The command, its shell scripts, the settings that it names, then what the script read, the latest first."""
         texts = {"": self._command}
         names = [*_SHELL_SCRIPT.findall(self._command), *["Makefile"] * bool(re.search(r"\bmake\b", self._command))]
         for name in names:  # it grows by the scripts that these name
@@ -38,7 +38,7 @@ class Panel:
                 texts[path] = text
                 names += _SHELL_SCRIPT.findall(text)
         given = (word.strip("'\"") for text in texts.values() for word in re.split(r"[\s=]", text))
-        read = [*reversed(self._sources.files), *(word for word in given if word.endswith((".yaml", ".yml", ".json")))]
+        read = [*(word for word in given if word.endswith((".yaml", ".yml", ".json"))), *reversed(self._sources.files)]
         for path in filter(None, map(self._inside, sorted(read, key=lambda name: name.endswith(".py")))):
             if path not in texts and (text := self._text(path)):
                 texts[path] = text
