@@ -8,7 +8,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from importlib import machinery
+from importlib import import_module, machinery
 from typing import Any
 
 from oomcheck.guard.layer import WRITING, Layer, Place, failure, rename_anywhere
@@ -26,6 +26,7 @@ _HOLDERS = ("bz2", "tarfile", "tokenize", "pathlib._NormalAccessor", "glob._Stri
 
 def redirect_files(layer: Layer) -> None:
     """Replaces the file functions of this process for good."""
+    import_module("pathlib")  # Imported later, that of Python 3.10 would make methods of the replacements.
     routes = _Routes(layer)
     table: dict[str, Function] = {
         **dict.fromkeys(_READERS, routes.read),

@@ -21,7 +21,7 @@ for _ in range(3):
     optimizer.step()
     del kept
 """
-CUBLAS_AND_STEP = 256 + 16
+CUBLAS_AND_STEP = 256 + 16 + (torch.__version__ < (2, 12))  # until then cuBLASLt has a workspace of its own
 
 
 @pytest.fixture

@@ -197,14 +197,13 @@ class Rehearsal:
             torch._C._get_mem_efficient_sdp_enabled(),
             torch._C._get_math_sdp_enabled(),
         )
-        saved = torch._C._autograd._top_saved_tensors_default_hooks(True) is None
         where = tracing.cards.current, tracing.recorder.stream, tracing.recorder.catching[-1]
         return (
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             autocast,
             attention,
-            saved,
+            _saves_through_hooks(),
             where,
             kernel_settings(),
             hash(tuple(vars(os.environ)["_data"].items())),  # past the cache's watch, which would count each as read
@@ -246,6 +245,16 @@ class Rehearsal:
         result = step(optimizer, counted)
         self._calls_closure_once.setdefault(optimizer, len(calls) == 1 and not isinstance(optimizer, torch.optim.LBFGS))
         return result
+
+
+def _saves_through_hooks() -> bool:
+    if top := getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None):
+        return top(True) is not None
+    try:  # older releases tell only by refusing to turn such hooks off
+        with torch.autograd.graph.disable_saved_tensors_hooks(""):
+            return False
+    except RuntimeError:
+        return True
 
 
 def _values_on_host(tensor: Tensor) -> Hashable:
