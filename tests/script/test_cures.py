@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from importlib.util import find_spec
 
 import pytest
 from checking import answered
@@ -156,6 +157,8 @@ CAUSES = {
 @pytest.mark.parametrize("kind", CAUSES)
 def test_a_cause_in_the_code_is_named(check_script, kind):
     code, words = CAUSES[kind]
+    if "bitsandbytes" in code and not find_spec("bitsandbytes"):
+        pytest.skip("bitsandbytes is not installed")
     result = check_script(code, gpu={**SMALL_CARD, "count": 4}, remedies=True, advice_timeout=1e-9)
     assert result.verdict == "oom", result.reason
     assert words in result.suggestions[0]

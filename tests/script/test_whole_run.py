@@ -1,6 +1,7 @@
 """What comes late in a run is reached, and what only logs raises no doubt."""
 
 import pytest
+import torch
 from checking import GIB, MIB
 
 LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
@@ -194,6 +195,21 @@ def test_a_counter_in_a_buffer_that_only_places_a_write_is_no_doubt(check_script
         train(x)
     """
     assert check_script(code).verdict == "fits"
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built() or torch.__version__ < (2, 14), reason="it cannot compile")
+def test_a_context_manager_inside_compiled_code_is_compiled(check_script):
+    code = """
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def loss_of(x):
+        with torch.autocast("cuda"):
+            return model(x).sum()
+
+    for (x,) in loader:
+        loss_of(x.cuda()).backward()
+    """
+    result = check_script(code)
+    assert result.verdict == "fits" and not any("without compiling" in each for each in result.assumptions)
 
 
 def test_a_compiled_function_follows_lengths_that_vary(check_script):

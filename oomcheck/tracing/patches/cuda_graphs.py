@@ -72,9 +72,15 @@ class MemPool:
         self.id = _new_pool()
 
 
+@contextlib.contextmanager  # Dynamo looks for the `__wrapped__` of this whenever it meets a context manager
+def _using(pool: MemPool, device: Any = None) -> Iterator[None]:
+    with torch.cuda.Stream(stream_id=pool.id[1]):
+        yield
+
+
 def install() -> None:
     graphs = {"CUDAGraph": Graph, "graph": _capturing, "graph_pool_handle": _new_pool}
-    pools = {"MemPool": MemPool, "use_mem_pool": lambda pool, device=None: torch.cuda.Stream(stream_id=pool.id[1])}
+    pools = {"MemPool": MemPool, "use_mem_pool": _using}
     patch_present(torch.cuda, graphs | pools)
     patch_present(torch.cuda.graphs, graphs)
     patch_present(torch.cuda.memory, pools)
