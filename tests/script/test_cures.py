@@ -140,6 +140,11 @@ CAUSES = {
         f"{TRAINING}boxes = torch.zeros(8000, 4, device='cuda')\n(boxes[:, None] - boxes[None]).amax()",
         "float32[8000, 8000, 4] in one piece",
     ),
+    "windows stitched on the card": (
+        f"{TRAINING}with torch.no_grad():\n    whole = torch.zeros(256, 512, 1024, device='cuda')\n"
+        "    for at in range(256):\n        whole[at] += model(torch.zeros(512, 64).cuda())",
+        "on the CPU",
+    ),
     "weights left unquantised": (
         "import bitsandbytes\nnet = nn.Sequential(bitsandbytes.nn.Linear4bit(64, 64), nn.Linear(64, 64))\n"
         "net.experts = nn.ParameterList([nn.Parameter(torch.empty(8, 4096, 4096), False)])\nnet.cuda()\n"

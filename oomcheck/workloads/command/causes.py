@@ -85,7 +85,8 @@ def _kept(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
             span = "the evaluation's earlier batches" if phase is Phase.EVALUATION else "earlier steps"
             cause, how = f"has made {what} in {span}, which is still kept", "Keep `.detach().cpu()` of it"
         else:
-            cause, how = f"made {what} in the step before, which a variable still holds", "`del` that variable"
+            cause = f"made {what} in an earlier step, which a variable still holds"
+            how = "`del` that variable once it is used, or keep it on the CPU"
         yield held, f"{line} {cause}. {how}, to save {size(held)}."
 
 
