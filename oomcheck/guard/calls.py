@@ -89,6 +89,8 @@ class Done(NamedTuple):
     """The supervisor has made the call itself. `descriptor` is a file to hand over as its result."""
 
     descriptor: int | None = None
+    path: str = ""
+    """That file, after all links."""
 
 
 class Rule(Protocol):

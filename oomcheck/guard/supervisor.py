@@ -132,8 +132,13 @@ def _answer(listener: int, rules: Sequence[Rule], ioctl: Callable[..., int]) -> 
     key, call = fields[0], Call(_NAMES[fields[3]], fields[1], fields[6:])
     result, error, flags = 0, 0, _GO_ON
     try:
-        for each in rules:
-            if call.name in each.calls and (done := each.answer(call)) is not None:
+        concerned = [each for each in rules if call.name in each.calls]
+        for at, each in enumerate(concerned):
+            if (done := each.answer(call)) is not None:
+                if done.path not in ("", call.path):  # A link that only the layer has led there, unseen by a witness.
+                    call.path = done.path
+                    for earlier in concerned[:at]:
+                        earlier.answer(call)
                 result, flags = _result(listener, key, call, done, ioctl), 0
                 break
     except Exception as failure:  # Unanswered, the pass would wait for ever.

@@ -73,10 +73,11 @@ class Writes:
         if not (place.mode or flags & os.O_CREAT):
             raise failure(errno.ENOENT, place.path)
         if not flags & WRITING:
-            return Done(os.open(place.location, flags & ~os.O_PATH)) if place.diverted else None
+            return Done(os.open(place.location, flags & ~os.O_PATH), place.path) if place.diverted else None
         if place.mode and not stat.S_ISREG(place.mode):  # a pipe or a device, which has no copy
             raise failure(errno.EISDIR if stat.S_ISDIR(place.mode) else errno.EACCES, place.path)
-        return Done(os.open(self._layer.for_writing(place, keep=not flags & os.O_TRUNC), flags, call.number(3) & 0o777))
+        location = self._layer.for_writing(place, keep=not flags & os.O_TRUNC)
+        return Done(os.open(location, flags, call.number(3) & 0o777), place.path)
 
     def _remove(self, place: Place, *, is_folder: bool) -> Done:
         if not place.mode:

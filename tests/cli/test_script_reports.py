@@ -9,7 +9,7 @@ import pytest
 from oomcheck.config.references import import_file
 from oomcheck.errors import TraceError
 from oomcheck.locations import PACKAGE
-from oomcheck.run import one_pass
+from oomcheck.run import stops
 
 SCRIPT = """
 import torch
@@ -122,11 +122,11 @@ def test_a_baseline_knows_a_command_by_its_words(run):
 
 def test_a_module_that_is_missing_is_named_and_a_traceback_starts_in_the_script(capsys):
     error = SystemExit("python: Error while finding module specification (ModuleNotFoundError: No module named 'ax')")
-    assert one_pass._explain(error, TraceError("")).reason == "The command needs `ax`, which is not installed."
+    assert stops._cause(error, TraceError("")).reason == "The command needs `ax`, which is not installed."
     Path("raises.py").write_text("raise ValueError('no data')")
     with pytest.raises(ValueError) as raised:
         import_file("raises.py")
     raised.value.__traceback__ = raised.value.__traceback__.tb_next  # this test's own frame
-    one_pass._print_traceback(raised.value)
+    stops.print_traceback(raised.value)
     printed = capsys.readouterr().err
     assert "raises.py" in printed and "no data" in printed and PACKAGE not in printed

@@ -75,3 +75,16 @@ def test_an_error_comes_with_what_was_seen_and_a_step_that_needs_no_gpu(check_sc
 def test_an_error_that_comes_from_a_connection_names_the_flag(check_script):
     result = check_script("raise RuntimeError('no weights') from ConnectionRefusedError()")
     assert result.verdict == "unknown" and "--allow-network" in result.advice
+
+
+def test_a_loss_that_a_module_checks_is_finite(check_script):
+    result = check_script("""
+        class Careful(nn.Sequential):
+            def forward(self, x):
+                loss = super().forward(x).sum()
+                return torch.tensor(1e9, device=x.device) if not torch.isfinite(loss) else loss
+        careful = Careful(model)
+        for (x,) in loader:
+            careful(x.cuda()).backward()
+    """)
+    assert result.verdict == "fits", result.reason

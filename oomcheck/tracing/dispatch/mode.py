@@ -179,8 +179,8 @@ class MemoryMode(TorchDispatchMode):
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:
             self._follow_values(operator, key, args, kwargs, tensors, result)
-            if operator.name in ordinary_values.TESTS and tracing.in_script_loop:
-                ordinary_values.answer_test(function, args, kwargs, result)
+            if operator.name in ordinary_values.TESTS and tracing.in_script:
+                ordinary_values.answer_test(function, args, kwargs, result, in_model=not tracing.in_script_loop)
             if operator.written or operator.name in set_entries.RULES:
                 written = in_place.written_tensors(operator.written, args, kwargs)
                 set_entries.follow(operator.name, written, result, args, kwargs)

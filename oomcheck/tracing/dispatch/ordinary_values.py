@@ -14,15 +14,22 @@ from oomcheck.meta.values.recipes import Call, Origin, define, known_tensor
 TESTS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isposinf", "isneginf"})
 
 
-def answer_test(function: Any, args: Any, kwargs: Any, result: Any) -> None:
-    """Gives the result of a test the values that it would have if every unknown operand were all ones."""
+def answer_test(function: Any, args: Any, kwargs: Any, result: Any, *, in_model: bool) -> None:
+    """Gives the result of a test the values that it would have if every unknown operand were all ones.
+
+    Inside a model that is done only for whether one number, such as a loss, is finite. Any other test is a branch.
+    """
     if not isinstance(result, Tensor) or not is_meta(result) or storage_of(result).value is not None:
+        return
+    if in_model and result.dim():
         return
     unknown = [each for each in args if isinstance(each, Tensor) and is_meta(each) and known_tensor(each) is None]
     if not unknown:
         return
     # `isfinite` is made of `x == x` and `abs(x) != inf`. No ordinary step takes the other side of such a test.
     asks_if_finite = len(args) == 1 or args[0] is args[1] or (type(args[1]) is float and math.isinf(args[1]))
+    if in_model and not asks_if_finite:
+        return
     ones = {id(each): _ones(each, Origin.CONSTANT if asks_if_finite else Origin.ORDINARY) for each in unknown}
     given = [ones.get(id(each), each) for each in args]
     storage_of(result).value = Call(function, given, kwargs).result(0, Layout.of(result))
