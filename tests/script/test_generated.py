@@ -9,7 +9,7 @@ from tools.generated import recipe
 from tools.generated.compare import FAILURES, check_each_way, findings
 from tools.generated.source import source_of
 
-SEEDS = [*range(24), 48]
+SEEDS = [*range(24), 48, 2082, 3089]
 """In the last, a scheduler counts the steps, as in none of the others."""
 
 

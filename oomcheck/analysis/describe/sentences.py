@@ -151,7 +151,7 @@ def _nvidia_smi(case: Case[AnyWorkload], need: int) -> Iterator[str]:
     reserved, overhead = case.reported.reserved, case.gpu.overhead_bytes
     if Certainty.TRIAL in case.certainties:
         yield (
-            "With `training.cudnn_benchmark`, cuDNN tries its plans on each new shape in as much memory as it can get, "
+            "With `cudnn_benchmark` on, cuDNN tries its plans on each new shape in as much memory as it can get, "
             "and gives it back. That raises the peaks, and what nvidia-smi shows, on a roomy card, but is not needed."
         )
     if reserved + overhead > need * _NOTABLE_CACHE and reserved > need:

@@ -132,6 +132,7 @@ class SurveyedFeed(Feed):
         super().__init__(source, loader)
         self.epoch = epoch
         self._worst = dict(zip(epoch.lightest(len(epoch.found.worst)), epoch.found.worst, strict=False))
+        self._heaviest_left = -1
 
     @property
     def remaining(self) -> float:
@@ -155,12 +156,17 @@ class SurveyedFeed(Feed):
         worst = self._worst.get(place)
         return None if worst is None or self.loader.holds_at(self.loader.dims.shape(worst[0])) else worst
 
+    def note_change(self) -> None:
+        """The steps have changed, so the epoch's earlier records no longer stand for the batches that are left."""
+        if len(weights := weight(self.epoch.shapes)[self.next_place : self.epoch.listed]):
+            self._heaviest_left = self.next_place + int(weights.argmax())
+
     def room(self, *, coarse: bool) -> float:
         """How many batches lie before the next that has to be run. `coarse` passes over slightly larger ones."""
         places = self.epoch.large_records if coarse else self.epoch.records
         later = places[np.searchsorted(places, self.next_place) :][:1].tolist()
         later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
-        later += [place for place in self.epoch.found.unreadable if place >= self.next_place]
+        later += [place for place in (*self.epoch.found.unreadable, self._heaviest_left) if place >= self.next_place]
         return min(later, default=math.inf) - self.next_place
 
 

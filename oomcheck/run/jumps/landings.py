@@ -5,7 +5,7 @@ is larger than all before it, in each epoch, and otherwise a little further into
 """
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
@@ -98,6 +98,9 @@ class Landings:
     ) -> float:
         """How many cycles may be skipped now."""
         cycle, steps, turns = progress.cycles[-1], self._steps, list(made.turns(site.rates))
+        for feed in feeds if steps.input_sizes.since_change < _STEPS_AT_A_CHANGE else ():
+            if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
+                feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
         wraps = progress.restarts > _RESTARTS_LANDED_ON
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
@@ -208,3 +211,7 @@ class Landings:
                     yield self.tables.until_record(table, len(table) - int(value) - 1) / -motion.step - 2
             elif (most := getattr(variables.value(path), "maxlen", None)) and motion.step > 0 and value < most:
                 yield (most - value) / motion.step
+            # A list that was just emptied does not yet show what each cycle adds to its pile.
+            is_short = 0 < value <= CYCLES_TO_LEARN * motion.step and type(variables.value(path)) in (list, deque)
+            if is_short and site.added and progress.cycles[-1].alive <= 0:
+                yield 0
