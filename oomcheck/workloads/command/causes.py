@@ -57,7 +57,9 @@ def _by_line(tensors: Iterable[Held], is_wanted: Callable[[Held], bool]) -> Iter
 
 def _named(group: list[Held]) -> str:
     largest = max(group, key=lambda held: held.bytes)
-    name = f"{largest.tensor.dtype}{largest.dims()}" if largest.tensor.shape else "one buffer"
+    if not largest.tensor.shape:
+        return counted(len(group), "buffer")
+    name = f"{largest.tensor.dtype}{largest.dims()}"
     return name if len(group) == 1 else f"{len(group):,} tensors such as {name}"
 
 
