@@ -163,9 +163,8 @@ def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options
     if path and (records := _records(path)):
         if "constants.pkl" in records:  # TorchScript's loader takes no function
             return original(f, "cpu", *args, **options)
-        if (
-            os.path.getsize(path) > _LARGEST_SHARED
-        ):  # a file of the script's own may be written again while it is mapped
+        # A file of the script's own is small, and may be written again while it is mapped.
+        if os.path.getsize(path) > _LARGEST_SHARED:
             options["mmap"] = True
     if not tracing and torch.cuda.is_available():  # a real card, under `oomcheck verify`
         return original(f, map_location, *args, **options)

@@ -76,7 +76,7 @@ def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     within = [ran for before, ran in during if not _ends_epoch(before)]
     found = [] if run[0].kind.first.trains else ["before training"]
     if len(within) < len(during) and not within:
-        epochs = Counter(later.epoch - earlier.epoch for (_, earlier), (_, later) in pairwise(during))
+        epochs = (later.epoch - earlier.epoch for (_, earlier), (_, later) in pairwise(during))
         every = min(epochs, default=during[0][1].epoch)
         return [*found, f"after every {every:,} epochs" if every > 1 else "after each epoch"]
     gaps = Counter(later.position - earlier.position for (_, earlier), (_, later) in pairwise(during))

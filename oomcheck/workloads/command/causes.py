@@ -19,7 +19,8 @@ _NOTABLE, _HUGE = 0.1, 0.2
 """Shares of the peak: the least that is named, and the least for a single tensor."""
 _PILE = 4
 """So many tensors from one line have been kept from several steps."""
-_STATE = (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.WORKSPACE)
+STATE = (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.WORKSPACE)
+"""What is held whatever the batch is."""
 _PACKED = ("uint8", "int8")
 
 Cause = tuple[int, str]
@@ -74,7 +75,7 @@ def _kept(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
     """What the step with the peak found on the card, and what is neither weights nor their state."""
     before = (held for key, held in peak.at_peak.items() if not isinstance(key, int))
     for line, group, held in _by_line(
-        before, lambda held: held.tensor.category not in _STATE and held.tensor.phase is not Phase.SAVE
+        before, lambda held: held.tensor.category not in STATE and held.tensor.phase is not Phase.SAVE
     ):
         phase, what = Counter(each.tensor.phase for each in group).most_common(1)[0][0], _named(group)
         if phase is Phase.LOAD:
@@ -129,7 +130,7 @@ def _unquantised(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
 
 def _huge_tensor(peak: StepPeak, total: int) -> Iterator[Cause]:
     own = [held for key, held in peak.at_peak.items() if isinstance(key, int)]
-    large = _by_line(own, lambda held: held.bytes > _HUGE * total and held.tensor.category not in _STATE)
+    large = _by_line(own, lambda held: held.bytes > _HUGE * total and held.tensor.category not in STATE)
     for line, group, held in sorted(large, key=lambda each: -each[2])[:1]:
         is_loss = group[0].tensor.category is Category.LOSS
         how = "in chunks" if is_loss and group[0].tensor.phase is not Phase.EVALUATION else "in chunks, or on the CPU"

@@ -14,7 +14,8 @@ from oomcheck.analysis.workload import safe_room
 from oomcheck.command.words import command_text, filled
 from oomcheck.errors import InputError, TraceError
 from oomcheck.result import Remedy
-from oomcheck.trace.labels import Category, Phase
+from oomcheck.trace.labels import Phase
+from oomcheck.workloads.command.causes import STATE
 from oomcheck.workloads.command.knobs.knob import Knob, Value
 from oomcheck.workloads.command.knobs.panel import Turns
 from oomcheck.workloads.command.levers import TRIES, Levers, Switch, switches
@@ -25,7 +26,6 @@ _WORTH_TRYING = 0.1
 """The least share of the peak that a change must bear on."""
 _LOWER = 0.98
 """A change works if it leaves no more than this share of the peak."""
-_STATE = (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.WORKSPACE)
 _OWN_VARIABLE = re.compile(rf"\b{VARIABLES[0]}=\S*\s*")
 
 
@@ -124,7 +124,7 @@ class Cures:
         """A few of the allowed sizes below its own: from the largest that may fit, down to the smallest."""
         if most is None:
             parts = before.parts
-            fixed, room = sum(parts[each] for each in _STATE), before.job.usable(safe_room(before.case.gpu))
+            fixed, room = sum(parts[each] for each in STATE), before.job.usable(safe_room(before.case.gpu))
             most = own * max(room - fixed, 0) // max(sum(parts.values()) - fixed, 1)
         sizes = sorted((size for size in allowed if size < own), reverse=True)
         return list(dict.fromkeys([*[size for size in sizes if size <= most][: TRIES - 1], *sizes[-1:]]))
@@ -173,14 +173,14 @@ class Cures:
         if not knobs or before.peak_phase in (Phase.SAVE, Phase.LOAD, Phase.SETUP):
             return None
         attempt = self._mildest(self._batch_sizes(before, _divisors(whole)), attempt_at)
-        return attempt if attempt and (attempt.case.survives() or _is_lower(attempt, before)) else None
+        return _if_it_helps(attempt, before)
 
     def _smaller_batch(self, before: Attempt) -> Attempt | None:
         def attempt_at(size: int) -> Attempt | None:
             return self._at_batch_size(before, f"use batch size {size:,}", size, {}, keeps=False)
 
         attempt = self._mildest(self._batch_sizes(before, range(1, self._batch.size_of(before.job))), attempt_at)
-        return attempt if attempt and (attempt.case.survives() or _is_lower(attempt, before)) else None
+        return _if_it_helps(attempt, before)
 
     def _evaluation_batch(self, before: Attempt) -> Attempt | None:
         own = _evaluation_batch(before.job)
@@ -273,6 +273,10 @@ def _evaluation_batch(job: CommandWorkload) -> int:
 
 def _is_lower(attempt: Attempt, before: Attempt) -> bool:
     return attempt.job.estimate() < _LOWER * before.job.estimate()
+
+
+def _if_it_helps(attempt: Attempt | None, before: Attempt) -> Attempt | None:
+    return attempt if attempt and (attempt.case.survives() or _is_lower(attempt, before)) else None
 
 
 def _divisors(number: int) -> list[int]:

@@ -31,10 +31,10 @@ class BatchKnob:
 
     def __init__(self, job: CommandWorkload, levers: Levers) -> None:
         self._job, self._panel = job, levers.panel
-        self._knobs = [] if job.settings.command_takes_batch_size else levers.batch()
+        is_marked = job.settings.command_takes_batch_size
+        packed = [] if is_marked else levers.packed_batch()
+        self._knobs = [] if is_marked else packed or levers.batch()
         self._is_confirmed = False
-        packed = [] if job.settings.command_takes_batch_size else levers.packed_batch()
-        self._knobs = packed or self._knobs
         self.own_size = scaled(packed[0], 1, 1) if packed else job.traced_batch_size
         """What the script calls its batch size. One that packs its samples may put them all into a single row."""
 
