@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar, cast
 
@@ -27,6 +27,8 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _SECONDS_FOR_A_STACK = 0.5
 _exit = os._exit
 CAN_FORK = hasattr(os, "fork")
+OF_HEADERS, EARLIER = "headers", "earlier "
+"""How the names start of the shelved items that hold at any batch size, and of those that an earlier check left."""
 _endings: list[Callable[[Any], NoReturn]] = []
 
 
@@ -48,6 +50,8 @@ class Isolation:
 
     redirect: object = None
     """What a Python that a pass starts needs in order to share the pass's view of the files."""
+    shelved: Mapping[str, bytes] = {}
+    """What the surveys of the passes so far have learnt."""
 
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
         """Says that every pass will import these modules of libraries, and these files of the user's."""

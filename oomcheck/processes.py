@@ -1,4 +1,4 @@
-"""The command that runs one of our modules in a process of its own."""
+"""The command that runs one of our modules in a process of its own, and how many can run at once."""
 
 import os
 import sys
@@ -13,3 +13,8 @@ def python_command(module: str, *arguments: str | int) -> list[str]:
     path = dict.fromkeys(os.path.abspath(folder) for folder in [*sys.path, _PARENT, ""])
     boot = f"import sys; sys.path = sys.argv[1:]; del sys.argv[1:]; import {module} as m; m.main(*{arguments!a})"
     return [sys.executable, "-c", boot, *path]
+
+
+def cores() -> int:
+    """Those that this process may use, which in a cluster's job are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -43,7 +43,7 @@ def test_a_trace_survives_the_pipe(tmp_path):
 
 @pytest.mark.parametrize("args", [{}, {"refuses_batch": 2}])
 def test_a_batch_of_one_and_the_search_above_it_are_traced_side_by_side(tmp_path, monkeypatch, args):
-    monkeypatch.setattr(client, "_cores", lambda: 2)
+    monkeypatch.setattr(client, "cores", lambda: 2)
     code = f"import os\ndef build():\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w').close()\n    return {args}\n"
     job = load_config(scripted.write_job(tmp_path, code), {"batch_size": 1})
     with Tracer(None, scripted.ENTRY) as tracer:

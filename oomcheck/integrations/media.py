@@ -21,7 +21,7 @@ from oomcheck.patching import wrap_on_import
 Header = tuple[float, float, float, float, float]
 """Numbers that a sample's sizes may follow. The first says how much there is in all."""
 
-_SHORT_SECONDS, _SMALL_SIDE = 0.25, 64
+_SHORT_SECONDS, _SMALL_SIDE = 0.15, 64
 """A stand-in has to be longer than the window of a spectrogram, and larger than a kernel."""
 
 

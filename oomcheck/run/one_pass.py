@@ -21,8 +21,8 @@ from oomcheck.integrations.transformers.loading import remote_code
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
 from oomcheck.meta.ranks import Siblings
 from oomcheck.run import first_card, hooks, host_tensors, stops, summary, writing
-from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.batches.loaders import Loaders
+from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.execute import Executor
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps import library_code

@@ -19,7 +19,6 @@ from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.values.choices import line_of
 from oomcheck.run import first_card, installing, pipeline, trainings
-from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.children.board import Key, Request
 from oomcheck.run.children.root import Gathered, Root
 from oomcheck.run.one_pass import Finished, Plan, Stopped
@@ -52,9 +51,9 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
         isolation.preload(modules, [command.target] if command.kind == "file" else launched)
 
     def trace_next(earlier: Mapping[Key, tuple[Choices, Plan]]) -> trainings.Training:
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as estimates:
+        with tempfile.TemporaryFile() as output:
             request = Request(settings, gpu, Choices(symbolic=True), Plan(), earlier, inherited_variables())
-            return _Passes(request, command, isolation, output, Shelf(estimates)).trace()
+            return _Passes(request, command, isolation, output).trace()
 
     trace = trainings.heaviest(trace_next, gpu)
     trace.guesses[:] = distinct([*trace.guesses, *untested])
@@ -64,10 +63,8 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 class _Passes:
     """Those of one training."""
 
-    def __init__(
-        self, request: Request, command: Command, isolation: Isolation, output: IO[bytes], shelf: Shelf
-    ) -> None:
-        self._request, self._command, self._shelf = request, command, shelf
+    def __init__(self, request: Request, command: Command, isolation: Isolation, output: IO[bytes]) -> None:
+        self._request, self._command = request, command
         self._isolation, self._output, self._plan = isolation, output, Plan()
         self._latest: Finished | Stopped | None = None
         self._whole: tuple[Gathered, Choices, Plan] | None = None
@@ -93,21 +90,24 @@ class _Passes:
 
     def _isolated(self, choices: Choices, host: Siblings | None = None) -> Any:
         """Runs the command once, and gives what came of this training."""
-        request = self._request._replace(choices=choices, plan=self._plan, rank=self.rank, host=host)
+        request = self._request._replace(
+            choices=choices, plan=self._plan, rank=self.rank, host=host, shelved=self._isolation.shelved
+        )
 
         def work() -> Gathered:
             for descriptor in (1, 2):
                 os.dup2(self._output.fileno(), descriptor)
             chatter.allow()  # a script's output is held back as a whole
-            Root(request, self._command, self._isolation, self._shelf).take_part()
+            Root(request, self._command, self._isolation).take_part()
 
         self._output.seek(0)
         self._output.truncate()
         gathered = self._isolation.run(work)
+        self._isolation.shelved = {**self._isolation.shelved, **gathered.shelved}
         if isinstance(gathered.outcome, OomcheckError):
             raise gathered.outcome
         if isinstance(gathered.outcome, Finished) and not self._whole:
-            self._whole = gathered._replace(outcome=None), choices, self._plan
+            self._whole = gathered._replace(outcome=None, shelved={}), choices, self._plan
             self._request = self._request._replace(target=gathered.key)
         return gathered.outcome
 

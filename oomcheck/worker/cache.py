@@ -1,7 +1,8 @@
 """Traces kept on disk. A stale one would be a false `fits`, so each is used only while all that it read is unchanged.
 
 A file holds three lines: a checksum of the second; the guards, the dependencies and a checksum of the third; and the
-trace. Whatever goes wrong with a file or the folder only costs a new trace.
+trace. Whatever goes wrong with a file or the folder only costs a new trace. A check that ran out of time keeps no
+trace, but what its surveys have read: a checksum, and a line with that and the dependencies.
 """
 
 import contextlib
@@ -33,7 +34,8 @@ _NATIVE_VARIABLES = ("TORCH", "PYTORCH", "CUBLAS", "CUDNN", "NCCL", "LD_", "PYTH
 """Prefixes of variables that native code reads, which the worker cannot see it do."""
 _READERS_OF_TRACES = ("allocator", "analysis", "cli", "report", "result", "workloads")
 """Packages that cannot change a trace, and so are left out of its key."""
-_OWN_FILE = re.compile(r"[0-9a-f]{40}-\w+\.(trace|partial)")
+_OWN_FILE = re.compile(r"[0-9a-f]{40}-\w+\.(trace|surveys|partial)")
+_SURVEYS = "unfinished.surveys"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -64,6 +66,11 @@ def job_settings(settings: "Settings") -> dict[str, Any]:
 
 def job_key(settings: "Settings", gpu: "Gpu") -> str:
     return key_on_any_card(settings) + digest(json.dumps([gpu.capability, gpu.multiprocessors]).encode())[:8]
+
+
+def surveys_key(settings: "Settings", gpu: "Gpu") -> str:
+    """A survey goes on where it stopped, whatever time it is given now."""
+    return job_key(settings.model_copy(update={"survey_timeout": 0, "trace_timeout": 0}), gpu)
 
 
 def key_on_any_card(settings: "Settings") -> str:
@@ -146,13 +153,26 @@ class TraceCache:
         about |= {"accumulation": trace.accumulation, "borrowed": trace.branches.borrowed, "dependencies": dependencies}
         head = json.dumps(about, separators=(",", ":")).encode() + b"\n"
         name = digest(json.dumps([trace.example, trace.card, trace.accumulation], sort_keys=True).encode())
+        self._write(key, f"{name}.trace", head, text)
+
+    def find_surveys(self, key: str) -> dict[str, Any] | None:
+        with contextlib.suppress(*_DAMAGE):
+            checksum, _, head = (self.folder / f"{key}-{_SURVEYS}").read_bytes().partition(b"\n")
+            if checksum.decode() == digest(head) and still_true((surveys := json.loads(head))["dependencies"]):
+                return dict(surveys)
+        return None
+
+    def store_surveys(self, key: str, surveys: dict[str, Any]) -> None:
+        self._write(key, _SURVEYS, json.dumps(surveys).encode(), b"")
+
+    def _write(self, key: str, name: str, head: bytes, rest: bytes) -> None:
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, partial = tempfile.mkstemp(".partial", f"{key}-", self.folder)
             try:
                 with os.fdopen(handle, "wb") as file:
-                    file.writelines([digest(head).encode() + b"\n", head, text])
-                os.replace(partial, self.folder / f"{key}-{name}.trace")
+                    file.writelines([digest(head).encode() + b"\n", head, rest])
+                os.replace(partial, self.folder / f"{key}-{name}")
             finally:
                 Path(partial).unlink(missing_ok=True)
             self._trim()

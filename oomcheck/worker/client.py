@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, cast
 from oomcheck.config import wire
 from oomcheck.errors import InputError, TraceError
 from oomcheck.forks import ForkDied
-from oomcheck.processes import python_command
+from oomcheck.processes import cores, python_command
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.symbols import Shape
-from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace
+from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace, surveys_key
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.guards import guard_for
 
@@ -67,7 +67,7 @@ class Tracer:
     def anticipate(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> None:
         """Has a second worker make a trace that will be wanted soon, if there is a second core for it."""
         key = job_key(settings, gpu)
-        if self._ahead or _cores() < 2 or (self._cache and self._cache.holds(key, holds)):
+        if self._ahead or cores() < 2 or (self._cache and self._cache.holds(key, holds)):
             return
         request = self._request(settings, gpu, shape)
         self._ahead = key, _Worker(self._entry)
@@ -100,6 +100,8 @@ class Tracer:
             return cached
         self._started()  # it imports torch while the guard is chosen
         request = self._request(settings, gpu, shape, known)
+        if self._cache and settings.command is not None:
+            request["surveys"] = self._cache.find_surveys(surveys_key(settings, gpu))
         worker = self._started_for(request)
         try:
             worker.send(request)
@@ -108,6 +110,8 @@ class Tracer:
             if not worker.idle:
                 self.close()
             raise
+        if self._cache and "surveys" in dependencies:
+            self._cache.store_surveys(surveys_key(settings, gpu), dependencies["surveys"])
         return self._keep(key, dependencies, text)
 
     def _keep(self, key: str, dependencies: dict[str, Any], text: bytes) -> Trace:
@@ -145,15 +149,12 @@ class Tracer:
             "gpu": wire.encode({**asdict(gpu), "guesses": ()}),
             "shape": dict(shape),
             "branches": known,
+            "surveys": None,
             "kept": self._cache is not None,
             "is_script": settings.command is not None,
             "timeout": min(settings.trace_timeout, threading.TIMEOUT_MAX / 2),
             "guard": guard_for(settings) if self._entry == TRACER else None,
         }
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Worker:

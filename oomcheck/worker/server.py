@@ -28,6 +28,7 @@ from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.guards import runs_own_code
 from oomcheck.worker.isolation import WorkerIsolation
 from oomcheck.worker.reads import Reads
+from oomcheck.worker.surveys import Surveys
 
 SCRIPT_TRACER = "oomcheck.run.traced:trace_script"
 _STOPPED_BY_GUARD = re.compile(r"Permission|not permitted|CalledProcessError|Error building|guard could not")
@@ -74,6 +75,7 @@ class _Server:
         self._guards: dict[str, Guard] = {}
         self._old_libraries: dict[str, str] = {}
         self._supervisor = Supervisor(reads.unnoticed)
+        self._surveys = Surveys()
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -112,6 +114,8 @@ class _Server:
             isolation = WorkerIsolation(
                 self._reads, request["timeout"], *shared, witnessed=request["kept"] and own_code
             )
+            isolation.shelved, inherited = self._surveys.with_earlier(request["surveys"])
+            isolation.dependencies = dict(inherited)
             known = {"known": Branches.from_plain(request["branches"])} if request["branches"] else {}
             try:
                 trace = tracer(settings, gpu, request["shape"], isolation, **known)
@@ -122,8 +126,12 @@ class _Server:
             found = isolation.dependencies
             # The user's code can read past Python, and with the network allowed a script can read from any server.
             unseen = (own_code and not isolation.witnessed) or (settings.allow_network and found["network"])
-            ran_out_of_time = any(guess.key.endswith("_timeout") for guess in trace.doubts)  # another try may not
-            return {**found, "whole": found["whole"] and not (unseen or ran_out_of_time)}, trace
+            found = {**found, "whole": found["whole"] and not unseen}
+            surveys = Surveys(isolation.shelved, found)
+            self._surveys = surveys.of_headers()
+            if found["whole"] and any(guess.key.endswith("_timeout") for guess in trace.doubts):
+                return {"whole": False, "surveys": surveys.to_plain()}, trace  # another try gets further
+            return found, trace
 
         try:
             return trace_with(self._guard(request["guard"]))

@@ -14,7 +14,7 @@ from oomcheck.meta.storage import is_meta
 
 _DEEPEST, _FEW_PARTS = 4, 32
 _LARGE = 4096
-_ones: dict[torch.dtype, Tensor] = {}
+_ones: dict[torch.dtype, list[Tensor]] = {}
 _IGNORED_LABEL = -100
 """The default `ignore_index` of PyTorch's losses."""
 
@@ -160,24 +160,32 @@ def in_own_memory(batch: Any) -> Any:
 
 def without_large_floats(batch: Any) -> Any:
     """The batch with ones in their place, which take no memory of their own."""
+    return map_arrays(batch, lambda _, each: shared_ones(each.shape, each.dtype) if _is_large_float(each) else each)
 
-    def ones(_: str, value: Any) -> Any:
-        if not _is_large_float(value):
-            return value
-        if (held := len(_ones.get(value.dtype, ()))) < value.numel():  # earlier batches keep the smaller ones alive
-            _ones[value.dtype] = torch.ones(max(value.numel(), 5 * held // 4), dtype=value.dtype)
-        return _ones[value.dtype][: value.numel()].view(value.shape)
 
-    return map_arrays(batch, ones)
+def shared_ones(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    count, buffers = math.prod(shape), _ones.setdefault(dtype, [])
+    if (held := len(buffers[-1]) if buffers else 0) < count:
+        buffers.append(torch.ones(max(count, 5 * held // 4), dtype=dtype))
+    return buffers[-1][:count].view(shape)
+
+
+def is_shared_ones(value: Any) -> bool:
+    return type(value) is Tensor and any(value._base is each for each in _ones.get(value.dtype, ()))
 
 
 def bytes_of(batch: Any) -> int:
     """About what keeping it takes."""
-    arrays = (value for _, value in arrays_in(batch) if not isinstance(value, str))
-    shared = list(map(id, _ones.values()))
-    return 1024 + sum(
-        math.prod(each.shape) * each.dtype.itemsize for each in arrays if id(getattr(each, "_base", None)) not in shared
-    )
+    arrays = (value for _, value in arrays_in(batch) if not isinstance(value, str) and not is_shared_ones(value))
+    return 1024 + sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Items:
+    """Stands for a long container. Its text is the same in every pass."""
+
+    count: int
+    identities: int = dataclasses.field(repr=False)
 
 
 def settings_of(value: Any, depth: int = 0) -> Hashable:
@@ -188,7 +196,7 @@ def settings_of(value: Any, depth: int = 0) -> Hashable:
         return tuple(value.shape)
     parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else None
     if parts is not None and len(parts) > _FEW_PARTS:
-        return hash(tuple(map(id, parts)))
+        return _Items(len(parts), hash(tuple(map(id, parts))))
     parts = getattr(value, "__dict__", {}).values() if parts is None else parts
     return (
         tuple(settings_of(part, depth + 1) for part in parts) if depth < _DEEPEST and len(parts) <= _FEW_PARTS else None

@@ -5,20 +5,21 @@ axis of a sample must then rise with one column of the key, from which it is rea
 """
 
 import contextlib
-import hashlib
 import itertools
 import math
-import os
-import pickle
 import time
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
+from oomcheck.forks import OF_HEADERS
 from oomcheck.integrations.media import Decoding, peeking
+from oomcheck.processes import cores
 from oomcheck.run.batches import contents, reading
+from oomcheck.run.batches.shelf import Shelf, name_for
 from oomcheck.tracing.patches import random_draws
 
 _TRIED, _SPREAD, _LARGEST = 48, 24, 4
@@ -69,78 +70,66 @@ def _see(dataset: Any, index: int, decoding: Decoding) -> _Seen | None:
     return _Seen([*first, len(peek.headers), sum(header[0] for header in peek.headers), *itertools.chain(*shapes)], [])
 
 
-class _Peeking(Dataset[Any]):
+class _Peeking(reading.InPlaceOf):
     """Runs in the loader's workers, on a list of indices at a time."""
 
     def __init__(self, dataset: Any, decoding: Decoding) -> None:
-        self._dataset, self._decoding = dataset, decoding
+        super().__init__(dataset)
+        self._decoding = decoding
 
     def __getitem__(self, indices: list[int]) -> list[_Seen | None]:
         return [_see(self._dataset, index, self._decoding) for index in indices]
 
-    def __getattr__(self, name: str) -> Any:
-        """A `worker_init_fn` may look at the dataset."""
-        return getattr(self._dataset, name)
-
-
-class Shelf:
-    """Hands estimates from one pass to the next, in a file that all of them inherit."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def find(self, identity: str) -> Estimates | None:
-        end = self._file.seek(0, os.SEEK_END)
-        self._file.seek(0)
-        while self._file.tell() < end:
-            name, estimates = pickle.load(self._file)
-            if name == identity:
-                return Estimates(*estimates)
-        return None
-
-    def keep(self, identity: str, estimates: Estimates) -> None:
-        self._file.seek(0, os.SEEK_END)
-        pickle.dump((identity, tuple(estimates)), self._file)
-        self._file.flush()
-
 
 class Corpus:
-    def __init__(self, loader: DataLoader[Any], workers: int, deadline: float, progress: reading.Progress) -> None:
-        self._loader, self.workers, self._deadline, self._progress = loader, workers, deadline, progress
+    def __init__(
+        self, loader: DataLoader[Any], workers: int, shelf: Shelf, deadline: float, progress: reading.Progress
+    ) -> None:
+        self._loader, self.workers, self._shelf = loader, workers, shelf
+        self._deadline, self._progress = deadline, progress
 
-    def estimate(self, indices: np.ndarray, shelf: Shelf) -> Estimates | None:
+    def estimate(self, indices: np.ndarray) -> Estimates | None:
         """None if the samples' sizes do not follow their headers."""
         tried = indices[np.linspace(0, len(indices) - 1, _TRIED).astype(int)]
         if not any(self._seen(tried[:2], Decoding.NONE)):
             return None
         if self.workers or file_of(self._loader, int(tried[0])):  # then no two workers share an open file
-            self.workers = os.cpu_count() or 1
+            self.workers = cores()
         real = self._seen(tried, Decoding.WHOLE)
         if len(indices) > _MOST_OF_ONE_SIZE and (sizes := _forced_sizes(real)):
             table, is_unreadable = np.tile(np.array(sizes, np.float32), (len(indices), 1)), np.zeros(len(indices), bool)
             return Estimates(indices, table, table[:, :0], is_unreadable, len(indices), is_whole=True)
-        identity = hashlib.sha1(indices.tobytes() + repr(real).encode()).hexdigest()
-        if known := shelf.find(identity):
-            return known
+        files = [file_of(self._loader, index) for index in tried[:: _TRIED // 4].tolist()]
+        identity = zlib.crc32(indices.tobytes()), real, files
         for decoding, is_whole in ((Decoding.NONE, True), (Decoding.STAND_IN, True), (Decoding.NONE, False)):
             keys = _table(self._seen(tried, decoding), None)
-            follows = _sizes_by_key(keys, real, keys, is_whole=is_whole) is not None
-            if follows and (found := self._estimate_all(indices, decoding, keys, is_whole=is_whole)):
-                shelf.keep(identity, found)
-                return found
+            if _sizes_by_key(keys, real, keys, is_whole=is_whole) is not None:
+                read = self._read_keys(name_for(OF_HEADERS, identity, decoding), indices, decoding, keys.shape[1])
+                if found := self._estimate_all(indices, read, keys, is_whole=is_whole):
+                    return found
         return None
 
-    def _estimate_all(
-        self, indices: np.ndarray, decoding: Decoding, tried: np.ndarray, *, is_whole: bool
-    ) -> Estimates | None:
-        keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), 0
-        with self._peeking(indices, decoding, _CHUNK) as chunks:
+    def _read_keys(self, name: str, indices: np.ndarray, decoding: Decoding, width: int) -> np.ndarray:
+        """Those of the first samples, as far as the time allows, and from where an earlier check stopped."""
+        if (known := self._shelf.find(name)) is not None:
+            return np.asarray(known)
+        earlier = self._shelf.find_earlier(name)
+        parts = [np.zeros((0, width), np.float32) if earlier is None else earlier]
+        done = len(parts[0])
+        with self._peeking(indices[done:], decoding, _CHUNK) as chunks:
             for chunk in chunks:
-                keys[measured : measured + len(chunk)] = _table(chunk, keys.shape[1])
-                measured += len(chunk)
-                self._progress(measured, len(indices))
+                parts.append(_table(chunk, width))
+                self._progress(done := done + len(chunk), len(indices))
                 if time.monotonic() > self._deadline:
                     break
+        self._shelf.keep(name, keys := np.concatenate(parts))
+        return keys
+
+    def _estimate_all(
+        self, indices: np.ndarray, read: np.ndarray, tried: np.ndarray, *, is_whole: bool
+    ) -> Estimates | None:
+        keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), len(read)
+        keys[:measured] = read
         is_unreadable = np.isnan(keys[:, 0])
         keys[is_unreadable] = np.nanmedian(tried, 0)
         varying = keys[:, np.ptp(keys, 0) > 0]

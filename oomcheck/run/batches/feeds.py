@@ -1,5 +1,6 @@
 """Gives the script the batches of one pass over a loader, and passes over those that a jump skips."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections import deque
@@ -37,6 +38,10 @@ class Loader:
     """Whether its batches go into the same steps as another loader's."""
     holds_at: Callable[[Shape], bool] = lambda shape: False
     """Whether the latest of its steps could be replayed at another shape."""
+    reads_counts: bool = False
+    """Whether a model has read more than yes or no from its batches, so that each needs a trace of its own."""
+    repeats_a_batch: bool = False
+    """Whether the steps in which a jump lands get one usual batch, so that they need no trace of their own."""
 
 
 class Epoch:
@@ -65,8 +70,15 @@ class Epoch:
         if place in found.kept:
             return found.descriptions[place], contents.fresh_copy(found.kept[place])
         assert found.order is not None
-        batch = reading.fetch(source, found.order[place])
+        batch = reading.fetch(source, found.loaded_as.get(place, found.order[place]))
         return contents.describe(batch, int(self.shapes[BATCH][place])), batch
+
+    @functools.cached_property
+    def usual(self) -> int:
+        """The place of a full batch of middling weight."""
+        places = np.array([place for place in self.found.descriptions if place in self.found.kept] or [0])
+        places = places[self.shapes[BATCH][places] >= np.median(self.shapes[BATCH][places])]
+        return int(places[np.abs(weight(self.shapes)[places] - np.median(weight(self.shapes)[: self.listed])).argmin()])
 
     def lightest(self, count: int) -> list[int]:
         """The places of the full batches that matter least, after the first few if there are enough."""
@@ -143,8 +155,9 @@ class SurveyedFeed(Feed):
             raise StopIteration
         if worst := self._due_worst(self.next_place):
             return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
+        is_spare = self.loader.repeats_a_batch and self.remaining > 1 and self.room(coarse=True) > 0
         try:
-            described, batch = self.epoch.batch_at(self.source, self.next_place)
+            described, batch = self.epoch.batch_at(self.source, self.epoch.usual if is_spare else self.next_place)
         except Exception as error:
             self.next_place += 1  # as in a real loader, a script that catches this goes on with the next batch
             vars(error)[UNREADABLE_BATCH] = self.next_place

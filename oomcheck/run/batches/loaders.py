@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import math
-import os
 import re
+import zlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
@@ -17,11 +17,12 @@ from oomcheck.guesses import Guess, doubt, spot_checked
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
+from oomcheck.processes import cores
 from oomcheck.run.batches import contents, reading, survey
-from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
+from oomcheck.run.batches.shelf import Shelf, name_for
 from oomcheck.run.batches.survey import Findings, Surveyor
 from oomcheck.trace.symbols import BATCH, dims_of
 
@@ -108,8 +109,8 @@ class Loaders:
                 return SurveyedFeed(source, loader, loader.surveys[-1])
             if not found.order:
                 return None
-            draws = (self._probes[loader][1] if loader and is_same else reading.probe(source, found.order[0])).draws
-            self._read(source, found, on_gpu=on_gpu, draws=draws)
+            probe = self._probes[loader][1] if loader and is_same else reading.probe(source, found.order[0])
+            self._read(source, found, probe, (line, len(self.epochs), settings), on_gpu=on_gpu)
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
@@ -133,11 +134,18 @@ class Loaders:
             self._tracing.guess(spot_checked(what, line=line, key="data"))
         return SurveyedFeed(source, loader, epoch)
 
-    def _read(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool, draws: bool) -> None:
+    def _read(
+        self, source: DataLoader[Any], found: Findings, probe: reading.Probe, where: object, *, on_gpu: bool
+    ) -> None:
+        """`where` tells this survey from the pass's others."""
         seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
-        workers = 0 if on_gpu else os.cpu_count() or 1
-        surveyor = Surveyor(source, found, seconds, self._progress, workers=workers, most=most)
-        surveyor.run(None if on_gpu or self.samples else self._shelf, other_ranks=_has_other_ranks(), draws=draws)
+        surveyor = Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
+        if on_gpu or self.samples:
+            surveyor.run(None, other_ranks=_has_other_ranks(), draws=probe.draws)
+            return
+        order = zlib.crc32(repr(found.order).encode())
+        name = name_for("epoch", where, order, probe, self._tracing.ranks.own)
+        surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), draws=probe.draws)
 
     def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
         """The script may have changed its dataset or its transform, as progressive resizing does."""

@@ -1,22 +1,46 @@
 """Reads chosen batches of a script's loader on the CPU, as its own workers would."""
 
 import contextlib
-import itertools
+import fcntl
 import math
+import os
 import random
+import stat
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from oomcheck.run.batches import contents
 from oomcheck.tracing.patches import random_draws
 
 Progress = Callable[[int, int | None], None]
-_seeds = itertools.count()
-"""Workers draw anew in each epoch."""
+OPEN_FILES = "/proc/self/fd"
+
+
+class Repeats(list[int]):
+    """The indices of a batch in which each sample is loaded once, however often it comes."""
+
+
+class InPlaceOf(Dataset[Any]):
+    """Takes a dataset's place in a loader. A `worker_init_fn` may look at its attributes."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._dataset, name)
+
+
+class _Repeating(InPlaceOf):
+    def __getitems__(self, indices: list[int]) -> list[Any]:
+        if not isinstance(indices, Repeats):
+            return [self._dataset[index] for index in indices]
+        loaded = {index: self._dataset[index] for index in dict.fromkeys(indices)}
+        return [contents.fresh_copy(loaded[index]) for index in indices]
 
 
 class _Measuring:
@@ -40,21 +64,35 @@ def reading(
     if order is not None:
         options = {"batch_sampler": order} if batched else {"sampler": order, "batch_size": None}
     measuring = _Measuring(collate or loader.collate_fn, batched)
-    twin = DataLoader(
-        loader.dataset, collate_fn=measuring, **options, **worker_options(loader, workers, draws_anew=draws_anew)
-    )
+    dataset = _Repeating(loader.dataset) if Repeats in map(type, order or ()) else loader.dataset
+    options |= worker_options(loader, workers, draws_anew=draws_anew)
+    twin = DataLoader(dataset, collate_fn=measuring, **options)
     with iterating(twin) as iterator:
         yield iterator
 
 
 def worker_options(loader: DataLoader[Any], workers: int, *, draws_anew: bool = False) -> dict[str, Any]:
+    # It follows the script's random numbers without taking any, so each epoch draws anew and each pass alike.
+    seed = zlib.crc32(repr(random_state(loader)).encode()) if draws_anew and workers else 0
     return {
         "num_workers": workers,
         "prefetch_factor": 1 if workers else None,
-        "worker_init_fn": loader.worker_init_fn,
+        "worker_init_fn": loader.worker_init_fn if loader.num_workers else _reopen_files,
         "multiprocessing_context": "fork" if workers else None,  # a spawned worker would run the script again
-        "generator": torch.Generator().manual_seed(next(_seeds) if draws_anew else 0),
+        "generator": torch.Generator().manual_seed(seed),
     }
+
+
+def _reopen_files(_: int) -> None:
+    """A dataset that was not written for workers may hold a file open, whose position the forks would share."""
+    for number in map(int, os.listdir(OPEN_FILES) if os.path.isdir(OPEN_FILES) else ()):
+        with contextlib.suppress(OSError):  # that of the listing is closed by now
+            is_read = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+            if is_read and stat.S_ISREG(os.fstat(number).st_mode):
+                own = os.open(os.readlink(f"{OPEN_FILES}/{number}"), os.O_RDONLY)
+                os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(own, number)
+                os.close(own)
 
 
 @contextlib.contextmanager
@@ -89,17 +127,27 @@ def length_of(loader: DataLoader[Any]) -> float:
         return math.inf
 
 
+class RandomNumbers:
+    """Where the script's random numbers stand."""
+
+    def __init__(self) -> None:
+        self._python, self._numpy, self._torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+
+    def restore(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        torch.set_rng_state(self._torch)
+
+
 @contextlib.contextmanager
 def seeded() -> Iterator[None]:
     """Afterwards the script's own random numbers go on as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
+    before = RandomNumbers()
     try:
-        with torch.random.fork_rng([]):
-            random_draws.seed()
-            yield
+        random_draws.seed()
+        yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        before.restore()
 
 
 class Probe(NamedTuple):

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import math
+import os
+import pickle
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,17 +14,29 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from oomcheck.processes import cores
 from oomcheck.run.batches import contents, worst
-from oomcheck.run.batches.choosing import choose_batches
+from oomcheck.run.batches.choosing import choose_batches, in_brief
 from oomcheck.run.batches.contents import Description
-from oomcheck.run.batches.corpus import Corpus, Estimates, Shelf
-from oomcheck.run.batches.reading import length_of, random_state, reading, workers_for
+from oomcheck.run.batches.corpus import Corpus, Estimates
+from oomcheck.run.batches.reading import (
+    OPEN_FILES,
+    RandomNumbers,
+    Repeats,
+    length_of,
+    random_state,
+    reading,
+    workers_for,
+)
+from oomcheck.run.batches.shelf import Shelf
 
 MOST_BATCHES = 1_000_000
 _FEWEST_BATCHES = 8
 _WHOLE_BYTES, _KEPT_BYTES = 32 * 2**20, 384 * 2**20
-_SMALL_CORPUS = 2048, 64
-"""With no more samples, or no more batches, reading all takes about as long as learning from the headers."""
+_SMALL_CORPUS = 2048
+"""With no more samples, reading all takes about as long as learning from the headers."""
+_SECONDS_ON_FEW_CORES = 3
+"""A survey that is quick on the loader's own workers is not worth more processes."""
 _HEADERS_IN_A_TIMEOUT = 10_000
 """Headers get `survey_timeout` once more for every so many samples, so that a corpus is not cut short for its size."""
 _UNDERESTIMATE = 1.05
@@ -52,6 +66,8 @@ class Findings:
     indices: Sequence[Any] = ()
     sizes: np.ndarray | None = None
     """For each of those samples, what `contents.sample_sizes` gives."""
+    loaded_as: dict[int, Any] = field(default_factory=dict)
+    """For each place that was read, the indices that it was read with."""
 
     @functools.cached_property
     def largest_batch(self) -> int:
@@ -61,8 +77,7 @@ class Findings:
     @property
     def heaviest(self) -> Any:
         """The indices of the batch with the most elements, of those that were read."""
-        assert self.order
-        return self.order[max(self.descriptions, key=lambda place: self.descriptions[place].elements)]
+        return self.loaded_as[max(self.descriptions, key=lambda place: self.descriptions[place].elements)]
 
 
 def _shuffles(sampler: Any, depth: int = 0) -> bool:
@@ -109,6 +124,24 @@ class Surveyor:
         """The indices that are lists, by the tuples that stand for them in `_samples`."""
         self._kinds: set[object] = set()
         self._kept_bytes = 0
+        self._in_brief: Callable[[Any], Any] = lambda indices: indices
+
+    def run_or_recall(self, shelf: Shelf, name: str, *, other_ranks: bool, draws: bool) -> None:
+        """As `run`, unless an earlier pass has done that. What an earlier check has read is not read again."""
+        if self._recall(shelf.find(name)):
+            return
+        self._recall(shelf.find_earlier(name))
+        self.run(shelf, other_ranks=other_ranks, draws=draws)
+        if len(self._order) * self._found.largest_batch > _SMALL_CORPUS or not self._found.complete:
+            state = self._samples, self._lists, self._kinds, self._kept_bytes
+            shelf.keep(name, ({**vars(self._found), "order": None}, state, RandomNumbers()))
+
+    def _recall(self, shelved: Any) -> bool:
+        if shelved:
+            found, (self._samples, self._lists, self._kinds, self._kept_bytes), random_numbers = shelved
+            vars(self._found).update(found, order=self._order)
+            random_numbers.restore()
+        return bool(shelved)
 
     def run(self, shelf: Shelf | None, *, other_ranks: bool, draws: bool) -> None:
         """With a `shelf`, a large corpus may be measured by its headers."""
@@ -126,7 +159,7 @@ class Surveyor:
                 heaviest = found.heaviest
                 self._add_worst(heaviest, sizes[np.searchsorted(estimates.indices, heaviest)], len(heaviest))
             return
-        self._read([place for place in _spread(len(order)) if place not in found.descriptions])
+        self._read_whole(may_spread=shelf is not None and not draws)
         read = len(found.descriptions) + len(found.unreadable)
         of_all = f" of {found.length:,}" if math.isfinite(found.length) else ""
         found.complete, found.reached = read == found.length, f"{read:,}{of_all} batches"
@@ -142,6 +175,34 @@ class Surveyor:
         elif draws and fields and samples.keys() >= set(own := hashable(found.heaviest)):
             self._add_worst(list(found.heaviest), np.array([samples[index] for index in own]), len(own))
 
+    def _read_whole(self, *, may_spread: bool) -> None:
+        """Reads every batch that the time allows, with all its samples."""
+        found, self._in_brief = self._found, lambda indices: indices
+        found.stands_for = None
+
+        def unread() -> list[int]:
+            done = {place for place, indices in found.loaded_as.items() if not isinstance(indices, Repeats)}
+            return [place for place in _spread(len(self._order)) if place not in done and place not in found.unreadable]
+
+        if may_spread and self._workers < cores():
+            self._read(unread(), min(self._deadline, time.monotonic() + _SECONDS_ON_FEW_CORES))
+            if time.monotonic() > self._deadline:
+                return
+            if unread() and (self._workers or self._is_same_in_a_worker()):
+                self._workers = cores()
+        self._read(unread(), self._deadline)
+
+    def _is_same_in_a_worker(self) -> bool:
+        """A dataset that was not written for workers may pay no heed to the index, or give what cannot be sent."""
+        places = list(self._found.descriptions)[:_FEWEST_BATCHES][::-1]
+        try:
+            pickle.dumps(self._found.kept[places[-1]])
+            with reading(self._loader, [self._order[place] for place in places], 1) as reader:
+                seen = [contents.describe(batch, len(sizes) or None) for batch, sizes in reader]
+        except Exception:
+            return False
+        return os.path.isdir(OPEN_FILES) and seen == [self._found.descriptions[place] for place in places]
+
     @property
     def _batches(self) -> list[Any]:
         """The order, if the loader makes batches of samples."""
@@ -156,24 +217,25 @@ class Surveyor:
         return range(len(dataset) if hasattr(dataset, "__len__") else 0)
 
     def _estimate(self, shelf: Shelf, unseen_too: bool) -> Estimates | None:
-        if not self._has_numbers or not all(map(len, self._order)) or len(self._order) <= _SMALL_CORPUS[1]:
+        if not self._has_numbers or not all(map(len, self._order)):
             return None
         indices = np.unique(
             np.fromiter(itertools.chain(*self._order, self._all_indices() if unseen_too else ()), np.int64)
         )
-        if len(indices) <= _SMALL_CORPUS[0]:
+        if len(indices) <= _SMALL_CORPUS:
             return None
         progress = functools.partial(self._progress, "Reading the samples' headers")
         seconds = self._seconds * (1 + len(indices) / _HEADERS_IN_A_TIMEOUT)
-        corpus = Corpus(self._loader, self._workers, time.monotonic() + seconds, progress)
-        estimates, self._workers = corpus.estimate(indices, shelf), corpus.workers
+        corpus = Corpus(self._loader, self._workers, shelf, time.monotonic() + seconds, progress)
+        estimates, self._workers = corpus.estimate(indices), corpus.workers
         self._deadline = time.monotonic() + self._seconds
         return estimates
 
     def _read_by(self, estimates: Estimates, draws: bool) -> bool:
         """Reads the batches that stand for all, and says whether their samples bear the estimates out."""
         found, choice = self._found, choose_batches(self._order, estimates)
-        self._read(choice.places, in_time=False)
+        self._in_brief = functools.partial(in_brief, estimates=estimates)
+        self._read([place for place in choice.places if place not in found.loaded_as], math.inf)
         if not estimates.is_whole:
             return False
         expected = estimates.sizes[np.searchsorted(estimates.indices, list(self._samples))]
@@ -190,10 +252,13 @@ class Surveyor:
         found.reached = f"{estimates.measured:,} of {len(estimates.indices):,} samples"
         return True
 
-    def _read(self, places: Sequence[int], *, in_time: bool = True) -> None:
-        found = self._found
-        with reading(self._loader, [self._order[place] for place in places], self._workers) as reader:
-            for done, place in enumerate(places, 1):
+    def _read(self, places: Sequence[int], deadline: float) -> None:
+        found, order = self._found, [self._in_brief(self._order[place]) for place in places]
+        if not places:
+            return
+        before = len(found.descriptions)
+        with reading(self._loader, order, self._workers) as reader:
+            for done, (place, indices) in enumerate(zip(places, order, strict=True), 1):
                 try:
                     batch, sizes = next(reader)
                 except Exception:
@@ -201,29 +266,31 @@ class Surveyor:
                         raise
                     found.unreadable.add(place)  # the script meets the error at that step
                 else:
-                    self._note(place, batch, sizes)
-                self._progress("Surveying the batches", done, len(places))
-                if done >= self._most or (in_time and done >= _FEWEST_BATCHES and time.monotonic() > self._deadline):
+                    self._note(place, indices, batch, sizes)
+                self._progress("Surveying the batches", before + done, before + len(places))
+                if done >= self._most or (done >= _FEWEST_BATCHES and time.monotonic() > deadline):
                     break
 
-    def _note(self, place: int, batch: Any, sizes: list[tuple[int, ...]]) -> None:
+    def _note(self, place: int, indices: Any, batch: Any, sizes: list[tuple[int, ...]]) -> None:
         found = self._found
         found.descriptions[place] = described = contents.describe(batch, len(sizes) or None)
+        found.loaded_as[place] = indices
         if len(self._kinds) < 2:
             self._kinds.update(sizes or [described.sizes])
         if sizes:
-            indices = self._order[place]
             self._samples.update(zip(hashable(indices), sizes, strict=False))
             self._lists.update((tuple(each), each) for each in indices if isinstance(each, list))
+        found.kept.pop(place, None)
         if self._kept_bytes < _KEPT_BYTES:
-            kept = batch if self._kept_bytes < _WHOLE_BYTES else contents.without_large_floats(batch)
+            is_whole = self._kept_bytes + contents.bytes_of(batch) < _WHOLE_BYTES or not found.kept
+            kept = batch if is_whole else contents.without_large_floats(batch)
             # A batch from a worker lives in shared memory, and each of its tensors holds a file open.
             found.kept[place] = contents.in_own_memory(kept) if self._workers else kept
             self._kept_bytes += contents.bytes_of(kept)
 
     def _add_worst(self, indices: Sequence[Any], sizes: np.ndarray, count: int) -> None:
         known = self._found.worst
-        for batch in worst.worst_batches(self._loader, indices, sizes, count):
+        for batch in worst.worst_batches(self._loader, indices, sizes, count, self._in_brief):
             described = contents.describe(batch, count)
             if all((described.sizes, described.is_padded) != (each.sizes, each.is_padded) for each, _ in known):
                 known.append((described, batch))

@@ -1,6 +1,6 @@
 """Makes the heaviest batches that another order, or another draw of the augmentation, could give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,19 @@ _DRAWS_OF_A_SAMPLE, _DRAWS_OF_A_COLLATOR, _DRAWS_TO_TELL = 64, 32, 6
 """An outcome with a chance of one in eleven, as each of DETR's scales has, comes up in 64 draws 998 times in 1,000."""
 
 
-def worst_batches(loader: DataLoader[Any], indices: Sequence[Any], sizes: np.ndarray, count: int) -> Iterator[Any]:
+def worst_batches(
+    loader: DataLoader[Any],
+    indices: Sequence[Any],
+    sizes: np.ndarray,
+    count: int,
+    in_brief: Callable[[list[Any]], list[Any]],
+) -> Iterator[Any]:
     """`count` samples, with the largest in each column of `sizes` among them, and the same once more with padding."""
     ranked = np.argsort(-sizes.sum(1), kind="stable")
     leaders = list(dict.fromkeys(sizes.argmax(0)[np.ptp(sizes, 0) > 0].tolist()))
     rows = list(dict.fromkeys([*leaders, *ranked[:count].tolist()]))[:count]
     for chosen in (rows, [*rows[:-1], ranked[-1]]) if count > 1 else (rows,):
-        yield largest_draw(loader, [indices[row] for row in chosen], max(len(leaders), 1))
+        yield largest_draw(loader, in_brief([indices[row] for row in chosen]), max(len(leaders), 1))
 
 
 def largest_draw(loader: DataLoader[Any], indices: list[Any], leaders: int) -> Any:

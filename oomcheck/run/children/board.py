@@ -32,6 +32,7 @@ class Request(NamedTuple):
     rank: int = 0
     host: Siblings | None = None
     """In the pass of a guest, what rank 0 has learnt."""
+    shelved: Mapping[str, bytes] = {}
 
 
 class Use(NamedTuple):
@@ -81,8 +82,10 @@ class Board:
         cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         return next((cards, n) for n in itertools.count() if self.claim(f"process {cards.encode().hex()[:99]} {n}"))
 
-    def uses(self) -> list[Use]:
-        return [self.read(name) for name in sorted(os.listdir(self.folder)) if name.startswith("use ")]
+    def all_under(self, start: str) -> dict[str, Any]:
+        """What was posted by the names that start so, by the rest of each name."""
+        names = (name for name in sorted(os.listdir(self.folder)) if name.startswith(start))
+        return {name.removeprefix(start): self.read(name) for name in names}
 
     def tell(self, *message: object) -> None:
         """To the pass's first process, at once."""

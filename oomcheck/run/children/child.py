@@ -5,7 +5,6 @@ import contextlib
 import gc
 import os
 import sys
-import tempfile
 import time
 from dataclasses import replace
 from typing import NoReturn
@@ -14,7 +13,6 @@ from oomcheck.command import Command
 from oomcheck.command.stand_ins import FOLDER
 from oomcheck.command.targets import python_target
 from oomcheck.run import installing
-from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.children.board import Board
 from oomcheck.run.children.member import REQUEST, Member
 
@@ -56,5 +54,4 @@ def main() -> NoReturn:
     board = Board(os.environ[FOLDER])
     installing.install()
     gc.freeze()
-    with tempfile.TemporaryFile() as estimates:
-        _Child(board, board.read(REQUEST), _own_command(), Shelf(estimates)).take_part()
+    _Child(board, board.read(REQUEST), _own_command()).take_part()

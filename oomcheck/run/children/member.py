@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 from oomcheck.command import Command
 from oomcheck.errors import OomcheckError
 from oomcheck.forks import Isolation
-from oomcheck.run.batches.corpus import Shelf
+from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.children import environment, joining
 from oomcheck.run.children.board import Board, Key, Request, Use
 from oomcheck.run.one_pass import Finished, Idle, Plan, ScriptPass, Stopped
@@ -23,6 +23,8 @@ SUBJECT = "how the subject ended"
 LATEST = "how the latest other process ended"
 MORE = "a further training began"
 FAILED = "another process failed"
+USE, SHELVED = "use ", "shelved "
+"""Each starts many names."""
 _CHOSEN, _OVER = "the subject is chosen", "the subject is over"
 
 
@@ -34,13 +36,14 @@ class Ended(NamedTuple):
 
 
 class Member(Isolation):
-    def __init__(self, board: Board, request: Request, command: Command, shelf: Shelf) -> None:
+    def __init__(self, board: Board, request: Request, command: Command) -> None:
         self.board, self.request, self._command = board, request, command
         self._key, self._began, self._process = board.enrol(), time.monotonic(), os.getpid()
         self._is_subject = self._trains = False
         self._may_be_subject = self._key not in request.earlier and request.target in (None, self._key)
         own = (request.choices, request.plan) if self._may_be_subject else (Choices(symbolic=True), Plan())
         choices, plan = request.earlier.get(self._key, own)
+        shelf = Shelf(request.shelved, lambda name, item: board.post(SHELVED + name, item))
         self._script = ScriptPass(request.settings, command, request.gpu, self, shelf, choices, plan)
         self._script.on_backward = self._note_training
         follow_environment(self._script.tracing, request.inherited)
@@ -86,7 +89,7 @@ class Member(Isolation):
         line = shlex.join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
         if peak := self._script.peak:
             use = Use(self._key, line, peak, self._trains, self._began, time.monotonic())
-            self.board.post(f"use {self._process}", use)
+            self.board.post(f"{USE}{self._process}", use)
         has_failed = isinstance(result, Stopped | OomcheckError)
         is_probe = self._command.kind == "code" and not peak  # as `python -c "import flash_attn" || ...` is
         if not (isinstance(result, Idle) or (has_failed and is_probe)) and self._claim():

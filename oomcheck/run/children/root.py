@@ -4,7 +4,7 @@ import _thread
 import os
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
@@ -13,10 +13,9 @@ from oomcheck.command.patches import apply_patch
 from oomcheck.errors import InputError, OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.guesses import Guess, as_clause, doubt
-from oomcheck.run.batches.corpus import Shelf
 from oomcheck.run.children import environment, joining
 from oomcheck.run.children.board import Board, Key, Request, Use
-from oomcheck.run.children.member import FAILED, LATEST, MORE, REQUEST, SUBJECT, Ended, Member
+from oomcheck.run.children.member import FAILED, LATEST, MORE, REQUEST, SHELVED, SUBJECT, USE, Ended, Member
 from oomcheck.run.one_pass import Finished, Idle, Stopped
 
 _OWN_LINE = "Give the training's own command, or mend that step; `--verbose` shows what it printed."
@@ -31,10 +30,12 @@ class Gathered(NamedTuple):
     has_more: bool = False
     uses: tuple[Use, ...] = ()
     guesses: tuple[Guess, ...] = ()
+    shelved: Mapping[str, bytes] = {}
+    """What its surveys have added."""
 
 
 class Root(Member):
-    def __init__(self, request: Request, command: Command, isolation: Isolation, shelf: Shelf) -> None:
+    def __init__(self, request: Request, command: Command, isolation: Isolation) -> None:
         self._isolation, self._gathering = isolation, _thread.allocate_lock()
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         os.environ.update(command.environment)
@@ -46,7 +47,7 @@ class Root(Member):
         board.post(joining.GUARD, isolation.redirect)
         environment.prepare(board.folder, has_shell=command.kind in ("program", "notebook"))
         environment.describe_cards(request.gpu.name, request.gpu.capacity_bytes, request.settings.gpu.count)
-        super().__init__(board, request, replace(command, environment={}), shelf)
+        super().__init__(board, request, replace(command, environment={}))
         _thread.start_new_thread(self._listen, ())  # the tracer replaces `threading.Thread.start`
 
     def report(self, stage: str, done: int, total: int | None, *, untimed: bool = False) -> None:
@@ -60,7 +61,7 @@ class Root(Member):
 
     def leave(self, status: int, *, ends_pass: bool) -> NoReturn:
         self._gathering.acquire()
-        self._isolation.finish(self._gathered())
+        self._isolation.finish(self._gathered()._replace(shelved=self.board.all_under(SHELVED)))
 
     def _gathered(self) -> Gathered:
         ended: Ended | None = self.board.read(SUBJECT)
@@ -72,7 +73,7 @@ class Root(Member):
             ended.outcome.done.trace.card.update(name=gpu.name, capacity_bytes=gpu.capacity_bytes)
         command = "" if ended.key == self._key else ended.command
         guesses = tuple(() if has_more else self._unseen())
-        return Gathered(ended.outcome, ended.key, command, has_more, tuple(self.board.uses()), guesses)
+        return Gathered(ended.outcome, ended.key, command, has_more, tuple(self.board.all_under(USE).values()), guesses)
 
     def _refusal(self) -> OomcheckError | None:
         if (python := self.board.text(joining.FOREIGN)) is not None:

@@ -18,6 +18,7 @@ from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.run.hollow.symbols import Values
 from oomcheck.run.hollow.trees import Tree, rebuilt
+from oomcheck.tracing.dispatch.state import Dispatch
 
 
 class Arguments(NamedTuple):
@@ -132,6 +133,7 @@ class TracedCall:
         if not self.readings:
             return True
         scenario = self._scenario(tracing, arguments, values)
+        tracing.part(Dispatch).operators += len(self.readings)
         return _values_in(arguments.state()) == self.state_values and all(
             each.holds_at(scenario) for each in self.readings if each.is_data
         )

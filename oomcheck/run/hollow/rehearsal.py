@@ -80,6 +80,7 @@ class Rehearsal:
                 self._recurring.pop(piece.signature, None)
         if step.fed and step.pieces:
             step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step.pieces)
+            step.fed.feed.loader.reads_counts |= any(piece.reads_counts for piece in step.pieces)
 
     def _note_miss(self, piece: Piece) -> None:
         """Something new has begun, or comes again after as many steps. Either way a later trace can stand for it."""

@@ -24,7 +24,7 @@ from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.variables import Path, Variables
-from oomcheck.run.steps import BALLAST, Skipped, Steps
+from oomcheck.run.steps import BALLAST, SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
 from oomcheck.tracing import instrument
 from oomcheck.tracing.counters import Comparison, Operand
@@ -33,6 +33,9 @@ _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
 _BALLAST_PIECES = 8
 _LARGER_RECORD = 1.02
+_LIKE_THE_LANDINGS = spot_checked(
+    "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
+)
 
 
 class Jumper:
@@ -96,6 +99,7 @@ class Jumper:
         progress.cycles = [*progress.cycles[-1:], cycle]
         progress.restarts += bool(cycle.epochs)
         site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
+        self._spare_traces([feed for feed, place in places.items() if place != earlier_places.get(feed)], cycle)
         self.landings.note_hits(site, progress, comparisons.hits(), earlier)
         self.landings.check_landing(site, progress, earlier)
         is_learning = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
@@ -111,6 +115,17 @@ class Jumper:
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables)
         if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws):
             self._jump(loop, site, progress, int(room), feeds, variables)
+
+    def _spare_traces(self, feeds: list[Feed], cycle: Counts) -> None:
+        """A landing is made for the script's counters. Its batch would have been skipped, unless it sets a record.
+
+        What a pile takes in follows the batches, so they are all the run's own while one grows.
+        """
+        for loader in (feed.loader for feed in feeds):
+            is_traced_anew = loader.reads_counts and cycle.traced > 0
+            loader.repeats_a_batch = (loader.repeats_a_batch or is_traced_anew) and cycle.added <= SMALL
+            if loader.repeats_a_batch:
+                self._tracing.guess(_LIKE_THE_LANDINGS)
 
     def _read_variables(self, site: Site, variables: Variables) -> dict[Any, float]:
         if site.cycles <= CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
@@ -189,8 +204,7 @@ class Jumper:
                 wraps += passes if feed is main else 0
         epochs = cycles * cycle.epochs + wraps
         self._steps.skip(skipped, cycles * cycle.steps, cycles * cycle.position, cycles * cycle.updates, epochs)
-        what = "The steps that were skipped are taken to be like those at which the jumps landed."
-        self._tracing.guess(spot_checked(what, REHEARSE_ALL, key="rehearse"))
+        self._tracing.guess(_LIKE_THE_LANDINGS)
 
 
 def _random_state() -> object:

@@ -116,7 +116,8 @@ class Landings:
         )
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
-        is_cheap = not cycle.traced or not self._budget.is_overdrawn
+        needs_traces = cycle.traced > 0 or any(feed.loader.repeats_a_batch for feed in feeds)
+        is_cheap = not needs_traces or not self._budget.is_overdrawn
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
         is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
         piles_unevenly = cycle.alive > 0 and len(set(site.added)) > 1
@@ -138,7 +139,7 @@ class Landings:
             *self._until_marks(site, progress, made),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
-        return min([*limits, *(feed.room(coarse=bool(cycle.traced)) // rate for feed, rate in surveyed)])
+        return min([*limits, *(feed.room(coarse=needs_traces) // rate for feed, rate in surveyed)])
 
     def may_skip_own_batches(self, loop: Loop, progress: Progress, feeds: dict[Feed, int], draws: bool) -> bool:
         """A script that picks its batches by index has its first epoch rehearsed, or else a doubt.

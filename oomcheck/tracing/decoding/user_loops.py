@@ -140,6 +140,8 @@ class UserLoops:
         return run.stay(stays_on, guesses_before, value) if run else value
 
     def compare(self, operand: Operand, value: Any) -> None:
+        if not slot.tracing:
+            return
         for run in list(self._runs.values()):
             run.compare(operand, value)
         if type(value) in (int, float):

@@ -146,19 +146,20 @@ def _numbers(data: Any) -> list[Any]:
 
 
 def _from_symbols(data: Any, dtype: torch.dtype | None) -> Tensor:
-    """A tensor of symbolic numbers, whose values stay symbolic."""
+    """A tensor of symbolic numbers, whose values stay symbolic. With a guessed number among them, they are unknown."""
 
     def values(item: Any, shape: dict[str, int]) -> Any:
         if isinstance(item, list | tuple):
             return [values(each, shape) for each in item]
         return node_of(item).evaluate(shape) if isinstance(item, SymInt) else item
 
+    symbols, shape = symbols_in(data), current().shape
     with really():
-        example = _tensor(values(data, current().shape), dtype=dtype)
+        example = _tensor(values(data, {**dict.fromkeys(symbols, 1), **shape}), dtype=dtype)
     tensor = reading.on_cpu(example.shape, example.dtype)
-    return define(
-        tensor, lambda scenario: _tensor(values(data, dict(scenario.shape))), symbols_in(data), Origin.CONSTANT
-    )
+    if not symbols <= shape.keys():
+        return tensor
+    return define(tensor, lambda scenario: _tensor(values(data, dict(scenario.shape))), symbols, Origin.CONSTANT)
 
 
 _tensor = torch.tensor
