@@ -41,7 +41,17 @@ class Device(Enum):
 class Storage:
     """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
-    __slots__ = ("allocation", "card", "device", "flat_weights", "host_bytes", "ledger", "most_set", "value")
+    __slots__ = (
+        "allocation",
+        "card",
+        "device",
+        "flat_weights",
+        "host_bytes",
+        "ledger",
+        "most_set",
+        "selected_from",
+        "value",
+    )
 
     def __init__(self, ledger: Ledger | None, allocation: Any, device: Device) -> None:
         self.ledger, self.allocation, self.device = ledger, allocation, device
@@ -49,6 +59,8 @@ class Storage:
         self.value: Any = None
         self.most_set: tuple[int, Size] | None = None
         """A step, and the most entries that can be other than zero in it."""
+        self.selected_from: Any = None
+        """A known tensor that holds every value of this one."""
         self.flat_weights, self.host_bytes = False, 0
 
     def note_use(self, recorder: Recorder) -> None:

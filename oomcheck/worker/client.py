@@ -39,7 +39,7 @@ class Tracer:
         self._cache, self._entry, self._progress = cache, entry, progress
         self._worker: _Worker | None = None
         self._ran_a_script: bool | None = None
-        self._wrapped = False
+        self._wrapped, self._checks = False, 0
         self._ahead: tuple[str, _Worker] | None = None
 
     def __enter__(self) -> "Tracer":
@@ -58,6 +58,10 @@ class Tracer:
         """Like `prepare`, before the card or even the config is known."""
         if not (self._cache and self._cache.may_hold(key_on_any_card(settings) if settings else "")):
             self._started()
+
+    def begin_check(self) -> None:
+        """The traces from now on are of another job, whose data is surveyed anew."""
+        self._checks += 1
 
     def prepare(self, settings: "Settings", gpu: "Gpu") -> None:
         """Lets a worker that is sure to be needed import torch while the caller reads the data."""
@@ -149,6 +153,7 @@ class Tracer:
             "gpu": wire.encode({**asdict(gpu), "guesses": ()}),
             "shape": dict(shape),
             "branches": known,
+            "check": self._checks,
             "surveys": None,
             "kept": self._cache is not None,
             "is_script": settings.command is not None,

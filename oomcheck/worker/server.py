@@ -75,7 +75,7 @@ class _Server:
         self._guards: dict[str, Guard] = {}
         self._old_libraries: dict[str, str] = {}
         self._supervisor = Supervisor(reads.unnoticed)
-        self._surveys = Surveys()
+        self._surveys, self._check = Surveys(), 0
 
     def close(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -108,6 +108,8 @@ class _Server:
             os.chdir(settings.folder)
 
         own_code = runs_own_code(settings)
+        if request["check"] != self._check:
+            self._surveys, self._check = Surveys(), request["check"]
 
         def trace_with(guard: Guard | None) -> tuple[dict[str, Any], Trace]:
             shared = (self._imported_by_passes, self._report, guard, self._supervisor)

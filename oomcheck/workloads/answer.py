@@ -15,6 +15,7 @@ from oomcheck.workloads.study import Study
 
 
 def advisor_for(study: Study, settings: Settings) -> Advisor[Any]:
+    study.begin_check()
     if settings.command is None:
         return ModelAdvisor(study, settings)
     from oomcheck.workloads.command.advisor import CommandAdvisor  # a cached check imports only what it needs

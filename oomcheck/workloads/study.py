@@ -35,6 +35,9 @@ class Study:
         self.branches: Branches | None = None
         """Once set, jobs that are met for the first time take these sides of their unknown branches."""
 
+    def begin_check(self) -> None:
+        self._source.begin_check()
+
     def begin(self, stage: str) -> None:
         self._stage = stage
         self.tick(0, None)

@@ -23,6 +23,9 @@ class Source:
     def anticipate(self, settings, gpu, shape, holds):
         pass
 
+    def begin_check(self):
+        pass
+
     def anticipated(self, settings, gpu):
         return None
 

@@ -7,6 +7,12 @@ import pytest
 from checking import assumes
 from PIL import Image
 
+from oomcheck.config import load_config
+from oomcheck.worker.cache import TraceCache
+from oomcheck.worker.client import Tracer
+from oomcheck.workloads.answer import answer
+from oomcheck.workloads.study import Study
+
 COUNT, LONGEST, BATCH = 2200, 1999, 16
 BY_HEADERS = "taken from their files' headers"
 SCRIPT = """
@@ -181,3 +187,69 @@ def test_which_epochs_are_read_does_not_follow_how_long_reading_takes(check_scri
     quick, slow = (check_script(code.format(seconds=seconds), survey_timeout=0.2) for seconds in (0, 0.01))
     assert quick.loop.batches_surveyed == slow.loop.batches_surveyed == 64
     assert (quick.verdict, quick.peak_allocated_bytes) == (slow.verdict, slow.peak_allocated_bytes)
+
+
+def test_a_batch_that_is_joined_is_as_large_with_few_of_its_samples_loaded(check_script, folder):
+    read = 'sample = torch.zeros(len(np.load(path + ".npy")), 8)'
+    code = SCRIPT.format(count=COUNT, folder=folder, read=read, batch=64, options="").replace("=pad", "=torch.cat")
+    lengths = [len(np.load(folder / f"{index}.npy")) for index in range(COUNT)]
+    heaviest = max(sum(lengths[start : start + 64]) for start in range(0, COUNT, 64))
+    result = check_script(code, start="", gpu="h100")
+    assert assumes(result, BY_HEADERS) and heaviest <= result.worst_batch.dims["length"] < heaviest + 3000
+
+
+def test_a_collator_that_drops_repeats_gets_every_sample(check_script, folder):
+    read = 'sample = torch.full((len(np.load(path + ".npy")), 8), float(index))'
+    code = SCRIPT.format(count=COUNT, folder=folder, read=read, batch=BATCH, options="")
+    code = code.replace(
+        "pad_sequence(samples", "pad_sequence([*{each[0, 0].item(): each for each in samples}.values()]"
+    )
+    assert check_script(code, start="").failure.step == LONGEST // BATCH + 1
+
+
+BEGINNING = """
+import torch
+from torch.utils.data import DataLoader
+
+model = torch.nn.Linear(64, 64).cuda()
+train = lambda x: model(x.cuda()).sum().backward()
+"""
+SLOW = """
+import time
+
+class Shard(torch.utils.data.Dataset):
+    file = open("rows.bin", "rb", buffering=0)
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.file.seek(index)
+        time.sleep({seconds})
+        return torch.zeros(self.file.read(1)[0], 64)
+
+for x in DataLoader(Shard(), 1):
+    train(x[0])
+"""
+
+
+def test_a_slow_dataset_with_an_open_file_is_read_right_on_all_cores(check_script, tmp_path):
+    (tmp_path / "rows.bin").write_bytes(bytes(range(10, 50)))
+    result = check_script(SLOW.format(seconds=0.15))
+    assert result.verdict == "fits" and result.loop.loaders[0].dims == {"length": [10, 49]}
+    assert result.loop.batches_surveyed == 40
+
+
+def test_a_survey_that_ran_out_of_time_goes_on_in_the_next_check(tmp_path):
+    (tmp_path / "rows.bin").write_bytes(bytes(range(10, 50)))
+    (tmp_path / "train.py").write_text(BEGINNING + SLOW.format(seconds=0))
+    config = load_config({"command": "python train.py", "folder": str(tmp_path), "gpu": "t4", "survey_timeout": 1e-9})
+
+    def check():
+        result = answer(Study(tracer), config, search=False, remedies=False, details=False)
+        return result.verdict, result.loop.batches_surveyed
+
+    with Tracer(TraceCache(tmp_path / "cache")) as tracer:
+        assert [check(), check()] == [("unknown", 8), ("unknown", 16)]
+        (tmp_path / "rows.bin").write_bytes(bytes(range(20, 60)))
+        assert [check() for _ in range(5)] == [*(("unknown", count) for count in (8, 16, 24, 32)), ("fits", 40)]

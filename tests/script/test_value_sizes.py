@@ -90,3 +90,43 @@ def test_the_samplers_of_torch_distributions_can_be_traced(check_script):
             made.log_prob(drawn).sum().backward(retain_graph=True)
     """
     assert check_script(code).verdict == "fits"
+
+
+@pytest.mark.parametrize(("change", "rounds"), [("pass", 5), ("kept += scores[chosen].long()", 40)])
+def test_a_selection_has_no_more_distinct_values_than_its_source(check_script, change, rounds):
+    code = f"""
+    class Detector(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.score = nn.Linear(64, 5)
+
+        def forward(self, x):
+            scores, classes = self.score(x).flatten(), torch.arange(5, device="cuda").repeat(len(x))
+            chosen = scores > 0
+            kept = classes[chosen]
+            {change}
+            return sum((scores[0] * scores.new_ones(2**22)).sin().sum() for _ in kept.unique())
+
+    model = Detector().cuda()
+    for _ in range(3):
+        model(torch.randn(8, 64, device="cuda")).backward()
+    """
+    assert rounds * 32 * MIB < check_script(code).peak_allocated_bytes < (rounds + 3) * 32 * MIB
+
+
+def test_a_tensor_of_numbers_that_a_model_has_read_is_unknown_too(check_script):
+    code = """
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.language, self.embed = nn.Linear(64, 5), nn.Embedding(8, 64)
+
+        def forward(self, x):
+            prompts = [[7, language] for language in self.language(x).argmax(0).tolist()]
+            return self.embed(torch.tensor(prompts, device="cuda"))
+
+    model = Tagger().cuda()
+    for _ in range(3):
+        model(torch.randn(8, 64, device="cuda")).sum().backward()
+    """
+    assert check_script(code).verdict == "fits"

@@ -8,6 +8,7 @@ Size = Any
 """An int or a `torch.SymInt`."""
 Condition = Any
 """A bool or a `torch.SymBool`."""
+_SYMBOLIC = frozenset({SymInt, SymFloat, SymBool})
 
 
 def node_of(value: Any) -> Any:
@@ -17,7 +18,7 @@ def node_of(value: Any) -> Any:
 
 def hint(value: Any) -> Any:
     """The value at the traced shape, without a guard."""
-    return value.node.hint if isinstance(value, SymInt | SymFloat | SymBool) else value
+    return value.node.hint if type(value) in _SYMBOLIC else value
 
 
 def simplest(value: Size) -> Size:

@@ -109,7 +109,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
             symbols.pop(name).int_()
     directions = [(name, others) for name in names if name in symbols for others in _neighbours(name) if others]
 
-    def read(name: str, other: int) -> tuple[Scenario, Any]:
+    def read_with(name: str, other: int) -> tuple[Scenario, Any]:
         scenario = _scenario({name: other})
         return scenario, _read_at(source, reader, scenario)
 
@@ -120,7 +120,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
             bool(symbols[name].value >= other if other < tracing.shape[name] else symbols[name].value <= other)
 
     if type(value) is int and (
-        line := _fit(value, [read(name, others[0]) for name, others in directions], list(symbols))
+        line := _fit(value, [read_with(name, others[0]) for name, others in directions], list(symbols))
     ):
         for name, others in directions:
             confine(name, others[0])
@@ -130,7 +130,7 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
     if only_linear:
         return None
     for name, others in directions:
-        same = next((other for other in others if read(name, other)[1] == value), None)
+        same = next((other for other in others if read_with(name, other)[1] == value), None)
         if same is not None:
             confine(name, same)
         elif name == "batch" or suffix_of(name) is Suffix.TOTAL:
@@ -213,8 +213,12 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
     With `only_linear`, an int that is no linear function of the symbols gives None in place of pinning them.
     """
     source = known_tensor(tensor)
-    value = None if source is None else _read_at(source, reader, _scenario())
-    if source is None or value is None:
+    return source and read(source, reader, pin=pin, only_linear=only_linear)
+
+
+def read(source: KnownTensor, reader: Reader, *, pin: bool = False, only_linear: bool = False) -> Any:
+    """As `known`, for a tensor that may be gone."""
+    if (value := _read_at(source, reader, _scenario())) is None:
         return None
     tracing, origin = current(), source.recipe.origin
     if tracing.unknowns.readings is not None:

@@ -57,7 +57,7 @@ class Loaders:
         self._by_key: dict[Hashable, Loader] = {}
         self._on_gpu: set[Hashable] = set()
         self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
-        """The indices of the heaviest batch, and what it was under a fixed seed."""
+        """Each one's `Findings.telling`, and what that batch was under a fixed seed."""
         self._settings: dict[Hashable, Hashable] = {}
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
@@ -109,7 +109,7 @@ class Loaders:
                 return SurveyedFeed(source, loader, loader.surveys[-1])
             if not found.order:
                 return None
-            probe = self._probes[loader][1] if loader and is_same else reading.probe(source, found.order[0])
+            probe = reading.probe(source, found.order[0])
             self._read(source, found, probe, (line, len(self.epochs), settings), on_gpu=on_gpu)
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
@@ -117,7 +117,7 @@ class Loaders:
             if loader is None or not is_same or loader.dims != dims:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
-                self._probes[loader] = found.heaviest, reading.probe(source, found.heaviest)
+                self._probes[loader] = found.telling, reading.probe(source, found.telling)
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
@@ -141,11 +141,11 @@ class Loaders:
         seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
         surveyor = Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
         if on_gpu or self.samples:
-            surveyor.run(None, other_ranks=_has_other_ranks(), draws=probe.draws)
+            surveyor.run(None, other_ranks=_has_other_ranks(), first=probe)
             return
         order = zlib.crc32(repr(found.order).encode())
         name = name_for("epoch", where, order, probe, self._tracing.ranks.own)
-        surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), draws=probe.draws)
+        surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
 
     def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
         """The script may have changed its dataset or its transform, as progressive resizing does."""

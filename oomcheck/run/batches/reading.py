@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from oomcheck.run.batches import contents
 from oomcheck.tracing.patches import random_draws
@@ -36,10 +37,12 @@ class InPlaceOf(Dataset[Any]):
 
 
 class _Repeating(InPlaceOf):
-    def __getitems__(self, indices: list[int]) -> list[Any]:
-        if not isinstance(indices, Repeats):
-            return [self._dataset[index] for index in indices]
-        loaded = {index: self._dataset[index] for index in dict.fromkeys(indices)}
+    def __getitems__(self, indices: list[int]) -> Any:
+        fetch = _MapDatasetFetcher(self._dataset, True, lambda samples: samples, False).fetch
+        distinct = list(dict.fromkeys(indices))
+        if not isinstance(indices, Repeats) or not isinstance(samples := fetch(distinct), list):
+            return fetch(list(indices))
+        loaded = dict(zip(distinct, samples, strict=True))
         return [contents.fresh_copy(loaded[index]) for index in indices]
 
 

@@ -1,10 +1,15 @@
 """Holds what the surveys have learnt, so that later passes do not read the data again and a later check reads on."""
 
+import contextlib
 import hashlib
 import io
 import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from oomcheck.forks import EARLIER
 from oomcheck.run.batches import contents
@@ -22,9 +27,7 @@ class Shelf:
 
     def find(self, name: str) -> Any:
         """What this check has kept by that name, or None."""
-        if name not in self._items:
-            return None
-        return _Reader(io.BytesIO(self._items[name])).load()
+        return pickle.loads(self._items[name]) if name in self._items else None
 
     def find_earlier(self, name: str) -> Any:
         """What the same check kept when it last ran, and was out of time."""
@@ -42,10 +45,15 @@ class Shelf:
 
 
 class _Writer(pickle.Pickler):
-    def persistent_id(self, value: Any) -> Any:
-        return (tuple(value.shape), value.dtype) if contents.is_shared_ones(value) else None
+    def reducer_override(self, value: Any) -> Any:
+        """PyTorch's own way writes a view's whole storage, and is slow for a small tensor."""
+        if contents.is_shared_ones(value):
+            return contents.shared_ones, (tuple(value.shape), value.dtype)
+        if type(value) is Tensor:
+            with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no bfloat16, and nothing sparse
+                return _from_array, (value.numpy(),)
+        return NotImplemented
 
 
-class _Reader(pickle.Unpickler):
-    def persistent_load(self, about: Any) -> Any:
-        return contents.shared_ones(*about)
+def _from_array(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).clone()

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 import os
 import pickle
 import time
@@ -21,9 +22,11 @@ from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.corpus import Corpus, Estimates
 from oomcheck.run.batches.reading import (
     OPEN_FILES,
+    Probe,
     RandomNumbers,
     Repeats,
     length_of,
+    probe,
     random_state,
     reading,
     workers_for,
@@ -39,6 +42,8 @@ _SECONDS_ON_FEW_CORES = 3
 """A survey that is quick on the loader's own workers is not worth more processes."""
 _HEADERS_IN_A_TIMEOUT = 10_000
 """Headers get `survey_timeout` once more for every so many samples, so that a corpus is not cut short for its size."""
+_DRAWN_APART = 1.25
+"""How far two draws of one batch may differ and still count as the same."""
 _UNDERESTIMATE = 1.05
 """A sample that is so much larger than its estimate shows that the headers do not tell all."""
 
@@ -68,6 +73,8 @@ class Findings:
     """For each of those samples, what `contents.sample_sizes` gives."""
     loaded_as: dict[int, Any] = field(default_factory=dict)
     """For each place that was read, the indices that it was read with."""
+    telling: Any = None
+    """The indices of the heaviest batch, with its largest samples in the place of all. A changed limit shows there."""
 
     @functools.cached_property
     def largest_batch(self) -> int:
@@ -126,12 +133,12 @@ class Surveyor:
         self._kept_bytes = 0
         self._in_brief: Callable[[Any], Any] = lambda indices: indices
 
-    def run_or_recall(self, shelf: Shelf, name: str, *, other_ranks: bool, draws: bool) -> None:
+    def run_or_recall(self, shelf: Shelf, name: str, *, other_ranks: bool, first: Probe) -> None:
         """As `run`, unless an earlier pass has done that. What an earlier check has read is not read again."""
         if self._recall(shelf.find(name)):
             return
         self._recall(shelf.find_earlier(name))
-        self.run(shelf, other_ranks=other_ranks, draws=draws)
+        self.run(shelf, other_ranks=other_ranks, first=first)
         if len(self._order) * self._found.largest_batch > _SMALL_CORPUS or not self._found.complete:
             state = self._samples, self._lists, self._kinds, self._kept_bytes
             shelf.keep(name, ({**vars(self._found), "order": None}, state, RandomNumbers()))
@@ -143,21 +150,29 @@ class Surveyor:
             random_numbers.restore()
         return bool(shelved)
 
-    def run(self, shelf: Shelf | None, *, other_ranks: bool, draws: bool) -> None:
-        """With a `shelf`, a large corpus may be measured by its headers."""
-        found, order = self._found, self._order
+    def run(self, shelf: Shelf | None, *, other_ranks: bool, first: Probe) -> None:
+        """With a `shelf`, a large corpus may be measured by its headers. `first` is the probe of the first batch."""
+        self._survey(shelf, other_ranks, first)
+        heaviest = self._found.telling = self._found.heaviest
+        if self._has_numbers and self._samples.keys() >= set(heaviest) and type(heaviest) in (list, Repeats):
+            sizes = [self._samples[index] for index in heaviest]
+            columns = itertools.zip_longest(*sizes, fillvalue=0)
+            largest = list(dict.fromkeys(heaviest[np.argmax(column)] for column in columns))
+            self._found.telling = Repeats(itertools.islice(itertools.cycle(largest or heaviest), len(heaviest)))
+
+    def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:
+        found, order, draws = self._found, self._order, first.draws
         unseen_too = other_ranks or (found.shuffled and self._loader.drop_last)
         # A sampler that fills a budget makes no heavier batch in another order.
         mixes = (found.shuffled or other_ranks) and all(len(each) == len(order[0]) for each in self._batches[:-1])
-        if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, draws):
+        if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, first):
             sizes = np.c_[estimates.sizes, estimates.keys / estimates.keys.max(0)]  # the keys only break ties
             readable = ~estimates.is_unreadable
             found.indices, found.sizes = estimates.indices.tolist(), estimates.sizes
             if mixes:
                 self._add_worst(estimates.indices[readable].tolist(), sizes[readable], len(order[0]))
             elif draws:
-                heaviest = found.heaviest
-                self._add_worst(heaviest, sizes[np.searchsorted(estimates.indices, heaviest)], len(heaviest))
+                self._add_largest_draw(found.heaviest, sizes[np.searchsorted(estimates.indices, found.heaviest)])
             return
         self._read_whole(may_spread=shelf is not None and not draws)
         read = len(found.descriptions) + len(found.unreadable)
@@ -173,7 +188,7 @@ class Surveyor:
         if mixes and fields:
             self._add_worst([self._lists.get(index, index) for index in samples], found.sizes, len(order[0]))
         elif draws and fields and samples.keys() >= set(own := hashable(found.heaviest)):
-            self._add_worst(list(found.heaviest), np.array([samples[index] for index in own]), len(own))
+            self._add_largest_draw(list(found.heaviest), np.array([samples[index] for index in own]))
 
     def _read_whole(self, *, may_spread: bool) -> None:
         """Reads every batch that the time allows, with all its samples."""
@@ -231,15 +246,16 @@ class Surveyor:
         self._deadline = time.monotonic() + self._seconds
         return estimates
 
-    def _read_by(self, estimates: Estimates, draws: bool) -> bool:
+    def _read_by(self, estimates: Estimates, first: Probe) -> bool:
         """Reads the batches that stand for all, and says whether their samples bear the estimates out."""
         found, choice = self._found, choose_batches(self._order, estimates)
-        self._in_brief = functools.partial(in_brief, estimates=estimates)
+        if self._is_same_in_brief(in_brief(self._order[0], estimates), first):
+            self._in_brief = functools.partial(in_brief, estimates=estimates)
         self._read([place for place in choice.places if place not in found.loaded_as], math.inf)
         if not estimates.is_whole:
             return False
         expected = estimates.sizes[np.searchsorted(estimates.indices, list(self._samples))]
-        is_borne_out = draws or all(
+        is_borne_out = first.draws or all(
             len(real) == len(guessed) and (real <= _UNDERESTIMATE * guessed).all()
             for real, guessed in zip(self._samples.values(), expected, strict=True)
         )
@@ -251,6 +267,15 @@ class Surveyor:
         found.complete = estimates.measured == len(estimates.indices) and len(self._order) == found.length
         found.reached = f"{estimates.measured:,} of {len(estimates.indices):,} samples"
         return True
+
+    def _is_same_in_brief(self, brief: list[int], whole: Probe) -> bool:
+        """A collator may drop a sample that comes twice, or refuse it."""
+        try:
+            sizes = probe(self._loader, brief).sizes
+        except Exception:
+            return False
+        least = [size / (_DRAWN_APART if whole.draws else 1) for size in whole.sizes]
+        return len(sizes) == len(least) and all(map(operator.ge, sizes, least))
 
     def _read(self, places: Sequence[int], deadline: float) -> None:
         found, order = self._found, [self._in_brief(self._order[place]) for place in places]
@@ -287,6 +312,10 @@ class Surveyor:
             # A batch from a worker lives in shared memory, and each of its tensors holds a file open.
             found.kept[place] = contents.in_own_memory(kept) if self._workers else kept
             self._kept_bytes += contents.bytes_of(kept)
+
+    def _add_largest_draw(self, indices: list[Any], sizes: np.ndarray) -> None:
+        if worst.draws_sizes(self._loader, [indices[int(sizes.sum(1).argmax())]]):
+            self._add_worst(indices, sizes, len(indices))
 
     def _add_worst(self, indices: Sequence[Any], sizes: np.ndarray, count: int) -> None:
         known = self._found.worst

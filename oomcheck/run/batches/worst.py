@@ -27,15 +27,23 @@ def worst_batches(
         yield largest_draw(loader, in_brief([indices[row] for row in chosen]), max(len(leaders), 1))
 
 
+def draws_sizes(loader: DataLoader[Any], indices: list[Any]) -> bool:
+    """Whether this batch has other sizes from one time to the next."""
+    if not reading.probe(loader, indices).draws:
+        return False
+    with (
+        reading.seeded(),
+        reading.reading(loader, [indices] * _DRAWS_TO_TELL, reading.workers_for(loader, 0)) as reader,
+    ):
+        return len({contents.describe(batch, None).sizes for batch, _ in reader}) > 1
+
+
 def largest_draw(loader: DataLoader[Any], indices: list[Any], leaders: int) -> Any:
     """The batch of these samples. If sizes are drawn at random, its first few take the largest of many draws."""
     workers = reading.workers_for(loader, 0)
     with reading.seeded():
-        if not reading.probe(loader, indices[:1]).draws:
+        if not draws_sizes(loader, indices[:1]):
             return reading.fetch(loader, indices)
-        with reading.reading(loader, [indices[:1]] * _DRAWS_TO_TELL, workers) as reader:
-            if len({contents.describe(batch, None).sizes for batch, _ in reader}) == 1:
-                return reading.fetch(loader, indices)
         with reading.reading(loader, [indices], workers, collate=list) as reader:
             samples = next(reader)[0]
         for at, index in enumerate(indices[:leaders]):

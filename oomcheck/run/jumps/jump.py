@@ -61,7 +61,7 @@ class Jumper:
         self.landings.loop_ends(loop)
         if loop in self.measuring:
             self.measuring.remove(loop)
-            self._library.stop_listening(loop)
+            self._listen_for_innermost()
 
     def turn(self, loop: Loop, updates: int) -> None:
         """An iteration that held a step is over. `updates` counts those so far that were really run."""
@@ -77,8 +77,12 @@ class Jumper:
             self.measuring.append(loop)
         if self._library.watch_what_ran():
             site.cycles = min(site.cycles, 1)
-        (self._library.listen if site.cycles < 2 else self._library.stop_listening)(loop)
+        self._listen_for_innermost()
         self._end_cycle(loop, site, progress, Variables(caller()))
+
+    def _listen_for_innermost(self) -> None:
+        """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""
+        self._library.listen(bool(self.measuring) and self._sites[self.measuring[-1].line].cycles < 2)
 
     def _counts(self, loop: Loop) -> Counts:
         steps = self._steps

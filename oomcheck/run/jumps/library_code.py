@@ -103,24 +103,22 @@ def _loops_in(path: str) -> list[range]:
 class LibraryCode:
     def __init__(self, is_outside_models: Callable[[], bool]) -> None:
         self._is_outside_models = is_outside_models
-        self._listeners: set[object] = set()
+        self._listens = False
         self._known: set[CodeType] = set()
         self._new: dict[str, tuple[dict[str, Any], set[CodeType]]] = {}
 
-    def listen(self, listener: object) -> None:
-        """Notes each function that runs outside the models, until every listener has stopped."""
-        self._listeners.add(listener)
-        sys.setprofile(self._note)
-
-    def stop_listening(self, listener: object) -> None:
-        if listener in self._listeners:
-            self._listeners.remove(listener)
-            if not self._listeners:
-                sys.setprofile(None)
+    def listen(self, wanted: bool) -> None:
+        """Starts or stops noting each function that runs outside the models. That slows all code down."""
+        self._listens = wanted
+        sys.setprofile(self._note if wanted else None)
 
     def _note(self, frame: FrameType, event: str, _: Any) -> None:
-        code = frame.f_code
-        if event == "call" and is_foreign(code.co_filename) and code not in self._known and self._is_outside_models():
+        if (
+            event == "call"
+            and is_foreign((code := frame.f_code).co_filename)
+            and code not in self._known
+            and self._is_outside_models()
+        ):
             self._known.add(code)
             package = frame.f_globals.get("__name__", "").partition(".")[0]
             if not _is_watched(code) and package not in _ONLY_REPORT and not _COMPARES.isdisjoint(code.co_code[::2]):
@@ -132,6 +130,5 @@ class LibraryCode:
         if new:
             sys.setprofile(None)  # compiling calls a great many functions
         changed = [_rewrite(namespace, path, codes) for path, (namespace, codes) in new.items()]
-        if new and self._listeners:
-            sys.setprofile(self._note)
+        self.listen(self._listens)
         return any(changed)

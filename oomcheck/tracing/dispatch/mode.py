@@ -22,7 +22,7 @@ from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import growth, swallowed
-from oomcheck.tracing.dispatch import collectives, custom_ops, in_place, ordinary_values, set_entries
+from oomcheck.tracing.dispatch import collectives, custom_ops, distinct_values, in_place, ordinary_values, set_entries
 from oomcheck.tracing.dispatch.default_rule import (
     UntraceableOperator,
     has_kernel,
@@ -183,6 +183,7 @@ class MemoryMode(TorchDispatchMode):
                 ordinary_values.answer_test(function, args, kwargs, result, in_model=not tracing.in_script_loop)
             if operator.written or operator.name in set_entries.RULES:
                 written = in_place.written_tensors(operator.written, args, kwargs)
+                distinct_values.forget(written)
                 set_entries.follow(operator.name, written, result, args, kwargs)
             if operator.after:
                 operator.after(result, *args, **kwargs)

@@ -21,6 +21,7 @@ from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, set_result
+from oomcheck.tracing.dispatch import distinct_values
 from oomcheck.tracing.dispatch.op_cache import RuleLedger
 from oomcheck.tracing.dispatch.set_entries import bound_of
 
@@ -129,11 +130,11 @@ def _counted(
     kwargs: Any,
     bound: Size,
     shapes: Callable[[Size], Any],
-    shrunk: bool = False,
+    room: Size | None = None,
 ) -> Any:
     """The results of an operator whose first result has a length that depends on values.
 
-    `shrunk` results are made at their upper bound, and keep that memory.
+    With `room`, they are made at that length and then shrunk, so they keep that memory.
     """
     name = function._schema.name.split("::")[-1].strip("_")
 
@@ -143,7 +144,7 @@ def _counted(
 
     simple = not any(isinstance(value, Tensor) for value in (*args[1:], *kwargs.values()))
     size, exact = reading.count(args[0], length if simple else None, bound, name)
-    results = [made_at(device, shape, dtype) for shape, dtype in shapes(bound if shrunk else size)]
+    results = [made_at(device, shape, dtype) for shape, dtype in shapes(size if room is None else room)]
     for result, (shape, _) in zip(results, shapes(size), strict=True):
         result.as_strided_(shape, dense_strides(shape))
     for index, result in enumerate(results if exact else ()):
@@ -204,7 +205,10 @@ def _unique(function: OpOverload) -> Callable[..., Any]:
         elif device is Device.GPU:
             _held = [tensor.movedim(dim, 0).contiguous(), made_at(device, (3, tensor.shape[dim]), torch.int64)]
         bound = tensor.numel() if dim is None else tensor.shape[dim]
-        return _counted(device, function, (tensor, *args), kwargs, bound, shapes, shrunk=dim is None)
+        if dim is None and function is not aten.unique_consecutive.default:
+            bound = distinct_values.bound_of(tensor)
+        room = tensor.numel() if dim is None else None
+        return _counted(device, function, (tensor, *args), kwargs, bound, shapes, room)
 
     return rule
 
