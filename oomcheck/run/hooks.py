@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from oomcheck.meta.state import slot
 from oomcheck.patching import patch, require, wrap
 from oomcheck.run.batches.loaders import Loaders
+from oomcheck.run.jumps import library_code
 from oomcheck.run.observer import OWNERS, ScriptObserver
 from oomcheck.tracing.compiler.inlined import unless_compiling
 
@@ -29,7 +30,8 @@ def install(observer: ScriptObserver, loaders: Loaders) -> None:
         if not slot.tracing or slot.tracing.fetching:
             return original(loader)
         observer.batches_queued = max(observer.batches_queued, loader.num_workers * (loader.prefetch_factor or 0))
-        return loaders.iterate(loader)
+        with library_code.unheard():
+            return loaders.iterate(loader)
 
     def make(original: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
         observer.optimizer_made(optimizer)

@@ -26,6 +26,7 @@ from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Fed, Feed
 from oomcheck.run.hollow.rehearsal import Rehearsal
+from oomcheck.run.jumps import library_code
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.models import SeenModel, seen_model
@@ -139,7 +140,8 @@ class ScriptObserver(Observer):
         self.tracing.part(NativeCalls).clear()  # saving takes addresses too
         try:
             in_piece = functools.partial(self._call_in_piece, call) if self.runs_own_code else call
-            return super().call_module(in_piece, module, args, kwargs)
+            with library_code.unheard():
+                return super().call_module(in_piece, module, args, kwargs)
         finally:
             self._cut_at, self._returned_at = None, len(self.recorder.events)
             self._refuse_native_calls()
@@ -305,7 +307,8 @@ class ScriptObserver(Observer):
             )
 
         try:
-            return super().run_backward(in_piece, args, kwargs)
+            with library_code.unheard():
+                return super().run_backward(in_piece, args, kwargs)
         finally:
             if self.step and (accumulates or not args[3] or torch._C._are_functorch_transforms_active()):
                 self.framework = self.framework if self.steps.updates else running_framework()

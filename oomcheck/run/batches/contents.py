@@ -39,7 +39,10 @@ class Description(NamedTuple):
 
 
 def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:
-    """A copy of the batch's containers, with `function` applied to each tensor, array and text."""
+    """A copy of the batch's containers, with `function` applied to each tensor, array and text.
+
+    A sample's list of words or letters counts as one text, as long as the list or its longest item.
+    """
     if isinstance(batch, Tensor | np.ndarray | str):
         return function(path, batch)
     if depth == _DEEPEST:
@@ -54,7 +57,10 @@ def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", 
             made[key] = inner(key, value)
         return made
     if isinstance(batch, list | tuple):
-        if batch and isinstance(batch[0], int | float):
+        is_text = depth > 1 and type(batch) is list and set(map(type, batch)) == {str}
+        if is_text:
+            function(path, max(batch, key=len).ljust(len(batch)))
+        if is_text or (batch and isinstance(batch[0], int | float)):
             return batch if not isinstance(batch, list) else list(batch)
         items = [inner(index, value) for index, value in enumerate(batch)]
         return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)

@@ -5,6 +5,7 @@ import functools
 import math
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
@@ -173,7 +174,7 @@ class Loaders:
             return True
         if not earlier[-1].complete or (has_one_shape and not is_changed):
             return False
-        if found.order != earlier[-1].order and not found.shuffled and not has_one_shape:
+        if not (found.shuffled or has_one_shape or _has_same_batches(found, earlier[-1])):
             return True
         repeats = (
             len(earlier) > 1
@@ -197,6 +198,13 @@ class Loaders:
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
                 feed.loader.surveys.append(feed.epoch)
                 self.epochs.append(feed.epoch)
+
+
+def _has_same_batches(first: Findings, second: Findings) -> bool:
+    """In any order, as a sampler gives them that sorts into buckets once."""
+    return first.order == second.order or Counter(map(repr, first.order or ())) == Counter(
+        map(repr, second.order or ())
+    )
 
 
 def _cut_short(reached: str, line: str) -> Guess:

@@ -100,16 +100,25 @@ def _loops_in(path: str) -> list[range]:
     return []
 
 
+@contextlib.contextmanager
+def unheard() -> Iterator[None]:
+    """For long work whose functions no jump needs to watch."""
+    listener = sys.getprofile()
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(listener)
+
+
 class LibraryCode:
     def __init__(self, is_outside_models: Callable[[], bool]) -> None:
         self._is_outside_models = is_outside_models
-        self._listens = False
         self._known: set[CodeType] = set()
         self._new: dict[str, tuple[dict[str, Any], set[CodeType]]] = {}
 
     def listen(self, wanted: bool) -> None:
         """Starts or stops noting each function that runs outside the models. That slows all code down."""
-        self._listens = wanted
         sys.setprofile(self._note if wanted else None)
 
     def _note(self, frame: FrameType, event: str, _: Any) -> None:
@@ -127,8 +136,6 @@ class LibraryCode:
     def watch_what_ran(self) -> bool:
         """Whether any function is newly watched."""
         new, self._new = self._new, {}
-        if new:
-            sys.setprofile(None)  # compiling calls a great many functions
-        changed = [_rewrite(namespace, path, codes) for path, (namespace, codes) in new.items()]
-        self.listen(self._listens)
+        with unheard():
+            changed = [_rewrite(namespace, path, codes) for path, (namespace, codes) in new.items()]
         return any(changed)
