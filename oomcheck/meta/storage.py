@@ -1,5 +1,6 @@
 """What stands behind a meta tensor: where its storage would be, and the allocation that ends when it dies."""
 
+import functools
 from enum import Enum
 from typing import Any
 
@@ -14,12 +15,15 @@ from oomcheck.meta.ledger import Ledger
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.meta.state import slot
 from oomcheck.meta.symbolic.sizes import Size, hint
+from oomcheck.meta.symbolic.sym_nodes import Integer
 
 META = torch.device("meta")
 _is_meta = torch._C.TensorBase.is_meta.__get__  # type: ignore[attr-defined]
+_shallow_copy = torch._C.TensorBase.data.__get__  # type: ignore[attr-defined]
 
 # A storage of symbolic size costs eight times as much to make as one that is simply large enough.
 _AMPLE = 1 << 56
+_MOST_LAYOUTS = 4096
 
 
 def is_meta(tensor: Tensor) -> bool:
@@ -125,10 +129,21 @@ def new_tensor(layout: Layout, buffer: Storage, exact: bool) -> Tensor:
     if exact:
         tensor = torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=META)
     else:
-        tensor = torch.empty(_AMPLE, dtype=layout.dtype, device=META)
-        tensor.as_strided_(layout.shape, layout.strides, layout.offset)
+        sizes = tuple(
+            [size.node if type(size) is SymInt else size for size in (*layout.shape, *layout.strides, layout.offset)]
+        )
+        tensor = _shallow_copy(_laid_out(sizes, layout.dtype, torch.is_inference_mode_enabled()))
+        torch._functionalize_unsafe_set(tensor, torch.empty(_AMPLE, dtype=layout.dtype, device=META))  # type: ignore[attr-defined]
     tensor.untyped_storage().buffer = buffer  # type: ignore[attr-defined]
     return tensor
+
+
+@functools.lru_cache(_MOST_LAYOUTS)
+def _laid_out(sizes: tuple[Any, ...], dtype: torch.dtype, is_inference: bool) -> Tensor:
+    """A tensor to copy, which is over ten times as quick as having PyTorch check symbolic sizes against a storage."""
+    *numbers, offset = (size.value if isinstance(size, Integer) else size for size in sizes)
+    rank = len(numbers) // 2
+    return torch.empty(_AMPLE, dtype=dtype, device=META).as_strided_(numbers[:rank], numbers[rank:], offset)
 
 
 def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
