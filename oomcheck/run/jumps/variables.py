@@ -78,10 +78,15 @@ def measure(value: Any) -> float | None:
     return plain(value)
 
 
+def _is_index(table: dict[Any, Any]) -> bool:
+    """Whether it holds one record for each key, as a dataset's annotations do, and so no counter."""
+    return set(map(type, table.values())) in ({dict}, {list})
+
+
 def _parts(value: Any) -> Any:
     """A mapping or a sequence of what a value holds, which writes through to it where that can be done."""
     if isinstance(value, dict):
-        return value if len(value) <= _MOST_ENTRIES else None
+        return value if len(value) <= _MOST_ITEMS or (len(value) <= _MOST_ENTRIES and not _is_index(value)) else None
     if isinstance(value, list | tuple):
         return value if len(value) <= _MOST_ITEMS else None
     if isinstance(value, Tensor | numbers.Number | str | MethodType):
