@@ -13,6 +13,7 @@ from oomcheck.meta.layouts import Layout
 from oomcheck.meta.state import slot, untraced
 from oomcheck.meta.storage import Device, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.recipes import really
 from oomcheck.patching import patch, wrap, wrap_on_import
 from oomcheck.trace.labels import OUTSIDE_STEPS, Category, Phase
 
@@ -40,7 +41,7 @@ def _token_for(tensor: Tensor) -> UntypedStorage:
     size = hint(allocation.actual.request.size if allocation else Layout.of(tensor).nbytes)
     key = tensor.untyped_storage()._cdata, size
     if (token := _tokens.get(key)) is None:
-        with untraced():
+        with untraced(), really():
             token = _tokens[key] = torch.zeros(_WIDEST_ELEMENT, dtype=torch.uint8).untyped_storage()
         vars(token).update(tag=checkpoints.hollow_tag(tensor.device, size), stand_in=tensor)
     return token
@@ -52,7 +53,7 @@ def _reduce(original: Any, tensor: Tensor, protocol: int) -> Any:
         return original(tensor, protocol)
     token = _token_for(tensor)
     layout = hint(tensor.storage_offset()), tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
-    with untraced():
+    with untraced(), really():
         rebuild, arguments = original(torch.empty(0, dtype=tensor.dtype).set_(token), protocol)
     return rebuild, (arguments[0], *layout, tensor.requires_grad, *arguments[5:])
 

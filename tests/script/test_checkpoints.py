@@ -92,3 +92,13 @@ def test_a_missing_checkpoint_on_the_card_is_as_large_as_its_model(check_script)
     result = check_script(code + "big.load_state_dict(saved['model'])" + TRAIN, start=START)
     assert result.peak_allocated_bytes // MIB - CUBLAS_AND_STEP == 32
     assert assumes(result, "gone.pt is not here")
+
+
+def test_a_script_whose_default_device_is_the_card_can_save(check_script):
+    code = """
+    torch.set_default_device("cuda")
+    for step in range(5):
+        train(torch.zeros(32, 64))
+        torch.save({"model": model.state_dict(), "count": torch.arange(4).tolist()}, "last.pt")
+    """
+    assert check_script(code).verdict == "fits"

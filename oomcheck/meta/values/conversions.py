@@ -1,11 +1,12 @@
-"""Keeps a number unknown as it goes through a function that would give back a plain float."""
+"""Keeps a number unknown, or symbolic, as it goes through a function that would give back a plain one."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor
+from torch import SymFloat, Tensor
 
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
@@ -22,6 +23,8 @@ def convert(function: Callable[[Any], Any], value: Any) -> Any:
         value = value.item()
     if function is int and type(value) in (UnknownFloat, UnknownInteger):
         return truncated(value) if type(value) is UnknownFloat else value
+    if function is int and type(value) is SymFloat and not slot.tracing.in_script_loop:
+        return math.trunc(value)  # as in `int(frames / stride)`; `int` itself could only give one number
     if function is float and type(value) is DrawnFloat:
         return value
     result = function(value)

@@ -64,9 +64,9 @@ class UnknownValue(Exception):
 
 @contextmanager
 def really() -> Iterator[None]:
-    """Runs operators on the CPU, unseen by the trace."""
+    """Runs operators on the CPU, unseen by the trace, and whatever the job's default device."""
     ours = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(AUTOCAST_KEY))
-    with torch._C._DisableTorchDispatch(), ours, torch.no_grad():
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), ours, torch.no_grad():
         yield
 
 

@@ -172,7 +172,7 @@ def without_large_floats(batch: Any) -> Any:
 def shared_ones(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     count, buffers = math.prod(shape), _ones.setdefault(dtype, [])
     if (held := len(buffers[-1]) if buffers else 0) < count:
-        buffers.append(torch.ones(max(count, 5 * held // 4), dtype=dtype))
+        buffers.append(torch.ones(max(count, 5 * held // 4), dtype=dtype, device="cpu"))
     return buffers[-1][:count].view(shape)
 
 

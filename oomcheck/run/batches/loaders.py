@@ -26,11 +26,16 @@ from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
 from oomcheck.run.batches.survey import Findings, Surveyor
 from oomcheck.trace.symbols import BATCH, dims_of
+from oomcheck.tracing.dispatch.state import Dispatch
 
-_MOST_BATCHES_READ, _MOST_ELEMENTS_READ = 5000, 2**31
+_MOST_BATCHES_READ, _MOST_ELEMENTS_READ = 5000, 2**29
 """Of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
-_DRAWS_TO_BELIEVE = 4096
-"""Samples. A dataset that draws random numbers is taken to give one shape once so many have had it."""
+_SAMPLES_TO_BELIEVE = 4096
+"""A dataset that draws random numbers is taken to give one shape once so many samples have had it."""
+_BATCHES_TO_BELIEVE, _ELEMENTS_TO_BELIEVE = 16, 2**26
+"""Large samples, such as pictures, take long to make. Of those, so much is enough."""
+_ELEMENTS_AN_OPERATOR = 1024
+"""Loading so many takes about as long as tracing one operator."""
 _SAMPLE = 64
 """The batches that show a loader's structure, where the lengths come from a file."""
 
@@ -125,6 +130,9 @@ class Loaders:
         if not on_gpu:
             with untraced():
                 epoch.samples = describe_samples(source, epoch)
+        if loader.surveys:  # the first is needed in any case
+            read = sum(each.elements for each in found.descriptions.values())
+            self._tracing.part(Dispatch).operators += read // _ELEMENTS_AN_OPERATOR
         loader.surveys.append(epoch)
         self.epochs.append(epoch)
         if not found.complete and not self.samples:
@@ -165,7 +173,10 @@ class Loaders:
             return not loader.surveys[-1].varies
         tables = [epoch.shapes for epoch in loader.surveys]
         joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-        return not any(np.ptp(joined[name]) for name in dims_of(joined)) and joined[BATCH].sum() >= _DRAWS_TO_BELIEVE
+        read = [each for epoch in loader.surveys for each in epoch.found.descriptions.values()]
+        is_much = len(read) >= _BATCHES_TO_BELIEVE and sum(each.elements for each in read) >= _ELEMENTS_TO_BELIEVE
+        is_enough = is_much or joined[BATCH].sum() >= _SAMPLES_TO_BELIEVE
+        return is_enough and not any(np.ptp(joined[name]) for name in dims_of(joined))
 
     def _is_worth_reading(self, loader: Loader, found: Findings, *, is_changed: bool) -> bool:
         """Whether an epoch may hold a batch unlike those so far. In any random order, the worst possible bounds all."""

@@ -27,6 +27,7 @@ from oomcheck.run.hollow.trees import Tree, rebuilt
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step
 from oomcheck.trace.symbols import Shape
+from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.garbage import full_collections
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.patches.sparse import Sparse
@@ -126,6 +127,7 @@ class Rehearsal:
             return call(model, *args, **kwargs)
         method, tree = getattr(call, "__name__", ""), Tree((args, kwargs))
         state = ModelState(model, method)
+        self._tracing.part(Dispatch).operators += len(state.weights)  # each costs about as much, hollow or not
         forms = tuple(map(symbols.form_of, tree.tensors))
         numbers = tuple(
             hint(n) for each, form in zip(tree.tensors, forms, strict=True) for n in symbols.numbers_of(each, form)

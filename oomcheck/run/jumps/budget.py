@@ -43,5 +43,10 @@ class Budget:
     @property
     def is_overdrawn(self) -> bool:
         """Whether the landings too have been many or costly, so that only the needed ones are made."""
-        steps, cost = self._when_spent or (self._spent_steps, self._cost)
-        return self._spent_steps - steps >= _LANDED_STEPS or self._cost - cost >= _LANDED_OPERATORS
+        return self.are_landings_costly or bool(
+            self._when_spent and self._spent_steps - self._when_spent[0] >= _LANDED_STEPS
+        )
+
+    @property
+    def are_landings_costly(self) -> bool:
+        return bool(self._when_spent and self._cost - self._when_spent[1] >= _LANDED_OPERATORS)

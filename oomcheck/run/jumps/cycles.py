@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from oomcheck.locations import is_users
 from oomcheck.run.batches.feeds import Feed
-from oomcheck.run.jumps.comparisons import Comparisons
+from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.variables import Path
@@ -33,11 +34,15 @@ class Counts(NamedTuple):
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
+def _is_users(key: Path | Side) -> bool:
+    return key.is_users if isinstance(key, Path) else is_users(key.comparison.line)
+
+
 @dataclass
 class Site:
     """What all the runs of one loop in the source have shown."""
 
-    rates: Rates = field(default_factory=Rates)
+    rates: Rates = field(default_factory=lambda: Rates(_is_users))
     marks: Marks = field(default_factory=Marks)
     updates: bool = False
     cycles: int = 0

@@ -117,7 +117,7 @@ class Landings:
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
         needs_traces = cycle.traced > 0 or any(feed.loader.repeats_a_batch for feed in feeds)
-        is_cheap = not needs_traces or not self._budget.is_overdrawn
+        is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
         is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
         piles_unevenly = cycle.alive > 0 and len(set(site.added)) > 1

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
 
 _REMEMBERED = 5
+_MOST_WAITS = 8
+"""The cycles for which one number of a library's may put jumps off. One that needs more keeps starting afresh."""
 
 
 class Motion(NamedTuple):
@@ -38,7 +40,8 @@ def _is_unsettled(steps: list[float]) -> bool:
 
 
 class Rates:
-    def __init__(self) -> None:
+    def __init__(self, is_users: Callable[[Any], bool]) -> None:
+        self._is_users, self._waits = is_users, Counter[Hashable]()
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         """Only for numbers that have changed at some time."""
         self._still: set[Hashable] = set()
@@ -56,7 +59,9 @@ class Rates:
             if key in self._moves or old != value:
                 if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
                     self._moves[key].append((old, value))
-                is_learning |= _is_unsettled([new - old for old, new in self._moves[key]])
+                if _is_unsettled([new - old for old, new in self._moves[key]]):
+                    self._waits[key] += 1
+                    is_learning |= self._waits[key] <= _MOST_WAITS or self._is_users(key)
             else:
                 self._still.add(key)
         return is_learning
