@@ -9,7 +9,11 @@ from oomcheck.run.jumps.variables import plain
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steering import Steering
 from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.instrument import Listener
+
+_OPERATORS_A_READ = 1 / 32
+"""What a watched comparison's side costs. A script that packs its batches in Python spends most of its time so."""
 
 
 class ScriptListener(Listener):
@@ -20,8 +24,10 @@ class ScriptListener(Listener):
         )
         self.loops.on_turn, self.loops.on_end = self._iteration_ends, self._loop_ends
         self._sides: list[Any] = []
+        self._dispatch = observer.tracing.part(Dispatch)
 
     def read(self, operand: Operand, value: Any) -> Any:
+        self._dispatch.operators += _OPERATORS_A_READ
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
         if operand.comparison.relation is Relation.PERIOD:

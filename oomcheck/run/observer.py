@@ -66,7 +66,7 @@ class ScriptObserver(Observer):
         """Those that were asked for a batch since the step began."""
         self._cut_at: int | None = None
         """Where among the step's events the next one would begin."""
-        self._accumulated = self._returned_at = self._operators = 0
+        self._accumulated, self._returned_at, self._operators = 0, 0, 0.0
         self._wrappers: list[weakref.ref[nn.Module]] = []
         self.seen_models: dict[str, SeenModel] = {}
         self._garbage = Garbage(tracing)

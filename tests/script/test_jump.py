@@ -194,3 +194,16 @@ def test_a_size_that_follows_what_no_jump_can_move_is_a_doubt(check_script):
 def test_a_slice_of_an_endless_iterator_ends_where_it_should(check_script):
     code = "import itertools\nfor (x,) in itertools.islice(itertools.cycle(loader), 700):\n    train(x)"
     assert check_script(code, rehearse=40).run.steps == 700
+
+
+def test_a_place_that_starts_again_very_often_stays_inside_its_data(check_script):
+    code = """
+    rows, place = torch.zeros(40 * 32, 64), 0
+    for step in range(100_000):
+        train(rows[place : place + 32].view(32, 64))
+        place += 32
+        if place + 32 > len(rows):
+            place = 0
+    """
+    result = check_script(code, rehearse=20)
+    assert result.verdict == "fits" and result.loop.steps_skipped > 90_000

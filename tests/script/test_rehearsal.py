@@ -37,6 +37,10 @@ CHANGES = {
     "a length on the host": NET.format(
         repeats="int(mask.max())", change="mask = torch.tensor([1, 40 if step == 70 else 2])", more=", mask"
     ),
+    "an integer argument": NET.format(repeats="40 if mask == 75 else 1", change="pass", more=", step + 5"),
+    "an integer that is a size": NET.format(
+        repeats="mask", change="n = 40 if step == 70 else 2 + step % 3", more=", mask=n"
+    ),
     "a frozen part": NET.format(repeats="1", change="net.wide.requires_grad_(step >= 70)", more=""),
     "a hook": NET.format(
         repeats="1",
@@ -187,3 +191,8 @@ def test_a_backward_pass_through_another_head_is_traced(check_script):
     """
     hollow, traced = check_script(code), check_script(code, hollow_calls=False)
     assert hollow.loop.batches_traced < 20 and hollow.peak_allocated_bytes == traced.peak_allocated_bytes
+
+
+def test_a_count_that_a_model_only_computes_with_costs_no_traces(check_script):
+    code = NET.format(repeats="1", change="pass", more=", mask=1000 + step").replace(", 1))", ", 1)) / mask")
+    assert check_script(code).loop.batches_traced < 8

@@ -48,3 +48,8 @@ def test_a_few_rounds_stand_for_all(check_script, keep):
 def test_a_loop_whose_later_rounds_differ_is_traced_whole(check_script):
     extra = "made[-1] = made[-1].exp() if step > 40 else made[-1]"
     assert not assumes(check_script(SCRIPT.format(keep="pass", count="", extra=extra), start=""), SHORTENED)
+
+
+def test_a_count_that_is_cut_from_a_quotient_is_still_a_symbol(check_script):
+    code = SCRIPT.format(keep="pass", count="(lambda n: int(2 * n / 2))", extra="")
+    assert assumes(check_script(code, start=""), SHORTENED)

@@ -27,7 +27,7 @@ class Arguments(NamedTuple):
     key: Hashable
     """Must be equal."""
     numbers: tuple[int, ...]
-    """The sizes of its tensors, which must fit the traced call's symbols and guards."""
+    """The sizes of its tensors and its integers that vary, which must fit the traced call's symbols and guards."""
     tensors: Sequence[Tensor]
     state: Callable[[], Sequence[Tensor]] = tuple
     """Gives the model's tensors that are no weights. Holding them would keep those alive that the call replaces."""

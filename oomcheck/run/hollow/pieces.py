@@ -23,7 +23,7 @@ from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import is_meta, is_static
 from oomcheck.meta.symbolic.algebra import Expr
-from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
@@ -37,6 +37,9 @@ from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import allocation_of
 from oomcheck.tracing.patches.sparse import Sparse
+
+Entered = tuple[Sequence[Tensor], Sequence[Size]]
+"""A call's tensors, and its integers that vary, in terms of symbols."""
 
 _SPOT_CHECK_GAP = 0.02
 """The share of a piece's bytes by which a spot check may differ from its template before it counts as a change."""
@@ -97,13 +100,13 @@ class Pieces:
         batch: Shape,
         *,
         may_be_hollow: bool,
-        enter: Callable[[], Sequence[Tensor]],
+        enter: Callable[[], Entered],
         run: Callable[[], Any],
         can_repeat: bool = True,
         weights: Sequence[Tensor] = (),
         is_unchanged: Callable[[], bool] = lambda: True,
     ) -> Any:
-        """The result of `run`, or a hollow one. `enter` readies the tensors for a trace, and gives them."""
+        """The result of `run`, or a hollow one. `enter` readies the arguments for a trace."""
         if self._open is None:
             matches = list(self._starting(arguments.key, batch))
             self._open = Piece(len(self._recorder.events), batch, False, matches)
@@ -123,7 +126,8 @@ class Pieces:
                 result = self._repeat(piece, arguments)
             else:
                 piece.has_traced_call = True
-                result = self._trace(piece, arguments._replace(tensors=enter()), run)
+                tensors, integers = enter()
+                result = self._trace(piece, arguments._replace(tensors=tensors), integers, run)
                 self._unchanged += [] if is_unchanged() else [is_unchanged]  # its backward pass may yet undo that
         except BaseException:
             self._can_repeat, piece.matches = False, []
@@ -180,9 +184,10 @@ class Pieces:
         self._hidden_bytes += call.held
         return call.repeat(self._tracing, arguments, values)
 
-    def _trace(self, piece: Piece, arguments: Arguments, run: Callable[[], Any]) -> Any:
+    def _trace(self, piece: Piece, arguments: Arguments, integers: Sequence[Size], run: Callable[[], Any]) -> Any:
         tracing, start = self._tracing, len(self._recorder.events)
         pattern = [size for each in arguments.tensors for size in symbols.numbers_of(each, symbols.form_of(each))]
+        pattern += integers
         call = TracedCall.begin(arguments.key, pattern, arguments.tensors)
         piece.symbols |= {name for name in symbols_in(pattern) if name in tracing.shape}
         tracing.unknowns.readings = call.readings

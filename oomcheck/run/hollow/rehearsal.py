@@ -20,10 +20,10 @@ from oomcheck.meta.values.recipes import really
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments
 from oomcheck.run.hollow.model_state import ModelState
-from oomcheck.run.hollow.pieces import Pieces
+from oomcheck.run.hollow.pieces import Entered, Pieces
 from oomcheck.run.hollow.symbols import Door, Values
 from oomcheck.run.hollow.templates import Piece
-from oomcheck.run.hollow.trees import Tree, rebuilt
+from oomcheck.run.hollow.trees import Tree, rebuilt, with_arguments
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step
 from oomcheck.trace.symbols import Shape
@@ -125,7 +125,9 @@ class Rehearsal:
     def call_model(self, call: Callable[..., Any], model: nn.Module, args: Any, kwargs: Any) -> Any:
         if self._step is None or self._tracing.decoding or torch._C._are_functorch_transforms_active():
             return call(model, *args, **kwargs)
-        method, tree = getattr(call, "__name__", ""), Tree((args, kwargs))
+        method = getattr(call, "__name__", "")
+        integers = self.door.varying_integers((id(model), method), args, kwargs) if self._symbolic else {}
+        tree = Tree(with_arguments(args, kwargs, dict.fromkeys(integers, int)))
         state = ModelState(model, method)
         self._tracing.part(Dispatch).operators += len(state.weights)  # each costs about as much, hollow or not
         forms = tuple(map(symbols.form_of, tree.tensors))
@@ -147,24 +149,27 @@ class Rehearsal:
             on_host,
         )
         batch = self._step.batch if self._step.fed else {}
-        given, entered = [args, kwargs], tree
+        given, entered, is_copied = (args, kwargs), tree, False
 
-        def enter() -> Sequence[Tensor]:
-            nonlocal entered
-            if self._symbolic:
-                tensors = self.door.enter(tree.tensors, batch, varying, replaces=tree.is_whole)
-                if any(new is not old for new, old in zip(tensors, tree.tensors, strict=True)):
-                    given[:] = rebuilt(tree.outline, tensors)
-                    entered = Tree(tuple(given))
-            return entered.tensors
+        def enter() -> Entered:
+            nonlocal given, entered, is_copied
+            if not self._symbolic:
+                return tree.tensors, ()
+            tensors = self.door.enter(tree.tensors, batch, varying, replaces=tree.is_whole)
+            if is_copied := any(new is not old for new, old in zip(tensors, tree.tensors, strict=True)):
+                given = rebuilt(tree.outline, tensors)
+            counts = {place: self.door.enter_integer(value, batch) for place, value in integers.items()}
+            given = with_arguments(*given, counts)
+            entered = Tree(given)
+            return entered.tensors, list(counts.values())
 
         def run() -> Any:
             collections = full_collections()
             result = call(model, *given[0], **given[1])
             if full_collections() > collections:  # a hollow call would not free what this one did
                 self.pieces.cannot_repeat()
-            if Tree(tuple(given)).outline != entered.outline:  # it wrote to a container that it was given
-                if entered is not tree:
+            if Tree(given).outline != entered.outline:  # it wrote to a container that it was given
+                if is_copied:
                     raise RuntimeError("the model changes its arguments, of which it was given copies")
                 self.pieces.cannot_repeat()
             return result
@@ -176,6 +181,7 @@ class Rehearsal:
 
         described, reference = state.description, weakref.ref(model)
         can_repeat = tree.is_whole and not state.has_symbols
+        numbers += tuple(integers.values())
         arguments = Arguments(key, numbers, tree.tensors, lambda: ModelState(model, method).other_tensors)
         weights, state = state.weights, None  # type: ignore[assignment]
         return self.pieces.call(
@@ -218,7 +224,7 @@ class Rehearsal:
             return run()
         described = tuple([(hint(each.numel()), each.dtype, each.is_leaf and each.grad is None) for each in weights])
         arguments = Arguments(self._key(what, described, self._tracing.recorder.stream), (), ())
-        return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=tuple, run=run)
+        return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=lambda: ((), ()), run=run)
 
     def step_optimizer(self, step: Callable[..., Any], optimizer: Optimizer, closure: Any) -> Any:
         """Only for PyTorch's own optimizers, since another may count its steps and do more in some."""

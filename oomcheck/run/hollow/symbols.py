@@ -1,7 +1,8 @@
 """Makes the sizes that vary symbolic where tensors enter a model, and finds the symbols' values in a later call.
 
 The script itself gets plain batches. A size takes the name of the batch's dim that it equals or nearly equals, as
-the length of `tokens[:, :-1]` does. Any other size that has been seen to vary gets a symbol of its own.
+the length of `tokens[:, :-1]` does. Any other size that has been seen to vary gets a symbol of its own, and so does an
+integer argument.
 """
 
 import math
@@ -138,6 +139,17 @@ class Door:
         first, varying = self._first.setdefault(kind, numbers), self._varying.setdefault(kind, set())
         varying.update(at for at, (old, new) in enumerate(zip(first, numbers, strict=True)) if old != new)
         return varying
+
+    def varying_integers(self, kind: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, int]:
+        """The arguments that have had another value, as a count of tokens or of steps has, by their place or name."""
+        named: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+        integers = {place: value for place, value in named if type(value) is int}
+        varying = self.note((kind, *integers), tuple(integers.values()))
+        return {place: value for at, (place, value) in enumerate(integers.items()) if at in varying and value > 1}
+
+    def enter_integer(self, value: int, batch: Shape) -> Size:
+        lengths = (dim for dim, size in batch.items() if size == value and dim != BATCH)
+        return self._symbol(next(lengths, OWN), value)
 
     def enter(self, tensors: Sequence[Tensor], batch: Shape, varying: set[int], *, replaces: bool) -> list[Tensor]:
         """The tensors with symbolic sizes. Those on the card keep their identity, and `replaces` allows new ones."""

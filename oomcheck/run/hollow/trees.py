@@ -2,7 +2,7 @@
 
 import enum
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
@@ -98,3 +98,9 @@ def rebuilt(outline: Any, tensors: Sequence[Tensor], size: Callable[[Any], Any] 
     for name, part in outline.attributes:
         vars(made)[name] = rebuilt(part, tensors, size)
     return made
+
+
+def with_arguments(args: Sequence[Any], kwargs: dict[str, Any], changes: Mapping[int | str, Any]) -> tuple[Any, Any]:
+    """The arguments of a call, with those at some places or of some names replaced."""
+    changed = tuple(changes.get(at, each) for at, each in enumerate(args))
+    return changed, {name: changes.get(name, each) for name, each in kwargs.items()}

@@ -17,13 +17,13 @@ class Budget:
         """With no number of `steps`, it is also spent once the steps have taken many operators."""
         self._steps = steps or DEFAULT_STEPS
         self._most = math.inf if steps else _OPERATORS
-        self._spent_steps = self._cost = 0
+        self._spent_steps, self._cost = 0, 0.0
         self.expected_steps: Callable[[], float] = lambda: 0
         """About how many the whole run has."""
-        self._when_spent: tuple[int, int] | None = None
+        self._when_spent: tuple[int, float] | None = None
         """The steps and their cost at that time."""
 
-    def charge(self, operators: int, *, is_traced: bool) -> None:
+    def charge(self, operators: float, *, is_traced: bool) -> None:
         self._spent_steps += 1
         self._cost += operators * (_TRACED_WEIGHT if is_traced else 1)
         if self._when_spent is None and (

@@ -156,7 +156,9 @@ class Jumper:
         lengthened = False
         for path, motion in list(movers(site, progress)):
             lengthened |= isinstance(value := variables.value(path), list | deque) and motion.step > 0
-            if value is not None and (motion.step >= 0 or not isinstance(value, list | deque | Tensor)):
+            if value is not None and not isinstance(value, list | deque | Tensor):
+                variables.write(path, site.rates.carried(path, progress.values[path], motion, cycles), motion.step)
+            elif value is not None and motion.step >= 0:
                 variables.write(path, motion.after(progress.values[path], cycles), motion.step)
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):

@@ -15,7 +15,7 @@ from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
 
-_COUNTS_STEP = 1.06
+COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
 _RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 
@@ -23,7 +23,7 @@ _RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 def measure(item: Any) -> Sequence[float]:
     """Every respect in which an item of the script's own may be larger than another."""
     if isinstance(item, numbers.Real):
-        return [math.floor(math.log(max(float(item), 1), _COUNTS_STEP))]
+        return [math.floor(math.log(max(float(item), 1), COUNTS_STEP))]
     with untraced():
         return [*contents.describe(item, None).measures, *contents.sample_sizes(item)]
 

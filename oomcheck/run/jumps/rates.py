@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 _REMEMBERED = 5
+_RESTARTS_TO_BELIEVE = 4
 _MOST_WAITS = 8
 """The cycles for which one number of a library's may put jumps off. One that needs more keeps starting afresh."""
 
@@ -45,6 +46,10 @@ class Rates:
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         """Only for numbers that have changed at some time."""
         self._still: set[Hashable] = set()
+        self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(
+            lambda: deque(maxlen=_RESTARTS_TO_BELIEVE)
+        )
+        """The latest moves downwards of each number."""
 
     def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool) -> bool:
         """Takes one cycle, and says whether some number has only just begun to move, or has left its usual rate.
@@ -59,12 +64,29 @@ class Rates:
             if key in self._moves or old != value:
                 if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
                     self._moves[key].append((old, value))
+                if value < old:
+                    self._falls[key].append((old, value))
                 if _is_unsettled([new - old for old, new in self._moves[key]]):
                     self._waits[key] += 1
                     is_learning |= self._waits[key] <= _MOST_WAITS or self._is_users(key)
             else:
                 self._still.add(key)
         return is_learning
+
+    def carried(self, key: Hashable, value: float, motion: Motion, cycles: int) -> float:
+        """Where a number is so many cycles on. One that always starts again at the same height stays below that.
+
+        A place in a file of tokens does, and after very many restarts a jump no longer lands on each.
+        """
+        target, falls = motion.after(value, cycles), self._falls.get(key, ())
+        if len(falls) < _RESTARTS_TO_BELIEVE or motion.step <= 0:
+            return target
+        highs, low = [old for old, _ in falls], min(new for _, new in falls)
+        if target <= max(highs) or max(highs) - min(highs) > motion.step:
+            return target
+        span = ((max(highs) - low) // motion.step + 1) * motion.step
+        target -= math.ceil((target - max(highs)) / span) * span
+        return target if target >= low else value
 
     def knows(self, key: Hashable) -> bool:
         """Whether it has been seen in two cycles in a row."""

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 
 from oomcheck.meta.state import untraced
 from oomcheck.meta.storage import is_meta
-from oomcheck.run.jumps.loops import measure
+from oomcheck.run.jumps.loops import COUNTS_STEP, measure
 
 _MOST_ITEMS = 2_000_000
 
@@ -39,12 +39,23 @@ class Tables:
 
 
 def _records(table: Any) -> list[int]:
-    with untraced():
-        items = table[:_MOST_ITEMS] if isinstance(table, list | tuple) else table[:_MOST_ITEMS].tolist()
     places, largest = [], list[float]()
-    for place, item in enumerate(items):
+    for place, item in _candidates(table):
         pairs = list(itertools.zip_longest(measure(item), largest, fillvalue=0))
         if any(size > most for size, most in pairs):
             places.append(place)
             largest = [max(pair) for pair in pairs]
     return places
+
+
+def _candidates(table: Any) -> Iterable[tuple[int, Any]]:
+    """Items with their places. Of an array of integers, which may hold a corpus's tokens, only those that rise."""
+    if isinstance(table, list | tuple) or table.dtype == object:
+        return enumerate(table[:_MOST_ITEMS])
+    with untraced():
+        numbers = np.asarray(table)
+    highest = np.maximum.accumulate(numbers)
+    places = np.flatnonzero(np.r_[True, highest[1:] > highest[:-1]][: len(numbers)])
+    steps = np.floor(np.log(np.maximum(numbers[places].astype(float), 1)) / math.log(COUNTS_STEP))
+    places = places[np.unique(steps, return_index=True)[1]]
+    return zip(places.tolist(), numbers[places].tolist(), strict=True)

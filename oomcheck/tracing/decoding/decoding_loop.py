@@ -133,7 +133,7 @@ class DecodingLoop:
         self._released = True
 
     def compare(self, operand: Operand, value: Any) -> None:
-        if type(value) in (int, SymInt) and not _is_guess(value):
+        if self._is_decoding and (type(value) is int or (type(value) is SymInt and not _is_guess(value))):
             self._compared[-1].setdefault(operand.comparison, {})[operand.number] = value
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:

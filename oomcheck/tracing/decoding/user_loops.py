@@ -42,11 +42,15 @@ class _Loop:
         return int(self._decoding.turn(frame, left)) if self._decoding.is_decoding else 0
 
     def compare(self, operand: Operand, value: Any) -> None:
-        sides = self._latest[1] if self._latest and self._latest[0] is operand.comparison else {}
-        self._latest = operand.comparison, {**sides, operand.number: value if isinstance(value, int | SymInt) else None}
+        if self.short or self._rounds <= 2:
+            sides = self._latest[1] if self._latest and self._latest[0] is operand.comparison else {}
+            self._latest = (
+                operand.comparison,
+                {**sides, operand.number: value if isinstance(value, int | SymInt) else None},
+            )
         if self.short:
             self.short.compare(operand, value)
-        elif self._decoding.is_decoding:
+        else:
             self._decoding.compare(operand, value)
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass
 class Dispatch:
-    operators: int = 0
+    operators: float = 0
     """How many have been traced. With other work counted in the same unit, it is the measure of a pass's cost."""
     recipes: dict[Any, Any] = field(default_factory=dict)
     """The recipes of operators' results, by the operator and its arguments."""
