@@ -51,6 +51,7 @@ class Storage:
         "device",
         "flat_weights",
         "host_bytes",
+        "joined_along",
         "ledger",
         "most_set",
         "selected_from",
@@ -65,6 +66,8 @@ class Storage:
         """A step, and the most entries that can be other than zero in it."""
         self.selected_from: Any = None
         """A known tensor that holds every value of this one."""
+        self.joined_along: int | None = None
+        """The axis, if `cat` made it."""
         self.flat_weights, self.host_bytes = False, 0
 
     def note_use(self, recorder: Recorder) -> None:

@@ -207,3 +207,45 @@ def test_a_place_that_starts_again_very_often_stays_inside_its_data(check_script
     """
     result = check_script(code, rehearse=20)
     assert result.verdict == "fits" and result.loop.steps_skipped > 90_000
+
+
+def test_a_stage_that_counts_restarts_is_reached(check_script):
+    code = """
+    since = stage = 0
+    for step in range(4000):
+        train(torch.zeros(40_000 if stage == 60 else 32, 64))
+        since += 1
+        if since >= 50:
+            since, stage = 0, stage + 1
+    """
+    result = check_script(code, rehearse=20)
+    assert result.loop.steps_skipped > 2000 and result.peak_allocated_bytes > 40_000 * 1024 * 4 * 2
+
+
+def test_tests_of_the_data_do_not_hold_a_jump_up(check_script):
+    code = """
+    import random
+
+    for step in range(50_000):
+        lengths = [random.randint(1, 900) for _ in range(64)]
+        longest, room = 0, random.randint(500, 999)
+        for length in lengths:
+            if longest < length <= room:
+                longest = length
+        train(torch.zeros(32, 64))
+    """
+    assert check_script(code, rehearse=20).loop.steps_rehearsed < 1500
+
+
+def test_a_loop_that_samples_until_a_length_is_moved_with_its_tokens(check_script):
+    code = """
+    for step in range(3000):
+        train(torch.zeros(32, 64))
+        if step % 100 == 0:
+            made = torch.zeros(4, 8, 64, device="cuda")
+            while made.size(1) < 40:
+                with torch.no_grad():
+                    made = torch.cat((made, model(made)[:, -1:, :64]), dim=1)
+    """
+    result = check_script(code, rehearse=20)
+    assert result.verdict == "fits" and result.loop.steps_skipped > 2000

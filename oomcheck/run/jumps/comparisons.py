@@ -22,6 +22,8 @@ class Side(NamedTuple):
     comparison: Comparison
     time: int
     number: int
+    is_sample: bool = False
+    """Whether that is made too often in a cycle for all to be kept, as in a loop over the data's own items."""
 
 
 class Turn(NamedTuple):
@@ -63,12 +65,15 @@ class Comparisons:
 
     def values(self) -> dict[Hashable, float]:
         return {
-            Side(comparison, time, number): value
+            self._side(comparison, time, number): value
             for comparison, times in self._made.items()
             for time, sides in enumerate(times)
             for number, value in enumerate(sides)
             if type(value) is int or (type(value) is float and math.isfinite(value))
         }
+
+    def _side(self, comparison: Comparison, time: int, number: int) -> Side:
+        return Side(comparison, time, number, len(self._made[comparison]) == _MOST_TIMES)
 
     def hits(self) -> set[Comparison]:
         """The periodic tests that came true."""
@@ -78,17 +83,24 @@ class Comparisons:
         """Those that rise."""
         for comparison, times in self._made.items():
             for time, (value, divisor) in enumerate(times if comparison.relation is Relation.QUOTIENT else ()):
-                motion, is_fixed = rates.of(Side(comparison, time, 0)), rates.of(Side(comparison, time, 1)) == STILL
+                moving, fixed = (self._side(comparison, time, number) for number in (0, 1))
+                motion, is_fixed = rates.of(moving), rates.of(fixed) == STILL
                 if motion and motion.step > 0 and is_fixed and divisor and divisor > 0:
-                    yield Count(Side(comparison, time, 0), value / divisor, motion.step / divisor)
+                    yield Count(moving, value / divisor, motion.step / divisor)
 
-    def turns(self, rates: Rates) -> Iterator[Turn]:
+    def turns(self, rates: Rates, *, with_restarts: bool) -> Iterator[Turn]:
+        """`with_restarts` takes a test of a number that keeps starting again for a periodic one."""
         for comparison, times in self._made.items():
             for time, sides in enumerate(() if comparison.relation is Relation.QUOTIENT else times):
-                keys = [Side(comparison, time, number) for number in range(len(sides))]
-                motions = [rates.of(key) or Motion(rates.drift(key)) for key in keys]
+                keys = [self._side(comparison, time, number) for number in range(len(sides))]
+                is_sample = keys[0].is_sample
+                motions = [
+                    rates.if_steady(key) if is_sample else rates.of(key) or Motion(rates.drift(key)) for key in keys
+                ]
                 if any(motion != STILL for motion in motions):
-                    yield from _turns(comparison, sides, motions, is_sample=len(times) == _MOST_TIMES)
+                    period = max(map(rates.period, keys)) if with_restarts else 0
+                    found = _turns(comparison, sides, motions, is_sample=is_sample)
+                    yield from (turn._replace(period=turn.period or period) for turn in found)
 
 
 def is_hit(comparison: Comparison, sides: list[Any]) -> bool:

@@ -1,5 +1,6 @@
 """What is known of a loop's cycles. A cycle lasts from one update to the next."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from oomcheck.tracing.counters import Comparison
 
 CYCLES_TO_LEARN = 3
 _PILE_SAMPLES = 64
+_WAITS_FOR_A_LIBRARY = 8
 
 
 class Counts(NamedTuple):
@@ -34,15 +36,18 @@ class Counts(NamedTuple):
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
-def _is_users(key: Path | Side) -> bool:
-    return key.is_users if isinstance(key, Path) else is_users(key.comparison.line)
+def _patience(key: Path | Side) -> float:
+    """A library's number that keeps changing its rate, as the length of a game's episode does, is no schedule."""
+    if isinstance(key, Path):
+        return math.inf if key.is_users else _WAITS_FOR_A_LIBRARY
+    return 0 if key.is_sample else math.inf if is_users(key.comparison.line) else _WAITS_FOR_A_LIBRARY
 
 
 @dataclass
 class Site:
     """What all the runs of one loop in the source have shown."""
 
-    rates: Rates = field(default_factory=lambda: Rates(_is_users))
+    rates: Rates = field(default_factory=lambda: Rates(_patience))
     marks: Marks = field(default_factory=Marks)
     updates: bool = False
     cycles: int = 0

@@ -104,7 +104,8 @@ class Jumper:
         progress.restarts += bool(cycle.epochs)
         site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
         self._spare_traces([feed for feed, place in places.items() if place != earlier_places.get(feed)], cycle)
-        self.landings.note_hits(site, progress, comparisons.hits(), earlier)
+        restarts = {key.comparison for key in site.rates.restarts(earlier, values) if type(key) is Side}
+        self.landings.note_hits(site, progress, comparisons.hits() | restarts, earlier)
         self.landings.check_landing(site, progress, earlier)
         is_learning = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
         is_learning |= not all(site.rates.knows(key) for key in values if type(key) is Side)

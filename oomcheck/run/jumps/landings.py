@@ -97,7 +97,8 @@ class Landings:
         self, loop: Loop, site: Site, progress: Progress, made: Comparisons, feeds: dict[Feed, int], found: Variables
     ) -> float:
         """How many cycles may be skipped now."""
-        cycle, steps, turns = progress.cycles[-1], self._steps, list(made.turns(site.rates))
+        cycle, steps = progress.cycles[-1], self._steps
+        turns = list(made.turns(site.rates, with_restarts=not cycle.alive))  # a pile must meet each restart
         for feed in feeds if steps.input_sizes.since_change < _STEPS_AT_A_CHANGE else ():
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()

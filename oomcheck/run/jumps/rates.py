@@ -3,12 +3,13 @@
 import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 _REMEMBERED = 5
-_RESTARTS_TO_BELIEVE = 4
-_MOST_WAITS = 8
-"""The cycles for which one number of a library's may put jumps off. One that needs more keeps starting afresh."""
+_RESTARTS = 4
+"""So many at one height give a number a period."""
+_CHANGES_REMEMBERED, _OFTEN = 12, 4
 
 
 class Motion(NamedTuple):
@@ -41,15 +42,14 @@ def _is_unsettled(steps: list[float]) -> bool:
 
 
 class Rates:
-    def __init__(self, is_users: Callable[[Any], bool]) -> None:
-        self._is_users, self._waits = is_users, Counter[Hashable]()
-        self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+    def __init__(self, patience: Callable[[Any], float]) -> None:
+        """`patience` gives, for a number, the cycles for which it may put jumps off while its rate is not clear."""
+        self._patience, self._waits = patience, Counter[Hashable]()
+        self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
         """Only for numbers that have changed at some time."""
         self._still: set[Hashable] = set()
-        self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(
-            lambda: deque(maxlen=_RESTARTS_TO_BELIEVE)
-        )
-        """The latest moves downwards of each number."""
+        self._rises: dict[Hashable, deque[bool]] = defaultdict(partial(deque, maxlen=_CHANGES_REMEMBERED))
+        self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_RESTARTS))
 
     def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool) -> bool:
         """Takes one cycle, and says whether some number has only just begun to move, or has left its usual rate.
@@ -61,32 +61,58 @@ class Rates:
             old = before.get(key)
             if old is None or not math.isfinite(old + value):
                 continue
-            if key in self._moves or old != value:
-                if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
-                    self._moves[key].append((old, value))
-                if value < old:
-                    self._falls[key].append((old, value))
-                if _is_unsettled([new - old for old, new in self._moves[key]]):
-                    self._waits[key] += 1
-                    is_learning |= self._waits[key] <= _MOST_WAITS or self._is_users(key)
-            else:
+            if key not in self._moves and old == value:
                 self._still.add(key)
+                continue
+            if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
+                self._note_move(key, old, value)
+            if _is_unsettled([new - old for old, new in self._moves[key]]) and not self._is_noise(key):
+                self._waits[key] += 1
+                is_learning |= self._waits[key] <= self._patience(key)
         return is_learning
 
-    def carried(self, key: Hashable, value: float, motion: Motion, cycles: int) -> float:
-        """Where a number is so many cycles on. One that always starts again at the same height stays below that.
+    def _note_move(self, key: Hashable, old: float, new: float) -> None:
+        if new != old:
+            self._rises[key].append(new > old)
+        if new < old:
+            self._falls[key].append((old, new))
+        if new >= old or not self.period(key):
+            self._moves[key].append((old, new))
 
-        A place in a file of tokens does, and after very many restarts a jump no longer lands on each.
+    def _is_noise(self, key: Hashable) -> bool:
+        """Whether it has often gone both up and down of late, as a sample's length does."""
+        rises = self._rises.get(key, ())
+        return _OFTEN <= sum(rises) <= len(rises) - _OFTEN
+
+    def period(self, key: Hashable) -> int:
+        """In cycles, for a number that rises steadily and always starts again at one height. For any other, 0.
+
+        A place in a file of tokens does so.
         """
-        target, falls = motion.after(value, cycles), self._falls.get(key, ())
-        if len(falls) < _RESTARTS_TO_BELIEVE or motion.step <= 0:
+        highs = [old for old, _ in self._falls.get(key, ())]
+        motion = self.of(key) if len(highs) == _RESTARTS else None
+        if motion is None or motion.step <= 0 or max(highs) - min(highs) >= motion.step:
+            return 0
+        return int((max(highs) - min(new for _, new in self._falls[key])) // motion.step) + 1
+
+    def restarts(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float]) -> list[Hashable]:
+        """The numbers with a period that have started again between these two times."""
+        return [
+            key for key in self._falls if after.get(key, math.inf) < before.get(key, -math.inf) and self.period(key)
+        ]
+
+    def carried(self, key: Hashable, value: float, motion: Motion, cycles: int) -> float:
+        """Where a number is so many cycles on."""
+        target, period = motion.after(value, cycles), self.period(key)
+        if not period or target <= (high := max(old for old, _ in self._falls[key])):
             return target
-        highs, low = [old for old, _ in falls], min(new for _, new in falls)
-        if target <= max(highs) or max(highs) - min(highs) > motion.step:
-            return target
-        span = ((max(highs) - low) // motion.step + 1) * motion.step
-        target -= math.ceil((target - max(highs)) / span) * span
-        return target if target >= low else value
+        target -= math.ceil((target - high) / (period * motion.step)) * period * motion.step
+        return target if target >= min(new for _, new in self._falls[key]) else value
+
+    def if_steady(self, key: Hashable) -> Motion:
+        """Its motion if that has been the same in every cycle, and else none."""
+        steps = [new - old for old, new in self._moves.get(key, ())]
+        return Motion(steps[0]) if len(steps) > 1 and math.isclose(min(steps), max(steps), rel_tol=1e-6) else STILL
 
     def knows(self, key: Hashable) -> bool:
         """Whether it has been seen in two cycles in a row."""
@@ -95,6 +121,8 @@ class Rates:
     def is_behind(self, key: Hashable, before: float, after: float) -> bool:
         """Whether a number has moved over a jump and a cycle only as far as it does in one cycle."""
         motion = self.of(key)
+        if self.period(key):  # it may have gone round a whole number of times
+            return False
         if motion is not None:
             return motion != STILL and math.isclose(after, motion.after(before, 1), rel_tol=1e-9)
         old, new = self._moves[key][-1]
@@ -110,7 +138,7 @@ class Rates:
             return STILL
         moves = self._moves[key]
         steps = [new - old for old, new in moves]
-        if len(steps) < 2:
+        if len(steps) < 2 or self._is_noise(key):
             return None
         if math.isclose(steps[-1], steps[-2], rel_tol=1e-6):
             return Motion(steps[-1])
@@ -125,4 +153,5 @@ class Rates:
     def drift(self, key: Hashable) -> float:
         """The mean step of a number that has moved one way in every cycle, and else 0."""
         steps = [new - old for old, new in self._moves.get(key, ())]
-        return sum(steps) / len(steps) if len(steps) > 1 and (min(steps) > 0 or max(steps) < 0) else 0
+        is_one_way = len(steps) > 1 and (min(steps) > 0 or max(steps) < 0) and not self._is_noise(key)
+        return sum(steps) / len(steps) if is_one_way else 0

@@ -62,7 +62,7 @@ def _next_count(count: Any) -> int | None:
 
 
 def measure(value: Any) -> float | None:
-    """What is followed of a variable: a number, a list's length, a joined tensor's rows, an iterator's items left."""
+    """What is followed of a variable: a number, a list's length, a joined tensor's length, an iterator's items left."""
     if type(value) in ITERATORS:
         return operator.length_hint(value)
     if type(value) is itertools.count:
@@ -73,8 +73,8 @@ def measure(value: Any) -> float | None:
     if type(value) in (list, deque):
         return len(value)
     if type(value) is Tensor and is_meta(value):
-        allocation = storage_of(value).allocation
-        return hint(value.shape[0]) if allocation and allocation.operator == "cat" and value.dim() else None
+        axis = storage_of(value).joined_along
+        return hint(value.shape[axis]) if axis is not None and axis < value.dim() else None
     return plain(value)
 
 
@@ -253,7 +253,10 @@ class Variables:
             with really():
                 value[...] = round(target)
         elif isinstance(value, Tensor):
-            value.data = torch.empty((round(target), *value.shape[1:]), dtype=value.dtype, device=value.device)
+            axis, shape = storage_of(value).joined_along or 0, list(value.shape)
+            shape[axis] = round(target)
+            value.data = torch.empty(shape, dtype=value.dtype, device=value.device)
+            storage_of(value).joined_along = axis
         else:
             kind = int if type(value) is SymInt else type(value)
             holder[key] = kind(round(target) if isinstance(plain(value), int) else target)

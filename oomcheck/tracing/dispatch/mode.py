@@ -185,6 +185,8 @@ class MemoryMode(TorchDispatchMode):
                 written = in_place.written_tensors(operator.written, args, kwargs)
                 distinct_values.forget(written)
                 set_entries.follow(operator.name, written, result, args, kwargs)
+            if operator.name == "cat" and target is Device.GPU and is_meta(result):
+                storage_of(result).joined_along = (args[1] if len(args) > 1 else 0) % max(result.dim(), 1)
             if operator.after:
                 operator.after(result, *args, **kwargs)
             if operator.name == "add" and (tracing.in_place or in_backward()):
