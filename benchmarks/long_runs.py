@@ -1,5 +1,7 @@
 """What a script's check costs as its run, or its corpus, gets longer."""
 
+import itertools
+import os
 import random
 import wave
 from functools import partial
@@ -67,6 +69,17 @@ def _write_clips(folder: Path, count: int) -> str:
             file.write((2 * frames).to_bytes(4, "little"))
             file.truncate(file.tell() + 2 * frames)
     return str(folder)
+
+
+def million_clips(bench: Bench) -> list[Row]:
+    """Links to the same 100,000 files stand for the further ones, which would take 4 GB."""
+    large, larger = Path(_write_clips(bench.folder / "100000", 100_000)), bench.folder / "1000000"
+    larger.mkdir()
+    for copy, clip in itertools.product(range(10), large.iterdir()):
+        os.link(clip, larger / f"{copy}{clip.name}")
+    many, most = (_check(bench, "speech.py", str(folder), cache=bench.new_cache()) for folder in (large, larger))
+    ratio = most.wall / many.wall
+    return [Row.of("A million clips", most, f"{ratio:.1f} times 100,000; {summary(most)}", "at most 11", ratio <= 11)]
 
 
 def corpus(bench: Bench) -> list[Row]:

@@ -173,6 +173,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "hollow": long_runs.hollow_steps,
     "long": long_runs.long_run,
     "corpus": long_runs.corpus,
+    "million-clips": long_runs.million_clips,
     "compiled": scripts.compiled,
     "epoch": epoch,
     "million": million,

@@ -72,12 +72,13 @@ class Rates:
         return is_learning
 
     def _note_move(self, key: Hashable, old: float, new: float) -> None:
-        if new != old:
-            self._rises[key].append(new > old)
         if new < old:
             self._falls[key].append((old, new))
-        if new >= old or not self.period(key):
-            self._moves[key].append((old, new))
+            if self.period(key):
+                return
+        if new != old:
+            self._rises[key].append(new > old)
+        self._moves[key].append((old, new))
 
     def _is_noise(self, key: Hashable) -> bool:
         """Whether it has often gone both up and down of late, as a sample's length does."""
