@@ -22,6 +22,7 @@ from oomcheck.trace.symbols import BATCH, Shape, weight
 
 UNREADABLE_BATCH = "oomcheck_batch"
 """The attribute of an error that says which batch of an epoch raised it, from 1."""
+_STEPS = 1, 1.02, 2.0**64
 _WARM_UP = 3
 """The first batches make the optimizer's state, and show whether a trace holds at other shapes."""
 
@@ -61,8 +62,9 @@ class Epoch:
         """A row for each listed batch, then one for each of the worst possible."""
         self.varies = lengths_vary(self.shapes)
         own = {name: column[: len(places)] for name, column in table.items()}
-        self.records, self.large_records = (places[records(own, described, step)] for step in (1, 1.02))
-        """The places of the batches that are larger in some respect than all before them, and by 2%."""
+        self.records, self.large_records, self.largest = (places[records(own, described, step)] for step in _STEPS)
+        """The places of the batches that are larger in some respect than all before them, by 2%, and than all."""
+        self.times_fed = 0
 
     def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:
         found = self.found
@@ -145,6 +147,7 @@ class SurveyedFeed(Feed):
         self.epoch = epoch
         self._worst = dict(zip(epoch.lightest(len(epoch.found.worst)), epoch.found.worst, strict=False))
         self._heaviest_left = -1
+        epoch.times_fed += 1
 
     @property
     def remaining(self) -> float:
@@ -175,8 +178,12 @@ class SurveyedFeed(Feed):
             self._heaviest_left = self.next_place + int(weights.argmax())
 
     def room(self, *, coarse: bool) -> float:
-        """How many batches lie before the next that has to be run. `coarse` passes over slightly larger ones."""
-        places = self.epoch.large_records if coarse else self.epoch.records
+        """How many batches lie before the next that has to be run.
+
+        `coarse` passes over slightly larger ones, and over all but the largest once the same epoch has come twice.
+        """
+        epoch = self.epoch
+        places = epoch.records if not coarse else epoch.largest if epoch.times_fed > 2 else epoch.large_records
         later = places[np.searchsorted(places, self.next_place) :][:1].tolist()
         later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
         later += [place for place in (*self.epoch.found.unreadable, self._heaviest_left) if place >= self.next_place]

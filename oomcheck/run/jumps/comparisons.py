@@ -23,7 +23,7 @@ class Side(NamedTuple):
     time: int
     number: int
     is_sample: bool = False
-    """Whether that is made too often in a cycle for all to be kept, as in a loop over the data's own items."""
+    """Whether only some of the times are known, so that this one may come at another place in each cycle."""
 
 
 class Turn(NamedTuple):
@@ -37,6 +37,8 @@ class Turn(NamedTuple):
 class Comparisons:
     def __init__(self) -> None:
         self._made: dict[Comparison, list[list[Any]]] = {}
+        self.has_gaps = False
+        """Whether an inner loop has jumped in this cycle."""
 
     def note_use(self, use: Comparison, first: Any, second: Any, tables: Tables) -> None:
         """Takes down a look into a table, a remainder or a quotient, as a comparison with the moving number first."""
@@ -73,7 +75,7 @@ class Comparisons:
         }
 
     def _side(self, comparison: Comparison, time: int, number: int) -> Side:
-        return Side(comparison, time, number, len(self._made[comparison]) == _MOST_TIMES)
+        return Side(comparison, time, number, self.has_gaps or len(self._made[comparison]) == _MOST_TIMES)
 
     def hits(self) -> set[Comparison]:
         """The periodic tests that came true."""
@@ -95,7 +97,8 @@ class Comparisons:
                 keys = [self._side(comparison, time, number) for number in range(len(sides))]
                 is_sample = keys[0].is_sample
                 motions = [
-                    rates.if_steady(key) if is_sample else rates.of(key) or Motion(rates.drift(key)) for key in keys
+                    STILL if is_sample and not rates.goes_one_way(key) else rates.of(key) or Motion(rates.drift(key))
+                    for key in keys
                 ]
                 if any(motion != STILL for motion in motions):
                     period = max(map(rates.period, keys)) if with_restarts else 0

@@ -128,7 +128,8 @@ class Jumper:
         """
         for loader in (feed.loader for feed in feeds):
             is_traced_anew = loader.reads_counts and cycle.traced > 0
-            loader.repeats_a_batch = (loader.repeats_a_batch or is_traced_anew) and cycle.added <= SMALL
+            piles_up = cycle.alive > 0 and cycle.added > SMALL
+            loader.repeats_a_batch = (loader.repeats_a_batch or is_traced_anew) and not piles_up
             if loader.repeats_a_batch:
                 self._tracing.guess(_LIKE_THE_LANDINGS)
 
@@ -154,6 +155,8 @@ class Jumper:
         if not cycles:
             return
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
+        for outer in (each for each in self.measuring if each is not loop):
+            outer.progress.comparisons.has_gaps = True
         lengthened = False
         for path, motion in list(movers(site, progress)):
             lengthened |= isinstance(value := variables.value(path), list | deque) and motion.step > 0

@@ -45,6 +45,8 @@ class _Periodic:
     """The latest hits that changed none of the user's counters and left no tensor behind."""
     latest: int = 0
     """The steps of the run at the latest one."""
+    alive: int = -1
+    """The tensors that had outlived their steps by then."""
     peak_halfway: int = 0
 
 
@@ -74,14 +76,16 @@ class Landings:
             return
         # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
         counters = {each.get(path) for path, _ in movers(site, progress) for each in (earlier, progress.values)}
-        changed = progress.cycles[-1].alive > progress.cycles[0].alive or any(
+        leaves_more = progress.cycles[-1].alive > progress.cycles[0].alive
+        changed = any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in site.own_paths
             if path in earlier and path in progress.values and progress.values[path] not in counters
         )
         for periodic in (self._periodic[comparison] for comparison in new):
             periodic.hits, periodic.latest = periodic.hits + 1, self._steps.count
-            periodic.quiet = 0 if changed else periodic.quiet + 1
+            piles_up, periodic.alive = leaves_more and self._steps.alive > periodic.alive, self._steps.alive
+            periodic.quiet = 0 if changed or piles_up else periodic.quiet + 1
 
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""

@@ -110,10 +110,8 @@ class Rates:
         target -= math.ceil((target - high) / (period * motion.step)) * period * motion.step
         return target if target >= min(new for _, new in self._falls[key]) else value
 
-    def if_steady(self, key: Hashable) -> Motion:
-        """Its motion if that has been the same in every cycle, and else none."""
-        steps = [new - old for old, new in self._moves.get(key, ())]
-        return Motion(steps[0]) if len(steps) > 1 and math.isclose(min(steps), max(steps), rel_tol=1e-6) else STILL
+    def goes_one_way(self, key: Hashable) -> bool:
+        return len(set(self._rises.get(key, ()))) == 1
 
     def knows(self, key: Hashable) -> bool:
         """Whether it has been seen in two cycles in a row."""
