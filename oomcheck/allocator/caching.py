@@ -9,6 +9,10 @@ from oomcheck.allocator.device import Device, SegmentListener
 from oomcheck.allocator.settings import LARGEST_SMALL_BLOCK, SMALLEST_BLOCK, AllocatorSettings
 from oomcheck.allocator.snapshot import describe_segments
 
+CACHE_TOLERANCE = 0.1
+"""What reserved memory is held to over whole epochs (tools/reference/README.md). One block of another size moves
+every later one, so the cache is less certain than the tensors."""
+
 
 class OutOfMemory(Exception):
     """An allocation failed even after the cache was released. The allocator can still be used."""

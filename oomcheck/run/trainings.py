@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from oomcheck.allocator.caching import CACHE_TOLERANCE
 from oomcheck.errors import TraceError
 from oomcheck.gpus.cards import unmeasured_overhead
 from oomcheck.gpus.gpu import Gpu
@@ -18,8 +19,8 @@ from oomcheck.units import format_bytes
 
 _MOST_TRAININGS = 16
 """Each is traced after those before it have run again, so the time grows with the square."""
-_CACHED = 1.1
-"""For a process that is not replayed: the 10% within which reserved memory is held elsewhere."""
+_CACHED = 1 + CACHE_TOLERANCE
+"""For a process that is not replayed."""
 _ONE_BY_ONE = "Check each as a command of its own."
 
 

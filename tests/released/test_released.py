@@ -105,9 +105,10 @@ def test_a_released_baseline_opens(project):
     assert grown["activations"] == old["breakdown"]["activations"]
 
 
+@pytest.mark.parametrize("baseline", ["baseline.json", "baseline-41aaaa2.json"])
 @pytest.mark.parametrize(("batch_size", "code"), [(8, 0), (16, 1)])
-def test_a_released_baseline_gates_growth(project, batch_size, code):
-    done = project.run(f"run fits.yaml -b {batch_size} --no-search --baseline baseline.json --max-growth 5%")
+def test_a_released_baseline_gates_growth(project, baseline, batch_size, code):
+    done = project.run(f"run fits.yaml -b {batch_size} --no-search --baseline {baseline} --max-growth 5%")
     assert done.returncode == code, done.stderr
 
 
@@ -132,3 +133,10 @@ SIZE = {"required": False, "default": 1, "accepts": ["auto", {"type": "integer",
 )
 def test_only_additions_pass_the_comparison(now, broken):
     assert bool(breaks({"f": {}, "f size": SIZE}, {"f": {}, **now})) == broken
+
+
+def test_a_released_config_of_a_script_is_held_against_its_own_baseline(project):
+    done = project.start("run script-41aaaa2.yaml --no-search --baseline script-41aaaa2.json --max-growth 1% -f json")
+    assert done.returncode == 0, done.stderr
+    peaks = json.loads(done.stdout)["baseline"]["peak"]
+    assert peaks["after"] == pytest.approx(peaks["before"], rel=0.01)

@@ -253,3 +253,17 @@ def test_a_survey_that_ran_out_of_time_goes_on_in_the_next_check(tmp_path):
         assert [check(), check()] == [("unknown", 8), ("unknown", 16)]
         (tmp_path / "rows.bin").write_bytes(bytes(range(20, 60)))
         assert [check() for _ in range(5)] == [*(("unknown", count) for count in (8, 16, 24, 32)), ("fits", 40)]
+
+
+def test_a_collator_may_refuse_a_sample_that_comes_twice(check_script):
+    code = """
+    def distinct(samples):
+        assert len({len(each) for each in samples}) == len(samples)
+        return torch.cat(samples)
+
+    loader = DataLoader([torch.zeros(rows, 64) for rows in range(2, 34)], 4, collate_fn=distinct)
+    for epoch in range(3):
+        for x in loader:
+            train(x)
+    """
+    assert check_script(code).verdict == "fits"

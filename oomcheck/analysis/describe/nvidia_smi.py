@@ -4,6 +4,7 @@ import math
 import os
 from typing import NamedTuple
 
+from oomcheck.allocator.caching import CACHE_TOLERANCE
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.trace.format import Certainty
@@ -14,9 +15,6 @@ EAGER_CONTEXT_BYTES = round(1.8 * 2**30)
 WINOGRAD_FACTOR = 2 * (6 * 6) / (4 * 4)
 """Winograd's F(4x4, 3x3) holds a 6x6 tile for each 4x4 of the input and of the output, where our fp32 estimate holds
 one copy of the input. A public profile of ResNet-50 on a V100 shows it: 110 MiB for an input of 24.5 MiB."""
-CACHE_TOLERANCE = 0.1
-"""What reserved memory is held to over whole epochs (tools/reference/README.md). One block of another size moves
-every later one, so the cache is less certain than the tensors."""
 
 
 class Reading(NamedTuple):

@@ -17,11 +17,15 @@ class Drawn:
         self._largest: list[float] = []
         self.is_measured = True
         self.ended = self.is_too_slow = False
+        self.on_dropped: Callable[[int], None] = lambda count: None
+        """Is told how many items have been given or dropped so far."""
+        self._count = 0
 
     def __iter__(self) -> "Drawn":
         return self
 
     def __next__(self) -> Any:
+        self._count += 1
         if self._ahead:
             return self._ahead.popleft()
         item = next(self._items)
@@ -55,6 +59,8 @@ class Drawn:
                 if [item for item in self._ahead if self._is_record(item, step)] or self.ended:
                     return done
                 self._ahead.clear()
+                self._count += rate
+                self.on_dropped(self._count)
             return cycles
         finally:
             self._seconds -= time.monotonic() - started

@@ -12,11 +12,11 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from oomcheck.meta.state import untraced
-from oomcheck.run.batches import contents, reading, survey
+from oomcheck.run.batches import contents, reading
 from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.drawing import Drawn
+from oomcheck.run.batches.findings import MOST_BATCHES, Findings
 from oomcheck.run.batches.shapes import Dims, lengths_vary, records
-from oomcheck.run.batches.survey import Findings
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
@@ -193,10 +193,12 @@ class SurveyedFeed(Feed):
 class StreamFeed(Feed):
     """For an iterable dataset, which is read only as far as the script takes it."""
 
-    def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float) -> None:
+    def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float, progress: Callable[..., None]) -> None:
         super().__init__(source, loader)
         self.found, self._stream = Findings(reading.length_of(source), None), _stream_of(source)
         self.items = Drawn(self._stream, lambda item: item[1].measures, seconds)
+        total = int(self.found.length) if math.isfinite(self.found.length) else None
+        self.items.on_dropped = lambda count: progress("Reading the stream", count, total)
 
     def close(self) -> None:
         self._stream.close()
@@ -217,7 +219,7 @@ class StreamFeed(Feed):
         except StopIteration:
             self.found.length, self.found.complete = self.next_place, True
             raise
-        if len(self.found.descriptions) < survey.MOST_BATCHES:
+        if len(self.found.descriptions) < MOST_BATCHES:
             self.found.descriptions[len(self.found.descriptions)] = described
         return Fed(self, self.next_place, {BATCH: described.samples}), batch
 

@@ -19,12 +19,13 @@ from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.processes import cores
-from oomcheck.run.batches import contents, reading, survey
+from oomcheck.run.batches import contents, reading
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.findings import MOST_BATCHES, Findings, list_order
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
-from oomcheck.run.batches.survey import Findings, Surveyor
+from oomcheck.run.batches.survey import Surveyor
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.tracing.dispatch.state import Dispatch
 
@@ -63,7 +64,7 @@ class Loaders:
         self._by_key: dict[Hashable, Loader] = {}
         self._on_gpu: set[Hashable] = set()
         self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
-        """Each one's `Findings.telling`, and what that batch was under a fixed seed."""
+        """Each one's `Findings.telling`."""
         self._settings: dict[Hashable, Hashable] = {}
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
@@ -101,7 +102,7 @@ class Loaders:
     def _stream(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed:
         if key not in self._by_key:
             self.loaders.append(self._by_key.setdefault(key, Loader(Dims(None))))
-        feed = StreamFeed(source, self._by_key[key], self._seconds)
+        feed = StreamFeed(source, self._by_key[key], self._seconds, self._progress)
         self._streams.append((feed, line))
         return feed
 
@@ -109,7 +110,7 @@ class Loaders:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             is_same = loader is not None and self._is_same_data(loader, source)
-            found, settings = survey.list_order(source), contents.settings_of((source.dataset, source.collate_fn))
+            found, settings = list_order(source), contents.settings_of((source.dataset, source.collate_fn))
             is_changed, self._settings[key] = self._settings.get(key) != settings, settings
             if loader and is_same and not self._is_worth_reading(loader, found, is_changed=is_changed):
                 return SurveyedFeed(source, loader, loader.surveys[-1])
@@ -123,7 +124,8 @@ class Loaders:
             if loader is None or not is_same or loader.dims != dims:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
-                self._probes[loader] = found.telling, reading.probe(source, found.telling)
+                assert found.telling
+                self._probes[loader] = found.telling
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
@@ -147,7 +149,7 @@ class Loaders:
         self, source: DataLoader[Any], found: Findings, probe: reading.Probe, where: object, *, on_gpu: bool
     ) -> None:
         """`where` tells this survey from the pass's others."""
-        seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, survey.MOST_BATCHES)
+        seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, MOST_BATCHES)
         surveyor = Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
         if on_gpu or self.samples:
             surveyor.run(None, other_ranks=_has_other_ranks(), first=probe)

@@ -1,5 +1,6 @@
 """Reads a loader on the CPU for the shape of every batch of an epoch."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -8,32 +9,27 @@ import os
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import DataLoader
 
 from oomcheck.processes import cores
 from oomcheck.run.batches import contents, worst
 from oomcheck.run.batches.choosing import choose_batches, in_brief
-from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.corpus import Corpus, Estimates
+from oomcheck.run.batches.findings import Findings, hashable
 from oomcheck.run.batches.reading import (
     OPEN_FILES,
     Probe,
     RandomNumbers,
     Repeats,
-    length_of,
     probe,
-    random_state,
     reading,
     workers_for,
 )
 from oomcheck.run.batches.shelf import Shelf
 
-MOST_BATCHES = 1_000_000
 _FEWEST_BATCHES = 8
 _WHOLE_BYTES, _KEPT_BYTES = 32 * 2**20, 384 * 2**20
 _SMALL_CORPUS = 2048
@@ -46,61 +42,6 @@ _DRAWN_APART = 1.25
 """How far two draws of one batch may differ and still count as the same."""
 _UNDERESTIMATE = 1.05
 """A sample that is so much larger than its estimate shows that the headers do not tell all."""
-
-
-@dataclass
-class Findings:
-    length: float
-    """The batches of an epoch. Infinite if the loader does not say, and did not end."""
-    order: list[Any] | None
-    """The indices of each batch, for a dataset that has them."""
-    descriptions: dict[int, Description] = field(default_factory=dict)
-    """By place in the epoch."""
-    kept: dict[int, Any] = field(default_factory=dict)
-    """The batches themselves while there is room, and then with ones in place of their large floats."""
-    worst: list[tuple[Description, Any]] = field(default_factory=list)
-    """The heaviest batches that another order could make."""
-    shuffled: bool = False
-    complete: bool = False
-    stands_for: np.ndarray | None = None
-    """Where the headers have told the sizes: for each place, the one that was loaded and is most like it."""
-    unreadable: set[int] = field(default_factory=set)
-    """The places whose batches raise."""
-    reached: str = ""
-    """How much of it was read, in words."""
-    indices: Sequence[Any] = ()
-    sizes: np.ndarray | None = None
-    """For each of those samples, what `contents.sample_sizes` gives."""
-    loaded_as: dict[int, Any] = field(default_factory=dict)
-    """For each place that was read, the indices that it was read with."""
-    telling: Any = None
-    """The indices of the heaviest batch, with its largest samples in the place of all. A changed limit shows there."""
-
-    @functools.cached_property
-    def largest_batch(self) -> int:
-        """The most samples that the order puts into one."""
-        return max((len(indices) for indices in self.order or () if isinstance(indices, list | tuple)), default=1)
-
-    @property
-    def heaviest(self) -> Any:
-        """The indices of the batch with the most elements, of those that were read."""
-        return self.loaded_as[max(self.descriptions, key=lambda place: self.descriptions[place].elements)]
-
-
-def _shuffles(sampler: Any, depth: int = 0) -> bool:
-    """For a sampler with a generator of its own, whose draws cannot be seen."""
-    if getattr(sampler, "shuffle", None) is True or hasattr(sampler, "generator"):
-        return True
-    inner = (getattr(sampler, name, None) for name in ("sampler", "batch_sampler"))
-    return depth < 4 and any(_shuffles(each, depth + 1) for each in inner if each is not None)
-
-
-def list_order(loader: DataLoader[Any]) -> Findings:
-    """Draws the epoch's order, with the same random numbers as a real iteration."""
-    before, sampler = random_state(loader), loader._index_sampler
-    order = list(itertools.islice(sampler, MOST_BATCHES))
-    shuffled = _shuffles(sampler) or random_state(loader) != before
-    return Findings(len(order) if len(order) < MOST_BATCHES else length_of(loader), order, shuffled=shuffled)
 
 
 def _spread(count: int) -> list[int]:
@@ -153,12 +94,18 @@ class Surveyor:
     def run(self, shelf: Shelf | None, *, other_ranks: bool, first: Probe) -> None:
         """With a `shelf`, a large corpus may be measured by its headers. `first` is the probe of the first batch."""
         self._survey(shelf, other_ranks, first)
-        heaviest = self._found.telling = self._found.heaviest
-        if self._has_numbers and self._samples.keys() >= set(heaviest) and type(heaviest) in (list, Repeats):
-            sizes = [self._samples[index] for index in heaviest]
-            columns = itertools.zip_longest(*sizes, fillvalue=0)
+        self._found.telling = self._telling_batch()
+
+    def _telling_batch(self) -> tuple[Any, Probe]:
+        """The heaviest. Its largest samples take the place of all where they can, since it is loaded in each epoch."""
+        heaviest = self._found.heaviest
+        if self._has_numbers and type(heaviest) in (list, Repeats) and self._samples.keys() >= set(heaviest):
+            columns = itertools.zip_longest(*(self._samples[index] for index in heaviest), fillvalue=0)
             largest = list(dict.fromkeys(heaviest[np.argmax(column)] for column in columns))
-            self._found.telling = Repeats(itertools.islice(itertools.cycle(largest or heaviest), len(heaviest)))
+            brief = Repeats(itertools.islice(itertools.cycle(largest or heaviest), len(heaviest)))
+            with contextlib.suppress(Exception):  # a collator may refuse a sample that comes twice
+                return brief, probe(self._loader, brief)
+        return heaviest, probe(self._loader, heaviest)
 
     def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:
         found, order, draws = self._found, self._order, first.draws
@@ -175,7 +122,7 @@ class Surveyor:
                 self._add_largest_draw(found.heaviest, sizes[np.searchsorted(estimates.indices, found.heaviest)])
             return
         self._read_whole(may_spread=shelf is not None and not draws)
-        read = len(found.descriptions) + len(found.unreadable)
+        read = len(order) - len(self._unread())
         of_all = f" of {found.length:,}" if math.isfinite(found.length) else ""
         found.complete, found.reached = read == found.length, f"{read:,}{of_all} batches"
         if read < len(order) or len(self._kinds) < 2 or not self._samples:
@@ -192,20 +139,20 @@ class Surveyor:
 
     def _read_whole(self, *, may_spread: bool) -> None:
         """Reads every batch that the time allows, with all its samples."""
-        found, self._in_brief = self._found, lambda indices: indices
-        found.stands_for = None
-
-        def unread() -> list[int]:
-            done = {place for place, indices in found.loaded_as.items() if not isinstance(indices, Repeats)}
-            return [place for place in _spread(len(self._order)) if place not in done and place not in found.unreadable]
-
+        self._found.stands_for, self._in_brief = None, lambda indices: indices
         if may_spread and self._workers < cores():
-            self._read(unread(), min(self._deadline, time.monotonic() + _SECONDS_ON_FEW_CORES))
+            self._read(self._unread(), min(self._deadline, time.monotonic() + _SECONDS_ON_FEW_CORES))
             if time.monotonic() > self._deadline:
                 return
-            if unread() and (self._workers or self._is_same_in_a_worker()):
+            if self._unread() and (self._workers or self._is_same_in_a_worker()):
                 self._workers = cores()
-        self._read(unread(), self._deadline)
+        self._read(self._unread(), self._deadline)
+
+    def _unread(self) -> list[int]:
+        """The places whose batches have not been loaded with all their samples."""
+        whole = (place for place, indices in self._found.loaded_as.items() if not isinstance(indices, Repeats))
+        done = {*whole, *self._found.unreadable}
+        return [place for place in _spread(len(self._order)) if place not in done]
 
     def _is_same_in_a_worker(self) -> bool:
         """A dataset that was not written for workers may pay no heed to the index, or give what cannot be sent."""
@@ -335,11 +282,3 @@ class Surveyor:
                 if time.monotonic() > self._deadline:
                     self._found.complete = False
                     return
-
-
-def hashable(indices: Any) -> list[Any]:
-    return (
-        indices.tolist()
-        if isinstance(indices, torch.Tensor | np.ndarray)
-        else [tuple(each) if isinstance(each, list) else each for each in indices]
-    )

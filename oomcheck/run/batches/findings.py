@@ -1,0 +1,79 @@
+"""What is known of one epoch of a loader, starting with the order of its samples."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+from oomcheck.run.batches.contents import Description
+from oomcheck.run.batches.reading import Probe, length_of, random_state
+
+MOST_BATCHES = 1_000_000
+
+
+@dataclass
+class Findings:
+    length: float
+    """The batches of an epoch. Infinite if the loader does not say, and did not end."""
+    order: list[Any] | None
+    """The indices of each batch, for a dataset that has them."""
+    descriptions: dict[int, Description] = field(default_factory=dict)
+    """By place in the epoch."""
+    kept: dict[int, Any] = field(default_factory=dict)
+    """The batches themselves while there is room, and then with ones in place of their large floats."""
+    worst: list[tuple[Description, Any]] = field(default_factory=list)
+    """The heaviest batches that another order could make."""
+    shuffled: bool = False
+    complete: bool = False
+    stands_for: np.ndarray | None = None
+    """Where the headers have told the sizes: for each place, the one that was loaded and is most like it."""
+    unreadable: set[int] = field(default_factory=set)
+    """The places whose batches raise."""
+    reached: str = ""
+    """How much of it was read, in words."""
+    indices: Sequence[Any] = ()
+    sizes: np.ndarray | None = None
+    """For each of those samples, what `contents.sample_sizes` gives."""
+    loaded_as: dict[int, Any] = field(default_factory=dict)
+    """For each place that was read, the indices that it was read with."""
+    telling: tuple[Any, Probe] | None = None
+    """The indices of a batch in which a change to the dataset would show, and what it was under a fixed seed."""
+
+    @functools.cached_property
+    def largest_batch(self) -> int:
+        """The most samples that the order puts into one."""
+        return max((len(indices) for indices in self.order or () if isinstance(indices, list | tuple)), default=1)
+
+    @property
+    def heaviest(self) -> Any:
+        """The indices of the batch with the most elements, of those that were read."""
+        return self.loaded_as[max(self.descriptions, key=lambda place: self.descriptions[place].elements)]
+
+
+def _shuffles(sampler: Any, depth: int = 0) -> bool:
+    """For a sampler with a generator of its own, whose draws cannot be seen."""
+    if getattr(sampler, "shuffle", None) is True or hasattr(sampler, "generator"):
+        return True
+    inner = (getattr(sampler, name, None) for name in ("sampler", "batch_sampler"))
+    return depth < 4 and any(_shuffles(each, depth + 1) for each in inner if each is not None)
+
+
+def list_order(loader: DataLoader[Any]) -> Findings:
+    """Draws the epoch's order, with the same random numbers as a real iteration."""
+    before, sampler = random_state(loader), loader._index_sampler
+    order = list(itertools.islice(sampler, MOST_BATCHES))
+    shuffled = _shuffles(sampler) or random_state(loader) != before
+    return Findings(len(order) if len(order) < MOST_BATCHES else length_of(loader), order, shuffled=shuffled)
+
+
+def hashable(indices: Any) -> list[Any]:
+    return (
+        indices.tolist()
+        if isinstance(indices, torch.Tensor | np.ndarray)
+        else [tuple(each) if isinstance(each, list) else each for each in indices]
+    )

@@ -1,0 +1,3 @@
+command: python train.py
+gpu: t4
+survey_timeout: 30
