@@ -1,8 +1,9 @@
 """Describes what users depend on as plain data, and lists what a later description breaks of an earlier one.
 
 `pinned/` holds the descriptions of commit 2c200c7, and `project/baseline.json` is a report that it wrote. The files
-with `41aaaa2` in their names are that commit's. A failing test is no reason to change them. After a release, pin its additions with `PYTHONPATH=tests python -m released.surface`,
-add new Hugging Face tasks to `pinned/tasks.json`, and leave the baseline as it is.
+with `41aaaa2` in their names are that commit's. A failing test is no reason to change them. After a release, pin its
+additions with `PYTHONPATH=tests python -m released.surface`, add new Hugging Face tasks to `pinned/tasks.json`, and
+leave the baseline as it is.
 """
 
 import contextlib
