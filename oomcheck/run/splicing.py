@@ -68,8 +68,11 @@ def spliced(template: Template, events: Events, given: Collection[RecordedAlloca
     twins = {
         each: unmatched.pop(place) for place, each in placed(made_in(template.events)).items() if place in unmatched
     }
-    freed = dict.fromkeys(each for action, each in events if action == Action.FREE and not each.is_inner)
     own = set(made)
+    # The template has this piece's inner work, but not that of an earlier call whose graph the script drops now.
+    freed = dict.fromkeys(
+        each for action, each in events if action == Action.FREE and not (each.is_inner and each in own)
+    )
     older = [each for each in freed if each not in own]
     twins |= _twins_of_older(template, older)
     early = _frees_before(events, set(older).difference(twins.values(), given))

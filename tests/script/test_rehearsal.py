@@ -80,6 +80,25 @@ CHANGES = {
                 optimizer.step()
                 losses.clear()
     """,
+    "a sample that keeps its graph until the next step": """
+        for step, (x,) in enumerate(loader):
+            out = model(x.repeat(40, 1).cuda())
+            out.square().mean().backward()
+            optimizer.step()
+            if step % 25 == 0:
+                out = model(torch.zeros_like(x).repeat(40 + step, 1).cuda())
+    """,
+    "a graph that is dropped between a call and its backward pass": """
+        kept = []
+        for step, (x,) in enumerate(loader):
+            loss = model(x.repeat(40, 1).cuda()).square().mean()
+            if step % 20 == 9:
+                kept.clear()
+            loss.backward()
+            optimizer.step()
+            if step % 20 == 3:
+                kept.append(model(x.repeat(400 + step, 1).cuda()).mean())
+    """,
     "autocast around an evaluation": """
         for step, (x,) in enumerate(loader):
             train(x)
