@@ -12,6 +12,7 @@ CHOSEN = """
     FloatOfATensor TwoTestsOnALine BehindALighterSide LoopUntilSmall CountOfPadding BoxesUnbounded BoxesBounded
     LoggedAccuracy CaughtJson OwnErrorIsNoDoubt JoinedThread ScriptedModule CycleThroughAnError CycleThatIsCollected
     SlicedList EmptiedPile DequeUnderAccumulation TableFromSetUp
+    RareStepMeetsLongBatch
     RareHeadWithState TwoPeriodsAtOnce AfterTheRunsEnd CounterInABuffer CounterThatRestarts Curriculum
 """
 AS_SCRIPTS = """

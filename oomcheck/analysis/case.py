@@ -95,8 +95,6 @@ class Case(Generic[AnyWorkload]):
         return self.passes(safe_room(card), self.leans, card)
 
     def passes(self, room: int, leans: list[Lean], card: Gpu | None = None) -> bool:
-        if self.run.total_growth > 2 * room:
-            return False
         if any(self._peak(early, room, lean, card) is None for early in self._other_orders for lean in leans):
             return False
         return all(self._peak(run, room, lean, card) is not None for run in self.sequences for lean in leans)

@@ -325,8 +325,8 @@ class Settings(Section):
     unguarded: bool = False
     """Run the command even where the system cannot keep it from changing files."""
     rehearse: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
-    """The steps of a script that run before any is jumped over: 5,000, or fewer if they are costly. `all` never jumps,
-    and runs every round of a loop over time."""
+    """The steps that run before any is jumped over: 5,000 of a script or 256 of a config that changes as it runs, and
+    fewer if they are costly. `all` never jumps, and runs every round of a loop over time."""
     hollow_calls: bool = True
     """With false, every step that runs is traced in full. It is slow, and serves to check oomcheck itself."""
     survey_timeout: float = Field(default=60, gt=0)
@@ -376,7 +376,7 @@ class Settings(Section):
     """Seconds that one trace may take before the verdict is `unknown`. A script's steps may take four times as long,
     and neither surveys nor compiling count."""
     advice_timeout: float = Field(default=300, gt=0)
-    """Seconds that the search may take for a script, and the same again for its remedies."""
+    """Seconds that each search may take, and the same again for the remedies, where the job is rehearsed."""
 
     @property
     def given_batch_size(self) -> int | None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from oomcheck.config.references import import_file
 from oomcheck.guesses import stated
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.annotator import annotator
@@ -123,6 +124,13 @@ def _exists(target: str) -> bool:
         return bool(torch._C._jit_get_schemas_for_operator(target.partition(".")[0]))
     module, _, attribute = target.partition(":")
     return hasattr(_module(module), attribute.partition(".")[0])
+
+
+def load(files: Sequence[str]) -> None:
+    """Imports a config's `extensions`, and puts what they declare in place."""
+    for file in files:
+        import_file(file)
+    apply_declarations()
 
 
 def apply_declarations(*, only_missing: bool = False) -> None:

@@ -23,6 +23,8 @@ class BatchMaker:
     def __init__(self, settings: Settings, inputs: Mapping[str, TensorSettings] | str, dtype: torch.dtype) -> None:
         self._settings, self._dtype = settings, dtype
         self._inputs = resolve(inputs, "inputs") if isinstance(inputs, str) else inputs
+        self.function = None if isinstance(self._inputs, Mapping) else self._inputs
+        """The user's, if one makes the inputs."""
 
     def inputs(self, sizes: SymbolValues) -> Any:
         if isinstance(self._inputs, Mapping):

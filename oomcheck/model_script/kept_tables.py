@@ -12,18 +12,19 @@ from oomcheck.guesses import doubt
 from oomcheck.locations import is_users
 from oomcheck.meta.recorder import RecordedAllocation, made_in
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
-from oomcheck.model_script.steady_state import MOST_EVENTS, MOST_UPDATES
-from oomcheck.model_script.updates import SMALLEST_GROWTH, Updates
+from oomcheck.model_script.updates import MODEL_PHASES, Updates
+from oomcheck.run.steps import SMALL
 from oomcheck.trace.format import Action
 from oomcheck.trace.labels import Category
-from oomcheck.trace.schedule import NewLength, Renewal, Step, When
+from oomcheck.trace.schedule import NewLength, Renewal, Step
 from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.assemble import kind_of
-from oomcheck.tracing.growth import MODEL_PHASES
 
 Batches = Callable[[Callable[[], SymbolValues]], list[Step]]
 """Runs some batches, and asks for the sizes of each."""
 
+_MOST_LENGTHS, _MOST_EVENTS = 300, 30_000
+"""How far a cache is followed. The events bound the time that it takes for a large model."""
 _FEW_LENGTHS = 8
 """A cache that keeps more is taken to keep all, unless it is an `lru_cache` with a limit."""
 _STRIDES = (1, 64, -1, -64)
@@ -61,7 +62,7 @@ def _may_follow(size: Size, dims: list[str], updates: Updates) -> bool:
     if type(size) is SymInt and node_of(size).symbols & set(dims):
         return True
     algebra, shape = updates.tracing.algebra, updates.tracing.shape
-    return hint(size) > SMALLEST_GROWTH and any(algebra.is_pinned(algebra.symbol(dim, shape[dim])) for dim in dims)
+    return hint(size) > SMALL and any(algebra.is_pinned(algebra.symbol(dim, shape[dim])) for dim in dims)
 
 
 def _built_once(updates: Updates) -> list[RecordedAllocation]:
@@ -111,14 +112,14 @@ class _Probe:
     def _until_full(self) -> list[Step]:
         """The first update at which a cache drops as much as it gains, if that comes soon enough."""
         events, caches = 0, {cache: cache.cache_info().currsize for cache in _bounded_caches()}
-        while events < MOST_EVENTS and self._lengths < MOST_UPDATES:
+        while events < _MOST_EVENTS and self._lengths < _MOST_LENGTHS:
             if self._lengths > _FEW_LENGTHS and all(each.cache_info().currsize == had for each, had in caches.items()):
                 break
-            when, steps = When(self._lengths), self._at_new_lengths(self._updates.batches)
+            start, steps = self._lengths, self._at_new_lengths(self._updates.batches)
             events += sum(len(self._programs[step.program]) for step in steps)
             made, freed = self._count(steps)
             if made <= freed:
-                return [step._replace(when=when) for step in steps] if made else []
+                return [step._replace(start=start) for step in steps] if made else []
         return []
 
     def _at_new_lengths(self, batches: Batches) -> list[Step]:

@@ -1,10 +1,14 @@
 """The libraries that a config's keys stand for. One that is installed runs; any other is counted by a rule."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 
 from oomcheck.config.settings import Settings
+from oomcheck.errors import TraceError
+from oomcheck.guesses import stated
 from oomcheck.integrations.bitsandbytes import optimizers as bitsandbytes_optim
 from oomcheck.integrations.deepspeed import rule as deepspeed
+from oomcheck.trace.format import Trace
 
 BITSANDBYTES, DEEPSPEED = "bitsandbytes", "deepspeed"
 
@@ -17,3 +21,18 @@ def for_keys(settings: Settings) -> list[str]:
         DEEPSPEED: settings.distributed is not None and settings.distributed.strategy in deepspeed.STRATEGIES,
     }
     return [name for name, is_used in used.items() if is_used and find_spec(name)]
+
+
+def real_or_by_rules(settings: Settings, trace_with: Callable[[list[str]], Trace]) -> Trace:
+    """`trace_with` is given the libraries that are to run their own code. If that fails, rules stand in for them."""
+    installed = for_keys(settings)
+    try:
+        return trace_with(installed)
+    except TraceError as error:
+        if not installed:
+            raise
+        trace = trace_with([])
+        trace.guesses.append(
+            stated(f"Rules stand in for {' and '.join(installed)}, which could not be traced. {error.reason}")
+        )
+        return trace

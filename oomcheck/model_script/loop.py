@@ -40,7 +40,7 @@ def _as_fp32(tensor: Tensor) -> Tensor:
 
 class Job:
     def __init__(self, settings: Settings, libraries: Collection[str] = ()) -> None:
-        """Those of `libraries.for_keys` that are given run their own code, and the others are counted by rules."""
+        """The `libraries` that are given run their own code, and the others are counted by rules."""
         strategy = settings.distributed and settings.distributed.strategy
         if strategy in deepspeed.STRATEGIES:
             settings = _as_deepspeed_runs_it(settings)
@@ -48,7 +48,7 @@ class Job:
         torch.backends.cudnn.benchmark = self.training.cudnn_benchmark
         sharded, dtype = strategy in distributed.SHARDED, models.weights_dtype(settings.model, self.training)
         self.models = self._build_models(sharded, libraries)
-        model = self.models["model"]
+        model, unwrapped = self.models["model"], list(self.models.values())
         self.batches = BatchMaker(
             settings, usual_inputs(settings, model) if settings.inputs is None else settings.inputs, dtype
         )
@@ -73,6 +73,9 @@ class Job:
         self._loss = losses.loss_function(settings.loss)
         step = self.training.step_function
         self._step_function = resolve(step, "training.step_function") if step else None
+        own_optimizers = [each for each in self.optimizers if optimizers.is_own(settings.optimizer, each)]
+        self.own_parts = [*unwrapped, *own_optimizers, self._loss, self._step_function, self.batches.function]
+        """All that may hold state of the user's from one step to the next."""
         self._output: Any = None
         self._updated = False
 
@@ -106,9 +109,9 @@ class Job:
         return self.model(*inputs) if isinstance(inputs, tuple) else self.model(inputs)
 
     def _loss_of(self, output: Any, targets: Mapping[str, Tensor]) -> Tensor:
-        if self._step_function:
-            return losses.own_loss(output)
-        return self._loss(losses.choose_output(output, self.settings.model.output), **targets)
+        if not self._step_function:
+            output = self._loss(losses.choose_output(output, self.settings.model.output), **targets)
+        return losses.own_loss(output)
 
     def _zero_grad(self, when: str) -> None:
         if self._updated and self.training.zero_grad == when:

@@ -80,7 +80,7 @@ def _asg(output: Any, labels: Tensor, **_: Tensor) -> Tensor:
 
 
 _BUILT_IN: dict[str, Callable[..., Tensor]] = {
-    "model": lambda output, **_: own_loss(output),
+    "model": lambda output, **_: output,
     "cross_entropy": _cross_entropy,
     "mse": _mse,
     "ctc": _ctc,
@@ -89,8 +89,6 @@ _BUILT_IN: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def loss_function(name: str) -> Callable[..., Tensor]:
-    if name in _BUILT_IN:
-        return _BUILT_IN[name]
-    function = resolve(name, "loss")
-    return lambda output, **targets: own_loss(function(output, **targets))
+def loss_function(name: str) -> Callable[..., Any]:
+    """What it gives still goes through `own_loss`."""
+    return _BUILT_IN.get(name) or resolve(name, "loss")  # type: ignore[no-any-return]

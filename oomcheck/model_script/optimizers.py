@@ -58,6 +58,12 @@ def _of_bitsandbytes(model: nn.Module, parameters: list[Any], *, bits: int, page
     return optim.AdamW(parameters, optim_bits=bits, is_paged=paged, **arguments)
 
 
+def is_own(spec: OptimizerSettings, optimizer: Optimizer) -> bool:
+    """Whether the config brings its code. PyTorch's and bitsandbytes' count steps, but do the same in each."""
+    is_named = bool(spec.factory) or ":" in spec.name
+    return is_named and not type(optimizer).__module__.startswith(("torch.optim.", "bitsandbytes."))
+
+
 def build(spec: OptimizerSettings, model: nn.Module, libraries: Collection[str]) -> list[Optimizer]:
     if spec.factory:
         return _from_factory(spec.factory, spec, model)

@@ -1,4 +1,4 @@
-"""Runs the loop that a config describes under the tracer, from set-up to its last change."""
+"""Traces a config's set-up, its first updates and its evaluation, at one symbolic shape."""
 
 import functools
 import gc
@@ -8,27 +8,23 @@ from typing import Any
 from torch import SymInt, Tensor
 
 from oomcheck.config import arithmetic
-from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
-from oomcheck.errors import TraceError
-from oomcheck.forks import Isolation
+from oomcheck.forks import CAN_FORK, Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.guesses import stated
+from oomcheck.guesses import doubt
 from oomcheck.integrations import extensions, install
 from oomcheck.meta.layouts import numel
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Storage
 from oomcheck.model_script import kept_tables, libraries
-from oomcheck.model_script.later_steps import LaterSteps, schedule_of
 from oomcheck.model_script.loop import Job
-from oomcheck.model_script.steady_state import SteadyState
 from oomcheck.model_script.updates import Updates
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.labels import Category
 from oomcheck.trace.schedule import Step, StepKind
 from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
-from oomcheck.tracing import instrument, tracer
+from oomcheck.tracing import tracer
 from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.compiler import entry
 from oomcheck.tracing.long_loops.passes import lengthen_at_shape, with_short_loops
@@ -49,8 +45,7 @@ def trace_job(
     isolation = isolation or Isolation()
     install.for_tracing()
     untested = tracer.release_warnings(gpu)
-    if not settings.extensions:  # a declaration must be in place before a library imports what it replaces
-        isolation.preload(*_needed(settings))
+    preload(settings, isolation)
 
     def trace_with(real: list[str]) -> Trace:
         one_pass = functools.partial(run_pass, functools.partial(_run, settings, real, isolation), gpu, shape)
@@ -61,22 +56,15 @@ def trace_job(
         run = whole if settings.rehearse == "all" else with_short_loops(whole, lengthen_at_shape)
         return tracer.best_trace(run, symbolic=symbolic, known=known)
 
-    installed = libraries.for_keys(settings)
-    try:
-        trace = trace_with(installed)
-    except TraceError as error:
-        if not installed:
-            raise
-        trace = trace_with([])
-        trace.guesses.append(
-            stated(f"Rules stand in for {' and '.join(installed)}, which could not be traced. {error.reason}")
-        )
+    trace = libraries.real_or_by_rules(settings, trace_with)
     trace.guesses.extend(untested)
     return trace
 
 
-def _needed(settings: Settings) -> tuple[list[str], list[str]]:
-    """The libraries' modules and the user's files that the job is sure to import."""
+def preload(settings: Settings, isolation: Isolation) -> None:
+    """Names the libraries' modules and the user's files that the job is sure to import."""
+    if settings.extensions:  # a declaration must be in place before a library imports what it replaces
+        return
     specs = [settings.model, *settings.models.values()]
     modules = ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"] * any(
         spec.huggingface for spec in specs
@@ -87,7 +75,7 @@ def _needed(settings: Settings) -> tuple[list[str], list[str]]:
     )
     sources = [spec.factory.rpartition(":")[0] for spec in specs if spec.factory]
     files = [source for source in sources if source.endswith(".py")]
-    return [*modules, *(source for source in sources if source not in files)], files
+    isolation.preload([*modules, *(source for source in sources if source not in files)], files)
 
 
 def _run(
@@ -97,16 +85,12 @@ def _run(
     tracing.unknowns.least_sizes = settings.least_sizes
     tracing.unknowns.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
     tracing.unknowns.draws_shape_batches = True
-    entry.expect(settings, isolation.report)
-    for file in settings.extensions:
-        import_file(file)
-    extensions.apply_declarations()
+    entry.expect(settings, isolation.report, at_one_shape=True)
+    extensions.load(settings.extensions)
     job = Job(settings, real)
     extensions.apply_declarations()
     gc.collect(0)
-    updates = Updates(job, sizes, tracing)
-    with instrument.heard_by(updates):
-        return _follow(updates)
+    return _follow(Updates(job, sizes, tracing))
 
 
 def _follow(updates: Updates) -> Progression:
@@ -116,31 +100,21 @@ def _follow(updates: Updates) -> Progression:
         tracing.unknowns.flipped = side
         updates.run()
     tracing.unknowns.flipped = flipped
-    steady = SteadyState(updates)
     # DDP rebuilds its buckets in the second update.
-    steady.settle(3 if settings.distributed and settings.distributed.strategy == "ddp" else 2)
-    later = LaterSteps(updates, steady)
-    later.follow()
-    steady.finish()
+    is_steady = updates.settle(3 if settings.distributed and settings.distributed.strategy == "ddp" else 2)
+    schedule = [Step(StepKind.SETUP, 0), *(step for update in updates.done for step in update.steps)]
     evaluate = functools.partial(_evaluate, job, tracing) if settings.evaluation else None
-    evaluation = evaluate(lambda: updates.sizes) if evaluate else []
-    grows_from = steady.carry_on([range(step.program, step.program + 1) for step in evaluation])
-    accumulation = settings.training.gradient_accumulation
-    return Progression(
-        [Step(StepKind.SETUP, 0), *schedule_of(updates.done), *evaluation],
-        steady.leaks,
-        None if steady.leaks and steady.followed else kept_tables.renewal(updates, _varying_dims(settings), evaluate),
-        {
-            "grows_from": grows_from,
-            "growth_ends": steady.ends or steady.cap,
-            "leaky_updates": later.leaky,
-            "accumulation": accumulation if accumulation > 1 and (updates.whole or later.scaled) else None,
-        },
-        job,
-    )
+    if evaluate:
+        schedule += evaluate(updates.same_sizes)
+        is_steady &= not updates.has_changed_state()
+    if not (is_steady or CAN_FORK):
+        what = "The job changes from step to step, and this system cannot fork to rehearse it."
+        tracing.guess(doubt(what, "Use Linux, macOS or WSL 2."))
+    renewal = kept_tables.renewal(updates, varying_dims(settings), evaluate) if is_steady else None
+    return Progression(schedule, renewal, is_steady or not CAN_FORK, job)
 
 
-def _varying_dims(settings: Settings) -> list[str]:
+def varying_dims(settings: Settings) -> list[str]:
     in_evaluation = settings.evaluation.dims if settings.evaluation else {}
     return [name for name, dim in settings.dims.items() if not isinstance(dim, int) or name in in_evaluation]
 

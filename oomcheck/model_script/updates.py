@@ -1,99 +1,63 @@
-"""Runs our loop's updates under the tracer, and keeps what each did and the time in the run that it stands for."""
+"""Runs a config's updates at one symbolic shape, until one leaves the job as it found it.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+Our loop keeps nothing from step to step. So if the models' state and the tensors that are alive are the same after an
+update as before it, every later update equals that one. The state is judged as it is for a hollow call.
+"""
 
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.values.numbers import UnknownFloat
-from oomcheck.model_script.carried import Carried
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.model_script.loop import Job
-from oomcheck.trace.schedule import Step, StepKind, When
-from oomcheck.tracing import failures, growth
+from oomcheck.run.hollow.model_state import ModelState
+from oomcheck.trace.format import Action
+from oomcheck.trace.labels import Phase
+from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind
+from oomcheck.tracing import failures
 from oomcheck.tracing.annotator import SymbolValues
-from oomcheck.tracing.counters import Counter, Counters, Operand, Relation, Snapshot, Test, period_in_cycles, rates_of
+from oomcheck.tracing.assemble import kind_of
 from oomcheck.tracing.garbage import Garbage
-from oomcheck.tracing.instrument import Listener
 from oomcheck.tracing.patches import random_draws
 from oomcheck.tracing.patches.data_ptr import NativeCalls
 
-SMALLEST_GROWTH = 4096
-"""Less than this in an update, such as a list of losses, is not worth more updates to look for its end."""
+MODEL_PHASES = (Phase.INPUTS, Phase.FORWARD, Phase.LOSS)
+_SPARE_UPDATES = 2
 
 
-@dataclass(eq=False)
-class Update:
-    time: int
+class Update(NamedTuple):
     steps: list[Step]
     programs: range
-    hits: set[Test]
-    """The periodic comparisons whose remainder came up."""
-    crossed: list[Test]
-    """The comparisons whose counter passed its bound."""
-    every: int = 0
-    """After how many updates it comes again, if it is a rare one."""
-    stage: int = 0
-    """How many bounds were passed before it."""
-    dropped: bool = False
-    """Whether an earlier update stands for it."""
-
-    def scheduled(self, when: When) -> list[Step]:
-        return [step._replace(when=when) for step in self.steps]
+    changed_state: bool
 
 
-@dataclass(eq=False)
-class Updates(Listener):
-    job: Job
-    sizes: SymbolValues
-    tracing: Tracing
-    done: list[Update] = field(default_factory=list)
-    time: int = 0
-    counters: Counters = field(default_factory=Counters)
-    rates: dict[Counter, float] = field(default_factory=dict)
-    snapshots: list[Snapshot] = field(default_factory=list)
-    """One after each of the last three updates, if none was skipped in between."""
-    whole: bool = False
-    """Whether an update has all its batches. Otherwise one stands for any number in the middle."""
-    held: dict[Counter, float] = field(default_factory=dict)
-    """Counters that comparisons see at a fixed value."""
-    wandering: set[Counter] = field(default_factory=set)
-    """Floats that move at no steady rate, as a decaying temperature does. Comparing one is an unknown branch."""
+class Updates:
+    def __init__(self, job: Job, sizes: SymbolValues, tracing: Tracing) -> None:
+        self.job, self.sizes, self.tracing = job, sizes, tracing
+        self.done: list[Update] = []
+        self._garbage = Garbage(tracing)
+        self._state: object = None
+        self._changes = 0
 
-    def __post_init__(self) -> None:
-        self.carried = Carried(self.job.models.values(), self.job.optimizers)
-        self._garbage, self._before = Garbage(self.tracing), self.counters.snapshot()
+    def settle(self, least: int) -> bool:
+        """Runs so many updates or a few more, and says whether the last one stands for all the rest."""
+        for count in range(1, least + _SPARE_UPDATES + 1):
+            self.run()
+            if count >= least and self._is_steady():
+                return True
+        return False
 
-    def read(self, operand: Operand, value: Any) -> Any:
-        seen = self.counters.read(operand, value, in_model=True)
-        test = self.counters.tests.get(operand.comparison) if self.held or self.wandering else None
-        counter = test.counters.get(operand.number) if test and type(seen) in (int, float) else None
-        return UnknownFloat(seen) if counter in self.wandering else self.held.get(counter, seen) if counter else seen
-
-    def run(self) -> Update:
-        steps = self.batches(lambda: self.sizes)
-        self.carried.look()
-        self.snapshots = [*self.snapshots[-2:], self.counters.snapshot()]
-        if len(self.snapshots) == 3:
-            self._measure_rates()
-        programs = range(steps[0].program, steps[-1].program + 1)
-        crossed = list(dict.fromkeys([*self.counters.crossed(self.rates, self._before), *self._restarted()]))
-        self.done.append(Update(self.time, steps, programs, set(self.counters.hits), crossed))
-        self.time, self._before = self.time + 1, self.snapshots[-1]
-        return self.done[-1]
+    def run(self) -> None:
+        self._changes = 0
+        steps = [step._replace(start=len(self.done)) for step in self.batches(lambda: self.sizes)]
+        self.done.append(Update(steps, range(steps[0].program, steps[-1].program + 1), self._changes > 0))
 
     def batches(self, next_sizes: Callable[[], SymbolValues]) -> list[Step]:
-        """The batches of one update."""
-        self.counters.hits.clear()
-        accumulation, steps = self.job.training.gradient_accumulation, []
-        if accumulation > 1:
-            steps.append(self._batch(StepKind.FIRST, next_sizes()))
-            if not self.done:
-                before = self.counters.snapshot()
-                steps.append(self._batch(StepKind.MIDDLE, next_sizes()))
-                self.whole = self._moved(before) or self._keeps_more(steps[-1].program)
-            for middle in range(len(steps) - 1, accumulation - 2 if self.whole else 1):
-                steps.append(self._batch(StepKind.MIDDLE, next_sizes())._replace(middle=middle))
-        return [*steps, self._batch(StepKind.UPDATE, next_sizes())]
+        """The batches of one update. One stands for any number in the middle."""
+        kinds = TRAINING_KINDS if self.job.training.gradient_accumulation > 1 else [StepKind.UPDATE]
+        return [self._batch(kind, next_sizes()) for kind in kinds]
 
     def _batch(self, kind: StepKind, sizes: SymbolValues) -> Step:
         step = Step(kind, self.tracing.recorder.begin())
@@ -102,49 +66,39 @@ class Updates(Listener):
         self._garbage.collect(recurs=bool(self.done))
         if self.tracing.part(NativeCalls):
             raise failures.native_call(self.tracing.part(NativeCalls)[0])
+        self._changes += self.has_changed_state()
         return step
 
-    def _restarted(self) -> Iterator[Test]:
-        """The comparisons whose counter was about to pass its bound, and started again instead."""
-        for test in self.counters.tests.values():
-            for counter, bound in test.bounds(self.rates) if test.comparison.relation is not Relation.PERIOD else ():
-                before, rate = self._before.get(counter, counter.value), self.rates[counter]
-                if (counter.value - before) / rate < 0 <= (bound - before) / rate <= 1:
-                    yield test
+    def has_changed_state(self) -> bool:
+        """Whether anything that the job's own code can read is different since this was last asked."""
+        before, self._state = self._state, ModelState(self.job.own_parts, "step").description
+        return before != self._state
 
-    def _moved(self, before: Snapshot) -> bool:
-        return any(before.get(counter, value) != value for counter, value in self.counters.snapshot().items())
+    def same_sizes(self) -> SymbolValues:
+        """For a further batch, from whose start changes count."""
+        self.has_changed_state()
+        return self.sizes
 
-    def _keeps_more(self, program: int) -> bool:
-        net = growth.net_bytes(self.tracing.recorder, range(program, program + 1), growth.MODEL_PHASES)
-        return sum(net.values()) > SMALLEST_GROWTH
+    def _is_steady(self) -> bool:
+        before, last = self.done[-2:]
+        middles = (range(step.program, step.program + 1) for step in last.steps if step.kind is StepKind.MIDDLE)
+        return not (
+            last.changed_state
+            or self._changes_what_is_alive(last.programs)
+            or any(self._changes_what_is_alive(each, MODEL_PHASES) for each in middles)
+            or self._bytes_made(last.programs) > self._bytes_made(before.programs)
+        )
 
-    def _measure_rates(self) -> None:
-        first, second, third = self.snapshots
-        steady = rates_of(self.snapshots)
-        for counter in first:
-            changes = second[counter] - first[counter], third[counter] - second[counter]
-            if not any(changes):
-                self.rates.pop(counter, None)
-            elif counter not in steady and type(counter.seen) is float and changes[0] * changes[1] > 0:
-                self.wandering.add(counter)
-        self.rates |= steady
+    def _changes_what_is_alive(self, programs: range, phases: Sequence[Phase] = tuple(Phase)) -> bool:
+        """Whether these programs leave more or fewer bytes of some kind of tensor than they found."""
+        net = Counter[str]()
+        for action, allocation in (event for index in programs for event in self.tracing.recorder.programs[index]):
+            if action in (Action.ALLOCATE, Action.FREE) and allocation.phase in phases:
+                is_made = action == Action.ALLOCATE
+                if (allocation.freed_in if is_made else allocation.made_in) not in programs:
+                    net[kind_of(allocation)] += hint(allocation.request.size) * (1 if is_made else -1)
+        return any(net.values())
 
-    @property
-    def moves(self) -> bool:
-        """Whether anything has counted the last two updates."""
-        return self._moved(self.snapshots[-2]) or bool(self.rates or self.carried.counters or self.carried.filling)
-
-    def skip(self, updates: int) -> None:
-        """Moves time and the counters on, as if so many more updates had run."""
-        if updates > 0:
-            self.counters.advance(self.rates, updates)
-            self.time, self.snapshots, self._before = self.time + updates, [], self.counters.snapshot()
-
-    def periods(self, update: Update) -> dict[Test, int]:
-        """In updates, of the periodic comparisons on a counter that an update hit."""
-        periods = {test: period_in_cycles(test, self.rates) or 1 for test in update.hits}
-        return {test: period for test, period in periods.items() if period > 1}
-
-    def net_bytes(self, first: Update, last: Update | None = None) -> dict[str, int]:
-        return growth.net_bytes(self.tracing.recorder, range(first.programs.start, (last or first).programs.stop))
+    def _bytes_made(self, programs: range) -> int:
+        made = (each for index in programs for each in made_in(self.tracing.recorder.programs[index]))
+        return sum(hint(each.request.size) for each in made if each.phase in MODEL_PHASES)

@@ -8,7 +8,7 @@ from oomcheck.run.jumps.loops import Loop, Loops
 from oomcheck.run.jumps.variables import plain
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steering import Steering
-from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.instrument import Listener
 
@@ -26,7 +26,7 @@ class ScriptListener(Listener):
         self._sides: list[Any] = []
         self._dispatch = observer.tracing.part(Dispatch)
 
-    def read(self, operand: Operand, value: Any) -> Any:
+    def read(self, operand: Operand, value: Any) -> None:
         self._dispatch.operators += _OPERATORS_A_READ
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
@@ -34,7 +34,6 @@ class ScriptListener(Listener):
             self._sides = [*self._sides[: operand.number], plain(value)]
             if is_hit(operand.comparison, self._sides):
                 self._observer.period = max(self._observer.period, int(self._sides[1]))
-        return value
 
     def watch(self, use: Comparison, first: Any, second: Any) -> None:
         if self._jumper.measuring and self._observer.runs_own_code:

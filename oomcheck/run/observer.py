@@ -34,6 +34,7 @@ from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step, Steps
 from oomcheck.trace.labels import OUTSIDE_STEPS, Category, Phase
 from oomcheck.tracing import failures
+from oomcheck.tracing.annotator import Annotator, SymbolValues
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.garbage import Garbage
 from oomcheck.tracing.observer import Observer, allocation_of, wrapped_by
@@ -87,6 +88,10 @@ class ScriptObserver(Observer):
         """Whether the thread that trains is in the script's loop, and in none of the calls that it makes."""
         is_inside = self.rehearsal.pieces.is_in_call or self.tracing.fetching
         return self.outside_models and not is_inside and threading.current_thread() is self._thread
+
+    def lengths(self, sizes: SymbolValues, dim: str) -> Tensor:
+        """A rehearsal's batches are plain until they enter a model."""
+        return Annotator.lengths(self, sizes, dim)
 
     def epoch_starts(self, feed: Feed) -> None:
         self.feeds = [each for each in self.feeds if not each.abandoned and (each.waiting or not each.ended)]

@@ -1,41 +1,34 @@
-"""One run of a script under the tracer, in a fork that ends with it."""
+"""One run of a training loop under the tracer, in a fork that ends with it."""
 
 import math
 import sys
 import time
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
-from oomcheck.command import Command
-from oomcheck.config.references import import_file
 from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
-from oomcheck.integrations import extensions, launchers
-from oomcheck.integrations.flash_attn import package as flash_attn
-from oomcheck.integrations.transformers.loading import remote_code
+from oomcheck.integrations import extensions
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
-from oomcheck.meta.ranks import Siblings
-from oomcheck.run import first_card, hooks, host_tensors, stops, summary, writing
+from oomcheck.run import hooks, stops, summary, writing
 from oomcheck.run.batches.loaders import Loaders
 from oomcheck.run.batches.shelf import Shelf
-from oomcheck.run.execute import Executor
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps import library_code
-from oomcheck.run.jumps.budget import Budget
+from oomcheck.run.jumps.budget import DEFAULT_STEPS, Budget
 from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.listener import ScriptListener
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.precedents import Precedents
-from oomcheck.run.sources import SourceWatcher
 from oomcheck.run.steering import Steering
+from oomcheck.trace.format import Trace
 from oomcheck.tracing import instrument
 from oomcheck.tracing.compiler import entry as compiler
-from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, failed_pass, new_tracing, observed_by, short_loops
 
 _FEWEST_UPDATES = 3
@@ -91,32 +84,23 @@ class Idle(NamedTuple):
     """Whether it has an optimizer, and no model on the card."""
 
 
-class ScriptPass:
+class ScriptPass(ABC):
+    """The loop is a command's own, or the one that a config means."""
+
+    usual_steps = DEFAULT_STEPS
+    """How many are rehearsed before any is jumped over, unless the settings say."""
+
     def __init__(
-        self,
-        settings: Settings,
-        command: Command,
-        gpu: Gpu,
-        isolation: Isolation,
-        shelf: Shelf,
-        choices: Choices,
-        plan: Plan,
+        self, settings: Settings, gpu: Gpu, isolation: Isolation, shelf: Shelf, choices: Choices, plan: Plan
     ) -> None:
-        self._host: Siblings | None = None
-        """In the pass of a guest, what rank 0 has learnt."""
-        self._settings, self._command, self._isolation, self._choices = settings, command, isolation, choices
+        self._settings, self._isolation, self._choices = settings, isolation, choices
         self._plan, self._first_step_at, self._looked_at = plan, 0.0, 0
         self.tracing = tracing = new_tracing(gpu, {}, choices)
-        tracing.in_script, tracing.part(Dispatch).fakes_large_tensors = True, host_tensors.needs_no_values
-        tracing.unknowns.bounds, tracing.unknowns.least_sizes = dict(settings.bounds), settings.least_sizes
-        tracing.cards.count = settings.gpu.count or 1
-        tracing.cards.is_count_known, tracing.unknowns.marks_numbers = bool(settings.gpu.count), choices.symbolic
+        tracing.unknowns.least_sizes = settings.least_sizes
         self.on_backward: Callable[[], None] = lambda: None
         tracing.part(Precedents).earlier = plan.precedents
-        self._sources = SourceWatcher()
-        self._budget = Budget(
-            math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse or plan.steps
-        )
+        steps = math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse or plan.steps
+        self._budget = Budget(steps, self.usual_steps)
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
         )
@@ -130,25 +114,23 @@ class ScriptPass:
         observer.on_step = self._on_step
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._budget.expected_steps = self._listener.loops.iterations
-        self._loaders = Loaders(
-            tracing, observer, settings.survey_timeout, isolation.report, shelf, samples=bool(settings.data)
-        )
+        self._loaders = Loaders(tracing, observer, settings.survey_timeout, isolation.report, shelf)
 
-    def run(self, rank: int = 0) -> Finished | Stopped | Plan | Idle:
-        self.tracing.ranks.own = rank
+    @abstractmethod
+    def _execute(self) -> None:
+        """Runs the loop with all that comes before and after it."""
+
+    def _explain(self, error: BaseException, usual: TraceError) -> TraceError:
+        return usual
+
+    def run(self) -> Finished | Stopped | Plan | Idle:
         hooks.install(self._observer, self._loaders)
         library_code.watch_modules(self._plan.watched)
-        if self._plan.has_flash_attn:
-            flash_attn.supply_to_all()
-        # The user runs this command as it is, so its own `trust_remote_code` decides.
-        with observed_by(self._observer), instrument.heard_by(self._listener), remote_code(True):
-            launchers.take_seat()
+        with observed_by(self._observer), instrument.heard_by(self._listener):
             try:
                 compiler.expect(self._settings, self._isolation.report)
-                for file in self._settings.extensions:
-                    import_file(file)
-                extensions.apply_declarations()
-                Executor().execute(self._command)
+                extensions.load(self._settings.extensions)
+                self._execute()
             except SystemExit as error:
                 if error.code or self._left_mid_loop():
                     return self._stopped(error)
@@ -170,16 +152,6 @@ class ScriptPass:
                 return self._finish()
             return self._finish()
 
-    def run_as_guest(self, of_rank_zero: Siblings) -> first_card.Visit:
-        """Runs rank 1 for as long as it takes to see what that puts on the first card."""
-        self._host, self._loaders.samples, self._observer.steps.keeps_events = of_rank_zero, True, True
-        first_card.become_guest(self.tracing, of_rank_zero)
-        try:
-            failed = isinstance(self.run(1), Stopped)
-        except TraceError:
-            failed = True
-        return first_card.visit_of(self.tracing, of_rank_zero, failed=failed)
-
     @property
     def peak(self) -> int:
         """The most bytes that its tensors have taken on one card."""
@@ -193,8 +165,6 @@ class ScriptPass:
         steps = self._observer.steps
         if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
             self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
-        if self._host and first_card.has_seen_enough(self.tracing, self._host):
-            self._stop()
         if self._rehearsal.pieces.is_contradicted:
             self._stop()
         sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
@@ -212,7 +182,7 @@ class ScriptPass:
             self._budget.is_overdrawn and not self._jumper.has_jumped
         ):
             self._looked_at = steps.rehearsed
-            if not self._host and (modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched):
+            if modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched:
                 self._isolation.finish(self._plan._replace(watched=self._plan.watched | modules))
 
     def _stop_if_time_is_up(self) -> None:
@@ -230,8 +200,6 @@ class ScriptPass:
 
     def _stop(self, *, endless: bool = False) -> NoReturn:
         """Ends the pass where it stands. An exception would run the script's own `finally` blocks."""
-        if self._host:
-            self._isolation.finish(first_card.visit_of(self.tracing, self._host, failed=False))
         self._isolation.finish(self._finish(endless=endless))
 
     def _finish(self, *, endless: bool = False) -> Finished | Plan | Idle:
@@ -252,10 +220,7 @@ class ScriptPass:
         loop = summary.summarise(observer, self._loaders.loaders)
         ranks = max(tracing.ranks.launched, tracing.ranks.count)
         trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
-        assert trace.script
-        script = replace(trace.script, sources=self._sources.sources, host_line=tracing.host.line)
-        trace = replace(trace, script=replace(script, host_bytes=host_tensors.of_machine(tracing)))
-        tracing.ranks.siblings.first_visible = first_card.first_visible()
+        trace = self._completed(trace)
         rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
         done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
         done = done._replace(
@@ -270,12 +235,15 @@ class ScriptPass:
             tracing.part(Precedents).taken,
         )
 
+    def _completed(self, trace: Trace) -> Trace:
+        """Adds what only this kind of pass knows."""
+        return trace
+
     def _stopped(self, error: BaseException) -> Stopped:
         sys.setprofile(None)
-        stops.print_traceback(error)
         failure, is_check = failed_pass(self.tracing, error), is_deliberate(error)
         return Stopped(
-            failure._replace(error=stops.explain(error, failure.error, self._observer)),
+            failure._replace(error=self._explain(error, failure.error)),
             self._choices.symbolic and (self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0),
             self._rehearsal.pieces.has_run_hollow,
             self._jumper.has_jumped,

@@ -13,11 +13,11 @@ from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.hollow.templates import Piece, Template
 from oomcheck.run.splicing import Place, placed, spliced
-from oomcheck.run.steps import Kind, Numbers
+from oomcheck.run.steps import BALLAST, Kind, Numbers
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor
 from oomcheck.trace.labels import OUTSIDE_STEPS, Phase
-from oomcheck.trace.symbols import BATCH, Shape
+from oomcheck.trace.symbols import BALLAST_BYTES, BATCH, Shape
 from oomcheck.tracing import assemble
 
 Formulas = Mapping[Place, RecordedAllocation]
@@ -153,6 +153,10 @@ class ProgramWriter:
         if allocation not in self._columns:
             return tensor
         sizes = [numbers.sizes[self._columns[allocation]] for numbers in self._numbers]
+        if allocation.request.note == BALLAST:  # the replay may take the skipped steps themselves in its place
+            for row, piece in zip(self._shapes, sizes, strict=True):
+                row[BALLAST_BYTES] = piece
+            return tensor._replace(size=self._table.node("symbol", BALLAST_BYTES))
         first = None
         for size, shape in self._candidates(allocation, traced):
             differences = tuple(a - b for a, b in zip(sizes, self._evaluated(size), strict=True))

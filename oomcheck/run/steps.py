@@ -2,18 +2,19 @@
 
 import functools
 import hashlib
+import math
 import operator
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch import SymInt
 
-from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_bytes
+from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_bytes, made_in
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Fed
-from oomcheck.run.hollow.templates import Piece
+from oomcheck.run.hollow.templates import Piece, count_tensors
 from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import BATCH, Shape
@@ -22,6 +23,8 @@ SMALL = 4096
 """Bytes. A list of losses grows by so little that the replay may leave out the steps which add to it."""
 BALLAST = "It stands for what the steps that were skipped left behind."
 """The note of such an allocation."""
+FEWEST_LEAKED = 4
+"""The tensors of a pile that is worth calling a leak."""
 _MOST_NAMESAKES = 3
 _RECENT = 8
 """Steps. A decoding loop looks back at the events of its first rounds, each of which may be a step."""
@@ -111,6 +114,8 @@ class Skipped(NamedTuple):
     first_batch: int
     batches: int
     """For each repeat."""
+    ballast: Sequence[RecordedAllocation] = ()
+    """What stands for all that the repeats leave, if each leaves the same."""
 
 
 class Pile:
@@ -122,6 +127,15 @@ class Pile:
         self.latest: RecordedAllocation | None = None
         self.freed_one = self.is_ring = False
         """`is_ring` says whether it has taken in one tensor for each that it let go, as a queue that is full does."""
+        self.was_emptied = False
+        self.replaced_by_larger = 0
+        """How often its one tensor has made way for a larger one, though the batch was no larger, and never shrunk."""
+        self.weight_of_batch = 0
+
+    @property
+    def keeps_growing(self) -> bool:
+        """Whether it is one tensor that is made anew and larger in each step, as by `torch.cat`."""
+        return self.replaced_by_larger >= FEWEST_LEAKED
 
 
 def name_of(allocation: RecordedAllocation) -> str:
@@ -139,10 +153,12 @@ class Steps:
         self.count = self.position = self.updates = self.epochs = 0
         """Steps of any kind, training steps, updates and epochs, with those that were skipped."""
         self.rehearsed = self.traced = self.skipped = 0
+        self.tensors = 0
+        """How many the rehearsed steps have made, with those inside hollow calls. It tells a step that does more."""
         self.alive = self.added = 0
         """The number and the bytes of the tensors that have outlived their step, without ballast."""
         self.piled = self._held = 0
-        """The bytes of the ballast and of all but one tensor of each pile, and the bytes of everything."""
+        """The bytes of ballast, of tensors that keep growing and of all but one tensor of each pile; and of all."""
         self.keeps_events = False
         """Whether the recorder keeps the events of steps that repeat others."""
         self._repeats: deque[int] = deque()
@@ -164,6 +180,8 @@ class Steps:
         self.timeline.append(Ran(kind, numbers, step.fed, self.position, self.epochs, held, piled, step.period))
         if step.number:
             self.count, self.rehearsed, self.traced = self.count + 1, self.rehearsed + 1, self.traced + step.is_traced
+        self.tensors += count_tensors(made_in(step.events))
+        self.tensors += sum(piece.match.template.inner_tensors for piece in step.pieces if piece.match)
         if step.trains:
             self.input_sizes.note(step.input_elements, self.skipped - self._ahead[0])
         self.position += step.trains
@@ -177,6 +195,10 @@ class Steps:
         self._skips.append(skipped)
         self._ahead = tuple(map(operator.add, self._ahead, (steps, position, updates, epochs)))
         self.skipped += steps
+
+    @property
+    def has_emptied_a_pile(self) -> bool:
+        return any(pile.was_emptied for pile in self.piles.values())
 
     def after_skips(self) -> dict[str, int]:
         now = self.count, self.position, self.updates, self.epochs
@@ -209,7 +231,7 @@ class Steps:
         seen = Counter[str]()
         for allocation in own:
             kind = name_of(allocation)
-            change += self._keep(allocation, f"{kind}#{seen[kind]}")
+            change += self._keep(allocation, f"{kind}#{seen[kind]}", math.prod(step.batch.values()))
             tokens.append(allocation.name)
             seen[kind] += 1
         pieces = tuple((each.start, each.end, _stands_for(each)) for each in step.pieces)
@@ -217,7 +239,7 @@ class Steps:
         facts = step.backward_passes, step.updates, bool(step.accumulated), loader, tuple(step.batch), pieces
         return (facts, tuple(tokens)), tuple(sizes), change
 
-    def _keep(self, allocation: RecordedAllocation, name: str) -> int:
+    def _keep(self, allocation: RecordedAllocation, name: str, weight_of_batch: int) -> int:
         """The replay frees the oldest tensor of a name, so one that is kept for good must not share a smaller one's."""
         size = block_bytes(allocation)
         name = f"ballast of {name}" if allocation.request.note == BALLAST else name
@@ -226,7 +248,12 @@ class Steps:
                 break
             name += "+"
         pile, allocation.name = self.piles[name], name
-        self.piled += size if pile.count or allocation.request.note == BALLAST else 0
+        if not pile.count and pile.latest:
+            before = block_bytes(pile.latest)
+            grew = size > before and weight_of_batch <= pile.weight_of_batch
+            pile.replaced_by_larger = 0 if size < before else pile.replaced_by_larger + grew
+        pile.weight_of_batch = weight_of_batch
+        self.piled += size if pile.count or pile.keeps_growing or allocation.request.note == BALLAST else 0
         if allocation.request.note != BALLAST:
             self.alive, self.added = self.alive + 1, self.added + size
         pile.sizes[size] += 1
@@ -242,7 +269,8 @@ class Steps:
         if not pile.sizes[size]:
             del pile.sizes[size]
         pile.count, pile.bytes, pile.freed_one = pile.count - 1, pile.bytes - size, True
-        self.piled -= size if pile.count or allocation.request.note == BALLAST else 0
+        pile.was_emptied |= not pile.count and pile.most >= FEWEST_LEAKED and size > SMALL
+        self.piled -= size if pile.count or pile.keeps_growing or allocation.request.note == BALLAST else 0
         if allocation.request.note != BALLAST:
             self.alive, self.added = self.alive - 1, self.added - size
         self._held -= size

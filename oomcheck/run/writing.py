@@ -7,20 +7,21 @@ from typing import Any
 
 from oomcheck.guesses import Guess
 from oomcheck.meta.symbolic.algebra import GUESS, NodeTable
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Epoch, Feed
 from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.programs import ProgramWriter, Written, formulas_of
-from oomcheck.run.steps import Kind, Numbers, Ran, Skipped, Steps
+from oomcheck.run.steps import FEWEST_LEAKED, Kind, Numbers, Ran, Skipped, Steps
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Growth, Program, Trace
-from oomcheck.trace.schedule import Step, StepKind, When, training_kind
-from oomcheck.trace.script import NONE, Entry, ScriptStep, ScriptTrace, Skip, Survey
+from oomcheck.trace.format import Program, Trace
+from oomcheck.trace.schedule import Step, StepKind, training_kind
+from oomcheck.trace.script import NONE, Entry, Leak, ScriptStep, ScriptTrace, Skip, Survey
 from oomcheck.trace.symbols import BATCH, Shape, dims_of
 from oomcheck.tracing.single_pass import guess_doubt, new_trace
 
-_LEAST_LEAK, _FEWEST_LEAKED = 2**20, 4
-"""The bytes and the tensors of a pile that is worth calling a leak."""
+_LEAST_LEAK = 2**20
+"""The bytes of a pile that is worth calling a leak."""
 
 
 class _DistinctSteps:
@@ -50,7 +51,7 @@ class _DistinctSteps:
         if number == len(self.steps):
             self.programs.append(program)
             self.steps.append(step._replace(shapes={name: [] for name in step.shapes}))
-            self.schedule.append(Step(role, number, When(0, 0)))
+            self.schedule.append(Step(role, number))
         self.steps[number] = self.steps[number]._replace(guards=self._either(self.steps[number].guards, step.guards))
         shapes = self.steps[number].shapes
         self.places |= {(kind, each): (number, row) for row, each in enumerate(kind.numbers, len(shapes[BATCH]))}
@@ -79,10 +80,11 @@ def write_trace(
     distinct = _DistinctSteps(table)
     for kind in kinds:
         distinct.add(kind, written[kind].program, _described(kind, written[kind], table))
+    last = observer.step.number if observer.step else 0
     script = ScriptTrace(
         steps=distinct.steps,
         timeline=[
-            _entry(each, *distinct.places[each.kind, each.numbers]) if isinstance(each, Ran) else _skip(each)
+            _entry(each, *distinct.places[each.kind, each.numbers]) if isinstance(each, Ran) else _skip(each, last)
             for each in steps.timeline
         ],
         surveys=[
@@ -92,13 +94,14 @@ def write_trace(
         training_steps=steps.position,
         endless=endless,
         ranks=ranks,
+        leaks=_leaks(steps),
         loop=loop,
     )
     in_sizes = set(table.guesses)
     for condition in observer.tracing.algebra.guards:
         if any(name.startswith(GUESS) for name in condition.symbols):
             table.index(condition)
-    trace = new_trace(observer, table, distinct.programs, distinct.schedule, growth=_leaks(steps, table), script=script)
+    trace = new_trace(observer, table, distinct.programs, distinct.schedule, script)
     if models := observer.seen_models.values():
         weights, trained = sum(each.sizes.total() for each in models), sum(each.trained for each in models)
         trace = replace(
@@ -159,15 +162,20 @@ def _entry(ran: Ran, step: int, row: int) -> Entry:
     return Entry(step, row, survey, place, ran.position, ran.epoch, ran.held, ran.piled, bool(fed and fed.is_worst))
 
 
-def _skip(skipped: Skipped) -> Skip:
-    return Skip(skipped.entries, skipped.times, skipped.position, _survey_of(skipped.feed), *skipped[-2:])
+def _skip(skipped: Skipped, last_step: int) -> Skip:
+    entries, times, position, feed, first_batch, batches, ballast = skipped
+    is_kept = all(each.freed_in is None or each.freed_in > last_step for each in ballast)
+    piled = sum(hint(each.request.size) for each in ballast) // times if is_kept else 0
+    return Skip(entries, times, position, _survey_of(feed), first_batch, batches, piled)
 
 
-def _leaks(steps: Steps, table: NodeTable) -> list[Growth]:
+def _leaks(steps: Steps) -> list[Leak]:
     """The piles that kept growing, largest first."""
-    piles = (pile for pile in steps.piles.values() if pile.most >= _FEWEST_LEAKED and not pile.is_ring)
+    piles = (
+        pile for pile in steps.piles.values() if pile.keeps_growing or (pile.most >= FEWEST_LEAKED and not pile.is_ring)
+    )
     return [
-        Growth(table.index(pile.most_bytes // pile.most), pile.latest.site.line, pile.latest.site.module)
+        Leak(pile.latest.site.line, pile.latest.site.module)
         for pile in sorted(piles, key=lambda pile: -pile.most_bytes)
         if pile.most_bytes >= _LEAST_LEAK and pile.latest
     ]

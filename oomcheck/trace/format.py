@@ -128,17 +128,6 @@ class Program:
         return cls([kinds[number] for number in plain["tensors"]], plain["events"], plain["earlier"], survivors)
 
 
-class Growth(NamedTuple):
-    """Memory that every optimizer update of the last cycle leaves behind for good."""
-
-    size: int
-    """The node that gives the bytes."""
-    line: str
-    module: str
-    remade: bool = False
-    """Whether one tensor is made anew at a larger size each time, as by `torch.cat`, and not one more is kept."""
-
-
 class Risk(NamedTuple):
     """A guess whose `most_bytes` follows the batch's shape."""
 
@@ -184,8 +173,6 @@ class Trace:
     programs: list[Program]
     schedule: list[Step]
     """When each program runs. An evaluation's may use the symbols for what it has kept, which no guard does."""
-    growth: list[Growth]
-    """Largest first. It is already part of the programs, as survivors that nothing frees or that get larger."""
     guesses: list[Guess]
     parameters: int
     trainable_parameters: int
@@ -195,15 +182,9 @@ class Trace:
     module_parameters: dict[str, int] = field(default_factory=dict)
     """The parameters in each module and those below it, by its dotted path. A shared one counts once."""
     risks: list[Risk] = field(default_factory=list)
-    grows_from: int | None = None
-    """The update from which sizes follow the symbol `GROWN`."""
-    growth_ends: int | None = None
-    """The update at which the growth meets its cap."""
-    leaky_updates: list[int] = field(default_factory=list)
-    """Rare updates that leave memory behind each time, and so may not be skipped."""
     renewal: Renewal | None = None
-    accumulation: int | None = None
-    """The batches in an update, if the trace holds for no other number, as when the model counts its calls."""
+    is_steady: bool = True
+    """For a config: whether its last update left the job as it found it, and so stands for all the later ones."""
     card: dict[str, Any] = field(default_factory=dict)
     """The fields of the card that the job read, such as its capacity. The trace holds only where they are the same."""
     allocator: str | None = None
@@ -211,7 +192,7 @@ class Trace:
     memory_fraction: float | None = None
     """What the job gives to `set_per_process_memory_fraction`."""
     script: ScriptTrace | None = None
-    """For a script, whose steps each have their own guards and example."""
+    """For a run that was rehearsed, whose steps each have their own guards and example."""
     communicators: int = 0
     """NCCL's: one for each process group of several ranks that the job uses on the card."""
     guests: int = 0
@@ -224,8 +205,8 @@ class Trace:
     """Why code that Inductor would compile was run as it is. `analysis/verdict.py` bounds what that can hide."""
     branches: Branches = field(default_factory=Branches)
 
-    def program(self, kind: StepKind, updates_done: int = 0, middle: int = 0) -> Program:
-        return self.programs[step_at(self.schedule, kind, updates_done, middle).program]
+    def program(self, kind: StepKind, updates_done: int = 0) -> Program:
+        return self.programs[step_at(self.schedule, kind, updates_done).program]
 
     @property
     def doubts(self) -> list[Guess]:
@@ -238,17 +219,7 @@ class Trace:
     @property
     def warm_up(self) -> int:
         """The number of updates up to and with the first one of the steady state."""
-        return 1 + max(step.when.start for step in self.schedule)
-
-    @property
-    def key_updates(self) -> list[int]:
-        """The updates at which the schedule changes."""
-        return sorted({0, 1, *(step.when.start for step in self.schedule)})
-
-    def usual_update(self, before: int | None = None) -> int:
-        """The last update, of all or of those before a time, whose programs go on to run each time."""
-        starts = (step.when.start for step in self.schedule if step.when.every == 1)
-        return max(start for start in starts if before is None or start < before)
+        return 1 + max(step.start for step in self.schedule)
 
     def to_plain(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
@@ -268,7 +239,6 @@ class Trace:
                 "schedule": [Step.from_plain(step) for step in plain["schedule"]],
                 "renewal": plain["renewal"] and Renewal.from_plain(plain["renewal"]),
                 "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
-                "growth": [Growth(*row) for row in plain["growth"]],
                 "risks": [Risk(size, Guess.from_plain(row)) for size, row in plain["risks"]],
                 "guesses": [Guess.from_plain(row) for row in plain["guesses"]],
                 "branches": Branches.from_plain(plain["branches"]),

@@ -31,37 +31,24 @@ def training_kind(*, fresh: bool, update: bool) -> StepKind:
     return StepKind.UPDATE if update else StepKind.FIRST if fresh else StepKind.MIDDLE
 
 
-class When(NamedTuple):
-    """The times `start`, `start + every`, and so on for the rest of the run. With `every` 0, `start` alone."""
-
-    start: int = 0
-    every: int = 1
-
-    def holds(self, time: int) -> bool:
-        return time == self.start or (time > self.start and self.every > 0 and (time - self.start) % self.every == 0)
-
-
 class Step(NamedTuple):
     """An entry of a schedule. Time is the number of updates that are done."""
 
     kind: StepKind
     program: int
     """An index into the trace's programs."""
-    when: When = When()
-    middle: int = 0
-    """Where an update's middle batches were each traced, the number of this one. It serves for those after it too."""
+    start: int = 0
+    """The time from which it runs."""
 
     @classmethod
     def from_plain(cls, plain: Sequence[Any]) -> "Step":
-        kind, program, when, middle = plain
-        return cls(StepKind(kind), program, When(*when), middle)
+        kind, program, start = plain
+        return cls(StepKind(kind), program, start)
 
 
-def step_at(schedule: Sequence[Step], kind: StepKind, time: int = 0, middle: int = 0) -> Step:
+def step_at(schedule: Sequence[Step], kind: StepKind, time: int = 0) -> Step:
     """The step of this kind that runs at this time. Of several, the last one listed wins."""
-    return next(
-        step for step in reversed(schedule) if step.kind is kind and step.middle <= middle and step.when.holds(time)
-    )
+    return next(step for step in reversed(schedule) if step.kind is kind and step.start <= time)
 
 
 class NewLength(Label):

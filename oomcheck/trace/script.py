@@ -79,6 +79,15 @@ class Skip(NamedTuple):
     first_batch: int
     batches: int
     """For each repeat."""
+    piled: int
+    """The bytes that each repeat leaves for good, if all leave the same. The last entry holds them as ballast."""
+
+
+class Leak(NamedTuple):
+    """Memory that keeps growing."""
+
+    line: str
+    module: str
 
 
 class Flag(NamedTuple):
@@ -110,6 +119,8 @@ class ScriptTrace:
     training_steps: int
     endless: bool
     ranks: int
+    leaks: list[Leak] = field(default_factory=list)
+    """Largest first."""
     loop: dict[str, Any] = field(default_factory=dict)
     """The fields of the result's `loop`."""
     sources: Sources = field(default_factory=Sources)
@@ -126,6 +137,7 @@ class ScriptTrace:
         program, flags, files = plain["sources"]
         rows = {
             "sources": Sources(program, [Flag(*row) for row in flags], files),
+            "leaks": [Leak(*row) for row in plain["leaks"]],
             "steps": [ScriptStep(*row) for row in plain["steps"]],
             "timeline": [Entry(*row) if len(row) == len(Entry._fields) else Skip(*row) for row in plain["timeline"]],
             "surveys": [

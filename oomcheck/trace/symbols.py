@@ -1,7 +1,7 @@
 """The names of the symbols in which a trace's sizes are written. No other file builds one or takes one apart."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +15,8 @@ BATCH = "batch"
 _KEPT = "kept."
 KEPT_ROWS = f"{_KEPT}rows"
 """The samples of an evaluation so far, this batch's included."""
-GROWN = f"{_KEPT}updates"
-"""For a job whose tensors get larger: by how many updates at this shape they have grown since `Trace.grows_from`."""
+BALLAST_BYTES = "ballast.bytes"
+"""The bytes of each of the pieces that stand for what skipped steps left behind."""
 
 
 class Suffix(Label):
@@ -57,8 +57,6 @@ def weight(shapes: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def symbol_value(values: Mapping[str, Value], symbol: str) -> Value:
     """Looks a symbol up. Outside an evaluation that keeps its outputs, what is kept is the one batch."""
-    if symbol == GROWN and symbol not in values:
-        return cast(Value, cast(int, values[BATCH]) * 0)
     if symbol not in values and symbol.startswith(_KEPT):
         symbol = BATCH if symbol == KEPT_ROWS else symbol.removeprefix(_KEPT)
     return values[symbol]

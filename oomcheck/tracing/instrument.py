@@ -9,8 +9,8 @@
 | `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
 | `except Exception:`    | `except Exception: caught()`                              |
 
-The user's code gets all of these, and a library's that is watched gets the first three. With no listener each gives
-back what it was given. No file changes, and lines keep their numbers.
+The user's code gets all of these, and a library's that is watched gets the first three. The hooks only watch, and give
+back what they were given. No file changes, and lines keep their numbers.
 """
 
 import ast
@@ -28,7 +28,7 @@ from oomcheck.meta.state import slot
 from oomcheck.meta.values import conversions
 from oomcheck.patching import wrap
 from oomcheck.tracing import swallowed
-from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
 
@@ -45,8 +45,8 @@ _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", 
 class Listener:
     """What rewritten code calls. This one changes nothing."""
 
-    def read(self, operand: Operand, value: Any) -> Any:
-        return value
+    def read(self, operand: Operand, value: Any) -> None:
+        """One side of a comparison has this value."""
 
     def watch(self, use: Comparison, first: Any, second: Any) -> None:
         """A table is looked up, or a remainder or a quotient is taken."""
@@ -72,7 +72,9 @@ class _Hooks:
 
     def read(self, number: int, value: Any) -> Any:
         self.loops.compare(self.operands[number], value)
-        return self.listener.read(self.operands[number], value) if self.listener and slot.tracing else value
+        if self.listener and slot.tracing:
+            self.listener.read(self.operands[number], value)
+        return value
 
     def watch(self, number: int, first: Any, second: Any) -> Any:
         if self.listener and slot.tracing:
@@ -112,6 +114,10 @@ def heard_by(listener: Listener) -> Iterator[None]:
 def literals() -> set[int]:
     """The integers in the user's loops and functions."""
     return _hooks.literals
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return HOOKS in code.co_names
 
 
 def watch_on_import(module: str) -> None:
@@ -162,16 +168,15 @@ def _is_plain_read(node: ast.expr | None) -> bool:
 
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
-        self._path, self._is_users, self._scope = path, not is_library, path
+        self._path, self._is_users = path, not is_library
         self._may_repeat = False
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        outer, self._scope = self._scope, f"{self._scope}:{node.name}@{node.lineno}"
         may_repeat, self._may_repeat = self._may_repeat, False
         node.args = self.visit(node.args)
         self._may_repeat = True  # a loop may call it
         node.body = [self.visit(statement) for statement in node.body]
-        self._scope, self._may_repeat = outer, may_repeat
+        self._may_repeat = may_repeat
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
@@ -181,7 +186,7 @@ class _Rewriter(ast.NodeTransformer):
     def _watched(self, relation: Relation, first: ast.expr, second: ast.expr | None) -> ast.expr:
         if not (self._is_users and self._may_repeat and second and _is_plain_read(second)):
             return first
-        _hooks.uses.append(Comparison(f"{self._path}:{first.lineno}", self._scope, relation))
+        _hooks.uses.append(Comparison(f"{self._path}:{first.lineno}", relation))
         return ast.copy_location(_call("watch", len(_hooks.uses) - 1, first, copy.deepcopy(second)), first)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
@@ -277,14 +282,14 @@ class _Rewriter(ast.NodeTransformer):
         ):
             sides.reverse()
         if len(sides) == 2 and isinstance(remainder := sides[0], ast.BinOp) and _is_remainder(remainder):
-            comparison = Comparison(line, self._scope, Relation.PERIOD)
+            comparison = Comparison(line, Relation.PERIOD)
             remainder.left, remainder.right, wanted = self._read(
                 comparison, [remainder.left, remainder.right, sides[1]]
             )
             node.left, node.comparators = remainder, [wanted]
         else:
             node.left, *node.comparators = self._read(
-                Comparison(line, self._scope, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE)),
+                Comparison(line, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE)),
                 sides,
             )
         return node
@@ -292,7 +297,7 @@ class _Rewriter(ast.NodeTransformer):
     def _read(self, comparison: Comparison, sides: list[ast.expr]) -> list[ast.expr]:
         calls = []
         for side in sides:
-            _hooks.operands.append(comparison.add_operand(ast.unparse(side)))
+            _hooks.operands.append(comparison.add_operand())
             number = len(_hooks.operands) - 1
             calls.append(_call("read", number, self.visit(side)))
         return calls

@@ -23,7 +23,7 @@ from oomcheck.meta.symbolic.algebra import Algebra, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
 from oomcheck.meta.values.choices import bound_key
-from oomcheck.trace.format import Certainty, Growth, Program, Risk, Trace
+from oomcheck.trace.format import Certainty, Program, Risk, Trace
 from oomcheck.trace.schedule import TRAINING_KINDS, Renewal, Step
 from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
@@ -32,7 +32,6 @@ from oomcheck.tracing.annotator import SymbolValues, annotated_by
 from oomcheck.tracing.compiler import entry, triton_kernels
 from oomcheck.tracing.compiler.state import Compilation
 from oomcheck.tracing.dispatch.mode import MemoryMode
-from oomcheck.tracing.growth import Leak
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import allocator_settings, random_draws, threads
@@ -102,10 +101,8 @@ class Progression(NamedTuple):
     """What a job tells of the steps that it ran."""
 
     schedule: list[Step]
-    leaks: Sequence[Leak] = ()
     renewal: Renewal | None = None
-    fields: Mapping[str, Any] = {}
-    """Further fields of the trace."""
+    is_steady: bool = True
     held: object = None
     """Whatever must not be freed before the trace is written."""
 
@@ -182,9 +179,8 @@ def _write(observer: Observer, progression: Progression, table: NodeTable) -> tu
         table.index(condition) if truth else table.node("not", table.index(condition))
         for condition, truth in tracing.algebra.guards.items()
     ]
-    growth = [Growth(assembler.node(leak.size), leak.line, leak.module, leak.remade) for leak in progression.leaks]
-    trace = new_trace(observer, table, programs.programs, schedule, growth=growth)
-    trace = replace(trace, renewal=renewal, **progression.fields)
+    trace = new_trace(observer, table, programs.programs, schedule)
+    trace = replace(trace, renewal=renewal, is_steady=progression.is_steady)
     trace = replace(trace, guards=guards, example=dict(tracing.shape), pinned=_pinned(tracing.algebra, tracing.shape))
     return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
 
@@ -194,8 +190,6 @@ def new_trace(
     table: NodeTable,
     programs: list[Program],
     schedule: list[Step],
-    *,
-    growth: list[Growth],
     script: ScriptTrace | None = None,
 ) -> Trace:
     """A trace with no guards of its own."""
@@ -212,7 +206,6 @@ def new_trace(
         programs=programs,
         schedule=schedule,
         script=script,
-        growth=growth,
         guesses=[*guesses, *triton_kernels.doubts_if_missing(tracing.recorder)],
         risks=risks,
         parameters=observer.parameters,

@@ -130,9 +130,9 @@ class _RealRun(NamedTuple):
 def _model_run(study: Study, settings: Settings) -> _RealRun:
     study.begin("Finding the worst batch")
     whole = ModelWorkload(study, settings)
-    shape = shape_at(whole.run.table.shapes, whole.run.heaviest_row)
+    shape = shape_at(whole.start.table.shapes, whole.start.heaviest_row)
     short = _repeating(whole, shape)
-    case, table = Case(short, study.tick), short.run.table
+    case, table = Case(short, study.tick), short.start.table
     evaluated = table.evaluation and shape_at(table.shapes, table.evaluation.rows[0])
     return _RealRun(
         case,

@@ -22,6 +22,7 @@ from oomcheck.allocator.environment import VARIABLES
 from oomcheck.config import wire
 from oomcheck.locations import PACKAGE
 from oomcheck.trace.format import Node, Trace
+from oomcheck.trace.listed_run import ListedRun
 from oomcheck.worker.fingerprints import digest, of_status, still_true
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ _NATIVE_VARIABLES = ("TORCH", "PYTORCH", "CUBLAS", "CUDNN", "NCCL", "LD_", "PYTH
 _READERS_OF_TRACES = ("allocator", "analysis", "cli", "report", "result", "workloads")
 """Packages that cannot change a trace, and so are left out of its key."""
 _OWN_FILE = re.compile(r"[0-9a-f]{40}-\w+\.(trace|surveys|partial)")
+_CARD_DIGITS = 8
 _SURVEYS = "unfinished.surveys"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -65,7 +67,13 @@ def job_settings(settings: "Settings") -> dict[str, Any]:
 
 
 def job_key(settings: "Settings", gpu: "Gpu") -> str:
-    return key_on_any_card(settings) + digest(json.dumps([gpu.capability, gpu.multiprocessors]).encode())[:8]
+    return key_on_any_card(settings) + digest(json.dumps([gpu.capability, gpu.multiprocessors]).encode())[:_CARD_DIGITS]
+
+
+def rehearsal_key(settings: "Settings", gpu: "Gpu", run: ListedRun) -> str:
+    """Unlike a config's other traces, a rehearsal holds for its own batches alone, and may end at the time limit."""
+    job = job_key(settings, gpu)
+    return digest(json.dumps([job, run, settings.trace_timeout]).encode()) + job[-_CARD_DIGITS:]
 
 
 def surveys_key(settings: "Settings", gpu: "Gpu") -> str:
@@ -111,7 +119,6 @@ class Entry:
     offset: int
     checksum: str
     card: dict[str, Any]
-    accumulation: int | None
     borrowed: bool
 
 
@@ -150,9 +157,9 @@ class TraceCache:
 
     def store(self, key: str, trace: Trace, text: bytes, dependencies: dict[str, Any]) -> None:
         about = {"nodes": trace.nodes, "guards": trace.guards, "card": trace.card, "checksum": digest(text)}
-        about |= {"accumulation": trace.accumulation, "borrowed": trace.branches.borrowed, "dependencies": dependencies}
+        about |= {"borrowed": trace.branches.borrowed, "dependencies": dependencies}
         head = json.dumps(about, separators=(",", ":")).encode() + b"\n"
-        name = digest(json.dumps([trace.example, trace.card, trace.accumulation], sort_keys=True).encode())
+        name = digest(json.dumps([trace.example, trace.card], sort_keys=True).encode())
         self._write(key, f"{name}.trace", head, text)
 
     def find_surveys(self, key: str) -> dict[str, Any] | None:
@@ -201,7 +208,6 @@ class TraceCache:
                     file.tell(),
                     about["checksum"],
                     about["card"],
-                    about["accumulation"],
                     about["borrowed"],
                 )
         return None

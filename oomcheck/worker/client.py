@@ -15,8 +15,9 @@ from oomcheck.errors import InputError, TraceError
 from oomcheck.forks import ForkDied
 from oomcheck.processes import cores, python_command
 from oomcheck.trace.format import Branches, Trace
+from oomcheck.trace.listed_run import ListedRun
 from oomcheck.trace.symbols import Shape
-from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace, surveys_key
+from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace, rehearsal_key, surveys_key
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.guards import guard_for
 
@@ -106,17 +107,27 @@ class Tracer:
         request = self._request(settings, gpu, shape, known)
         if self._cache and settings.command is not None:
             request["surveys"] = self._cache.find_surveys(surveys_key(settings, gpu))
+        dependencies, text = self._ask(request)
+        if self._cache and "surveys" in dependencies:
+            self._cache.store_surveys(surveys_key(settings, gpu), dependencies["surveys"])
+        return self._keep(key, dependencies, text)
+
+    def rehearse(self, settings: "Settings", gpu: "Gpu", run: ListedRun, holds: Callable[[Entry], bool]) -> Trace:
+        """The trace of a config's whole run on these batches."""
+        key = rehearsal_key(settings, gpu, run)
+        if self._cache and (cached := self._cache.find(key, holds)):
+            return cached
+        return self._keep(key, *self._ask({**self._request(settings, gpu, {}), "run": run}))
+
+    def _ask(self, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
         worker = self._started_for(request)
         try:
             worker.send(request)
-            dependencies, text = worker.receive(self._progress)
+            return worker.receive(self._progress)
         except BaseException:
             if not worker.idle:
                 self.close()
             raise
-        if self._cache and "surveys" in dependencies:
-            self._cache.store_surveys(surveys_key(settings, gpu), dependencies["surveys"])
-        return self._keep(key, dependencies, text)
 
     def _keep(self, key: str, dependencies: dict[str, Any], text: bytes) -> Trace:
         trace = parse_trace(text)
@@ -152,6 +163,7 @@ class Tracer:
             "settings": wire.encode(settings.model_dump(exclude_unset=True)),
             "gpu": wire.encode({**asdict(gpu), "guesses": ()}),
             "shape": dict(shape),
+            "run": None,
             "branches": known,
             "check": self._checks,
             "surveys": None,

@@ -24,6 +24,7 @@ from oomcheck.errors import InputError, TraceError
 from oomcheck.guard import Guard, Supervisor
 from oomcheck.guesses import stated
 from oomcheck.trace.format import Branches, Trace
+from oomcheck.trace.listed_run import ListedRun
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.guards import runs_own_code
 from oomcheck.worker.isolation import WorkerIsolation
@@ -31,6 +32,7 @@ from oomcheck.worker.reads import Reads
 from oomcheck.worker.surveys import Surveys
 
 SCRIPT_TRACER = "oomcheck.run.traced:trace_script"
+REHEARSER = "oomcheck.model_script.rehearsed:rehearse_job"
 _STOPPED_BY_GUARD = re.compile(r"Permission|not permitted|CalledProcessError|Error building|guard could not")
 
 
@@ -103,7 +105,11 @@ class _Server:
         from oomcheck.gpus.gpu import Gpu
 
         settings, gpu = Settings.model_validate(wire.decode(request["settings"])), Gpu(**wire.decode(request["gpu"]))
-        tracer = self._tracer if settings.command is None else _import_quickly(SCRIPT_TRACER)
+        tracer, batches = self._tracer, request["shape"]
+        if settings.command is not None:
+            tracer = _import_quickly(SCRIPT_TRACER)
+        elif request["run"]:
+            tracer, batches = _import_quickly(REHEARSER), ListedRun(*request["run"])
         if settings.folder:
             os.chdir(settings.folder)
 
@@ -120,7 +126,7 @@ class _Server:
             isolation.dependencies = dict(inherited)
             known = {"known": Branches.from_plain(request["branches"])} if request["branches"] else {}
             try:
-                trace = tracer(settings, gpu, request["shape"], isolation, **known)
+                trace = tracer(settings, gpu, batches, isolation, **known)
             finally:
                 self._old_libraries = releases.too_old() | isolation.old_libraries
             said = [*releases.warnings(self._old_libraries), *(guard.assumptions if guard else ())]

@@ -1,6 +1,7 @@
 """Adds to a verdict what would fit, and what to change."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic
 
@@ -11,7 +12,7 @@ from oomcheck.analysis.verdict import is_open_ended
 from oomcheck.analysis.workload import AnyWorkload
 from oomcheck.config import Config
 from oomcheck.result import Result
-from oomcheck.workloads.study import Study
+from oomcheck.workloads.study import OutOfTime, Study
 
 
 class Advisor(ABC, Generic[AnyWorkload]):
@@ -43,6 +44,15 @@ class Advisor(ABC, Generic[AnyWorkload]):
 
     def largest_batch(self) -> int | None:
         return largest_batch(self.case)
+
+    def _in_time(self, seconds: float, sought: str, result: Result, search: Callable[[], Result]) -> Result:
+        """What the search gives, or else `result` with a note."""
+        try:
+            with self.study.within(seconds):
+                return search()
+        except OutOfTime:
+            note = f"The search for {sought} ran out of time. Raise `advice_timeout`."
+            return replace(result, notes=[note, *result.notes])
 
     def with_length_limit(self, result: Result) -> Result:
         return result

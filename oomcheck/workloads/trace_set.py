@@ -11,6 +11,7 @@ from oomcheck.errors import TraceError
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Branches, Trace
+from oomcheck.trace.listed_run import ListedRun
 from oomcheck.trace.symbols import Shape
 from oomcheck.worker.cache import Entry
 
@@ -28,6 +29,8 @@ class TraceSource(Protocol):
         self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool], known: Branches | None
     ) -> Trace: ...
 
+    def rehearse(self, settings: Settings, gpu: Gpu, run: ListedRun, holds: Callable[[Entry], bool]) -> Trace: ...
+
 
 class TraceSet:
     def __init__(self, source: TraceSource, announce: Callable[[], None], branches: Branches | None) -> None:
@@ -35,24 +38,24 @@ class TraceSet:
         self._source, self._announce, self._branches = source, announce, branches
         self.native = NativeReplay()
         self._known: list[EstimatedTrace] = []
+        self._rehearsed: list[tuple[ListedRun, Trace]] = []
         self._anticipated: Shape | None = None
         self._refused: dict[tuple[object, ...], TraceError] = {}
 
     def known_on(self, gpu: Gpu) -> list[EstimatedTrace]:
         return [traced for traced in self._known if gpu.has(traced.trace.card)]
 
-    def known_at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace | None:
-        known = (traced for traced in self._known if _serves(traced.trace, settings, gpu))
-        return next((traced for traced in known if traced.holds_at(shape)), None)
+    def known_at(self, gpu: Gpu, shape: Shape) -> EstimatedTrace | None:
+        return next((traced for traced in self.known_on(gpu) if traced.holds_at(shape)), None)
 
     def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape) -> None:
         """Starts on a trace that will be wanted soon, and returns at once."""
-        if not self.known_at(settings, gpu, shape):
-            self._source.anticipate(settings, gpu, shape, partial(self._holds, settings, gpu, shape))
+        if not self.known_at(gpu, shape):
+            self._source.anticipate(settings, gpu, shape, partial(self._holds, gpu, shape))
             self._anticipated = shape
 
     def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace:
-        if traced := self.known_at(settings, gpu, shape):
+        if traced := self.known_at(gpu, shape):
             return traced
         key = (gpu.name, gpu.capacity_bytes, *shape.values())
         if key in self._refused:
@@ -64,7 +67,7 @@ class TraceSet:
                 self._known.append(EstimatedTrace(trace))
                 return self.at(settings, gpu, shape)
         try:
-            holds = partial(self._holds, settings, gpu, shape)
+            holds = partial(self._holds, gpu, shape)
             traced = EstimatedTrace(self._source.trace(settings, gpu, shape, holds, self._branches))
         except TraceError as error:
             self._refused[key] = error
@@ -74,11 +77,16 @@ class TraceSet:
         self._known.append(traced)
         return traced
 
-    def _holds(self, settings: Settings, gpu: Gpu, shape: Shape, entry: Entry) -> bool:
+    def rehearsed(self, settings: Settings, gpu: Gpu, run: ListedRun) -> Trace:
+        """The trace of a whole run, for a job that is not steady."""
+        for known, trace in self._rehearsed:
+            if known == run and gpu.has(trace.card):
+                return trace
+        self._announce()
+        trace = self._source.rehearse(settings, gpu, run, lambda entry: gpu.has(entry.card))
+        self._rehearsed.append((run, trace))
+        return trace
+
+    def _holds(self, gpu: Gpu, shape: Shape, entry: Entry) -> bool:
         allowed = self._branches is not None or not entry.borrowed
-        return allowed and _serves(entry, settings, gpu) and all(Expressions(entry.nodes, entry.guards).at(shape))
-
-
-def _serves(trace: Trace | Entry, settings: Settings, gpu: Gpu) -> bool:
-    """Whether what the job read, of the things that its key leaves out, is the same."""
-    return gpu.has(trace.card) and trace.accumulation in (None, settings.training.gradient_accumulation)
+        return allowed and gpu.has(entry.card) and all(Expressions(entry.nodes, entry.guards).at(shape))

@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from analysis.toy import MIB, check, config, lengths
+from analysis.toy import check, config, lengths
 
 from oomcheck.analysis.replay import sequence
 from oomcheck.analysis.schedule import planner
@@ -38,13 +38,6 @@ def test_a_partial_replay_finds_the_one_long_clip(tmp_path, small_budget, sample
     assert part.peak_allocated_bytes == pytest.approx(whole.peak_allocated_bytes, rel=0.005)
     assert any(f"replayed {part.run.replayed_steps} of the 750" in sentence for sentence in part.assumptions)
     assert not any("replayed" in sentence for sentence in whole.assumptions)
-
-
-def test_what_skipped_steps_leak_is_counted(tmp_path, small_budget):
-    job = config({**lengths(tmp_path, [20 + index % 41 for index in range(4000)]), "gpu.memory": "4GiB"}, leak=MIB)
-    whole = check(job)
-    small_budget()
-    assert check(job).peak_allocated_bytes == pytest.approx(whole.peak_allocated_bytes, rel=0.01)
 
 
 @pytest.mark.parametrize("accumulation", [1, 12])

@@ -203,22 +203,6 @@ def test_outputs_kept_for_metrics_add_up_over_the_evaluation(tmp_path):
     assert result.breakdown["other"] == (8000 + 7992) * MIB
 
 
-@pytest.mark.parametrize("leak", [MIB, 2 * KIB])
-def test_growth_is_carried_to_the_step_that_overflows(leak):
-    result = check(config({"gpu.allocator": "expandable_segments:True"}, leak=leak), remedies=leak == MIB)
-    assert result.verdict == "oom"
-    assert (result.leak.bytes_per_update, result.leak.line) == (leak, "toy.py:7")
-    assert result.leak.overflow_step == result.failure.step == pytest.approx((GIB - PEAK) / leak, rel=0.1)
-    assert "toy.py:7" in result.reason
-    assert not any("smaller batch" in note for note in result.notes)
-
-
-def test_growth_that_the_run_outlasts_fits_and_counts_for_each_batch():
-    result = check(config({"training.max_steps": 64, "training.gradient_accumulation": 8}, leak=MIB))
-    assert (result.verdict, result.leak.overflow_step, result.leak.bytes_per_update) == ("fits", None, 8 * MIB)
-    assert result.peak_allocated_bytes == PEAK + 8 * MIB + 64 * MIB
-
-
 def test_a_pinned_dim_takes_few_traces_and_keeps_the_peak(tmp_path):
     data, source = lengths(tmp_path, range(10, 170), sampler="sorted"), Source()
     result = check(config(data, pinned=True), source=source)

@@ -5,9 +5,9 @@
 
 from oomcheck.errors import TraceError
 from oomcheck.guesses import doubt, stated
-from oomcheck.trace.format import Action, Allocation, Certainty, Growth, Program, Survivor, Trace
+from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor, Trace
 from oomcheck.trace.labels import Category, Phase
-from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind, When
+from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind
 
 KIB, MIB = 2**10, 2**20
 DEFAULTS = {
@@ -18,7 +18,6 @@ DEFAULTS = {
     "square": 0,  # for each position and each unit of length
     "loss": 16 * KIB,
     "fixed_loss": 0,
-    "leak": 0,
     "scratch": 0,
     "certainty": "ELASTIC",
     "spread": 1.0,
@@ -105,8 +104,6 @@ class Builder:
         size = self.node("add", self.each(job["loss"]), self.const(job["fixed_loss"]))
         loss = self.new(size, "loss", "loss", note="The buffer grows with the square of the classes.")
         self.free(*([] if kept else [output]))
-        if job["leak"]:
-            self.new(self.const(job["leak"]), "activations", "loss", "head", keep="leak")
         self.free(loss)
         gradients = []
         for layer in [] if has_gradients else self.layers:
@@ -141,7 +138,7 @@ class Builder:
         programs, schedule = [], []
 
         def add(kind, program, start=0):
-            schedule.append(Step(kind, len(programs), When(start)))
+            schedule.append(Step(kind, len(programs), start))
             programs.append(program)
 
         add(StepKind.SETUP, self.setup())
@@ -156,7 +153,6 @@ class Builder:
         guards = [self.node("eq" if self.shape["batch"] == 1 else "ne", self.batch, self.const(1))]
         if job["pinned"]:
             guards.append(self.node("eq", self.length, self.const(self.shape[self.dim])))
-        growth = [Growth(self.const(job["leak"]), "toy.py:7", "head")] if job["leak"] else []
         parameters = job["layers"] * job["weights"] // 4
         return Trace(
             nodes=self.nodes,
@@ -165,7 +161,6 @@ class Builder:
             pinned=[self.dim] if job["pinned"] else [],
             programs=programs,
             schedule=schedule,
-            growth=growth,
             guesses=[stated("The model is a toy."), *(doubt(what, "") for what in job["doubts"])],
             parameters=parameters,
             trainable_parameters=parameters,

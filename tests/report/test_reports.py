@@ -2,6 +2,7 @@ import re
 import shlex
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -15,6 +16,7 @@ from oomcheck.report.outcome import Outcome
 from oomcheck.report.screen import Screen
 from oomcheck.report.wording import set_flags
 from oomcheck.units import format_bytes
+from oomcheck.worker.client import Tracer
 from oomcheck.workloads.model.assumed_loop import assumed_loop
 
 ODD = "<b id=odd>*a*|`b`[c](d)&amp;]]>$x 100%,\x1b[2J\n::error::"
@@ -24,6 +26,15 @@ def checked(overrides=None, **args):
     return toy.check(toy.config(overrides, **args), search=True, remedies=True, details=True)
 
 
+def leaking():
+    """The toy has no Python of its own that could keep a tensor."""
+    config = toy.config({"model.factory": f"{Path(toy.__file__).with_name('real_models.py')}:Leaky", "model.args": {}})
+    config = config.with_overrides({"dims.frames": 4096, "inputs.x.shape": ["batch", "frames", 80]})
+    config = config.with_overrides({"loss": "mse", "targets": {"y": {"shape": ["batch", "frames", 32]}}})
+    with Tracer() as tracer:
+        return toy.check(config, source=tracer, search=True, remedies=True, details=True)
+
+
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder, values = tmp_path_factory.mktemp("lengths"), [*range(20, 100), 900]
@@ -31,7 +42,7 @@ def results(tmp_path_factory):
         "sorted": checked(toy.lengths(folder, [*values, *range(100, 107)], sampler="sorted")),
         "shuffled": checked(toy.lengths(folder, values)),
         "dynamic": checked(toy.lengths(folder, values[:-1], sampler="dynamic", budget=9000, buckets=3)),
-        "leak": checked(leak=8 * toy.MIB),
+        "leak": leaking(),
         "setup": checked(weights=400 * toy.MIB),
         "doubt": checked(doubts=["A kernel was skipped."]),
         "fits": checked({"gpu.memory": None}),
@@ -114,7 +125,7 @@ def test_verbose_has_all_of_an_overflow(results):
     ("name", "expected"),
     [
         ("dynamic", r"Safe buckets +batch size by longest frames: \d+: \d+"),
-        ("leak", r"Leak +8.00 MiB for each update, from head, toy.py:7; the card is full at step \d+"),
+        ("leak", r"Leak +10.00 MiB for each update, from \S*real_models.py:33;\s+the\s+card\s+is\s+full\s+at"),
         ("setup", r"Fails at +set-up\n"),
         ("doubt", r"none is certain(.|\n)*! A kernel was skipped"),
         ("fits", r"Smallest card"),

@@ -138,6 +138,36 @@ def test_a_jump_lands_on_a_batch_that_is_larger_than_all_before_it(check_script)
     assert (result.verdict, result.failure.step, result.loop.steps_skipped > 2000) == ("oom", 2346, True)
 
 
+def test_a_jump_lands_where_a_rare_branch_meets_a_batch_that_is_not_the_largest(check_script):
+    result = check_script(
+        """
+        rows = [8] * 3000
+        rows[100], rows[1749] = 64, 48
+        for step, x in enumerate(DataLoader([torch.zeros(count, 64) for count in rows], None), 1):
+            train(x)
+            if step % 50 == 0:
+                torch.empty(len(x), 2**24, dtype=torch.uint8, device="cuda")
+        """,
+        rehearse=50,
+    )
+    assert result.loop.steps_skipped and result.peak_allocated_bytes > 48 * 16 * MIB
+
+
+def test_a_jump_lands_where_a_rare_branch_meets_the_highest_pile(check_script):
+    code = """
+        kept = []
+        for step in range(1, 3001):
+            train(torch.zeros(32, 64))
+            kept.append(torch.empty(2**20, dtype=torch.uint8, device="cuda"))
+            if step % 70 == 0:
+                torch.empty(2**28, dtype=torch.uint8, device="cuda")
+            if step % 160 == 0:
+                kept.clear()
+        """
+    jumped, whole = check_script(code, rehearse=50), check_script(code, rehearse="all")
+    assert jumped.peak_allocated_bytes == pytest.approx(whole.peak_allocated_bytes, rel=0.01)
+
+
 def test_a_counter_that_no_jump_can_reach_is_a_doubt(check_script):
     code = f"""
         import itertools

@@ -3,7 +3,7 @@
 This is the only Python that gives a trace's events their meaning. `native/loop.c` is its twin in C.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -27,8 +27,6 @@ class Lane(IntEnum):
 
     TRAINING = 0
     EVALUATION = 1
-    BALLAST = 2
-    """Stands for what skipped steps leaked."""
 
 
 @dataclass(slots=True, eq=False)
@@ -115,12 +113,6 @@ class LiveTensors:
             raise
         self._settle(record, blocks, lane)
         return record
-
-    def release_older(self, names: Iterable[str]) -> None:
-        """Frees every resident of these names that the latest step did not make."""
-        for name in names:
-            for resident in [each for each in self._residents.get(name, ()) if each.born < self._count]:
-                self._release(resident)
 
     def residents_before(self, record: StepRecord) -> list[Resident]:
         return [*record.gone, *(resident for resident in self.residents() if resident.born < record.number)]

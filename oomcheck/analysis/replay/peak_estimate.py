@@ -61,22 +61,14 @@ class PeakEstimate:
 
     def _highest(self, columns: Columns, weights: np.ndarray, events: set[int]) -> np.ndarray:
         live = np.array([self._live(event) for event in events])
-        return highest_sum(self._sizes, live, columns, weights)
+        return _highest_sum(self._sizes, live, columns, weights)
 
 
-def highest_sum(sizes: SizeSlots, counts: np.ndarray, columns: Columns, weights: np.ndarray) -> np.ndarray:
+def _highest_sum(sizes: SizeSlots, counts: np.ndarray, columns: Columns, weights: np.ndarray) -> np.ndarray:
     """For each shape, the most bytes in any row of `counts`, which says how many tensors there are of each slot."""
     step = max(_CHUNK // len(sizes.expressions.nodes), 1)
     parts = (take(columns, slice(start, start + step)) for start in range(0, len(columns["batch"]), step))
     return np.concatenate([(counts @ sizes.blocks_over(part, weights)).max(0) for part in parts])
-
-
-def net_counts(
-    traced: PreparedTrace, before: Sequence[PreparedProgram], programs: Sequence[PreparedProgram]
-) -> np.ndarray:
-    """For each of `programs`, how many more tensors of each slot are alive after it than before."""
-    changes = _slot_changes(traced, [*before, *programs])[len(before) :]
-    return np.array([np.bincount(np.abs(each) - 1, np.sign(each), len(traced.sizes.kinds)) for each in changes])
 
 
 def _slot_changes(traced: PreparedTrace, programs: Sequence[PreparedProgram]) -> list[np.ndarray]:

@@ -33,6 +33,9 @@ class PreparedProgram:
 
 
 class PreparedTrace:
+    repeats_itself = True
+    """Whether the memory may come back to an earlier state, so that a replay does well to look for that."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._guards = Expressions(trace.nodes, trace.guards)
@@ -90,19 +93,13 @@ class PreparedTrace:
             self._on_card[whole, card] = PreparedProgram(self, program, self._events(program))
         return self._on_card[whole, card]
 
-    def step(self, kind: StepKind, updates_done: int = 0, middle: int = 0) -> PreparedProgram:
-        return self.prepared(self.trace.program(kind, updates_done, middle))
-
-    def update(self, updates_done: int) -> list[PreparedProgram]:
-        """One step of each kind that an update has, or every one if each was traced."""
-        if self.trace.accumulation:
-            middles = [self.step(StepKind.MIDDLE, updates_done, each) for each in range(self.trace.accumulation - 2)]
-            return [self.step(StepKind.FIRST, updates_done), *middles, self.step(StepKind.UPDATE, updates_done)]
-        return [self.step(kind, updates_done) for kind in TRAINING_KINDS if self.trace.has(kind)]
+    def step(self, kind: StepKind, updates_done: int = 0) -> PreparedProgram:
+        return self.prepared(self.trace.program(kind, updates_done))
 
     def warm_up(self) -> list[PreparedProgram]:
-        """The steps after the set-up, until the steady state and each later change have run once."""
-        return [step for done in self.trace.key_updates for step in self.update(done)]
+        """The steps after the set-up, until the steady state has run once."""
+        kinds = [kind for kind in TRAINING_KINDS if self.trace.has(kind)]
+        return [self.step(kind, done) for done in range(max(self.trace.warm_up, 2)) for kind in kinds]
 
     def _events(self, program: Program) -> list[tuple[int, int, int, int]]:
         tensors, slots = program.tensors, self.sizes.slots(program.tensors)

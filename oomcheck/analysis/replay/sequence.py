@@ -7,13 +7,9 @@ from typing import NamedTuple
 
 from oomcheck.allocator import OutOfMemory
 from oomcheck.analysis.replay.live_tensors import Lane, LiveTensors, StepRecord
-from oomcheck.analysis.replay.prepared_trace import ALLOCATE, PreparedProgram, PreparedTrace
+from oomcheck.analysis.replay.prepared_trace import PreparedProgram
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.trace.format import Allocation, Program, Survivor
-from oomcheck.trace.labels import Category, Phase
 from oomcheck.trace.symbols import Shape
-
-_BALLAST_PIECES = 32
 
 
 class Stage(Enum):
@@ -47,10 +43,6 @@ class RunStep(NamedTuple):
     prepared: PreparedProgram
     shape: Shape
     where: RunPosition
-    leaked: float = 0
-    """What the steps skipped before this one left behind."""
-    releases: Sequence[str] = ()
-    """Survivors that have piled up, and are all freed by the end of this step, with the ballast that stood for more."""
 
 
 @dataclass(eq=False)
@@ -104,14 +96,14 @@ def replay(
     replayed, allocator = Replay(memory), memory.allocator
     seen: dict[Hashable, int] = {}
     sizes: list[int] = []
-    previous, owed, index = None, 0.0, 0
+    previous, index = None, 0
     while index < len(steps):
         tick(index, len(steps))
         step = steps[index]
         if previous is None or previous.shape != step.shape or previous.prepared.traced is not step.prepared.traced:
             sizes = step.prepared.traced.sizes.at(step.shape, scratch)
             seen.clear()
-        elif not step.prepared.traced.trace.growth:
+        elif step.prepared.traced.repeats_itself:
             state = memory.state()
             earlier, seen[state] = seen.get(state), index
             if earlier is not None and (skipped := _repeats(steps, earlier, index)):
@@ -121,10 +113,7 @@ def replay(
                 continue
         allocator.peak_allocated, allocator.peak_reserved = allocator.allocated, allocator.reserved
         try:
-            owed = _add_ballast(memory, step, owed + step.leaked)
             record = memory.run(step.prepared, step.shape, sizes, step.where.lane)
-            if step.releases:
-                memory.release_older([*step.releases, _ballast_name(step)])
         except OutOfMemory as error:
             assert memory.latest
             replayed.stop = Stop(step.where, memory.latest, error.with_traceback(None))
@@ -159,30 +148,3 @@ def _repeats(steps: Sequence[RunStep], earlier: int, index: int) -> int:
 
 def _same(a: RunStep, b: RunStep) -> bool:
     return a.prepared is b.prepared and a.shape == b.shape and a.where.in_run and b.where.in_run
-
-
-def _add_ballast(memory: LiveTensors, step: RunStep, owed: float) -> float:
-    """Allocates what skipped steps leaked, in a few equal pieces, and returns what is left over for the next time."""
-    if owed < 512:
-        return owed
-    piece = 1 << max(int(owed // _BALLAST_PIECES), 512).bit_length() - 1
-    count = int(owed // piece)
-    memory.run(_ballast(step.prepared.traced, count, _ballast_name(step)), step.shape, [piece], Lane.BALLAST)
-    return owed - count * piece
-
-
-def _ballast_name(step: RunStep) -> str:
-    return f"ballast of {step.where.lane.name}"
-
-
-def _ballast(traced: PreparedTrace, count: int, name: str) -> PreparedProgram:
-    growth = traced.trace.growth[0] if traced.trace.growth else None
-    module, line = (growth.module, growth.line) if growth else ("", "")
-    tensor = Allocation(-1, Category.ACTIVATIONS, Phase.FORWARD, module, "kept from earlier steps", line, (), "")
-    program = Program(
-        [tensor] * count,
-        [(ALLOCATE, index) for index in range(count)],
-        [],
-        [Survivor(index, name, False) for index in range(count)],
-    )
-    return PreparedProgram(traced, program, [(ALLOCATE, index, 0, 0) for index in range(count)])

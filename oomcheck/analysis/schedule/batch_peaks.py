@@ -1,4 +1,4 @@
-"""A cheap figure for every batch of a run: its allocated peak, with no allocator, and what it leaks."""
+"""A cheap figure for every batch of a run: its allocated peak, with no allocator."""
 
 from dataclasses import dataclass
 
@@ -17,39 +17,16 @@ class BatchPeaks:
 
     training: np.ndarray
     """For each of the table's shapes."""
-    growth: np.ndarray
-    """What a step leaves behind in further tensors."""
-    stretch: np.ndarray
-    """What it adds to the peaks of later steps by enlarging tensors."""
-    growing_steps: np.ndarray
-    """For how many steps from the run's start those two go on."""
     evaluation: np.ndarray
     """For each batch of the evaluation, followed by each of its worst possible ones."""
     kept: Columns
     """What the evaluation has kept by each of those."""
 
-    def left_by(self, rows: np.ndarray) -> np.ndarray:
-        """The growth of each step of a run with these shapes."""
-        return np.asarray(self.growth[rows] * (np.arange(len(rows)) < self.growing_steps[rows]))
-
-    def added_by(self, rows: np.ndarray) -> np.ndarray:
-        """The same, with the stretch."""
-        return np.asarray((self.growth + self.stretch)[rows] * (np.arange(len(rows)) < self.growing_steps[rows]))
-
-    def of_run(self, rows: np.ndarray) -> np.ndarray:
-        """For each of the steps with these shapes, with what the steps before it leaked."""
-        growth = self.added_by(rows)
-        return np.asarray(self.training[rows] + np.cumsum(growth) - growth)
-
 
 def estimate_peaks(batch_table: BatchTable, coverage: Coverage, scratch: Scratch) -> BatchPeaks:
     training = coverage.compute(lambda traced, shapes: traced.peaks_over(shapes, scratch, elastic=False))
-    growth = coverage.compute(lambda traced, shapes: traced.growth_over(shapes, scratch, batch_table.accumulation))
-    stretch = coverage.compute(lambda traced, shapes: traced.stretch_over(shapes, scratch, batch_table.accumulation))
-    ends = np.array([traced.trace.growth_ends or np.inf for traced in coverage.traces])[coverage.trace_of]
-    growing = (growth, stretch, ends * batch_table.accumulation)
     if batch_table.evaluation is None:
-        return BatchPeaks(training, *growing, np.zeros(0), {})
+        return BatchPeaks(training, np.zeros(0), {})
     rows = np.concatenate([batch_table.evaluation.rows, batch_table.evaluation.worst_rows])
     sizes = batch_table.shapes["batch"][batch_table.evaluation.rows]
     kept = {
@@ -63,4 +40,4 @@ def estimate_peaks(batch_table: BatchTable, coverage: Coverage, scratch: Scratch
     )
     heaviest = batch_table.training.rows[[training[batch_table.training.rows].argmax()]]
     resting = coverage.part(heaviest, {}).compute(lambda traced, shapes: traced.resting_over(shapes, scratch))
-    return BatchPeaks(training, *growing, evaluation + resting, kept)
+    return BatchPeaks(training, evaluation + resting, kept)

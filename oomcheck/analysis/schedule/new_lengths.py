@@ -22,7 +22,7 @@ class LengthsMet:
 
     def step_for(self, renewal: Renewal, kind: StepKind, shape: Shape) -> Step | None:
         """The step that runs if this batch's length is a new one."""
-        lengths, full = _lengths(shape), self._renewals >= max(step.when.start for step in renewal.schedule) > 0
+        lengths, full = _lengths(shape), self._renewals >= max(step.start for step in renewal.schedule) > 0
         if renewal.at is NewLength.LONGER:
             new = any(length > longest for length, longest in zip(lengths, self._longest, strict=True))
         elif renewal.at is NewLength.CHANGED or full:  # a cache that is full may have dropped any length

@@ -1,6 +1,5 @@
-"""Turns a table of batches into steps to replay: their ranks, their programs, and which to skip in a long run."""
+"""Lays a steady job's steps over a table of batches: their ranks, their programs, and which to skip in a long run."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -10,16 +9,14 @@ import numpy as np
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.prepared_trace import PreparedProgram
 from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, StepSequence
-from oomcheck.analysis.schedule import late_changes
 from oomcheck.analysis.schedule.batch_peaks import BatchPeaks
 from oomcheck.analysis.schedule.batch_table import BatchTable
 from oomcheck.analysis.schedule.new_lengths import LengthsMet, steps_at_new_lengths
 from oomcheck.analysis.schedule.step_choice import choose_steps, spaced
 from oomcheck.analysis.schedule.trace_coverage import Coverage
 from oomcheck.trace.evaluate import shape_at
-from oomcheck.trace.format import Trace
 from oomcheck.trace.schedule import StepKind, training_kind
-from oomcheck.trace.symbols import GROWN, KEPT_ROWS, Shape
+from oomcheck.trace.symbols import KEPT_ROWS, Shape
 
 EVENT_BUDGET = 3_000_000
 """The most allocations and frees that are replayed. A longer run is cut down to a third of this, and its evaluations
@@ -43,7 +40,7 @@ class Planner:
 
     def runs(self) -> list[StepSequence]:
         """The run on each rank that is worth a replay, and after it the worst batches of other orders."""
-        return [self._run(rank) for rank in self._ranks()]
+        return [self._run(rank) for rank in self.ranks()]
 
     def other_orders(self) -> StepSequence | None:
         """A short run that meets the worst possible batches at its start."""
@@ -56,7 +53,7 @@ class Planner:
         self._add_worst(walk)
         return walk.sequence
 
-    def _ranks(self) -> list[int]:
+    def ranks(self) -> list[int]:
         """The first to pass the card, the heaviest, and as many of the next heaviest as the budget allows."""
         table = self.batch_table.training.rows.reshape(-1, self.batch_table.ranks)
         peaks = self.weights.training[table]
@@ -79,21 +76,15 @@ class Planner:
         rounds, whole = self._rounds(updates)
         allowance = max(EVENT_BUDGET // self._step_events(), FEWEST_STEPS)
         allowance = allowance if len(rows) <= allowance else max(allowance // 3, FEWEST_STEPS)
-        growth, grows = self.weights.left_by(rows), bool(self.weights.added_by(rows).any())
-        allowance = min(allowance, STEPS_FOR_A_SHAPE * (len(self.batch_table.shapes["batch"]) + 8 * grows))
+        allowance = min(allowance, STEPS_FOR_A_SHAPE * len(self.batch_table.shapes["batch"]))
         times = np.cumsum(updates) - updates
         chosen = self._chosen(rows, times, updates, allowance, [*rounds, *(position + 1 for position in rounds)])
-        stretched = np.append(0, np.cumsum(self.weights.stretch[rows]))
-        leaked = np.append(0, np.cumsum(growth))
-        leaked[-2] += growth.mean() * bool(growth[-1]) * (self.batch_table.run_steps - len(rows))
 
-        walk, done, accumulation = _Walk(self, rank, rows[0]), 0, self.batch_table.accumulation
+        walk = _Walk(self, rank, rows[0])
         batches = self._evaluation_batches()
         for position in chosen:
-            walk.time, walk.place = int(times[position]), (int(self.batch_table.step[position]) - 1) % accumulation
-            walk.stretched = stretched[position - walk.place]
-            walk.train(rows[position], position, update=updates[position], leaked=leaked[position] - leaked[done])
-            done = position + 1
+            walk.time = int(times[position])
+            walk.train(rows[position], position, update=updates[position])
             if position in rounds:
                 walk.evaluate(batches, position)
         self._add_worst(walk)
@@ -105,21 +96,17 @@ class Planner:
         walk.sequence.whole_evaluation = whole and len(batches) == (len(evaluation.rows) if evaluation else 0)
         return walk.sequence
 
-    @property
-    def _traces(self) -> list[Trace]:
-        return [traced.trace for traced in self.coverage.traces]
-
     def _chosen(
         self, rows: np.ndarray, times: np.ndarray, updates: np.ndarray, allowance: int, required: list[int]
     ) -> list[int]:
         """The steps that are replayed."""
-        traces, peaks = self._traces, self.weights.of_run(rows)
-        late = late_changes.heaviest_late_steps(traces, times, peaks, self.rooms)
+        traces = [traced.trace for traced in self.coverage.traces]
+        first = np.flatnonzero(updates & (times <= max(trace.warm_up for trace in traces)))
+        required = [*required, *(first - 1), *first, *(first + 1)]
         for at in {trace.renewal.at for trace in traces if trace.renewal}:
-            late += steps_at_new_lengths(at, self.batch_table.shapes, rows).tolist()
-        required = [*required, *late_changes.key_steps(traces, times, updates), *late, *(step - 1 for step in late)]
-        chosen = choose_steps(peaks, allowance, self.rooms, required)
-        return cast(list[int], late_changes.with_whole_episodes(traces, times, chosen).tolist())
+            new = steps_at_new_lengths(at, self.batch_table.shapes, rows)
+            required += [*new, *(new - 1)]
+        return cast(list[int], choose_steps(self.weights.training[rows], allowance, self.rooms, required).tolist())
 
     def _evaluation_allowance(self) -> int:
         events = len(self.coverage.traces[0].trace.program(StepKind.NEXT_EVALUATION).events)
@@ -159,17 +146,10 @@ class Planner:
     def _add_worst(self, walk: "_Walk") -> None:
         rows = self.batch_table.training.worst_rows
         worst = np.argsort(-self.weights.training[rows], kind="stable")[:WORST_BATCHES].tolist()
-        reached = walk.time
         for index in worst:
             if self.batch_table.run_steps > 1:
                 walk.train(self._runner_up(), None, update=self.batch_table.accumulation == 1)
             walk.train(rows[index], None, update=True, batch=index)
-        # Another order may bring the worst batch to a rare update too.
-        for when in sorted(late_changes.rare_times(self._traces)) if worst else ():
-            if when.start - when.every < reached:
-                walk.time = when.start + max(-(-(reached - when.start) // when.every), 0) * when.every
-                walk.train(rows[worst[0]], None, update=True, batch=worst[0])
-                walk.train(self._runner_up(), None, update=True)
 
 
 class _Walk:
@@ -179,10 +159,8 @@ class _Walk:
         self._planner, self._coverage, self._rank = planner, planner.coverage, rank
         self._accumulates = planner.batch_table.accumulation > 1
         self._fresh = True
-        self.time = self.place = 0
-        """The updates that are done, and the batches since the last of them."""
-        self.stretched = 0.0
-        """What the updates so far have added to the peak by enlarging tensors."""
+        self.time = 0
+        """The updates that are done."""
         self.sequence = StepSequence(rank)
         traced, shape = self._coverage.traced_at(first_row), shape_at(self._coverage.shapes, first_row)
         where = RunPosition(Stage.SETUP, shape_at(planner.batch_table.shapes, first_row), rank)
@@ -190,30 +168,23 @@ class _Walk:
         self._lengths = LengthsMet(where.shape)
 
     def _program(self, traced: EstimatedTrace, kind: StepKind, own: Shape) -> PreparedProgram:
-        trace, middle = traced.trace, max(self.place - 1, 0)
-        usual = traced.step(kind, self.time, middle)
-        settled = trace.renewal and usual is traced.step(kind, trace.usual_update(), middle)
+        trace, usual = traced.trace, traced.step(kind, self.time)
+        settled = usual is traced.step(kind, trace.warm_up)
         step = self._lengths.step_for(trace.renewal, kind, own) if trace.renewal and settled else None
         return traced.prepared(trace.programs[step.program]) if step else usual
 
     def _shape(self, row: int) -> dict[str, int]:
-        """With as many updates at this shape as would have grown the job's tensors to where they are."""
-        shape, start = shape_at(self._coverage.shapes, row), self._coverage.traced_at(row).trace.grows_from
-        each = self._planner.weights.stretch[row] * self._planner.batch_table.accumulation
-        if start is not None:
-            shape[GROWN] = max((math.ceil(round(self.stretched / each, 3)) if each else self.time) - start, 0)
-        return shape
+        return shape_at(self._coverage.shapes, row)
 
-    def train(self, row: int, position: int | None, *, update: bool, leaked: float = 0, batch: int = -1) -> None:
+    def train(self, row: int, position: int | None, *, update: bool, batch: int = -1) -> None:
         if update and self._fresh and self._accumulates:  # the update's program adds to gradients that exist
-            self.train(row, position, update=False, leaked=leaked, batch=batch)
-            leaked = 0
+            self.train(row, position, update=False, batch=batch)
         traced = self._coverage.traced_at(row)
         where = RunPosition(
             Stage.TRAINING, shape_at(self._planner.batch_table.shapes, row), self._rank, position, batch
         )
         prepared = self._program(traced, training_kind(fresh=self._fresh, update=update), where.shape)
-        self.sequence.steps.append(RunStep(prepared, self._shape(row), where, leaked))
+        self.sequence.steps.append(RunStep(prepared, self._shape(row), where))
         self.time, self._fresh = self.time + bool(update), update
 
     def evaluate(self, batches: Sequence[int], position: int | None) -> None:

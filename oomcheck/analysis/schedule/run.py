@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.sequence import RunPosition, StepSequence
-from oomcheck.trace.format import Growth
+from oomcheck.trace.script import Leak
 
 
 class ScheduledRun(ABC):
@@ -17,10 +17,8 @@ class ScheduledRun(ABC):
     endless: bool
     """Whether nothing says when the run ends."""
 
-    @property
-    def leaks(self) -> Sequence[Growth]:
-        """What leaves memory behind, largest first."""
-        return [growth for traced in self.traces for growth in traced.trace.growth[:1]]
+    leaks: Sequence[Leak] = ()
+    """What leaves memory behind, largest first."""
 
     @property
     @abstractmethod
@@ -45,16 +43,12 @@ class ScheduledRun(ABC):
         """The highest allocated peak of any batch, with all that the run leaks."""
 
     @property
-    @abstractmethod
-    def growth_per_update(self) -> float: ...
+    def growth_per_update(self) -> float:
+        return 0
 
-    @property
-    @abstractmethod
-    def total_growth(self) -> float: ...
-
-    @abstractmethod
     def leaked_and_peak(self, where: RunPosition) -> tuple[float, float]:
         """What the steps before a training step left behind, and that step's peak without it."""
+        return 0, self.highest_peak
 
     @abstractmethod
     def assumptions(self, reported: StepSequence) -> Iterator[str]:

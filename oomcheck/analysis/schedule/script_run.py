@@ -16,9 +16,8 @@ from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.schedule.script_steps import StepTrace
 from oomcheck.analysis.schedule.step_choice import choose_steps, partly_replayed, spaced
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
-from oomcheck.trace.format import Growth
 from oomcheck.trace.script import NONE, Entry, ScriptTrace, Skip
-from oomcheck.trace.symbols import BATCH, Shape, dims_of, weight
+from oomcheck.trace.symbols import BALLAST_BYTES, BATCH, Shape, dims_of, weight
 
 _REPEATS_OF_ONE_SHAPE = 24
 """The allocator settles within a few steps of one shape."""
@@ -32,6 +31,13 @@ class Table(NamedTuple):
 
     shapes: Columns
     listed: int
+
+
+def surveyed_tables(script: ScriptTrace) -> list[Table]:
+    return [
+        Table({name: np.array(column, np.int64) for name, column in each.shapes.items()}, each.listed)
+        for each in script.surveys
+    ]
 
 
 class _Placed(NamedTuple):
@@ -48,14 +54,13 @@ class ScriptRun(ScheduledRun):
         self,
         script: ScriptTrace,
         steps: Sequence[StepTrace],
-        leaks: Sequence[Growth],
-        tables: Sequence[Table],
         changed: Mapping[int, Table],
         scratch: Scratch,
         rooms: Sequence[int],
     ) -> None:
         """`changed` holds the tables whose batches are not those that were rehearsed, by the number of their survey."""
-        self.traces, self.endless, self.steps, self._leaks = steps, script.endless, script.training_steps, leaks
+        self.traces, self.endless, self.steps, self.leaks = steps, script.endless, script.training_steps, script.leaks
+        tables = surveyed_tables(script)
         self._steps, self._changed, self._scratch, self._rooms = steps, changed, scratch, rooms
         self._tables = [changed.get(number, table) for number, table in enumerate(tables)]
         self._surveys = script.surveys
@@ -66,16 +71,17 @@ class ScriptRun(ScheduledRun):
         """The steps that were run with the worst possible batch, by their place in the run."""
         self._is_partial = False
         self._run: list[_Placed] = []
-        for placed in self._placed(script.timeline):
-            self._run.append(placed)
+        self._spare_events = EVENT_BUDGET
+        self._lay_out(script.timeline)
         self._peaks = self._peaks_of(self._run)
         self._places = {each.entry.position: each.entry for each in self._run if each.step.trains}
 
-    def _placed(self, timeline: Sequence[Entry | Skip]) -> Iterator[_Placed]:
+    def _lay_out(self, timeline: Sequence[Entry | Skip]) -> None:
         latest: dict[tuple[bool, int], _Placed] = {}
         for index, entry in enumerate(timeline):
             if isinstance(entry, Skip):
-                yield from self._filled_in(entry, timeline[max(index - entry.entries, 1) : index])
+                cycle = timeline[max(index - entry.entries, 1) : index]
+                self._run += self._piling_up(entry, cycle) if entry.piled else self._filled_in(entry, cycle)
                 continue
             placed = self._place(entry)
             role = placed.step.trains, placed.step.about.change
@@ -87,7 +93,7 @@ class ScriptRun(ScheduledRun):
                     twin = latest[role]
                     placed = twin._replace(entry=entry._replace(step=twin.entry.step, row=twin.entry.row))
             latest[role] = placed
-            yield placed
+            self._run.append(placed)
 
     def _place(self, entry: Entry, batch: Shape | None = None) -> _Placed:
         step = self._steps[entry.step]
@@ -118,6 +124,22 @@ class ScriptRun(ScheduledRun):
                 is_fed = entry.survey == skip.survey
                 yield self._place(entry._replace(position=position, batch=batch if is_fed else entry.batch))
                 position, batch = position + self._steps[entry.step].trains, batch + is_fed
+
+    def _piling_up(self, skip: Skip, cycle: Sequence[Entry | Skip]) -> list[_Placed]:
+        """The skipped steps in place of their ballast, while the budget lasts, so that the right one fails."""
+        placed = self._run[-len(cycle) :]
+        events = skip.times * sum(len(each.step.program.events) + STEP_COST for each in placed)
+        if events > self._spare_events or not all(isinstance(each, Entry) for each in cycle):
+            return []
+        self._spare_events -= events
+        self._run[-1] = placed[-1] = placed[-1]._replace(shape={**placed[-1].shape, BALLAST_BYTES: 0})
+        trained = sum(each.step.trains for each in placed)
+
+        def later(entry: Entry, repeats: int) -> Entry:
+            more = {"position": trained, "batch": skip.batches, "held": skip.piled, "piled": skip.piled}
+            return entry._replace(**{name: getattr(entry, name) + repeats * each for name, each in more.items()})
+
+        return [each._replace(entry=later(each.entry, count + 1)) for count in range(skip.times) for each in placed]
 
     def _peaks_of(self, run: Sequence[_Placed]) -> np.ndarray:
         peaks, by_step = np.array([each.entry.held for each in run], float), defaultdict(list)
@@ -176,7 +198,10 @@ class ScriptRun(ScheduledRun):
     def _in_run(self, index: int) -> RunStep:
         entry, step, shape, batch = self._run[index]
         kind = Stage.TRAINING if step.trains else Stage.EVALUATION if index else Stage.SETUP
-        return RunStep(step.program, shape, RunPosition(kind, batch, position=entry.position - (not step.trains)))
+        return RunStep(step.program, shape, self._where(kind, batch, entry.position - (not step.trains)))
+
+    def _where(self, kind: Stage, batch: Shape, position: int | None) -> RunPosition:
+        return RunPosition(kind, batch, position=position)
 
     @cached_property
     def _at_worst(self) -> dict[int, _Placed]:
@@ -211,7 +236,7 @@ class ScriptRun(ScheduledRun):
         for index in self._leading_to(sorted(worst)):
             step = self._in_run(index)
             if index in worst:
-                where = RunPosition(step.where.kind, worst[index].batch)
+                where = self._where(step.where.kind, worst[index].batch, None)
                 step = RunStep(worst[index].step.program, worst[index].shape, where)
             elif index:
                 step = step._replace(where=step.where._replace(position=None, batch=-1))
@@ -248,10 +273,6 @@ class ScriptRun(ScheduledRun):
         return float(max(self._peaks.max(), self._peaks_of(list(self._at_worst.values())).max(initial=0)))
 
     @property
-    def leaks(self) -> Sequence[Growth]:
-        return self._leaks
-
-    @property
     def growth_per_update(self) -> float:
         piled = [each for each in self._run if each.entry.piled]
         if not self.leaks or not piled:
@@ -266,10 +287,6 @@ class ScriptRun(ScheduledRun):
         updates = sum(step.updates for step in trained) / len(trained)
         return top.piled / max((top.position - start) * updates, 1) if top.position > start else 0
 
-    @property
-    def total_growth(self) -> float:
-        return 0  # every pile is in the replay
-
     def leaked_and_peak(self, where: RunPosition) -> tuple[float, float]:
         entry = self._places.get(where.position or 0)
         index = next((at for at, each in enumerate(self._run) if each.entry is entry), 0)
@@ -281,8 +298,8 @@ class ScriptRun(ScheduledRun):
             yield partly_replayed(reported.training_steps, self.steps)
         if self.endless:
             yield (
-                f"The loop has no end that could be seen, so it was followed for {self.steps:,} steps. Code after "
-                "it was not run."
+                f"The loop has no end that could be seen, so it was followed for {self.steps:,} steps. Any code "
+                "after it was not run."
             )
 
 

@@ -25,8 +25,9 @@ class StepTrace(EstimatedTrace):
         self.shapes = [
             dict(zip(self.about.shapes, row, strict=True)) for row in zip(*self.about.shapes.values(), strict=True)
         ]
+        self.repeats_itself = not self.about.change
         own = {"guards": self.about.guards, "example": self.shapes[0], "programs": [whole.programs[index]]}
-        super().__init__(replace(whole, **own, schedule=[Step(self.kind, 0)], growth=[], script=None))  # type: ignore[arg-type]
+        super().__init__(replace(whole, **own, schedule=[Step(self.kind, 0)], script=None))  # type: ignore[arg-type]
 
     @property
     def trains(self) -> bool:
@@ -64,3 +65,8 @@ class StepTrace(EstimatedTrace):
     def _freed_before_peak(self) -> float:
         own = self._own_peaks(as_columns(self.shapes[:1]), Scratch(1, Lean.EXPECTED), True)[0]
         return max(float(own - self.about.rise), 0)
+
+
+def steps_of(whole: Trace) -> list[StepTrace]:
+    assert whole.script
+    return [StepTrace(whole, index) for index in range(len(whole.script.steps))]

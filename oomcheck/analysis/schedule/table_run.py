@@ -1,6 +1,5 @@
-"""A run whose batches are known before it is traced, and whose steps follow from each trace's schedule."""
+"""The run of a steady config, whose batches are known before it is traced and whose last update stands for the rest."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -15,7 +14,6 @@ from oomcheck.analysis.schedule.planner import Planner
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.schedule.step_choice import partly_replayed
 from oomcheck.analysis.schedule.trace_coverage import Coverage, cover
-from oomcheck.trace.schedule import HORIZON
 from oomcheck.trace.symbols import Shape
 
 
@@ -32,7 +30,7 @@ class TableRun(ScheduledRun):
         self.coverage = coverage or cover(table.shapes, trace_at)
         rooms = rooms_of_card()
         self.peaks = estimate_peaks(table, self.coverage, scratch)
-        self.table = _until_full(_past_changes(table, self.coverage), self.peaks, rooms)
+        self.table = table
         self.traces, self.steps, self.endless = self.coverage.traces, self.table.run_steps, table.endless
         self._planner = Planner(self.table, self.coverage, self.peaks, rooms)
 
@@ -58,26 +56,16 @@ class TableRun(ScheduledRun):
 
     @property
     def highest_peak(self) -> float:
-        return highest_peak(self.table, self.peaks, self.steps)
+        return highest_peak(self.table, self.peaks)
 
     @property
-    def growth_per_update(self) -> float:
-        rows, remade = self.table.training.rows, self.coverage.compute(EstimatedTrace.remade_over)
-        each = (self.peaks.growth * self.table.accumulation + remade) * (self.peaks.growing_steps >= self.steps)
-        return float(each[rows].mean())
-
-    @property
-    def total_growth(self) -> float:
-        return float(self.peaks.left_by(self.table.rows_of(0)).sum())
-
-    def leaked_and_peak(self, where: RunPosition) -> tuple[float, float]:
-        rows, position = self.table.rows_of(where.rank), where.position or 0
-        return float(self.peaks.added_by(rows[:position]).sum()), float(self.peaks.training[rows[position]])
+    def heaviest_rank(self) -> int:
+        return self._planner.ranks()[0]
 
     def assumptions(self, reported: StepSequence) -> Iterator[str]:
-        table, grows = self.table, self.growth_per_update > 0
+        table = self.table
         yield from table.assumptions
-        if reported.training_steps < len(table.step) and (grows or not self.endless):
+        if reported.training_steps < len(table.step) and not self.endless:
             yield partly_replayed(reported.training_steps, len(table.step))
         if not reported.whole_evaluation:
             yield (
@@ -93,29 +81,8 @@ class TableRun(ScheduledRun):
                 f"Each value of {', '.join(self.coverage.rounded_symbols)} needs its own trace, so the heaviest "
                 "batches were traced as they are and the others were rounded up. Reserved memory is less exact for it."
             )
-        if self.endless and grows:
-            yield f"With no `data` or `training.max_steps`, the growth was followed for up to {HORIZON:,} steps."
 
 
-def highest_peak(table: BatchTable, peaks: BatchPeaks, steps: int) -> float:
-    leaked = ((peaks.growth + peaks.stretch) * np.minimum(peaks.growing_steps, steps - 1))[table.training.rows].mean()
+def highest_peak(table: BatchTable, peaks: BatchPeaks) -> float:
     training = peaks.training[np.concatenate([table.training.rows, table.training.worst_rows])]
-    return float(max(training.max(), peaks.evaluation.max(initial=0)) + leaked)
-
-
-def _past_changes(table: BatchTable, coverage: Coverage) -> BatchTable:
-    """A run with no set end is followed until its last change, such as a late unfreezing."""
-    traces = (traced.trace for traced in coverage.traces)
-    last = max(max(*trace.key_updates, *trace.leaky_updates, trace.growth_ends or 0) for trace in traces)
-    steps = min((last + 1) * table.accumulation, HORIZON)
-    return table.lasting(steps) if table.endless and steps > table.run_steps else table
-
-
-def _until_full(table: BatchTable, peaks: BatchPeaks, rooms: Sequence[int]) -> BatchTable:
-    """A run with no set end that leaks is followed until the leak has filled the card."""
-    row = table.training.rows[0]
-    growth, peak = peaks.growth[row] + peaks.stretch[row], peaks.training[row]
-    if not table.endless or peaks.growing_steps[row] < np.inf or peak + growth * HORIZON <= min(rooms) or not growth:
-        return table
-    steps = math.ceil(max(max(rooms) - peak, 0) / growth * 1.01) + 2 * table.run_steps
-    return table.lasting(min(steps, HORIZON))
+    return float(max(training.max(), peaks.evaluation.max(initial=0)))

@@ -22,6 +22,7 @@ from oomcheck.processes import cores
 from oomcheck.run.batches import contents, reading
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings, list_order
+from oomcheck.run.batches.listed import Listed
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
@@ -48,17 +49,12 @@ class FeedListener(Protocol):
 
 class Loaders:
     def __init__(
-        self,
-        tracing: Tracing,
-        listener: FeedListener,
-        seconds: float,
-        progress: Callable[..., None],
-        shelf: Shelf,
-        *,
-        samples: bool,
+        self, tracing: Tracing, listener: FeedListener, seconds: float, progress: Callable[..., None], shelf: Shelf
     ) -> None:
-        """`seconds` limits each survey. With `samples`, the lengths come from a file, so a few batches are enough."""
-        self._tracing, self._listener, self._seconds, self.samples = tracing, listener, seconds, samples
+        """`seconds` limits each survey."""
+        self._tracing, self._listener, self._seconds = tracing, listener, seconds
+        self.samples = False
+        """Whether a few batches are enough, as they are when the lengths come from a file."""
         self._progress = functools.partial(progress, untimed=True)
         self._shelf = shelf
         self._by_key: dict[Hashable, Loader] = {}
@@ -82,6 +78,8 @@ class Loaders:
             iterator = _Batches(source)
         if isinstance(dataset, IterableDataset):
             feed: Feed | None = self._stream(key, source, line)
+        elif isinstance(dataset, Listed):
+            feed = self._listed(dataset, source)
         else:
             try:
                 feed = self._surveyed(key, source, line)
@@ -105,6 +103,15 @@ class Loaders:
         feed = StreamFeed(source, self._by_key[key], self._seconds, self._progress)
         self._streams.append((feed, line))
         return feed
+
+    def _listed(self, dataset: Listed, source: DataLoader[Any]) -> Feed:
+        if dataset.role not in self._by_key:
+            self.loaders.append(self._by_key.setdefault(dataset.role, Loader(dataset.dims)))
+        loader = self._by_key[dataset.role]
+        if not loader.surveys or loader.surveys[-1].found is not dataset.found:
+            loader.surveys.append(Epoch(len(self.epochs), dataset.found, dataset.dims))
+            self.epochs.append(loader.surveys[-1])
+        return SurveyedFeed(source, loader, loader.surveys[-1])
 
     def _surveyed(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed | None:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu

@@ -13,7 +13,8 @@ from oomcheck.forks import Isolation
 from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.children import environment, joining
 from oomcheck.run.children.board import Board, Key, Request, Use
-from oomcheck.run.one_pass import Finished, Idle, Plan, ScriptPass, Stopped
+from oomcheck.run.command_pass import CommandPass
+from oomcheck.run.one_pass import Finished, Idle, Plan, Stopped
 from oomcheck.tracing.patches.allocator_settings import follow_environment
 from oomcheck.tracing.single_pass import Choices
 
@@ -44,7 +45,7 @@ class Member(Isolation):
         own = (request.choices, request.plan) if self._may_be_subject else (Choices(symbolic=True), Plan())
         choices, plan = request.earlier.get(self._key, own)
         shelf = Shelf(request.shelved, lambda name, item: board.post(SHELVED + name, item))
-        self._script = ScriptPass(request.settings, command, request.gpu, self, shelf, choices, plan)
+        self._script = CommandPass(request.settings, command, request.gpu, self, shelf, choices, plan)
         self._script.on_backward = self._note_training
         follow_environment(self._script.tracing, request.inherited)
 
@@ -65,7 +66,8 @@ class Member(Isolation):
             if self._may_be_subject and request.host:
                 outcome = script.run_as_guest(request.host)
             else:
-                outcome = script.run(request.rank if self._may_be_subject else 0)
+                script.tracing.ranks.own = request.rank if self._may_be_subject else 0
+                outcome = script.run()
         except OomcheckError as error:
             outcome = error
         self.finish(outcome)

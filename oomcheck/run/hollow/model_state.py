@@ -87,7 +87,8 @@ def _reach(kind: type, wanted: Names) -> _Reach:
 class ModelState:
     """`description` is equal at two times only if a call at one would read what it reads at the other."""
 
-    def __init__(self, model: nn.Module, method: str) -> None:
+    def __init__(self, model: object, method: str) -> None:
+        """`model` may be a list of models, optimizers and functions too. `method` is called beside `forward`."""
         self.weights: list[Tensor] = []
         self.other_tensors: list[Tensor] = []
         self.holders: list[Any] = []
@@ -95,7 +96,7 @@ class ModelState:
         self.has_symbols = False
         self._seen: set[int] = set()
         self._found: list[Any] = []
-        self._module(model, frozenset({"forward", method}), 0)
+        self._value(model, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
 
     def drop_symbols(self) -> None:

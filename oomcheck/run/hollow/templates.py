@@ -1,7 +1,8 @@
 """A piece of a step, and the template that a traced one leaves for those that run hollow."""
 
+import functools
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.algebra import Expr
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, TracedCall
 from oomcheck.run.hollow.symbols import Values
@@ -28,6 +30,11 @@ Point = TracedCall | Backward | tuple[Hashable, ...]
 
 def kind_of(allocation: RecordedAllocation) -> Hashable:
     return allocation.site.line, allocation.operator, allocation.request.dtype
+
+
+def count_tensors(allocations: Iterable[RecordedAllocation]) -> int:
+    """Those that take more than the smallest block, as a logged number does not."""
+    return sum(hint(each.request.size) > 512 for each in allocations)
 
 
 @dataclass(eq=False)
@@ -62,6 +69,10 @@ class Template:
                 if condition.symbols.isdisjoint(unset)
             )
         return self._holds[key]
+
+    @functools.cached_property
+    def inner_tensors(self) -> int:
+        return count_tensors(each for each in made_in(self.events) if each.is_inner)
 
     def inner_bytes(self, values: Values) -> int:
         return sum(values.of(each.request.size) for each in made_in(self.events) if each.is_inner)

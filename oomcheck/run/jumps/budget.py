@@ -13,9 +13,9 @@ _TRACED_WEIGHT = 5
 
 
 class Budget:
-    def __init__(self, steps: float | None) -> None:
-        """With no number of `steps`, it is also spent once the steps have taken many operators."""
-        self._steps = steps or DEFAULT_STEPS
+    def __init__(self, steps: float | None, usual: int = DEFAULT_STEPS) -> None:
+        """With no number of `steps`, it is spent after the `usual` ones, or once they have taken many operators."""
+        self._steps = steps or usual
         self._most = math.inf if steps else _OPERATORS
         self._spent_steps, self._cost = 0, 0.0
         self.expected_steps: Callable[[], float] = lambda: 0

@@ -10,7 +10,7 @@ from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import plain
-from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 
 _MOST_TIMES, _MOST_MEMBERS = 32, 4096
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)

@@ -12,7 +12,7 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.variables import Path
-from oomcheck.tracing.counters import Comparison
+from oomcheck.tracing.comparisons import Comparison
 
 CYCLES_TO_LEARN = 3
 _PILE_SAMPLES = 64
@@ -31,6 +31,8 @@ class Counts(NamedTuple):
     alive: int
     added: int
     traced: int
+    tensors: int
+    peak: int
 
     def since(self, earlier: "Counts") -> "Counts":
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))

@@ -3,6 +3,7 @@
 It measures a few cycles of a loop, and then skips whole ones. `landings.py` says how many.
 """
 
+import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 from torch import Tensor
 
 from oomcheck.guesses import REHEARSE_ALL, doubt, spot_checked
-from oomcheck.meta.call_sites import caller
 from oomcheck.meta.ledger import Request
+from oomcheck.meta.recorder import RecordedAllocation
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn
-from oomcheck.run.batches.feeds import Feed, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side
@@ -27,12 +28,11 @@ from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
 from oomcheck.tracing import instrument
-from oomcheck.tracing.counters import Comparison, Operand
+from oomcheck.tracing.comparisons import Comparison, Operand
 
 _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
 _BALLAST_PIECES = 8
-_LARGER_RECORD = 1.02
 _LIKE_THE_LANDINGS = spot_checked(
     "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
 )
@@ -78,7 +78,7 @@ class Jumper:
         if self._library.watch_what_ran():
             site.cycles = min(site.cycles, 1)
         self._listen_for_innermost()
-        self._end_cycle(loop, site, progress, Variables(caller()))
+        self._end_cycle(loop, site, progress, Variables(sys._getframe()))
 
     def _listen_for_innermost(self) -> None:
         """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""
@@ -87,7 +87,15 @@ class Jumper:
     def _counts(self, loop: Loop) -> Counts:
         steps = self._steps
         run = steps.count, steps.position, steps.updates, steps.epochs, len(steps.timeline)
-        return Counts(loop.index, *run, steps.alive, steps.added, steps.traced)
+        return Counts(
+            loop.index,
+            *run,
+            steps.alive,
+            steps.added,
+            steps.traced,
+            steps.tensors,
+            self._tracing.recorder.most_ever_held,
+        )
 
     def _end_cycle(self, loop: Loop, site: Site, progress: Progress, variables: Variables) -> None:
         comparisons, progress.comparisons = progress.comparisons, Comparisons()
@@ -151,7 +159,7 @@ class Jumper:
         if not all(items.can_skip for items, _ in drawn):
             return
         for items, rate in drawn:
-            cycles = self._draw(loop, items, cycles, rate, _LARGER_RECORD if cycle.traced else 1)
+            cycles = self._draw(loop, items, cycles, rate, LARGE_RECORD if cycle.traced else 1)
         if not cycles:
             return
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
@@ -164,11 +172,13 @@ class Jumper:
                 variables.write(path, site.rates.carried(path, progress.values[path], motion, cycles), motion.step)
             elif value is not None and motion.step >= 0:
                 variables.write(path, motion.after(progress.values[path], cycles), motion.step)
+        ballast: list[RecordedAllocation] = []
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
-            self._add_ballast(cycle.entries, cycles * max(sum(site.added) // len(site.added), cycle.added))
-        self._record(progress, cycles, feeds)
+            ballast = self._add_ballast(cycle.entries, cycles * max(sum(site.added) // len(site.added), cycle.added))
+        is_even = set(site.added) == {cycle.added} and cycle.added > SMALL * cycle.alive
+        self._record(progress, cycles, feeds, ballast if is_even else [])
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())
         progress.places = {feed: feed.next_place for feed in progress.places}
@@ -190,7 +200,7 @@ class Jumper:
             tracing.guess(doubt(what, "Raise `survey_timeout`.", line=loop.line, key="survey_timeout"))
         return cycles
 
-    def _add_ballast(self, steps: int, size: int) -> None:
+    def _add_ballast(self, steps: int, size: int) -> list[RecordedAllocation]:
         """Stands for what the skipped steps would have added to the largest pile, and is freed with that."""
         latest = len(self._tracing.recorder.programs) - 2 * steps - 2
         own = (pile for pile in self._steps.piles.values() if pile.latest and pile.latest.request.note != BALLAST)
@@ -198,15 +208,19 @@ class Jumper:
             own, key=lambda pile: pile.bytes if pile.count > 1 and pile.latest and pile.latest.made_in > latest else 0
         )
         if size <= 0 or pile.latest is None or pile.latest.freed_in is not None:
-            return
+            return []
         request = Request(-(-size // _BALLAST_PIECES), note=BALLAST)
         ballast = [self._tracing.recorder.repeat(pile.latest, request) for _ in range(_BALLAST_PIECES)]
         pile.latest.followers = [*pile.latest.followers, *ballast]
+        return ballast
 
-    def _record(self, progress: Progress, cycles: int, feeds: dict[Feed, int]) -> None:
+    def _record(
+        self, progress: Progress, cycles: int, feeds: dict[Feed, int], ballast: list[RecordedAllocation]
+    ) -> None:
         cycle, wraps = progress.cycles[-1], 0
         main = next((feed for feed in feeds if not feed.loader.secondary), None)
-        skipped = Skipped(cycle.entries, cycles, 0, main, main.next_place if main else 0, feeds[main] if main else 0)
+        first, batches = (main.next_place, feeds[main]) if main else (0, 0)
+        skipped = Skipped(cycle.entries, cycles, 0, main, first, batches, ballast)
         for feed, rate in feeds.items():
             feed.next_place += cycles * rate
             if isinstance(feed, SurveyedFeed) and feed.remaining < 0:

@@ -7,7 +7,6 @@ is larger than all before it, in each epoch, and otherwise a little further into
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from typing import NoReturn
 
 from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt
@@ -19,11 +18,12 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
+from oomcheck.run.jumps.periods import Periodic
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import ITERATORS, Path, Variables
 from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
-from oomcheck.tracing.counters import Comparison, Relation
+from oomcheck.tracing.comparisons import Comparison, Relation
 
 _FINE, _COARSE = 0.06, 3.0
 """The longest jump as a share of the steps so far: while steps are cheap, and once they have cost too much."""
@@ -38,22 +38,10 @@ _LONGEST_OWN_EPOCH = 20_000
 _NO_TESTS = (Relation.TABLE, Relation.REMAINDER, Relation.QUOTIENT)
 
 
-@dataclass
-class _Periodic:
-    hits: int = 0
-    quiet: int = 0
-    """The latest hits that changed none of the user's counters and left no tensor behind."""
-    latest: int = 0
-    """The steps of the run at the latest one."""
-    alive: int = -1
-    """The tensors that had outlived their steps by then."""
-    peak_halfway: int = 0
-
-
 class Landings:
     def __init__(self, tracing: Tracing, steps: Steps, budget: Budget) -> None:
         self._tracing, self._steps, self._budget = tracing, steps, budget
-        self._periodic: dict[Comparison, _Periodic] = defaultdict(_Periodic)
+        self._periodic: dict[Comparison, Periodic] = defaultdict(Periodic)
         self._ran_through: set[str] = set()
         self.tables = Tables()
         self.on_horizon: Callable[[], None] = lambda: None
@@ -71,21 +59,20 @@ class Landings:
 
     def note_hits(self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float]) -> None:
         """A periodic test has to be landed on for as long as its hits change something that a jump would not."""
+        for comparison in progress.hits:
+            self._periodic[comparison].note_work(self._steps, progress.cycles[-1])
         new, progress.hits = hits - progress.hits, hits
         if not new:
             return
         # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
         counters = {each.get(path) for path, _ in movers(site, progress) for each in (earlier, progress.values)}
-        leaves_more = progress.cycles[-1].alive > progress.cycles[0].alive
         changed = any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in site.own_paths
             if path in earlier and path in progress.values and progress.values[path] not in counters
         )
-        for periodic in (self._periodic[comparison] for comparison in new):
-            periodic.hits, periodic.latest = periodic.hits + 1, self._steps.count
-            piles_up, periodic.alive = leaves_more and self._steps.alive > periodic.alive, self._steps.alive
-            periodic.quiet = 0 if changed or piles_up else periodic.quiet + 1
+        for comparison in new:
+            self._periodic[comparison].note_hit(self._steps, progress.cycles, changed_counter=changed)
 
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
@@ -135,13 +122,15 @@ class Landings:
         longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
             longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
+        skips_last_hit = loop.runs_again and self._budget.is_overdrawn
         limits = [
             *ends,
             longest,
             end - queue if not loop.runs_again else math.inf,  # it is to be full of the last steps' tensors
-            *self._until_turns(progress, turns, math.inf if loop.runs_again and self._budget.is_overdrawn else end),
+            *self._until_turns(progress, turns, feeds, math.inf if skips_last_hit else end),
             *self._until_variables_end(site, progress, found),
             *self._until_marks(site, progress, made),
+            self._towards_overflow(progress),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         return min([*limits, *(feed.room(coarse=needs_traces) // rate for feed, rate in surveyed)])
@@ -180,8 +169,10 @@ class Landings:
             self.on_endless()
         return False
 
-    def _until_turns(self, progress: Progress, turns: list[Turn], end: float) -> Iterator[float]:
-        """A periodic test that changes nothing is landed on at doubling steps, and once more before the `end`."""
+    def _until_turns(
+        self, progress: Progress, turns: list[Turn], feeds: dict[Feed, int], end: float
+    ) -> Iterator[float]:
+        """A periodic test that changes nothing is landed on at doubling steps, at records, and before the `end`."""
         steps = self._steps.count
         for comparison, cycles, period in turns:
             progress.landings[comparison] += not period and 0 < cycles <= 1
@@ -195,11 +186,18 @@ class Landings:
                 yield cycles - 2 if periodic.hits < 2 else math.inf
             elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
                 yield cycles + (end - cycles) // period * period - 2 if cycles < end < math.inf else math.inf
+                yield periodic.until_heavier_hit(cycles, period, self._steps, progress.cycles[-1], feeds) - 2
             elif landings < _MOST_LANDINGS or (period and steps >= 2 * periodic.latest):
                 yield cycles - 2
             elif self._tracing.recorder.most_held[0] > 1.01 * periodic.peak_halfway:
                 what = f"The test at {comparison.line} changes the run again and again, and its memory still grows."
                 self._tracing.guess(doubt(what, REHEARSE_ALL, line=comparison.line, key="rehearse"))
+
+    def _towards_overflow(self, progress: Progress) -> float:
+        """While something grows, a jump goes only half of the way to where the card is full, to find that step."""
+        gpu, rise = self._tracing.gpu, min(cycle.peak if cycle.added > 0 else 0 for cycle in progress.cycles)
+        left = gpu.capacity_bytes - gpu.overhead_bytes - self._tracing.recorder.most_ever_held
+        return left / rise / 2 if rise > 0 and left > 0 else math.inf
 
     def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)

@@ -24,10 +24,6 @@ _ONLY_REPORT = ("tqdm", "rich")
 """These compare the time of day, and what they do cannot change a step."""
 
 
-def _is_watched(code: CodeType) -> bool:
-    return instrument.HOOKS in code.co_names
-
-
 def _within(code: CodeType) -> Iterator[CodeType]:
     yield code
     for inner in code.co_consts:
@@ -66,9 +62,9 @@ def _rewrite(namespace: dict[str, Any], path: str, only: Collection[CodeType] | 
     changed = False
     for function in _functions(namespace.values()):
         code = function.__code__
-        if code.co_filename == path and not _is_watched(code) and (only is None or code in only):
+        if code.co_filename == path and not instrument.is_rewritten(code) and (only is None or code in only):
             new = _rewritten(path).get((code.co_name, code.co_firstlineno))
-            if new and _is_watched(new) and new.co_freevars == code.co_freevars:
+            if new and instrument.is_rewritten(new) and new.co_freevars == code.co_freevars:
                 function.__code__, changed = new, True
     return changed
 
@@ -86,7 +82,11 @@ def unwatched_loops(frame: FrameType | None) -> set[str]:
     while frame is not None and frame.f_code not in OUTERMOST:
         code = frame.f_code
         is_plain = is_foreign(code.co_filename) and not code.co_flags & inspect.CO_GENERATOR
-        if is_plain and not _is_watched(code) and any(frame.f_lineno in lines for lines in _loops_in(code.co_filename)):
+        if (
+            is_plain
+            and not instrument.is_rewritten(code)
+            and any(frame.f_lineno in lines for lines in _loops_in(code.co_filename))
+        ):
             found.add(frame.f_globals.get("__name__", ""))
         frame = frame.f_back
     return found
@@ -130,7 +130,11 @@ class LibraryCode:
         ):
             self._known.add(code)
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if not _is_watched(code) and package not in _ONLY_REPORT and not _COMPARES.isdisjoint(code.co_code[::2]):
+            if (
+                not instrument.is_rewritten(code)
+                and package not in _ONLY_REPORT
+                and not _COMPARES.isdisjoint(code.co_code[::2])
+            ):
                 self._new.setdefault(code.co_filename, (frame.f_globals, set()))[1].add(code)
 
     def watch_what_ran(self) -> bool:

@@ -16,11 +16,12 @@ import torch
 from torch import SymInt, Tensor, nn
 from torch._C import TensorBase
 
-from oomcheck.locations import is_users
+from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import OUTERMOST, is_foreign
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import really
+from oomcheck.tracing import instrument
 from oomcheck.tracing.decoding.variables import assign_local, locals_of
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
@@ -98,7 +99,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, ModuleType):
         return vars(value) if is_users(vars(value).get("__file__") or "<") else None
     if isinstance(value, type):
-        return _Attributes(value, list(vars(value))) if value.__module__ == "__main__" else None
+        return _Attributes(value, list(vars(value))) if _is_users_module(value.__module__) else None
     if type(value).__module__.startswith(_OPAQUE_MODULES):
         return None
     if type(value).__dictoffset__:
@@ -173,11 +174,14 @@ def _chosen_numbers(container: Iterable[Any]) -> set[int]:
     return set() if found == set(range(len(found))) else found
 
 
+def _is_users_module(name: str) -> bool:
+    return name == "__main__" or is_users(getattr(sys.modules.get(name), "__file__", None) or "<")
+
+
 def _is_users(value: Any) -> bool:
+    """For a plain container too, which belongs to whoever holds it."""
     module = type(value).__module__
-    return module in ("builtins", "collections", "argparse", "types", "__main__") or is_users(
-        getattr(sys.modules.get(module), "__file__", None) or "<"
-    )
+    return module in ("builtins", "collections", "argparse", "types") or _is_users_module(module)
 
 
 class Variables:
@@ -188,7 +192,7 @@ class Variables:
         self.listed: set[int] = set()
         """The integers that `find` met among the keys and items of the user's own containers."""
         while frame is not None and frame.f_code not in OUTERMOST:
-            if is_foreign(frame.f_code.co_filename):
+            if is_foreign(frame.f_code.co_filename) or instrument.is_rewritten(frame.f_code):
                 self._frames.setdefault(frame.f_code, frame)
             frame = frame.f_back
 
@@ -200,7 +204,8 @@ class Variables:
         for code, frame in self._frames.items():
             own = is_users(code.co_filename)
             if frame.f_code.co_name != "<module>":
-                waiting.append((Path(code, ("locals",), own), None, _Locals(frame)))
+                stands_for_users = own or code.co_filename.startswith(PACKAGE)  # the script of a config
+                waiting.append((Path(code, ("locals",), stands_for_users), None, _Locals(frame)))
             if own and id(frame.f_globals) not in seen:
                 seen[id(frame.f_globals)] = frame.f_globals
                 waiting.append((Path(code, ("globals",), own), None, frame.f_globals))
@@ -255,7 +260,9 @@ class Variables:
         elif isinstance(value, Tensor):
             axis, shape = storage_of(value).joined_along or 0, list(value.shape)
             shape[axis] = round(target)
-            value.data = torch.empty(shape, dtype=value.dtype, device=value.device)
+            longer = torch.empty(shape, dtype=value.dtype, device=value.device)
+            for each in (value, value._base) if value._base is not None else (value,):  # a slice holds its base
+                each.data = longer
             storage_of(value).joined_along = axis
         else:
             kind = int if type(value) is SymInt else type(value)

@@ -102,11 +102,11 @@ def _compile(original: Callable[..., Any], model: Any = None, **options: Any) ->
     return inlined.chosen_when_called(model, choose)
 
 
-def expect(settings: Settings, report: Callable[..., None]) -> None:
+def expect(settings: Settings, report: Callable[..., None], *, at_one_shape: bool = False) -> None:
     """Is called as a pass starts. `report` is `Isolation.report`."""
     state = compilation()
     state.any_size, state.report = settings.compile_any_size, report
-    if settings.command is None:  # a script's pass meets its shapes one after another, as the real run does
+    if at_one_shape:  # a rehearsal meets its shapes one after another, as the real run does
         evaluated = settings.evaluation.dims if settings.evaluation else {}
         lengths = [name for name, dim in (*settings.dims.items(), *evaluated.items()) if not isinstance(dim, int)]
         state.varying = {BATCH, *lengths} if settings.data and settings.data.sampler in DYNAMIC_SAMPLERS else lengths

@@ -21,7 +21,7 @@ from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
 from oomcheck.meta.values.choices import bound_key, line_of
 from oomcheck.meta.values.recipes import Origin, known_tensor
-from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.decoding.fast_forward import LAST_TRACED, FastForward
 from oomcheck.tracing.decoding.rewriting import SourceLoop
 from oomcheck.tracing.decoding.variables import steady_change

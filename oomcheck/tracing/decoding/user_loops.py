@@ -15,7 +15,7 @@ from torch import SymInt
 from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, simplest
-from oomcheck.tracing.counters import Comparison, Operand
+from oomcheck.tracing.comparisons import Comparison, Operand
 from oomcheck.tracing.decoding.decoding_loop import DecodingLoop
 from oomcheck.tracing.decoding.rewriting import SourceLoop
 from oomcheck.tracing.long_loops.shortening import ShortLoop, count_of_range, slack_of

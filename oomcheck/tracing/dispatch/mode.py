@@ -21,7 +21,7 @@ from oomcheck.meta.values import draws, history, reading
 from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
-from oomcheck.tracing import growth, swallowed
+from oomcheck.tracing import swallowed
 from oomcheck.tracing.dispatch import collectives, custom_ops, distinct_values, in_place, ordinary_values, set_entries
 from oomcheck.tracing.dispatch.default_rule import (
     UntraceableOperator,
@@ -263,8 +263,6 @@ class MemoryMode(TorchDispatchMode):
         return self.tracing.ledger is not self.tracing.recorder
 
     def _view(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
-        if self._own.slices is not None and operator.name == "slice":
-            growth.note_slice(self._own.slices, *args)
         base = args[0]
         offset = base.storage_offset()
         key = key, offset if type(offset) is int else offset.node

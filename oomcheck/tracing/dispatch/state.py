@@ -11,7 +11,5 @@ class Dispatch:
     """How many have been traced. With other work counted in the same unit, it is the measure of a pass's cost."""
     recipes: dict[Any, Any] = field(default_factory=dict)
     """The recipes of operators' results, by the operator and its arguments."""
-    slices: dict[str, tuple[Any, int]] | None = None
-    """While growth is followed: for each line that slices past a tensor's end, the length and the slice's limit."""
     fakes_large_tensors: Callable[[], bool] = lambda: True
     """Whether a large CPU tensor that is made now can go without memory."""

@@ -69,9 +69,9 @@ def _numbered(nodes: Sequence[Node], meanings: dict[object, int]) -> list[int]:
 
 
 def _outline(trace: Trace, numbers: list[int]) -> object:
-    sizes = [numbers[leak.size] for leak in trace.growth], [numbers[risk.size] for risk in trace.risks]
+    sizes = [numbers[risk.size] for risk in trace.risks]
     survivors = [[survivor.name for survivor in program.survivors] for program in trace.programs]
-    return trace.schedule, trace.renewal, trace.doubts, trace.growth_ends, sizes, survivors
+    return trace.schedule, trace.renewal, trace.doubts, trace.is_steady, sizes, survivors
 
 
 def _tokens(program: Program, numbers: list[int], meanings: dict[object, int]) -> list[int]:

@@ -14,7 +14,7 @@ from oomcheck.meta.storage import Storage, is_meta, new_tensor, storage_of
 from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint, node_of, simplest
 from oomcheck.trace.symbols import BATCH
-from oomcheck.tracing.counters import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.long_loops.state import LongLoops
 
 JOINS = ("cat", "stack")

@@ -47,13 +47,11 @@ class CommandAdvisor(Advisor[CommandWorkload]):
         return with_host(result, self.case.workload)
 
     def with_batch_limit(self, result: Result, *, buckets: bool = True) -> Result:
-        note = _NO_SEARCH
-        try:
-            with self.study.within(self.case.workload.settings.advice_timeout):
-                result = super().with_batch_limit(result)
-        except OutOfTime:
-            note = "The search for the largest safe batch ran out of time. Raise `advice_timeout`."
-        return replace(result, notes=[note, *result.notes]) if result.max_safe_batch_size is None else result
+        def search() -> Result:
+            found = Advisor.with_batch_limit(self, result)
+            return replace(found, notes=[_NO_SEARCH, *found.notes]) if found.max_safe_batch_size is None else found
+
+        return self._in_time(self.case.workload.settings.advice_timeout, "the largest safe batch", result, search)
 
     def largest_batch(self) -> int | None:
         job = self.case.workload

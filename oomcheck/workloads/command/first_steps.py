@@ -4,8 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 
-from oomcheck.analysis.schedule.script_run import ScriptRun, Table
-from oomcheck.trace.evaluate import take
+from oomcheck.analysis.schedule.script_run import ScriptRun
 from oomcheck.trace.script import Entry, Skip
 from oomcheck.workloads.command.workload import CommandWorkload
 
@@ -29,7 +28,12 @@ class FirstSteps(CommandWorkload):
 
     @cached_property
     def run(self) -> ScriptRun:
-        own = [Table(take(shapes, slice(listed)), listed) for shapes, listed in self._surveyed]
+        own = [
+            each._replace(shapes={name: column[: each.listed] for name, column in each.shapes.items()})
+            for each in self.script.surveys
+        ]
         steps = self._entries[-1].position + 1
-        script = replace(self.script, timeline=list(self._entries), training_steps=steps, endless=False)
-        return ScriptRun(script, self._steps, [], own, {}, self.scratch(), self.rooms)
+        script = replace(self.script, timeline=list(self._entries), surveys=own, leaks=[])
+        return ScriptRun(
+            replace(script, training_steps=steps, endless=False), self._steps, {}, self.scratch(), self.rooms
+        )

@@ -9,8 +9,8 @@ import numpy as np
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
-from oomcheck.analysis.schedule.script_run import ScriptRun, Table
-from oomcheck.analysis.schedule.script_steps import StepTrace
+from oomcheck.analysis.schedule.script_run import ScriptRun, Table, surveyed_tables
+from oomcheck.analysis.schedule.script_steps import StepTrace, steps_of
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import Settings
 from oomcheck.errors import InputError
@@ -85,15 +85,12 @@ class CommandWorkload(ConfiguredWorkload):
     @property
     def _steps(self) -> list[StepTrace]:
         if self._whole not in _steps_of:
-            _steps_of[self._whole] = [StepTrace(self._whole.trace, index) for index in range(len(self.script.steps))]
+            _steps_of[self._whole] = steps_of(self._whole.trace)
         return _steps_of[self._whole]
 
     @cached_property
     def _surveyed(self) -> list[Table]:
-        return [
-            Table({name: np.array(column, np.int64) for name, column in each.shapes.items()}, each.listed)
-            for each in self.script.surveys
-        ]
+        return surveyed_tables(self.script)
 
     @cached_property
     def _fed(self) -> list[tuple[int, StepTrace, int]]:
@@ -161,8 +158,7 @@ class CommandWorkload(ConfiguredWorkload):
 
     @cached_property
     def run(self) -> ScriptRun:
-        leaks = self._whole.trace.growth
-        return ScriptRun(self.script, self._steps, leaks, self._surveyed, self._changed, self.scratch(), self.rooms)
+        return ScriptRun(self.script, self._steps, self._changed, self.scratch(), self.rooms)
 
     def estimate(self) -> float:
         return self.run.highest_peak

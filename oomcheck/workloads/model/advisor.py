@@ -1,6 +1,7 @@
 """The searches and remedies that a `model` config gets."""
 
 import contextlib
+import math
 from dataclasses import replace
 
 from oomcheck.analysis.case import Case
@@ -27,21 +28,34 @@ class ModelAdvisor(Advisor[ModelWorkload]):
                 self.case.workload.with_batch_size(2).anticipate()
 
     def with_batch_limit(self, result: Result, *, buckets: bool = True) -> Result:
-        if not self._dynamic:
-            return super().with_batch_limit(result)
-        self.study.begin("Searching for the largest safe budget")
-        return replace(result, safe_budget=limits.largest_budget(self.case, buckets=buckets))
+        def search() -> Result:
+            if not self._dynamic:
+                return Advisor.with_batch_limit(self, result)
+            self.study.begin("Searching for the largest safe budget")
+            return replace(result, safe_budget=limits.largest_budget(self.case, buckets=buckets))
+
+        return self._in_time(self._seconds, "the largest safe batch", result, search)
+
+    @property
+    def _seconds(self) -> float:
+        """Only a job that is rehearsed anew for each try needs a limit."""
+        return math.inf if self.case.workload.is_steady else self.case.workload.settings.advice_timeout
 
     def largest_batch(self) -> int:
         return limits.largest_training_batch(self.case)
 
     def with_length_limit(self, result: Result) -> Result:
         self.study.begin("Searching for the longest safe length")
-        return replace(result, safe_length=limits.longest_length(self.case))
+        return self._in_time(
+            self._seconds,
+            "the longest safe length",
+            result,
+            lambda: replace(result, safe_length=limits.longest_length(self.case)),
+        )
 
     def with_remedies(self, config: Config, result: Result, most: int | None = None) -> Result:
         from oomcheck.workloads.model.remedies import with_remedies  # a job that fits never needs it
 
         branches = self.case.run.traces[0].trace.branches
         self.study.branches = branches if branches.compared else None
-        return with_remedies(config, self.case, result)
+        return self._in_time(self._seconds, "remedies", result, lambda: with_remedies(config, self.case, result))

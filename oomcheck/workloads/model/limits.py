@@ -54,8 +54,8 @@ def longest_length(case: ModelCase) -> SafeLength | None:
 
 
 def _weightiest_dim(case: ModelCase, samples: Samples) -> str:
-    row = int(case.workload.run.peaks.training.argmax())
-    traced, shape = case.workload.run.coverage.traced_at(row), shape_at(case.workload.run.coverage.shapes, row)
+    row = int(case.workload.start.peaks.training.argmax())
+    traced, shape = case.workload.start.coverage.traced_at(row), shape_at(case.workload.start.coverage.shapes, row)
     halved = [
         {**shape, name: shape[name] // 2 + 1, Suffix.TOTAL.of(name): shape[Suffix.TOTAL.of(name)] // 2 + 1}
         for name in samples.lengths

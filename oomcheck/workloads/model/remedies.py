@@ -56,7 +56,7 @@ def with_remedies(config: Config, case: ModelCase, result: Result) -> Result:
 
 def _steady_steps(case: ModelCase) -> list[tuple[PreparedProgram, Shape]]:
     """From the set-up to the steady state, at the heaviest shape."""
-    run = case.workload.run
+    run = case.workload.start
     traced, shape = run.coverage.traced_at(run.heaviest_row), shape_at(run.coverage.shapes, run.heaviest_row)
     return [(program, shape) for program in (traced.step(StepKind.SETUP), *traced.warm_up())]
 
@@ -146,7 +146,7 @@ class _Finder(Trials[ModelWorkload]):
         """Why the first thing that people try will not help."""
         state, room = self._savings.most("state"), format_bytes(self._room)
         if leak_is_cause(self._case):
-            need = format_bytes(self._case.workload.run.peaks.training.max())
+            need = format_bytes(self._case.workload.start.peaks.training.max())
             yield f"The cure is to stop the growth: without it, the tensors need about {need} of the {room} available."
         elif self._safe:
             return
@@ -166,7 +166,7 @@ class _Finder(Trials[ModelWorkload]):
         stop = self._case.stop
         return (
             bool(stop and stop.where.kind is Stage.EVALUATION)
-            or self._case.workload.run.peaks.evaluation.max(initial=0) > self._room
+            or self._case.workload.start.peaks.evaluation.max(initial=0) > self._room
         )
 
     def _with_smaller_evaluation(self, changes: Sequence[Change]) -> Cure | None:

@@ -11,6 +11,7 @@ from oomcheck.analysis.replay.sequence import Stage, Stop
 from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.schedule.batch_peaks import estimate_peaks
 from oomcheck.analysis.schedule.batch_table import BatchTable
+from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.schedule.table_run import TableRun, highest_peak
 from oomcheck.analysis.schedule.trace_coverage import Coverage, heaviest, sharpen, volume
 from oomcheck.analysis.workload import full_room
@@ -21,7 +22,6 @@ from oomcheck.gpus import other_ranks_of
 from oomcheck.guesses import Guess
 from oomcheck.result import Run
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
-from oomcheck.trace.schedule import HORIZON
 from oomcheck.trace.symbols import Shape
 from oomcheck.workloads.configured import ConfiguredWorkload
 from oomcheck.workloads.model.assumed_loop import assumed_loop
@@ -43,15 +43,30 @@ class ModelWorkload(ConfiguredWorkload):
         return self.changed(batch_size=size)
 
     @cached_property
-    def run(self) -> TableRun:
+    def start(self) -> TableRun:
+        """The job's first updates, laid over all its batches. For a steady job, that is the run."""
         return TableRun(self._table, self.trace_at, self.scratch(), lambda: self.rooms)
 
+    @property
+    def is_steady(self) -> bool:
+        return all(traced.trace.is_steady for traced in self.start.traces)
+
+    @cached_property
+    def run(self) -> ScheduledRun:
+        if self.is_steady:
+            return self.start
+        # A cached check imports only what it needs.
+        from oomcheck.analysis.schedule.rehearsed_run import RehearsedRun, listed_run
+
+        whole = self.traces.rehearsed(self.settings, self.gpu, listed_run(self.start))
+        return RehearsedRun(self.start, whole, self.scratch(), self.rooms)
+
     def sharpened(self) -> "ModelWorkload | None":
-        if not self.run.coverage.rounded.any():
+        if not (self.is_steady and self.start.coverage.rounded.any()):
             return None
         other = self.changed()
-        coverage = sharpen(self.run.coverage, self._table.shapes, self.trace_at, self._overflows)
-        other.run = TableRun(self._table, self.trace_at, self.scratch(), lambda: self.rooms, coverage)
+        coverage = sharpen(self.start.coverage, self._table.shapes, self.trace_at, self._overflows)
+        other.start = TableRun(self._table, self.trace_at, self.scratch(), lambda: self.rooms, coverage)
         return other
 
     def _overflows(self, coverage: Coverage) -> np.ndarray:
@@ -60,10 +75,12 @@ class ModelWorkload(ConfiguredWorkload):
 
     def estimate(self) -> float:
         table, traced = self._table, self.trace_at(self._heaviest_shape)
+        if not traced.trace.is_steady:
+            return self.run.highest_peak
         held = np.where(traced.holds_over(table.shapes), 0, -1)
         coverage = Coverage(table.shapes, [traced], held, np.zeros(len(held), bool), [])
         peaks = estimate_peaks(table, coverage, self.scratch(Lean.HIGH))
-        return highest_peak(table, peaks, HORIZON if table.endless else table.run_steps)
+        return highest_peak(table, peaks)
 
     def anticipate(self) -> None:
         """Starts on the trace that `estimate` needs."""
@@ -119,14 +136,14 @@ class ModelWorkload(ConfiguredWorkload):
             return Chance(0.0, 0.0, 0)
         if stop.where.kind is Stage.SETUP or certain:
             return Chance(1.0, 1.0, 0)
-        if stop.where.kind is Stage.EVALUATION:
+        if stop.where.kind is Stage.EVALUATION or not self.is_steady:
             return None
         record = stop.record
         failed_trace = record.prepared.traced
         assert isinstance(failed_trace, EstimatedTrace)
         failed = failed_trace.peaks_over(as_columns([record.shape]), self.scratch(), elastic=False)[0]
         limit = min(self.usable(full_room(self.gpu)) + 1, failed)
-        least_volume = volume(self.run.coverage.shapes)[self.run.peaks.training >= limit].min(initial=np.inf)
+        least_volume = volume(self.start.coverage.shapes)[self.start.peaks.training >= limit].min(initial=np.inf)
 
         def fails(shapes: Columns) -> np.ndarray:
             failing = volume(shapes) >= least_volume

@@ -74,9 +74,7 @@ class NativeReplay:
         if not (BUILT and covered) or total is None or total > _LARGEST_CARD:
             return None
         traces = {step.prepared.traced for step in steps}
-        if any(traced.trace.growth or Certainty.TRIAL in traced.sizes.certainties for traced in traces):
-            return None
-        if any(step.leaked or step.releases for step in steps):
+        if any(Certainty.TRIAL in traced.sizes.certainties for traced in traces):
             return None
         rows = loop.replay(
             self._steps(steps, scratch, tick),

@@ -1,0 +1,75 @@
+"""Which hits of a periodic test, such as `step % 500 == 0`, a jump has to land on."""
+
+import math
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, SurveyedFeed
+from oomcheck.run.jumps.cycles import Counts
+from oomcheck.run.steps import Ran, Steps
+from oomcheck.trace.symbols import weight
+
+
+@dataclass
+class Periodic:
+    """What the hits of one test have shown."""
+
+    hits: int = 0
+    quiet: int = 0
+    """The latest hits that changed none of the user's counters and left no tensor behind."""
+    latest: int = 0
+    """The steps of the run at the latest one."""
+    alive: int = -1
+    """The tensors that had outlived their steps by then."""
+    peak_halfway: int = 0
+    does_more: bool = False
+    """Whether a hit has made more tensors than the cycle before it."""
+    has_more_steps: bool = False
+    """Whether those were of further steps, as in an evaluation, which has batches of its own."""
+    heaviest_batch: int = 0
+    highest_pile: int = 0
+    usual: Counts | None = None
+    """The cycle before the latest hit."""
+
+    def note_hit(self, steps: Steps, cycles: list[Counts], *, changed_counter: bool) -> None:
+        """`cycles` ends with the one that hit."""
+        before, cycle = cycles[0], cycles[-1]
+        piles_up = cycle.alive > before.alive and steps.alive > self.alive
+        self.hits, self.latest, self.alive = self.hits + 1, steps.count, steps.alive
+        self.quiet = 0 if changed_counter or piles_up else self.quiet + 1
+        self.usual, self.highest_pile = before, max(self.highest_pile, steps.piled)
+        self.note_work(steps, cycle)
+
+    def note_work(self, steps: Steps, cycle: Counts) -> None:
+        """Takes the cycle that hit, and then the next, since a step is counted only when another begins."""
+        if self.usual and cycle.tensors > self.usual.tensors:
+            self.does_more, self.has_more_steps = True, self.has_more_steps or cycle.steps > self.usual.steps
+            latest = islice((each for each in reversed(steps.timeline) if isinstance(each, Ran)), cycle.entries)
+            weights = (math.prod(each.fed.shape.values()) for each in latest if each.fed)
+            self.heaviest_batch = max([self.heaviest_batch, *weights])
+
+    def until_heavier_hit(
+        self, first: float, period: float, steps: Steps, cycle: Counts, feeds: dict[Feed, int]
+    ) -> float:
+        """The cycles until a hit that does more, and meets a heavier batch or a higher pile than any before it.
+
+        The next hit comes in cycle `first`.
+        """
+        if not self.does_more:
+            return math.inf
+        found = [math.inf, *(self._until_heavier_batch(first, period, *each) for each in feeds.items())]
+        if cycle.added > 0 and steps.has_emptied_a_pile:  # any other pile is highest at the last hit
+            missing = (self.highest_pile * LARGE_RECORD - steps.piled) / cycle.added
+            found.append(first + max(math.ceil((missing - first) / period), 0) * period)
+        return min(found)
+
+    def _until_heavier_batch(self, first: float, period: float, feed: Feed, rate: int) -> float:
+        if self.has_more_steps or not (isinstance(feed, SurveyedFeed) and feed.epoch.varies):
+            return math.inf
+        start, listed = feed.next_place - len(feed.waiting), feed.epoch.listed
+        cycles = np.arange(first, (listed - start) // rate + 1, period)
+        places = start + (cycles.astype(int)[:, None] - 1) * rate + np.arange(rate)
+        weights = weight(feed.epoch.shapes)[places.clip(0, listed - 1)].max(1, initial=0)
+        return min(cycles[weights > self.heaviest_batch * LARGE_RECORD].tolist(), default=math.inf)
