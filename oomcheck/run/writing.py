@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from oomcheck.guesses import Guess
+from oomcheck.meta.recorder import Events, RecordedAllocation
 from oomcheck.meta.symbolic.algebra import GUESS, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Epoch, Feed
@@ -14,7 +16,7 @@ from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.programs import ProgramWriter, Written, formulas_of
 from oomcheck.run.steps import FEWEST_LEAKED, Kind, Numbers, Ran, Skipped, Steps
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Program, Trace
+from oomcheck.trace.format import Action, Program, Trace
 from oomcheck.trace.schedule import Step, StepKind, training_kind
 from oomcheck.trace.script import NONE, Entry, Leak, ScriptStep, ScriptTrace, Skip, Survey
 from oomcheck.trace.symbols import BATCH, Shape, dims_of
@@ -80,7 +82,7 @@ def write_trace(
     distinct = _DistinctSteps(table)
     for kind in kinds:
         distinct.add(kind, written[kind].program, _described(kind, written[kind], table))
-    last = observer.step.number if observer.step else 0
+    last = _freed_last(observer.step.events if observer.step else [])
     script = ScriptTrace(
         steps=distinct.steps,
         timeline=[
@@ -162,9 +164,14 @@ def _entry(ran: Ran, step: int, row: int) -> Entry:
     return Entry(step, row, survey, place, ran.position, ran.epoch, ran.held, ran.piled, bool(fed and fed.is_worst))
 
 
-def _skip(skipped: Skipped, last_step: int) -> Skip:
+def _freed_last(events: Events) -> set[RecordedAllocation]:
+    """What the run frees after its last allocation, which is as good as never."""
+    return {each for _, each in takewhile(lambda event: event[0] != Action.ALLOCATE, reversed(events))}
+
+
+def _skip(skipped: Skipped, freed_last: set[RecordedAllocation]) -> Skip:
     entries, times, position, feed, first_batch, batches, ballast = skipped
-    is_kept = all(each.freed_in is None or each.freed_in > last_step for each in ballast)
+    is_kept = all(each.freed_in is None or each in freed_last for each in ballast)
     piled = sum(hint(each.request.size) for each in ballast) // times if is_kept else 0
     return Skip(entries, times, position, _survey_of(feed), first_batch, batches, piled)
 

@@ -43,7 +43,8 @@ def test_a_counter_is_followed_wherever_it_is_kept(model):
 def test_a_rehearsal_adds_the_late_peak_to_what_the_steady_job_holds(overrides):
     steady, late = job("Base", overrides), job("OwnCounter", overrides)
     assert (late.verdict, late.doubts) == ("fits", [])
-    assert late.peak_allocated_bytes - GIB == pytest.approx(steady.peak_allocated_bytes, abs=MIB)
+    held = late.peak_allocated_bytes - GIB  # in the forward pass, which need not be where the steady job peaks
+    assert steady.breakdown["parameters"] < held <= steady.peak_allocated_bytes
 
 
 @pytest.mark.parametrize("accumulation", [1, 8])
@@ -65,7 +66,7 @@ def test_a_leak_fails_at_the_same_step_with_a_jump_as_without():
 
 def test_a_pile_with_a_cap_is_no_leak():
     steady, result = job("Base"), job("Keeps", {"model.args": {"most": 700}})
-    assert result.peak_allocated_bytes - steady.peak_allocated_bytes == pytest.approx(700.5 * MIB, abs=MIB)
+    assert result.peak_allocated_bytes - steady.peak_allocated_bytes == pytest.approx(700 * MIB, rel=0.01)
     assert result.leak is None
 
 

@@ -168,6 +168,23 @@ def test_a_jump_lands_where_a_rare_branch_meets_the_highest_pile(check_script):
     assert jumped.peak_allocated_bytes == pytest.approx(whole.peak_allocated_bytes, rel=0.01)
 
 
+def test_a_list_that_a_periodic_branch_empties_gains_nothing_over_whole_periods(check_script):
+    result = check_script(
+        """
+        features = []
+        for step in range(1, 200_001):
+            train(torch.zeros(32, 64))
+            features.append(torch.empty(2**18, device="cuda"))
+            if step % 100 == 0:
+                torch.cat(features)
+                features = []
+        """,
+        rehearse=50,
+    )
+    assert (result.verdict, result.doubts, result.run.steps) == ("fits", [], 200_000)
+    assert 200 * MIB < result.peak_allocated_bytes < 230 * MIB and result.loop.steps_rehearsed < 2000
+
+
 def test_a_counter_that_no_jump_can_reach_is_a_doubt(check_script):
     code = f"""
         import itertools

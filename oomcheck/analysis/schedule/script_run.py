@@ -278,14 +278,12 @@ class ScriptRun(ScheduledRun):
         if not self.leaks or not piled:
             return 0
         top = max(piled, key=lambda each: each.entry.piled).entry
-        start = max(
-            each.entry.position
-            for each in self._run
-            if each.entry.piled <= top.piled // 1000 and each.entry.position <= top.position
-        )
+        early = (each.entry for each in self._run if each.entry.piled <= top.piled // 1000)
+        start = max((each for each in early if each.position <= top.position), key=lambda each: each.position)
         trained = [each.step for each in self._run if each.step.trains]
         updates = sum(step.updates for step in trained) / len(trained)
-        return top.piled / max((top.position - start) * updates, 1) if top.position > start else 0
+        steps = top.position - start.position
+        return (top.piled - start.piled) / max(steps * updates, 1) if steps else 0
 
     def leaked_and_peak(self, where: RunPosition) -> tuple[float, float]:
         entry = self._places.get(where.position or 0)

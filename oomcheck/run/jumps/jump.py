@@ -23,6 +23,7 @@ from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, m
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, SMALL, Skipped, Steps
@@ -126,8 +127,10 @@ class Jumper:
         if has_restarted and sum(bool(each.epochs) for each in progress.cycles) < 2:
             return  # its loader has just started again, so this cycle does not show how fast that moves
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables)
+        emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
+        room = emptying.trimmed(int(room)) if emptying else room
         if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws):
-            self._jump(loop, site, progress, int(room), feeds, variables)
+            self._jump(loop, site, int(room), feeds, variables, emptying)
 
     def _spare_traces(self, feeds: list[Feed], cycle: Counts) -> None:
         """A landing is made for the script's counters. Its batch would have been skipped, unless it sets a record.
@@ -151,8 +154,15 @@ class Jumper:
         return variables.read({*site.own_paths, *(key for key in site.rates.moved if type(key) is Path)})
 
     def _jump(
-        self, loop: Loop, site: Site, progress: Progress, cycles: int, feeds: dict[Feed, int], variables: Variables
+        self,
+        loop: Loop,
+        site: Site,
+        cycles: int,
+        feeds: dict[Feed, int],
+        variables: Variables,
+        emptying: Emptying | None,
     ) -> None:
+        progress = loop.progress
         cycle = progress.cycles[-1]
         drawn = [(part.drawn, cycle.iterations) for part in loop.parts if part.drawn]
         drawn += [(feed.items, rate) for feed, rate in feeds.items() if isinstance(feed, StreamFeed)]
@@ -165,19 +175,20 @@ class Jumper:
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
         for outer in (each for each in self.measuring if each is not loop):
             outer.progress.comparisons.has_gaps = True
-        lengthened = False
+        lengthened, gained = False, emptying.gained(cycles) if emptying else cycles
         for path, motion in list(movers(site, progress)):
             lengthened |= isinstance(value := variables.value(path), list | deque) and motion.step > 0
             if value is not None and not isinstance(value, list | deque | Tensor):
                 variables.write(path, site.rates.carried(path, progress.values[path], motion, cycles), motion.step)
             elif value is not None and motion.step >= 0:
-                variables.write(path, motion.after(progress.values[path], cycles), motion.step)
+                moved = gained if emptying and path in emptying.lists else cycles
+                variables.write(path, motion.after(progress.values[path], moved), motion.step)
         ballast: list[RecordedAllocation] = []
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
-            ballast = self._add_ballast(cycle.entries, cycles * max(sum(site.added) // len(site.added), cycle.added))
-        is_even = set(site.added) == {cycle.added} and cycle.added > SMALL * cycle.alive
+            ballast = self._add_ballast(cycle.entries, gained * max(sum(site.added) // len(site.added), cycle.added))
+        is_even = gained == cycles and set(site.added) == {cycle.added} and cycle.added > SMALL * cycle.alive
         self._record(progress, cycles, feeds, ballast if is_even else [])
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())

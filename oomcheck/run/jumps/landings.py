@@ -18,7 +18,7 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
-from oomcheck.run.jumps.periods import Periodic
+from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import ITERATORS, Path, Variables
 from oomcheck.run.steps import Steps
@@ -71,7 +71,10 @@ class Landings:
             for path in site.own_paths
             if path in earlier and path in progress.values and progress.values[path] not in counters
         )
+        rising = ((path, motion.step) for path, motion in movers(site, progress) if motion.step > 0 and path in earlier)
+        lost = {path: 1 + (earlier[path] - progress.values[path]) / step for path, step in rising}
         for comparison in new:
+            self._periodic[comparison].set_back = {path: cycles for path, cycles in lost.items() if cycles > 1}
             self._periodic[comparison].note_hit(self._steps, progress.cycles, changed_counter=changed)
 
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
@@ -135,6 +138,15 @@ class Landings:
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         return min([*limits, *(feed.room(coarse=needs_traces) // rate for feed, rate in surveyed)])
 
+    def emptying(self, site: Site, made: Comparisons) -> Emptying | None:
+        """The periodic test, if any, that keeps the loop's pile from growing."""
+        for comparison, cycles, period in made.turns(site.rates, with_restarts=False):
+            periodic = self._periodic[comparison]
+            lists = frozenset(path for path, lost in periodic.set_back.items() if round(lost) == period)
+            if lists and periodic.empties:
+                return Emptying(int(cycles), int(period), lists)
+        return None
+
     def may_skip_own_batches(self, loop: Loop, progress: Progress, feeds: dict[Feed, int], draws: bool) -> bool:
         """A script that picks its batches by index has its first epoch rehearsed, or else a doubt.
 
@@ -186,7 +198,8 @@ class Landings:
                 yield cycles - 2 if periodic.hits < 2 else math.inf
             elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
                 yield cycles + (end - cycles) // period * period - 2 if cycles < end < math.inf else math.inf
-                yield periodic.until_heavier_hit(cycles, period, self._steps, progress.cycles[-1], feeds) - 2
+                if periodic.hits < _MOST_LANDINGS:
+                    yield periodic.until_heavier_hit(cycles, period, self._steps, progress.cycles[-1], feeds) - 2
             elif landings < _MOST_LANDINGS or (period and steps >= 2 * periodic.latest):
                 yield cycles - 2
             elif self._tracing.recorder.most_held[0] > 1.01 * periodic.peak_halfway:
@@ -202,8 +215,9 @@ class Landings:
     def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
+        emptying = self.emptying(site, made)  # its lists have had every length that they can have
         for count in (*counts, *made.quotients(site.rates)):
-            yield site.marks.until_next(count) - 2
+            yield math.inf if emptying and count.key in emptying.lists else site.marks.until_next(count) - 2
 
     def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
         """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
@@ -216,6 +230,6 @@ class Landings:
             elif (most := getattr(variables.value(path), "maxlen", None)) and motion.step > 0 and value < most:
                 yield (most - value) / motion.step
             # A list that was just emptied does not yet show what each cycle adds to its pile.
-            is_short = 0 < value <= CYCLES_TO_LEARN * motion.step and type(variables.value(path)) in (list, deque)
-            if is_short and site.added and progress.cycles[-1].alive <= 0:
+            is_short = value <= CYCLES_TO_LEARN * motion.step and type(variables.value(path)) in (list, deque)
+            if is_short and site.added and (progress.cycles[-1].alive <= 0 or not value):
                 yield 0

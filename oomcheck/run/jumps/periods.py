@@ -1,15 +1,35 @@
 """Which hits of a periodic test, such as `step % 500 == 0`, a jump has to land on."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, SurveyedFeed
 from oomcheck.run.jumps.cycles import Counts
+from oomcheck.run.jumps.variables import Path
 from oomcheck.run.steps import Ran, Steps
 from oomcheck.trace.symbols import weight
+
+
+class Emptying(NamedTuple):
+    """A periodic test that empties lists of tensors. Over a whole period they gain nothing."""
+
+    cycles: int
+    """Until its next hit."""
+    period: int
+    lists: frozenset[Path]
+
+    def trimmed(self, room: int) -> int:
+        """The longest jump that ends no earlier in a period than it starts, since a list can only be lengthened."""
+        rest = room % self.period
+        return room if rest < self.cycles else room - rest + max(self.cycles - 2, 0)
+
+    def gained(self, cycles: int) -> int:
+        """How many cycles' worth the lists gain over a jump."""
+        return cycles % self.period if cycles % self.period < self.cycles else 0
 
 
 @dataclass
@@ -32,6 +52,15 @@ class Periodic:
     highest_pile: int = 0
     usual: Counts | None = None
     """The cycle before the latest hit."""
+    set_back: dict[Path, float] = field(default_factory=dict)
+    """The rising variables that fell at the latest hit, each with the cycles' worth that it lost."""
+    left: tuple[float, float] = (math.nan, math.nan)
+    """The bytes in piles after each of the latest two hits, if it freed any."""
+
+    @property
+    def empties(self) -> bool:
+        """Whether a hit frees all that has piled up since the one before."""
+        return self.left[1] <= self.left[0]
 
     def note_hit(self, steps: Steps, cycles: list[Counts], *, changed_counter: bool) -> None:
         """`cycles` ends with the one that hit."""
@@ -40,10 +69,13 @@ class Periodic:
         self.hits, self.latest, self.alive = self.hits + 1, steps.count, steps.alive
         self.quiet = 0 if changed_counter or piles_up else self.quiet + 1
         self.usual, self.highest_pile = before, max(self.highest_pile, steps.piled)
+        self.left = self.left[1], math.nan
         self.note_work(steps, cycle)
 
     def note_work(self, steps: Steps, cycle: Counts) -> None:
         """Takes the cycle that hit, and then the next, since a step is counted only when another begins."""
+        if cycle.alive < 0:
+            self.left = self.left[0], steps.piled
         if self.usual and cycle.tensors > self.usual.tensors:
             self.does_more, self.has_more_steps = True, self.has_more_steps or cycle.steps > self.usual.steps
             latest = islice((each for each in reversed(steps.timeline) if isinstance(each, Ran)), cycle.entries)
@@ -60,7 +92,8 @@ class Periodic:
         if not self.does_more:
             return math.inf
         found = [math.inf, *(self._until_heavier_batch(first, period, *each) for each in feeds.items())]
-        if cycle.added > 0 and steps.has_emptied_a_pile:  # any other pile is highest at the last hit
+        # A pile that is never emptied is highest at the last hit.
+        if cycle.added > 0 and steps.has_emptied_a_pile and not self.empties:
             missing = (self.highest_pile * LARGE_RECORD - steps.piled) / cycle.added
             found.append(first + max(math.ceil((missing - first) / period), 0) * period)
         return min(found)

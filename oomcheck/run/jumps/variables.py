@@ -100,8 +100,8 @@ def _parts(value: Any) -> Any:
         return vars(value) if is_users(vars(value).get("__file__") or "<") else None
     if isinstance(value, type):
         return _Attributes(value, list(vars(value))) if _is_users_module(value.__module__) else None
-    if type(value).__module__.startswith(_OPAQUE_MODULES):
-        return None
+    if type(value).__module__.startswith(_OPAQUE_MODULES) and not _is_users(value):
+        return {"_modules": value._modules} if isinstance(value, nn.Module) else None  # a wrapper, such as FSDP's
     if type(value).__dictoffset__:
         return vars(value)
     return _Attributes(value, type(value).__slots__) if hasattr(type(value), "__slots__") and _is_users(value) else None
@@ -180,8 +180,10 @@ def _is_users_module(name: str) -> bool:
 
 def _is_users(value: Any) -> bool:
     """For a plain container too, which belongs to whoever holds it."""
-    module = type(value).__module__
-    return module in ("builtins", "collections", "argparse", "types") or _is_users_module(module)
+    if type(value).__module__ in ("builtins", "collections", "argparse", "types"):
+        return True
+    # `fully_shard` gives a module a new class, which derives from its own.
+    return any(_is_users_module(each.__module__) for each in type(value).__mro__[:-1])
 
 
 class Variables:
