@@ -1,1 +1,1 @@
-"""Sizes that are expressions in the batch's shape. docs/contributing.md says why they are not PyTorch's own."""
+"""Sizes that are expressions in the batch's shape. docs/architecture.md says why they are not PyTorch's own."""
