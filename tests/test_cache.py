@@ -198,7 +198,7 @@ def test_an_entry_is_plain_data(project):
     (path,) = project.cache.iterdir()
     _, about, trace = path.read_text().splitlines()
     assert str(project.folder / "net.py") in json.loads(about)["dependencies"]["content"]
-    assert json.loads(trace)["schedule"][0] == ["setup", 0, [0, 1], 0]
+    assert json.loads(trace)["schedule"][0] == ["setup", 0, 0]
 
 
 @pytest.mark.parametrize(

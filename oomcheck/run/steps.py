@@ -127,8 +127,6 @@ class Pile:
         self.latest: RecordedAllocation | None = None
         self.freed_one = self.is_ring = False
         """`is_ring` says whether it has taken in one tensor for each that it let go, as a queue that is full does."""
-        self.swaps = 0
-        """How many times in a row it has done that."""
         self.was_emptied = False
         self.replaced_by_larger = 0
         """How often its one tensor has made way for a larger one, though the batch was no larger, and never shrunk."""
@@ -188,7 +186,9 @@ class Steps:
             self.input_sizes.note(step.input_elements, self.skipped - self._ahead[0])
         self.position += step.trains
         self.updates += bool(step.updates)
-        self.timeline += [skipped._replace(position=self.position) for skipped in self._skips]
+        for skipped in self._skips:  # in a loop with no loader, the ballast falls into the next step
+            ballast = [each for each in skipped.ballast if each.name]
+            self.timeline.append(skipped._replace(position=self.position, ballast=ballast))
         self.count, self.position, self.updates, self.epochs = list(self.after_skips().values())[:4]
         self._skips, self._ahead = [], (0, 0, 0, 0)
 
@@ -260,8 +260,7 @@ class Steps:
             self.alive, self.added = self.alive + 1, self.added + size
         pile.sizes[size] += 1
         pile.count, pile.bytes, pile.latest = pile.count + 1, pile.bytes + size, allocation
-        pile.swaps = pile.swaps + 1 if pile.freed_one else 0
-        pile.is_ring |= pile.count > 2 and pile.swaps >= FEWEST_LEAKED
+        pile.is_ring |= 2 < pile.count == pile.most and pile.freed_one
         pile.most, pile.most_bytes, pile.freed_one = max(pile.most, pile.count), max(pile.most_bytes, pile.bytes), False
         self._held += size
         return _hash_of(name) if size > SMALL else 0

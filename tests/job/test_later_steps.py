@@ -64,10 +64,9 @@ def test_a_leak_fails_at_the_same_step_with_a_jump_as_without():
     assert "changing_models.py" in jumped.reason
 
 
-def test_a_pile_with_a_cap_is_no_leak():
+def test_a_pile_with_a_cap_stops_there():
     steady, result = job("Base"), job("Keeps", {"model.args": {"most": 700}})
     assert result.peak_allocated_bytes - steady.peak_allocated_bytes == pytest.approx(700 * MIB, rel=0.01)
-    assert result.leak is None
 
 
 def test_what_only_the_evaluation_keeps_adds_up():

@@ -30,7 +30,7 @@ def leaking():
     """The toy has no Python of its own that could keep a tensor."""
     config = toy.config({"model.factory": f"{Path(toy.__file__).with_name('real_models.py')}:Leaky", "model.args": {}})
     config = config.with_overrides({"dims.frames": 4096, "inputs.x.shape": ["batch", "frames", 80]})
-    config = config.with_overrides({"loss": "mse", "targets": {"y": {"shape": ["batch", "frames", 32]}}})
+    config = config.with_overrides({"loss": "mse", "targets": {"labels": {"shape": ["batch", "frames", 32]}}})
     with Tracer() as tracer:
         return toy.check(config, source=tracer, search=True, remedies=True, details=True)
 
@@ -94,7 +94,8 @@ def test_an_overflow_is_told_on_one_screen(results, name, width):
     report = " ".join(text.render([Outcome("job.yaml", result)], screen).split())
     assert result.verdict == "oom" and screen.height <= 24
     cure = result.remedies[0].description if result.remedies else "Keep `.item()`"
-    assert all(said in report for said in ("OOM", result.reason, cure, "Safe b", "-v adds"))
+    reason = result.reason.replace(f"{Path.cwd()}/", "")  # paths are shown from the working folder
+    assert all(said in report for said in ("OOM", reason, cure, "Safe b", "-v adds"))
 
 
 def test_a_doubt_is_never_cut_to_fit_the_screen(results):

@@ -81,7 +81,8 @@ class ScriptRun(ScheduledRun):
         for index, entry in enumerate(timeline):
             if isinstance(entry, Skip):
                 cycle = timeline[max(index - entry.entries, 1) : index]
-                self._run += self._piling_up(entry, cycle) if entry.piled else self._filled_in(entry, cycle)
+                is_usual = entry.piled and self._work(cycle) == self._work(timeline[index + 1 : index + 1 + len(cycle)])
+                self._run += self._piling_up(entry, cycle) if is_usual else self._filled_in(entry, cycle)
                 continue
             placed = self._place(entry)
             role = placed.step.trains, placed.step.about.change
@@ -94,6 +95,11 @@ class ScriptRun(ScheduledRun):
                     placed = twin._replace(entry=entry._replace(step=twin.entry.step, row=twin.entry.row))
             latest[role] = placed
             self._run.append(placed)
+
+    def _work(self, cycle: Sequence[Entry | Skip]) -> list[int]:
+        """How many tensors each step makes, without those that have a note, as ballast does."""
+        programs = (self._steps[each.step].program.program for each in cycle if isinstance(each, Entry))
+        return [sum(not tensor.note for tensor in program.tensors) for program in programs]
 
     def _place(self, entry: Entry, batch: Shape | None = None) -> _Placed:
         step = self._steps[entry.step]
