@@ -15,7 +15,7 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.integrations import extensions
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
-from oomcheck.run import hooks, stops, summary, writing
+from oomcheck.run import hooks, stops
 from oomcheck.run.batches.loaders import Loaders
 from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.hollow.rehearsal import Rehearsal
@@ -26,6 +26,7 @@ from oomcheck.run.listener import ScriptListener
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steering import Steering
+from oomcheck.run.writing import summary, whole
 from oomcheck.trace.format import Trace
 from oomcheck.tracing import instrument
 from oomcheck.tracing.compiler import entry as compiler
@@ -219,9 +220,9 @@ class ScriptPass(ABC):
             tracing.guess(guess)
         loop = summary.summarise(observer, self._loaders.loaders)
         ranks = max(tracing.ranks.launched, tracing.ranks.count)
-        trace, guess_doubts = writing.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
+        trace, guess_doubts = whole.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
         trace = self._completed(trace)
-        rank, peers = writing.rank_of(trace), frozenset(tracing.ranks.peers)
+        rank, peers = whole.rank_of(trace), frozenset(tracing.ranks.peers)
         done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
         done = done._replace(
             siblings=tracing.ranks.siblings, trained=frozenset(observer.trained), loops=short_loops(observer)

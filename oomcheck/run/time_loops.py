@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import accumulate
 
-from oomcheck.run.writing import rank_of
+from oomcheck.run.writing.whole import rank_of
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Trace
 from oomcheck.trace.script import Entry, ScriptStep

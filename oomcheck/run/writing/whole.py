@@ -13,8 +13,8 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Epoch, Feed
 from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.observer import ScriptObserver
-from oomcheck.run.programs import ProgramWriter, Written, formulas_of
 from oomcheck.run.steps import FEWEST_LEAKED, Kind, Numbers, Ran, Skipped, Steps
+from oomcheck.run.writing.programs import ProgramWriter, Written, formulas_of
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Program, Trace
 from oomcheck.trace.schedule import Step, StepKind, training_kind

@@ -12,8 +12,8 @@ from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.hollow.templates import Piece, Template
-from oomcheck.run.splicing import Place, placed, spliced
 from oomcheck.run.steps import BALLAST, Kind, Numbers
+from oomcheck.run.writing.splicing import Place, placed, spliced
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor
 from oomcheck.trace.labels import OUTSIDE_STEPS, Phase

@@ -1,0 +1,1 @@
+"""Turns what a pass saw of a loop into plain data."""
