@@ -202,6 +202,11 @@ class Steps:
     def has_emptied_a_pile(self) -> bool:
         return any(pile.was_emptied for pile in self.piles.values())
 
+    def pile_bytes(self) -> dict[str, int]:
+        """Of those that have had several tensors at once, without ballast."""
+        piles = ((name, pile) for name, pile in self.piles.items() if pile.most > 1 and pile.latest)
+        return {name: pile.bytes for name, pile in piles if pile.latest and pile.latest.request.note != BALLAST}
+
     def after_skips(self) -> dict[str, int]:
         now = self.count, self.position, self.updates, self.epochs
         counts = dict(zip(("steps", "position", "updates", "epochs"), map(operator.add, now, self._ahead), strict=True))
@@ -232,7 +237,7 @@ class Steps:
                 change -= self._let_go(allocation)
         seen = Counter[str]()
         for allocation in own:
-            kind = name_of(allocation)
+            kind = f"ballast of {name_of(allocation)}" if allocation.request.note == BALLAST else name_of(allocation)
             change += self._keep(allocation, f"{kind}#{seen[kind]}", math.prod(step.batch.values()))
             tokens.append(allocation.name)
             seen[kind] += 1
@@ -244,7 +249,6 @@ class Steps:
     def _keep(self, allocation: RecordedAllocation, name: str, weight_of_batch: int) -> int:
         """The replay frees the oldest tensor of a name, so one that is kept for good must not share a smaller one's."""
         size = block_bytes(allocation)
-        name = f"ballast of {name}" if allocation.request.note == BALLAST else name
         for _ in range(_MOST_NAMESAKES):
             if not (pile := self.piles[name]).count or size in pile.sizes:
                 break

@@ -15,8 +15,8 @@ BATCH = "batch"
 _KEPT = "kept."
 KEPT_ROWS = f"{_KEPT}rows"
 """The samples of an evaluation so far, this batch's included."""
-BALLAST_BYTES = "ballast.bytes"
-"""The bytes of each of the pieces that stand for what skipped steps left behind."""
+BALLAST_COUNTS = "ballast.counts"
+"""1, or 0 where the skipped steps are replayed in place of what stands for all that they left behind."""
 
 
 class Suffix(Label):

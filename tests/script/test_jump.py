@@ -185,6 +185,20 @@ def test_a_list_that_a_periodic_branch_empties_gains_nothing_over_whole_periods(
     assert 200 * MIB < result.peak_allocated_bytes < 230 * MIB and result.loop.steps_rehearsed < 2000
 
 
+def test_each_pile_gets_what_the_skipped_steps_would_have_added_to_it(check_script):
+    code = """
+        window, history = [], []
+        for step in range(1, 2001):
+            train(torch.zeros(32, 64))
+            window.append(torch.empty(2**18, device="cuda"))
+            history.append(torch.empty(2**16, device="cuda"))
+            if step % 100 == 0:
+                window = []
+        torch.stack(history)
+        """
+    assert check_script(code, rehearse=900).peak_allocated_bytes == pytest.approx(1020 * MIB, rel=0.01)
+
+
 def test_a_counter_that_no_jump_can_reach_is_a_doubt(check_script):
     code = f"""
         import itertools

@@ -215,3 +215,18 @@ def test_a_backward_pass_through_another_head_is_traced(check_script):
 def test_a_count_that_a_model_only_computes_with_costs_no_traces(check_script):
     code = NET.format(repeats="1", change="pass", more=", mask=1000 + step").replace(", 1))", ", 1)) / mask")
     assert check_script(code).loop.batches_traced < 8
+
+
+@pytest.mark.parametrize("made", ["weight - 0.1", "(weight - 0.1).detach().requires_grad_()"])
+def test_weights_that_are_put_into_a_model_for_one_call_die_with_it(check_script, made):
+    result = check_script(
+        f"""
+        for _ in range(4):
+            for _ in range(20):
+                fast = {{name: {made} for name, weight in model.named_parameters()}}
+                loss = torch.func.functional_call(model, fast, torch.zeros(2, 64, device="cuda")).sum()
+                torch.autograd.grad(loss, list(fast.values()), create_graph=True)
+            train(torch.zeros(2, 64))
+        """
+    )
+    assert result.peak_allocated_bytes < 40 * 2**20

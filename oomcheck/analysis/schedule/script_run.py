@@ -17,7 +17,7 @@ from oomcheck.analysis.schedule.script_steps import StepTrace
 from oomcheck.analysis.schedule.step_choice import choose_steps, partly_replayed, spaced
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
 from oomcheck.trace.script import NONE, Entry, ScriptTrace, Skip
-from oomcheck.trace.symbols import BALLAST_BYTES, BATCH, Shape, dims_of, weight
+from oomcheck.trace.symbols import BALLAST_COUNTS, BATCH, Shape, dims_of, weight
 
 _REPEATS_OF_ONE_SHAPE = 24
 """The allocator settles within a few steps of one shape."""
@@ -138,7 +138,7 @@ class ScriptRun(ScheduledRun):
         if events > self._spare_events or not all(isinstance(each, Entry) for each in cycle):
             return []
         self._spare_events -= events
-        self._run[-1] = placed[-1] = placed[-1]._replace(shape={**placed[-1].shape, BALLAST_BYTES: 0})
+        self._run[-1] = placed[-1] = placed[-1]._replace(shape={**placed[-1].shape, BALLAST_COUNTS: 0})
         trained = sum(each.step.trains for each in placed)
 
         def later(entry: Entry, repeats: int) -> Entry:

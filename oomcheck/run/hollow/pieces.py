@@ -66,7 +66,8 @@ class Pieces:
     def _reset(self) -> None:
         self._open, self._position, self._hidden_bytes = None, 0, 0
         self._points: list[Point] = []
-        self._weights: list[Tensor] = []
+        self._weights = weakref.WeakValueDictionary[int, Tensor]()
+        """The script may drop those that it has put into a model for one call, as with `functional_call`."""
         self._unchanged: list[Callable[[], bool]] = []
         self._nodes: list[range] = []
         """The autograd nodes that its calls made."""
@@ -116,7 +117,9 @@ class Pieces:
         piece = self._open
         self._follow(piece, arguments)
         piece.is_hollow |= len(piece.seen) == 1 and may_be_hollow and bool(piece.matches)
-        self._weights += weights
+        leaves = {id(weight): weight for weight in weights if weight.is_leaf}
+        self._weights.update(leaves)
+        self._can_repeat &= len(leaves) == len(weights)  # a hollow call has no way back to weights that were computed
         piece.given.update(filter(None, map(allocation_of, arguments.tensors)))
         self._can_repeat &= can_repeat
         first_node, self._in_call = torch._C._autograd._get_sequence_nr(), True
@@ -241,7 +244,7 @@ class Pieces:
         if piece is None:
             return run()
         self._pass_own_operators()
-        lacking = [weight for weight in dict.fromkeys(self._weights) if weight.requires_grad and weight.grad is None]
+        lacking = [weight for weight in self._weights.values() if weight.requires_grad and weight.grad is None]
         key = "backward", keeps_graph, is_plain, tuple(map(id, lacking)), reached_from(roots)
         self._follow(piece, key)
         self._can_repeat &= is_plain
@@ -263,7 +266,7 @@ class Pieces:
         return result
 
     def _gradients(self, weights: Sequence[Tensor], made: set[RecordedAllocation]) -> list[tuple[Any, Blank]]:
-        self._can_repeat &= not any(type(each.grad) is Sparse for each in self._weights)
+        self._can_repeat &= not any(type(each.grad) is Sparse for each in self._weights.values())
         found = [
             (weakref.ref(each), Blank.of(each.grad, made))
             for each in weights

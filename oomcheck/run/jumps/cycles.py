@@ -71,6 +71,9 @@ class Progress:
     comparisons: Comparisons = field(default_factory=Comparisons)
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
+    piles: dict[str, int] = field(default_factory=dict)
+    gains: dict[str, int] = field(default_factory=dict)
+    """The bytes of each pile, and how far they changed in the latest cycle."""
     hits: set[Comparison] = field(default_factory=set)
     jumped: int = 0
     """The cycles that were skipped just before the present one."""

@@ -3,8 +3,9 @@
 It measures a few cycles of a loop, and then skips whole ones. `landings.py` says how many.
 """
 
+import math
 import sys
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -106,6 +107,8 @@ class Jumper:
         draws, progress.random_state = state != progress.random_state, state
         before, earlier, earlier_places = progress.counts, progress.values, progress.places
         progress.counts, progress.values, progress.places = counts, values, places
+        piles, progress.piles = progress.piles, self._steps.pile_bytes()
+        progress.gains = {name: size - piles.get(name, 0) for name, size in progress.piles.items()}
         if before is None:
             return
         cycle = counts.since(before)
@@ -187,7 +190,7 @@ class Jumper:
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
-            ballast = self._add_ballast(cycle.entries, gained * max(sum(site.added) // len(site.added), cycle.added))
+            ballast = self._add_ballast(site, progress, cycles, emptying)
         is_even = gained == cycles and set(site.added) == {cycle.added} and cycle.added > SMALL * cycle.alive
         self._record(progress, cycles, feeds, ballast if is_even else [])
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
@@ -211,18 +214,25 @@ class Jumper:
             tracing.guess(doubt(what, "Raise `survey_timeout`.", line=loop.line, key="survey_timeout"))
         return cycles
 
-    def _add_ballast(self, steps: int, size: int) -> list[RecordedAllocation]:
-        """Stands for what the skipped steps would have added to the largest pile, and is freed with that."""
-        latest = len(self._tracing.recorder.programs) - 2 * steps - 2
-        own = (pile for pile in self._steps.piles.values() if pile.latest and pile.latest.request.note != BALLAST)
-        pile = max(
-            own, key=lambda pile: pile.bytes if pile.count > 1 and pile.latest and pile.latest.made_in > latest else 0
-        )
-        if size <= 0 or pile.latest is None or pile.latest.freed_in is not None:
-            return []
-        request = Request(-(-size // _BALLAST_PIECES), note=BALLAST)
-        ballast = [self._tracing.recorder.repeat(pile.latest, request) for _ in range(_BALLAST_PIECES)]
-        pile.latest.followers = [*pile.latest.followers, *ballast]
+    def _add_ballast(
+        self, site: Site, progress: Progress, cycles: int, emptying: Emptying | None
+    ) -> list[RecordedAllocation]:
+        """Stands for what the skipped steps would have added to each pile, and is freed with that.
+
+        Where many piles grow, as in a graph that is kept, those that gain the most stand for all.
+        """
+        rate, piles = max(sum(site.added) // len(site.added), progress.cycles[-1].added), self._steps.piles
+        lasts = {name: last for name in progress.gains if (last := piles[name].latest) and last.freed_in is None}
+        gains = +Counter({name: progress.gains[name] for name in lasts})
+        growing, ballast = dict(gains.most_common(_BALLAST_PIECES)), []
+        for name, gain in growing.items():
+            share = gain / sum(growing.values())
+            size = rate * share * (emptying.gained(cycles) if emptying and name in emptying.piles else cycles)
+            count = math.ceil(_BALLAST_PIECES * share)
+            request = Request(math.ceil(size / count), note=BALLAST)
+            pieces = [self._tracing.recorder.repeat(lasts[name], request) for _ in range(count if size else 0)]
+            lasts[name].followers = [*lasts[name].followers, *pieces]
+            ballast += pieces
         return ballast
 
     def _record(

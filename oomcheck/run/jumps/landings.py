@@ -60,7 +60,7 @@ class Landings:
     def note_hits(self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float]) -> None:
         """A periodic test has to be landed on for as long as its hits change something that a jump would not."""
         for comparison in progress.hits:
-            self._periodic[comparison].note_work(self._steps, progress.cycles[-1])
+            self._periodic[comparison].note_work(self._steps, progress)
         new, progress.hits = hits - progress.hits, hits
         if not new:
             return
@@ -75,7 +75,7 @@ class Landings:
         lost = {path: 1 + (earlier[path] - progress.values[path]) / step for path, step in rising}
         for comparison in new:
             self._periodic[comparison].set_back = {path: cycles for path, cycles in lost.items() if cycles > 1}
-            self._periodic[comparison].note_hit(self._steps, progress.cycles, changed_counter=changed)
+            self._periodic[comparison].note_hit(self._steps, progress, changed_counter=changed)
 
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
@@ -139,12 +139,12 @@ class Landings:
         return min([*limits, *(feed.room(coarse=needs_traces) // rate for feed, rate in surveyed)])
 
     def emptying(self, site: Site, made: Comparisons) -> Emptying | None:
-        """The periodic test, if any, that keeps the loop's pile from growing."""
+        """The periodic test, if any, that keeps some of the loop's piles from growing."""
         for comparison, cycles, period in made.turns(site.rates, with_restarts=False):
             periodic = self._periodic[comparison]
             lists = frozenset(path for path, lost in periodic.set_back.items() if round(lost) == period)
-            if lists and periodic.empties:
-                return Emptying(int(cycles), int(period), lists)
+            if lists and periodic.freed:
+                return Emptying(int(cycles), int(period), lists, periodic.freed)
         return None
 
     def may_skip_own_batches(self, loop: Loop, progress: Progress, feeds: dict[Feed, int], draws: bool) -> bool:

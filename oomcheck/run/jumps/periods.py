@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, SurveyedFeed
-from oomcheck.run.jumps.cycles import Counts
+from oomcheck.run.jumps.cycles import Counts, Progress
 from oomcheck.run.jumps.variables import Path
 from oomcheck.run.steps import Ran, Steps
 from oomcheck.trace.symbols import weight
@@ -21,6 +21,7 @@ class Emptying(NamedTuple):
     """Until its next hit."""
     period: int
     lists: frozenset[Path]
+    piles: frozenset[str]
 
     def trimmed(self, room: int) -> int:
         """The longest jump that ends no earlier in a period than it starts, since a list can only be lengthened."""
@@ -54,28 +55,23 @@ class Periodic:
     """The cycle before the latest hit."""
     set_back: dict[Path, float] = field(default_factory=dict)
     """The rising variables that fell at the latest hit, each with the cycles' worth that it lost."""
-    left: tuple[float, float] = (math.nan, math.nan)
-    """The bytes in piles after each of the latest two hits, if it freed any."""
+    freed: frozenset[str] = frozenset()
+    """The piles that it made smaller."""
 
-    @property
-    def empties(self) -> bool:
-        """Whether a hit frees all that has piled up since the one before."""
-        return self.left[1] <= self.left[0]
-
-    def note_hit(self, steps: Steps, cycles: list[Counts], *, changed_counter: bool) -> None:
-        """`cycles` ends with the one that hit."""
-        before, cycle = cycles[0], cycles[-1]
+    def note_hit(self, steps: Steps, progress: Progress, *, changed_counter: bool) -> None:
+        """Takes the latest cycle, which hit."""
+        before, cycle = progress.cycles[0], progress.cycles[-1]
         piles_up = cycle.alive > before.alive and steps.alive > self.alive
         self.hits, self.latest, self.alive = self.hits + 1, steps.count, steps.alive
         self.quiet = 0 if changed_counter or piles_up else self.quiet + 1
         self.usual, self.highest_pile = before, max(self.highest_pile, steps.piled)
-        self.left = self.left[1], math.nan
-        self.note_work(steps, cycle)
+        self.freed = frozenset()
+        self.note_work(steps, progress)
 
-    def note_work(self, steps: Steps, cycle: Counts) -> None:
+    def note_work(self, steps: Steps, progress: Progress) -> None:
         """Takes the cycle that hit, and then the next, since a step is counted only when another begins."""
-        if cycle.alive < 0:
-            self.left = self.left[0], steps.piled
+        cycle = progress.cycles[-1]
+        self.freed |= {name for name, gain in progress.gains.items() if gain < 0}
         if self.usual and cycle.tensors > self.usual.tensors:
             self.does_more, self.has_more_steps = True, self.has_more_steps or cycle.steps > self.usual.steps
             latest = islice((each for each in reversed(steps.timeline) if isinstance(each, Ran)), cycle.entries)
@@ -93,7 +89,7 @@ class Periodic:
             return math.inf
         found = [math.inf, *(self._until_heavier_batch(first, period, *each) for each in feeds.items())]
         # A pile that is never emptied is highest at the last hit.
-        if cycle.added > 0 and steps.has_emptied_a_pile and not self.empties:
+        if cycle.added > 0 and steps.has_emptied_a_pile and not self.freed:
             missing = (self.highest_pile * LARGE_RECORD - steps.piled) / cycle.added
             found.append(first + max(math.ceil((missing - first) / period), 0) * period)
         return min(found)

@@ -17,7 +17,7 @@ from oomcheck.run.writing.splicing import Place, placed, spliced
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor
 from oomcheck.trace.labels import OUTSIDE_STEPS, Phase
-from oomcheck.trace.symbols import BALLAST_BYTES, BATCH, Shape
+from oomcheck.trace.symbols import BALLAST_COUNTS, BATCH, Shape
 from oomcheck.tracing import assemble
 
 Formulas = Mapping[Place, RecordedAllocation]
@@ -148,15 +148,19 @@ class ProgramWriter:
         return tensor._replace(phase=Phase.EVALUATION) if is_evaluation else tensor
 
     def _own_tensor(self, allocation: RecordedAllocation, traced: RecordedAllocation | None = None) -> Allocation:
+        tensor = self._sized(allocation, traced)
+        if allocation.request.note != BALLAST:
+            return tensor
+        for row in self._shapes:  # the replay may take the skipped steps themselves in its place
+            row[BALLAST_COUNTS] = 1
+        return tensor._replace(size=self._table.node("mul", tensor.size, self._table.node("symbol", BALLAST_COUNTS)))
+
+    def _sized(self, allocation: RecordedAllocation, traced: RecordedAllocation | None) -> Allocation:
         """Of the formulas that may give its size in every step, the first that does, or else the first with a rest."""
         tensor = self._tensor(allocation)
         if allocation not in self._columns:
             return tensor
         sizes = [numbers.sizes[self._columns[allocation]] for numbers in self._numbers]
-        if allocation.request.note == BALLAST:  # the replay may take the skipped steps themselves in its place
-            for row, piece in zip(self._shapes, sizes, strict=True):
-                row[BALLAST_BYTES] = piece
-            return tensor._replace(size=self._table.node("symbol", BALLAST_BYTES))
         first = None
         for size, shape in self._candidates(allocation, traced):
             differences = tuple(a - b for a, b in zip(sizes, self._evaluated(size), strict=True))
