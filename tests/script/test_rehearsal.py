@@ -230,3 +230,17 @@ def test_weights_that_are_put_into_a_model_for_one_call_die_with_it(check_script
         """
     )
     assert result.peak_allocated_bytes < 40 * 2**20
+
+
+def test_the_last_loss_keeps_a_deleted_model_alive_as_its_graph_does(check_script):
+    code = """
+        for _ in range(20):
+            optimizer.zero_grad()
+            loss = model(torch.zeros(2, 64, device="cuda")).sum()
+            loss.backward()
+            optimizer.step()
+        del model, optimizer
+        torch.empty(2**26, device="cuda")
+        """
+    hollow, traced = check_script(code), check_script(code, hollow_calls=False)
+    assert hollow.peak_allocated_bytes == traced.peak_allocated_bytes

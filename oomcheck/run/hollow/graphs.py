@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-_OUTPUTS, _INPUTS = "oomcheck outputs", "oomcheck inputs"
+_OUTPUTS, _INPUTS, _WEIGHTS = "oomcheck outputs", "oomcheck inputs", "oomcheck weights"
 """Keys in the metadata of a node, which dies with it."""
 
 
@@ -34,6 +34,14 @@ def mark_call(number: int, outputs: Sequence[Tensor], arguments: Sequence[Tensor
         metadata: Any = output.grad_fn and output.grad_fn.metadata
         metadata.setdefault(_OUTPUTS, {}).setdefault(output.output_nr, (number, place))
         metadata[_INPUTS] = [edge for edge in inputs if edge[0] is not output.grad_fn]
+
+
+def keep_alive(weights: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """A real graph holds its weights, and so their gradients, even after its backward pass and the model's end."""
+    trained = [weight for weight in weights if weight.requires_grad]
+    for output in outputs:
+        metadata: Any = output.grad_fn and output.grad_fn.metadata
+        metadata[_WEIGHTS] = trained
 
 
 def reached_from(roots: Sequence[Any]) -> Hashable:

@@ -27,7 +27,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
-from oomcheck.run.hollow.graphs import Graph, mark_call, new_outputs, reached_from
+from oomcheck.run.hollow.graphs import Graph, keep_alive, mark_call, new_outputs, reached_from
 from oomcheck.run.hollow.symbols import Values
 from oomcheck.run.hollow.templates import Backward, Match, Piece, Point, Template, kind_of
 from oomcheck.run.hollow.trees import Tree
@@ -139,7 +139,9 @@ class Pieces:
             self._in_call, self._position = False, len(self._recorder.events)
             self._nodes.append(range(first_node, torch._C._autograd._get_sequence_nr()))
         if torch.is_grad_enabled():
-            mark_call(len(piece.seen), new_outputs(Tree(result).tensors, arguments.tensors), arguments.tensors)
+            outputs = new_outputs(Tree(result).tensors, arguments.tensors)
+            mark_call(len(piece.seen), outputs, arguments.tensors)
+            keep_alive(weights if self.was_hollow else (), outputs)
         self._close_if_done()
         return result
 
