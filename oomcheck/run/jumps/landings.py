@@ -120,7 +120,9 @@ class Landings:
             return 0
         queue = self._longest_queue(site, found) if steps.input_sizes.records > 1 else 0
         varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
-        if steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies) and not self._budget.is_overdrawn:
+        has_changed = steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies)
+        # A queue of batches that vary may be fullest at any step.
+        if (has_changed or (queue and varies)) and not self._budget.is_overdrawn:
             return 0
         longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
