@@ -244,3 +244,21 @@ def test_the_last_loss_keeps_a_deleted_model_alive_as_its_graph_does(check_scrip
         """
     hollow, traced = check_script(code), check_script(code, hollow_calls=False)
     assert hollow.peak_allocated_bytes == traced.peak_allocated_bytes
+
+
+def test_an_argument_that_the_graph_saves_outlasts_one_that_it_does_not(check_script):
+    code = """
+        class Masked(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = nn.Linear(4096, 4096)
+
+            def forward(self, x, lengths):
+                return self.layer(x).sin().sin() * (lengths > 0)[:, None]
+
+        masked = Masked().cuda()
+        for x in DataLoader([torch.zeros(rows, 4096) for rows in [64, 128] * 10 + [4096, 64]], None):
+            masked(x.cuda(), torch.ones(len(x)).cuda()).sum().backward()
+            optimizer.step()
+        """
+    assert check_script(code).peak_allocated_bytes == check_script(code, hollow_calls=False).peak_allocated_bytes

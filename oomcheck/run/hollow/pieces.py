@@ -120,7 +120,7 @@ class Pieces:
         leaves = {id(weight): weight for weight in weights if weight.is_leaf}
         self._weights.update(leaves)
         self._can_repeat &= len(leaves) == len(weights)  # a hollow call has no way back to weights that were computed
-        piece.given.update(filter(None, map(allocation_of, arguments.tensors)))
+        piece.given += map(allocation_of, arguments.tensors)
         self._can_repeat &= can_repeat
         first_node, self._in_call = torch._C._autograd._get_sequence_nr(), True
         try:
@@ -367,7 +367,14 @@ class Pieces:
     def _add_template(self, piece: Piece, replaced: dict[RecordedAllocation, RecordedAllocation]) -> None:
         events = self._recorder.events[piece.start : piece.end]
         template = Template(
-            self._points, events, piece.own, replaced, frozenset(piece.symbols), piece.guards, piece.short_loops
+            self._points,
+            events,
+            piece.own,
+            replaced,
+            frozenset(piece.symbols),
+            piece.guards,
+            piece.short_loops,
+            piece.given,
         )
         twin = next((each for each in piece.matches if len(each.template.points) == len(piece.seen)), None)
         for allocation in replaced.values():

@@ -48,6 +48,7 @@ class Template:
     symbols: frozenset[str]
     guards: list[tuple[Expr, bool]]
     short_loops: dict[Expr, int]
+    given: list[RecordedAllocation | None]
     is_valid: bool = True
     _holds: dict[Hashable, bool] = field(default_factory=dict)
 
@@ -104,7 +105,7 @@ class Piece:
     reads_counts: bool = False
     has_traced_call: bool = False
     is_template: bool = False
-    given: set[RecordedAllocation] = field(default_factory=set)
+    given: list[RecordedAllocation | None] = field(default_factory=list)
     """The arguments of its calls, which a real graph may hold for longer than a hollow one does."""
 
     @property

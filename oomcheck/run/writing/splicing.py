@@ -13,6 +13,8 @@ from oomcheck.trace.format import Action
 
 Place = tuple[Hashable, int]
 """What made an allocation, and how many like it come before it."""
+Given = Sequence[RecordedAllocation | None]
+"""The arguments of a piece's calls, in order."""
 
 
 class Event(NamedTuple):
@@ -35,17 +37,23 @@ def placed(allocations: Sequence[RecordedAllocation]) -> dict[Place, RecordedAll
 
 
 def _twins_of_older(
-    template: Template, older: Sequence[RecordedAllocation]
+    template: Template, older: Sequence[RecordedAllocation], given: Given
 ) -> dict[RecordedAllocation, RecordedAllocation]:
-    """For each tensor from before the template that it freed, one like it that the hollow piece freed."""
+    """For each tensor from before the template that it freed, one like it that the hollow piece freed.
+
+    Arguments go by their places, since a hollow call lets go of them in another order.
+    """
+    twins = {
+        traced: each for traced, each in zip(template.given, given, strict=False) if traced and each and each in older
+    }
     alike: dict[Hashable, deque[RecordedAllocation]] = defaultdict(deque)
-    for allocation in older:
+    for allocation in (each for each in older if each not in given):
         alike[allocation.site.module, allocation.operator].append(allocation)
-    own = set(made_in(template.events))
+    known = {*made_in(template.events), *template.given}
     freed = (
-        each for action, each in template.events if action == Action.FREE and each not in own and not each.is_inner
+        each for action, each in template.events if action == Action.FREE and each not in known and not each.is_inner
     )
-    return {each: queue.popleft() for each in freed if (queue := alike[each.site.module, each.operator])}
+    return {each: queue.popleft() for each in freed if (queue := alike[each.site.module, each.operator])} | twins
 
 
 def _frees_before(
@@ -61,8 +69,8 @@ def _frees_before(
     return found
 
 
-def spliced(template: Template, events: Events, given: Collection[RecordedAllocation]) -> Iterator[Event]:
-    """`given` holds the arguments of the calls. What the template did not free is freed as late as it may be."""
+def spliced(template: Template, events: Events, given: Given) -> Iterator[Event]:
+    """What the template did not free is freed as late as it may be."""
     made = made_in(events)
     unmatched = placed(made)
     twins = {
@@ -74,7 +82,7 @@ def spliced(template: Template, events: Events, given: Collection[RecordedAlloca
         each for action, each in events if action == Action.FREE and not (each.is_inner and each in own)
     )
     older = [each for each in freed if each not in own]
-    twins |= _twins_of_older(template, older)
+    twins = _twins_of_older(template, older, given) | twins
     early = _frees_before(events, set(older).difference(twins.values(), given))
     inner: dict[RecordedAllocation, None] = {}
     yield from (Event(Action.ALLOCATE, each) for each in unmatched.values())
