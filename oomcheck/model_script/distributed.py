@@ -12,6 +12,7 @@ from oomcheck.guesses import stated
 from oomcheck.integrations.deepspeed import rule as deepspeed
 from oomcheck.model_script.models import modules_of_classes
 from oomcheck.model_script.tensor_parallel import by_mesh, split_layers
+from oomcheck.patching import patch
 from oomcheck.tracing.annotator import annotator
 
 SHARDED = ("fsdp", "fsdp1", "zero3")
@@ -38,9 +39,10 @@ def _join(world_size: int) -> None:
 def _replicate(model: nn.Module, spec: DistributedSettings) -> nn.Module:
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
+    for name in ("_verify_param_shape_across_processes", "_sync_module_states"):  # `init_sync=False`, from torch 2.7
+        patch(nn.parallel.distributed, name, lambda *_, **__: None)
     wrapped = nn.parallel.DistributedDataParallel(
         model,
-        init_sync=False,
         bucket_cap_mb=spec.bucket_cap_mb,  # type: ignore[arg-type]
         find_unused_parameters=spec.find_unused_parameters,
         gradient_as_bucket_view=spec.gradient_as_bucket_view,

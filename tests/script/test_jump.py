@@ -199,6 +199,23 @@ def test_each_pile_gets_what_the_skipped_steps_would_have_added_to_it(check_scri
     assert check_script(code, rehearse=900).peak_allocated_bytes == pytest.approx(1020 * MIB, rel=0.01)
 
 
+@pytest.mark.parametrize("steps", range(160, 165))
+def test_the_last_hit_of_a_rare_branch_is_run_however_near_the_end(check_script, steps):
+    result = check_script(
+        f"""
+        kept, step = [], 0
+        while step < {steps}:
+            train(torch.zeros(32, 64))
+            kept.append(torch.empty(2**20, device="cuda"))
+            step += 1
+            if step % 8 == 0:
+                {LARGE}
+        """,
+        rehearse=20,
+    )
+    assert result.peak_allocated_bytes > GIB + 160 * 4 * MIB
+
+
 def test_a_counter_that_no_jump_can_reach_is_a_doubt(check_script):
     code = f"""
         import itertools

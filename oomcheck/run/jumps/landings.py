@@ -21,7 +21,7 @@ from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import ITERATORS, Path, Variables
-from oomcheck.run.steps import Steps
+from oomcheck.run.steps import SMALL, Steps
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.tracing.comparisons import Comparison, Relation
 
@@ -115,11 +115,12 @@ class Landings:
         is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
         is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
-        piles_unevenly = cycle.alive > 0 and len(set(site.added)) > 1
+        varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
+        follows_batches = varies and cycle.added > SMALL * cycle.alive
+        piles_unevenly = cycle.alive > 0 and (len(set(site.added)) > 1 or follows_batches)
         if (is_early_epoch or piles_unevenly) and not self._budget.is_overdrawn:
             return 0
         queue = self._longest_queue(site, found) if steps.input_sizes.records > 1 else 0
-        varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
         has_changed = steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies)
         # A queue of batches that vary may be fullest at any step.
         if (has_changed or (queue and varies)) and not self._budget.is_overdrawn:
@@ -199,7 +200,7 @@ class Landings:
             if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
                 yield cycles - 2 if periodic.hits < 2 else math.inf
             elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
-                yield cycles + (end - cycles) // period * period - 2 if cycles < end < math.inf else math.inf
+                yield cycles + (end - cycles) // period * period - 2 if cycles <= end < math.inf else math.inf
                 if periodic.hits < _MOST_LANDINGS:
                     yield periodic.until_heavier_hit(cycles, period, self._steps, progress.cycles[-1], feeds) - 2
             elif landings < _MOST_LANDINGS or (period and steps >= 2 * periodic.latest):

@@ -22,7 +22,8 @@ _FUSED = frozenset(f"aten::_fused_{name}_" for name in ("adagrad", "adam", "adam
 
 def finished(function: Any, args: Any) -> Any:
     """What an operator of `c10d` returns: the tensors that it would fill, and work that is done."""
-    work = torch._C._distributed_c10d.FakeWork().boxed()  # type: ignore[attr-defined]
+    (done := torch.futures.Future[None]()).set_result(None)
+    work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
     returns = len(function._schema.returns)
     return (args[0], work) if returns == 2 else work if returns else None
 
