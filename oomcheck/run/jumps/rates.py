@@ -125,7 +125,7 @@ class Rates:
         if motion is not None:
             return motion != STILL and math.isclose(after, motion.after(before, 1), rel_tol=1e-9)
         old, new = self._moves[key][-1]
-        return bool(self.drift(key)) and 0.5 < (after - before) / (new - old) < 2
+        return len(self._moves[key]) > 1 and bool(self.drift(key)) and 0.5 < (after - before) / (new - old) < 2
 
     @property
     def moved(self) -> list[Hashable]:
@@ -152,5 +152,5 @@ class Rates:
     def drift(self, key: Hashable) -> float:
         """The mean step of a number that has moved one way in every cycle, and else 0."""
         steps = [new - old for old, new in self._moves.get(key, ())]
-        is_one_way = len(steps) > 1 and (min(steps) > 0 or max(steps) < 0) and not self._is_noise(key)
+        is_one_way = steps and (min(steps) > 0 or max(steps) < 0) and not self._is_noise(key)
         return sum(steps) / len(steps) if is_one_way else 0
