@@ -202,7 +202,11 @@ class Landings:
             elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
                 yield cycles + (end - cycles) // period * period - 2 if cycles <= end < math.inf else math.inf
                 if periodic.hits < _MOST_LANDINGS:
-                    yield periodic.until_heavier_hit(cycles, period, self._steps, progress.cycles[-1], feeds) - 2
+                    yield from (periodic.until_heavier_batch(cycles, period, *each) - 2 for each in feeds.items())
+                # Any other pile is highest at the last hit.
+                if periodic.hits < _MOST_LANDINGS and (self._steps.has_emptied_a_pile or math.isinf(end)):
+                    slack, rate = TRIFLE * self._tracing.recorder.most_held[0], progress.cycles[-1].added
+                    yield periodic.until_higher_pile(cycles, period, self._steps.piled, rate, slack) - 2
             elif landings < _MOST_LANDINGS or (period and steps >= 2 * periodic.latest):
                 yield cycles - 2
             elif self._tracing.recorder.most_held[0] > 1.01 * periodic.peak_halfway:

@@ -78,24 +78,19 @@ class Periodic:
             weights = (math.prod(each.fed.shape.values()) for each in latest if each.fed)
             self.heaviest_batch = max([self.heaviest_batch, *weights])
 
-    def until_heavier_hit(
-        self, first: float, period: float, steps: Steps, cycle: Counts, feeds: dict[Feed, int]
-    ) -> float:
-        """The cycles until a hit that does more, and meets a heavier batch or a higher pile than any before it.
+    def until_higher_pile(self, first: float, period: float, piled: int, rate: int, slack: float) -> float:
+        """The cycles until a hit that does more, and meets a pile that is by `slack` higher than at any before it.
 
         The next hit comes in cycle `first`.
         """
-        if not self.does_more:
+        if not self.does_more or self.freed or rate <= 0:
             return math.inf
-        found = [math.inf, *(self._until_heavier_batch(first, period, *each) for each in feeds.items())]
-        # A pile that is never emptied is highest at the last hit.
-        if cycle.added > 0 and steps.has_emptied_a_pile and not self.freed:
-            missing = (self.highest_pile * LARGE_RECORD - steps.piled) / cycle.added
-            found.append(first + max(math.ceil((missing - first) / period), 0) * period)
-        return min(found)
+        missing = (self.highest_pile + slack - piled) / rate
+        return first + max(math.ceil((missing - first) / period), 0) * period
 
-    def _until_heavier_batch(self, first: float, period: float, feed: Feed, rate: int) -> float:
-        if self.has_more_steps or not (isinstance(feed, SurveyedFeed) and feed.epoch.varies):
+    def until_heavier_batch(self, first: float, period: float, feed: Feed, rate: int) -> float:
+        """The same for a batch."""
+        if not self.does_more or self.has_more_steps or not (isinstance(feed, SurveyedFeed) and feed.epoch.varies):
             return math.inf
         start, listed = feed.next_place - len(feed.waiting), feed.epoch.listed
         cycles = np.arange(first, (listed - start) // rate + 1, period)
