@@ -81,7 +81,7 @@ class ScriptRun(ScheduledRun):
         for index, entry in enumerate(timeline):
             if isinstance(entry, Skip):
                 cycle = timeline[max(index - entry.entries, 1) : index]
-                is_usual = entry.piled and self._work(cycle) == self._work(timeline[index + 1 : index + 1 + len(cycle)])
+                is_usual = self._only_piles_up(entry, cycle, timeline[index + 1 : index + 1 + len(cycle)])
                 self._run += self._piling_up(entry, cycle) if is_usual else self._filled_in(entry, cycle)
                 continue
             placed = self._place(entry)
@@ -95,6 +95,13 @@ class ScriptRun(ScheduledRun):
                     placed = twin._replace(entry=entry._replace(step=twin.entry.step, row=twin.entry.row))
             latest[role] = placed
             self._run.append(placed)
+
+    def _only_piles_up(self, skip: Skip, cycle: Sequence[Entry | Skip], following: Sequence[Entry | Skip]) -> bool:
+        """Whether the cycle before a jump does what the one after it does, and leaves what each skipped one does."""
+        if not (skip.piled and following and isinstance(cycle[0], Entry) and isinstance(following[0], Entry)):
+            return False
+        left = following[0].held - cycle[0].held - skip.times * skip.piled
+        return abs(left - skip.piled) < skip.piled / 100 and self._work(cycle) == self._work(following)
 
     def _work(self, cycle: Sequence[Entry | Skip]) -> list[int]:
         """How many tensors each step makes, without those that have a note, as ballast does."""
