@@ -43,22 +43,23 @@ class Drawn:
     def can_skip(self) -> bool:
         return not self._ahead and not self.ended
 
-    def skip(self, cycles: int, rate: int, step: float) -> int:
+    def skip(self, cycles: int, rate: int, step: float, *, keeps_last: bool) -> int:
         """Drops up to so many cycles of `rate` items, and says how many. A record must pass the last by `step`.
 
+        `keeps_last` draws one cycle ahead, so that the last one is never dropped.
         Once the time is up, the items are only taken to have been dropped.
         """
-        started = time.monotonic()
+        started, wanted = time.monotonic(), rate * (1 + keeps_last)
         try:
             for done in range(cycles):
                 self.is_too_slow |= time.monotonic() - started > self._seconds
                 if self.is_too_slow:
                     return cycles
-                self._ahead.extend(itertools.islice(self._items, rate))
-                self.ended = len(self._ahead) < rate
+                self._ahead.extend(itertools.islice(self._items, wanted - len(self._ahead)))
+                self.ended = len(self._ahead) < wanted
                 if [item for item in self._ahead if self._is_record(item, step)] or self.ended:
                     return done
-                self._ahead.clear()
+                self._ahead = deque(itertools.islice(self._ahead, rate, None))
                 self._count += rate
                 self.on_dropped(self._count)
             return cycles

@@ -202,9 +202,9 @@ class Jumper:
         """What the dropped batches took on the card is left out of the trace."""
         tracing = self._tracing
         events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
-        tracing.fetching = True
-        try:
-            cycles = items.skip(cycles, rate, step)
+        tracing.fetching, cycle = True, loop.progress.cycles[-1]
+        try:  # a pile is highest in the last step
+            cycles = items.skip(cycles, rate, step, keeps_last=cycle.added > SMALL * cycle.alive > 0)
         finally:
             tracing.fetching = was_fetching
         dropped = {each for action, each in events[start:] if action == Action.ALLOCATE and each.freed_in is not None}
