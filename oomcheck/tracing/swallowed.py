@@ -14,6 +14,7 @@ from oomcheck.guesses import Guess, doubt
 from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import current_line, failing_line
 from oomcheck.meta.state import slot
+from oomcheck.meta.values import conversions
 from oomcheck.patching import wrap
 
 ON_A_CARD_TOO = "oomcheck_on_a_card_too"
@@ -44,6 +45,7 @@ def caught(error: BaseException | None) -> None:
     if error is None or slot.tracing is None or ON_A_CARD_TOO in vars(error):
         return
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    files = (file for file in files if file != conversions.__file__)  # it only passes on a call such as `float(text)`
     if (
         isinstance(error, OomcheckError)
         or any(file.startswith(_TRACER) for file in files)

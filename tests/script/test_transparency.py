@@ -27,6 +27,13 @@ BEFORE_TRAINING = {
             start = torch.tensor([model(torch.zeros(2, 64).cuda()).sum().item() for _ in range(2)]).mean().item()
         assert start > 6
     """,
+    "a text that is tried as a number": """
+        for kind in (lambda text: int(text), lambda text: float(text)):
+            try:
+                kind("auto")
+            except ValueError:
+                pass
+    """,
     "a mistake that the script ignores": """
         try:
             torch.zeros(2, 3).cuda().permute(2, 1, 0)
