@@ -235,10 +235,10 @@ class Steps:
             else:
                 tokens.append(allocation.name)
                 change -= self._let_go(allocation)
-        seen = Counter[str]()
+        seen, weight_of_batch = Counter[str](), math.prod(step.batch.values())
         for allocation in own:
             kind = f"ballast of {name_of(allocation)}" if allocation.request.note == BALLAST else name_of(allocation)
-            change += self._keep(allocation, f"{kind}#{seen[kind]}", math.prod(step.batch.values()))
+            change += self._keep(allocation, f"{kind}#{seen[kind]}", weight_of_batch)
             tokens.append(allocation.name)
             seen[kind] += 1
         pieces = tuple((each.start, each.end, _stands_for(each)) for each in step.pieces)

@@ -6,7 +6,6 @@ import numpy as np
 
 from oomcheck.analysis.replay.sequence import RunPosition, Stage, StepSequence
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.analysis.schedule.batch_table import BatchRows
 from oomcheck.analysis.schedule.planner import WORST_BATCHES
 from oomcheck.analysis.schedule.script_run import ScriptRun
 from oomcheck.analysis.schedule.script_steps import steps_of
@@ -60,12 +59,12 @@ class RehearsedRun(ScriptRun):
         if where.kind is not Stage.TRAINING:
             return []
         if where.position is None:
-            return self._table.sample_ids(where._replace(batch=self._place_among(self._table.training, where.shape)))
+            return self._table.sample_ids(where._replace(batch=self._place_among_worst(where.shape)))
         return self._table.sample_ids(where) if where.position < len(self._table.step) else []
 
-    def _place_among(self, rows: BatchRows, shape: Shape) -> int:
+    def _place_among_worst(self, shape: Shape) -> int:
         """That of the worst possible batch with this shape, or -1."""
-        shapes = (shape_at(self._table.shapes, row) for row in rows.worst_rows)
+        shapes = (shape_at(self._table.shapes, row) for row in self._table.training.worst_rows)
         return next((at for at, each in enumerate(shapes) if shape.items() <= each.items()), -1)
 
     def assumptions(self, reported: StepSequence) -> Iterator[str]:

@@ -12,6 +12,7 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.variables import Path
+from oomcheck.run.steps import SMALL
 from oomcheck.tracing.comparisons import Comparison
 
 CYCLES_TO_LEARN = 3
@@ -33,6 +34,11 @@ class Counts(NamedTuple):
     traced: int
     tensors: int
     peak: int
+
+    @property
+    def piles_up(self) -> bool:
+        """Whether a cycle leaves further tensors behind that are larger than a loss."""
+        return self.added > SMALL * self.alive > 0
 
     def since(self, earlier: "Counts") -> "Counts":
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))

@@ -191,7 +191,7 @@ class Jumper:
         if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
             site.has_filled_lists |= lengthened
             ballast = self._add_ballast(site, progress, cycles, emptying)
-        is_even = gained == cycles and set(site.added) == {cycle.added} and cycle.added > SMALL * cycle.alive
+        is_even = gained == cycles and set(site.added) == {cycle.added} and cycle.piles_up
         self._record(progress, cycles, feeds, ballast if is_even else [])
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())
@@ -202,9 +202,9 @@ class Jumper:
         """What the dropped batches took on the card is left out of the trace."""
         tracing = self._tracing
         events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
-        tracing.fetching, cycle = True, loop.progress.cycles[-1]
+        tracing.fetching = True
         try:  # a pile is highest in the last step
-            cycles = items.skip(cycles, rate, step, keeps_last=cycle.added > SMALL * cycle.alive > 0)
+            cycles = items.skip(cycles, rate, step, keeps_last=loop.progress.cycles[-1].piles_up)
         finally:
             tracing.fetching = was_fetching
         dropped = {each for action, each in events[start:] if action == Action.ALLOCATE and each.freed_in is not None}

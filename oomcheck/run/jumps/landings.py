@@ -21,7 +21,7 @@ from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import ITERATORS, Path, Variables
-from oomcheck.run.steps import SMALL, Steps
+from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.tracing.comparisons import Comparison, Relation
 
@@ -116,8 +116,7 @@ class Landings:
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
         is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
         varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
-        follows_batches = varies and cycle.added > SMALL * cycle.alive
-        piles_unevenly = cycle.alive > 0 and (len(set(site.added)) > 1 or follows_batches)
+        piles_unevenly = (cycle.alive > 0 and len(set(site.added)) > 1) or (varies and cycle.piles_up)
         if (is_early_epoch or piles_unevenly) and not self._budget.is_overdrawn:
             return 0
         queue = self._longest_queue(site, found) if steps.input_sizes.records > 1 else 0
