@@ -65,6 +65,7 @@ _FRESH: dict[str, Any] = {
     "escapes": None,
 }
 _MOST_SITES = 20_000
+_ALLOCATE, _TRIAL = Action.ALLOCATE, Certainty.TRIAL
 Events = list[tuple[Action, Any]]
 _CATEGORY_OF_PHASE = {
     Phase.SETUP: Category.OTHER,
@@ -75,13 +76,13 @@ _CATEGORY_OF_PHASE = {
 
 
 def made_in(events: Events) -> list[RecordedAllocation]:
-    return [allocation for action, allocation in events if action == Action.ALLOCATE]
+    return [allocation for action, allocation in events if action == _ALLOCATE]
 
 
 def block_bytes(allocation: RecordedAllocation) -> int:
     """What `torch.cuda.memory_allocated()` counts for it, at the least."""
     request = allocation.request
-    return 0 if request.certainty == Certainty.TRIAL else int(-(-hint(request.size) // 512) * 512)
+    return 0 if request.certainty == _TRIAL else int(-(-hint(request.size) // 512) * 512)
 
 
 def _in_forward(site: Site) -> Site:
@@ -136,7 +137,8 @@ class Recorder:
     def repeat(self, earlier: RecordedAllocation, request: Request) -> RecordedAllocation:
         """Takes down another allocation by the code that made this one."""
         allocation = object.__new__(RecordedAllocation)
-        allocation.__dict__ = vars(earlier) | {"request": request, "made_in": len(self.programs) - 1, **_FRESH}
+        allocation.__dict__ = vars(earlier) | _FRESH
+        allocation.request, allocation.made_in = request, len(self.programs) - 1
         return self._enter(allocation)
 
     def _enter(self, allocation: RecordedAllocation) -> RecordedAllocation:

@@ -56,7 +56,7 @@ class Tracing:
     """Set inside composite operators that add in place on a GPU and out of place on meta tensors."""
 
     building: bool = True
-    """Whether the models are still being built. Only then can the meta device be the user's own choice."""
+    """Whether a config's factories are running, in which the meta device is always the user's own choice."""
     started: bool = False
     """Whether the loop has begun. Before that, random numbers are constants of the run and no address is suspect."""
     fetching: bool = False
@@ -64,8 +64,6 @@ class Tracing:
     fetches: int = 0
     decoding: int = 0
     """How many hand-written decoding loops are running. A script's step is not cut at their tokens."""
-    in_script: bool = False
-    """Whether the loop is the user's own. Outside its models, unknown numbers are then ordinary ones, such as 1."""
 
     def part(self, kind: type[Part]) -> Part:
         """The state that a higher layer keeps for this pass. It is made when it is first asked for."""
@@ -74,13 +72,13 @@ class Tracing:
         return self.kept[kind]  # type: ignore[no-any-return]
 
     @property
-    def in_script_loop(self) -> bool:
-        """Whether a script's own code is running, outside its models and their backward pass."""
-        return self.in_script and len(self.recorder.modules) == 1 and not in_backward()
+    def is_steered(self) -> bool:
+        """Whether the user's own loop is running, outside its models. Its unknown numbers are ordinary ones, like 1."""
+        return self.unknowns.steer is not None and len(self.recorder.modules) == 1 and not in_backward()
 
     def chose_meta(self) -> bool:
         """Whether the meta device, as an operator is given it, is the user's own choice and not C++ passing ours on."""
-        return asked_for_by_name() if self.in_script else self.building
+        return self.building or asked_for_by_name()
 
     def read_card(self, name: str) -> Any:
         """A field of the card that may differ between cards which run the same kernels."""
@@ -92,11 +90,11 @@ class Tracing:
     @property
     def decides_draws(self) -> bool:
         """A script's own loop may be making data, so its draws are real."""
-        return self.started and (self.unknowns.draws_shape_batches or not self.fetching) and not self.in_script_loop
+        return self.started and (self.unknowns.draws_shape_batches or not self.fetching) and not self.is_steered
 
     def branch(self, line: str, usual: bool) -> bool:
         self.unknowns.guess_count += 1
-        if self.in_script_loop:
+        if self.unknowns.steer and self.is_steered:
             return self.unknowns.steer(line, usual)
         self.unknowns.branches.pop(line, None)
         self.unknowns.branches[line] = None

@@ -31,8 +31,8 @@ class Unknowns:
     """How often an unknown value has been given a stand-in."""
     readings: list[Any] | None = None
     """While a script's model is traced: each value that it has read, as a `Reading`."""
-    steer: Callable[[str, bool], bool] = lambda line, usual: usual
-    """Decides a branch on an unknown value in a script's own loop."""
+    steer: Callable[[str, bool], bool] | None = None
+    """Decides a branch on an unknown value in the user's own loop. The loop that a config means has none."""
     marks_numbers: bool = True
     """Whether the user's own loop gets unknown numbers that notice a branch on them, and not plain ones."""
 

@@ -37,7 +37,8 @@ class CommandPass(ScriptPass):
         self._command, self._sources, tracing = command, SourceWatcher(), self.tracing
         self._host: Siblings | None = None
         """In the pass of a guest, what rank 0 has learnt."""
-        tracing.in_script, tracing.part(Dispatch).fakes_large_tensors = True, host_tensors.needs_no_values
+        tracing.building, tracing.unknowns.steer = False, self._steering.decide
+        tracing.part(Dispatch).fakes_large_tensors = host_tensors.needs_no_values
         tracing.unknowns.bounds, tracing.unknowns.marks_numbers = dict(settings.bounds), choices.symbolic
         tracing.cards.count, tracing.cards.is_count_known = settings.gpu.count or 1, bool(settings.gpu.count)
         self._loaders.samples = bool(settings.data)

@@ -111,8 +111,7 @@ class ScriptPass(ABC):
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
         self._jumper.landings.on_horizon = self._steering.release
         self._jumper.landings.on_endless = lambda: self._stop(endless=True)
-        tracing.unknowns.steer, observer.on_backward = self._steering.decide, self._on_backward
-        observer.on_step = self._on_step
+        observer.on_step, observer.on_backward = self._on_step, self._on_backward
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._budget.expected_steps = self._listener.loops.iterations
         self._loaders = Loaders(tracing, observer, settings.survey_timeout, isolation.report, shelf)

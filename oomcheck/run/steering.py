@@ -151,7 +151,7 @@ def _clock(real: Callable[[], float], unknown: type = UnknownFloat, ticks: int =
             return real()
         tracing.kept["seconds"] = seconds = tracing.kept.get("seconds", 0) + _TICK
         now = tracing.kept.setdefault(real, real()) + (seconds if ticks == 1 else round(seconds * ticks))
-        return unknown(now) if tracing.started and tracing.unknowns.marks_numbers and tracing.in_script_loop else now
+        return unknown(now) if tracing.started and tracing.unknowns.marks_numbers and tracing.is_steered else now
 
     return read
 

@@ -50,7 +50,7 @@ def decide(usual: bool) -> bool:
     """The outcome of a test. One that would keep a loop going for ever is turned round in the end."""
     tracing, (line, number, visits) = current(), visit()
     outcome = tracing.branch(f"{line}#{number}" if number else line, usual)
-    if tracing.in_script_loop and (tracing.decoding or not source_of(line).startswith("while ")):
+    if tracing.is_steered and (tracing.decoding or not source_of(line).startswith("while ")):
         return outcome
     bound = tracing.unknowns.bound_at(line)
     source = source_of(line)

@@ -23,7 +23,7 @@ def convert(function: Callable[[Any], Any], value: Any) -> Any:
         value = value.item()
     if function is int and type(value) in (UnknownFloat, UnknownInteger):
         return truncated(value) if type(value) is UnknownFloat else value
-    if function is int and type(value) is SymFloat and not slot.tracing.in_script_loop:
+    if function is int and type(value) is SymFloat and not slot.tracing.is_steered:
         return math.trunc(value)  # as in `int(frames / stride)`; `int` itself could only give one number
     if function is float and type(value) is DrawnFloat:
         return value

@@ -13,7 +13,7 @@ from oomcheck.trace.labels import Phase
 
 
 def _in_model(tracing: Tracing) -> bool:
-    return tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS) and not tracing.in_script_loop
+    return tracing.recorder.phase in (Phase.FORWARD, Phase.LOSS) and not tracing.is_steered
 
 
 def outlives_steps(tracing: Tracing, tensor: Tensor, *, since_set_up: bool) -> bool:

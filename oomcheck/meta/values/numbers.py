@@ -32,7 +32,7 @@ def guessed_integer(usual: int) -> Size:
 
 def _guessed(usual: int) -> Size:
     """The rounded form of an unknown float. A script's own loop may hand it to anything, so there it is no symbol."""
-    return UnknownInteger(usual) if current().in_script_loop else guessed_integer(usual)
+    return UnknownInteger(usual) if current().is_steered else guessed_integer(usual)
 
 
 def truncated(number: float) -> int:
@@ -127,7 +127,7 @@ def _unknown_comparison(name: str) -> Callable[[float, Any], Any]:
         # As with `isnan`, a test for a number that is not finite fails.
         if usual is NotImplemented or other is self or not _asked_by_job():
             return usual
-        if not math.isfinite(other) and not current().in_script_loop:  # there it may be the best score so far
+        if not math.isfinite(other) and not current().is_steered:  # there it may be the best score so far
             return usual
         return decide(usual)
 

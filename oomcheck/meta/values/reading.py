@@ -160,7 +160,7 @@ def _made_up(value: Any) -> Any:
     """What a script's own code gets for an unknown number. The user's gets one that notices a branch on it."""
     tracing = current()
     tracing.unknowns.guess_count += 1
-    if not (tracing.in_script_loop and tracing.unknowns.marks_numbers and asked_by_user()):
+    if not (tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()):
         return value
     kinds: dict[type, Callable[[Any], Any]] = {bool: decide, float: UnknownFloat, int: UnknownInteger}
     return kinds[type(value)](value) if type(value) in kinds else value
@@ -264,7 +264,7 @@ def _guess(dtype: torch.dtype) -> Any:
     if dtype == torch.bool:
         return decide(False)
     tracing = current()
-    if tracing.in_script_loop and not (
+    if tracing.is_steered and not (
         tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
     ):
         return _made_up(1.0 if dtype.is_floating_point or dtype.is_complex else 1)

@@ -37,6 +37,7 @@ class Blank(NamedTuple):
     """How to make a tensor like one that a traced call left, with nothing computed."""
 
     layout: Layout
+    is_static: bool
     device: Device
     allocation: RecordedAllocation | None
     """None if the call did not allocate it."""
@@ -49,7 +50,8 @@ class Blank(NamedTuple):
         buffer = storage_of(local)
         allocation = buffer.allocation and buffer.allocation.actual
         wrapper = None if local is tensor else (type(tensor), tensor._spec)  # type: ignore[attr-defined]
-        return cls(Layout.of(local), buffer.device, allocation if allocation in made else None, wrapper)
+        layout = Layout.of(local)
+        return cls(layout, is_static(layout), buffer.device, allocation if allocation in made else None, wrapper)
 
 
 class Maker:
@@ -61,7 +63,7 @@ class Maker:
 
     def make(self, blank: Blank, buffer: Storage | None = None) -> Tensor:
         """Call it with the dispatch mode off."""
-        layout = blank.layout if is_static(blank.layout) else self._values.layout(blank.layout)
+        layout = blank.layout if blank.is_static else self._values.layout(blank.layout)
         tensor = new_tensor(layout, buffer or self._buffer(blank), not layout.offset)
         return blank.wrapper[0](tensor, blank.wrapper[1], requires_grad=False) if blank.wrapper else tensor
 
@@ -69,7 +71,7 @@ class Maker:
         traced = blank.allocation
         if traced is None:
             return Storage(None, None, blank.device)
-        if traced not in self._buffers:
+        if (buffer := self._buffers.get(traced)) is None:
             request = traced.request
             if type(request.size) is not int:
                 shape = tuple(map(self._values.of, request.shape))
@@ -78,7 +80,7 @@ class Maker:
                 self._recorder, self._recorder.repeat(traced, request), blank.device
             )
             buffer.card = traced.card
-        return self._buffers[traced]
+        return buffer
 
 
 class _Output(NamedTuple):

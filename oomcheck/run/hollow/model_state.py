@@ -10,6 +10,7 @@ import functools
 import inspect
 from collections import deque
 from collections.abc import Iterator
+from itertools import filterfalse
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -28,6 +29,8 @@ Names = frozenset[str]
 
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"training"}
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+identity = object.__hash__
+"""Serves as `id`, each call of which goes through the worker's audit hooks and so takes several times as long."""
 _DEEPEST = 7
 _LONGEST = 256
 """A longer container is known by its length and its ends."""
@@ -109,22 +112,20 @@ class ModelState:
                     holder[key] = hint(value)
 
     def _module(self, module: nn.Module, names: Names, depth: int) -> None:
-        if id(module) in self._seen:
+        if identity(module) in self._seen:
             return
-        self._seen.add(id(module))
+        self._seen.add(identity(module))
         attributes, found = vars(module), self._found
         names = self._class(type(module), names, depth)
-        for name, value in attributes.items():
-            if name in _OF_EVERY_MODULE:
-                continue
-            if type(value) in ATOMS:
+        for name in filterfalse(_OF_EVERY_MODULE.__contains__, attributes):
+            if type(value := attributes[name]) in ATOMS:
                 found.append(value)
             elif name in names or isinstance(value, Tensor):
                 self.holders += [attributes] if type(value) is SymInt else []
                 self._value(value, names, depth + 1)
         for weight in attributes["_parameters"].values():
-            if weight is not None and id(weight) not in self._seen:
-                self._seen.add(id(weight))
+            if weight is not None and identity(weight) not in self._seen:
+                self._seen.add(identity(weight))
                 self.weights.append(weight)
                 found.append(None if is_lazy(weight) else (weight.requires_grad, weight.dtype, weight.shape))
                 if weight._backward_hooks or weight._post_accumulate_grad_hooks:
@@ -141,8 +142,8 @@ class ModelState:
     def _class(self, kind: type, names: Names, depth: int) -> Names:
         reach = _reach(kind, names)
         self._found.append(kind)
-        if reach.users_parts and id(kind) not in self._seen:
-            self._seen.add(id(kind))
+        if reach.users_parts and identity(kind) not in self._seen:
+            self._seen.add(identity(kind))
             for owner, name in reach.users_parts:
                 part = vars(owner)[name]
                 for each in list(_functions_behind(part)) or [part]:
@@ -162,10 +163,10 @@ class ModelState:
             found.append((value.shape, value.tobytes() if value.size <= _MOST_VALUES else None))
         elif isinstance(value, nn.Module):
             self._module(value, names, depth)
-        elif depth > _DEEPEST or id(value) in self._seen:
+        elif depth > _DEEPEST or identity(value) in self._seen:
             found.append(kind)
         else:
-            self._seen.add(id(value))
+            self._seen.add(identity(value))
             self._parts(value, names, depth + 1)
 
     def _tensor(self, tensor: Tensor) -> None:

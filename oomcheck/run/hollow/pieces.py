@@ -28,6 +28,7 @@ from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
 from oomcheck.run.hollow.graphs import Graph, keep_alive, mark_call, new_outputs, reached_from
+from oomcheck.run.hollow.model_state import identity
 from oomcheck.run.hollow.symbols import Values
 from oomcheck.run.hollow.templates import Backward, Match, Piece, Point, Template, kind_of
 from oomcheck.run.hollow.trees import Tree
@@ -66,7 +67,7 @@ class Pieces:
     def _reset(self) -> None:
         self._open, self._position, self._hidden_bytes = None, 0, 0
         self._points: list[Point] = []
-        self._weights = weakref.WeakValueDictionary[int, Tensor]()
+        self._weights: dict[int, weakref.ref[Tensor]] = {}
         """The script may drop those that it has put into a model for one call, as with `functional_call`."""
         self._unchanged: list[Callable[[], bool]] = []
         self._nodes: list[range] = []
@@ -117,7 +118,7 @@ class Pieces:
         piece = self._open
         self._follow(piece, arguments)
         piece.is_hollow |= len(piece.seen) == 1 and may_be_hollow and bool(piece.matches)
-        leaves = {id(weight): weight for weight in weights if weight.is_leaf}
+        leaves = {identity(weight): weakref.ref(weight) for weight in weights if weight.is_leaf}
         self._weights.update(leaves)
         self._can_repeat &= len(leaves) == len(weights)  # a hollow call has no way back to weights that were computed
         piece.given += map(allocation_of, arguments.tensors)
@@ -246,8 +247,8 @@ class Pieces:
         if piece is None:
             return run()
         self._pass_own_operators()
-        lacking = [weight for weight in self._weights.values() if weight.requires_grad and weight.grad is None]
-        key = "backward", keeps_graph, is_plain, tuple(map(id, lacking)), reached_from(roots)
+        lacking = [weight for weight in self._living_weights() if weight.requires_grad and weight.grad is None]
+        key = "backward", keeps_graph, is_plain, tuple(map(identity, lacking)), reached_from(roots)
         self._follow(piece, key)
         self._can_repeat &= is_plain
         at, start = len(piece.seen) - 1, len(self._recorder.events)
@@ -267,8 +268,11 @@ class Pieces:
         self._close_if_done(frees_graph=not keeps_graph)
         return result
 
+    def _living_weights(self) -> list[Tensor]:
+        return [weight for reference in self._weights.values() if (weight := reference()) is not None]
+
     def _gradients(self, weights: Sequence[Tensor], made: set[RecordedAllocation]) -> list[tuple[Any, Blank]]:
-        self._can_repeat &= not any(type(each.grad) is Sparse for each in self._weights.values())
+        self._can_repeat &= not any(type(each.grad) is Sparse for each in self._living_weights())
         found = [
             (weakref.ref(each), Blank.of(each.grad, made))
             for each in weights

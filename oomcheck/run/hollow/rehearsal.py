@@ -152,7 +152,8 @@ class Rehearsal:
         given, entered, is_copied = (args, kwargs), tree, False
 
         def enter() -> Entered:
-            nonlocal given, entered, is_copied
+            nonlocal given, entered, is_copied, others
+            others = None
             if not self._symbolic:
                 return tree.tensors, ()
             tensors = self.door.enter(tree.tensors, batch, varying, replaces=tree.is_whole)
@@ -179,10 +180,14 @@ class Rehearsal:
             self._keep_symbols += [(reference, method)] if after and after.has_symbols else []
             return after is not None and after.description == described
 
+        def other_tensors() -> Sequence[Tensor]:
+            return ModelState(model, method).other_tensors if others is None else others
+
+        others: Sequence[Tensor] | None = state.other_tensors
         described, reference = state.description, weakref.ref(model)
         can_repeat = tree.is_whole and not state.has_symbols
         numbers += tuple(integers.values())
-        arguments = Arguments(key, numbers, tree.tensors, lambda: ModelState(model, method).other_tensors)
+        arguments = Arguments(key, numbers, tree.tensors, other_tensors)
         weights, state = state.weights, None  # type: ignore[assignment]
         return self.pieces.call(
             arguments,
@@ -220,9 +225,10 @@ class Rehearsal:
 
     def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:
         """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
-        if self._step is None or any(each.is_leaf and type(each.grad) is Sparse for each in weights):
+        gradients = tuple([type(each.grad) if each.is_leaf else Tensor for each in weights])
+        if self._step is None or Sparse in gradients:
             return run()
-        described = tuple([(hint(each.numel()), each.dtype, each.is_leaf and each.grad is None) for each in weights])
+        described = gradients, tuple([(hint(each.numel()), each.dtype) for each in weights])
         arguments = Arguments(self._key(what, described, self._tracing.recorder.stream), (), ())
         return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=lambda: ((), ()), run=run)
 

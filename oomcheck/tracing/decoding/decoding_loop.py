@@ -90,7 +90,7 @@ class DecodingLoop:
             self._refuse_if_endless(forward)
             return 0
         # With nothing that grows, a loop in a script is an evaluation, whose steps the rehearsal runs.
-        if not self._source.is_uniform or (tracing.in_script_loop and not self._holds_step):
+        if not self._source.is_uniform or (tracing.is_steered and not self._holds_step):
             return 0
         skipped = forward.jump(frame, min(limits) - LAST_TRACED)
         if hint(skipped):
@@ -143,7 +143,7 @@ class DecodingLoop:
             return value
         if self._rounds < 2 and not self._called_a_model():
             return value
-        if guessed and not tracing.in_script_loop and tracing.unknowns.branches:
+        if guessed and not tracing.is_steered and tracing.unknowns.branches:
             branch, _ = tracing.unknowns.branches.popitem()  # its other side only ends the loop sooner
             for visited in [each for each in tracing.unknowns.visits if line_of(each[0]) == line_of(branch)]:
                 del tracing.unknowns.visits[visited]

@@ -108,7 +108,7 @@ def _define_tokens(sequences: Tensor, prompt: KnownTensor | None, token: int) ->
             tokens[:, : start.shape[1]] = start
         return tokens
 
-    origin = Origin.DATA if tracing.in_script else Origin.STAND_IN
+    origin = Origin.DATA if tracing.unknowns.steer else Origin.STAND_IN
     define(sequences, compute, prompt.symbols if prompt else frozenset(), origin)
 
 

@@ -179,8 +179,8 @@ class MemoryMode(TorchDispatchMode):
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:
             self._follow_values(operator, key, args, kwargs, tensors, result)
-            if operator.name in ordinary_values.TESTS and tracing.in_script:
-                ordinary_values.answer_test(function, args, kwargs, result, in_model=not tracing.in_script_loop)
+            if operator.name in ordinary_values.TESTS:
+                ordinary_values.answer_test(function, args, kwargs, result, in_model=not tracing.is_steered)
             if operator.written or operator.name in set_entries.RULES:
                 written = in_place.written_tensors(operator.written, args, kwargs)
                 distinct_values.forget(written)
@@ -249,7 +249,7 @@ class MemoryMode(TorchDispatchMode):
             and math.prod(map(hint, sizes)) > LARGEST_REAL
             and self._own.fakes_large_tensors()
         )
-        drawn = (operator.name == "rand" and self.tracing.started and not self.tracing.in_script_loop) or (
+        drawn = (operator.name == "rand" and self.tracing.started and not self.tracing.is_steered) or (
             self._is_draw(operator, args) and not operator.written
         )
         return Device.CPU if (symbolic and not operator.view) or large or drawn else None

@@ -38,10 +38,7 @@ class ShortLoop:
     def of(cls, tracing: Tracing, line: str, count: Size) -> "ShortLoop | None":
         """None for a loop that is to run whole. One without gradients is shortened only if it has also trained."""
         loops = tracing.part(LongLoops)
-        if (
-            not (loops.rounds and tracing.started and type(count := simplest(count)) is SymInt)
-            or tracing.in_script_loop
-        ):
+        if not (loops.rounds and tracing.started and type(count := simplest(count)) is SymInt) or tracing.is_steered:
             return None
         node = node_of(count)
         # The rounds of a loop over the batch differ, as its samples do.

@@ -23,16 +23,11 @@ Set-up code may read a small table, but copying the values of every weight would
 
 
 def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """A script's small weights use up their random numbers all the same, so that its later draws are the true ones."""
+    """Small weights use up their random numbers all the same, so that the job's later draws are the true ones."""
     if not is_meta(tensor):
         return function(tensor, *args, **kwargs)
     tracing = slot.tracing
-    if (
-        tracing
-        and tracing.in_script
-        and type(tensor) in (Tensor, torch.nn.Parameter)
-        and device_of(tensor) is Device.CPU
-    ):
+    if tracing and type(tensor) in (Tensor, torch.nn.Parameter) and device_of(tensor) is Device.CPU:
         tracing.kept[_DRAWN] = drawn = tracing.kept.get(_DRAWN, 0) + hint(tensor.numel())
         if drawn <= _MOST_DRAWN:
             with untraced():

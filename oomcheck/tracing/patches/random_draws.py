@@ -147,8 +147,8 @@ def _is_decided() -> bool:
     tracing = slot.tracing
     if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
         return False
-    tracing.unknowns.guess_count += tracing.in_script_loop and not tracing.fetching
-    return tracing.decides_draws or (tracing.in_script_loop and not tracing.fetching)
+    tracing.unknowns.guess_count += tracing.is_steered and not tracing.fetching
+    return tracing.decides_draws or (tracing.is_steered and not tracing.fetching)
 
 
 def _turn(place: tuple[str, int, int]) -> int:
@@ -164,7 +164,7 @@ def _turn(place: tuple[str, int, int]) -> int:
 
 def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     place, turn = visit(), 0
-    if place[2] > _MOST_REPEATS or (current().in_script_loop and not 0 <= (turn := _turn(place)) < 2 * MOST_OUTCOMES):
+    if place[2] > _MOST_REPEATS or (current().is_steered and not 0 <= (turn := _turn(place)) < 2 * MOST_OUTCOMES):
         return real(*args, **kwargs)
     try:
         found = outcomes(real, *args, **kwargs)
@@ -172,7 +172,7 @@ def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) 
         found = ()
     if not len(found):
         return real(*args, **kwargs)
-    if current().in_script_loop:
+    if current().is_steered:
         return found[turn] if turn < len(found) and isinstance(found[0], Real) else real(*args, **kwargs)
     chosen = pick(found, place)
     return DrawnFloat.between(chosen, min(found), max(found)) if type(chosen) is float else chosen

@@ -31,7 +31,7 @@ _data: Any = TensorBase.data
 
 def _device(device: torch.device) -> Device:
     if device.type == "meta":
-        return Device.META if slot.tracing is None or slot.tracing.building or slot.tracing.in_script else Device.GPU
+        return Device.META
     return Device.CPU if device.type == "cpu" else Device.GPU
 
 
