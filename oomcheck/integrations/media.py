@@ -11,11 +11,14 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from traceback import walk_tb
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
 
+from oomcheck.meta.call_sites import is_foreign
 from oomcheck.patching import wrap_on_import
 
 Header = tuple[float, float, float, float, float]
@@ -29,6 +32,8 @@ class Decoding(enum.Enum):
     WHOLE = enum.auto()
     STAND_IN = enum.auto()
     """The dataset gets a short sound or a small picture, and goes on to the sample's other fields."""
+    UNTIL_RESIZED = enum.auto()
+    """The dataset gets a blank picture of the true size, and is left where it first resizes one."""
     NONE = enum.auto()
     """The dataset is left at its first file."""
 
@@ -42,6 +47,8 @@ class Peek:
     decoding: Decoding
     headers: list[Header] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    variables: list[dict[str, Any]] = field(default_factory=list)
+    """Those of each of the dataset's functions that was running when it was left."""
 
     def wants_stand_in(self, file: Any, header: Header) -> bool:
         """Takes note of a file. Raises `Left` if that is all that was wanted."""
@@ -60,10 +67,15 @@ _peeks: list[Peek] = []
 def peeking(decoding: Decoding) -> Iterator[Peek]:
     _peeks.append(Peek(decoding))
     try:
-        with contextlib.suppress(Left):
-            yield _peeks[-1]
+        yield _peeks[-1]
+    except Left as left:
+        _peeks[-1].variables = [dict(frame.f_locals) for frame, _ in walk_tb(left.__traceback__) if _is_foreign(frame)]
     finally:
         _peeks.pop()
+
+
+def _is_foreign(frame: FrameType) -> bool:
+    return is_foreign(frame.f_code.co_filename)
 
 
 def _frames_to_read(file: Any, frames: int, rate: int, channels: int) -> int:
@@ -116,7 +128,14 @@ def _pillow(original: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
     from PIL import Image
 
     with picture:
-        return Image.new(picture.mode, (_SMALL_SIDE, _SMALL_SIDE))
+        is_true_size = _peeks[-1].decoding is Decoding.UNTIL_RESIZED
+        return Image.new(picture.mode, picture.size if is_true_size else (_SMALL_SIDE, _SMALL_SIDE))
+
+
+def _resize(original: Any, *args: Any, **kwargs: Any) -> Any:
+    if _peeks and _peeks[-1].decoding is Decoding.UNTIL_RESIZED:
+        raise Left
+    return original(*args, **kwargs)
 
 
 def _by_pillow(file: Any) -> bool:
@@ -178,6 +197,7 @@ def install() -> None:
         ("scipy.io.wavfile", "read", _scipy),
         ("torchcodec.decoders._audio_decoder", "AudioDecoder.get_samples_played_in_range", _torchcodec),
         ("PIL.Image", "open", _pillow),
+        ("PIL.Image", "Image.resize", _resize),
         ("cv2", "imread", _opencv),
         ("torchvision.io.image", "decode_image", _torchvision),
         ("torchvision.io.image", "read_file", _read_file),

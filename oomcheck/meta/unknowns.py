@@ -31,6 +31,8 @@ class Unknowns:
     """How often an unknown value has been given a stand-in."""
     readings: list[Any] | None = None
     """While a script's model is traced: each value that it has read, as a `Reading`."""
+    lengths_given: dict[int, Any] = field(default_factory=dict)
+    """The symbolic lengths of that model's arguments, by their values."""
     steer: Callable[[str, bool], bool] | None = None
     """Decides a branch on an unknown value in the user's own loop. The loop that a config means has none."""
     marks_numbers: bool = True

@@ -24,7 +24,7 @@ class FilesRead:
         self._ignored = (PACKAGE, *(os.path.join(folder, "") for folder in ignored))
         self._temporary = (os.path.join(tempfile.gettempdir(), ""), _SHARED_MEMORY)
         self._made: set[str] = set()
-        self._bytes_hashed = 0
+        self._bytes_hashed = self._candidates = 0
         self.times_listed: Counter[str] = Counter()
 
     def note(self, kind: str, path: str) -> bool:
@@ -60,8 +60,9 @@ class FilesRead:
         return not path
 
     def _is_hashed(self, path: str) -> bool:
-        if len(self.seen["content"]) > _MOST_HASHED or path.startswith(_PROGRAMS) or in_library(path):
+        if self._candidates > _MOST_HASHED or path.startswith(_PROGRAMS) or in_library(path):
             return False
+        self._candidates += path not in self.seen["status"]
         size = fingerprints.size_of(path)
         if fits := self._bytes_hashed + size <= _MOST_BYTES_HASHED:
             self._bytes_hashed += size

@@ -15,8 +15,8 @@ from oomcheck.locations import in_library
 from oomcheck.worker.fingerprints import names_in
 
 LIBRARIES = frozenset({
-    "accelerate", "datasets", "diffusers", "lightning", "peft", "pytorch_lightning", "sympy", "timm", "torch",
-    "torchaudio", "torchmetrics", "torchvision", "transformers", "trl",
+    "accelerate", "datasets", "diffusers", "lightning", "pandas", "peft", "pytorch_lightning", "scipy", "sklearn",
+    "sympy", "timm", "torch", "torchaudio", "torchmetrics", "torchvision", "transformers", "trl",
 })  # fmt: skip
 """Slow to import, and known to start no process and to write no file as they are imported."""
 _PREPARES_IMPORTS = ("environ", "putenv", "dotenv", "sys.path", "sys.modules")

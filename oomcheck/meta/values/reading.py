@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import SymInt, Tensor
 
 from oomcheck.guesses import MEASURE_IT, stated, upper_bound
 from oomcheck.meta.call_sites import asked_by_user, current_line
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor
-from oomcheck.meta.symbolic.sizes import Size, hint, smaller
+from oomcheck.meta.symbolic.sizes import Size, hint, node_of, smaller
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, guessed_integer
@@ -44,8 +44,8 @@ def _scenario(changes: dict[str, int] | None = None) -> Scenario:
     """The traced shape with some symbols changed, and the totals kept in step with them."""
     example = current().shape
     shape = {**example, **(changes or {})}
-    for name in example:
-        if suffix_of(name) is Suffix.TOTAL and changes and name not in changes:
+    for name in example.keys() - changes.keys() if changes else ():
+        if suffix_of(name) is Suffix.TOTAL:
             dim = dim_of(name)
             missing = example["batch"] * example[dim] - example[name]
             shape[name] = shape["batch"] * shape[dim] - min(missing, (shape["batch"] - 1) * (shape[dim] - 1))
@@ -152,8 +152,14 @@ class Reading(NamedTuple):
     def is_data(self) -> bool:
         return Origin.DATA in self.source.recipe.origin
 
+    @property
+    def is_count(self) -> bool:
+        """Whether a size may follow it in a way that no symbol tells."""
+        return self.is_data and type(self.value) not in (bool, SymInt)
+
     def holds_at(self, scenario: Scenario) -> bool:
-        return bool(_plain(_read_at(self.source, self.reader, scenario)) == _plain(self.value))
+        value = node_of(self.value).evaluate(dict(scenario.shape)) if type(self.value) is SymInt else self.value
+        return bool(_plain(_read_at(self.source, self.reader, scenario)) == _plain(value))
 
 
 def _made_up(value: Any) -> Any:
@@ -222,6 +228,8 @@ def read(source: KnownTensor, reader: Reader, *, pin: bool = False, only_linear:
         return None
     tracing, origin = current(), source.recipe.origin
     if tracing.unknowns.readings is not None:
+        if origin & (Origin.DATA | Origin.ORDINARY) == Origin.DATA and type(value) is int and not pin:
+            value = tracing.unknowns.lengths_given.get(value, value)  # as `lengths.max()` is; a hollow call checks it
         tracing.unknowns.readings.append(Reading(source, reader, value))
     if Origin.ORDINARY in origin:
         return _made_up(value)

@@ -1,7 +1,7 @@
 """Learns the sizes of all the samples of a large corpus from its files' headers, with few of them decoded.
 
-A sample's key is what its headers say. Some samples are really loaded, the extremes of every key among them. Each
-axis of a sample must then rise with one column of the key, from which it is read off for all the others.
+`keys.py` gives each sample a key. Some samples are really loaded, the extremes of every key among them. Each axis of
+a sample must then rise with one column of the key, from which it is read off for all the others.
 """
 
 import contextlib
@@ -16,11 +16,11 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from oomcheck.forks import OF_HEADERS
-from oomcheck.integrations.media import Decoding, peeking
+from oomcheck.integrations.media import Decoding
 from oomcheck.processes import cores
 from oomcheck.run.batches import contents, reading
+from oomcheck.run.batches.keys import Look, Seen, file_of, see
 from oomcheck.run.batches.shelf import Shelf, name_for
-from oomcheck.tracing.patches import random_draws
 
 _TRIED, _SPREAD, _LARGEST = 48, 24, 4
 """The samples that choose how to peek, and for each column of the key those that show what follows it."""
@@ -29,8 +29,14 @@ _MOST_OF_ONE_SIZE = 200_000
 """Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
 _ROUNDING = 0.98
 """An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
-_FILES, _HEADER = 2, 5
-"""A key holds the headers of so many files, of so many numbers each."""
+_SEEDS = 4
+"""An augmentation may crop under one seed, so that no size follows the header, and only scale under another."""
+_CHEAPEST_FIRST = (
+    Look(Decoding.NONE),
+    Look(Decoding.NONE, variables=None),
+    Look(Decoding.UNTIL_RESIZED, variables=None),
+    Look(Decoding.STAND_IN),
+)
 
 
 class Estimates(NamedTuple):
@@ -47,38 +53,15 @@ class Estimates(NamedTuple):
     """False if only the largest field follows the key, so that the estimates can only say where to look first."""
 
 
-class _Seen(NamedTuple):
-    key: list[float]
-    shapes: list[tuple[int, ...]]
-
-
-def _see(dataset: Any, index: int, decoding: Decoding) -> _Seen | None:
-    """None for a sample that raises, or that opens no file with a header."""
-    shapes: list[tuple[int, ...]] = []
-    if decoding is not Decoding.NONE:
-        random_draws.seed()  # the same augmentation for all, so that sizes follow the key alone
-    try:
-        with peeking(decoding) as peek:
-            shapes = contents.sample_shapes(dataset[index])
-    except Exception:  # its batch is really read later, and then raises where the script can see it
-        return None
-    if not peek.headers:
-        return None
-    if decoding is not Decoding.STAND_IN:
-        return _Seen(list(peek.headers[0]), shapes)
-    first = [*itertools.chain(*peek.headers[:_FILES]), *[0] * _FILES * _HEADER][: _FILES * _HEADER]
-    return _Seen([*first, len(peek.headers), sum(header[0] for header in peek.headers), *itertools.chain(*shapes)], [])
-
-
 class _Peeking(reading.InPlaceOf):
     """Runs in the loader's workers, on a list of indices at a time."""
 
-    def __init__(self, dataset: Any, decoding: Decoding) -> None:
+    def __init__(self, dataset: Any, look: Look) -> None:
         super().__init__(dataset)
-        self._decoding = decoding
+        self._look = look
 
-    def __getitem__(self, indices: list[int]) -> list[_Seen | None]:
-        return [_see(self._dataset, index, self._decoding) for index in indices]
+    def __getitem__(self, indices: list[int]) -> list[Seen | None]:
+        return [see(self._dataset, index, self._look) for index in indices]
 
 
 class Corpus:
@@ -91,34 +74,48 @@ class Corpus:
     def estimate(self, indices: np.ndarray) -> Estimates | None:
         """None if the samples' sizes do not follow their headers."""
         tried = indices[np.linspace(0, len(indices) - 1, _TRIED).astype(int)]
-        if not any(self._seen(tried[:2], Decoding.NONE)):
+        if not any(self._seen(tried[:2], Look(Decoding.NONE))):
             return None
         if self.workers or file_of(self._loader, int(tried[0])):  # then no two workers share an open file
             self.workers = cores()
-        real = self._seen(tried, Decoding.WHOLE)
+        real = self._seen(tried, Look(Decoding.WHOLE))
         if len(indices) > _MOST_OF_ONE_SIZE and (sizes := _forced_sizes(real)):
             table, is_unreadable = np.tile(np.array(sizes, np.float32), (len(indices), 1)), np.zeros(len(indices), bool)
             return Estimates(indices, table, table[:, :0], is_unreadable, len(indices), is_whole=True)
         files = [file_of(self._loader, index) for index in tried[:: _TRIED // 4].tolist()]
         identity = zlib.crc32(indices.tobytes()), real, files
-        for decoding, is_whole in ((Decoding.NONE, True), (Decoding.STAND_IN, True), (Decoding.NONE, False)):
-            keys = _table(self._seen(tried, decoding), None)
-            if _sizes_by_key(keys, real, keys, is_whole=is_whole) is not None:
-                read = self._read_keys(name_for(OF_HEADERS, identity, decoding), indices, decoding, keys.shape[1])
-                if found := self._estimate_all(indices, read, keys, is_whole=is_whole):
-                    return found
+        for look, keys, is_whole in self._promising(tried, real):
+            read = self._read_keys(name_for(OF_HEADERS, identity, look), indices, look, keys.shape[1])
+            if found := self._estimate_all(indices, read, keys, look.seed, is_whole=is_whole):
+                return found
         return None
 
-    def _read_keys(self, name: str, indices: np.ndarray, decoding: Decoding, width: int) -> np.ndarray:
+    def _promising(self, tried: np.ndarray, first: list[Seen | None]) -> Iterator[tuple[Look, np.ndarray, bool]]:
+        """The looks whose keys explain the tried samples, with those keys, and whether they explain every field."""
+        real = first
+        for seed in range(_SEEDS):
+            if seed and (real := self._seen(tried, Look(Decoding.WHOLE, seed))) == first:
+                break
+            for look in _CHEAPEST_FIRST:
+                seen = self._seen(tried, look := look._replace(seed=seed))
+                if look.variables is None and not (look := look._replace(variables=_telling(seen, real))).variables:
+                    continue
+                if _sizes_by_key(keys := _table(seen, look), real, keys, is_whole=True) is not None:
+                    yield look, keys, True
+        keys = _table(self._seen(tried, look := Look(Decoding.NONE)), look)
+        if _sizes_by_key(keys, first, keys, is_whole=False) is not None:
+            yield look, keys, False
+
+    def _read_keys(self, name: str, indices: np.ndarray, look: Look, width: int) -> np.ndarray:
         """Those of the first samples, as far as the time allows, and from where an earlier check stopped."""
         if (known := self._shelf.find(name)) is not None:
             return np.asarray(known)
         earlier = self._shelf.find_earlier(name)
         parts = [np.zeros((0, width), np.float32) if earlier is None else earlier]
         done = len(parts[0])
-        with self._peeking(indices[done:], decoding, _CHUNK) as chunks:
+        with self._peeking(indices[done:], look, _CHUNK) as chunks:
             for chunk in chunks:
-                parts.append(_table(chunk, width))
+                parts.append(_table(chunk, look, width))
                 self._progress(done := done + len(chunk), len(indices))
                 if time.monotonic() > self._deadline:
                     break
@@ -126,7 +123,7 @@ class Corpus:
         return keys
 
     def _estimate_all(
-        self, indices: np.ndarray, read: np.ndarray, tried: np.ndarray, *, is_whole: bool
+        self, indices: np.ndarray, read: np.ndarray, tried: np.ndarray, seed: int, *, is_whole: bool
     ) -> Estimates | None:
         keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), len(read)
         keys[:measured] = read
@@ -134,18 +131,19 @@ class Corpus:
         keys[is_unreadable] = np.nanmedian(tried, 0)
         varying = keys[:, np.ptp(keys, 0) > 0]
         rows = np.unique([0, *(row for column in varying[:measured].T for row in _telling_rows(column))])
-        sizes = _sizes_by_key(keys[rows], self._seen(indices[rows], Decoding.WHOLE), keys, is_whole=is_whole)
+        real = self._seen(indices[rows], Look(Decoding.WHOLE, seed))
+        sizes = _sizes_by_key(keys[rows], real, keys, is_whole=is_whole)
         return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
 
-    def _seen(self, indices: np.ndarray, decoding: Decoding) -> list[_Seen | None]:
-        with self._peeking(indices, decoding, math.ceil(len(indices) / max(self.workers, 1))) as chunks:
+    def _seen(self, indices: np.ndarray, look: Look) -> list[Seen | None]:
+        with self._peeking(indices, look, math.ceil(len(indices) / max(self.workers, 1))) as chunks:
             return [seen for chunk in chunks for seen in chunk]
 
     @contextlib.contextmanager
-    def _peeking(self, indices: np.ndarray, decoding: Decoding, size: int) -> Iterator[Iterator[list[_Seen | None]]]:
+    def _peeking(self, indices: np.ndarray, look: Look, size: int) -> Iterator[Iterator[list[Seen | None]]]:
         chunks = (indices[start : start + size].tolist() for start in range(0, len(indices), size))
         twin = DataLoader(
-            _Peeking(self._loader.dataset, decoding),
+            _Peeking(self._loader.dataset, look),
             sampler=chunks,
             batch_size=None,
             collate_fn=list,
@@ -155,20 +153,35 @@ class Corpus:
             yield iterator
 
 
-def _forced_sizes(real: Sequence[_Seen | None]) -> list[int]:
+def _forced_sizes(real: Sequence[Seen | None]) -> list[int]:
     """Those that all samples share, if some picture was wider and taller than that, so that none is merely padded."""
     seen = [each for each in real if each]
     if len(seen) < len(real) or any(each.shapes != seen[0].shapes for each in seen):
         return []
     longest = max(itertools.chain(*seen[0].shapes), default=math.inf)
-    is_cut = any(min(each.key[1:3]) > longest for each in seen)
+    is_cut = any(min(each.header[1:3]) > longest for each in seen)
     return [size for shape in seen[0].shapes for size in contents.with_product(shape)] if is_cut else []
 
 
-def _table(seen: Sequence[_Seen | None], width: int | None) -> np.ndarray:
+def _table(seen: Sequence[Seen | None], look: Look, width: int | None = None) -> np.ndarray:
     """The keys. A sample that has none, or one of another length, gets a row of NaN."""
-    width = width or next((len(each.key) for each in seen if each), 1)
-    return np.array([each.key if each and len(each.key) == width else [np.nan] * width for each in seen], np.float32)
+    keys = [each and [*each.header, *(each.variables.get(name, 0) for name in look.variables or ())] for each in seen]
+    width = width or next((len(key) for key in keys if key), 1)
+    return np.array([key if key and len(key) == width else [np.nan] * width for key in keys], np.float32)
+
+
+def _telling(seen: Sequence[Seen | None], real: Sequence[Seen | None]) -> tuple[str, ...]:
+    """The dataset's variables with whose size some axis rises that no header explains. Equal ones count once."""
+    pairs = [(looked, loaded) for looked, loaded in zip(seen, real, strict=True) if looked and loaded]
+    headers = np.array([looked.header for looked, _ in pairs])
+    axes = map(np.array, zip(*(itertools.chain(*loaded.shapes) for _, loaded in pairs), strict=False))
+    open_axes = [axis for axis in axes if _follow(headers, axis, headers) is None]
+    found: dict[bytes, str] = {}
+    for name in dict.fromkeys(name for looked, _ in pairs for name in looked.variables):
+        column = np.array([[looked.variables.get(name, 0)] for looked, _ in pairs])
+        if any(_follow(column, axis, column) is not None for axis in open_axes):
+            found.setdefault(column.tobytes(), name)
+    return tuple(found.values())
 
 
 def _telling_rows(column: np.ndarray) -> np.ndarray:
@@ -179,7 +192,7 @@ def _telling_rows(column: np.ndarray) -> np.ndarray:
 
 
 def _sizes_by_key(
-    keys: np.ndarray, real: Sequence[_Seen | None], wanted: np.ndarray, *, is_whole: bool
+    keys: np.ndarray, real: Sequence[Seen | None], wanted: np.ndarray, *, is_whole: bool
 ) -> np.ndarray | None:
     """The sizes at the `wanted` keys, if each axis of the samples that were really loaded rises with some column."""
     usable = [row for row, each in enumerate(real) if each and not np.isnan(keys[row, 0])]
@@ -203,10 +216,3 @@ def _follow(keys: np.ndarray, axis: np.ndarray, wanted: np.ndarray) -> np.ndarra
         if (axis[ranked] >= _ROUNDING * highest).all():
             return np.interp(wanted[:, column], keys[ranked, column], highest).astype(np.float32)
     return None
-
-
-def file_of(loader: DataLoader[Any], index: Any) -> str:
-    """The first file that a sample opens, or "" if that cannot be told."""
-    with reading.seeded(), contextlib.suppress(Exception), peeking(Decoding.NONE) as peek:
-        loader.dataset[index]
-    return peek.files[0] if peek.files else ""

@@ -42,9 +42,13 @@ class Loader:
     holds_at: Callable[[Shape], bool] = lambda shape: False
     """Whether the latest of its steps could be replayed at another shape."""
     reads_counts: bool = False
-    """Whether a model has read more than yes or no from its batches, so that each needs a trace of its own."""
+    """Whether each of its batches needs a trace of its own, as when a model reads counts from it."""
     repeats_a_batch: bool = False
     """Whether the steps in which a jump lands get one usual batch, so that they need no trace of their own."""
+    passes_lesser_records: bool = False
+    """Whether traces have cost so much that only the largest batches of an epoch are run."""
+    passes_records: bool = False
+    """Whether its large batches, which an earlier epoch has run, may be skipped too."""
 
 
 class Epoch:
@@ -150,6 +154,7 @@ class SurveyedFeed(Feed):
         self._worst = dict(zip(epoch.lightest(len(epoch.found.worst)), epoch.found.worst, strict=False))
         self._heaviest_left = -1
         epoch.times_fed += 1
+        loader.passes_records &= epoch.times_fed > 1
 
     @property
     def remaining(self) -> float:
@@ -160,7 +165,8 @@ class SurveyedFeed(Feed):
             raise StopIteration
         if worst := self._due_worst(self.next_place):
             return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
-        is_spare = self.loader.repeats_a_batch and self.remaining > 1 and self.room(coarse=True) > 0
+        may_repeat = self.loader.repeats_a_batch and (self.remaining > 1 or self.loader.passes_records)
+        is_spare = may_repeat and self.room(coarse=True) > 0
         try:
             described, batch = self.epoch.batch_at(self.source, self.epoch.usual if is_spare else self.next_place)
         except Exception as error:
@@ -172,7 +178,8 @@ class SurveyedFeed(Feed):
     def _due_worst(self, place: int) -> tuple[Description, Any] | None:
         """The worst possible batch has to be run only where the replay cannot work it out from a trace."""
         worst = self._worst.get(place)
-        return None if worst is None or self.loader.holds_at(self.loader.dims.shape(worst[0])) else worst
+        is_due = worst and not self.loader.passes_records and not self.loader.holds_at(self.loader.dims.shape(worst[0]))
+        return worst if is_due else None
 
     def note_change(self) -> None:
         """The steps have changed, so the epoch's earlier records no longer stand for the batches that are left."""
@@ -185,8 +192,9 @@ class SurveyedFeed(Feed):
         `coarse` passes over slightly larger ones, and over all but the largest once the same epoch has come twice.
         """
         epoch = self.epoch
-        places = epoch.records if not coarse else epoch.largest if epoch.times_fed > 2 else epoch.large_records
-        later = places[np.searchsorted(places, self.next_place) :][:1].tolist()
+        only_largest = epoch.times_fed > 2 or self.loader.passes_lesser_records
+        places = epoch.records if not coarse else epoch.largest if only_largest else epoch.large_records
+        later = [] if self.loader.passes_records else places[np.searchsorted(places, self.next_place) :][:1].tolist()
         later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
         later += [place for place in (*self.epoch.found.unreadable, self._heaviest_left) if place >= self.next_place]
         return min(later, default=math.inf) - self.next_place

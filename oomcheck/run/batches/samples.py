@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader
 
-from oomcheck.run.batches.corpus import file_of
 from oomcheck.run.batches.feeds import Epoch
 from oomcheck.run.batches.findings import hashable
+from oomcheck.run.batches.keys import file_of
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import dims_of, weight
 

@@ -125,8 +125,8 @@ class TracedCall:
 
     @property
     def reads_counts(self) -> bool:
-        """Whether it read more than yes or no from its arguments' values, so that a size may follow them."""
-        return any(each.is_data and type(each.value) is not bool for each in self.readings)
+        """Whether it read more than yes, no or a length from its arguments' values, so that a size may follow them."""
+        return any(each.is_count for each in self.readings)
 
     def reads_the_same(self, tracing: Tracing, arguments: Arguments, values: Values) -> bool:
         """Whether every value that the traced call read would come out the same for these arguments."""
@@ -192,7 +192,9 @@ def _as_data(tensor: Tensor) -> Recipe | None:
 
 
 def _values_in(tensors: Sequence[Tensor]) -> list[Any]:
-    return [storage_of(tensor).value for tensor in tensors if type(tensor) is Tensor and is_meta(tensor)]
+    """A model's own counter, such as BatchNorm's, is left out, since what it reads from one is a guess in any case."""
+    recipes = (storage_of(tensor).value for tensor in tensors if type(tensor) is Tensor and is_meta(tensor))
+    return [None if each and Origin.HISTORY in each.origin else each for each in recipes]
 
 
 def _output(tensor: Tensor, arguments: Sequence[Tensor], made: set[RecordedAllocation]) -> _Output:

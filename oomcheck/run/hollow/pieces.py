@@ -196,7 +196,7 @@ class Pieces:
         pattern += integers
         call = TracedCall.begin(arguments.key, pattern, arguments.tensors)
         piece.symbols |= {name for name in symbols_in(pattern) if name in tracing.shape}
-        tracing.unknowns.readings = call.readings
+        tracing.unknowns.readings, tracing.unknowns.lengths_given = call.readings, symbols.lengths_among(pattern)
         try:
             result = run()
         finally:

@@ -150,6 +150,7 @@ class Rehearsal:
         )
         batch = self._step.batch if self._step.fed else {}
         given, entered, is_copied = (args, kwargs), tree, False
+        others: Sequence[Tensor] | None = state.other_tensors
 
         def enter() -> Entered:
             nonlocal given, entered, is_copied, others
@@ -183,7 +184,6 @@ class Rehearsal:
         def other_tensors() -> Sequence[Tensor]:
             return ModelState(model, method).other_tensors if others is None else others
 
-        others: Sequence[Tensor] | None = state.other_tensors
         described, reference = state.description, weakref.ref(model)
         can_repeat = tree.is_whole and not state.has_symbols
         numbers += tuple(integers.values())
@@ -225,11 +225,11 @@ class Rehearsal:
 
     def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:
         """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
-        gradients = tuple([type(each.grad) if each.is_leaf else Tensor for each in weights])
+        gradients: Any = tuple([type(each.grad) if each.is_leaf else Tensor for each in weights])
         if self._step is None or Sparse in gradients:
             return run()
-        described = gradients, tuple([(hint(each.numel()), each.dtype) for each in weights])
-        arguments = Arguments(self._key(what, described, self._tracing.recorder.stream), (), ())
+        described = tuple([(hint(each.numel()), each.dtype) for each in weights])
+        arguments = Arguments(self._key(what, gradients, described, self._tracing.recorder.stream), (), ())
         return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=lambda: ((), ()), run=run)
 
     def step_optimizer(self, step: Callable[..., Any], optimizer: Optimizer, closure: Any) -> Any:

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import SymInt, Tensor
 
@@ -112,6 +113,12 @@ def dim_named(symbol: str) -> str | None:
     return None if dim == OWN else dim
 
 
+def lengths_among(pattern: Sequence[Size]) -> dict[int, Size]:
+    """The symbolic sizes that do not follow the batch size, by their values."""
+    symbolic = (size for size in pattern if type(size) is SymInt)
+    return {hint(size): size for size in symbolic if BATCH not in map(dim_named, node_of(size).symbols)}
+
+
 def bind(pattern: Sequence[Size], numbers: Sequence[int], values: Values, symbols: frozenset[str]) -> bool:
     """Whether a traced call's sizes give these numbers. Symbols of its own that `values` lacks are added to it."""
     for size, number in zip(pattern, numbers, strict=True):
@@ -143,7 +150,7 @@ class Door:
     def varying_integers(self, kind: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, int]:
         """The arguments that have had another value, as a count of tokens or of steps has, by their place or name."""
         named: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        integers = {place: value for place, value in named if type(value) is int}
+        integers = {place: int(value) for place, value in named if type(value) is int or isinstance(value, np.integer)}
         varying = self.note((kind, *integers), tuple(integers.values()))
         return {place: value for at, (place, value) in enumerate(integers.items()) if at in varying and value > 1}
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import SymInt, Tensor, nn
 
@@ -13,7 +14,7 @@ from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.memory_format, range})
-_BY_IDENTITY = (enum.Enum, type, FunctionType, BuiltinFunctionType, UnknownFloat, UnknownInteger)
+_HASHABLE = (np.number, np.bool_, enum.Enum, type, FunctionType, BuiltinFunctionType, UnknownFloat, UnknownInteger)
 _DEEPEST, _MOST_PARTS = 8, 4096
 
 
@@ -57,7 +58,7 @@ class Tree:
                 self._numbers[id(value)] = len(self.tensors)
                 self.tensors.append(value)
             return _Leaf(self._numbers[id(value)])
-        if kind in ATOMS or isinstance(value, _BY_IDENTITY):
+        if kind in ATOMS or isinstance(value, _HASHABLE):
             return _Atom(kind, value)
         if kind is SymInt:
             return _Size(node_of(value))

@@ -49,4 +49,13 @@ class Budget:
 
     @property
     def are_landings_costly(self) -> bool:
-        return bool(self._when_spent and self._cost - self._when_spent[1] >= _LANDED_OPERATORS)
+        return self._cost_of_landings >= _LANDED_OPERATORS
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether they have cost so much again, so that the run goes straight to where something turns or ends."""
+        return self._cost_of_landings >= 2 * _LANDED_OPERATORS
+
+    @property
+    def _cost_of_landings(self) -> float:
+        return self._cost - self._when_spent[1] if self._when_spent else 0

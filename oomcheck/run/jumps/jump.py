@@ -27,6 +27,7 @@ from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.variables import Path, Variables
+from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import BALLAST, SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
 from oomcheck.tracing import instrument
@@ -122,17 +123,17 @@ class Jumper:
         is_learning = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
         is_learning |= not all(site.rates.knows(key) for key in values if type(key) is Side)
         site.cycles, progress.jumped = site.cycles + 1, 0
-        if is_learning or site.cycles < CYCLES_TO_LEARN or not cycle.steps or not _is_steady(progress.cycles):
-            return
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
+        is_known = not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps and _is_steady(progress.cycles)
         has_restarted = cycle.epochs or places.keys() - earlier_places.keys()
-        if has_restarted and sum(bool(each.epochs) for each in progress.cycles) < 2:
-            return  # its loader has just started again, so this cycle does not show how fast that moves
-        room = self.landings.room(loop, site, progress, comparisons, feeds, variables)
+        # A cycle in which its loader starts again does not show how fast that moves.
+        is_known = is_known and (not has_restarted or sum(bool(each.epochs) for each in progress.cycles) > 1)
+        room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
         room = emptying.trimmed(int(room)) if emptying else room
-        if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws):
+        room = room if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws) else 0
+        if room := self._tracing.part(Precedents).follow(room):
             self._jump(loop, site, int(room), feeds, variables, emptying)
 
     def _spare_traces(self, feeds: list[Feed], cycle: Counts) -> None:
@@ -144,6 +145,7 @@ class Jumper:
             is_traced_anew = loader.reads_counts and cycle.traced > 0
             piles_up = cycle.alive > 0 and cycle.added > SMALL
             loader.repeats_a_batch = (loader.repeats_a_batch or is_traced_anew) and not piles_up
+            loader.passes_records &= loader.repeats_a_batch
             if loader.repeats_a_batch:
                 self._tracing.guess(_LIKE_THE_LANDINGS)
 

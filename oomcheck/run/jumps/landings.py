@@ -61,6 +61,8 @@ class Landings:
         """A periodic test has to be landed on for as long as its hits change something that a jump would not."""
         for comparison in progress.hits:
             self._periodic[comparison].note_work(self._steps, progress)
+        began = self._steps.count - progress.cycles[-1].steps
+        hits = {each for each in hits if self._periodic[each].latest <= began}  # an inner loop has noted the others
         new, progress.hits = hits - progress.hits, hits
         if not new:
             return
@@ -99,16 +101,9 @@ class Landings:
         ends = [loop.remaining / cycle.iterations - 1]
         wraps = progress.restarts > _RESTARTS_LANDED_ON
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
-        end = min(
-            [
-                *ends,
-                *(
-                    turn.cycles - 2
-                    for turn in turns
-                    if not turn.period and turn.comparison.relation is not Relation.TABLE
-                ),
-            ]
-        )
+        once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
+        next_turn = min((each.cycles - 2 for each in once), default=math.inf)
+        end = min(*ends, next_turn)
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
         needs_traces = cycle.traced > 0 or any(feed.loader.repeats_a_batch for feed in feeds)
@@ -127,6 +122,9 @@ class Landings:
         longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
             longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
+        if self._budget.is_exhausted and math.isfinite(end):
+            longest = math.inf
+            self._pass_known_records(loop, feeds, next_turn)
         skips_last_hit = loop.runs_again and self._budget.is_overdrawn
         limits = [
             *ends,
@@ -139,6 +137,14 @@ class Landings:
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         return min([*limits, *(feed.room(coarse=needs_traces) // rate for feed, rate in surveyed)])
+
+    def _pass_known_records(self, loop: Loop, feeds: dict[Feed, int], next_turn: float) -> None:
+        """Large batches that each need a trace are run in their first epoch, after a change, and near the end."""
+        for feed, rate in feeds.items():
+            feed.loader.passes_lesser_records = feed.loader.repeats_a_batch
+            if isinstance(feed, SurveyedFeed) and feed.loader.repeats_a_batch and feed.epoch.times_fed > 1:
+                is_far = next_turn > 2 * feed.epoch.found.length / rate
+                feed.loader.passes_records = is_far and (loop.runs_again or math.isfinite(next_turn))
 
     def emptying(self, site: Site, made: Comparisons) -> Emptying | None:
         """The periodic test, if any, that keeps some of the loop's piles from growing."""
@@ -198,7 +204,7 @@ class Landings:
                 periodic.peak_halfway = self._tracing.recorder.most_held[0]
             if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
                 yield cycles - 2 if periodic.hits < 2 else math.inf
-            elif period and periodic.quiet >= 2 and steps < 2 * periodic.latest:
+            elif period and periodic.quiet >= 2 and (steps < 2 * periodic.latest or self._budget.is_exhausted):
                 yield cycles + (end - cycles) // period * period - 2 if cycles <= end < math.inf else math.inf
                 if periodic.hits < _MOST_LANDINGS:
                     yield from (periodic.until_heavier_batch(cycles, period, *each) - 2 for each in feeds.items())

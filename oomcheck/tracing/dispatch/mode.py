@@ -42,6 +42,7 @@ from oomcheck.tracing.long_loops.state import LongLoops
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
+_SELECT = torch.ops.aten.select.int
 _PLAIN_SIZES: dict[Any, Any] = {torch.ops.aten.size.default: Tensor.size, torch.ops.aten.stride.default: Tensor.stride}
 
 
@@ -66,6 +67,11 @@ def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
         else:
             key.append((kind, value))
     return tuple(key)
+
+
+def _is_static_select(base: Any, dim: int, index: Any) -> bool:
+    """A loop over a tensor's items never asks for one view twice, so PyTorch's kernel is quicker than a recording."""
+    return type(index) is int and not base._has_symbolic_sizes_strides and -base.size(dim) <= index < base.size(dim)
 
 
 class Operator:
@@ -146,6 +152,8 @@ class MemoryMode(TorchDispatchMode):
             return collectives.finished(function, args)
         if operator.takes_no_memory:
             return function(*args, **kwargs)
+        if function is _SELECT and _is_static_select(*args):
+            return function(*args)
         tensors: list[Tensor] = []
         key: Any = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
         target = self._device(operator, tensors, args, kwargs)

@@ -240,8 +240,8 @@ def leave_masks_open(model: torch.nn.Module) -> None:
             patch(sys.modules[name], _DRAWS_MASKS, _any_mask)
 
 
-def seed() -> None:
+def seed(number: int = 0) -> None:
     """Every step then draws the same numbers, and so does every run."""
-    random.seed(0)
-    np.random.seed(0)
-    torch.default_generator.manual_seed(0)
+    random.seed(number)
+    np.random.seed(number)
+    torch.default_generator.manual_seed(number)

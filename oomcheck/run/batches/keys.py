@@ -1,0 +1,90 @@
+"""Looks at one sample without decoding it. Its key is its header, and the sizes of what the dataset holds by then."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from oomcheck.integrations.media import Decoding, Peek, peeking
+from oomcheck.run.batches import contents, reading
+from oomcheck.tracing.patches import random_draws
+
+_FILES, _HEADER = 2, 5
+"""A key holds the headers of so many files, of so many numbers each."""
+_FEW_PARTS, _DEEPEST = 16, 2
+_LONGEST_PATH = 255
+_FILE_SIZE = " on disk"
+
+
+class Look(NamedTuple):
+    """How the samples are looked at."""
+
+    decoding: Decoding
+    seed: int = 0
+    """The same augmentation for all, so that sizes follow the key alone."""
+    variables: tuple[str, ...] | None = ()
+    """Those of the dataset's whose sizes are wanted, by the names of `Seen.variables`. None asks for all."""
+
+
+class Seen(NamedTuple):
+    header: list[float]
+    variables: dict[str, int]
+    shapes: list[tuple[int, ...]]
+    """Those of the sample's fields, if it was really loaded."""
+
+
+def see(dataset: Any, index: int, look: Look) -> Seen | None:
+    """None for a sample that raises, or that opens no file with a header."""
+    shapes: list[tuple[int, ...]] = []
+    if look.decoding is not Decoding.NONE:
+        random_draws.seed(look.seed)
+    try:
+        with peeking(look.decoding) as peek:
+            shapes = contents.sample_shapes(dataset[index])
+    except Exception:  # its batch is really read later, and then raises where the script can see it
+        return None
+    if not peek.headers:
+        return None
+    if look.decoding is not Decoding.STAND_IN:
+        return Seen(list(peek.headers[0]), _variables(peek, look.variables), shapes)
+    first = [*itertools.chain(*peek.headers[:_FILES]), *[0] * _FILES * _HEADER][: _FILES * _HEADER]
+    totals = len(peek.headers), sum(header[0] for header in peek.headers)
+    return Seen([*first, *totals, *itertools.chain(*shapes)], {}, [])
+
+
+def _variables(peek: Peek, wanted: tuple[str, ...] | None) -> dict[str, int]:
+    """A transcript is often in hand before the sound is opened, or the path of its file is."""
+    sizes = {}
+    for depth, variables in enumerate(peek.variables if wanted != () else ()):
+        for name, value in _parts(str(depth), variables, 0):
+            if not isinstance(value, os.PathLike):
+                sizes[name] = value.numel() if isinstance(value, Tensor) else getattr(value, "size", None) or len(value)
+            is_wanted = wanted is None or name + _FILE_SIZE in wanted
+            if is_wanted and _may_be_a_path(value) and os.fspath(value) not in peek.files and os.path.isfile(value):
+                sizes[name + _FILE_SIZE] = os.path.getsize(value)
+    return sizes
+
+
+def _parts(path: str, container: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """All in it that has a size or may name a file."""
+    for key, value in container.items() if type(container) is dict else enumerate(container):
+        if isinstance(value, str | os.PathLike | Tensor) or type(value) in (np.ndarray, list, tuple, dict):
+            yield f"{path}.{key}", value
+        if type(value) in (list, tuple, dict) and len(value) <= _FEW_PARTS and depth < _DEEPEST:
+            yield from _parts(f"{path}.{key}", value, depth + 1)
+
+
+def _may_be_a_path(value: Any) -> bool:
+    return isinstance(value, os.PathLike) or (isinstance(value, str) and os.sep in value[:_LONGEST_PATH])
+
+
+def file_of(loader: DataLoader[Any], index: Any) -> str:
+    """The first file that a sample opens, or "" if that cannot be told."""
+    with reading.seeded(), contextlib.suppress(Exception), peeking(Decoding.NONE) as peek:
+        loader.dataset[index]
+    return peek.files[0] if peek.files else ""
