@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from oomcheck.cuda.names import operator_named
 from oomcheck.cuda.rules import aten, on_gpu
 from oomcheck.meta.state import current, slot
-from oomcheck.meta.values.recipes import AUTOCAST_KEY
+from oomcheck.meta.values.recipes import AUTOCAST_KEY, AUTOCAST_KEYS
 from oomcheck.patching import patch_all
 
 LOWER_PRECISION = """
@@ -39,7 +39,6 @@ FP32_RESULT = """
 """
 WIDEST = "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
 
-_KEYS = torch._C.DispatchKeySet(AUTOCAST_KEY)
 _libraries: list[Any] = []
 
 
@@ -113,7 +112,7 @@ def _refused(operator: OpOverload, args: Any, kwargs: Any) -> Any:
 
 
 def suspended() -> Any:
-    return torch._C._ExcludeDispatchKeyGuard(_KEYS)
+    return torch._C._ExcludeDispatchKeyGuard(AUTOCAST_KEYS)
 
 
 def _kernel(operator: OpOverload, policy: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:

@@ -19,8 +19,8 @@ class Unknowns:
     tests_on_line: dict[str, list[int]] = field(default_factory=dict)
     visits: Counter[tuple[str, int]] = field(default_factory=Counter)
     """How often each branch has been met in each program."""
-    other_guesses: bool = False
-    """Whether integers that cannot be known get another value than usual, to see if that changes anything."""
+    guess_offset: int = 0
+    """What is added to each integer that cannot be known, to see if that changes anything."""
     other_sides: tuple[frozenset[str], ...] = ()
     """Values of `flipped` under which other weights are trained. A loop should run an update with each."""
     bounds: dict[str, Any] = field(default_factory=dict)
@@ -29,6 +29,8 @@ class Unknowns:
     """Whether a draw may decide a size while a batch is made too. A survey of a loader sees those for itself."""
     guess_count: int = 0
     """How often an unknown value has been given a stand-in."""
+    numbers_read: int = 0
+    """How often one has been read out of a tensor."""
     readings: list[Any] | None = None
     """While a script's model is traced: each value that it has read, as a `Reading`."""
     lengths_given: dict[int, Any] = field(default_factory=dict)

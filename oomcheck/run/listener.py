@@ -52,7 +52,7 @@ class ScriptListener(Listener):
     def _iteration_ends(self, loop: Loop) -> None:
         self._observer.iteration_ends(loop)
         if not self._observer.tracing.decoding:
-            self._jumper.turn(loop, self._observer.updates)
+            self._jumper.turn(loop, self._observer.updates, self._observer.accumulated)
 
     def _loop_ends(self, loop: Loop, is_exhausted: bool) -> None:
         self._jumper.end(loop)

@@ -84,6 +84,12 @@ class ScriptObserver(Observer):
         return max(counts, key=lambda batches: (batches * counts[batches], batches), default=1)
 
     @property
+    def accumulated(self) -> int:
+        """The batches since the last update, the running one included."""
+        step = self.step
+        return self._accumulated if not (step and step.trains) else 0 if step.updates else step.accumulated + 1
+
+    @property
     def runs_own_code(self) -> bool:
         """Whether the thread that trains is in the script's loop, and in none of the calls that it makes."""
         is_inside = self.rehearsal.pieces.is_in_call or self.tracing.fetching

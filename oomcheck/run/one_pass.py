@@ -178,9 +178,10 @@ class ScriptPass(ABC):
         self._looked_at = (
             max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
         )
-        if steps.rehearsed - self._looked_at > _STEPS_WITHOUT_JUMP or (
-            self._budget.is_overdrawn and not self._jumper.has_jumped
-        ):
+        step, budget = self._observer.step, self._budget
+        left = step.fed.feed.remaining if step and step.fed and math.isfinite(step.fed.feed.remaining) else 0
+        needs_a_jump = not self._jumper.has_jumped and (budget.is_overdrawn or budget.cannot_last(left))
+        if needs_a_jump or steps.rehearsed - self._looked_at > _STEPS_WITHOUT_JUMP:
             self._looked_at = steps.rehearsed
             if modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched:
                 self._isolation.finish(self._plan._replace(watched=self._plan.watched | modules))

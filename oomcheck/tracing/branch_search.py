@@ -13,6 +13,8 @@ from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 RunPass = Callable[[Choices], Pass | FailedPass]
 
 MOST_PASSES = 32
+_OFFSETS = 63, 1
+"""From the usual guess. The far one may be no index of a short table, such as an alphabet."""
 
 
 def largest_branches(run: RunPass, first: Pass, known: Branches) -> Trace:
@@ -74,7 +76,8 @@ class _Search:
     def try_other_guesses(self) -> None:
         """An integer that only goes into a log or an index changes no allocation."""
         best = self.best
-        other = self._attempt(best.choices._replace(other_guesses=True)) if best.guess_doubts else None
+        others = (self._attempt(best.choices._replace(guess_offset=each)) for each in _OFFSETS if best.guess_doubts)
+        other = next((each for each in others if isinstance(each, Pass)), None)
         if isinstance(other, Pass) and other.peak_and_total_bytes == best.peak_and_total_bytes:
             best.trace.guesses[:] = [guess for guess in best.trace.guesses if guess not in best.guess_doubts]
 

@@ -49,7 +49,7 @@ class Choices(NamedTuple):
     flipped: frozenset[str] = frozenset()
     plain_totals: bool = False
     """Whether the sums of lengths are pinned too."""
-    other_guesses: bool = False
+    guess_offset: int = 0
     other_sides: tuple[frozenset[str], ...] = ()
     compiler_failure: str = ""
     """Why code under `torch.compile` is run as it is, after a pass that compiled it failed."""
@@ -258,7 +258,7 @@ def new_tracing(gpu: Gpu, shape: Shape, choices: Choices) -> Tracing:
     tracing = Tracing(gpu, dict(shape), Algebra(Integer), recorder, recorder)
     tracing.unknowns.flipped = choices.flipped
     tracing.unknowns.literal_counts = choices.literal_counts
-    tracing.unknowns.other_guesses, tracing.unknowns.other_sides = choices.other_guesses, choices.other_sides
+    tracing.unknowns.guess_offset, tracing.unknowns.other_sides = choices.guess_offset, choices.other_sides
     tracing.part(Compilation).refused = choices.compiler_failure
     loops = tracing.part(LongLoops)
     loops.rounds, loops.spread = choices.loop_rounds, choices.spread_rounds

@@ -1,5 +1,6 @@
 """Python numbers that stand for a value which cannot be known, and notice when the job's path depends on them."""
 
+import dis
 import math
 import sys
 from collections.abc import Callable
@@ -13,9 +14,8 @@ from oomcheck.meta.symbolic.sizes import Size
 from oomcheck.meta.values.choices import decide
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_TESTS = dis.opmap["COMPARE_OP"], dis.opmap["CONTAINS_OP"]
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
-_FAR = 63
-"""How far from the usual guess the other one lies."""
 
 
 def guessed_integer(usual: int) -> Size:
@@ -26,7 +26,7 @@ def guessed_integer(usual: int) -> Size:
         return bound
     if not tracing.started:
         return usual
-    value = usual + _FAR * tracing.unknowns.other_guesses
+    value = usual + tracing.unknowns.guess_offset
     return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value
 
 
@@ -126,6 +126,9 @@ def _unknown_comparison(name: str) -> Callable[[float, Any], Any]:
         usual = _on_plain(name, self, other)
         # As with `isnan`, a test for a number that is not finite fails.
         if usual is NotImplemented or other is self or not _asked_by_job():
+            return usual
+        caller = sys._getframe(1)
+        if name == "__eq__" and caller.f_code.co_code[caller.f_lasti] not in _TESTS:  # a lookup, as in `names[label]`
             return usual
         if not math.isfinite(other) and not current().is_steered:  # there it may be the best score so far
             return usual

@@ -18,7 +18,7 @@ from oomcheck.guesses import MEASURE_IT, stated, upper_bound
 from oomcheck.meta.call_sites import asked_by_user, current_line
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Device, Storage, new_tensor
+from oomcheck.meta.storage import Device, Storage, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of, smaller
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
@@ -287,6 +287,8 @@ def _guess(dtype: torch.dtype) -> Any:
 
 def item(tensor: Tensor) -> Any:
     value = known(tensor, Tensor.item)
+    if value is None or Origin.ROUTING in getattr(storage_of(tensor).value, "origin", Origin.CONSTANT):
+        current().unknowns.numbers_read += 1
     return _guess(tensor.dtype) if value is None else value
 
 

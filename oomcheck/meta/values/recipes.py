@@ -20,6 +20,7 @@ from oomcheck.meta.symbolic.sizes import node_of
 
 AUTOCAST_KEY: Any = torch._C._parse_dispatch_key("AutocastPrivateUse1")
 """A dispatch key above autograd that nothing else uses. Our copy of CUDA autocast runs on it."""
+AUTOCAST_KEYS = torch._C.DispatchKeySet(AUTOCAST_KEY)
 _LARGEST_BYTES, _LARGEST_FLOAT_BYTES = 1 << 28, 1 << 26
 _MOST_KEPT_BYTES = 1 << 28
 _LARGEST_COPY = 1 << 24
@@ -65,7 +66,7 @@ class UnknownValue(Exception):
 @contextmanager
 def really() -> Iterator[None]:
     """Runs operators on the CPU, unseen by the trace, and whatever the job's default device."""
-    ours = torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(AUTOCAST_KEY))
+    ours = torch._C._ExcludeDispatchKeyGuard(AUTOCAST_KEYS)
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), ours, torch.no_grad():
         yield
 

@@ -24,13 +24,14 @@ from oomcheck.run.batches.shelf import Shelf, name_for
 
 _TRIED, _SPREAD, _LARGEST = 48, 24, 4
 """The samples that choose how to peek, and for each column of the key those that show what follows it."""
+_EVERY = _TRIED // 4
 _CHUNK = 512
 _MOST_OF_ONE_SIZE = 200_000
 """Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
 _ROUNDING = 0.98
 """An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
-_SEEDS = 4
-"""An augmentation may crop under one seed, so that no size follows the header, and only scale under another."""
+_FEWEST_UNCUT = 4
+"""So many different sizes must equal a column before that is taken for the most that an augmentation leaves."""
 _CHEAPEST_FIRST = (
     Look(Decoding.NONE),
     Look(Decoding.NONE, variables=None),
@@ -70,6 +71,8 @@ class Corpus:
     ) -> None:
         self._loader, self.workers, self._shelf = loader, workers, shelf
         self._deadline, self._progress = deadline, progress
+        self._draws = False
+        """Whether a sample's sizes differ with the seed."""
 
     def estimate(self, indices: np.ndarray) -> Estimates | None:
         """None if the samples' sizes do not follow their headers."""
@@ -82,28 +85,25 @@ class Corpus:
         if len(indices) > _MOST_OF_ONE_SIZE and (sizes := _forced_sizes(real)):
             table, is_unreadable = np.tile(np.array(sizes, np.float32), (len(indices), 1)), np.zeros(len(indices), bool)
             return Estimates(indices, table, table[:, :0], is_unreadable, len(indices), is_whole=True)
-        files = [file_of(self._loader, index) for index in tried[:: _TRIED // 4].tolist()]
+        self._draws = self._seen(tried[::_EVERY], Look(Decoding.WHOLE, seed=1)) != real[::_EVERY]
+        files = [file_of(self._loader, index) for index in tried[::_EVERY].tolist()]
         identity = zlib.crc32(indices.tobytes()), real, files
         for look, keys, is_whole in self._promising(tried, real):
             read = self._read_keys(name_for(OF_HEADERS, identity, look), indices, look, keys.shape[1])
-            if found := self._estimate_all(indices, read, keys, look.seed, is_whole=is_whole):
+            if found := self._estimate_all(indices, read, keys, is_whole=is_whole):
                 return found
         return None
 
-    def _promising(self, tried: np.ndarray, first: list[Seen | None]) -> Iterator[tuple[Look, np.ndarray, bool]]:
+    def _promising(self, tried: np.ndarray, real: list[Seen | None]) -> Iterator[tuple[Look, np.ndarray, bool]]:
         """The looks whose keys explain the tried samples, with those keys, and whether they explain every field."""
-        real = first
-        for seed in range(_SEEDS):
-            if seed and (real := self._seen(tried, Look(Decoding.WHOLE, seed))) == first:
-                break
-            for look in _CHEAPEST_FIRST:
-                seen = self._seen(tried, look := look._replace(seed=seed))
-                if look.variables is None and not (look := look._replace(variables=_telling(seen, real))).variables:
-                    continue
-                if _sizes_by_key(keys := _table(seen, look), real, keys, is_whole=True) is not None:
-                    yield look, keys, True
+        for look in _CHEAPEST_FIRST:
+            seen = self._seen(tried, look)
+            if look.variables is None and not (look := look._replace(variables=self._telling(seen, real))).variables:
+                continue
+            if self._sizes_by_key(keys := _table(seen, look), real, keys, is_whole=True) is not None:
+                yield look, keys, True
         keys = _table(self._seen(tried, look := Look(Decoding.NONE)), look)
-        if _sizes_by_key(keys, first, keys, is_whole=False) is not None:
+        if self._sizes_by_key(keys, real, keys, is_whole=False) is not None:
             yield look, keys, False
 
     def _read_keys(self, name: str, indices: np.ndarray, look: Look, width: int) -> np.ndarray:
@@ -123,7 +123,7 @@ class Corpus:
         return keys
 
     def _estimate_all(
-        self, indices: np.ndarray, read: np.ndarray, tried: np.ndarray, seed: int, *, is_whole: bool
+        self, indices: np.ndarray, read: np.ndarray, tried: np.ndarray, *, is_whole: bool
     ) -> Estimates | None:
         keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), len(read)
         keys[:measured] = read
@@ -131,9 +131,50 @@ class Corpus:
         keys[is_unreadable] = np.nanmedian(tried, 0)
         varying = keys[:, np.ptp(keys, 0) > 0]
         rows = np.unique([0, *(row for column in varying[:measured].T for row in _telling_rows(column))])
-        real = self._seen(indices[rows], Look(Decoding.WHOLE, seed))
-        sizes = _sizes_by_key(keys[rows], real, keys, is_whole=is_whole)
+        real = self._seen(indices[rows], Look(Decoding.WHOLE))
+        sizes = self._sizes_by_key(keys[rows], real, keys, is_whole=is_whole)
         return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
+
+    def _telling(self, seen: Sequence[Seen | None], real: Sequence[Seen | None]) -> tuple[str, ...]:
+        """The dataset's variables with whose size some axis rises that no header explains. Equal ones count once."""
+        pairs = [(looked, loaded) for looked, loaded in zip(seen, real, strict=True) if looked and loaded]
+        headers = np.array([looked.header for looked, _ in pairs])
+        axes = map(np.array, zip(*(itertools.chain(*loaded.shapes) for _, loaded in pairs), strict=False))
+        open_axes = [axis for axis in axes if self._follow(headers, axis, headers) is None]
+        found: dict[bytes, str] = {}
+        for name in dict.fromkeys(name for looked, _ in pairs for name in looked.variables):
+            column = np.array([[looked.variables.get(name, 0)] for looked, _ in pairs])
+            if any(self._follow(column, axis, column) is not None for axis in open_axes):
+                found.setdefault(column.tobytes(), name)
+        return tuple(found.values())
+
+    def _sizes_by_key(
+        self, keys: np.ndarray, real: Sequence[Seen | None], wanted: np.ndarray, *, is_whole: bool
+    ) -> np.ndarray | None:
+        """The sizes at the `wanted` keys, if each axis of the samples that were loaded rises with some column."""
+        usable = [row for row, each in enumerate(real) if each and not np.isnan(keys[row, 0])]
+        shapes = [each.shapes for row in usable if (each := real[row])]
+        shapes = shapes if is_whole else [[max(each, key=math.prod, default=())] for each in shapes]
+        if len(usable) < len(real) / 2 or len({tuple(map(len, each)) for each in shapes}) != 1:
+            return None
+        columns: list[np.ndarray] = []
+        for field in zip(*shapes, strict=True):
+            axes = [self._follow(keys[usable], axis, wanted) for axis in np.array(field).T]
+            if any(axis is None for axis in axes):
+                return None
+            columns += contents.with_product(axes)
+        return np.stack(columns, 1) if columns else None
+
+    def _follow(self, keys: np.ndarray, axis: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+        for column in range(keys.shape[1]):
+            ranked = np.lexsort((-axis, keys[:, column]))
+            highest = np.maximum.accumulate(axis[ranked])
+            if (axis[ranked] >= _ROUNDING * highest).all():
+                return np.interp(wanted[:, column], keys[ranked, column], highest).astype(np.float32)
+        for column in range(keys.shape[1]) if self._draws else ():  # a random crop drops boxes, and adds none
+            if (axis <= keys[:, column]).all() and len(set(axis[axis == keys[:, column]])) >= _FEWEST_UNCUT:
+                return wanted[:, column].astype(np.float32)
+        return None
 
     def _seen(self, indices: np.ndarray, look: Look) -> list[Seen | None]:
         with self._peeking(indices, look, math.ceil(len(indices) / max(self.workers, 1))) as chunks:
@@ -170,49 +211,8 @@ def _table(seen: Sequence[Seen | None], look: Look, width: int | None = None) ->
     return np.array([key if key and len(key) == width else [np.nan] * width for key in keys], np.float32)
 
 
-def _telling(seen: Sequence[Seen | None], real: Sequence[Seen | None]) -> tuple[str, ...]:
-    """The dataset's variables with whose size some axis rises that no header explains. Equal ones count once."""
-    pairs = [(looked, loaded) for looked, loaded in zip(seen, real, strict=True) if looked and loaded]
-    headers = np.array([looked.header for looked, _ in pairs])
-    axes = map(np.array, zip(*(itertools.chain(*loaded.shapes) for _, loaded in pairs), strict=False))
-    open_axes = [axis for axis in axes if _follow(headers, axis, headers) is None]
-    found: dict[bytes, str] = {}
-    for name in dict.fromkeys(name for looked, _ in pairs for name in looked.variables):
-        column = np.array([[looked.variables.get(name, 0)] for looked, _ in pairs])
-        if any(_follow(column, axis, column) is not None for axis in open_axes):
-            found.setdefault(column.tobytes(), name)
-    return tuple(found.values())
-
-
 def _telling_rows(column: np.ndarray) -> np.ndarray:
     """The largest, and a spread both by rank and by value, since a long tail holds few samples."""
     ranked = np.argsort(column, kind="stable")
     by_value = np.searchsorted(column[ranked], np.linspace(column.min(), column.max(), _SPREAD)[:-1])
     return ranked[np.r_[by_value, np.linspace(0, len(ranked) - 1, _SPREAD).astype(int), -_LARGEST:0]]
-
-
-def _sizes_by_key(
-    keys: np.ndarray, real: Sequence[Seen | None], wanted: np.ndarray, *, is_whole: bool
-) -> np.ndarray | None:
-    """The sizes at the `wanted` keys, if each axis of the samples that were really loaded rises with some column."""
-    usable = [row for row, each in enumerate(real) if each and not np.isnan(keys[row, 0])]
-    shapes = [each.shapes for row in usable if (each := real[row])]
-    shapes = shapes if is_whole else [[max(each, key=math.prod, default=())] for each in shapes]
-    if len(usable) < len(real) / 2 or len({tuple(map(len, each)) for each in shapes}) != 1:
-        return None
-    columns: list[np.ndarray] = []
-    for field in zip(*shapes, strict=True):
-        axes = [_follow(keys[usable], axis, wanted) for axis in np.array(field).T]
-        if any(axis is None for axis in axes):
-            return None
-        columns += contents.with_product(axes)
-    return np.stack(columns, 1) if columns else None
-
-
-def _follow(keys: np.ndarray, axis: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
-    for column in range(keys.shape[1]):
-        ranked = np.lexsort((-axis, keys[:, column]))
-        highest = np.maximum.accumulate(axis[ranked])
-        if (axis[ranked] >= _ROUNDING * highest).all():
-            return np.interp(wanted[:, column], keys[ranked, column], highest).astype(np.float32)
-    return None

@@ -8,6 +8,8 @@ _OPERATORS = 500_000
 _LANDED_STEPS, _LANDED_OPERATORS = 1000, 150_000
 _FEW_STEPS, _FEW_OPERATORS = 32, 75_000
 """What a run gets whose steps are costly, and which is far too long to be rehearsed whole in any case."""
+_SETTLED = 4
+"""Steps. The first are traced in any case."""
 _TRACED_WEIGHT = 5
 """An operator of a step that cannot be made hollow counts for so many, since such steps seldom get cheaper."""
 
@@ -18,6 +20,8 @@ class Budget:
         self._steps = steps or usual
         self._most = math.inf if steps else _OPERATORS
         self._spent_steps, self._cost = 0, 0.0
+        self._latest: list[float] = []
+        """The costs of the last two steps."""
         self.expected_steps: Callable[[], float] = lambda: 0
         """About how many the whole run has."""
         self._when_spent: tuple[int, float] | None = None
@@ -25,7 +29,8 @@ class Budget:
 
     def charge(self, operators: float, *, is_traced: bool) -> None:
         self._spent_steps += 1
-        self._cost += operators * (_TRACED_WEIGHT if is_traced else 1)
+        self._latest = [*self._latest[-1:], operators * (_TRACED_WEIGHT if is_traced else 1)]
+        self._cost += self._latest[-1]
         if self._when_spent is None and (
             self._spent_steps >= self._steps or self._cost >= self._most or self._is_hopeless()
         ):
@@ -35,6 +40,11 @@ class Budget:
         if self._spent_steps < _FEW_STEPS or self._cost < _FEW_OPERATORS:
             return False
         return self._cost / self._spent_steps * min(self._steps, self.expected_steps() / 2) > self._most
+
+    def cannot_last(self, steps: float) -> bool:
+        """Whether much is spent, and so many more steps like the latest would spend it all."""
+        is_settled = self._spent_steps >= _SETTLED and self._cost >= _FEW_OPERATORS
+        return is_settled and self._cost + min(self._latest) * steps > self._most
 
     @property
     def is_spent(self) -> bool:

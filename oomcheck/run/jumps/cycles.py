@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from oomcheck.locations import is_users
 from oomcheck.run.batches.feeds import Feed
 from oomcheck.run.jumps.comparisons import Comparisons, Side
+from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.variables import Path
@@ -16,6 +17,7 @@ from oomcheck.run.steps import SMALL
 from oomcheck.tracing.comparisons import Comparison
 
 CYCLES_TO_LEARN = 3
+_MOST_EPOCHS_A_CYCLE = 16
 _PILE_SAMPLES = 64
 _WAITS_FOR_A_LIBRARY = 8
 
@@ -44,11 +46,13 @@ class Counts(NamedTuple):
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
+def is_the_users(key: Path | Side) -> bool:
+    return key.is_users if isinstance(key, Path) else not key.is_sample and is_users(key.comparison.line)
+
+
 def _patience(key: Path | Side) -> float:
     """A library's number that keeps changing its rate, as the length of a game's episode does, is no schedule."""
-    if isinstance(key, Path):
-        return math.inf if key.is_users else _WAITS_FOR_A_LIBRARY
-    return 0 if key.is_sample else math.inf if is_users(key.comparison.line) else _WAITS_FOR_A_LIBRARY
+    return math.inf if is_the_users(key) else 0 if isinstance(key, Side) and key.is_sample else _WAITS_FOR_A_LIBRARY
 
 
 @dataclass
@@ -87,6 +91,14 @@ class Progress:
     landings: Counter[Comparison] = field(default_factory=Counter)
     released_at: int | None = None
     random_state: object = None
+    accumulated: int = 0
+    """The batches that were waiting for their update when the latest cycle ended."""
+
+    def is_in_phase(self, loop: Loop, accumulated: int) -> bool:
+        """Whether a cycle may end here. It takes several epochs if an accumulation runs on into the next."""
+        if self.counts is None or loop.index - self.counts.iterations > _MOST_EPOCHS_A_CYCLE:
+            self.accumulated = accumulated
+        return accumulated == self.accumulated
 
 
 def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:

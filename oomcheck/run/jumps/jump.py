@@ -20,7 +20,7 @@ from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedF
 from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, is_the_users, movers
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
@@ -66,13 +66,15 @@ class Jumper:
             self.measuring.remove(loop)
             self._listen_for_innermost()
 
-    def turn(self, loop: Loop, updates: int) -> None:
-        """An iteration that held a step is over. `updates` counts those so far that were really run."""
+    def turn(self, loop: Loop, updates: int, accumulated: int) -> None:
+        """An iteration that held a step is over, after so many updates that really ran and so many batches more."""
         site = self._sites[loop.line]
         progress = loop.progress = loop.progress or Progress(loop.updates_at_start)
         has_updated, progress.updates = updates != progress.updates, updates
         site.updates |= has_updated
         if not self._budget.is_spent or (site.updates and not has_updated):
+            return
+        if has_updated and not progress.is_in_phase(loop, accumulated):
             return
         if loop not in self.measuring:
             if loop.remaining <= CYCLES_TO_LEARN:  # as for the batches of one update: it ends before any jump
@@ -120,8 +122,9 @@ class Jumper:
         restarts = {key.comparison for key in site.rates.restarts(earlier, values) if type(key) is Side}
         self.landings.note_hits(site, progress, comparisons.hits() | restarts, earlier)
         self.landings.check_landing(site, progress, earlier)
-        is_learning = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
-        is_learning |= not all(site.rates.knows(key) for key in values if type(key) is Side)
+        unsettled = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
+        unsettled += [key for key in values if type(key) is Side and not site.rates.knows(key)]
+        is_learning = any(map(is_the_users, unsettled)) if self._budget.is_exhausted else bool(unsettled)
         site.cycles, progress.jumped = site.cycles + 1, 0
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}

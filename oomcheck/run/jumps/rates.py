@@ -51,12 +51,14 @@ class Rates:
         self._rises: dict[Hashable, deque[bool]] = defaultdict(partial(deque, maxlen=_CHANGES_REMEMBERED))
         self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_RESTARTS))
 
-    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool) -> bool:
-        """Takes one cycle, and says whether some number has only just begun to move, or has left its usual rate.
+    def learn(
+        self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool
+    ) -> list[Any]:
+        """Takes one cycle, and gives the numbers that have only just begun to move, or have left their usual rate.
 
         In the cycle after a jump, a number that is worked out from others leaps, which says nothing of its rate.
         """
-        is_learning = False
+        unsettled = []
         for key, value in after.items():
             old = before.get(key)
             if old is None or not math.isfinite(old + value):
@@ -68,8 +70,8 @@ class Rates:
                 self._note_move(key, old, value)
             if _is_unsettled([new - old for old, new in self._moves[key]]) and not self._is_noise(key):
                 self._waits[key] += 1
-                is_learning |= self._waits[key] <= self._patience(key)
-        return is_learning
+                unsettled += [key] if self._waits[key] <= self._patience(key) else []
+        return unsettled
 
     def _note_move(self, key: Hashable, old: float, new: float) -> None:
         if new < old:

@@ -1,6 +1,7 @@
 """Hand-written decoding loops: those that call a model over and over, and build no autograd graph.
 
 No test of an unknown value ends one early. It is moved on to just before its bound, and one with no bound is refused.
+A long loop that only reads unknown numbers out of a tensor, as a greedy CTC decoder does, is moved on in the same way.
 """
 
 import itertools
@@ -29,6 +30,7 @@ from oomcheck.tracing.decoding.variables import steady_change
 _ROUNDS_WITHOUT_BOUND = 6
 _SHORT = 8
 """So few iterations are all traced."""
+_SHORT_READ_OUT = 32
 _EXACT = Origin.CONSTANT | Origin.LENGTHS
 
 Compared = dict[Comparison, dict[int, Size]]
@@ -59,7 +61,7 @@ class DecodingLoop:
         self._latest_event = tracing.recorder.events[-1:]
         self._rounds = self._rounds_on_guesses = 0
         self._holds_step = self._released = self._stayed = False
-        self._is_decoding = True
+        self._is_decoding, self._reads_out, self._read_before = True, False, tracing.unknowns.numbers_read
 
     @property
     def is_decoding(self) -> bool:
@@ -71,10 +73,15 @@ class DecodingLoop:
         """An iteration is about to begin, one of `left`. Gives how many were skipped before it."""
         tracing, self._rounds = self._tracing, self._rounds + 1
         if self._rounds == 2 and not self._called_a_model():
+            self._reads_out = (left or 0) >= _SHORT_READ_OUT and tracing.unknowns.numbers_read > self._read_before
+            if not self._reads_out:
+                self.end()
+        if self._reads_out and tracing.recorder.events[-1:] != self._latest_event:
             self.end()
         if not self.is_decoding or self._rounds == 1:
             return 0
-        if left is not None and not self._forward and (left < _SHORT or not self._source.is_uniform):
+        is_uniform = self._source.is_uniform or self._reads_out
+        if left is not None and not self._forward and (left < _SHORT or not is_uniform):
             return 0
         forward = self._forward = self._forward or FastForward(tracing, locals_are_bounds=True)
         forward.turn(frame)
@@ -90,7 +97,7 @@ class DecodingLoop:
             self._refuse_if_endless(forward)
             return 0
         # With nothing that grows, a loop in a script is an evaluation, whose steps the rehearsal runs.
-        if not self._source.is_uniform or (tracing.is_steered and not self._holds_step):
+        if not is_uniform or (tracing.is_steered and not (self._holds_step or self._reads_out)):
             return 0
         skipped = forward.jump(frame, min(limits) - LAST_TRACED)
         if hint(skipped):
@@ -139,7 +146,7 @@ class DecodingLoop:
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
         tracing = self._tracing
         guessed = tracing.unknowns.guess_count != guesses_before
-        if not self.is_decoding or not (guessed or _is_guess(value)):
+        if not self.is_decoding or self._reads_out or not (guessed or _is_guess(value)):
             return value
         if self._rounds < 2 and not self._called_a_model():
             return value
