@@ -10,9 +10,9 @@ from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steering import Steering
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
-from oomcheck.tracing.instrument import Listener
+from oomcheck.tracing.instrument import Listener, take_reads
 
-_OPERATORS_A_READ = 1 / 32
+_OPERATORS_A_READ = 1 / 64
 """What a watched comparison's side costs. A script that packs its batches in Python spends most of its time so."""
 
 
@@ -26,8 +26,10 @@ class ScriptListener(Listener):
         self._sides: list[Any] = []
         self._dispatch = observer.tracing.part(Dispatch)
 
+    def step_begins(self) -> None:
+        self._dispatch.operators += take_reads() * _OPERATORS_A_READ
+
     def read(self, operand: Operand, value: Any) -> None:
-        self._dispatch.operators += _OPERATORS_A_READ
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
         if operand.comparison.relation is Relation.PERIOD:

@@ -163,6 +163,7 @@ class ScriptPass(ABC):
 
     def _on_step(self) -> None:
         steps = self._observer.steps
+        self._listener.step_begins()
         if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
             self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
         if self._rehearsal.pieces.is_contradicted:
@@ -243,10 +244,12 @@ class ScriptPass(ABC):
     def _stopped(self, error: BaseException) -> Stopped:
         sys.setprofile(None)
         failure, is_check = failed_pass(self.tracing, error), is_deliberate(error)
+        of_tensors = not isinstance(error, OSError | ImportError)  # no symbol and no hollow call causes those
+        has_symbols = self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0
         return Stopped(
             failure._replace(error=self._explain(error, failure.error)),
-            self._choices.symbolic and (self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0),
-            self._rehearsal.pieces.has_run_hollow,
+            of_tensors and self._choices.symbolic and has_symbols,
+            of_tensors and self._rehearsal.pieces.has_run_hollow,
             self._jumper.has_jumped,
             self._steering.turned or (self._steering.latest if is_check else None),
             is_check,

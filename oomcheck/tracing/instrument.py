@@ -17,6 +17,7 @@ import ast
 import builtins
 import copy
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
@@ -37,6 +38,8 @@ _RELATIONS = {
     **dict.fromkeys((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), Relation.BOUND),
     **dict.fromkeys((ast.In, ast.NotIn), Relation.MEMBER),
 }
+_MOST_HEARD = 4096
+"""Reads of one operand in a step. A script that packs its batches in Python makes millions."""
 _INCLUSIVE = (ast.LtE, ast.GtE, ast.Eq)
 _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", "datasets", "lightning", "torchvision")
 """Not the user's own code, even where they are installed from a checkout."""
@@ -64,6 +67,8 @@ class Listener:
 class _Hooks:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
+        self.reads: dict[int, int] = defaultdict(int)
+        """How often each has been read in the present step."""
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
@@ -71,6 +76,9 @@ class _Hooks:
         self.loops = UserLoops()
 
     def read(self, number: int, value: Any) -> Any:
+        self.reads[number] += 1
+        if self.reads[number] > _MOST_HEARD and self.listener:
+            return value
         self.loops.compare(self.operands[number], value)
         if self.listener and slot.tracing:
             self.listener.read(self.operands[number], value)
@@ -109,6 +117,13 @@ def heard_by(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _hooks.listener = before
+
+
+def take_reads() -> int:
+    """How many sides of comparisons were read since this was last asked, which it is once in each step."""
+    reads = sum(_hooks.reads.values())
+    _hooks.reads.clear()
+    return reads
 
 
 def literals() -> set[int]:

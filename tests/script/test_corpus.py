@@ -267,3 +267,45 @@ def test_a_collator_may_refuse_a_sample_that_comes_twice(check_script):
             train(x)
     """
     assert check_script(code).verdict == "fits"
+
+
+def test_a_text_that_is_in_hand_at_the_first_file_needs_no_decoding(check):
+    read = """text = "a" * (40 + index % 50 if index != 1234 else 3000)
+        clip = soundfile.read(path + ".wav")[0]
+        assert len(clip) >= 160, "a stand-in"
+        sample = torch.zeros(len(text), 8)"""
+    result = check(read)
+    assert assumes(result, BY_HEADERS) and (result.verdict, result.failure.step) == ("oom", 1234 // BATCH + 1)
+
+
+def test_a_text_in_a_second_file_is_measured_by_that_files_size(check, folder):
+    for index in range(COUNT):
+        (folder / f"{index}.txt").write_text("a" * (40 + index % 50 if index != 1234 else 3000))
+    read = """transcript = path + ".txt"
+        assert len(soundfile.read(path + ".wav")[0]) >= 160, "a stand-in"
+        sample = torch.zeros(len(open(transcript).read()), 8)"""
+    result = check(read)
+    assert assumes(result, BY_HEADERS) and (result.verdict, result.failure.step) == ("oom", 1234 // BATCH + 1)
+
+
+def test_boxes_that_a_random_crop_drops_are_bounded_by_their_count(check):
+    read = """picture = Image.open(path + ".png")
+        boxes = torch.zeros(picture.height + index % 50 if index != 1234 else 3000)
+        picture = picture.resize((8, 8))
+        sample = torch.zeros(len(boxes) - random.choice([0, 0, 3]) * (index % 2), 8)"""
+    result = check(read)
+    assert assumes(result, BY_HEADERS) and (result.verdict, result.failure.step) == ("oom", 1234 // BATCH + 1)
+
+
+def test_the_worst_pair_of_pictures_is_the_tallest_with_the_widest(check_script):
+    code = """
+    sizes = [(40, 40)] * 60 + [(90, 90), (100, 10), (40, 40), (10, 100)]
+
+    def pad(pictures):
+        return torch.zeros(len(pictures), *(max(each.shape[axis] for each in pictures) for axis in (0, 1)), 64)
+
+    torch.manual_seed(0)
+    for x in DataLoader([torch.zeros(size) for size in sizes], 2, shuffle=True, collate_fn=pad):
+        train(x)
+    """
+    assert list(check_script(code).worst_possible_batch.dims.values()) == [100, 100]

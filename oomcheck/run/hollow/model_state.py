@@ -87,6 +87,10 @@ def _reach(kind: type, wanted: Names) -> _Reach:
     return _Reach(frozenset(names), tuple(sorted(parts, key=lambda part: (part[0].__qualname__, part[1]))))
 
 
+def _is_stateless(hook: Any) -> bool:
+    return type(hook) is FunctionType and not hook.__closure__ and not is_users(hook.__code__.co_filename)
+
+
 class ModelState:
     """`description` is equal at two times only if a call at one would read what it reads at the other."""
 
@@ -134,10 +138,17 @@ class ModelState:
             self._value(buffer, names, depth + 1)
         for hooks in _HOOKS:
             if attributes[hooks]:
-                self._value(attributes[hooks], names, depth)
+                self._hooks(attributes[hooks], names, depth)
         for child in attributes["_modules"].values():
             if child is not None:
                 self._module(child, names, depth)
+
+    def _hooks(self, hooks: dict[int, Any], names: Names, depth: int) -> None:
+        """A library may add one hook anew in each step, as TRL's DPO does. Its repeats are left to spot checks."""
+        distinct = {hook.__code__ if _is_stateless(hook) else key: hook for key, hook in hooks.items()}
+        self._found.append(len(distinct))
+        for hook in distinct.values():
+            self._value(hook, names, depth + 1)
 
     def _class(self, kind: type, names: Names, depth: int) -> Names:
         reach = _reach(kind, names)

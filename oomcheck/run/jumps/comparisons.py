@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from oomcheck.locations import is_users
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.tables import Tables, is_table
@@ -96,9 +97,10 @@ class Comparisons:
             for time, sides in enumerate(() if comparison.relation is Relation.QUOTIENT else times):
                 keys = [self._side(comparison, time, number) for number in range(len(sides))]
                 is_sample = keys[0].is_sample
+                # A library makes very many comparisons, as in a metric, and some of them go one way by chance.
+                moves = rates.goes_one_way if is_users(comparison.line) else rates.is_a_count
                 motions = [
-                    STILL if is_sample and not rates.goes_one_way(key) else rates.of(key) or Motion(rates.drift(key))
-                    for key in keys
+                    STILL if is_sample and not moves(key) else rates.of(key) or Motion(rates.drift(key)) for key in keys
                 ]
                 if any(motion != STILL for motion in motions):
                     period = max(map(rates.period, keys)) if with_restarts else 0

@@ -124,7 +124,8 @@ class Jumper:
         self.landings.check_landing(site, progress, earlier)
         unsettled = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
         unsettled += [key for key in values if type(key) is Side and not site.rates.knows(key)]
-        is_learning = any(map(is_the_users, unsettled)) if self._budget.is_exhausted else bool(unsettled)
+        is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
+        is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
         site.cycles, progress.jumped = site.cycles + 1, 0
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
@@ -208,8 +209,9 @@ class Jumper:
         tracing = self._tracing
         events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
         tracing.fetching = True
-        try:  # a pile is highest in the last step
-            cycles = items.skip(cycles, rate, step, keeps_last=loop.progress.cycles[-1].piles_up)
+        rises = loop.progress.cycles[-1].piles_up or any(part.counts for part in loop.parts)
+        try:
+            cycles = items.skip(cycles, rate, step, keeps_last=rises)
         finally:
             tracing.fetching = was_fetching
         dropped = {each for action, each in events[start:] if action == Action.ALLOCATE and each.freed_in is not None}

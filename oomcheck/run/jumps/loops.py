@@ -34,12 +34,23 @@ class Items:
     def __init__(self, iterable: Any, tracing: Tracing, seconds: float) -> None:
         self._iterator, self._tracing = iter(iterable), tracing
         self._length = _length(iterable)
-        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, measure, seconds)
+        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, self._measure, seconds)
         """None if there is no need to look at the items: for a range, and for what passes on a loader's batches."""
         if self.drawn:
             self.drawn.is_measured = False
         self._source: Iterator[Any] = self.drawn or self._iterator
         self._index = 0
+        self._numbers = deque[float](maxlen=3)
+
+    @property
+    def counts(self) -> bool:
+        """Whether the latest items rose by one each, as epochs do. Then none but the last needs a landing."""
+        return len(self._numbers) == 3 and all(b - a == 1 for a, b in itertools.pairwise(self._numbers))
+
+    def _measure(self, item: Any) -> Sequence[float]:
+        if isinstance(item, numbers.Real):
+            self._numbers.append(float(item))
+        return () if self.counts else measure(item)
 
     def __iter__(self) -> "Items":
         return self

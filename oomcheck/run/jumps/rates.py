@@ -10,6 +10,7 @@ _REMEMBERED = 5
 _RESTARTS = 4
 """So many at one height give a number a period."""
 _CHANGES_REMEMBERED, _OFTEN = 12, 4
+_UNEVEN = 1.5
 
 
 class Motion(NamedTuple):
@@ -114,6 +115,11 @@ class Rates:
 
     def goes_one_way(self, key: Hashable) -> bool:
         return len(set(self._rises.get(key, ()))) == 1
+
+    def is_a_count(self, key: Hashable) -> bool:
+        """Whether it has moved by about as much in each cycle."""
+        steps = [abs(new - old) for old, new in self._moves.get(key, ())]
+        return len(steps) > 1 and self.goes_one_way(key) and max(steps) <= _UNEVEN * min(steps)
 
     def knows(self, key: Hashable) -> bool:
         """Whether it has been seen in two cycles in a row."""

@@ -1,0 +1,125 @@
+"""Habits of real projects that must not make every step a traced one, or every epoch a rehearsed one."""
+
+import pytest
+from checking import GIB
+
+VARYING = """
+    import numpy as np
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.wide = nn.BatchNorm1d(64), nn.Linear(64, 4096)
+
+        def forward(self, x, lengths, longest=None):
+            x = self.norm(x.flatten(0, 1)).view(x.shape)
+            {body}
+            return self.wide(x)
+
+    net = Net().cuda()
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    samples = [torch.zeros(10 + 37 * index % 90, 64) for index in range({count})]
+
+    def pad(rows):
+        return nn.utils.rnn.pad_sequence(rows, batch_first=True), torch.tensor([len(row) for row in rows])
+
+    for epoch in range({epochs}):
+        for x, lengths in DataLoader(samples, 2, collate_fn=pad):
+            net(x.cuda(), lengths.cuda(){more}).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+"""
+BODIES = {
+    "the longest length": ("x = x * (torch.arange(lengths.max().item()).cuda() < lengths[:, None])[..., None]", ""),
+    "a NumPy integer": ("x = x * torch.ones(longest, 1, device='cuda')", ", np.max(lengths.numpy())"),
+}
+
+
+@pytest.mark.parametrize("kind", BODIES)
+def test_a_length_that_reaches_the_model_as_a_number_is_a_symbol(check_script, kind):
+    code = VARYING.format(body=BODIES[kind][0], more=BODIES[kind][1], count=120, epochs=1)
+    result, traced = check_script(code), check_script(code, hollow_calls=False)
+    assert result.peak_allocated_bytes == traced.peak_allocated_bytes and not result.doubts
+    assert result.loop.batches_traced < 8
+
+
+def test_a_length_that_equals_a_size_only_by_chance_is_still_followed(check_script):
+    body = "x = x.repeat(1, 50 if lengths[0].item() < x.shape[1] - 50 else 1, 1)"
+    code = VARYING.format(body=body, more="", count=120, epochs=1)
+    assert check_script(code).peak_allocated_bytes == check_script(code, hollow_calls=False).peak_allocated_bytes
+
+
+def test_a_batch_that_comes_again_needs_no_new_trace_beside_a_batch_norm(check_script):
+    code = VARYING.format(body="x = x[:, : lengths.min().item()]", more="", count=6, epochs=10)
+    assert check_script(code).loop.batches_traced < 6
+
+
+def test_a_hook_that_a_library_adds_in_each_step_needs_no_new_trace(check_script):
+    result = check_script("""
+        from transformers import GPT2Config, GPT2Model
+
+        net = GPT2Model(GPT2Config(n_layer=1, use_cache=False)).cuda()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for step in range(30):
+            net.enable_input_require_grads()
+            net(torch.ones(2, 16, dtype=torch.long).cuda()).last_hidden_state.sum().backward()
+            optimizer.step()
+    """)
+    assert result.loop.batches_traced < 5
+
+
+def test_epochs_are_jumped_when_an_accumulation_runs_on_into_the_next(check_script):
+    result = check_script(
+        """
+        step, batches = 0, DataLoader(TensorDataset(torch.zeros(14, 64)), 2)
+        for epoch in (number for number in range(20_000)):
+            for (x,) in batches:
+                model(x.cuda()).mean().backward()
+                step += 1
+                if step % 2 == 0:
+                    optimizer.step()
+                    optimizer.zero_grad()
+        assert (epoch, step) == (19_999, 140_000)
+        """,
+        rehearse=50,
+    )
+    assert (result.verdict, result.run.steps) == ("fits", 140_000) and result.loop.steps_rehearsed < 14_000
+
+
+DECODER = """
+    letters = dict(enumerate("_abc" * 256))
+
+    def decode(scores):
+        best, numbers = scores.argmax(1), []
+        for at in range(len(best)):
+            numbers.append(len(letters[best[at].item()]))
+        return torch.empty(len(numbers), 2**20, dtype=torch.uint8, device="cuda")
+
+    class Reader(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, x):
+            return decode(self.model(x))
+
+    for (x,), _ in zip(loader, range(3)):
+        train(x)
+    with torch.no_grad():
+        {call}(torch.zeros(2048, 64).cuda()))
+"""
+
+
+@pytest.mark.parametrize("call", ["decode(model", "(Reader()"])
+def test_a_greedy_decoder_is_no_doubt_and_its_list_is_as_long(check_script, call):
+    result = check_script(DECODER.format(call=call))
+    assert (result.verdict, result.doubts) == ("fits", []) and 2 * GIB < result.peak_allocated_bytes < 2.1 * GIB
+
+
+def test_large_batches_that_each_need_a_trace_are_run_after_a_late_change(check_script):
+    body = (
+        "x = x[:, : lengths.sum().item()].repeat(40 if epoch >= 290 else 1, 1, 1) + sum(x[0, 0].unbind())"
+    )
+    code = VARYING.format(body=body, more="", count=120, epochs=300)
+    last = VARYING.format(body=body.replace("290", "0"), more="", count=120, epochs=1)
+    assert check_script(code, rehearse=20).peak_allocated_bytes == check_script(last).peak_allocated_bytes
