@@ -117,9 +117,7 @@ def test_a_greedy_decoder_is_no_doubt_and_its_list_is_as_long(check_script, call
 
 
 def test_large_batches_that_each_need_a_trace_are_run_after_a_late_change(check_script):
-    body = (
-        "x = x[:, : lengths.sum().item()].repeat(40 if epoch >= 290 else 1, 1, 1) + sum(x[0, 0].unbind())"
-    )
+    body = "x = x[:, : lengths.sum().item()].repeat(40 if epoch >= 290 else 1, 1, 1) + sum(x[0, 0].unbind())"
     code = VARYING.format(body=body, more="", count=120, epochs=300)
     last = VARYING.format(body=body.replace("290", "0"), more="", count=120, epochs=1)
     assert check_script(code, rehearse=20).peak_allocated_bytes == check_script(last).peak_allocated_bytes

@@ -25,6 +25,7 @@ from oomcheck.tracing import instrument
 from oomcheck.tracing.decoding.variables import assign_local, locals_of
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
+_FEW_ITEMS = 16
 _LONGEST_LIST = 2**21
 """A list is lengthened no further. What it would have held on the card is counted all the same."""
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
@@ -79,17 +80,18 @@ def measure(value: Any) -> float | None:
     return plain(value)
 
 
-def _is_index(table: dict[Any, Any]) -> bool:
-    """Whether it holds one record for each key, as a dataset's annotations do, and so no counter."""
-    return set(map(type, table.values())) in ({dict}, {list})
+def _is_index(items: Iterable[Any]) -> bool:
+    """Whether they are records, as a dataset's annotations or a sampler's batches are, and so hold no counter."""
+    return set(map(type, items)) in ({dict}, {list})
 
 
 def _parts(value: Any) -> Any:
     """A mapping or a sequence of what a value holds, which writes through to it where that can be done."""
     if isinstance(value, dict):
-        return value if len(value) <= _MOST_ITEMS or (len(value) <= _MOST_ENTRIES and not _is_index(value)) else None
+        is_small = len(value) <= _MOST_ITEMS or (len(value) <= _MOST_ENTRIES and not _is_index(value.values()))
+        return value if is_small else None
     if isinstance(value, list | tuple):
-        return value if len(value) <= _MOST_ITEMS else None
+        return value if len(value) <= _FEW_ITEMS or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
     if isinstance(value, Tensor | numbers.Number | str | MethodType):
         return None
     if isinstance(value, GeneratorType):
