@@ -86,6 +86,7 @@ class Loaders:
             except _OnGpu:
                 self._on_gpu.add(key)
                 feed = self._surveyed(key, source, line)
+            self._settings[key] = _settings_of(source)  # only now, since a dataset may keep what it last read
         if feed is None:
             return iter(())
         self._listener.epoch_starts(feed)
@@ -116,9 +117,9 @@ class Loaders:
     def _surveyed(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed | None:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
+            settings = _settings_of(source)
             is_same = loader is not None and self._is_same_data(loader, source)
-            found, settings = list_order(source), contents.settings_of((source.dataset, source.collate_fn))
-            is_changed, self._settings[key] = self._settings.get(key) != settings, settings
+            found, is_changed = list_order(source), self._settings.get(key) != settings
             if loader and is_same and not self._is_worth_reading(loader, found, is_changed=is_changed):
                 return SurveyedFeed(source, loader, loader.surveys[-1])
             if not found.order:
@@ -218,6 +219,10 @@ class Loaders:
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
                 feed.loader.surveys.append(feed.epoch)
                 self.epochs.append(feed.epoch)
+
+
+def _settings_of(source: DataLoader[Any]) -> Hashable:
+    return contents.settings_of((source.dataset, source.collate_fn))
 
 
 def _has_same_batches(first: Findings, second: Findings) -> bool:
