@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 BUILD_NATIVE := $(BIN)/python -m tools.build_native
 
-.PHONY: run native test lint accuracy traps generated zoo operators frameworks manual bench matrix
+.PHONY: run native test lint accuracy traps generated zoo operators frameworks manual bench matrix smoke
 
 run: $(READY)
 	$(BUILD_NATIVE) || echo "The C replay was not rebuilt. A check works without it."
@@ -52,6 +52,9 @@ bench: native
 
 matrix: $(READY)
 	$(BIN)/python -m tools.matrix
+
+smoke: $(READY)
+	$(BIN)/python -m tools.matrix smoke
 
 # The reference answers were recorded with these versions. The package itself pins nothing.
 $(READY): pyproject.toml

@@ -14,14 +14,14 @@ from benchmarks import long_runs, million_samples, read_manifest, scripts
 from benchmarks.bench import JOBS, Bench, Row, peak_mib, summary
 from benchmarks.processes import ROOT, Usage, measure, on_mock
 from tools.reference import lengths
-from tools.reference.real.case import CASES
+from tools.reference.real.case import CASES, case_named
 
 LIBRISPEECH, LIBRISPEECH_ROWS = "librispeech-train-clean-100.csv", 28_539
 PUBLISHED_JOINER_MIB = 18_921.8
 
 
 def first_run(case: str, most: float, bench: Bench) -> list[Row]:
-    config = CASES / f"{case}.yaml"
+    config = case_named(case)
     tracker = partial(measure, [sys.executable, "-m", "benchmarks.memtracker", config])
     theirs, ours = bench.medians(tracker, partial(bench.oomcheck, config))
     ratio = ours.wall / theirs.wall
@@ -32,7 +32,7 @@ def first_run(case: str, most: float, bench: Bench) -> list[Row]:
 
 
 def cached(bench: Bench) -> list[Row]:
-    config, cache = CASES / "core-gpt2-bf16-mixed.yaml", bench.new_cache()
+    config, cache = case_named("core-gpt2-bf16-mixed"), bench.new_cache()
     first = bench.oomcheck(config, cache=cache)
     changes = {"batch size": ("--batch-size", "12"), "capacity": ("--set", "gpu.memory=32GiB")}
     usages = bench.medians(*(partial(bench.oomcheck, config, *flags, cache=cache) for flags in changes.values()))
@@ -63,7 +63,7 @@ def remedies(bench: Bench) -> list[Row]:
 
 
 def loop(bench: Bench) -> list[Row]:
-    configs = {"ResNet-50": CASES / "core-resnet50-fp32.yaml", "`decoder-loop`": JOBS / "decoder-loop.yaml"}
+    configs = {"ResNet-50": case_named("core-resnet50-fp32"), "`decoder-loop`": JOBS / "decoder-loop.yaml"}
     return _beside(bench, {f"{name}: first run": partial(bench.oomcheck, each) for name, each in configs.items()}, 3)
 
 
@@ -74,8 +74,8 @@ def epoch(bench: Bench) -> list[Row]:
         file.write_text(
             "duration\n" + "".join(f"{draw.triangular(1.4, 24.5, 14):.3f}\n" for _ in range(LIBRISPEECH_ROWS))
         )
-    job, config = yaml.safe_load((CASES / "epoch-shuffled.yaml").read_text()), bench.folder / "epoch.yaml"
-    job["model"]["factory"], job["data"]["file"] = str(CASES / job["model"]["factory"]), str(file)
+    job, config = yaml.safe_load((case_named("epoch-shuffled")).read_text()), bench.folder / "epoch.yaml"
+    job["model"]["factory"], job["data"]["file"] = str(CASES / "epoch" / job["model"]["factory"]), str(file)
     config.write_text(json.dumps(job))
     real, ours = measure(on_mock(ROOT / "tools/reference/measure.py", config)), bench.oomcheck(config)
     ratio, label = real.wall / ours.wall, f"`epoch-shuffled` on {source}"

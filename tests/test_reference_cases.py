@@ -5,15 +5,15 @@ These are the cheap ones of each family that need no model hub and no length fil
 
 import functools
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 import torch
 from checking import checked
 
 from tools.reference import judge
+from tools.reference.real.case import CASES as FOLDER
+from tools.reference.real.case import case_named
 
-FOLDER = Path(__file__).resolve().parents[1] / "tools" / "reference" / "cases"
 CASES = [
     "core-cost-volume",
     "core-mlp-adam",
@@ -59,21 +59,17 @@ CASES = [
 ]
 
 
-def path(name):
-    return FOLDER / f"{name}.yaml"
-
-
 def can_run(name):
     """torchvision's wheels do not install beside a CPU build of torch, and 2.16's MSE keeps less than was recorded."""
-    text = path(name).read_text()
+    text = case_named(name).read_text()
     outdated = name.startswith("gate") and "loss: mse" in text and torch.__version__ >= "2.16"
     return not outdated and ("torchvision" not in text or find_spec("torchvision") is not None)
 
 
 @functools.cache
 def judged(name):
-    wanted = judge.answer(path(name))
-    result = checked(path(name), search="max_safe_batch_size" in wanted)
+    wanted = judge.answer(case_named(name))
+    result = checked(case_named(name), search="max_safe_batch_size" in wanted)
     return judge.hold_against(name, wanted, result.to_dict())
 
 
@@ -92,8 +88,8 @@ def test_the_median_errors_are_within_their_limits():
 
 
 def test_every_family_has_a_case_here():
-    assert set(map(judge.family, CASES)) == {judge.family(case.stem) for case in FOLDER.glob("*.yaml")}
+    assert set(map(judge.family, CASES)) == {judge.family(case.stem) for case in FOLDER.glob("*/*.yaml")}
 
 
 def test_no_case_needs_a_length_file_from_outside_the_repository():
-    assert [name for name in CASES if judge.borrowed_lengths(path(name))] == []
+    assert [name for name in CASES if judge.borrowed_lengths(case_named(name))] == []

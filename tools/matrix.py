@@ -5,6 +5,7 @@ Usage: python -m tools.matrix [NAME...]
 Each name gets a new environment and a copy of the working tree, in a temporary folder that is removed afterwards.
 A CUDA build of torch needs about 7 GB there. Packages come from wherever pip is configured to look, which for
 `torch-2.13-cpu`, `wheel` and `git` must include PyTorch's CPU wheels. Exits 1 if any name fails.
+`smoke` is CI's: a few tests on the row `transformers-4.57`, which borrow this environment's torch.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 import venv
@@ -33,8 +35,16 @@ VERSIONS = {
     "transformers-4.57": (*USUAL_TORCH, "transformers==4.57.*"),
     "transformers-newest": (*USUAL_TORCH, f"transformers{NEWEST}"),
 }
+SMOKE_TESTS = (
+    *("tests/script/test_recorded_scripts.py", "tests/job/test_generation.py", "tests/test_reference_cases.py"),
+    *("-k", "trainer or generates or core-own-qwen3"),
+)
 INSTALLS = ("wheel", "git")
-MAIN_JOBS = ("scripts/unfreezing/job.yaml", "cases/gate-own-gpt.yaml", "cases/gate-own-conformer-sequential.yaml")
+MAIN_JOBS = (
+    "scripts/unfreezing/job.yaml",
+    "cases/gate/gate-own-gpt.yaml",
+    "cases/gate/gate-own-conformer-sequential.yaml",
+)
 """Cases that need nothing but torch: a script, a model of fixed shapes, and one with a length file."""
 
 
@@ -95,6 +105,16 @@ def run_tests(requirements: tuple[str, ...], environment: Environment) -> None:
         raise Failed(f"tests fail with {environment.versions()}")
 
 
+def run_smoke_tests(environment: Environment) -> None:
+    own = Path(sysconfig.get_path("purelib"))
+    (environment.folder / "venv" / own.relative_to(sys.prefix) / "main.pth").write_text(f"{own}\n{ROOT}\n")
+    environment.pip("install", VERSIONS["transformers-4.57"][-1], "accelerate", "datasets", "kernels", "peft")
+    # The plugins among the borrowed packages may need the newer libraries.
+    command = ["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", str(environment.python), "-m", "pytest", "-q", *SMOKE_TESTS]
+    if subprocess.run(command, cwd=ROOT).returncode:
+        raise Failed(f"tests fail with {environment.versions()}")
+
+
 def check_install(way: str, extra: list[str], environment: Environment) -> None:
     """`git` installs the last commit, and `wheel` the working tree."""
     folder, package = environment.folder, f"git+{ROOT.as_uri()}"
@@ -116,6 +136,8 @@ def run(name: str, folder: Path, extra: list[str]) -> tuple[bool, str]:
         environment = Environment(folder)
         if name in INSTALLS:
             check_install(name, extra, environment)
+        elif name == "smoke":
+            run_smoke_tests(environment)
         else:
             run_tests(VERSIONS[name], environment)
         return True, environment.versions()
@@ -125,7 +147,7 @@ def run(name: str, folder: Path, extra: list[str]) -> tuple[bool, str]:
 
 
 def main() -> None:
-    names = [*INSTALLS, *VERSIONS]
+    names = ["smoke", *INSTALLS, *VERSIONS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--keep", action="store_true", help="keep each environment, to look into a failure")

@@ -295,7 +295,9 @@ class ScriptObserver(Observer):
         self.steps.add(step)
         dispatch = self.tracing.part(Dispatch)
         if step.number:
-            operators = self.tracing.part(Precedents).follow(dispatch.operators - self._operators)
+            operators = self.tracing.part(Precedents).follow(
+                ("cost", step.number), dispatch.operators - self._operators
+            )
             self._budget.charge(operators, is_traced=step.is_traced)
         self._operators = dispatch.operators
         dispatch.recipes.clear()

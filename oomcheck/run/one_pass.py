@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple, NoReturn
 
 from oomcheck.config.settings import Settings
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     watched: frozenset[str] = frozenset()
     """The modules of libraries that hold the loop."""
     jumps: bool = True
-    precedents: Sequence[object] = ()
+    precedents: Mapping[Hashable, object] = {}
     steps: int | None = None
     """How many to rehearse, if the settings leave that open."""
     has_flash_attn: bool = False
@@ -62,7 +62,7 @@ class Finished(NamedTuple):
     to_hold: Mapping[str, bool]
     """The other sides of branches, for a further pass."""
     to_repeat: Mapping[str, bool]
-    precedents: Sequence[object]
+    precedents: Mapping[Hashable, object]
 
 
 class Stopped(NamedTuple):

@@ -48,7 +48,7 @@ class Passes(ABC):
     def _run_planned(self, choices: Choices) -> Pass | FailedPass:
         """Runs the script until a pass asks for no other plan."""
         retraced = 0
-        earlier = self._latest.precedents if choices.spread_rounds and isinstance(self._latest, Finished) else ()
+        earlier = self._latest.precedents if choices.spread_rounds and isinstance(self._latest, Finished) else {}
         self._plan = self._plan._replace(precedents=earlier)
         while isinstance(ended := self._run_once(choices), Plan):
             retraced += ended.traced_steps != self._plan.traced_steps

@@ -3,7 +3,7 @@
 The two passes of `time_loops.py` differ in the rounds that they run, and so in their costs and their guards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 class Precedents:
     def __init__(self) -> None:
-        self.earlier: Sequence[Any] = ()
-        self.taken: list[Any] = []
+        self.earlier: Mapping[Hashable, Any] = {}
+        self.taken: dict[Hashable, Any] = {}
 
-    def follow(self, own: T) -> T:
-        """What the earlier pass decided at this point. Where it had none, the pass's own decision."""
-        self.taken.append(self.earlier[len(self.taken)] if len(self.taken) < len(self.earlier) else own)
-        return self.taken[-1]  # type: ignore[no-any-return]
+    def follow(self, question: Hashable, own: T) -> T:
+        """What the earlier pass answered. Where it was not asked, the pass's own answer."""
+        self.taken[question] = answer = self.earlier.get(question, own)
+        return answer  # type: ignore[no-any-return]

@@ -70,7 +70,7 @@ class _CommandPasses(Passes):
         trace.script.loop["output"] = self.first_output
         trace.guesses.extend(self.guesses)
         gathered, choices, plan = self._whole
-        return trainings.Training(trace, gathered, choices, plan._replace(steps=BRIEF_STEPS, precedents=()))
+        return trainings.Training(trace, gathered, choices, plan._replace(steps=BRIEF_STEPS, precedents={}))
 
     def _run_once(self, choices: Choices, host: Siblings | None = None) -> Any:
         """Runs the command once, and gives what came of this training."""

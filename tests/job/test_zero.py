@@ -1,8 +1,9 @@
-import json
 from importlib.util import find_spec
 
 import pytest
 from checking import CONFIGS, MIB, assumes, checked
+
+from tools.reference import judge
 
 WEIGHTS = 512 * 1024 + 8 * 8 * 1024 * 1024 + 1024 * 8
 
@@ -65,6 +66,6 @@ def test_a_key_of_another_strategy_is_reported(zero):
 def test_a_config_is_held_to_a_recorded_run_of_deepspeed(name):
     """The rule counts gathered weights at their limit, so it may be a little over."""
     case = CONFIGS.parent / "tools/reference/kernels" / f"{name}.yaml"
-    real, result = json.loads(case.with_suffix(".json").read_text()), checked(case)
+    real, result = judge.answer(case), checked(case)
     assert 0.99 < result.peak_allocated_bytes / real["peak_allocated_bytes"] < 1.05
     assert 0.95 < result.peak_reserved_bytes / real["peak_reserved_bytes"] < 1.10

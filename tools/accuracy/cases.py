@@ -12,7 +12,7 @@ from tools.reference.real.case import CASES
 
 
 def paths() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(CASES.glob("*.yaml"), key=lambda path: path.stem)}
+    return {path.stem: path for path in sorted(CASES.glob("*/*.yaml"), key=lambda path: path.stem)}
 
 
 def measure(name: str) -> store.Entry:

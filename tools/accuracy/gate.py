@@ -3,7 +3,7 @@
 from tools.accuracy import store
 from tools.markdown import table
 from tools.reference import trials
-from tools.reference.real.case import CASES, Case
+from tools.reference.real.case import Case, case_named
 from tools.zoo import answers
 
 
@@ -28,7 +28,7 @@ def met() -> bool:
 
 def blocks() -> dict[str, str]:
     every, jobs = _trials(), answers.load(trials.PATH)
-    varying = sum("data" in Case.load(CASES / f"{jobs[trial.job]['case']}.yaml").config for trial in every)
+    varying = sum("data" in Case.load(case_named(jobs[trial.job]["case"])).config for trial in every)
     rows = [(f.what, f"{f.times} of {f.of}") for f in trials.figures(every)]
     parts = [
         f"{len(every)} trials of {len(store.load('gate'))} jobs, {varying} of them with variable lengths.",

@@ -11,13 +11,13 @@ from tools.measure_card.isolation import Row
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLE = (
-    "cases/core-mlp-adam.yaml",
+    "cases/core/core-mlp-adam.yaml",
     "scripts/distillation/job.yaml",
     "kernels/compile-graph-break.yaml",
-    "cases/core-resnet50-fp16-mixed.yaml",
+    "cases/core/core-resnet50-fp16-mixed.yaml",
     "scripts/unfreezing/job.yaml",
-    "cases/core-own-gpt-fused.yaml",
-    "cases/core-own-unet.yaml",
+    "cases/core/core-own-gpt-fused.yaml",
+    "cases/core/core-own-unet.yaml",
     "kernels/compile-checkpointing.yaml",
 )
 """In tools/reference. The kinds take turns, so that a run cut short has some of each. None needs the model hub."""

@@ -1,6 +1,6 @@
 """Tries the batch size that oomcheck recommends on the mock GPU, at capacity minus margin.
 
-Usage: PYTHON -m tools.reference.check_recommendation [CONFIG...]      (the default is cases/gate-own-*.yaml)
+Usage: PYTHON -m tools.reference.check_recommendation [CONFIG...]      (the default is cases/gate/gate-own-*.yaml)
 
 It must survive, and one 6% larger (at least one more) must fail. Exits 1 otherwise.
 """
@@ -18,7 +18,7 @@ import oomcheck
 from tools.reference.real.case import CASES, Case
 
 TOOLS = Path(__file__).resolve().parents[1]
-USUAL = sorted(CASES.glob("gate-own-*.yaml"))
+USUAL = sorted(CASES.glob("gate/gate-own-*.yaml"))
 LARGER = 1.06
 
 

@@ -10,7 +10,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from tools.reference.real.case import CASES, Case
+from tools.reference.real.case import Case, case_named
 from tools.reference.sequences import Parts
 from tools.reference.sequences.alignment import in_standard_order
 from tools.reference.sequences.observed import observed_parts
@@ -19,7 +19,7 @@ from tools.reference.sequences.printing import describe, print_differences, prin
 
 
 def find_case(name: str) -> Case:
-    for path in (Path(name), CASES / f"{name}.yaml"):
+    for path in (Path(name), case_named(name)):
         if path.is_file():
             return Case.load(path)
     from tools.zoo import jobs

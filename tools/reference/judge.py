@@ -1,4 +1,4 @@
-"""Runs `oomcheck run` on a case and holds its report against the answer beside the case."""
+"""Runs `oomcheck run` on a case and holds its report against its recorded answer."""
 
 import json
 import re
@@ -33,7 +33,8 @@ def family(name: str) -> str:
 
 def answer(case: Path) -> dict[str, Any]:
     """A script's case is a folder, with one name for every job and one for every answer."""
-    return json.loads((case.with_name("answer.json") if case.stem == "job" else case.with_suffix(".json")).read_text())
+    name = "answer.json" if case.stem == "job" else f"answers/{case.stem}.json"
+    return json.loads((case.parent / name).read_text())
 
 
 def borrowed_lengths(case: Path) -> Path | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 VARIABLE = "OOMCHECK_LENGTHS"
-PREFIX = "../lengths/"
+PREFIX = "../../lengths/"
 
 
 def folder() -> Path:

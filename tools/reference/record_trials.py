@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from tools.mockcuda.forks import in_fork
-from tools.reference.real.case import CASES, UNLIMITED_MIB, Case
+from tools.reference.real.case import CASES, UNLIMITED_MIB, Case, case_named
 from tools.reference.real.trial import run_here
 from tools.reference.trials import PATH
 from tools.zoo import answers
@@ -49,7 +49,7 @@ def need_mib(case: Case) -> int:
 
 
 def record_job(name: str, base: str) -> dict[str, Any]:
-    draw, case = random.Random(name), Case.load(CASES / f"{base}.yaml")
+    draw, case = random.Random(name), Case.load(case_named(base))
     size = max(round(case.config["batch_size"] * draw.uniform(0.8, 1.6)), 2)
     gpu = {"name": draw.choice(CARDS), "overhead": f"{OVERHEAD_MIB}MiB", "margin": 0.05}
     case = replace(case, config={**case.config, "batch_size": size, "gpu": {**case.config["gpu"], **gpu}})
@@ -65,7 +65,7 @@ def record_job(name: str, base: str) -> dict[str, Any]:
 def main() -> None:
     Case({"gpu": {"name": CARDS[0]}}, CASES).set_up_mock()
     preload("tools.reference.real.loop", "peft", "transformers.trainer_pt_utils")
-    for path in sorted(CASES.glob("*-own-*.yaml")):
+    for path in sorted(CASES.glob("*/*-own-*.yaml")):
         for number in range(1, JOBS_FOR_EACH_CASE.get(path.stem.partition("-")[0], 0) + 1):
             if (name := f"{path.stem}/{number}") not in answers.load(PATH):
                 job = record_job(name, path.stem)

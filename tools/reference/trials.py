@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import oomcheck
-from tools.reference.real.case import CASES
+from tools.reference.real.case import case_named
 from tools.zoo import answers
 from tools.zoo.catalogue import matches
 
@@ -49,7 +49,7 @@ def run_job(name: str, job: dict[str, Any]) -> list[Trial]:
     trials = []
     for capacity, survives, spare in job["trials"]:
         overrides = {**job["overrides"], "gpu.memory": f"{capacity}MiB"}
-        result = oomcheck.check(CASES / f"{job['case']}.yaml", overrides, search=False, remedies=False)
+        result = oomcheck.check(case_named(job["case"]), overrides, search=False, remedies=False)
         trials.append(trial := Trial(name, capacity, survives, spare, result.verdict, result.reason))
         if trial.wrong:
             print(f"{name} on {capacity} MiB (needs {job['need_mib']}) {trial.truth}; {trial.verdict}: {trial.reason}")

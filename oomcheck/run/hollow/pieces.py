@@ -177,7 +177,7 @@ class Pieces:
             type(point) is TracedCall
             and point.key == seen.key
             and symbols.bind(point.pattern, seen.numbers, values, template.symbols)
-            and self._tracing.part(Precedents).follow(template.holds_at(values))
+            and self._tracing.part(Precedents).follow((template.number, *values.items()), template.holds_at(values))
             and (point.reads_the_same(self._tracing, seen, values) if with_values else not point.reads_counts)
         )
 
@@ -371,6 +371,7 @@ class Pieces:
     def _add_template(self, piece: Piece, replaced: dict[RecordedAllocation, RecordedAllocation]) -> None:
         events = self._recorder.events[piece.start : piece.end]
         template = Template(
+            (len(self._recorder.programs), len(self.closed)),
             self._points,
             events,
             piece.own,

@@ -80,7 +80,7 @@ class Rehearsal:
             elif self._recurring and piece.is_template:
                 self._recurring.pop(piece.signature, None)
         if step.fed and step.pieces:
-            step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step.pieces)
+            step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step.number, step.pieces)
             step.fed.feed.loader.reads_counts |= any(piece.reads_counts for piece in step.pieces)
 
     def _note_miss(self, piece: Piece) -> None:
@@ -103,8 +103,8 @@ class Rehearsal:
         # The first of a kind may set something up, and so be no template.
         return {count for counts in wanted.values() for count in counts[:2]}
 
-    def _holds_at(self, pieces: Sequence[Piece], shape: Shape) -> bool:
-        for piece in pieces:
+    def _holds_at(self, step: int, pieces: Sequence[Piece], shape: Shape) -> bool:
+        for at, piece in enumerate(pieces):
             names = piece.match.template.symbols if piece.match else piece.symbols
             guards = piece.match.template.guards if piece.match else piece.guards
             dims = {name: symbols.dim_named(name) for name in names}
@@ -112,7 +112,7 @@ class Rehearsal:
                 return False
             values = Values(self._tracing.algebra, {name: shape[dim or ""] for name, dim in dims.items()})
             holds = all(bool(values.evaluate(condition)) == truth for condition, truth in guards)
-            if not self._tracing.part(Precedents).follow(holds):
+            if not self._tracing.part(Precedents).follow(("holds", step, at, *shape.items()), holds):
                 return False
         return any(piece.match.template.symbols if piece.match else piece.symbols for piece in pieces)
 

@@ -39,6 +39,8 @@ def count_tensors(allocations: Iterable[RecordedAllocation]) -> int:
 
 @dataclass(eq=False)
 class Template:
+    number: tuple[int, int]
+    """Of its step, and of its piece in that."""
     points: list[Point]
     events: Events
     own: list[RecordedAllocation]

@@ -101,6 +101,11 @@ class Case:
         )
 
 
+def case_named(name: str) -> Path:
+    """The first word of a name is its family, and its folder."""
+    return CASES / name.partition("-")[0] / f"{name}.yaml"
+
+
 def require(given: Iterable[str | None], allowed: str) -> None:
     if unknown := {key for key in given if key} - set(allowed.split()):
         raise SystemExit(f"the real run does not implement {sorted(unknown)}")

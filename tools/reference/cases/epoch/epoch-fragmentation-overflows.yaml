@@ -1,0 +1,14 @@
+# Its tensors never add up to the capacity. It fails because the free memory is in pieces.
+model: {factory: '../../speech_models.py:Conformer', args: {layers: 2}}
+batch_size: 24
+dims:
+  frames: {column: duration, scale: 100}
+  tokens: {column: tokens}
+data: {file: ../../synthetic/utterances.csv, sampler: sorted}
+inputs:
+  features: {shape: [batch, frames, 80]}
+targets:
+  labels: {shape: [batch, tokens], dtype: int64}
+loss: ctc
+optimizer: {name: adamw}
+gpu: {name: rtx-3070, overhead: 0MiB, margin: 0, memory: 3260MiB, cudnn_scratch_scale: 0}

@@ -1,0 +1,13 @@
+model: {factory: '../../models.py:DeepSpeech2'}
+batch_size: 20
+dims: {frames: 3265, tokens: 500}
+inputs:
+  features: {shape: [batch, 1, 161, frames]}
+targets:
+  labels: {shape: [batch, tokens], dtype: int64}
+loss: ctc
+optimizer:
+  name: sgd
+  args: {momentum: 0.9}
+training: {clip_grad_norm: 400}
+gpu: {name: a100-40gb, cudnn_scratch_scale: 0}
