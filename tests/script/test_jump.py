@@ -327,3 +327,18 @@ def test_a_loop_that_samples_until_a_length_is_moved_with_its_tokens(check_scrip
     """
     result = check_script(code, rehearse=20)
     assert result.verdict == "fits" and result.loop.steps_skipped > 2000
+
+
+def test_a_jump_leaves_a_loggers_queue_alone(check_script):
+    result = check_script(
+        """
+        import queue
+        messages = queue.Queue()
+        for epoch in range(50):
+            for (x,) in loader:
+                messages.put(train(x).item())
+        assert messages.unfinished_tasks == messages.qsize() < 5000
+        """,
+        rehearse=50,
+    )
+    assert (result.verdict, result.run.steps) == ("fits", 5000) and result.loop.steps_skipped > 4000

@@ -1,11 +1,14 @@
 """The numbers, lists and joined tensors that the running script can reach, each by a path that holds none alive."""
 
+import concurrent.futures
 import contextlib
 import itertools
 import numbers
 import operator
+import queue
 import re
 import sys
+import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
@@ -32,6 +35,8 @@ _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
 ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 """Those that say how many items they have left."""
 _OPAQUE_MODULES = ("oomcheck.", "logging", "tqdm", "threading", "torch.distributed", "torch._")
+_SHARED = (queue.Queue, threading.Thread, concurrent.futures.Executor)
+"""Their counts follow another thread's pace, and that thread relies on them."""
 
 
 class Path(NamedTuple):
@@ -92,7 +97,7 @@ def _parts(value: Any) -> Any:
         return value if is_small else None
     if isinstance(value, list | tuple):
         return value if len(value) <= _FEW_ITEMS or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
-    if isinstance(value, Tensor | numbers.Number | str | MethodType):
+    if isinstance(value, (Tensor, numbers.Number, str, MethodType, *_SHARED)):
         return None
     if isinstance(value, GeneratorType):
         return value.gi_frame and _Locals(value.gi_frame)
