@@ -5,7 +5,7 @@ import hashlib
 import math
 import operator
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,10 +14,11 @@ from torch import SymInt
 from oomcheck.meta.recorder import Events, RecordedAllocation, Recorder, block_bytes, made_in
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Fed
+from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.hollow.templates import Piece, count_tensors
 from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.trace.format import Action
-from oomcheck.trace.symbols import BATCH, Shape
+from oomcheck.trace.symbols import BATCH, Shape, dims_of
 
 SMALL = 4096
 """Bytes. A list of losses grows by so little that the replay may leave out the steps which add to it."""
@@ -26,6 +27,8 @@ BALLAST = "It stands for what the steps that were skipped left behind."
 FEWEST_LEAKED = 4
 """The tensors of a pile that is worth calling a leak."""
 _MOST_NAMESAKES = 3
+_MOVES = 1, -1, 64, -64
+"""Of a length. The larger keep it aligned."""
 _RECENT = 8
 """Steps. A decoding loop looks back at the events of its first rounds, each of which may be a step."""
 
@@ -67,6 +70,22 @@ class Step:
     @property
     def is_traced(self) -> bool:
         return any(not piece.is_hollow for piece in self.pieces) or not self.pieces
+
+    @property
+    def reads_counts(self) -> bool:
+        return any(piece.reads_counts for piece in self.pieces)
+
+    @property
+    def dims(self) -> set[str | None]:
+        """Those of the batch that its calls took as symbols. None stands for any symbol of a call's own."""
+        return {dim_named(name) for piece in self.pieces for name in piece.traced.symbols}
+
+    def is_exact(self, shape: Shape, guards_hold: Callable[[Shape], bool]) -> bool:
+        """Whether it can be replayed at its own shape alone: some length is no symbol, or cannot move either way."""
+        return self.reads_counts or any(
+            name not in self.dims or not any(guards_hold({**shape, name: shape[name] + move}) for move in _MOVES)
+            for name in dims_of(shape)
+        )
 
 
 class Numbers(NamedTuple):

@@ -51,8 +51,8 @@ def dims_of(symbols: Iterable[str]) -> list[str]:
 
 
 def weight(shapes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Ranks batches before there is a trace, by their padded size."""
-    return np.asarray(np.prod([shapes[name].astype(float) for name in (BATCH, *dims_of(shapes))], 0))
+    """Ranks batches before there is a trace, by their padded size. A picture with no boxes still weighs something."""
+    return np.asarray(np.prod([np.maximum(shapes[name], 1.0) for name in (BATCH, *dims_of(shapes))], 0))
 
 
 def symbol_value(values: Mapping[str, Value], symbol: str) -> Value:

@@ -121,3 +121,36 @@ def test_large_batches_that_each_need_a_trace_are_run_after_a_late_change(check_
     code = VARYING.format(body=body, more="", count=120, epochs=300)
     last = VARYING.format(body=body.replace("290", "0"), more="", count=120, epochs=1)
     assert check_script(code, rehearse=20).peak_allocated_bytes == check_script(last).peak_allocated_bytes
+
+
+BESIDE_A_PICTURE = {
+    "a field that no model gets": ("index % 5", "net(x.cuda()).sum() + boxes.cuda().sum()"),
+    "a field that a model pins": ("3 + index % 2", "net(x.cuda(), boxes.cuda()).sum()"),
+}
+
+
+@pytest.mark.parametrize("kind", BESIDE_A_PICTURE)
+def test_the_worst_possible_batch_counts_beside_a_length_that_is_no_symbol(check_script, kind):
+    count, loss = BESIDE_A_PICTURE[kind]
+    result = check_script(f"""
+        class Net(nn.Conv2d):
+            def forward(self, x, boxes=None):
+                return super().forward(x) * (1 if boxes is None else len(boxes[0].tolist()))
+
+        def pad(rows):
+            height, width = (max(x.shape[axis] for x, _ in rows) for axis in (1, 2))
+            pictures = [nn.functional.pad(x, (0, width - x.shape[2], 0, height - x.shape[1])) for x, _ in rows]
+            return torch.stack(pictures), nn.utils.rnn.pad_sequence([boxes for _, boxes in rows], batch_first=True)
+
+        net = Net(3, 256, 1).cuda()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        sides = [(200, 20), (20, 200), *((20 + index % 7, 20 + index % 5) for index in range(78))]
+        samples = [(torch.zeros(3, *side), torch.zeros({count}, 4)) for index, side in enumerate(sides)]
+        torch.manual_seed(1)
+        for x, boxes in DataLoader(samples, 2, shuffle=True, collate_fn=pad):
+            ({loss}).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """)
+    assert result.worst_batch.peak_allocated_bytes < 2 * 256 * 200 * 200 * 4
+    assert result.worst_possible_batch.peak_allocated_bytes > 2 * 256 * 200 * 200 * 4

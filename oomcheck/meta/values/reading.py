@@ -262,8 +262,8 @@ def read(source: KnownTensor, reader: Reader, *, pin: bool = False, only_linear:
 
 
 _WORST_ROUTING = upper_bound(
-    "Routing depends on values, so the worst legal routing is assumed: every expert gets a token, and the rest go to "
-    "as few experts as possible.",
+    "A choice among a few scores depends on values. In a mixture of experts, the worst legal routing is assumed: "
+    "every expert gets a token, and the rest go to as few experts as possible.",
     "Limit the tokens that one expert may take.",
 )
 

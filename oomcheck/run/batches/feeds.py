@@ -89,14 +89,17 @@ class Epoch:
         return int(places[np.abs(weight(self.shapes)[places] - np.median(weight(self.shapes)[: self.listed])).argmin()])
 
     def lightest(self, count: int) -> list[int]:
-        """The places of the full batches that matter least, after the first few if there are enough."""
+        """The places of the full batches that matter least, after the first few if there are enough.
+
+        The very first comes last, since its step finds no optimizer state.
+        """
         weights = weight(self.shapes)[: self.listed]
         first = _WARM_UP if self.listed > _WARM_UP + count + 1 else 0
         full = np.flatnonzero(
             (self.shapes[BATCH][: self.listed] == self.shapes[BATCH].max()) & (weights < weights.max())
         )
         full = full[full >= first]
-        return full[np.argsort(weights[full], kind="stable")[:count]].tolist()
+        return sorted(full[np.argsort(weights[full], kind="stable")[:count]].tolist(), key=lambda place: not place)
 
 
 class Fed(NamedTuple):
@@ -151,7 +154,8 @@ class SurveyedFeed(Feed):
     def __init__(self, source: DataLoader[Any], loader: Loader, epoch: Epoch) -> None:
         super().__init__(source, loader)
         self.epoch = epoch
-        self._worst = dict(zip(epoch.lightest(len(epoch.found.worst)), epoch.found.worst, strict=False))
+        worst = sorted(epoch.found.worst, key=lambda each: -each[0].elements)
+        self._worst = dict(zip(epoch.lightest(len(worst)), worst, strict=False))
         self._heaviest_left = -1
         epoch.times_fed += 1
         loader.passes_records &= epoch.times_fed > 1

@@ -80,8 +80,8 @@ class Rehearsal:
             elif self._recurring and piece.is_template:
                 self._recurring.pop(piece.signature, None)
         if step.fed and step.pieces:
-            step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step.number, step.pieces)
-            step.fed.feed.loader.reads_counts |= any(piece.reads_counts for piece in step.pieces)
+            step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step)
+            step.fed.feed.loader.reads_counts |= step.reads_counts
 
     def _note_miss(self, piece: Piece) -> None:
         """Something new has begun, or comes again after as many steps. Either way a later trace can stand for it."""
@@ -103,18 +103,20 @@ class Rehearsal:
         # The first of a kind may set something up, and so be no template.
         return {count for counts in wanted.values() for count in counts[:2]}
 
-    def _holds_at(self, step: int, pieces: Sequence[Piece], shape: Shape) -> bool:
-        for at, piece in enumerate(pieces):
-            names = piece.match.template.symbols if piece.match else piece.symbols
-            guards = piece.match.template.guards if piece.match else piece.guards
-            dims = {name: symbols.dim_named(name) for name in names}
-            if piece.reads_counts or not shape.keys() >= set(dims.values()):
+    def _holds_at(self, step: Step, shape: Shape) -> bool:
+        """Whether the replay will work this step out at another shape, which it does for none that is exact."""
+        guards_hold = functools.partial(self._guards_hold, step.pieces)
+        takes_it = bool(step.dims) and shape.keys() >= step.dims
+        holds = takes_it and guards_hold(shape) and not step.is_exact(step.batch, guards_hold)
+        return self._tracing.part(Precedents).follow(("holds", step.number, *shape.items()), holds)
+
+    def _guards_hold(self, pieces: Sequence[Piece], shape: Shape) -> bool:
+        for traced in (piece.traced for piece in pieces):
+            sizes = {name: shape[symbols.dim_named(name) or ""] for name in traced.symbols}
+            values = Values(self._tracing.algebra, sizes)
+            if not all(bool(values.evaluate(condition)) == truth for condition, truth in traced.guards):
                 return False
-            values = Values(self._tracing.algebra, {name: shape[dim or ""] for name, dim in dims.items()})
-            holds = all(bool(values.evaluate(condition)) == truth for condition, truth in guards)
-            if not self._tracing.part(Precedents).follow(("holds", step, at, *shape.items()), holds):
-                return False
-        return any(piece.match.template.symbols if piece.match else piece.symbols for piece in pieces)
+        return True
 
     def _key(self, *parts: Hashable) -> object:
         """One small object for all that are equal, since a model's description is long."""

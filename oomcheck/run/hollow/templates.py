@@ -111,6 +111,11 @@ class Piece:
     """The arguments of its calls, which a real graph may hold for longer than a hollow one does."""
 
     @property
+    def traced(self) -> "Template | Piece":
+        """The one whose symbols and guards count for it."""
+        return self.match.template if self.match else self
+
+    @property
     def signature(self) -> Hashable:
         """What happened in it, but for the sizes."""
         return tuple(each.key if type(each) is Arguments else each for each in self.seen)

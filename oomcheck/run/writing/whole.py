@@ -11,7 +11,6 @@ from oomcheck.meta.recorder import Events, RecordedAllocation
 from oomcheck.meta.symbolic.algebra import GUESS, NodeTable
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Epoch, Feed
-from oomcheck.run.hollow.symbols import dim_named
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steps import FEWEST_LEAKED, Kind, Numbers, Ran, Skipped, Steps
 from oomcheck.run.writing.programs import ProgramWriter, Written, formulas_of
@@ -19,7 +18,7 @@ from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Program, Trace
 from oomcheck.trace.schedule import Step, StepKind, training_kind
 from oomcheck.trace.script import NONE, Entry, Leak, ScriptStep, ScriptTrace, Skip, Survey
-from oomcheck.trace.symbols import BATCH, Shape, dims_of
+from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.single_pass import guess_doubt, new_trace
 
 _LEAST_LEAK = 2**20
@@ -128,29 +127,17 @@ def _kind_of_step(kind: Kind) -> StepKind:
 
 def _described(kind: Kind, written: Written, table: NodeTable) -> ScriptStep:
     step, shapes = kind.first, [dict(each) for each in written.shapes.values()]
-    reads_counts = any(piece.reads_counts for piece in step.pieces)
-    dims = {
-        dim_named(name) for piece in step.pieces for name in (piece.match.template if piece.match else piece).symbols
-    }
-    is_pinned = _is_pinned(Expressions(table.nodes, written.guards), shapes[0])
+    guards = Expressions(table.nodes, written.guards)
     return ScriptStep(
         guards=written.guards,
         shapes={name: [shape[name] for shape in shapes] for name in shapes[0]},
-        is_exact=reads_counts or is_pinned or not dims >= set(dims_of(shapes[0])),
-        takes_batch=BATCH in dims and not reads_counts,
+        is_exact=step.is_exact(shapes[0], lambda shape: all(guards.at(shape))),
+        takes_batch=BATCH in step.dims and not step.reads_counts,
         rise=written.rise,
         change=kind.change,
         backward_passes=step.backward_passes,
         with_gradients=step.with_gradients,
         short_loops=sorted(written.short_loops),
-    )
-
-
-def _is_pinned(guards: Expressions, example: Shape) -> bool:
-    """Whether some length cannot move either way, not even by a step that keeps it aligned."""
-    moves = (1, -1, 64, -64)
-    return any(
-        not any(all(guards.at({**example, name: example[name] + move})) for move in moves) for name in dims_of(example)
     )
 
 
