@@ -154,3 +154,33 @@ def test_the_worst_possible_batch_counts_beside_a_length_that_is_no_symbol(check
     """)
     assert result.worst_batch.peak_allocated_bytes < 2 * 256 * 200 * 200 * 4
     assert result.worst_possible_batch.peak_allocated_bytes > 2 * 256 * 200 * 200 * 4
+
+
+UNEVEN_EPOCHS = {
+    "an evaluation in every other epoch": (1, 40),
+    "an evaluation in the middle of a batch": (4, 101),
+}
+
+
+@pytest.mark.parametrize("kind", UNEVEN_EPOCHS)
+def test_epochs_are_jumped_though_each_is_unlike_the_last(check_script, kind):
+    parts, period = UNEVEN_EPOCHS[kind]
+    result = check_script(
+        f"""
+        step = 0
+        for epoch in range(3000):
+            for x in DataLoader(torch.zeros(80, 64), 4):
+                for part in x.chunk({parts}):
+                    train(part)
+                    step += 1
+                    if step % {period} == 0:
+                        with torch.no_grad():
+                            for held_out in DataLoader(torch.zeros(12, 64), 4):
+                                model(held_out.cuda())
+                        if step > 50_000:
+                            torch.empty(2**30, dtype=torch.uint8, device="cuda")
+        """,
+        rehearse=20,
+    )
+    assert result.peak_allocated_bytes > GIB and not result.doubts
+    assert result.loop.epochs == 3000 and result.loop.steps_rehearsed < 3000

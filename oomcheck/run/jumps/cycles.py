@@ -42,6 +42,10 @@ class Counts(NamedTuple):
         """Whether a cycle leaves further tensors behind that are larger than a loss."""
         return self.added > SMALL * self.alive > 0
 
+    @property
+    def size(self) -> tuple[int, int, int]:
+        return self.updates, self.steps, self.iterations
+
     def since(self, earlier: "Counts") -> "Counts":
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))
 
@@ -93,6 +97,26 @@ class Progress:
     random_state: object = None
     accumulated: int = 0
     """The batches that were waiting for their update when the latest cycle ended."""
+    epoch_sizes: Counter[tuple[int, int, int]] = field(default_factory=Counter)
+    """Those of the cycles in which a loader started."""
+
+    def add(self, cycle: Counts) -> None:
+        self.cycles = [*self.cycles[-1:], cycle]
+        if cycle.epochs:
+            self.restarts += 1
+            self.epoch_sizes[cycle.size] += 1
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the latest cycle is a usual one, and left no tensors, or as many more as the one before it.
+
+        An evaluation every so many steps may make each epoch unlike the last. Then one is usual that has come
+        before and has the fewest updates, since an evaluation may cut a batch's step in two.
+        """
+        before, latest = self.cycles[0], self.cycles[-1]
+        repeated = [size for size, times in self.epoch_sizes.items() if times > 1]
+        is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == min(repeated)[0])
+        return is_usual and (latest.alive == 0 or (len(self.cycles) > 1 and before.alive == latest.alive > 0))
 
     def is_in_phase(self, loop: Loop, accumulated: int) -> bool:
         """Whether a cycle may end here. It takes several epochs if an accumulation runs on into the next."""

@@ -115,8 +115,7 @@ class Jumper:
         if before is None:
             return
         cycle = counts.since(before)
-        progress.cycles = [*progress.cycles[-1:], cycle]
-        progress.restarts += bool(cycle.epochs)
+        progress.add(cycle)
         site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
         self._spare_traces([feed for feed, place in places.items() if place != earlier_places.get(feed)], cycle)
         restarts = {key.comparison for key in site.rates.restarts(earlier, values) if type(key) is Side}
@@ -129,7 +128,7 @@ class Jumper:
         site.cycles, progress.jumped = site.cycles + 1, 0
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
-        is_known = not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps and _is_steady(progress.cycles)
+        is_known = not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps and progress.is_steady
         has_restarted = cycle.epochs or places.keys() - earlier_places.keys()
         # A cycle in which its loader starts again does not show how fast that moves.
         is_known = is_known and (not has_restarted or sum(bool(each.epochs) for each in progress.cycles) > 1)
@@ -262,9 +261,3 @@ class Jumper:
 def _random_state() -> object:
     with untraced():
         return random_state(None)
-
-
-def _is_steady(cycles: list[Counts]) -> bool:
-    """Whether the latest cycle left no more tensors than it found, or as many more as the one before it."""
-    alike = len({(each.iterations, each.steps, each.updates) for each in cycles}) == 1
-    return alike and (cycles[-1].alive == 0 or (len(cycles) > 1 and cycles[0].alive == cycles[1].alive > 0))
