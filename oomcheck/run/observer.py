@@ -186,7 +186,7 @@ class ScriptObserver(Observer):
             else next(each for each in (kind, *(f"{kind}{n}" for n in range(2, 999))) if each not in others)
         )
         self.built({**others, name: module})
-        wrappers = [each for wrapper in self._wrappers if (each := wrapper()) is not None]
+        wrappers = self._living_wrappers()
         self.module_names.update(dict.fromkeys(map(id, wrappers), ""))
         weakref.finalize(module, self._forget, [id(each) for each in module.modules()])
         seen = seen_model(module, wrappers)
@@ -194,6 +194,15 @@ class ScriptObserver(Observer):
         self.seen_models = {key: each for key, each in self.seen_models.items() if key not in parts} | {name: seen}
         self._label_weights()
         return True
+
+    def _living_wrappers(self) -> list[nn.Module]:
+        return [each for wrapper in self._wrappers if (each := wrapper()) is not None]
+
+    def _count_trained(self) -> None:
+        """A model may have been frozen when it was first called, as in an evaluation with its adapters off."""
+        for name, seen in self.seen_models.items():
+            if not seen.trained and (model := self.models.get(name)) is not None:
+                self.seen_models[name] = seen._replace(trained=seen_model(model, self._living_wrappers()).trained)
 
     def _forget(self, identities: list[int]) -> None:
         """A model is gone, and a later module may get the `id` of one of its own."""
@@ -312,6 +321,8 @@ class ScriptObserver(Observer):
             if self.step is None or (not self.seen_models and self.step.trains):  # a script with no module
                 self._begin(self._take([feed for feed in self._fetched if feed.waiting], True), True)
             self._refuse_native_calls()
+            if not self.steps.position:
+                self._count_trained()
 
         def in_piece(*args: Any, **kwargs: Any) -> Any:
             is_plain = bool(accumulates) and not args[3] and not args[4]

@@ -88,3 +88,16 @@ def test_a_loss_that_a_module_checks_is_finite(check_script):
             careful(x.cuda()).backward()
     """)
     assert result.verdict == "fits", result.reason
+
+
+def test_weights_that_were_frozen_for_a_first_evaluation_count_as_trained(check_script):
+    result = check_script("""
+        net = nn.Linear(64, 10).cuda().requires_grad_(False)
+        net(torch.zeros(2, 64).cuda())
+        net.weight.requires_grad_(True)
+        optimizer = torch.optim.SGD([net.weight], 0.1)
+        for _ in range(3):
+            net(torch.zeros(2, 64).cuda()).sum().backward()
+            optimizer.step()
+    """)
+    assert result.run.trainable_parameters == 640
