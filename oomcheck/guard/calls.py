@@ -53,6 +53,10 @@ class Call:
         address = self._arguments[position]
         return os.fsdecode(self._read(address, _LONGEST_PATH).partition(b"\0")[0]) if address else ""
 
+    def texts(self, position: int) -> list[str]:
+        """An argument that is a buffer of C strings, whose size is the next one."""
+        return os.fsdecode(self._read(self._arguments[position], self.number(position + 1))).split("\0")
+
     def addresses(self) -> list[str | None]:
         """Whom a socket call reaches: a Unix socket's path, its abstract name after a zero, or None for a host."""
         if self.name in ("connect", "sendto"):

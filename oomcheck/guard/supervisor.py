@@ -19,6 +19,7 @@ from typing import Any
 from oomcheck.guard import filters
 from oomcheck.guard.calls import OLDER_FORMS, Call, Done, Rule
 from oomcheck.guard.filters import ALLOW, ASK, ERRNO, Argument, rule
+from oomcheck.guard.layer import WRITING
 from oomcheck.guard.system import UNWATCHED
 from oomcheck.patching import wrap
 
@@ -119,6 +120,7 @@ def _filter(names: set[str]) -> list[bytes]:
         *rule("sendmsg", ALLOW, Argument(2, _HANDOVER)),
         *rule("sendto", ALLOW, Argument(4, 0), Argument(4, 0, upper=True)),  # no address
         *rule("newfstatat", ALLOW, Argument(0, UNWATCHED)),
+        *rule("openat", ALLOW, Argument(0, UNWATCHED), Argument(2, 0, WRITING)),
         *rule("newfstatat", ALLOW, Argument(3, _AT_EMPTY_PATH)),  # glibc's `fstat`
         *rule("openat2", ERRNO | errno.ENOSYS),  # Its users fall back on `openat`.
     ]

@@ -6,7 +6,12 @@ import os
 import sys
 
 UNWATCHED = -4242
-"""As the `dir_fd` of a `stat`, it spares the call a turn through the supervisor. An absolute path ignores it."""
+"""As the `dir_fd` of a `stat` or of an `open` for reading, it spares the call a turn through the supervisor.
+
+An absolute path ignores it.
+"""
+LISTS_FILES = -4243
+"""As the folder of a `readlinkat`, it says that the buffer holds the paths of files that were read unwatched."""
 
 _PR_SET_NO_NEW_PRIVS = 38
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))

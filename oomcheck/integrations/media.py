@@ -88,6 +88,14 @@ def _wants_small_picture(file: Any, width: int, height: int) -> bool:
     return _peeks[-1].wants_stand_in(file, (width * height, width, height, width / height, height / width))
 
 
+def _open_sound(original: Any, sound: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
+    """Python opens the file in libsndfile's place, so that `guard/bulk.py` covers it."""
+    is_peeked = _peeks and _peeks[-1].decoding is Decoding.NONE and mode == "r" and isinstance(file, str | os.PathLike)
+    original(sound, os.open(file, os.O_RDONLY) if is_peeked else file, mode, *args, **kwargs)
+    if is_peeked:
+        sound._name = file
+
+
 def _soundfile(original: Any, sound: Any, frames: int = -1, *args: Any, **kwargs: Any) -> Any:
     """librosa, and torchaudio up to 2.8, read through this too."""
     if _peeks and sound.seekable() and kwargs.get("out") is None:
@@ -192,6 +200,7 @@ def _numpy(original: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     for module, name, wrapper in (
+        ("soundfile", "SoundFile.__init__", _open_sound),
         ("soundfile", "SoundFile.read", _soundfile),
         ("wave", "Wave_read.readframes", _wave),
         ("scipy.io.wavfile", "read", _scipy),

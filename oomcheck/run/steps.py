@@ -82,8 +82,9 @@ class Step:
 
     def is_exact(self, shape: Shape, guards_hold: Callable[[Shape], bool]) -> bool:
         """Whether it can be replayed at its own shape alone: some length is no symbol, or cannot move either way."""
+        dims = self.dims
         return self.reads_counts or any(
-            name not in self.dims or not any(guards_hold({**shape, name: shape[name] + move}) for move in _MOVES)
+            name not in dims or not any(guards_hold({**shape, name: shape[name] + move}) for move in _MOVES)
             for name in dims_of(shape)
         )
 

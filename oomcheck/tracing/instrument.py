@@ -9,8 +9,8 @@
 | `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
 | `except Exception:`    | `except Exception: caught()`                              |
 
-The user's code gets all of these, and a library's that is watched gets the first three. The hooks only watch, and give
-back what they were given. No file changes, and lines keep their numbers.
+The user's code gets all of these, and a library's that is watched gets the first three. The hooks change no value. No file
+changes, and lines keep their numbers.
 """
 
 import ast
@@ -27,6 +27,7 @@ from typing import Any
 from oomcheck.locations import is_users
 from oomcheck.meta.state import slot
 from oomcheck.meta.values import conversions
+from oomcheck.meta.values.numbers import LookedUp, UnknownInteger
 from oomcheck.patching import wrap
 from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
@@ -87,7 +88,8 @@ class _Hooks:
     def watch(self, number: int, first: Any, second: Any) -> Any:
         if self.listener and slot.tracing:
             self.listener.watch(self.uses[number], first, second)
-        return first
+        is_guess = type(second) is UnknownInteger and self.uses[number].relation is Relation.TABLE
+        return LookedUp(first, second.line) if is_guess and type(first) in (list, tuple, dict) else first
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.listener.iterate(iterable, line) if self.listener and slot.tracing else iterable

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from oomcheck.guard.calls import Call
+from oomcheck.guard.system import LISTS_FILES
 from oomcheck.worker.files_read import FilesRead
 from oomcheck.worker.fingerprints import NOTHING
 
@@ -49,11 +50,13 @@ class Witness:
         if call.name == "connect":
             if any(map(self._is_server, call.addresses())):
                 self._network = self._network or time.time()
+        elif call.name == "readlinkat" and call.number(0) == LISTS_FILES:
+            for path in filter(None, call.texts(2)):
+                self._note_file("status", path, call)
         elif not call.path:
             return
         elif kind := _kind(call):
-            if self._files.note(kind, call.path):
-                self._follow_new_links(kind, call)
+            self._note_file(kind, call.path, call)
         elif not self._scratch and not os.access(call.path, os.F_OK):  # A guarded pass makes no real file.
             self._files.note_made(call.path)
 
@@ -63,10 +66,12 @@ class Witness:
             return True
         return os.access(address, os.F_OK) and not os.path.dirname(address).startswith(f"{self._scratch}/")
 
-    def _follow_new_links(self, kind: str, call: Call) -> None:
-        """A link that the pass made in its overlay can lead to a real file."""
+    def _note_file(self, kind: str, path: str, call: Call) -> None:
+        """Where there is none, a link that the pass made in its overlay can lead to a real one."""
+        if not self._files.note(kind, path):
+            return
         with contextlib.suppress(OSError):
-            handle = os.open(f"/proc/{call.thread}/root{call.path}", os.O_PATH)
+            handle = os.open(f"/proc/{call.thread}/root{path}", os.O_PATH)
             try:
                 self._files.note(kind, os.readlink(f"/proc/self/fd/{handle}"))
             finally:

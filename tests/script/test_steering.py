@@ -98,3 +98,47 @@ def test_a_late_stage_behind_an_unknown_value_is_reached(check_script, change):
     """
     result = check_script(code)
     assert result.verdict == "fits" and result.worst_batch.batch_size == 2**16
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        "torch.zeros(8 + 1000 * label, 64)",
+        "torch.zeros({0: 8, 1: 16, 2: 4096}[label], 64)",
+        "torch.zeros([8, 16, 4096][label], 64)",
+        "pool[: 2 * label]",
+        "pool[pool[:, 0].topk(label).indices]",
+    ],
+)
+def test_a_size_that_follows_a_made_up_integer_is_a_doubt_that_a_bound_settles(check_script, batch):
+    code = f"""
+        pool = torch.zeros(4096, 64, device="cuda")
+        for step in range(5):
+            label = model(pool[:8]).mean(0)[:3].argmax().item()
+            train({batch})
+    """
+    (doubt,) = check_script(code).doubts
+    assert 'takes a size from values that cannot be known. Give the most as `bounds: {"train.py:21": N}`' in doubt
+    low, high = (check_script(code, bounds={"train.py:21": most}) for most in (1, 2))
+    assert (high.verdict, high.doubts, high.peak_allocated_bytes > low.peak_allocated_bytes) == ("fits", [], True)
+
+
+def test_a_size_that_follows_a_made_up_score_is_a_doubt(check_script):
+    result = check_script("""
+        rows = 8
+        for step in range(5):
+            rows = max(int(100 / train(torch.zeros(rows, 64)).item()), 8)
+    """)
+    assert (result.verdict, len(result.doubts)) == ("unknown", 1)
+
+
+def test_a_made_up_integer_that_sizes_nothing_is_no_doubt(check_script):
+    result = check_script("""
+        correct, names = 0, {0: "cat", 1: "dog", 2: "owl"}
+        for (x,) in loader:
+            loss = train(x)
+            correct += (count := (loss.view(-1, 1) > 0).sum().item())
+            print(loss / count, names[count], isinstance(correct, torch.Tensor), x[0, :count].tolist())
+            torch.tensor([correct, 1], device="cuda")
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])

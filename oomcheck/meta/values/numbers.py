@@ -3,8 +3,9 @@
 import dis
 import math
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any, cast
 
 from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_instruction, current_line, is_foreign
@@ -19,25 +20,23 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
 
 def guessed_integer(usual: int) -> Size:
-    """The user's bound for this line, or else a symbol that shows where the guess ends up."""
+    """The user's bound for this line, or else a number that shows where the guess ends up.
+
+    That is a symbol, except in a script's own loop, which may hand it to anything.
+    """
     tracing, line = current(), current_line()
     if (bound := tracing.unknowns.bound_at(line)) is not None:
         tracing.guess(stated(f"The number that the code at {line} reads is taken at its bound."))
         return bound
-    if not tracing.started:
-        return usual
-    value = usual + tracing.unknowns.guess_offset
-    return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value
-
-
-def _guessed(usual: int) -> Size:
-    """The rounded form of an unknown float. A script's own loop may hand it to anything, so there it is no symbol."""
-    return UnknownInteger(usual) if current().is_steered else guessed_integer(usual)
+    value = usual + tracing.unknowns.guess_offset * tracing.started
+    if tracing.is_steered:
+        return UnknownInteger.read_at(line, value)
+    return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value if tracing.started else value
 
 
 def truncated(number: float) -> int:
     """For `int` of an unknown float, which would give back a plain one."""
-    guessed = _guessed(float.__int__(number))
+    guessed = guessed_integer(float.__int__(number))
     return guessed if type(guessed) is UnknownInteger else int(guessed)
 
 
@@ -65,24 +64,63 @@ class UnknownFloat(_Float):
         return UnknownFloat(float.__abs__(self))
 
     def __int__(self) -> int:
-        return int(_guessed(float.__int__(self))) if _asked_by_job() else float.__int__(self)
+        return int(guessed_integer(float.__int__(self))) if _asked_by_job() else float.__int__(self)
 
     def __round__(self, digits: Any = None) -> Any:
         if digits is not None:
             return UnknownFloat(float.__round__(self, digits))
-        return _guessed(float.__round__(self)) if _asked_by_job() else float.__round__(self)
+        return guessed_integer(float.__round__(self)) if _asked_by_job() else float.__round__(self)
 
 
 class UnknownInteger(int):
     """What a script's own loop gets for a count such as `correct.sum().item()`."""
 
     __hash__ = int.__hash__
+    line = ""
+    """Where it, or a number that it was computed from, was read."""
+
+    @classmethod
+    def read_at(cls, line: str, value: int) -> "UnknownInteger":
+        number = cls(value)
+        number.line = line
+        return number
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """PyTorch's parser asks each argument whether it is a `SymInt`, and then passes on a plain integer."""
+        if slot.tracing is not None:
+            slot.tracing.unknowns.parsed = self, _place(sys._getframe(1))
+        return UnknownInteger
 
     def __reduce__(self) -> Any:
         return int, (int.__int__(self),)
 
     def __bool__(self) -> bool:
         return decide(int.__bool__(self)) if _asked_by_job() else int.__bool__(self)
+
+
+def _place(frame: FrameType) -> tuple[CodeType, int]:
+    return frame.f_code, frame.f_lasti
+
+
+def note_if_size(arguments: Sequence[Any], caller: FrameType) -> None:
+    """Takes an operator's arguments, and notes the unknown integer that was parsed last if it is among them."""
+    unknowns = current().unknowns
+    (number, place), unknowns.parsed = unknowns.parsed, None
+    integers = [each for value in arguments for each in (value if type(value) is list else [value]) if type(each) is int]
+    if place == _place(caller) and int.__int__(number) in integers:
+        unknowns.sizing_lines.add(number.line or current_line())
+
+
+class LookedUp:
+    """Takes the place of a table for one lookup by an unknown integer. An integer that this finds is unknown too."""
+
+    def __init__(self, table: Any, line: str) -> None:
+        self._table, self._line = table, line
+
+    def __getitem__(self, index: Any) -> Any:
+        found = self._table[index]
+        return UnknownInteger.read_at(self._line, found) if type(found) is int else found
 
 
 class DrawnFloat(_Float):
@@ -106,9 +144,9 @@ def _on_plain(name: str, number: float, other: Any) -> Any:
 def _arithmetic(name: str) -> Callable[[float, Any], Any]:
     def method(self: float, other: Any) -> Any:
         result = _on_plain(name, self, other)
-        return (
-            UnknownFloat(result) if type(result) is float else UnknownInteger(result) if type(result) is int else result
-        )
+        if type(result) is int:
+            return UnknownInteger.read_at(cast(UnknownInteger, self).line, result)
+        return UnknownFloat(result) if type(result) is float else result
 
     return method
 
@@ -116,7 +154,7 @@ def _arithmetic(name: str) -> Callable[[float, Any], Any]:
 def _rounding(function: Callable[[float], int]) -> Callable[[float], Any]:
     def method(self: float) -> Any:
         plain = function(float.__float__(self))
-        return _guessed(plain) if _asked_by_job() else plain
+        return guessed_integer(plain) if _asked_by_job() else plain
 
     return method
 

@@ -22,7 +22,7 @@ from oomcheck.meta.storage import Device, Storage, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of, smaller
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
-from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, guessed_integer
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
@@ -168,7 +168,7 @@ def _made_up(value: Any) -> Any:
     tracing.unknowns.guess_count += 1
     if not (tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()):
         return value
-    kinds: dict[type, Callable[[Any], Any]] = {bool: decide, float: UnknownFloat, int: UnknownInteger}
+    kinds: dict[type, Callable[[Any], Any]] = {bool: decide, float: UnknownFloat, int: guessed_integer}
     return kinds[type(value)](value) if type(value) in kinds else value
 
 

@@ -169,6 +169,13 @@ def without_large_floats(batch: Any) -> Any:
     return map_arrays(batch, lambda _, each: shared_ones(each.shape, each.dtype) if _is_large_float(each) else each)
 
 
+def for_sending(batch: Any) -> Any:
+    """The same with a single one for each, since sending a large tensor from a worker takes as long as making it."""
+    return map_arrays(
+        batch, lambda _, each: each.new_ones(()).expand(each.shape) if _is_large_float(each) else each
+    )
+
+
 def shared_ones(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     count, buffers = math.prod(shape), _ones.setdefault(dtype, [])
     if (held := len(buffers[-1]) if buffers else 0) < count:

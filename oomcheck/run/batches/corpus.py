@@ -16,6 +16,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from oomcheck.forks import OF_HEADERS
+from oomcheck.guard.bulk import reading_in_bulk
 from oomcheck.integrations.media import Decoding
 from oomcheck.processes import cores
 from oomcheck.run.batches import contents, reading
@@ -62,7 +63,8 @@ class _Peeking(reading.InPlaceOf):
         self._look = look
 
     def __getitem__(self, indices: list[int]) -> list[Seen | None]:
-        return [see(self._dataset, index, self._look) for index in indices]
+        with reading_in_bulk():
+            return [see(self._dataset, index, self._look) for index in indices]
 
 
 class Corpus:

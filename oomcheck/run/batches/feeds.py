@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,18 @@ _WARM_UP = 3
 """The first batches make the optimizer's state, and show whether a trace holds at other shapes."""
 
 
+class Thrift(IntEnum):
+    """Which steps get their own batch, where each needs a trace. The others get one usual batch."""
+
+    NONE = 0
+    RECORDS = 1
+    """Those whose batch is larger than all before it."""
+    LARGEST = 2
+    """Only those with the largest batches of the epoch."""
+    NO_RECORDS = 3
+    """None, since an earlier epoch has run the large batches."""
+
+
 @dataclass(eq=False)
 class Loader:
     """One of the script's loaders, over all its epochs."""
@@ -43,12 +56,7 @@ class Loader:
     """Whether the latest of its steps could be replayed at another shape."""
     reads_counts: bool = False
     """Whether each of its batches needs a trace of its own, as when a model reads counts from it."""
-    repeats_a_batch: bool = False
-    """Whether the steps in which a jump lands get one usual batch, so that they need no trace of their own."""
-    passes_lesser_records: bool = False
-    """Whether traces have cost so much that only the largest batches of an epoch are run."""
-    passes_records: bool = False
-    """Whether its large batches, which an earlier epoch has run, may be skipped too."""
+    thrift: Thrift = Thrift.NONE
 
 
 class Epoch:
@@ -88,7 +96,13 @@ class Epoch:
         places = places[self.shapes[BATCH][places] >= np.median(self.shapes[BATCH][places])]
         return int(places[np.abs(weight(self.shapes)[places] - np.median(weight(self.shapes)[: self.listed])).argmin()])
 
-    def lightest(self, count: int) -> list[int]:
+    @functools.cached_property
+    def worst_at(self) -> dict[int, tuple[Description, Any]]:
+        """The worst possible batches, by the places of the light ones that they may be run in place of."""
+        worst = sorted(self.found.worst, key=lambda each: -each[0].elements)
+        return dict(zip(self._lightest(len(worst)), worst, strict=False))
+
+    def _lightest(self, count: int) -> list[int]:
         """The places of the full batches that matter least, after the first few if there are enough.
 
         The very first comes last, since its step finds no optimizer state.
@@ -154,22 +168,25 @@ class SurveyedFeed(Feed):
     def __init__(self, source: DataLoader[Any], loader: Loader, epoch: Epoch) -> None:
         super().__init__(source, loader)
         self.epoch = epoch
-        worst = sorted(epoch.found.worst, key=lambda each: -each[0].elements)
-        self._worst = dict(zip(epoch.lightest(len(worst)), worst, strict=False))
         self._heaviest_left = -1
         epoch.times_fed += 1
-        loader.passes_records &= epoch.times_fed > 1
+        if epoch.times_fed == 1:
+            loader.thrift = min(loader.thrift, Thrift.LARGEST)
 
     @property
     def remaining(self) -> float:
         return self.epoch.found.length - self.next_place
+
+    @property
+    def _passes_records(self) -> bool:
+        return self.loader.thrift is Thrift.NO_RECORDS
 
     def _next(self) -> tuple[Fed, Any]:
         if self.remaining <= 0:
             raise StopIteration
         if worst := self._due_worst(self.next_place):
             return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
-        may_repeat = self.loader.repeats_a_batch and (self.remaining > 1 or self.loader.passes_records)
+        may_repeat = self.loader.thrift and (self.remaining > 1 or self._passes_records)
         is_spare = may_repeat and self.room(coarse=True) > 0
         try:
             described, batch = self.epoch.batch_at(self.source, self.epoch.usual if is_spare else self.next_place)
@@ -181,8 +198,8 @@ class SurveyedFeed(Feed):
 
     def _due_worst(self, place: int) -> tuple[Description, Any] | None:
         """The worst possible batch has to be run only where the replay cannot work it out from a trace."""
-        worst = self._worst.get(place)
-        is_due = worst and not self.loader.passes_records and not self.loader.holds_at(self.loader.dims.shape(worst[0]))
+        worst = self.epoch.worst_at.get(place)
+        is_due = worst and not self._passes_records and not self.loader.holds_at(self.loader.dims.shape(worst[0]))
         return worst if is_due else None
 
     def note_change(self) -> None:
@@ -196,10 +213,10 @@ class SurveyedFeed(Feed):
         `coarse` passes over slightly larger ones, and over all but the largest once the same epoch has come twice.
         """
         epoch = self.epoch
-        only_largest = epoch.times_fed > 2 or self.loader.passes_lesser_records
+        only_largest = epoch.times_fed > 2 or self.loader.thrift >= Thrift.LARGEST
         places = epoch.records if not coarse else epoch.largest if only_largest else epoch.large_records
-        later = [] if self.loader.passes_records else places[np.searchsorted(places, self.next_place) :][:1].tolist()
-        later += [place for place in self._worst if place >= self.next_place and self._due_worst(place)]
+        later = [] if self._passes_records else places[np.searchsorted(places, self.next_place) :][:1].tolist()
+        later += [place for place in epoch.worst_at if place >= self.next_place and self._due_worst(place)]
         later += [place for place in (*self.epoch.found.unreadable, self._heaviest_left) if place >= self.next_place]
         return min(later, default=math.inf) - self.next_place
 

@@ -1,6 +1,7 @@
 """Looks at one sample without decoding it. Its key is its header, and the sizes of what the dataset holds by then."""
 
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Iterator
@@ -59,24 +60,35 @@ def see(dataset: Any, index: int, look: Look) -> Seen | None:
 
 def _variables(peek: Peek, wanted: tuple[str, ...] | None) -> dict[str, int]:
     """A transcript is often in hand before the sound is opened, or the path of its file is."""
-    sizes = {}
-    for depth, variables in enumerate(peek.variables if wanted != () else ()):
-        for name, value in _parts(str(depth), variables, 0):
+    sizes, ways = {}, None if wanted is None else _ways_to(wanted)
+    for depth, variables in enumerate(peek.variables):
+        for name, value in _parts(str(depth), variables, 0, ways):
             if not isinstance(value, os.PathLike):
                 sizes[name] = value.numel() if isinstance(value, Tensor) else getattr(value, "size", None) or len(value)
             is_wanted = wanted is None or name + _FILE_SIZE in wanted
-            if is_wanted and _may_be_a_path(value) and os.fspath(value) not in peek.files and os.path.isfile(value):
-                sizes[name + _FILE_SIZE] = os.path.getsize(value)
+            if is_wanted and _may_be_a_path(value) and os.fspath(value) not in peek.files:
+                with contextlib.suppress(OSError, ValueError):  # it is only a text
+                    sizes[name + _FILE_SIZE] = os.path.getsize(value)
     return sizes
 
 
-def _parts(path: str, container: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """All in it that has a size or may name a file."""
+@functools.cache
+def _ways_to(names: tuple[str, ...]) -> set[str]:
+    """The names of those variables, and of all that holds them."""
+    parts = (name.removesuffix(_FILE_SIZE).split(".") for name in names)
+    return {way for each in parts for way in itertools.accumulate(each, "{}.{}".format)}
+
+
+def _parts(path: str, container: Any, depth: int, ways: set[str] | None) -> Iterator[tuple[str, Any]]:
+    """All in it that has a size or may name a file. With `ways`, only what has one of those names."""
+    if ways is not None and path not in ways:
+        return
     for key, value in container.items() if type(container) is dict else enumerate(container):
-        if isinstance(value, str | os.PathLike | Tensor) or type(value) in (np.ndarray, list, tuple, dict):
-            yield f"{path}.{key}", value
-        if type(value) in (list, tuple, dict) and len(value) <= _FEW_PARTS and depth < _DEEPEST:
-            yield from _parts(f"{path}.{key}", value, depth + 1)
+        if (name := f"{path}.{key}") in (ways or [name]):
+            if isinstance(value, str | os.PathLike | Tensor) or type(value) in (np.ndarray, list, tuple, dict):
+                yield name, value
+            if type(value) in (list, tuple, dict) and len(value) <= _FEW_PARTS and depth < _DEEPEST:
+                yield from _parts(name, value, depth + 1, ways)
 
 
 def _may_be_a_path(value: Any) -> bool:

@@ -229,7 +229,7 @@ class Surveyor:
         if not places:
             return
         before = len(found.descriptions)
-        with reading(self._loader, order, self._workers) as reader:
+        with reading(self._loader, order, self._workers, collate=self._collate) as reader:
             for done, (place, indices) in enumerate(zip(places, order, strict=True), 1):
                 try:
                     batch, sizes = next(reader)
@@ -243,6 +243,10 @@ class Surveyor:
                 if done >= self._most or (done >= _FEWEST_BATCHES and time.monotonic() > deadline):
                     break
 
+    def _collate(self, samples: Any) -> Any:
+        batch = self._loader.collate_fn(samples)
+        return contents.for_sending(batch) if self._workers and contents.bytes_of(batch) >= _WHOLE_BYTES else batch
+
     def _note(self, place: int, indices: Any, batch: Any, sizes: list[tuple[int, ...]]) -> None:
         found = self._found
         found.descriptions[place] = described = contents.describe(batch, len(sizes) or None)
@@ -254,7 +258,7 @@ class Surveyor:
             self._lists.update((tuple(each), each) for each in indices if isinstance(each, list))
         found.kept.pop(place, None)
         if self._kept_bytes < _KEPT_BYTES:
-            is_whole = self._kept_bytes + contents.bytes_of(batch) < _WHOLE_BYTES or not found.kept
+            is_whole = self._kept_bytes + contents.bytes_of(batch) < _WHOLE_BYTES
             kept = batch if is_whole else contents.without_large_floats(batch)
             # A batch from a worker lives in shared memory, and each of its tensors holds a file open.
             found.kept[place] = contents.in_own_memory(kept) if self._workers else kept
@@ -275,7 +279,7 @@ class Surveyor:
         """The samples that went to other ranks, or that `drop_last` left out, may come to this rank next time."""
         unseen = [index for index in self._all_indices() if index not in self._samples]
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
-        with reading(self._loader, groups, self._workers) as reader:
+        with reading(self._loader, groups, self._workers, collate=len) as reader:
             for done, (indices, (_, sizes)) in enumerate(zip(groups, reader, strict=False)):
                 self._samples.update(zip(indices, sizes, strict=False))
                 self._progress("Surveying the other ranks' samples", done, len(groups))

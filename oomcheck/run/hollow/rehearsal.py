@@ -105,8 +105,8 @@ class Rehearsal:
 
     def _holds_at(self, step: Step, shape: Shape) -> bool:
         """Whether the replay will work this step out at another shape, which it does for none that is exact."""
-        guards_hold = functools.partial(self._guards_hold, step.pieces)
-        takes_it = bool(step.dims) and shape.keys() >= step.dims
+        guards_hold, dims = functools.partial(self._guards_hold, step.pieces), step.dims
+        takes_it = bool(dims) and shape.keys() >= dims
         holds = takes_it and guards_hold(shape) and not step.is_exact(step.batch, guards_hold)
         return self._tracing.part(Precedents).follow(("holds", step.number, *shape.items()), holds)
 

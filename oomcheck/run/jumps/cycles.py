@@ -91,7 +91,6 @@ class Progress:
     hits: set[Comparison] = field(default_factory=set)
     jumped: int = 0
     """The cycles that were skipped just before the present one."""
-    restarts: int = 0
     landings: Counter[Comparison] = field(default_factory=Counter)
     released_at: int | None = None
     random_state: object = None
@@ -103,7 +102,6 @@ class Progress:
     def add(self, cycle: Counts) -> None:
         self.cycles = [*self.cycles[-1:], cycle]
         if cycle.epochs:
-            self.restarts += 1
             self.epoch_sizes[cycle.size] += 1
 
     @property

@@ -16,7 +16,7 @@ from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn
-from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedFeed, Thrift
 from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side
@@ -145,11 +145,10 @@ class Jumper:
         What a pile takes in follows the batches, so they are all the run's own while one grows.
         """
         for loader in (feed.loader for feed in feeds):
-            is_traced_anew = loader.reads_counts and cycle.traced > 0
-            piles_up = cycle.alive > 0 and cycle.added > SMALL
-            loader.repeats_a_batch = (loader.repeats_a_batch or is_traced_anew) and not piles_up
-            loader.passes_records &= loader.repeats_a_batch
-            if loader.repeats_a_batch:
+            if cycle.alive > 0 and cycle.added > SMALL:
+                loader.thrift = Thrift.NONE
+            elif loader.reads_counts and cycle.traced > 0:
+                loader.thrift = max(loader.thrift, Thrift.RECORDS)
                 self._tracing.guess(_LIKE_THE_LANDINGS)
 
     def _read_variables(self, site: Site, variables: Variables) -> dict[Any, float]:

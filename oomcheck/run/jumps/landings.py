@@ -12,7 +12,7 @@ from typing import NoReturn
 from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt
 from oomcheck.locations import is_users
 from oomcheck.meta.state import Tracing
-from oomcheck.run.batches.feeds import Feed, SurveyedFeed
+from oomcheck.run.batches.feeds import Feed, SurveyedFeed, Thrift
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
@@ -99,14 +99,14 @@ class Landings:
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
-        wraps = progress.restarts > _RESTARTS_LANDED_ON
+        wraps = progress.epoch_sizes.total() > _RESTARTS_LANDED_ON
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
         next_turn = min((each.cycles - 2 for each in once), default=math.inf)
         end = min(*ends, next_turn)
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
-        needs_traces = cycle.traced > 0 or any(feed.loader.repeats_a_batch for feed in feeds)
+        needs_traces = cycle.traced > 0 or any(feed.loader.thrift for feed in feeds)
         is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
         is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
@@ -140,11 +140,11 @@ class Landings:
 
     def _pass_known_records(self, loop: Loop, feeds: dict[Feed, int], next_turn: float) -> None:
         """Large batches that each need a trace are run in their first epoch, after a change, and near the end."""
+        comes_again = loop.runs_again or math.isfinite(next_turn)
         for feed, rate in feeds.items():
-            feed.loader.passes_lesser_records = feed.loader.repeats_a_batch
-            if isinstance(feed, SurveyedFeed) and feed.loader.repeats_a_batch and feed.epoch.times_fed > 1:
-                is_far = next_turn > 2 * feed.epoch.found.length / rate
-                feed.loader.passes_records = is_far and (loop.runs_again or math.isfinite(next_turn))
+            if isinstance(feed, SurveyedFeed) and feed.loader.thrift:
+                is_far = feed.epoch.times_fed > 1 and next_turn > 2 * feed.epoch.found.length / rate
+                feed.loader.thrift = Thrift.NO_RECORDS if is_far and comes_again else Thrift.LARGEST
 
     def emptying(self, site: Site, made: Comparisons) -> Emptying | None:
         """The periodic test, if any, that keeps some of the loop's piles from growing."""

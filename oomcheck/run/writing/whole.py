@@ -72,7 +72,7 @@ class _DistinctSteps:
 def write_trace(
     observer: ScriptObserver, epochs: Sequence[Epoch], ranks: int, loop: dict[str, Any], *, endless: bool
 ) -> tuple[Trace, list[Guess]]:
-    """The trace, and its doubts about guessed integers that only its guards depend on."""
+    """The trace, and its doubts about guessed integers that no symbol has carried into a size."""
     steps, table = observer.steps, NodeTable()
     kinds = list(steps.kinds.values())
     formulas = formulas_of(kinds)
@@ -99,6 +99,7 @@ def write_trace(
         loop=loop,
     )
     in_sizes = set(table.guesses)
+    table.guesses |= observer.tracing.unknowns.sizing_lines
     for condition in observer.tracing.algebra.guards:
         if any(name.startswith(GUESS) for name in condition.symbols):
             table.index(condition)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from oomcheck.meta.meta_device import asked_for_by_name
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values import draws, history, reading
+from oomcheck.meta.values import draws, history, numbers, reading
 from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
@@ -146,6 +147,8 @@ class MemoryMode(TorchDispatchMode):
                 with self:
                     if (joined := shortening.joined_whole(tracing, operator.name, *args, **kwargs)) is not None:
                         return joined
+        if tracing.unknowns.parsed:
+            numbers.note_if_size(() if torch.Tag.pointwise in function.tags else args, sys._getframe(1))
         if operator.communicates:
             collectives.note_group(args)
         if operator.collective:
@@ -248,8 +251,8 @@ class MemoryMode(TorchDispatchMode):
             return Device.GPU
         if target is not None:
             return target if device is None else Device.CPU
-        numbers = [number for value in args for number in (value if type(value) is list else [value])]
-        symbolic = any(type(number) is SymInt or type(number) is SymFloat for number in numbers)
+        plain = [each for value in args for each in (value if type(value) is list else [value])]
+        symbolic = any(type(each) is SymInt or type(each) is SymFloat for each in plain)
         sizes = next((value for value in args if type(value) is list and value and type(value[0]) is int), ())
         large = (
             not operator.view

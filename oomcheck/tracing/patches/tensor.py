@@ -175,6 +175,8 @@ def _default_device() -> torch.device:
 def _make_tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any) -> Tensor:
     if device is None and not isinstance(data, Tensor):
         device = _default_device()
+        if slot.tracing is None and device.type == "cpu":  # as in a dataset, which makes several for each sample
+            return _tensor(data, dtype=dtype, requires_grad=requires_grad)
     numbers = _numbers(data)
     if isinstance(data, Tensor):
         return _to(data.detach(), device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
