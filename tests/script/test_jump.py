@@ -342,3 +342,27 @@ def test_a_jump_leaves_a_loggers_queue_alone(check_script):
         rehearse=50,
     )
     assert (result.verdict, result.run.steps) == ("fits", 5000) and result.loop.steps_skipped > 4000
+
+
+def test_an_iterator_that_counts_the_epochs_gives_no_more_for_a_jump(check_script):
+    result = check_script(
+        f"""
+        class Epochs:
+            current = 0
+
+            def __iter__(self):
+                return self
+
+            def __next__(self):
+                if self.current >= 3000:
+                    raise StopIteration
+                self.current += 1
+                return self.current
+
+        for epoch in Epochs():
+            for _ in range(3):
+                train({BATCH})
+        """,
+        rehearse=20,
+    )
+    assert (result.run.steps, result.doubts) == (9000, [])

@@ -101,3 +101,15 @@ def test_weights_that_were_frozen_for_a_first_evaluation_count_as_trained(check_
             optimizer.step()
     """)
     assert result.run.trainable_parameters == 640
+
+
+def test_a_loop_can_run_under_a_profiler(check_script):
+    result = check_script("""
+        import cProfile
+
+        with cProfile.Profile() as profile:
+            for (x,) in loader:
+                train(x)
+        profile.print_stats()
+    """)
+    assert (result.verdict, result.run.steps) == ("fits", 100)

@@ -179,6 +179,7 @@ class Jumper:
             cycles = self._draw(loop, items, cycles, rate, LARGE_RECORD if cycle.traced else 1)
         if not cycles:
             return
+        after_drawing = variables.read(path for path, _ in movers(site, progress)) if drawn else {}
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
         for outer in (each for each in self.measuring if each is not loop):
             outer.progress.comparisons.has_gaps = True
@@ -186,7 +187,10 @@ class Jumper:
         for path, motion in list(movers(site, progress)):
             lengthened |= isinstance(value := variables.value(path), list | deque) and motion.step > 0
             if value is not None and not isinstance(value, list | deque | Tensor):
-                variables.write(path, site.rates.carried(path, progress.values[path], motion, cycles), motion.step)
+                target = site.rates.carried(path, before := progress.values[path], motion, cycles)
+                # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
+                if (now := after_drawing.get(path, before)) == before or (target - now) * motion.step >= 0:
+                    variables.write(path, target, motion.step)
             elif value is not None and motion.step >= 0:
                 moved = gained if emptying and path in emptying.lists else cycles
                 variables.write(path, motion.after(progress.values[path], moved), motion.step)

@@ -136,7 +136,8 @@ class Landings:
             self._towards_overflow(progress),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
-        return min([*limits, *(feed.room(coarse=needs_traces) // rate for feed, rate in surveyed)])
+        coarse = needs_traces or self._budget.is_exhausted
+        return min([*limits, *(feed.room(coarse=coarse) // rate for feed, rate in surveyed)])
 
     def _pass_known_records(self, loop: Loop, feeds: dict[Feed, int], next_turn: float) -> None:
         """Large batches that each need a trace are run in their first epoch, after a change, and near the end."""

@@ -102,8 +102,10 @@ def _loops_in(path: str) -> list[range]:
 
 @contextlib.contextmanager
 def unheard() -> Iterator[None]:
-    """For long work whose functions no jump needs to watch."""
-    listener = sys.getprofile()
+    """For long work whose functions no jump needs to watch. The script's own profiler could not be put back."""
+    if type(getattr(listener := sys.getprofile(), "__self__", None)) is not LibraryCode:
+        yield
+        return
     sys.setprofile(None)
     try:
         yield
