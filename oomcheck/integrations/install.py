@@ -9,6 +9,7 @@ from oomcheck.integrations import (
     diffusers,
     lightning,
     media,
+    numba,
     pytorch,
     rnnt_asg,
     urllib3,
@@ -32,7 +33,7 @@ def for_tracing() -> None:
     """Installs the tracer, and takes the libraries' kernels and weights away."""
     tracer.install()
     with unpatched.noting_patches():
-        for library in (real_bitsandbytes, real_deepspeed, pytorch, rnnt_asg, vllm, flash_attn, weightless):
+        for library in (real_bitsandbytes, real_deepspeed, pytorch, rnnt_asg, vllm, flash_attn, weightless, numba):
             library.install()
 
 

@@ -16,6 +16,8 @@ changes, and lines keep their numbers.
 import ast
 import builtins
 import copy
+import functools
+import operator
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -74,6 +76,7 @@ class _Hooks:
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
         self.literals: set[int] = set()
+        self.sources: dict[str, bytes] = {}
         self.loops = UserLoops()
 
     def read(self, number: int, value: Any) -> Any:
@@ -137,12 +140,27 @@ def is_rewritten(code: CodeType) -> bool:
     return HOOKS in code.co_names
 
 
+def functions_in(code: CodeType) -> dict[tuple[str, int], CodeType]:
+    """The code and all that is defined in it, by name and first line."""
+    inner = (functions_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return functools.reduce(operator.ior, inner, {(code.co_name, code.co_firstlineno): code})
+
+
+def as_written(code: CodeType | None) -> CodeType | None:
+    """A function's code without the rewriting."""
+    if code is None or (path := code.co_filename) not in _hooks.sources:
+        return code
+    plain = functions_in(compile(_hooks.sources[path], path, "exec", dont_inherit=True))
+    return plain.get((code.co_name, code.co_firstlineno), code)
+
+
 def watch_on_import(module: str) -> None:
     """Has the comparisons and loops of a library's module rewritten when it is imported."""
     _hooks.watched_modules.add(module)
 
 
 def compile_source(source: bytes, path: str, *, is_library: bool = False) -> CodeType:
+    _hooks.sources[path] = source
     tree = _Rewriter(path, is_library).visit(ast.parse(source, path))
     if not is_library:
         tree = LoopRewriter(path, f"{HOOKS}.loops", _hooks.loops.sources).visit(tree)
@@ -287,7 +305,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
-        relations = [_RELATIONS.get(type(operator)) for operator in node.ops]
+        relations = [_RELATIONS.get(type(each)) for each in node.ops]
         if None in relations or not all(map(_could_be_number, sides)):
             return self.generic_visit(node)
         line = f"{self._path}:{node.lineno}"

@@ -98,9 +98,12 @@ class Comparisons:
                 keys = [self._side(comparison, time, number) for number in range(len(sides))]
                 is_sample = keys[0].is_sample
                 # A library makes very many comparisons, as in a metric, and some of them go one way by chance.
-                moves = rates.goes_one_way if is_users(comparison.line) else rates.is_a_count
+                is_own = is_users(comparison.line)
+                moves = rates.goes_one_way if is_own else rates.is_a_count
+                may_be_data = is_sample or (not is_own and float in map(type, sides))
                 motions = [
-                    STILL if is_sample and not moves(key) else rates.of(key) or Motion(rates.drift(key)) for key in keys
+                    STILL if may_be_data and not moves(key) else rates.of(key) or Motion(rates.drift(key))
+                    for key in keys
                 ]
                 if any(motion != STILL for motion in motions):
                     period = max(map(rates.period, keys)) if with_restarts else 0

@@ -122,10 +122,12 @@ class Landings:
         longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
             longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
+        # Inside a `while` loop, only a test that turns after this loop's end shows that it comes again.
+        comes_again = loop.runs_again or end < next_turn < math.inf
         if self._budget.is_exhausted and math.isfinite(end):
             longest = math.inf
-            self._pass_known_records(loop, feeds, next_turn)
-        skips_last_hit = loop.runs_again and self._budget.is_overdrawn
+            self._pass_known_records(feeds, next_turn, comes_again=comes_again)
+        skips_last_hit = self._budget.is_overdrawn and (loop.runs_again or (comes_again and not site.added))
         limits = [
             *ends,
             longest,
@@ -139,9 +141,8 @@ class Landings:
         coarse = needs_traces or self._budget.is_exhausted
         return min([*limits, *(feed.room(coarse=coarse) // rate for feed, rate in surveyed)])
 
-    def _pass_known_records(self, loop: Loop, feeds: dict[Feed, int], next_turn: float) -> None:
+    def _pass_known_records(self, feeds: dict[Feed, int], next_turn: float, *, comes_again: bool) -> None:
         """Large batches that each need a trace are run in their first epoch, after a change, and near the end."""
-        comes_again = loop.runs_again or math.isfinite(next_turn)
         for feed, rate in feeds.items():
             if isinstance(feed, SurveyedFeed) and feed.loader.thrift:
                 is_far = feed.epoch.times_fed > 1 and next_turn > 2 * feed.epoch.found.length / rate

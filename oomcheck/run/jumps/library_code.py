@@ -24,13 +24,6 @@ _ONLY_REPORT = ("tqdm", "rich")
 """These compare the time of day, and what they do cannot change a step."""
 
 
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _within(inner)
-
-
 @functools.cache
 def _rewritten(path: str) -> dict[tuple[str, int], CodeType]:
     try:
@@ -38,7 +31,7 @@ def _rewritten(path: str) -> dict[tuple[str, int], CodeType]:
             module = instrument.compile_source(file.read(), path, is_library=True)
     except (OSError, SyntaxError):  # it has no source
         return {}
-    return {(code.co_name, code.co_firstlineno): code for code in _within(module)}
+    return instrument.functions_in(module)
 
 
 def _functions(namespace: Iterable[Any], depth: int = 0) -> Iterator[FunctionType]:
