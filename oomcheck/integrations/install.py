@@ -10,6 +10,7 @@ from oomcheck.integrations import (
     lightning,
     media,
     numba,
+    picklers,
     pytorch,
     rnnt_asg,
     urllib3,
@@ -41,7 +42,7 @@ def for_tracing() -> None:
 def for_scripts() -> None:
     """Adds what the frameworks' own loops need."""
     for_tracing()
-    for library in (trainer, accelerate, lightning, diffusers, media, urllib3):
+    for library in (trainer, accelerate, lightning, diffusers, media, picklers, urllib3):
         library.install()
 
 

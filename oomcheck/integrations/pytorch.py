@@ -1,7 +1,10 @@
-"""The parts of PyTorch that a job meets outside its steps: loading weights, and TorchScript."""
+"""The parts of PyTorch that a job meets outside its steps: loading weights, TorchScript and exports."""
 
+import copy
 import functools
 import inspect
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +12,7 @@ from torch import nn
 
 from oomcheck.cuda.rules import TORCH
 from oomcheck.integrations.no_weights import NoWeights, no_weights
-from oomcheck.patching import patch, patch_on_import, wrap
+from oomcheck.patching import patch, patch_on_import, patch_present, wrap
 from oomcheck.tracing.annotator import annotator
 
 
@@ -24,11 +27,15 @@ def _load_state_dict(
     return nn.modules.module._IncompatibleKeys([], [])
 
 
+def _save(module: nn.Module, f: Any, **_: Any) -> None:
+    torch.save(module.state_dict(), f)
+
+
 def _script(function: Any, *args: Any, **kwargs: Any) -> Any:
     """TorchScript cannot take symbolic sizes, so the Python that it would compile runs in its place."""
     if isinstance(function, nn.Module):  # a class of its own, so that a copy of the module does not call the original
-        kind = type(function)
-        function.__class__ = type(kind.__name__, (kind,), {"forward": _script(kind.forward)})
+        kind, function = type(function), copy.copy(function)
+        function.__class__ = type(kind.__name__, (kind,), {"forward": _script(kind.forward), "save": _save})
     if not inspect.isroutine(function):
         return function
 
@@ -40,10 +47,44 @@ def _script(function: Any, *args: Any, **kwargs: Any) -> Any:
     return scripted
 
 
+def _call(model: Any, args: Any, kwargs: Any) -> None:
+    model(*(args if isinstance(args, tuple | list) else [] if args is None else [args]), **kwargs or {})
+
+
+def _trace(func: Any, example_inputs: Any = None, *_: Any, example_kwarg_inputs: Any = None, **__: Any) -> Any:
+    """PyTorch's tracer would turn every size that oomcheck reads into a tensor."""
+    _call(func, example_inputs, example_kwarg_inputs)
+    return _script(func)
+
+
+def _run_as_exported(model: Any, args: Any = None, kwargs: Any = None) -> None:
+    """An exporter calls the model in evaluation mode. The rest of its work needs real weights, and is on the host."""
+    if isinstance(model, nn.Module) and args is not None:
+        modes = [(module, module.training) for module in model.modules()]
+        _call(model.eval(), args, kwargs)
+        for module, mode in modes:
+            module.training = mode
+
+
+def _export_onnx(model: Any, args: Any = (), f: Any = None, *_: Any, kwargs: Any = None, **__: Any) -> None:
+    if isinstance(args, tuple) and args and type(args[-1]) is dict and kwargs is None:
+        args, kwargs = args[:-1], args[-1]
+    _run_as_exported(model, args, kwargs)
+    if isinstance(f, str | os.PathLike):
+        Path(f).write_bytes(b"")
+
+
+def _add_graph(writer: Any, model: Any, input_to_model: Any = None, *_: Any, **__: Any) -> None:
+    _run_as_exported(model, input_to_model)
+
+
 def install() -> None:
+    patch_on_import("torch.onnx", "export", _export_onnx)
+    patch_on_import("torch.utils.tensorboard.writer", "SummaryWriter.add_graph", _add_graph)
     if TORCH >= (2, 15):  # `torch.jit.script` is gone by 2.16, and fvcore still calls it as it is imported
         vars(torch.jit).setdefault("script", _script)
     patch(torch, "jit.script", _script)
+    patch_present(torch.jit, {"trace": _trace})
 
 
 def skip_weights() -> None:

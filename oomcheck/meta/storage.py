@@ -48,6 +48,7 @@ class Storage:
     __slots__ = (
         "allocation",
         "card",
+        "classes",
         "device",
         "flat_weights",
         "host_bytes",
@@ -62,6 +63,8 @@ class Storage:
         self.ledger, self.allocation, self.device = ledger, allocation, device
         self.card = slot.tracing.recorder.card if slot.tracing else 0
         self.value: Any = None
+        self.classes = 0
+        """If a softmax made it, the length of that one's axis."""
         self.most_set: tuple[int, Size] | None = None
         """A step, and the most entries that can be other than zero in it."""
         self.selected_from: Any = None

@@ -17,10 +17,9 @@ import ast
 import builtins
 import copy
 import functools
-import operator
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType
@@ -140,18 +139,29 @@ def is_rewritten(code: CodeType) -> bool:
     return HOOKS in code.co_names
 
 
-def functions_in(code: CodeType) -> dict[tuple[str, int], CodeType]:
-    """The code and all that is defined in it, by name and first line."""
-    inner = (functions_in(each) for each in code.co_consts if isinstance(each, CodeType))
-    return functools.reduce(operator.ior, inner, {(code.co_name, code.co_firstlineno): code})
+def place_of(code: CodeType) -> Hashable:
+    """What a function's code has in common with its rewritten form."""
+    return code.co_name, code.co_firstlineno, code.co_freevars
+
+
+def functions_in(code: CodeType) -> dict[Hashable, CodeType | None]:
+    """The code and all that is defined in it, by place. None stands for several, such as two lambdas on one line."""
+    found: dict[Hashable, CodeType | None] = {place_of(code): code}
+    for inner in (each for each in code.co_consts if isinstance(each, CodeType)):
+        found |= {place: None if place in found else each for place, each in functions_in(inner).items()}
+    return found
 
 
 def as_written(code: CodeType | None) -> CodeType | None:
     """A function's code without the rewriting."""
     if code is None or (path := code.co_filename) not in _hooks.sources:
         return code
-    plain = functions_in(compile(_hooks.sources[path], path, "exec", dont_inherit=True))
-    return plain.get((code.co_name, code.co_firstlineno), code)
+    return _plain_functions(_hooks.sources[path], path).get(place_of(code)) or code
+
+
+@functools.cache
+def _plain_functions(source: bytes, path: str) -> dict[Hashable, CodeType | None]:
+    return functions_in(compile(source, path, "exec", dont_inherit=True))
 
 
 def watch_on_import(module: str) -> None:

@@ -113,3 +113,53 @@ def test_a_loop_can_run_under_a_profiler(check_script):
         profile.print_stats()
     """)
     assert (result.verdict, result.run.steps) == ("fits", 100)
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        "torch.jit.script(model).save('model.pt')",
+        "torch.jit.save(torch.jit.trace(model, x), 'model.pt')",
+        "torch.onnx.export(model, (x,), 'model.pt')",
+    ],
+)
+def test_a_model_can_be_exported_after_its_training(check_script, export):
+    result = check_script(f"""
+        for (x,) in loader:
+            train(x := x.cuda())
+        {export}
+        open("model.pt").close()
+        torch.save(model, "whole.pt")
+        assert model.training
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])
+
+
+def test_the_chances_that_a_softmax_gives_numpy_add_up_to_one(check_script):
+    result = check_script("""
+        import numpy as np
+
+        model.append(nn.LogSoftmax(1))
+        for (x,) in loader:
+            train(x)
+            with torch.no_grad():
+                chances = torch.cat([model(x.cuda()).exp().cpu() for _ in range(2)]).numpy()
+            np.random.choice(1024, p=chances[0])
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])
+
+
+def test_a_function_is_pickled_for_another_python_as_it_is_written(check_script):
+    result = check_script("""
+        import subprocess, sys
+        import dill
+
+        def evens(count):
+            return [each for each in range(count) if each % 2 == 0]
+
+        other = "import dill, sys; sys.exit(dill.load(sys.stdin.buffer)(5) != [0, 2, 4])"
+        subprocess.run([sys.executable, "-c", other], input=dill.dumps(evens), check=True)
+        for (x,) in loader:
+            train(x)
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])

@@ -307,6 +307,8 @@ def as_real(tensor: Tensor) -> Tensor:
         return values
     shape = [int(size) for size in tensor.shape]
     fill = _guess(tensor.dtype)
+    if shape and 0 < shape[-1] == storage_of(tensor).classes and math.prod(shape) <= _LARGEST_FILLED:
+        return _chances(shape, tensor.dtype, is_even=type(fill) is UnknownFloat and pick((False, True)))
     if type(fill) is UnknownFloat:
         fill = pick(_FILLS_OF_ARRAYS)
     with really():
@@ -314,6 +316,13 @@ def as_real(tensor: Tensor) -> Tensor:
             zeros = np.zeros(math.prod(shape) * tensor.dtype.itemsize, np.uint8)
             return torch.from_numpy(zeros).view(tensor.dtype).view(shape)
         return torch.full(shape, int(fill), dtype=tensor.dtype)
+
+
+def _chances(shape: list[int], dtype: torch.dtype, *, is_even: bool) -> Tensor:
+    """Rows that add up to 1, as NumPy and scikit-learn demand. Unless even, all is on the class that `argmax` gives."""
+    with really():
+        chances = torch.full(shape, is_even / shape[-1], dtype=dtype)
+        return chances if is_even else chances.index_fill_(-1, torch.tensor(min(1, shape[-1] - 1)), 1)
 
 
 def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple[Size, bool]:

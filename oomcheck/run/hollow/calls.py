@@ -91,6 +91,7 @@ class _Output(NamedTuple):
     """The argument that it is, or with a `blank` shares its memory with."""
     same: Any = None
     """Gives a tensor that is returned as it is, such as a weight."""
+    classes: int = 0
 
 
 @dataclass(eq=False)
@@ -208,13 +209,15 @@ def _output(tensor: Tensor, arguments: Sequence[Tensor], made: set[RecordedAlloc
         return _Output(same=weakref.ref(tensor))
     buffer = storage_of(tensor)
     shared = next((at for at, each in enumerate(arguments) if is_meta(each) and storage_of(each) is buffer), None)
-    return _Output(Blank.of(tensor, made), tensor.requires_grad, buffer.value if shared is None else None, shared)
+    values = buffer.value if shared is None else None
+    return _Output(Blank.of(tensor, made), tensor.requires_grad, values, shared, classes=buffer.classes)
 
 
 def _made(maker: Maker, output: _Output, arguments: Sequence[Tensor], scenario: Scenario | None) -> Tensor:
     assert output.blank
     shared = None if output.argument is None else arguments[output.argument]
     tensor = maker.make(output.blank, storage_of(shared) if shared is not None and is_meta(shared) else None)
+    storage_of(tensor).classes = output.classes
     if (traced := output.values) and scenario:
         storage_of(tensor).value = Recipe(lambda _: traced.storage(scenario), frozenset(), traced.origin)
     return tensor

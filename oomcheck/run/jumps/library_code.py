@@ -10,7 +10,7 @@ import dis
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -25,7 +25,7 @@ _ONLY_REPORT = ("tqdm", "rich")
 
 
 @functools.cache
-def _rewritten(path: str) -> dict[tuple[str, int], CodeType]:
+def _rewritten(path: str) -> dict[Hashable, CodeType | None]:
     try:
         with open(path, "rb") as file:
             module = instrument.compile_source(file.read(), path, is_library=True)
@@ -56,8 +56,8 @@ def _rewrite(namespace: dict[str, Any], path: str, only: Collection[CodeType] | 
     for function in _functions(namespace.values()):
         code = function.__code__
         if code.co_filename == path and not instrument.is_rewritten(code) and (only is None or code in only):
-            new = _rewritten(path).get((code.co_name, code.co_firstlineno))
-            if new and instrument.is_rewritten(new) and new.co_freevars == code.co_freevars:
+            new = _rewritten(path).get(instrument.place_of(code))
+            if new and instrument.is_rewritten(new):
                 function.__code__, changed = new, True
     return changed
 

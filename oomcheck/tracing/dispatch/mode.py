@@ -94,6 +94,7 @@ class Operator:
         self.communicates = "c10d" in function.namespace
         self.undone = self.name in in_place.UNDONE and not self.written
         self.after = AFTER.get(self.name)
+        self.classes = None if self.written else ordinary_values.CLASSES.get(self.name)
         self.takes_no_memory = (
             function.is_view and not self.view and not self.composite
         ) or function.namespace == "profiler"
@@ -198,6 +199,8 @@ class MemoryMode(TorchDispatchMode):
                 set_entries.follow(operator.name, written, result, args, kwargs)
             if operator.name == "cat" and target is Device.GPU and is_meta(result):
                 storage_of(result).joined_along = (args[1] if len(args) > 1 else 0) % max(result.dim(), 1)
+            if operator.classes and is_meta(result):
+                storage_of(result).classes = operator.classes(*args)
             if operator.after:
                 operator.after(result, *args, **kwargs)
             if operator.name == "add" and (tracing.in_place or in_backward()):

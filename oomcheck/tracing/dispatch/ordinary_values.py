@@ -1,6 +1,7 @@
 """Answers the tests that a script's own loop makes of unknown values: a loss is finite, and compares as 1."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.storage import is_meta, storage_of
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Call, Origin, define, known_tensor
 
@@ -33,6 +35,18 @@ def answer_test(function: Any, args: Any, kwargs: Any, result: Any, *, in_model:
     ones = {id(each): _ones(each, Origin.CONSTANT if asks_if_finite else Origin.ORDINARY) for each in unknown}
     given = [ones.get(id(each), each) for each in args]
     storage_of(result).value = Call(function, given, kwargs).result(0, Layout.of(result))
+
+
+def _of_source(source: Tensor | list[Tensor], *_: Any) -> int:
+    last = source[-1] if isinstance(source, list) else source
+    return storage_of(last).classes if is_meta(last) else 0
+
+
+CLASSES: dict[str, Callable[..., int]] = {
+    **dict.fromkeys(("_softmax", "_log_softmax"), lambda scores, dim, *_: hint((scores.shape or [1])[dim])),
+    **dict.fromkeys(("exp", "_to_copy", "clone", "cat", "stack", "mean"), _of_source),
+}
+"""For each operator that makes or passes on chances, the `Storage.classes` of its result, from its arguments."""
 
 
 def _ones(tensor: Tensor, origin: Origin) -> Tensor:
