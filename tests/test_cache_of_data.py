@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import soundfile
 from analysis import scripted, toy
 
 from oomcheck.config import load_config
@@ -193,3 +194,37 @@ def test_a_longer_clip_that_only_loader_workers_read_is_noticed(guard, tmp_path)
     assert check() == (short, False)
     (tmp_path / "job/length").write_text("20000")
     assert check()[0] > short + 2 * 19000 * 4096 * 4
+
+
+CORPUS = """import soundfile, torch
+
+class Clips(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2100
+
+    def __getitem__(self, index):
+        return torch.zeros(len(soundfile.read(f"{index}.wav")[0]), 8)
+
+model = torch.nn.Linear(8, 4096).cuda()
+pad = lambda clips: torch.nn.utils.rnn.pad_sequence(clips, batch_first=True)
+for batch in torch.utils.data.DataLoader(Clips(), 10, collate_fn=pad):
+    model(batch.cuda()).sum().backward()
+"""
+
+
+def test_a_longer_clip_of_which_only_the_header_was_read_is_noticed(guard, tmp_path):
+    (job := tmp_path / "job").mkdir()
+    (job / "train.py").write_text(CORPUS)
+    (job / "job.yaml").write_text("command: python train.py\ngpu: t4\n")
+    for index in range(2100):
+        soundfile.write(job / f"{index}.wav", [0.0] * (10 + index % 90), 400)
+
+    def check():
+        with Tracer(TraceCache(tmp_path / "cache")) as tracer:
+            result = answer(Study(tracer), load_config(job / "job.yaml"), search=False, remedies=False, details=False)
+            return result.peak_allocated_bytes, tracer._worker is not None
+
+    short, _ = check()
+    assert check() == (short, False)
+    soundfile.write(job / "1235.wav", [0.0] * 5000, 400)
+    assert check()[0] > short + 10 * 4900 * 4096 * 4

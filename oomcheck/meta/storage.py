@@ -64,7 +64,7 @@ class Storage:
         self.card = slot.tracing.recorder.card if slot.tracing else 0
         self.value: Any = None
         self.classes = 0
-        """If a softmax made it, the length of that one's axis."""
+        """For the chances of a softmax or the places of a ranking, how many there are along its axis."""
         self.most_set: tuple[int, Size] | None = None
         """A step, and the most entries that can be other than zero in it."""
         self.selected_from: Any = None

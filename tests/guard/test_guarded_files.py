@@ -141,3 +141,16 @@ def test_unguarded_still_redirects_and_says_what_it_cannot_do(unguarded_worker):
     printed = unguarded_worker.run("os.remove('notes.txt'); print(os.path.exists('notes.txt'), *guard.assumptions)")
     assert printed[0] == "False"
     assert "unguarded:" in printed
+
+
+def test_reading_in_bulk_sees_what_was_written_and_changes_nothing(worker):
+    script = """
+        import os
+        from oomcheck.guard.bulk import reading_in_bulk
+
+        with reading_in_bulk():
+            before = open("notes.txt").read()
+            os.write(os.open("notes.txt", os.O_WRONLY | os.O_TRUNC), b"changed")
+            print(before, open("notes.txt").read(), os.stat("notes.txt").st_size, os.path.exists("missing"))
+    """
+    assert worker.run(script) == ["real", "changed", "7", "False"]

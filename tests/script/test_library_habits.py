@@ -163,3 +163,27 @@ def test_a_function_is_pickled_for_another_python_as_it_is_written(check_script)
             train(x)
     """)
     assert (result.verdict, result.doubts) == ("fits", [])
+
+
+def test_features_and_rankings_can_be_analysed(check_script):
+    result = check_script("""
+        import numpy as np
+
+        for (x,) in loader:
+            train(x)
+        with torch.no_grad():
+            features = torch.cat([model(x.cuda())[:, :40] for (x,) in loader])
+        np.linalg.inv(np.cov(features.cpu().numpy().T))
+        assert len(set(features[:, 0].argsort()[:20].tolist())) == 20
+        assert len(set(features[:, 0].topk(500).indices.cpu().numpy())) == 500
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])
+
+
+def test_the_detection_of_anomalies_finds_none(check_script):
+    result = check_script("""
+        torch.autograd.set_detect_anomaly(True)
+        for (x,) in loader:
+            train(x)
+    """)
+    assert (result.verdict, result.doubts) == ("fits", [])

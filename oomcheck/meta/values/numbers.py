@@ -107,7 +107,9 @@ def note_if_size(arguments: Sequence[Any], caller: FrameType) -> None:
     """Takes an operator's arguments, and notes the unknown integer that was parsed last if it is among them."""
     unknowns = current().unknowns
     (number, place), unknowns.parsed = unknowns.parsed, None
-    integers = [each for value in arguments for each in (value if type(value) is list else [value]) if type(each) is int]
+    integers = [
+        each for value in arguments for each in (value if type(value) is list else [value]) if type(each) is int
+    ]
     if place == _place(caller) and int.__int__(number) in integers:
         unknowns.sizing_lines.add(number.line or current_line())
 

@@ -20,6 +20,7 @@ from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of, smaller
+from oomcheck.meta.values.arrays import made_up_array
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
@@ -28,12 +29,9 @@ from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 Reader = Callable[[Tensor], Any]
-_LARGEST_FILLED = 1 << 24
 _SHORTER, _LONGER = (1 / 64, 1 / 8, 1 / 2), (4, 1.5)
 _DRAWS = (1.0, 0.0, *(step / MOST_OUTCOMES for step in range(1, MOST_OUTCOMES)))
 _OTHER_FILLS = (0, 2, None)
-_FILLS_OF_ARRAYS = (1.0, 0.0, 1e4)
-"""NumPy's floats cannot tell when they are compared, so they are tried at the usual, a low and a high value."""
 
 
 def _where(line: str) -> str:
@@ -268,14 +266,14 @@ _WORST_ROUTING = upper_bound(
 )
 
 
-def _guess(dtype: torch.dtype) -> Any:
+def _guess(dtype: torch.dtype, usual_integer: int = 1) -> Any:
     if dtype == torch.bool:
         return decide(False)
     tracing = current()
     if tracing.is_steered and not (
         tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
     ):
-        return _made_up(1.0 if dtype.is_floating_point or dtype.is_complex else 1)
+        return _made_up(1.0 if dtype.is_floating_point or dtype.is_complex else usual_integer)
     if not dtype.is_floating_point and not dtype.is_complex:
         return guessed_integer(1)
     if line := current_line():  # PyTorch's optimizers read floats only to compute with them
@@ -289,7 +287,14 @@ def item(tensor: Tensor) -> Any:
     value = known(tensor, Tensor.item)
     if value is None or Origin.ROUTING in getattr(storage_of(tensor).value, "origin", Origin.CONSTANT):
         current().unknowns.numbers_read += 1
-    return _guess(tensor.dtype) if value is None else value
+    if value is not None:
+        return value
+    classes = _classes(tensor)
+    return _guess(tensor.dtype, (1 + hint(tensor.storage_offset())) % classes if classes else 1)
+
+
+def _classes(tensor: Tensor) -> int:
+    return storage_of(tensor).classes if current().is_steered else 0
 
 
 def as_list(tensor: Tensor) -> Any:
@@ -305,24 +310,7 @@ def as_real(tensor: Tensor) -> Tensor:
     values = known(tensor, Tensor.clone, pin=True)
     if values is not None:
         return values
-    shape = [int(size) for size in tensor.shape]
-    fill = _guess(tensor.dtype)
-    if shape and 0 < shape[-1] == storage_of(tensor).classes and math.prod(shape) <= _LARGEST_FILLED:
-        return _chances(shape, tensor.dtype, is_even=type(fill) is UnknownFloat and pick((False, True)))
-    if type(fill) is UnknownFloat:
-        fill = pick(_FILLS_OF_ARRAYS)
-    with really():
-        if math.prod(shape) > _LARGEST_FILLED:  # pages of zeros take no memory until they are written to
-            zeros = np.zeros(math.prod(shape) * tensor.dtype.itemsize, np.uint8)
-            return torch.from_numpy(zeros).view(tensor.dtype).view(shape)
-        return torch.full(shape, int(fill), dtype=tensor.dtype)
-
-
-def _chances(shape: list[int], dtype: torch.dtype, *, is_even: bool) -> Tensor:
-    """Rows that add up to 1, as NumPy and scikit-learn demand. Unless even, all is on the class that `argmax` gives."""
-    with really():
-        chances = torch.full(shape, is_even / shape[-1], dtype=dtype)
-        return chances if is_even else chances.index_fill_(-1, torch.tensor(min(1, shape[-1] - 1)), 1)
+    return made_up_array([int(size) for size in tensor.shape], tensor.dtype, _guess(tensor.dtype), _classes(tensor))
 
 
 def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple[Size, bool]:

@@ -171,9 +171,7 @@ def without_large_floats(batch: Any) -> Any:
 
 def for_sending(batch: Any) -> Any:
     """The same with a single one for each, since sending a large tensor from a worker takes as long as making it."""
-    return map_arrays(
-        batch, lambda _, each: each.new_ones(()).expand(each.shape) if _is_large_float(each) else each
-    )
+    return map_arrays(batch, lambda _, each: each.new_ones(()).expand(each.shape) if _is_large_float(each) else each)
 
 
 def shared_ones(shape: Sequence[int], dtype: torch.dtype) -> Tensor:

@@ -199,8 +199,8 @@ class MemoryMode(TorchDispatchMode):
                 set_entries.follow(operator.name, written, result, args, kwargs)
             if operator.name == "cat" and target is Device.GPU and is_meta(result):
                 storage_of(result).joined_along = (args[1] if len(args) > 1 else 0) % max(result.dim(), 1)
-            if operator.classes and is_meta(result):
-                storage_of(result).classes = operator.classes(*args)
+            if operator.classes and is_meta(last := result if isinstance(result, Tensor) else result[-1]):
+                storage_of(last).classes = operator.classes(*args, **kwargs)
             if operator.after:
                 operator.after(result, *args, **kwargs)
             if operator.name == "add" and (tracing.in_place or in_backward()):

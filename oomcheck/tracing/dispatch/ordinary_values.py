@@ -37,16 +37,21 @@ def answer_test(function: Any, args: Any, kwargs: Any, result: Any, *, in_model:
     storage_of(result).value = Call(function, given, kwargs).result(0, Layout.of(result))
 
 
-def _of_source(source: Tensor | list[Tensor], *_: Any) -> int:
+def _along(scores: Tensor, dim: int = -1, *_: Any, **__: Any) -> int:
+    return hint((scores.shape or [1])[dim])
+
+
+def _of_source(source: Tensor | list[Tensor], *_: Any, **__: Any) -> int:
     last = source[-1] if isinstance(source, list) else source
     return storage_of(last).classes if is_meta(last) else 0
 
 
 CLASSES: dict[str, Callable[..., int]] = {
-    **dict.fromkeys(("_softmax", "_log_softmax"), lambda scores, dim, *_: hint((scores.shape or [1])[dim])),
+    **dict.fromkeys(("_softmax", "_log_softmax", "sort"), _along),
+    "topk": lambda scores, k, *rest: _along(scores, *rest),
     **dict.fromkeys(("exp", "_to_copy", "clone", "cat", "stack", "mean"), _of_source),
 }
-"""For each operator that makes or passes on chances, the `Storage.classes` of its result, from its arguments."""
+"""For each operator that makes or passes on chances or a ranking, the `Storage.classes` of its last result."""
 
 
 def _ones(tensor: Tensor, origin: Origin) -> Tensor:

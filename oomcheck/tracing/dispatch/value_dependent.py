@@ -4,6 +4,7 @@ Each function gets the device of the results and the operator's arguments, and r
 return NotImplemented to leave the call to its rule.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,10 +63,13 @@ def _nothing(device: Device, /, *args: Any, **kwargs: Any) -> None:
     """No gradient overflows, so the optimizer steps. Streams finish at once."""
 
 
-@special("_is_all_true")
-def _passes(device: Device, tensor: Tensor) -> Tensor:
-    """PyTorch's own checks of values, as in `torch.distributions`, pass."""
-    return define(made_at(device, (), torch.bool), lambda _: torch.tensor(True), frozenset(), Origin.CONSTANT)
+def _passes(answer: bool, device: Device, tensor: Tensor) -> Tensor:
+    """PyTorch's own checks of values, as in `torch.distributions` and the detection of anomalies, pass."""
+    return define(made_at(device, (), torch.bool), lambda _: torch.tensor(answer), frozenset(), Origin.CONSTANT)
+
+
+special("_is_all_true")(functools.partial(_passes, True))
+special("_is_any_true")(functools.partial(_passes, False))
 
 
 @special("is_pinned")
