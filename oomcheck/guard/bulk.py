@@ -29,7 +29,7 @@ def reading_in_bulk() -> Iterator[None]:
         is_plain = not rest and set(mode) <= set("rbt")
         return real_open(file, mode, *rest, **{"opener": os.open, **options} if is_plain else options)
 
-    builtins.open = open_file  # type: ignore[assignment]
+    builtins.open = open_file
     os.open = lambda *rest, **options: unwatched(open_descriptor, *rest, **options)
     os.stat = lambda *rest, **options: unwatched(stat, *rest, **options)
     try:
