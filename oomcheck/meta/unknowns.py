@@ -39,7 +39,6 @@ class Unknowns:
     """Decides a branch on an unknown value in the user's own loop. The loop that a config means has none."""
     marks_numbers: bool = True
     """Whether the user's own loop gets unknown numbers that notice a branch on them, and not plain ones."""
-
     parsed: Any = None
     """The unknown integer whose type was last asked for, with the place that asked, until the next operator."""
     sizing_lines: set[str] = field(default_factory=set)

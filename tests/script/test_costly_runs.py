@@ -184,3 +184,22 @@ def test_epochs_are_jumped_though_each_is_unlike_the_last(check_script, kind):
     )
     assert result.peak_allocated_bytes > GIB and not result.doubts
     assert result.loop.epochs == 3000 and result.loop.steps_rehearsed < 3000
+
+
+def test_the_epochs_of_a_while_loop_are_jumped_and_its_last_evaluation_is_run(check_script):
+    result = check_script(
+        """
+        step = 0
+        while step < 300_050:
+            for (x,) in loader:
+                train(x)
+                step += 1
+                if step % 70 == 0:
+                    torch.empty(step, 1024, device="cuda")
+                if step == 300_050:
+                    break
+        """,
+        rehearse=20,
+    )
+    assert (result.run.steps, result.doubts, result.loop.steps_rehearsed < 3000) == (300_050, [], True)
+    assert result.peak_allocated_bytes > 300_020 * 4096

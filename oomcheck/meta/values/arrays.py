@@ -38,7 +38,7 @@ def made_up_array(shape: list[int], dtype: torch.dtype, guess: float, classes: i
         if shape[-1:] == [classes] and count and dtype.is_floating_point:
             return _chances(shape, dtype, is_even=not fill)
         values = torch.full(shape, int(fill), dtype=dtype)
-        if dtype.is_floating_point and 1 < count <= _LARGEST_VARIED:
+        if current().is_steered and dtype.is_floating_point and 1 < count <= _LARGEST_VARIED:
             values *= 1 - _SPREAD * torch.from_numpy(current().part(_Noise).generator.random(shape, np.float32))
         return values
 

@@ -61,7 +61,7 @@ def see(dataset: Any, index: int, look: Look) -> Seen | None:
 def _variables(peek: Peek, wanted: tuple[str, ...] | None) -> dict[str, int]:
     """A transcript is often in hand before the sound is opened, or the path of its file is."""
     sizes, ways = {}, None if wanted is None else _ways_to(wanted)
-    for depth, variables in enumerate(peek.variables):
+    for depth, variables in enumerate(peek.variables if wanted != () else ()):
         for name, value in _parts(str(depth), variables, 0, ways):
             if not isinstance(value, os.PathLike):
                 sizes[name] = value.numel() if isinstance(value, Tensor) else getattr(value, "size", None) or len(value)
@@ -81,14 +81,14 @@ def _ways_to(names: tuple[str, ...]) -> set[str]:
 
 def _parts(path: str, container: Any, depth: int, ways: set[str] | None) -> Iterator[tuple[str, Any]]:
     """All in it that has a size or may name a file. With `ways`, only what has one of those names."""
-    if ways is not None and path not in ways:
-        return
     for key, value in container.items() if type(container) is dict else enumerate(container):
-        if (name := f"{path}.{key}") in (ways or [name]):
-            if isinstance(value, str | os.PathLike | Tensor) or type(value) in (np.ndarray, list, tuple, dict):
-                yield name, value
-            if type(value) in (list, tuple, dict) and len(value) <= _FEW_PARTS and depth < _DEEPEST:
-                yield from _parts(name, value, depth + 1, ways)
+        name = f"{path}.{key}"
+        if ways is not None and name not in ways:
+            continue
+        if isinstance(value, str | os.PathLike | Tensor) or type(value) in (np.ndarray, list, tuple, dict):
+            yield name, value
+        if type(value) in (list, tuple, dict) and len(value) <= _FEW_PARTS and depth < _DEEPEST:
+            yield from _parts(name, value, depth + 1, ways)
 
 
 def _may_be_a_path(value: Any) -> bool:

@@ -123,11 +123,12 @@ class Landings:
         if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
             longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
         # Inside a `while` loop, only a test that turns after this loop's end shows that it comes again.
-        comes_again = loop.runs_again or end < next_turn < math.inf
+        comes_again = loop.runs_again or (loop.is_in_while and end < next_turn < math.inf)
         if self._budget.is_exhausted and math.isfinite(end):
             longest = math.inf
             self._pass_known_records(feeds, next_turn, comes_again=comes_again)
-        skips_last_hit = self._budget.is_overdrawn and (loop.runs_again or (comes_again and not site.added))
+        may_grow = bool(site.added) or steps.input_sizes.since_change < _STEPS_AT_A_CHANGE
+        skips_last_hit = self._budget.is_overdrawn and (loop.runs_again or (comes_again and not may_grow))
         limits = [
             *ends,
             longest,

@@ -118,6 +118,7 @@ class Loop:
         self.parts: list[Items] = []
         self.runs_again = False
         """Whether a `for` loop around it has further iterations."""
+        self.is_in_while = False
 
     @property
     def remaining(self) -> float:
@@ -139,6 +140,7 @@ class ForLoop(Loop):
     def __iter__(self) -> Iterator[Any]:
         items, self._iterable = self._unwrapped(self._iterable), None
         self.runs_again = any(0 < outer.remaining < math.inf for outer in self._loops.running)
+        self.is_in_while = bool(self._loops.whiles)
         self._loops.running.append(self)
         try:
             while True:
@@ -182,7 +184,7 @@ class Loops:
         """Is called when an iteration that held a step is over."""
         self.on_end: Callable[[Loop, bool], None] = lambda loop, is_exhausted: None
         self.running: list[ForLoop] = []
-        self._whiles: dict[tuple[int, str], Loop] = {}
+        self.whiles: dict[tuple[int, str], Loop] = {}
 
     def iterations(self) -> float:
         """Those of the innermost `for` loop over the whole run, as far as the loops around it say how long they are."""
@@ -205,10 +207,10 @@ class Loops:
     def turn(self, line: str) -> None:
         frame = caller()
         if not frame.f_code.co_flags & inspect.CO_GENERATOR:
-            loop = self._whiles.get((id(frame), line)) or self._whiles.setdefault((id(frame), line), Loop(line))
+            loop = self.whiles.get((id(frame), line)) or self.whiles.setdefault((id(frame), line), Loop(line))
             self.turn_of(loop)
             loop.index += 1
 
     def leave(self, line: str) -> None:
-        if loop := self._whiles.pop((id(caller()), line), None):
+        if loop := self.whiles.pop((id(caller()), line), None):
             self.on_end(loop, False)
