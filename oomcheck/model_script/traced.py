@@ -105,7 +105,7 @@ def _follow(updates: Updates) -> Progression:
     schedule = [Step(StepKind.SETUP, 0), *(step for update in updates.done for step in update.steps)]
     evaluate = functools.partial(_evaluate, job, tracing) if settings.evaluation else None
     if evaluate:
-        schedule += evaluate(updates.same_sizes)
+        schedule += evaluate(lambda: updates.sizes)
         is_steady &= not updates.has_changed_state()
     if not (is_steady or CAN_FORK):
         what = "The job changes from step to step, and this system cannot fork to rehearse it."

@@ -74,11 +74,6 @@ class Updates:
         before, self._state = self._state, ModelState(self.job.own_parts, "step").description
         return before != self._state
 
-    def same_sizes(self) -> SymbolValues:
-        """For a further batch, from whose start changes count."""
-        self.has_changed_state()
-        return self.sizes
-
     def _is_steady(self) -> bool:
         before, last = self.done[-2:]
         middles = (range(step.program, step.program + 1) for step in last.steps if step.kind is StepKind.MIDDLE)

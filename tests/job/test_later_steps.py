@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from checking import GIB, MIB, checked
+from checking import GIB, MIB, assumes, checked
 
 MODELS = Path(__file__).with_name("changing_models.py")
 SMALL_CARD = {"gpu.memory": "512MiB", "gpu.overhead": "0MiB"}
@@ -67,6 +67,11 @@ def test_a_leak_fails_at_the_same_step_with_a_jump_as_without():
 def test_a_pile_with_a_cap_stops_there():
     steady, result = job("Base"), job("Keeps", {"model.args": {"most": 700}})
     assert result.peak_allocated_bytes - steady.peak_allocated_bytes == pytest.approx(700 * MIB, rel=0.01)
+
+
+def test_an_evaluation_that_changes_nothing_needs_no_rehearsal():
+    keys = {"evaluation": {"data": {"count": 20}}}
+    assert [assumes(job(model, keys), "was rehearsed") for model in ("Base", "OwnCounter")] == [False, True]
 
 
 def test_what_only_the_evaluation_keeps_adds_up():
