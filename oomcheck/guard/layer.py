@@ -16,6 +16,7 @@ from io import FileIO
 # Bound here, these stay the real functions when those of `os` are replaced.
 from os import getcwd, listdir, lstat, mkdir, readlink, rename, rmdir, symlink, unlink, utime
 from os import open as open_descriptor
+from os.path import normpath
 from shutil import copyfileobj
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ class Layer:
     def __init__(self, folder: str, direct: Iterable[str]) -> None:
         self._upper, self._marks = f"{folder}/written", f"{folder}/deleted"
         self._direct = {*direct, *_KERNEL_FOLDERS}
+        self._below_direct = tuple(f"{each}/" for each in self._direct)
         self._root = Place("", "/", stat.S_IFDIR, written=True)
         mkdir(self._upper)
         mkdir(self._marks)
@@ -67,6 +69,8 @@ class Layer:
         given = path if path.startswith("/") else f"{getcwd() if folder is None else _path_of(folder)}/{path}"
         seen = self.as_seen(given)
         diverted = seen != given
+        if seen.startswith(self._below_direct) and seen == normpath(seen):  # a corpus comes here once for each file
+            return Place(seen, seen, direct=True, diverted=diverted)
         names, trail, links = _names(seen), [self._root], 0
         while names:
             name = names.pop()

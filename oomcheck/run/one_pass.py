@@ -48,7 +48,8 @@ class Plan(NamedTuple):
     """The branches of the loop that keep to one side."""
     watched: frozenset[str] = frozenset()
     """The modules of libraries that hold the loop."""
-    jumps: bool = True
+    unjumped: frozenset[str] = frozenset()
+    """The lines of the loops that may not be jumped."""
     precedents: Mapping[Hashable, object] = {}
     steps: int | None = None
     """How many to rehearse, if the settings leave that open."""
@@ -71,7 +72,10 @@ class Stopped(NamedTuple):
     failure: FailedPass
     was_symbolic: bool
     ran_hollow: bool
-    jumped: bool
+    jumped: str
+    """The line of the outermost loop that was jumped, or ""."""
+    missed_an_item: bool
+    """Whether it looked up what was not there, which a step that was skipped may have been meant to put there."""
     branch: tuple[str, bool] | None
     """The side of a branch on an unknown value that may be to blame."""
     is_check: bool
@@ -100,7 +104,7 @@ class ScriptPass(ABC):
         tracing.unknowns.least_sizes = settings.least_sizes
         self.on_backward: Callable[[], None] = lambda: None
         tracing.part(Precedents).earlier = plan.precedents
-        steps = math.inf if settings.rehearse == "all" or not plan.jumps else settings.rehearse or plan.steps
+        steps = math.inf if settings.rehearse == "all" else settings.rehearse or plan.steps
         self._budget = Budget(steps, self.usual_steps)
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
@@ -108,7 +112,7 @@ class ScriptPass(ABC):
         self._observer = observer = ScriptObserver(tracing, self._rehearsal, self._budget)
         self._steering = Steering(tracing, plan.held, lambda: observer.updates)
         library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
-        self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds)
+        self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds, plan.unjumped)
         self._jumper.landings.on_horizon = self._steering.release
         self._jumper.landings.on_endless = lambda: self._stop(endless=True)
         observer.on_step, observer.on_backward = self._on_step, self._on_backward
@@ -181,7 +185,7 @@ class ScriptPass(ABC):
         )
         step, budget = self._observer.step, self._budget
         left = step.fed.feed.remaining if step and step.fed and math.isfinite(step.fed.feed.remaining) else 0
-        needs_a_jump = not self._jumper.has_jumped and (budget.is_overdrawn or budget.cannot_last(left))
+        needs_a_jump = not self._jumper.jumped and (budget.is_overdrawn or budget.cannot_last(left))
         if needs_a_jump or steps.rehearsed - self._looked_at > _STEPS_WITHOUT_JUMP:
             self._looked_at = steps.rehearsed
             if modules := library_code.unwatched_loops(sys._getframe()) - self._plan.watched:
@@ -250,7 +254,8 @@ class ScriptPass(ABC):
             failure._replace(error=self._explain(error, failure.error)),
             of_tensors and self._choices.symbolic and has_symbols,
             of_tensors and self._rehearsal.pieces.has_run_hollow,
-            self._jumper.has_jumped,
+            max(self._jumper.jumped, key=self._jumper.jumped.__getitem__, default=""),
+            isinstance(error, LookupError),
             self._steering.turned or (self._steering.latest if is_check else None),
             is_check,
         )

@@ -73,16 +73,16 @@ class Passes(ABC):
                 self._plan = plan._replace(has_flash_attn=True)
             elif done.error.fault == "script":
                 raise done.error
+            elif stopped.jumped and (stopped.missed_an_item or not (stopped.ran_hollow or stopped.was_symbolic)):
+                self._plan = plan._replace(unjumped=plan.unjumped | {stopped.jumped})
             elif stopped.ran_hollow:
                 self._plan = plan._replace(traced_steps=None)
             elif stopped.was_symbolic:
                 choices, self._plan = (
                     Choices(symbolic=False),
-                    Plan(watched=plan.watched, has_flash_attn=plan.has_flash_attn),
+                    Plan(watched=plan.watched, unjumped=plan.unjumped, has_flash_attn=plan.has_flash_attn),
                 )
                 self.guesses = [tracer.needs_concrete_sizes(done.line)]
-            elif stopped.jumped:
-                self._plan = plan._replace(jumps=False)
             else:
                 raise done.error
         assert isinstance(self._latest, Finished)

@@ -23,7 +23,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.meta.state import slot
@@ -66,6 +66,14 @@ class Listener:
         """It has ended."""
 
 
+class Literals(NamedTuple):
+    """The integers in the user's loops and functions."""
+
+    listed: set[int]
+    """The items of a list, a tuple or a set, the keys of a dictionary and the cases of a `match`."""
+    single: set[int]
+
+
 class _Hooks:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
@@ -74,7 +82,7 @@ class _Hooks:
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
-        self.literals: set[int] = set()
+        self.literals = Literals(set(), set())
         self.sources: dict[str, bytes] = {}
         self.loops = UserLoops()
 
@@ -130,8 +138,7 @@ def take_reads() -> int:
     return reads
 
 
-def literals() -> set[int]:
-    """The integers in the user's loops and functions."""
+def literals() -> Literals:
     return _hooks.literals
 
 
@@ -250,8 +257,17 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         if self._is_users and self._may_repeat and type(node.value) is int:
-            _hooks.literals.add(node.value)
+            _hooks.literals.single.add(node.value)
         return node
+
+    def visit_List(self, node: ast.List | ast.Tuple | ast.Set | ast.Dict | ast.MatchValue) -> ast.AST:
+        items = node.keys if isinstance(node, ast.Dict) else ast.iter_child_nodes(node)
+        values = (each.value for each in items if isinstance(each, ast.Constant))
+        if self._is_users and self._may_repeat:
+            _hooks.literals.listed.update(value for value in values if type(value) is int)
+        return self.generic_visit(node)
+
+    visit_Tuple = visit_Set = visit_Dict = visit_MatchValue = visit_List
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         return node

@@ -203,3 +203,19 @@ def test_the_epochs_of_a_while_loop_are_jumped_and_its_last_evaluation_is_run(ch
     )
     assert (result.run.steps, result.doubts, result.loop.steps_rehearsed < 3000) == (300_050, [], True)
     assert result.peak_allocated_bytes > 300_020 * 4096
+
+
+@pytest.mark.parametrize("size", ["{170: 2**30}.get(epoch, 1)", "SIZES.get(epoch, 1)", "2**30 * (epoch // 10 == 17)"])
+def test_a_costly_run_still_lands_on_an_epoch_that_a_table_or_a_quotient_picks(check_script, size):
+    result = check_script(
+        f"""
+        SIZES, wide = {{170: 2**30}}, nn.ParameterList(torch.ones(1) for _ in range(5000)).cuda()
+        model[0].extra = wide
+        for epoch in range(400):
+            for (x,) in DataLoader(TensorDataset(torch.zeros(40, 64)), 4):
+                train(x)
+            torch.empty({size}, dtype=torch.uint8, device="cuda")
+        """,
+        rehearse=20,
+    )
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 500

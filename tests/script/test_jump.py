@@ -366,3 +366,48 @@ def test_an_iterator_that_counts_the_epochs_gives_no_more_for_a_jump(check_scrip
         rehearse=20,
     )
     assert (result.run.steps, result.doubts) == (9000, [])
+
+
+def test_a_table_that_skipped_epochs_would_have_filled_stops_only_their_jumps(check_script):
+    result = check_script(
+        """
+        seen = {-1: 0}
+        for epoch in range(40):
+            for step in range(5000):
+                train(torch.zeros(8, 64))
+            seen[epoch] = seen[epoch - 1] + 1
+        torch.empty(seen[39], 2**25, dtype=torch.uint8, device="cuda")
+        """,
+        rehearse=20,
+    )
+    assert (result.run.steps, result.doubts) == (200_000, []) and result.peak_allocated_bytes > 40 * 2**25
+    assert result.loop.steps_rehearsed < 3000 and result.loop.batches_traced < 100
+
+
+@pytest.mark.parametrize("bar", ["RichProgressBar", "type('Own', (RichProgressBar,), {})"])
+def test_a_jump_over_lightnings_epochs_leaves_its_progress_bar_alone(check_script, bar):
+    result = check_script(
+        f"""
+        import lightning
+        from lightning.pytorch.callbacks import RichProgressBar
+
+        class Task(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.model = model
+
+            def training_step(self, batch):
+                return self.model(batch[0]).mean()
+
+            validation_step = training_step
+
+            def configure_optimizers(self):
+                return optimizer
+
+        trainer = lightning.Trainer(max_epochs=3000, callbacks=[{bar}()], logger=False, enable_checkpointing=False)
+        few = DataLoader(TensorDataset(torch.zeros(12, 64)), 4)
+        trainer.fit(Task(), few, few)
+        """,
+        rehearse=20,
+    )
+    assert (result.verdict, result.loop.epochs) == ("fits", 3000) and result.loop.steps_rehearsed < 3000

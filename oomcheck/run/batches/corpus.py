@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import math
 import time
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ _TRIED, _SPREAD, _LARGEST = 48, 24, 4
 """The samples that choose how to peek, and for each column of the key those that show what follows it."""
 _EVERY = _TRIED // 4
 _CHUNK = 512
+_FEWEST_READERS = 8
+"""A header that is not in the system's cache is mostly waited for. On two cores, eight read twice as many as two."""
 _MOST_OF_ONE_SIZE = 200_000
 """Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
 _ROUNDING = 0.98
@@ -115,7 +118,8 @@ class Corpus:
         earlier = self._shelf.find_earlier(name)
         parts = [np.zeros((0, width), np.float32) if earlier is None else earlier]
         done = len(parts[0])
-        with self._peeking(indices[done:], look, _CHUNK) as chunks:
+        readers = min(max(self.workers, _FEWEST_READERS), math.ceil(len(indices) / _CHUNK)) if self.workers else 0
+        with self._peeking(indices[done:], look, _CHUNK, readers) as chunks:
             for chunk in chunks:
                 parts.append(_table(chunk, look, width))
                 self._progress(done := done + len(chunk), len(indices))
@@ -179,21 +183,20 @@ class Corpus:
         return None
 
     def _seen(self, indices: np.ndarray, look: Look) -> list[Seen | None]:
-        with self._peeking(indices, look, math.ceil(len(indices) / max(self.workers, 1))) as chunks:
+        with self._peeking(indices, look, math.ceil(len(indices) / max(self.workers, 1)), self.workers) as chunks:
             return [seen for chunk in chunks for seen in chunk]
 
     @contextlib.contextmanager
-    def _peeking(self, indices: np.ndarray, look: Look, size: int) -> Iterator[Iterator[list[Seen | None]]]:
+    def _peeking(
+        self, indices: np.ndarray, look: Look, size: int, workers: int
+    ) -> Iterator[Iterator[list[Seen | None]]]:
         chunks = (indices[start : start + size].tolist() for start in range(0, len(indices), size))
-        twin = DataLoader(
-            _Peeking(self._loader.dataset, look),
-            sampler=chunks,
-            batch_size=None,
-            collate_fn=list,
-            **reading.worker_options(self._loader, self.workers),
-        )
-        with reading.seeded(), reading.iterating(twin) as iterator:
-            yield iterator
+        dataset, options = _Peeking(self._loader.dataset, look), reading.worker_options(self._loader, workers)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than there are cores
+            twin = DataLoader(dataset, sampler=chunks, batch_size=None, collate_fn=list, **options)
+            with reading.seeded(), reading.iterating(twin) as iterator:
+                yield iterator
 
 
 def _forced_sizes(real: Sequence[Seen | None]) -> list[int]:

@@ -6,7 +6,7 @@ It measures a few cycles of a loop, and then skips whole ones. `landings.py` say
 import math
 import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from torch import Tensor
@@ -43,13 +43,21 @@ _LIKE_THE_LANDINGS = spot_checked(
 
 class Jumper:
     def __init__(
-        self, tracing: Tracing, steps: Steps, budget: Budget, library: LibraryCode, feeds: Callable[[], list[Feed]]
+        self,
+        tracing: Tracing,
+        steps: Steps,
+        budget: Budget,
+        library: LibraryCode,
+        feeds: Callable[[], list[Feed]],
+        unjumped: Collection[str],
     ) -> None:
         self._tracing, self._steps, self._budget, self._library, self._feeds = tracing, steps, budget, library, feeds
         self._sites: dict[str, Site] = defaultdict(Site)
         self.landings = Landings(tracing, steps, budget)
         self.measuring: list[Loop] = []
-        self.has_jumped = False
+        self._unjumped = unjumped
+        self.jumped: dict[str, int] = {}
+        """The steps in a cycle of each loop that was, by its line."""
         self.steps_at_last_jump = 0
 
     def read(self, operand: Operand, value: Any) -> None:
@@ -72,7 +80,7 @@ class Jumper:
         progress = loop.progress = loop.progress or Progress(loop.updates_at_start)
         has_updated, progress.updates = updates != progress.updates, updates
         site.updates |= has_updated
-        if not self._budget.is_spent or (site.updates and not has_updated):
+        if not self._budget.is_spent or loop.line in self._unjumped or (site.updates and not has_updated):
             return
         if has_updated and not progress.is_in_phase(loop, accumulated):
             return
@@ -156,7 +164,8 @@ class Jumper:
             found = variables.find()
             site.own_paths = [path for path, value in found.items() if path.is_users and type(value) is int]
             settings = (int(found[path]) for path in site.own_paths if site.rates.of(path) == STILL)
-            site.marks.update([*instrument.literals(), *variables.listed, *settings])
+            written = instrument.literals()
+            site.marks.update({*written.listed, *variables.listed}, {*written.single, *settings})
             return found
         return variables.read({*site.own_paths, *(key for key in site.rates.moved if type(key) is Path)})
 
@@ -204,7 +213,7 @@ class Jumper:
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())
         progress.places = {feed: feed.next_place for feed in progress.places}
-        progress.jumped, self.has_jumped, self.steps_at_last_jump = cycles, True, self._steps.rehearsed
+        progress.jumped, self.jumped[loop.line], self.steps_at_last_jump = cycles, cycle.steps, self._steps.rehearsed
 
     def _draw(self, loop: Loop, items: Drawn, cycles: int, rate: int, step: float) -> int:
         """What the dropped batches took on the card is left out of the trace."""

@@ -232,7 +232,10 @@ class Landings:
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
         emptying = self.emptying(site, made)  # its lists have had every length that they can have
         for count in (*counts, *made.quotients(site.rates)):
-            yield math.inf if emptying and count.key in emptying.lists else site.marks.until_next(count) - 2
+            if not (emptying and count.key in emptying.lists):
+                # A test of a variable against a single number is watched anyway. That of a quotient is not.
+                only_listed = self._budget.is_exhausted and type(count.key) is Path
+                yield site.marks.until_next(count, only_listed=only_listed) - 2
 
     def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
         """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""

@@ -6,7 +6,7 @@ Such a number may be where something happens that no watched comparison shows, a
 
 import bisect
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 
@@ -20,15 +20,18 @@ class Count(NamedTuple):
 
 class Marks:
     def __init__(self) -> None:
-        self._marks: list[int] = []
+        self._listed: list[int] = []
+        self._all: list[int] = []
         self._passed: dict[Hashable, float] = {}
         """How far each count has been. One that starts again in each epoch meets each mark only once."""
 
-    def update(self, numbers: Iterable[int]) -> None:
-        self._marks = sorted(set(numbers))
+    def update(self, listed: set[int], single: set[int]) -> None:
+        """Takes the numbers that stand in the script's tables, and those that stand by themselves."""
+        self._listed, self._all = sorted(listed), sorted(listed | single)
 
-    def until_next(self, count: Count) -> float:
+    def until_next(self, count: Count, *, only_listed: bool) -> float:
         """The cycles before it reaches a mark. The script may have counted on already, so it stays for one more."""
         passed = self._passed[count.key] = max(self._passed.get(count.key, -math.inf), count.value - count.step)
-        at = bisect.bisect_right(self._marks, passed)
-        return (self._marks[at] - count.value) / count.step if at < len(self._marks) else math.inf
+        marks = self._listed if only_listed else self._all
+        at = bisect.bisect_right(marks, passed)
+        return (marks[at] - count.value) / count.step if at < len(marks) else math.inf

@@ -1,14 +1,12 @@
 """The numbers, lists and joined tensors that the running script can reach, each by a path that holds none alive."""
 
-import concurrent.futures
 import contextlib
+import functools
 import itertools
 import numbers
 import operator
-import queue
 import re
 import sys
-import threading
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
@@ -34,9 +32,9 @@ _LONGEST_LIST = 2**21
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
 ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
 """Those that say how many items they have left."""
-_OPAQUE_MODULES = ("oomcheck.", "logging", "tqdm", "threading", "torch.distributed", "torch._")
-_SHARED = (queue.Queue, threading.Thread, concurrent.futures.Executor)
-"""Their counts follow another thread's pace, and that thread relies on them."""
+_OPAQUE_MODULES = ("oomcheck.", "torch.distributed", "torch._")
+_SELF_RELIANT = re.compile(r"(queue|threading|concurrent|logging|tqdm|rich|.*lightning.*\.callbacks\.progress)(\.|$)")
+"""The modules of classes that rely on their own counts, as on the number of a bar or of a thread's next item."""
 
 
 class Path(NamedTuple):
@@ -90,6 +88,11 @@ def _is_index(items: Iterable[Any]) -> bool:
     return set(map(type, items)) in ({dict}, {list})
 
 
+@functools.cache
+def _is_self_reliant(kind: type) -> bool:
+    return any(_SELF_RELIANT.match(each.__module__) for each in kind.__mro__)
+
+
 def _parts(value: Any) -> Any:
     """A mapping or a sequence of what a value holds, which writes through to it where that can be done."""
     if isinstance(value, dict):
@@ -97,7 +100,7 @@ def _parts(value: Any) -> Any:
         return value if is_small else None
     if isinstance(value, list | tuple):
         return value if len(value) <= _FEW_ITEMS or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
-    if isinstance(value, (Tensor, numbers.Number, str, MethodType, *_SHARED)):
+    if isinstance(value, Tensor | numbers.Number | str | MethodType) or _is_self_reliant(type(value)):
         return None
     if isinstance(value, GeneratorType):
         return value.gi_frame and _Locals(value.gi_frame)
