@@ -309,3 +309,27 @@ def test_the_worst_pair_of_pictures_is_the_tallest_with_the_widest(check_script)
         train(x)
     """
     assert list(check_script(code).worst_possible_batch.dims.values()) == [100, 100]
+
+
+@pytest.mark.parametrize("sides", ["(40, 40)", "(40 + index % 3, 40 + index % 5)"])
+def test_the_tallest_and_the_widest_draw_of_a_crop_count_in_one_batch(check_script, sides):
+    result = check_script(f"""
+        import random
+
+        class Crops(torch.utils.data.Dataset):
+            def __len__(self):
+                return 12
+
+            def __getitem__(self, index):
+                height, width = {sides}
+                return torch.zeros(*random.choice([(height, width), (60, 60), (200, 8), (8, 200)]), 64)
+
+        def pad(rows):
+            height, width = (max(x.shape[axis] for x in rows) for axis in (0, 1))
+            return torch.stack([nn.functional.pad(x, (0, 0, 0, width - x.shape[1], 0, height - len(x))) for x in rows])
+
+        random.seed(3)
+        for x in DataLoader(Crops(), 2, shuffle=True, collate_fn=pad):
+            train(x)
+    """)
+    assert list(result.worst_possible_batch.dims.values()) == [200, 200]

@@ -411,3 +411,31 @@ def test_a_jump_over_lightnings_epochs_leaves_its_progress_bar_alone(check_scrip
         rehearse=20,
     )
     assert (result.verdict, result.loop.epochs) == ("fits", 3000) and result.loop.steps_rehearsed < 3000
+
+
+LOGGERS = {
+    "a count of its own": "seen = 0\n    for batch in batches:\n        yield batch\n        report(seen := seen + 1)",
+    "enumerate": "for seen, batch in enumerate(batches, 1):\n        yield batch\n        report(seen)",
+}
+
+
+@pytest.mark.parametrize("kind", LOGGERS)
+@pytest.mark.parametrize("around", ["{}", "tqdm({})", "(each for each in {})"])
+def test_a_generator_that_passes_a_loaders_batches_on_is_moved_with_the_loop(check_script, kind, around):
+    result = check_script(
+        f"""
+from tqdm import tqdm
+
+def report(seen):
+    if seen == 7000:
+        {LARGE}
+
+def logged(batches):
+    {LOGGERS[kind]}
+
+for (x,) in {around.format("logged(DataLoader(TensorDataset(torch.zeros(8000, 64))))")}:
+    train(x)
+""",
+        rehearse=20,
+    )
+    assert (result.doubts, result.peak_allocated_bytes > GIB, result.loop.steps_rehearsed < 1000) == ([], True, True)

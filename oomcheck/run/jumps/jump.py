@@ -91,7 +91,8 @@ class Jumper:
         if self._library.watch_what_ran():
             site.cycles = min(site.cycles, 1)
         self._listen_for_innermost()
-        self._end_cycle(loop, site, progress, Variables(sys._getframe()))
+        generators = (frame for part in loop.parts for frame in part.generators())
+        self._end_cycle(loop, site, progress, Variables(sys._getframe(), generators))
 
     def _listen_for_innermost(self) -> None:
         """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""

@@ -1,6 +1,7 @@
 """The script's `for` and `while` loops as they run, and how to move the iterator of a `for` loop on."""
 
 import contextlib
+import gc
 import inspect
 import itertools
 import math
@@ -8,8 +9,10 @@ import numbers
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Sized
+from types import FrameType, GeneratorType
 from typing import Any
 
+from oomcheck.locations import is_users
 from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
@@ -18,6 +21,7 @@ from oomcheck.run.batches.drawing import Drawn
 COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
 _RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
+_HOLD_ITERATORS = (GeneratorType, FrameType, enumerate, zip, map, itertools.islice, tuple)
 
 
 def measure(item: Any) -> Sequence[float]:
@@ -70,6 +74,18 @@ class Items:
         left = operator.length_hint(self._iterator, -1) if self.drawn or isinstance(self._iterator, _RANGES) else -1
         return left if left >= 0 and not (self.drawn and self.drawn.is_too_slow) else self._length - self._index
 
+    def generators(self) -> Iterator[FrameType]:
+        """The frames of the script's generators that pass a loader's batches on. No variable need hold those."""
+        waiting: list[Any] = [] if self.drawn else [self._iterator]
+        seen: set[int] = set()
+        while waiting:
+            if id(holder := waiting.pop()) not in seen:
+                seen.add(id(holder))
+                waiting += [each for each in gc.get_referents(holder) if type(each) in _HOLD_ITERATORS]
+                frame = holder.gi_frame if type(holder) is GeneratorType else None
+                if frame and (is_users(frame.f_code.co_filename) or frame.f_code is _counted.__code__):
+                    yield frame
+
     def move(self, count: int) -> None:
         """Whatever is drawn has been drawn already, and a loader's feed is moved by itself."""
         if isinstance(self._iterator, _RANGES):
@@ -90,6 +106,13 @@ def _rest_of_slice(items: Any) -> tuple[range, Any] | None:
         _, (inner, start, stop, step), taken = items.__reduce__()
         return (range(stop - taken), inner) if (start, step) == (taken, 1) else None
     return None
+
+
+def _counted(items: Iterator[Any], count: int) -> Iterator[tuple[int, Any]]:
+    """`enumerate`, with its count in a variable that a jump can write."""
+    for item in items:
+        yield count, item
+        count += 1
 
 
 class _Enumerated:
@@ -201,8 +224,10 @@ class Loops:
             self.on_turn(loop)
 
     def follow(self, iterable: Any, line: str) -> Any:
-        """A loop in a generator makes batches, and is moved by drawing on that generator."""
-        return iterable if caller().f_code.co_flags & inspect.CO_GENERATOR else ForLoop(iterable, line, self)
+        """A loop in a generator makes batches, and is moved with the loop that draws on that generator."""
+        if not caller().f_code.co_flags & inspect.CO_GENERATOR:
+            return ForLoop(iterable, line, self)
+        return _counted(*iterable.__reduce__()[1]) if type(iterable) is enumerate else iterable
 
     def turn(self, line: str) -> None:
         frame = caller()

@@ -197,10 +197,10 @@ def _is_users(value: Any) -> bool:
 
 
 class Variables:
-    """Those of the frames that are running now. Do not keep it, since a frame keeps its tensors alive."""
+    """Those of the frames that are running now, and of some `paused` ones. Do not keep it: it keeps tensors alive."""
 
-    def __init__(self, frame: FrameType | None) -> None:
-        self._frames: dict[CodeType, FrameType] = {}
+    def __init__(self, frame: FrameType | None, paused: Iterable[FrameType]) -> None:
+        self._frames = {each.f_code: each for each in paused}
         self.listed: set[int] = set()
         """The integers that `find` met among the keys and items of the user's own containers."""
         while frame is not None and frame.f_code not in OUTERMOST:
