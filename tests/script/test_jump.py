@@ -439,3 +439,95 @@ for (x,) in {around.format("logged(DataLoader(TensorDataset(torch.zeros(8000, 64
         rehearse=20,
     )
     assert (result.doubts, result.peak_allocated_bytes > GIB, result.loop.steps_rehearsed < 1000) == ([], True, True)
+
+
+COUNTED = {
+    "under a bar": "for step, (x,) in tqdm(enumerate(many), total=len(many)):\n    run(step, x)",
+    "beside a range": "for step, (x,) in tqdm(zip(range(8000), many)):\n    run(step, x)",
+    "beside a count": "for twice, (x,) in tqdm(zip(itertools.count(0, 2), many)):\n    run(twice // 2, x)",
+    "in an expression": "for step, x in ((step, x) for step, (x,) in enumerate(many)):\n    run(step, x)",
+    "by next": "steps = enumerate(many)\nfor _ in range(8000):\n    step, (x,) = next(steps)\n    run(step, x)",
+    "taken up again": """
+steps = enumerate(many)
+for phase in range(8):
+    for step, (x,) in steps:
+        run(step, x)
+        if step % 1000 == 999:
+            break
+""",
+    "in a slice that is taken up again": """
+first, step = itertools.islice(itertools.chain(many, many), 8000), 0
+for phase in range(9):
+    for (x,) in itertools.islice(first, 1000):
+        run(step, x)
+        step += 1
+""",
+    "in a generator's range": """
+def numbered(batches):
+    for step in range(8000):
+        yield step, next(batches)
+
+for step, (x,) in numbered(iter(many)):
+    run(step, x)
+""",
+}
+
+
+@pytest.mark.parametrize("kind", COUNTED)
+def test_what_pythons_own_iterators_count_is_moved_with_the_loop(check_script, kind):
+    result = check_script(
+        f"""
+import itertools
+from tqdm import tqdm
+
+many = DataLoader(TensorDataset(torch.zeros(8000, 64)))
+
+def run(step, x):
+    train(x)
+    if step == 7000:
+        {LARGE}
+
+{COUNTED[kind]}
+""",
+        rehearse=20,
+    )
+    assert (result.doubts, result.run.steps) == ([], 8000)
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "itertools.chain(itertools.repeat(1, 7000), itertools.repeat(2**16))",
+        "iter(np.where(np.arange(8000) == 7000, 2**16, 1))",
+        "(2**16 if step == 7000 else 1 for step in range(8000))",
+    ],
+)
+def test_a_schedule_that_is_drawn_beside_the_batches_is_moved(check_script, sizes):
+    result = check_script(
+        f"""
+        import itertools
+        import numpy as np
+
+        sizes = {sizes}
+        for _ in range(8000):
+            train(torch.zeros(int(next(sizes)), 64))
+        """,
+        rehearse=20,
+    )
+    assert (result.doubts, result.peak_allocated_bytes > GIB, result.loop.steps_rehearsed < 1000) == ([], True, True)
+
+
+@pytest.mark.parametrize("take", ["pop()", "pop(0)"])
+def test_a_loop_that_empties_a_list_meets_its_items_and_ends(check_script, take):
+    result = check_script(
+        f"""
+        for epoch in range(50):
+            sizes = [2**16 if place == 100 else 1 for place in range(200)]
+            while sizes:
+                train(torch.zeros(sizes.{take}, 64))
+        """,
+        rehearse=20,
+    )
+    assert (result.doubts, result.run.steps) == ([], 10_000)
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 2000

@@ -29,6 +29,8 @@ class Recipe:
     """The step at which the schedule does something new."""
     period: int
     """Of what the schedule does again and again. It is also the deque's cap."""
+    hides_enumerate: bool
+    """Whether a generator stands between the loop and its `enumerate`, as a progress bar does."""
 
     @property
     def steps(self) -> int:
@@ -58,4 +60,5 @@ def draw(seed: int) -> Recipe:
         batches=batches,
         turn=chance.randint(30, steps - 20),
         period=chance.randint(7, steps // 2),
+        hides_enumerate=chance.random() < 0.5,
     )

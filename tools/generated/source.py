@@ -211,7 +211,8 @@ def _loop(recipe: Recipe, parts: _Parts) -> str:
         if not has_loader:
             return _block(f"for index in range({batches}):", new_batch, *statements)
         counts = recipe.loop == "enumerate" or recipe.counter == "index"
-        return _block("for index, batch in enumerate(loader):" if counts else "for batch in loader:", *statements)
+        numbered = "(each for each in enumerate(loader))" if recipe.hides_enumerate else "enumerate(loader)"
+        return _block(f"for index, batch in {numbered}:" if counts else "for batch in loader:", *statements)
 
     if recipe.loop == "enumerate":
         return one_pass(steps, *body)

@@ -69,6 +69,8 @@ class Site:
     cycles: int = 0
     """Those that were measured since any more code came to be watched."""
     own_paths: list[Path] = field(default_factory=list)
+    shortest: dict[Path, float] = field(default_factory=dict)
+    """The least length so far of each list that the loop takes items from."""
     has_filled_lists: bool = False
     added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
     """The bytes that each of the latest cycles which piled something up left behind."""

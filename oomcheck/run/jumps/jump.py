@@ -91,8 +91,7 @@ class Jumper:
         if self._library.watch_what_ran():
             site.cycles = min(site.cycles, 1)
         self._listen_for_innermost()
-        generators = (frame for part in loop.parts for frame in part.generators())
-        self._end_cycle(loop, site, progress, Variables(sys._getframe(), generators))
+        self._end_cycle(loop, site, progress, Variables(sys._getframe(), [part.passing_on for part in loop.parts]))
 
     def _listen_for_innermost(self) -> None:
         """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""
@@ -201,7 +200,7 @@ class Jumper:
                 # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
                 if (now := after_drawing.get(path, before)) == before or (target - now) * motion.step >= 0:
                     variables.write(path, target, motion.step)
-            elif value is not None and motion.step >= 0:
+            elif value is not None and (motion.step >= 0 or (path.is_users and not isinstance(value, Tensor))):
                 moved = gained if emptying and path in emptying.lists else cycles
                 variables.write(path, motion.after(progress.values[path], moved), motion.step)
         ballast: list[RecordedAllocation] = []

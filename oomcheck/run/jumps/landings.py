@@ -13,6 +13,7 @@ from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt
 from oomcheck.locations import is_users
 from oomcheck.meta.state import Tracing
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed, Thrift
+from oomcheck.run.jumps import iterators
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
@@ -20,7 +21,7 @@ from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.tables import Tables, is_table
-from oomcheck.run.jumps.variables import ITERATORS, Path, Variables
+from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.tracing.comparisons import Comparison, Relation
@@ -240,14 +241,19 @@ class Landings:
     def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
         """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
         for path, motion in movers(site, progress):
-            value = progress.values[path]
-            if motion.step < 0 < value:
+            value, held = progress.values[path], variables.value(path)
+            is_list = type(held) in (list, deque)
+            if motion.step < 0 <= value:
                 yield value / -motion.step - 1
-                if type(items := variables.value(path)) in ITERATORS and is_table(table := items.__reduce__()[1][0]):
+                if is_table(table := iterators.sequence_of(held)):
                     yield self.tables.until_record(table, len(table) - int(value) - 1) / -motion.step - 2
-            elif (most := getattr(variables.value(path), "maxlen", None)) and motion.step > 0 and value < most:
+                # A jump cannot tell which items the script would take from a list, so the script takes them all once.
+                if is_list and path.is_users and value < site.shortest.get(path, math.inf):
+                    site.shortest[path] = value
+                    yield 0
+            elif (most := getattr(held, "maxlen", None)) and motion.step > 0 and value < most:
                 yield (most - value) / motion.step
             # A list that was just emptied does not yet show what each cycle adds to its pile.
-            is_short = value <= CYCLES_TO_LEARN * motion.step and type(variables.value(path)) in (list, deque)
+            is_short = is_list and value <= CYCLES_TO_LEARN * motion.step
             if is_short and site.added and (progress.cycles[-1].alive <= 0 or not value):
                 yield 0

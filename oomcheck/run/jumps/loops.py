@@ -1,7 +1,6 @@
 """The script's `for` and `while` loops as they run, and how to move the iterator of a `for` loop on."""
 
-import contextlib
-import gc
+import functools
 import inspect
 import itertools
 import math
@@ -9,19 +8,17 @@ import numbers
 import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Sized
-from types import FrameType, GeneratorType
 from typing import Any
 
-from oomcheck.locations import is_users
 from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
+from oomcheck.run.jumps import iterators
 
 COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
 _RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
-_HOLD_ITERATORS = (GeneratorType, FrameType, enumerate, zip, map, itertools.islice, tuple)
 
 
 def measure(item: Any) -> Sequence[float]:
@@ -74,22 +71,15 @@ class Items:
         left = operator.length_hint(self._iterator, -1) if self.drawn or isinstance(self._iterator, _RANGES) else -1
         return left if left >= 0 and not (self.drawn and self.drawn.is_too_slow) else self._length - self._index
 
-    def generators(self) -> Iterator[FrameType]:
-        """The frames of the script's generators that pass a loader's batches on. No variable need hold those."""
-        waiting: list[Any] = [] if self.drawn else [self._iterator]
-        seen: set[int] = set()
-        while waiting:
-            if id(holder := waiting.pop()) not in seen:
-                seen.add(id(holder))
-                waiting += [each for each in gc.get_referents(holder) if type(each) in _HOLD_ITERATORS]
-                frame = holder.gi_frame if type(holder) is GeneratorType else None
-                if frame and (is_users(frame.f_code.co_filename) or frame.f_code is _counted.__code__):
-                    yield frame
+    @property
+    def passing_on(self) -> Iterator[Any] | None:
+        """The iterator, if it passes on a loader's batches. What it counts on the way is moved as variables are."""
+        return None if self.drawn or isinstance(self._iterator, _RANGES) else self._iterator
 
     def move(self, count: int) -> None:
         """Whatever is drawn has been drawn already, and a loader's feed is moved by itself."""
         if isinstance(self._iterator, _RANGES):
-            deque(itertools.islice(self._iterator, count), 0)
+            iterators.move_on(self._iterator, count)
         self._index += count
 
 
@@ -100,32 +90,11 @@ def _length(iterable: Any) -> float:
         return math.inf
 
 
-def _rest_of_slice(items: Any) -> tuple[range, Any] | None:
-    """For an `islice` that only ends an iterator, a range as long as what is left, and that iterator."""
-    with contextlib.suppress(TypeError, ValueError):  # Python 3.14 no longer tells, and one with no end has no range
-        _, (inner, start, stop, step), taken = items.__reduce__()
-        return (range(stop - taken), inner) if (start, step) == (taken, 1) else None
-    return None
-
-
-def _counted(items: Iterator[Any], count: int) -> Iterator[tuple[int, Any]]:
-    """`enumerate`, with its count in a variable that a jump can write."""
-    for item in items:
-        yield count, item
-        count += 1
-
-
-class _Enumerated:
-    def __init__(self, items: Iterator[Any], count: int) -> None:
-        self._items, self.count = items, count
-
-    def __iter__(self) -> "_Enumerated":
-        return self
-
-    def __next__(self) -> tuple[int, Any]:
-        item = next(self._items)
-        self.count += 1
-        return self.count - 1, item
+def _through(wrapper: Any, item: Any) -> Any:
+    """What an `enumerate` or an `islice` makes of an item. It counts on, since the script may draw on it again."""
+    at = iterators.position(wrapper)
+    iterators.move_on(wrapper, 1)
+    return (at, item) if type(wrapper) is enumerate else item[1]
 
 
 class Loop:
@@ -155,7 +124,7 @@ class ForLoop(Loop):
     def __init__(self, iterable: Any, line: str, loops: "Loops") -> None:
         super().__init__(line)
         self._iterable, self._loops = iterable, loops
-        self._counts: list[_Enumerated] = []
+        self._wrappers: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._iterable)
@@ -179,15 +148,14 @@ class ForLoop(Loop):
 
     def _unwrapped(self, iterable: Any) -> Iterator[Any]:
         """An iterator that gives the same items, with parts that can be moved."""
-        if type(iterable) is enumerate:
-            state: Any = iterable.__reduce__()
-            inner, count = state[1]
-            self._counts.append(counted := _Enumerated(self._unwrapped(inner), count))
-            return counted
         if type(iterable) is zip and len(parts := iterable.__reduce__()) == 2:
             return zip(*map(self._unwrapped, parts[1]), strict=False)
-        if type(iterable) is itertools.islice and (rest := _rest_of_slice(iterable)):
-            return map(operator.itemgetter(1), zip(*map(self._unwrapped, rest), strict=False))
+        if type(iterable) is enumerate or iterators.only_ends(iterable):
+            self._wrappers.append(iterable)
+            items = self._unwrapped(iterators.sources(iterable)[0])
+            if type(iterable) is not enumerate:  # the range says how long the loop is
+                items = zip(self._unwrapped(range(iterators.position(iterable) or 0)), items, strict=False)
+            return map(functools.partial(_through, iterable), items)
         self.parts.append(Items(iterable, self._loops.tracing, self._loops.seconds))
         return self.parts[-1]
 
@@ -195,8 +163,8 @@ class ForLoop(Loop):
         super().move(count)
         for part in self.parts:
             part.move(count)
-        for counted in self._counts:
-            counted.count += count
+        for wrapper in self._wrappers:
+            iterators.move_on(wrapper, count)
 
 
 class Loops:
@@ -225,9 +193,7 @@ class Loops:
 
     def follow(self, iterable: Any, line: str) -> Any:
         """A loop in a generator makes batches, and is moved with the loop that draws on that generator."""
-        if not caller().f_code.co_flags & inspect.CO_GENERATOR:
-            return ForLoop(iterable, line, self)
-        return _counted(*iterable.__reduce__()[1]) if type(iterable) is enumerate else iterable
+        return iterable if caller().f_code.co_flags & inspect.CO_GENERATOR else ForLoop(iterable, line, self)
 
     def turn(self, line: str) -> None:
         frame = caller()

@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import itertools
 import numbers
-import operator
 import re
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -22,6 +20,7 @@ from oomcheck.meta.call_sites import OUTERMOST, is_foreign
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import really
+from oomcheck.run.jumps import iterators
 from oomcheck.tracing import instrument
 from oomcheck.tracing.decoding.variables import assign_local, locals_of
 
@@ -30,18 +29,16 @@ _FEW_ITEMS = 16
 _LONGEST_LIST = 2**21
 """A list is lengthened no further. What it would have held on the card is counted all the same."""
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
-ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())), type(iter(range(0))))
-"""Those that say how many items they have left."""
 _OPAQUE_MODULES = ("oomcheck.", "torch.distributed", "torch._")
 _SELF_RELIANT = re.compile(r"(queue|threading|concurrent|logging|tqdm|rich|.*lightning.*\.callbacks\.progress)(\.|$)")
 """The modules of classes that rely on their own counts, as on the number of a bar or of a thread's next item."""
 
 
 class Path(NamedTuple):
-    code: CodeType
-    """That of the frame where it starts."""
+    code: CodeType | None
+    """That of the frame where it starts, or None for the iterators of the loop itself."""
     keys: tuple[Hashable, ...]
-    """First `locals` or `globals`, and then one for each object on the way."""
+    """First `locals`, `globals` or `iterators`, and then one for each object on the way."""
     is_users: bool
     """Whether no library's object lies on the way."""
 
@@ -61,17 +58,10 @@ def _is_cell(value: Any) -> bool:
     return type(value) is Tensor and not is_meta(value) and value.dtype == torch.int64 and value.numel() == 1
 
 
-def _next_count(count: Any) -> int | None:
-    found = re.fullmatch(r"count\((\d+)\)", repr(count))
-    return int(found[1]) if found else None
-
-
 def measure(value: Any) -> float | None:
-    """What is followed of a variable: a number, a list's length, a joined tensor's length, an iterator's items left."""
-    if type(value) in ITERATORS:
-        return operator.length_hint(value)
-    if type(value) is itertools.count:
-        return _next_count(value)
+    """What is followed of a variable: a number, a list's length, a joined tensor's length, an iterator's position."""
+    if (at := iterators.position(value)) is not None:
+        return at
     if _is_cell(value):
         with really():
             return plain(TensorBase.item(value) if isinstance(value, Tensor) else value.item())
@@ -100,32 +90,41 @@ def _parts(value: Any) -> Any:
         return value if is_small else None
     if isinstance(value, list | tuple):
         return value if len(value) <= _FEW_ITEMS or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
-    if isinstance(value, Tensor | numbers.Number | str | MethodType) or _is_self_reliant(type(value)):
+    kind: type = type(value)
+    if isinstance(value, Tensor | numbers.Number | str | MethodType) or _is_self_reliant(kind):
         return None
-    if isinstance(value, GeneratorType):
-        return value.gi_frame and _Locals(value.gi_frame)
+    if kind in iterators.WRAPPERS:
+        return iterators.sources(value)
+    if isinstance(value, GeneratorType) and (frame := value.gi_frame):
+        is_self_reliant = _SELF_RELIANT.match(frame.f_globals.get("__name__", ""))
+        return iterators.sources(value) if is_self_reliant else _Locals(frame, iterators.sources(value))
     if isinstance(value, FunctionType):
         return _Cells(value) if is_users(value.__code__.co_filename) else None
     if isinstance(value, ModuleType):
         return vars(value) if is_users(vars(value).get("__file__") or "<") else None
     if isinstance(value, type):
         return _Attributes(value, list(vars(value))) if _is_users_module(value.__module__) else None
-    if type(value).__module__.startswith(_OPAQUE_MODULES) and not _is_users(value):
+    if kind.__module__.startswith(_OPAQUE_MODULES) and not _is_users(value):
         return {"_modules": value._modules} if isinstance(value, nn.Module) else None  # a wrapper, such as FSDP's
-    if type(value).__dictoffset__:
+    if kind.__dictoffset__:
         return vars(value)
-    return _Attributes(value, type(value).__slots__) if hasattr(type(value), "__slots__") and _is_users(value) else None
+    return _Attributes(value, kind.__slots__) if hasattr(kind, "__slots__") and _is_users(value) else None
 
 
 class _Locals:
-    def __init__(self, frame: FrameType) -> None:
-        self._frame = frame
+    """Those of a frame by their names, and by numbers those of its `held` iterators that have none."""
 
-    def items(self) -> list[tuple[str, Any]]:
+    def __init__(self, frame: FrameType, held: Sequence[Any] = ()) -> None:
+        self._frame, self._held = frame, held
+
+    def items(self) -> list[tuple[str | int, Any]]:
         with locals_of(self._frame) as names:
-            return list(names.items())
+            unnamed = (each for each in self._held if all(each is not value for value in names.values()))
+            return [*names.items(), *enumerate(unnamed)]
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str | int) -> Any:
+        if isinstance(name, int):
+            return dict(self.items())[name]
         with locals_of(self._frame) as names:
             return names[name]
 
@@ -197,10 +196,11 @@ def _is_users(value: Any) -> bool:
 
 
 class Variables:
-    """Those of the frames that are running now, and of some `paused` ones. Do not keep it: it keeps tensors alive."""
+    """Those of the running frames, and those in the loop's `own` iterators. Do not keep it: it keeps tensors alive."""
 
-    def __init__(self, frame: FrameType | None, paused: Iterable[FrameType]) -> None:
-        self._frames = {each.f_code: each for each in paused}
+    def __init__(self, frame: FrameType | None, own: list[Any]) -> None:
+        self._own = own
+        self._frames: dict[CodeType, FrameType] = {}
         self.listed: set[int] = set()
         """The integers that `find` met among the keys and items of the user's own containers."""
         while frame is not None and frame.f_code not in OUTERMOST:
@@ -211,7 +211,7 @@ class Variables:
     def find(self) -> dict[Path, float]:
         """Every variable with its measure, each by its shortest path."""
         found: dict[Path, float] = {}
-        waiting: deque[tuple[Path, Any, Any]] = deque()
+        waiting: deque[tuple[Path, Any, Any]] = deque([(Path(None, ("iterators",), True), None, self._own)])
         seen: dict[int, Any] = {}
         for code, frame in self._frames.items():
             own = is_users(code.co_filename)
@@ -230,7 +230,11 @@ class Variables:
                 if not is_number and (id(value) in seen or type(value) in (str, bool, type(None))):
                     continue
                 inner = path._replace(keys=(*path.keys, key))
-                is_fixed = isinstance(parts, tuple) if is_number else type(value) in ITERATORS and not path.is_users
+                is_fixed = (
+                    isinstance(parts, tuple)
+                    if is_number
+                    else type(value) in iterators.OF_CONTAINERS and not path.is_users
+                )
                 if not is_fixed and (size := measure(value)) is not None:
                     found[inner] = size
                 if not is_number and len(inner.keys) < _DEEPEST and len(seen) < _MOST_OBJECTS:
@@ -240,8 +244,10 @@ class Variables:
         return found
 
     def _holder(self, path: Path) -> Any:
-        frame = self._frames[path.code]
-        parts = frame.f_globals if path.keys[0] == "globals" else _Locals(frame)
+        parts: Any = self._own
+        if path.code:
+            frame = self._frames[path.code]
+            parts = frame.f_globals if path.keys[0] == "globals" else _Locals(frame)
         for key in path.keys[1:-1]:
             parts = _parts(_item(parts, key))
         return parts
@@ -255,17 +261,18 @@ class Variables:
             return _item(self._holder(path), path.keys[-1])
 
     def write(self, path: Path, target: float, rate: float) -> None:
-        """Gives a number this value, or a list or a tensor this length. A list repeats its last `rate` items."""
+        """Gives a number this value, or a list or a tensor this length. A list grows by its last `rate` items."""
         holder, key = self._holder(path), path.keys[-1]
         value = holder[key]
-        if type(value) in (list, deque):
+        if type(value) in (list, deque) and rate < 0:
+            for _ in range(len(value) - max(round(target), 0)):
+                value.pop()
+        elif type(value) in (list, deque):
             missing = min(round(target), _LONGEST_LIST) - len(value)
             last = list(value)[-max(round(rate), 1) :]
             value.extend((last * (missing // max(len(last), 1) + 1))[: max(missing, 0)])
-        elif type(value) is itertools.count:
-            deque(itertools.islice(value, max(round(target) - (_next_count(value) or 0), 0)), 0)
-        elif type(value) in ITERATORS:
-            deque(itertools.islice(value, max(operator.length_hint(value) - round(target), 0)), 0)
+        elif iterators.position(value) is not None:
+            iterators.move_to(value, round(target))
         elif _is_cell(value):
             with really():
                 value[...] = round(target)
