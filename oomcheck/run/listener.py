@@ -44,9 +44,8 @@ class ScriptListener(Listener):
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.loops.follow(iterable, line) if self._observer.runs_own_code else iterable
 
-    def turn(self, line: str) -> None:
-        if self._observer.runs_own_code:
-            self.loops.turn(line)
+    def turn(self, line: str, has_exit: bool) -> bool:
+        return self.loops.turn(line, has_exit) if self._observer.runs_own_code else True
 
     def leave(self, line: str) -> None:
         self.loops.leave(line)

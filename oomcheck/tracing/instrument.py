@@ -59,8 +59,9 @@ class Listener:
     def iterate(self, iterable: Any, line: str) -> Any:
         return iterable
 
-    def turn(self, line: str) -> None:
-        """A `while` loop is about to make its test."""
+    def turn(self, line: str, has_exit: bool) -> bool:
+        """A `while` loop is about to make its test. Says whether it may go on."""
+        return True
 
     def leave(self, line: str) -> None:
         """It has ended."""
@@ -104,10 +105,8 @@ class _Hooks:
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.listener.iterate(iterable, line) if self.listener and slot.tracing else iterable
 
-    def turn(self, line: str) -> bool:
-        if self.listener and slot.tracing:
-            self.listener.turn(line)
-        return True
+    def turn(self, line: str, has_exit: bool) -> bool:
+        return self.listener.turn(line, has_exit) if self.listener and slot.tracing else True
 
     def leave(self, line: str) -> None:
         if self.listener and slot.tracing:
@@ -324,9 +323,10 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
+        has_exit = not isinstance(node.test, ast.Constant) or any(type(each) is ast.Break for each in ast.walk(node))
         self._visit_loop(node)
         line = ast.Constant(f"{self._path}:{node.lineno}")
-        node.test = ast.copy_location(ast.BoolOp(ast.And(), [_call("turn", line), node.test]), node.test)
+        node.test = ast.copy_location(ast.BoolOp(ast.And(), [_call("turn", line, has_exit), node.test]), node.test)
         return ast.copy_location(ast.Try([node], [], [], [ast.Expr(_call("leave", line))]), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

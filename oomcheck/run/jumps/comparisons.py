@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from oomcheck.locations import is_users
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
+from oomcheck.run.jumps.stairs import Stairs
 from oomcheck.run.jumps.tables import Tables, is_table
-from oomcheck.run.jumps.variables import plain
+from oomcheck.run.jumps.variables import number_in, plain
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 
 _MOST_TIMES, _MOST_MEMBERS = 32, 4096
@@ -60,7 +61,7 @@ class Comparisons:
             is_small = isinstance(value, list | tuple | set | frozenset | dict | range) and len(value) <= _MOST_MEMBERS
             seen: Any = [each for each in value if type(each) in (int, float)] if is_small else None
         else:
-            seen = plain(value)
+            seen = number_in(value)
         if not operand.number and len(times) < _MOST_TIMES:
             times.append([seen])
         elif times and len(times[-1]) == operand.number:
@@ -109,6 +110,17 @@ class Comparisons:
                     period = max(map(rates.period, keys)) if with_restarts else 0
                     found = _turns(comparison, sides, motions, is_sample=is_sample)
                     yield from (turn._replace(period=turn.period or period) for turn in found)
+
+    def slow_turns(self, rates: Rates, stairs: Stairs) -> Iterator[Turn]:
+        """Those of the tests with a number that moves only once in many cycles."""
+        for key, stair in stairs.learned().items():
+            if type(key) is not Side or key.is_sample or key.comparison.relation is Relation.QUOTIENT:
+                continue
+            if rates.of(key) in (STILL, None):
+                for sides in self._made.get(key.comparison, [])[key.time : key.time + 1]:
+                    motions = [Motion(stair.rise) if number == key.number else STILL for number in range(len(sides))]
+                    for comparison, moves, period in _turns(key.comparison, sides, motions, is_sample=False):
+                        yield Turn(comparison, stairs.cycles_to(stair, moves), stairs.period(stair, period))
 
 
 def is_hit(comparison: Comparison, sides: list[Any]) -> bool:

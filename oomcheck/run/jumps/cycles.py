@@ -12,7 +12,8 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
-from oomcheck.run.jumps.variables import Path
+from oomcheck.run.jumps.stairs import Stair, Stairs
+from oomcheck.run.jumps.variables import Path, Variables, is_counter
 from oomcheck.run.steps import SMALL
 from oomcheck.tracing.comparisons import Comparison
 
@@ -84,7 +85,10 @@ class Progress:
     counts: Counts | None = None
     values: dict[Hashable, float] = field(default_factory=dict)
     places: dict[Feed, int] = field(default_factory=dict)
+    feeds: set[Feed] = field(default_factory=set)
+    """Those that moved in the latest cycle."""
     comparisons: Comparisons = field(default_factory=Comparisons)
+    stairs: Stairs = field(default_factory=Stairs)
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
     piles: dict[str, int] = field(default_factory=dict)
@@ -130,3 +134,11 @@ def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:
     for key in site.rates.moved:
         if type(key) is Path and key in progress.values and (motion := site.rates.of(key)) and motion != STILL:
             yield key, motion
+
+
+def slow_movers(site: Site, progress: Progress, variables: Variables) -> Iterator[tuple[Path, Stair]]:
+    """The numbers and iterators that move only once in many cycles, each with its stair."""
+    for key, stair in progress.stairs.learned().items():
+        is_still = key in progress.values and site.rates.of(key) in (STILL, None)
+        if type(key) is Path and is_still and is_counter(variables.value(key)):
+            yield key, stair

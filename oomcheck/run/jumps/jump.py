@@ -9,8 +9,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from torch import Tensor
-
 from oomcheck.guesses import REHEARSE_ALL, doubt, spot_checked
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation
@@ -20,13 +18,13 @@ from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedF
 from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, is_the_users, movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, is_the_users, movers, slow_movers
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.rates import STILL
-from oomcheck.run.jumps.variables import Path, Variables
+from oomcheck.run.jumps.variables import Path, Variables, is_counter
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import BALLAST, SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
@@ -130,6 +128,7 @@ class Jumper:
         self.landings.note_hits(site, progress, comparisons.hits() | restarts, earlier)
         self.landings.check_landing(site, progress, earlier)
         unsettled = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
+        progress.stairs.learn(earlier, values, counts.position, cycle.position, landed=bool(progress.jumped))
         unsettled += [key for key in values if type(key) is Side and not site.rates.knows(key)]
         is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
         is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
@@ -137,6 +136,8 @@ class Jumper:
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
         is_known = not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps and progress.is_steady
+        # A prefetcher still has a batch in hand after its loader has run out.
+        is_known, progress.feeds = is_known and feeds.keys() >= progress.feeds, set(feeds)
         has_restarted = cycle.epochs or places.keys() - earlier_places.keys()
         # A cycle in which its loader starts again does not show how fast that moves.
         is_known = is_known and (not has_restarted or sum(bool(each.epochs) for each in progress.cycles) > 1)
@@ -188,19 +189,21 @@ class Jumper:
             cycles = self._draw(loop, items, cycles, rate, LARGE_RECORD if cycle.traced else 1)
         if not cycles:
             return
-        after_drawing = variables.read(path for path, _ in movers(site, progress)) if drawn else {}
+        counters = _counters_after(cycles, site, progress, variables)
+        after_drawing = variables.read(counters) if drawn else {}
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
         for outer in (each for each in self.measuring if each is not loop):
             outer.progress.comparisons.has_gaps = True
+        for path, target in counters.items():
+            # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
+            before = progress.values[path]
+            if (now := after_drawing.get(path, before)) == before or (target - now) * (now - before) > 0:
+                variables.write(path, target, 1)
         lengthened, gained = False, emptying.gained(cycles) if emptying else cycles
-        for path, motion in list(movers(site, progress)):
-            lengthened |= isinstance(value := variables.value(path), list | deque) and motion.step > 0
-            if value is not None and not isinstance(value, list | deque | Tensor):
-                target = site.rates.carried(path, before := progress.values[path], motion, cycles)
-                # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
-                if (now := after_drawing.get(path, before)) == before or (target - now) * motion.step >= 0:
-                    variables.write(path, target, motion.step)
-            elif value is not None and (motion.step >= 0 or (path.is_users and not isinstance(value, Tensor))):
+        for path, motion in [each for each in movers(site, progress) if each[0] not in counters]:
+            is_list = isinstance(value := variables.value(path), list | deque)
+            lengthened |= is_list and motion.step > 0
+            if value is not None and (motion.step >= 0 or (is_list and path.is_users)):
                 moved = gained if emptying and path in emptying.lists else cycles
                 variables.write(path, motion.after(progress.values[path], moved), motion.step)
         ballast: list[RecordedAllocation] = []
@@ -268,6 +271,17 @@ class Jumper:
         epochs = cycles * cycle.epochs + wraps
         self._steps.skip(skipped, cycles * cycle.steps, cycles * cycle.position, cycles * cycle.updates, epochs)
         self._tracing.guess(_LIKE_THE_LANDINGS)
+
+
+def _counters_after(cycles: int, site: Site, progress: Progress, variables: Variables) -> dict[Path, float]:
+    """Where each number and iterator that moves will be."""
+    values = progress.values
+    steady = ((path, motion) for path, motion in movers(site, progress) if is_counter(variables.value(path)))
+    slow = slow_movers(site, progress, variables)
+    return {
+        **{path: site.rates.carried(path, values[path], motion, cycles) for path, motion in steady},
+        **{path: values[path] + progress.stairs.gain(stair, cycles) for path, stair in slow},
+    }
 
 
 def _random_state() -> object:

@@ -9,14 +9,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import NoReturn
 
-from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt
+from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt, stated
 from oomcheck.locations import is_users
 from oomcheck.meta.state import Tracing
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed, Thrift
 from oomcheck.run.jumps import iterators
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, slow_movers
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
@@ -69,9 +69,10 @@ class Landings:
             return
         # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
         counters = {each.get(path) for path, _ in movers(site, progress) for each in (earlier, progress.values)}
+        carried = {key for key, stair in progress.stairs.learned().items() if stair.moves > _RESTARTS_LANDED_ON}
         changed = any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
-            for path in site.own_paths
+            for path in set(site.own_paths) - carried
             if path in earlier and path in progress.values and progress.values[path] not in counters
         )
         rising = ((path, motion.step) for path, motion in movers(site, progress) if motion.step > 0 and path in earlier)
@@ -96,12 +97,14 @@ class Landings:
         """How many cycles may be skipped now."""
         cycle, steps = progress.cycles[-1], self._steps
         turns = list(made.turns(site.rates, with_restarts=not cycle.alive))  # a pile must meet each restart
+        turns += made.slow_turns(site.rates, progress.stairs)
         for feed in feeds if steps.input_sizes.since_change < _STEPS_AT_A_CHANGE else ():
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
         wraps = progress.epoch_sizes.total() > _RESTARTS_LANDED_ON
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
+        ends += self._ends_of_slow_iterators(site, progress, found)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
         next_turn = min((each.cycles - 2 for each in once), default=math.inf)
         end = min(*ends, next_turn)
@@ -137,6 +140,7 @@ class Landings:
             *self._until_turns(progress, turns, feeds, math.inf if skips_last_hit else end),
             *self._until_variables_end(site, progress, found),
             *self._until_marks(site, progress, made),
+            *self._until_slow_movers_matter(site, progress, found),
             self._towards_overflow(progress),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
@@ -190,7 +194,13 @@ class Landings:
             progress.released_at = loop.index
             self.on_horizon()
         elif loop.index - progress.released_at > _RESTARTS_LANDED_ON * progress.cycles[-1].iterations:
-            self.on_endless()
+            if not loop.has_exit:
+                self.on_endless()
+            # It may end on what no jump can move, such as a file or a queue, and then the code after it runs.
+            loop.is_cut_off = True
+            self._tracing.guess(
+                stated(f"The loop at {loop.line} is taken to end after {HORIZON:,} steps.", line=loop.line)
+            )
         return False
 
     def _until_turns(
@@ -237,6 +247,22 @@ class Landings:
                 # A test of a variable against a single number is watched anyway. That of a quotient is not.
                 only_listed = self._budget.is_exhausted and type(count.key) is Path
                 yield site.marks.until_next(count, only_listed=only_listed) - 2
+
+    def _ends_of_slow_iterators(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
+        """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
+        for path, stair in slow_movers(site, progress, variables):
+            if path.code is None and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
+                yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
+
+    def _until_slow_movers_matter(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
+        """One that falls may end or start again after zero, and one that rises may reach a mark."""
+        for path, stair in slow_movers(site, progress, variables):
+            value = progress.values[path]
+            if stair.rise < 0 <= value:
+                yield progress.stairs.cycles_to(stair, value / -stair.rise) - 2
+            elif stair.rise > 0 and path.is_users:
+                moves = site.marks.until_next(Count(path, value, stair.rise), only_listed=self._budget.is_exhausted)
+                yield progress.stairs.cycles_to(stair, moves) - 2
 
     def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
         """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""

@@ -100,8 +100,10 @@ def _through(wrapper: Any, item: Any) -> Any:
 class Loop:
     """One run of a `while` loop, and what a `for` loop has in common with that."""
 
-    def __init__(self, line: str) -> None:
+    def __init__(self, line: str, has_exit: bool = False) -> None:
         self.line, self.index = line, 0
+        self.has_exit, self.is_cut_off = has_exit, False
+        """Whether it is a `while` loop with a test or a `break`, and whether it is to end though neither ends it."""
         self.steps_at_turn: int | None = None
         """How many steps had begun when its present iteration did."""
         self.updates_at_start = 0
@@ -195,12 +197,15 @@ class Loops:
         """A loop in a generator makes batches, and is moved with the loop that draws on that generator."""
         return iterable if caller().f_code.co_flags & inspect.CO_GENERATOR else ForLoop(iterable, line, self)
 
-    def turn(self, line: str) -> None:
+    def turn(self, line: str, has_exit: bool) -> bool:
+        """Says whether the `while` loop goes on."""
         frame = caller()
-        if not frame.f_code.co_flags & inspect.CO_GENERATOR:
-            loop = self.whiles.get((id(frame), line)) or self.whiles.setdefault((id(frame), line), Loop(line))
-            self.turn_of(loop)
-            loop.index += 1
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:
+            return True
+        loop = self.whiles.get((id(frame), line)) or self.whiles.setdefault((id(frame), line), Loop(line, has_exit))
+        self.turn_of(loop)
+        loop.index += 1
+        return not loop.is_cut_off
 
     def leave(self, line: str) -> None:
         if loop := self.whiles.pop((id(caller()), line), None):

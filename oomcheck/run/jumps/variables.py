@@ -19,7 +19,7 @@ from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import OUTERMOST, is_foreign
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values.recipes import really
+from oomcheck.meta.values.recipes import Recipe, really
 from oomcheck.run.jumps import iterators
 from oomcheck.tracing import instrument
 from oomcheck.tracing.decoding.variables import assign_local, locals_of
@@ -28,7 +28,8 @@ _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
 _FEW_ITEMS = 16
 _LONGEST_LIST = 2**21
 """A list is lengthened no further. What it would have held on the card is counted all the same."""
-_OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules"}
+_OF_CELLS = (torch.int64, torch.int32, torch.float32)
+_OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 _OPAQUE_MODULES = ("oomcheck.", "torch.distributed", "torch._")
 _SELF_RELIANT = re.compile(r"(queue|threading|concurrent|logging|tqdm|rich|.*lightning.*\.callbacks\.progress)(\.|$)")
 """The modules of classes that rely on their own counts, as on the number of a bar or of a thread's next item."""
@@ -52,25 +53,43 @@ def plain(value: Any) -> float | None:
 
 
 def _is_cell(value: Any) -> bool:
-    """An array or a real tensor of one integer."""
+    """An array of one integer, or a real tensor of one number, as trainers keep their step in a buffer."""
     if type(value) is np.ndarray:
         return value.size == 1 and value.dtype.kind == "i"
-    return type(value) is Tensor and not is_meta(value) and value.dtype == torch.int64 and value.numel() == 1
+    return type(value) is Tensor and not is_meta(value) and value.dtype in _OF_CELLS and value.numel() == 1
+
+
+def number_in(value: Any) -> float | None:
+    """A plain number, or that of a cell."""
+    if not _is_cell(value):
+        return plain(value)
+    with really():
+        number = TensorBase.item(value) if isinstance(value, Tensor) else value.item()
+    return int(number) if float(number).is_integer() else number
+
+
+def is_counter(value: Any) -> bool:
+    """Whether it is a number or an iterator, and so can be moved without making or dropping anything."""
+    return number_in(value) is not None or iterators.position(value) is not None
+
+
+def _recipe_of_number(value: Any) -> Recipe | None:
+    """For one number on the card that is known, as a count of the steps is."""
+    return storage_of(value).value if type(value) is Tensor and is_meta(value) and hint(value.numel()) == 1 else None
 
 
 def measure(value: Any) -> float | None:
     """What is followed of a variable: a number, a list's length, a joined tensor's length, an iterator's position."""
     if (at := iterators.position(value)) is not None:
         return at
-    if _is_cell(value):
-        with really():
-            return plain(TensorBase.item(value) if isinstance(value, Tensor) else value.item())
     if type(value) in (list, deque):
         return len(value)
+    if recipe := _recipe_of_number(value):  # it gets deeper with each addition
+        return float(recipe.depth)
     if type(value) is Tensor and is_meta(value):
         axis = storage_of(value).joined_along
         return hint(value.shape[axis]) if axis is not None and axis < value.dim() else None
-    return plain(value)
+    return number_in(value)
 
 
 def _is_index(items: Iterable[Any]) -> bool:
@@ -275,7 +294,9 @@ class Variables:
             iterators.move_to(value, round(target))
         elif _is_cell(value):
             with really():
-                value[...] = round(target)
+                value[...] = round(target) if type(number_in(value)) is int else target
+        elif _recipe_of_number(value):  # it becomes unknown, as it would have in the steps that are skipped
+            storage_of(value).value = None
         elif isinstance(value, Tensor):
             axis, shape = storage_of(value).joined_along or 0, list(value.shape)
             shape[axis] = round(target)

@@ -1,0 +1,89 @@
+"""Learns the integers that move only once in many steps, as the epoch does in a loop over steps.
+
+Jumps land on the first of the restarts or periodic tests that move them. The later ones are passed over.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+_MOVES_TO_LEARN = 4
+
+
+@dataclass
+class Stair:
+    """Its times are counted in training steps."""
+
+    rise: int
+    first: int
+    latest: int
+    """When it was first and last seen to move."""
+    watched_since: int
+    """That time, or that of a later landing."""
+    moves: int = 1
+    has_started_again: bool = False
+
+    @property
+    def interval(self) -> int:
+        return round((self.latest - self.first) / (self.moves - 1))
+
+    def moves_between(self, start: int, end: int) -> int:
+        return (end - self.latest) // self.interval - (start - self.latest) // self.interval
+
+    def steps_to(self, moves: float, now: int) -> int:
+        """Until it has made so many more moves, and one at least."""
+        return max(math.ceil(moves), 1) * self.interval - (now - self.latest) % self.interval
+
+    def note(self, rise: int, now: int, slack: int) -> bool:
+        """Says whether this move keeps to the beat. One that is learned may also start again on the beat."""
+        moves = max(round((now - self.latest) / self.interval), 1) if self.moves > 1 else 1
+        is_on_time = self.moves == 1 or abs(now - self.latest - moves * self.interval) < 2 * slack
+        starts_again = self.moves >= _MOVES_TO_LEARN and rise * self.rise < 0
+        self.has_started_again |= starts_again
+        self.latest = self.watched_since = now
+        self.moves += moves
+        return is_on_time and (rise == self.rise or starts_again)
+
+
+class Stairs:
+    """Those of one run of a loop."""
+
+    def __init__(self) -> None:
+        self._stairs: dict[Hashable, Stair] = {}
+        self._now = 0
+        self._cycle = 1
+
+    def learn(
+        self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], now: int, cycle: int, *, landed: bool
+    ) -> None:
+        """Takes one cycle of so many steps. Just after a jump, a number that is worked out from others leaps."""
+        self._now, self._cycle = now, max(cycle, 1)
+        for each in self._stairs.values() if landed else ():
+            each.watched_since = now
+        for key, value in after.items():
+            old, stair = before.get(key), self._stairs.get(key)
+            if type(value) is not int or type(old) is not int:
+                continue
+            if value == old:
+                if stair and self._is_overdue(stair):
+                    del self._stairs[key]
+            elif not (landed and stair) and not (stair and stair.note(value - old, now, self._cycle)):
+                self._stairs[key] = Stair(value - old, now, now, now)
+
+    def _is_overdue(self, stair: Stair) -> bool:
+        return stair.moves > 1 and stair.moves_between(stair.watched_since + self._cycle, self._now - self._cycle) > 0
+
+    def learned(self) -> dict[Hashable, Stair]:
+        """Those that are known by now, and that stand still for several cycles at a time."""
+        known = ((key, stair) for key, stair in self._stairs.items() if stair.moves >= _MOVES_TO_LEARN)
+        return {key: stair for key, stair in known if stair.interval > 2 * self._cycle}
+
+    def cycles_to(self, stair: Stair, moves: float) -> float:
+        return stair.steps_to(moves, self._now) / self._cycle if math.isfinite(moves) else math.inf
+
+    def period(self, stair: Stair, moves: float) -> float:
+        """So many of its moves, in cycles."""
+        return moves * stair.interval / self._cycle
+
+    def gain(self, stair: Stair, cycles: int) -> int:
+        return stair.rise * stair.moves_between(self._now, self._now + cycles * self._cycle)
