@@ -9,8 +9,8 @@
 | `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
 | `except Exception:`    | `except Exception: caught()`                              |
 
-The user's code gets all of these, and a library's that is watched gets the first three. The hooks change no value.
-No file changes, and lines keep their numbers.
+The user's code gets all of these, and a library's that is watched gets the first three. The hooks change no value,
+but `turn` ends a loop that has outlasted all jumps. No file changes, and lines keep their numbers.
 """
 
 import ast

@@ -13,7 +13,7 @@ from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import Stair, Stairs
-from oomcheck.run.jumps.variables import Path, Variables, is_counter
+from oomcheck.run.jumps.variables import Path
 from oomcheck.run.steps import SMALL
 from oomcheck.tracing.comparisons import Comparison
 
@@ -89,6 +89,8 @@ class Progress:
     """Those that moved in the latest cycle."""
     comparisons: Comparisons = field(default_factory=Comparisons)
     stairs: Stairs = field(default_factory=Stairs)
+    """Those of the `values`, and under each pile's name that of its number of tensors."""
+    pile_counts: dict[Hashable, float] = field(default_factory=dict)
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
     piles: dict[str, int] = field(default_factory=dict)
@@ -109,6 +111,13 @@ class Progress:
         self.cycles = [*self.cycles[-1:], cycle]
         if cycle.epochs:
             self.epoch_sizes[cycle.size] += 1
+
+    def learn_stairs(self, before: dict[Hashable, float], after: dict[Hashable, float], now: int) -> None:
+        """Takes the latest cycle. If a count of the user's has lost its beat, the restarts are landed on again."""
+        carried = self.stairs.carried()
+        self.stairs.learn(before, after, now, self.cycles[-1].position, landed=bool(self.jumped))
+        if any(type(key) is Path and key.is_users for key in carried - self.stairs.carried()):
+            self.epoch_sizes.clear()
 
     @property
     def is_steady(self) -> bool:
@@ -136,9 +145,8 @@ def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:
             yield key, motion
 
 
-def slow_movers(site: Site, progress: Progress, variables: Variables) -> Iterator[tuple[Path, Stair]]:
-    """The numbers and iterators that move only once in many cycles, each with its stair."""
+def slow_movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Stair]]:
+    """The variables that move only once in many cycles, each with its stair."""
     for key, stair in progress.stairs.learned().items():
-        is_still = key in progress.values and site.rates.of(key) in (STILL, None)
-        if type(key) is Path and is_still and is_counter(variables.value(key)):
+        if type(key) is Path and key in progress.values and site.rates.of(key) in (STILL, None):
             yield key, stair

@@ -3,37 +3,35 @@
 It measures a few cycles of a loop, and then skips whole ones. `landings.py` says how many.
 """
 
-import math
 import sys
-from collections import Counter, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from oomcheck.guesses import REHEARSE_ALL, doubt, spot_checked
-from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedFeed, Thrift
 from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
+from oomcheck.run.jumps.carry import Carry
 from oomcheck.run.jumps.comparisons import Comparisons, Side
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, is_the_users, movers, slow_movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, is_the_users
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.rates import STILL
-from oomcheck.run.jumps.variables import Path, Variables, is_counter
+from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.precedents import Precedents
-from oomcheck.run.steps import BALLAST, SMALL, Skipped, Steps
+from oomcheck.run.steps import SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
 from oomcheck.tracing import instrument
 from oomcheck.tracing.comparisons import Comparison, Operand
 
 _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
-_BALLAST_PIECES = 8
 _LIKE_THE_LANDINGS = spot_checked(
     "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
 )
@@ -118,6 +116,8 @@ class Jumper:
         progress.counts, progress.values, progress.places = counts, values, places
         piles, progress.piles = progress.piles, self._steps.pile_bytes()
         progress.gains = {name: size - piles.get(name, 0) for name, size in progress.piles.items()}
+        pile_counts = progress.pile_counts
+        progress.pile_counts = {name: self._steps.piles[name].count for name in progress.piles}
         if before is None:
             return
         cycle = counts.since(before)
@@ -128,7 +128,7 @@ class Jumper:
         self.landings.note_hits(site, progress, comparisons.hits() | restarts, earlier)
         self.landings.check_landing(site, progress, earlier)
         unsettled = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
-        progress.stairs.learn(earlier, values, counts.position, cycle.position, landed=bool(progress.jumped))
+        progress.learn_stairs({**earlier, **pile_counts}, {**values, **progress.pile_counts}, counts.position)
         unsettled += [key for key in values if type(key) is Side and not site.rates.knows(key)]
         is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
         is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
@@ -142,6 +142,7 @@ class Jumper:
         # A cycle in which its loader starts again does not show how fast that moves.
         is_known = is_known and (not has_restarted or sum(bool(each.epochs) for each in progress.cycles) > 1)
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
+        room = progress.stairs.trimmed(int(room)) if room >= 2 else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
         room = emptying.trimmed(int(room)) if emptying else room
         room = room if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws) else 0
@@ -189,30 +190,13 @@ class Jumper:
             cycles = self._draw(loop, items, cycles, rate, LARGE_RECORD if cycle.traced else 1)
         if not cycles:
             return
-        counters = _counters_after(cycles, site, progress, variables)
-        after_drawing = variables.read(counters) if drawn else {}
+        carry = Carry(self._tracing.recorder, self._steps.piles, site, progress, cycles, emptying)
+        after_drawing = variables.read(key for key in site.rates.moved if type(key) is Path) if drawn else {}
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
         for outer in (each for each in self.measuring if each is not loop):
             outer.progress.comparisons.has_gaps = True
-        for path, target in counters.items():
-            # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
-            before = progress.values[path]
-            if (now := after_drawing.get(path, before)) == before or (target - now) * (now - before) > 0:
-                variables.write(path, target, 1)
-        lengthened, gained = False, emptying.gained(cycles) if emptying else cycles
-        for path, motion in [each for each in movers(site, progress) if each[0] not in counters]:
-            is_list = isinstance(value := variables.value(path), list | deque)
-            lengthened |= is_list and motion.step > 0
-            if value is not None and (motion.step >= 0 or (is_list and path.is_users)):
-                moved = gained if emptying and path in emptying.lists else cycles
-                variables.write(path, motion.after(progress.values[path], moved), motion.step)
-        ballast: list[RecordedAllocation] = []
-        # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
-        if cycle.alive > 0 and (lengthened or not site.has_filled_lists):
-            site.has_filled_lists |= lengthened
-            ballast = self._add_ballast(site, progress, cycles, emptying)
-        is_even = gained == cycles and set(site.added) == {cycle.added} and cycle.piles_up
-        self._record(progress, cycles, feeds, ballast if is_even else [])
+        lengthened = carry.write(variables, after_drawing)
+        self._record(progress, cycles, feeds, carry.add_ballast(lengthened=lengthened))
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.counts = self._counts(loop)._replace(**self._steps.after_skips())
         progress.places = {feed: feed.next_place for feed in progress.places}
@@ -235,27 +219,6 @@ class Jumper:
             tracing.guess(doubt(what, "Raise `survey_timeout`.", line=loop.line, key="survey_timeout"))
         return cycles
 
-    def _add_ballast(
-        self, site: Site, progress: Progress, cycles: int, emptying: Emptying | None
-    ) -> list[RecordedAllocation]:
-        """Stands for what the skipped steps would have added to each pile, and is freed with that.
-
-        Where many piles grow, as in a graph that is kept, those that gain the most stand for all.
-        """
-        rate, piles = max(sum(site.added) // len(site.added), progress.cycles[-1].added), self._steps.piles
-        lasts = {name: last for name in progress.gains if (last := piles[name].latest) and last.freed_in is None}
-        gains = +Counter({name: progress.gains[name] for name in lasts})
-        growing, ballast = dict(gains.most_common(_BALLAST_PIECES)), []
-        for name, gain in growing.items():
-            share = gain / sum(growing.values())
-            size = rate * share * (emptying.gained(cycles) if emptying and name in emptying.piles else cycles)
-            count = math.ceil(_BALLAST_PIECES * share)
-            request = Request(math.ceil(size / count), note=BALLAST)
-            pieces = [self._tracing.recorder.repeat(lasts[name], request) for _ in range(count if size else 0)]
-            lasts[name].followers = [*lasts[name].followers, *pieces]
-            ballast += pieces
-        return ballast
-
     def _record(
         self, progress: Progress, cycles: int, feeds: dict[Feed, int], ballast: list[RecordedAllocation]
     ) -> None:
@@ -266,22 +229,12 @@ class Jumper:
         for feed, rate in feeds.items():
             feed.next_place += cycles * rate
             if isinstance(feed, SurveyedFeed) and feed.remaining < 0:
-                passes, feed.next_place = divmod(feed.next_place, int(feed.epoch.found.length))
+                passes, last = divmod(feed.next_place - 1, int(feed.epoch.found.length))
+                feed.next_place = last + 1  # at an epoch's very end, the script starts the next one itself
                 wraps += passes if feed is main else 0
         epochs = cycles * cycle.epochs + wraps
         self._steps.skip(skipped, cycles * cycle.steps, cycles * cycle.position, cycles * cycle.updates, epochs)
         self._tracing.guess(_LIKE_THE_LANDINGS)
-
-
-def _counters_after(cycles: int, site: Site, progress: Progress, variables: Variables) -> dict[Path, float]:
-    """Where each number and iterator that moves will be."""
-    values = progress.values
-    steady = ((path, motion) for path, motion in movers(site, progress) if is_counter(variables.value(path)))
-    slow = slow_movers(site, progress, variables)
-    return {
-        **{path: site.rates.carried(path, values[path], motion, cycles) for path, motion in steady},
-        **{path: values[path] + progress.stairs.gain(stair, cycles) for path, stair in slow},
-    }
 
 
 def _random_state() -> object:

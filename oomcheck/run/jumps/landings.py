@@ -20,6 +20,7 @@ from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, s
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
+from oomcheck.run.jumps.stairs import MOVES_LANDED_ON
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import Steps
@@ -30,7 +31,7 @@ _FINE, _COARSE = 0.06, 3.0
 """The longest jump as a share of the steps so far: while steps are cheap, and once they have cost too much."""
 _FEWEST_LANDINGS = 8
 """In a loop whose length is known."""
-_EPOCHS_LANDED_IN, _RESTARTS_LANDED_ON = 1000, 32
+_EPOCHS_LANDED_IN, _CYCLES_TO_END = 1000, 32
 _MOST_LANDINGS = 200
 """For one comparison that keeps turning, and keeps changing the script's variables."""
 _STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
@@ -60,8 +61,9 @@ class Landings:
 
     def note_hits(self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float]) -> None:
         """A periodic test has to be landed on for as long as its hits change something that a jump would not."""
+        carried = progress.stairs.carried()
         for comparison in progress.hits:
-            self._periodic[comparison].note_work(self._steps, progress)
+            self._periodic[comparison].note_work(self._steps, progress, carried)
         began = self._steps.count - progress.cycles[-1].steps
         hits = {each for each in hits if self._periodic[each].latest <= began}  # an inner loop has noted the others
         new, progress.hits = hits - progress.hits, hits
@@ -69,7 +71,6 @@ class Landings:
             return
         # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
         counters = {each.get(path) for path, _ in movers(site, progress) for each in (earlier, progress.values)}
-        carried = {key for key, stair in progress.stairs.learned().items() if stair.moves > _RESTARTS_LANDED_ON}
         changed = any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in set(site.own_paths) - carried
@@ -79,7 +80,7 @@ class Landings:
         lost = {path: 1 + (earlier[path] - progress.values[path]) / step for path, step in rising}
         for comparison in new:
             self._periodic[comparison].set_back = {path: cycles for path, cycles in lost.items() if cycles > 1}
-            self._periodic[comparison].note_hit(self._steps, progress, changed_counter=changed)
+            self._periodic[comparison].note_hit(self._steps, progress, carried, changed_counter=changed)
 
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
@@ -102,9 +103,9 @@ class Landings:
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
-        wraps = progress.epoch_sizes.total() > _RESTARTS_LANDED_ON
+        wraps = progress.epoch_sizes.total() > MOVES_LANDED_ON + 1
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
-        ends += self._ends_of_slow_iterators(site, progress, found)
+        ends += self._ends_of_slow_iterators(site, progress)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
         next_turn = min((each.cycles - 2 for each in once), default=math.inf)
         end = min(*ends, next_turn)
@@ -193,7 +194,7 @@ class Landings:
         if progress.released_at is None:
             progress.released_at = loop.index
             self.on_horizon()
-        elif loop.index - progress.released_at > _RESTARTS_LANDED_ON * progress.cycles[-1].iterations:
+        elif loop.index - progress.released_at > _CYCLES_TO_END * progress.cycles[-1].iterations:
             if not loop.has_exit:
                 self.on_endless()
             # It may end on what no jump can move, such as a file or a queue, and then the code after it runs.
@@ -216,6 +217,8 @@ class Landings:
             landings = periodic.hits if period else progress.landings[comparison]
             if landings < _MOST_LANDINGS // 2:
                 periodic.peak_halfway = self._tracing.recorder.most_held[0]
+            if period and periodic.latest == steps and periodic.quiet < 2 and comparison.relation is Relation.PERIOD:
+                yield 0  # what a hit leaves behind is counted only when the next step begins
             if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
                 yield cycles - 2 if periodic.hits < 2 else math.inf
             elif period and periodic.quiet >= 2 and (steps < 2 * periodic.latest or self._budget.is_exhausted):
@@ -248,18 +251,22 @@ class Landings:
                 only_listed = self._budget.is_exhausted and type(count.key) is Path
                 yield site.marks.until_next(count, only_listed=only_listed) - 2
 
-    def _ends_of_slow_iterators(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
+    def _ends_of_slow_iterators(self, site: Site, progress: Progress) -> Iterator[float]:
         """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
-        for path, stair in slow_movers(site, progress, variables):
+        for path, stair in slow_movers(site, progress):
             if path.code is None and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
                 yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
 
     def _until_slow_movers_matter(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
-        """One that falls may end or start again after zero, and one that rises may reach a mark."""
-        for path, stair in slow_movers(site, progress, variables):
+        """One that falls may end or start again after zero, one that rises may reach a mark, and a queue its cap."""
+        if progress.stairs.is_waiting:
+            yield 0
+        for path, stair in slow_movers(site, progress):
             value = progress.values[path]
             if stair.rise < 0 <= value:
                 yield progress.stairs.cycles_to(stair, value / -stair.rise) - 2
+            elif getattr(variables.value(path), "maxlen", None):
+                yield progress.stairs.cycles_to(stair, 1) - 2
             elif stair.rise > 0 and path.is_users:
                 moves = site.marks.until_next(Count(path, value, stair.rise), only_listed=self._budget.is_exhausted)
                 yield progress.stairs.cycles_to(stair, moves) - 2

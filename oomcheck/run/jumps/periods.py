@@ -1,6 +1,7 @@
 """Which hits of a periodic test, such as `step % 500 == 0`, a jump has to land on."""
 
 import math
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
@@ -43,7 +44,7 @@ class Periodic:
     latest: int = 0
     """The steps of the run at the latest one."""
     alive: int = -1
-    """The tensors that had outlived their steps by then."""
+    """The tensors that had outlived their steps when a hit last added to them."""
     peak_halfway: int = 0
     does_more: bool = False
     """Whether a hit has made more tensors than the cycle before it."""
@@ -58,19 +59,20 @@ class Periodic:
     freed: frozenset[str] = frozenset()
     """The piles that it made smaller."""
 
-    def note_hit(self, steps: Steps, progress: Progress, *, changed_counter: bool) -> None:
-        """Takes the latest cycle, which hit."""
-        before, cycle = progress.cycles[0], progress.cycles[-1]
-        piles_up = cycle.alive > before.alive and steps.alive > self.alive
-        self.hits, self.latest, self.alive = self.hits + 1, steps.count, steps.alive
-        self.quiet = 0 if changed_counter or piles_up else self.quiet + 1
-        self.usual, self.highest_pile = before, max(self.highest_pile, steps.piled)
+    def note_hit(self, steps: Steps, progress: Progress, carried: Set[Hashable], *, changed_counter: bool) -> None:
+        """Takes the latest cycle, which hit. What a jump has `carried` by itself needs no landing."""
+        self.hits, self.latest = self.hits + 1, steps.count
+        self.quiet = 0 if changed_counter else self.quiet + 1
+        self.usual, self.highest_pile = progress.cycles[0], max(self.highest_pile, steps.piled)
         self.freed = frozenset()
-        self.note_work(steps, progress)
+        self.note_work(steps, progress, carried)
 
-    def note_work(self, steps: Steps, progress: Progress) -> None:
+    def note_work(self, steps: Steps, progress: Progress, carried: Set[Hashable]) -> None:
         """Takes the cycle that hit, and then the next, since a step is counted only when another begins."""
         cycle = progress.cycles[-1]
+        if self.usual and cycle.alive > self.usual.alive and steps.alive > self.alive:
+            grown = {name for name, gain in progress.gains.items() if gain > 0}
+            self.quiet, self.alive = self.quiet if grown & carried else 0, steps.alive
         self.freed |= {name for name, gain in progress.gains.items() if gain < 0}
         if self.usual and cycle.tensors > self.usual.tensors:
             self.does_more, self.has_more_steps = True, self.has_more_steps or cycle.steps > self.usual.steps

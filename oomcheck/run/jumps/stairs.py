@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 _MOVES_TO_LEARN = 4
+MOVES_LANDED_ON = 32
 
 
 @dataclass
@@ -29,6 +30,10 @@ class Stair:
 
     def moves_between(self, start: int, end: int) -> int:
         return (end - self.latest) // self.interval - (start - self.latest) // self.interval
+
+    def is_due(self, time: int) -> bool:
+        """Whether a move that was not seen should have come by then."""
+        return self.moves > 1 and self.moves_between(self.watched_since, time) > 0
 
     def steps_to(self, moves: float, now: int) -> int:
         """Until it has made so many more moves, and one at least."""
@@ -58,25 +63,37 @@ class Stairs:
     ) -> None:
         """Takes one cycle of so many steps. Just after a jump, a number that is worked out from others leaps."""
         self._now, self._cycle = now, max(cycle, 1)
-        for each in self._stairs.values() if landed else ():
-            each.watched_since = now
         for key, value in after.items():
-            old, stair = before.get(key), self._stairs.get(key)
-            if type(value) is not int or type(old) is not int:
-                continue
-            if value == old:
-                if stair and self._is_overdue(stair):
-                    del self._stairs[key]
-            elif not (landed and stair) and not (stair and stair.note(value - old, now, self._cycle)):
-                self._stairs[key] = Stair(value - old, now, now, now)
+            if type(value) is int and type(old := before.get(key)) is int and value != old:
+                stair = self._stairs.get(key)
+                if not (stair and (landed or stair.note(value - old, now, self._cycle))):
+                    self._stairs[key] = Stair(value - old, now, now, now)
+        for key, each in list(self._stairs.items()):
+            if landed:  # a move is seen only at the end of its cycle, so it may have come before its beat
+                each.watched_since = now + self._cycle - 1
+            if each.is_due(now - 2 * self._cycle):
+                del self._stairs[key]
 
-    def _is_overdue(self, stair: Stair) -> bool:
-        return stair.moves > 1 and stair.moves_between(stair.watched_since + self._cycle, self._now - self._cycle) > 0
+    @property
+    def is_waiting(self) -> bool:
+        """Whether one has missed its beat, and may still come late."""
+        return any(stair.is_due(self._now) for stair in self.learned().values())
 
     def learned(self) -> dict[Hashable, Stair]:
         """Those that are known by now, and that stand still for several cycles at a time."""
         known = ((key, stair) for key, stair in self._stairs.items() if stair.moves >= _MOVES_TO_LEARN)
         return {key: stair for key, stair in known if stair.interval > 2 * self._cycle}
+
+    def carried(self) -> set[Hashable]:
+        """Those that have kept their beat for so long that their moves need no more landings."""
+        return {key for key, stair in self.learned().items() if stair.moves > MOVES_LANDED_ON}
+
+    def trimmed(self, room: int) -> int:
+        """The longest jump that does not end in the cycle before a beat, in which the move may really come."""
+        stairs = self.learned().values()
+        while room and any(each.steps_to(1, self._now + room * self._cycle) < self._cycle for each in stairs):
+            room -= 1
+        return room
 
     def cycles_to(self, stair: Stair, moves: float) -> float:
         return stair.steps_to(moves, self._now) / self._cycle if math.isfinite(moves) else math.inf

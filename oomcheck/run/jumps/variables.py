@@ -68,11 +68,6 @@ def number_in(value: Any) -> float | None:
     return int(number) if float(number).is_integer() else number
 
 
-def is_counter(value: Any) -> bool:
-    """Whether it is a number or an iterator, and so can be moved without making or dropping anything."""
-    return number_in(value) is not None or iterators.position(value) is not None
-
-
 def _recipe_of_number(value: Any) -> Recipe | None:
     """For one number on the card that is known, as a count of the steps is."""
     return storage_of(value).value if type(value) is Tensor and is_meta(value) and hint(value.numel()) == 1 else None

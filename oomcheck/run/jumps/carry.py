@@ -1,0 +1,98 @@
+"""Does in one go what the skipped cycles would have done to the script's variables and piles."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from torch import Tensor
+
+from oomcheck.meta.ledger import Request
+from oomcheck.meta.recorder import RecordedAllocation, Recorder
+from oomcheck.run.jumps.cycles import Progress, Site, movers, slow_movers
+from oomcheck.run.jumps.periods import Emptying
+from oomcheck.run.jumps.variables import Path, Variables
+from oomcheck.run.steps import BALLAST, Pile
+
+_BALLAST_PIECES = 8
+
+
+class Carry(NamedTuple):
+    recorder: Recorder
+    piles: Mapping[str, Pile]
+    site: Site
+    progress: Progress
+    cycles: int
+    emptying: Emptying | None
+
+    @property
+    def _kept_cycles(self) -> int:
+        """How many cycles' worth is left in the lists that a periodic test empties."""
+        return self.emptying.gained(self.cycles) if self.emptying else self.cycles
+
+    def write(self, variables: Variables, after_drawing: Mapping[Path, float]) -> bool:
+        """Moves the variables, and says whether a list that grows in each cycle is among them."""
+        site, progress, values, lengthened = self.site, self.progress, self.progress.values, False
+        targets = {
+            path: (values[path] + progress.stairs.gain(stair, self.cycles), float(stair.rise))
+            for path, stair in slow_movers(site, progress)
+        }
+        for path, motion in movers(site, progress):
+            is_list = isinstance(value := variables.value(path), list | deque)
+            lengthened |= is_list and motion.step > 0
+            if not (is_list or isinstance(value, Tensor)):
+                targets[path] = site.rates.carried(path, values[path], motion, self.cycles), motion.step
+            elif motion.step >= 0 or (is_list and path.is_users):
+                moved = self._kept_cycles if self.emptying and path in self.emptying.lists else self.cycles
+                targets[path] = motion.after(values[path], moved), motion.step
+        for path, (target, rate) in targets.items():
+            # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
+            now = after_drawing.get(path, values[path])
+            is_behind = now == values[path] or (target - now) * rate >= 0
+            if is_behind and target != now and variables.value(path) is not None:
+                variables.write(path, target, rate)
+        return lengthened
+
+    def add_ballast(self, *, lengthened: bool) -> list[RecordedAllocation]:
+        """Stands for what each pile would have gained. Gives that ballast if each cycle would have added the same."""
+        site, cycle = self.site, self.progress.cycles[-1]
+        self._add_to_slow_piles()
+        # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
+        if cycle.alive <= 0 or (site.has_filled_lists and not lengthened):
+            return []
+        site.has_filled_lists |= lengthened
+        ballast = self._add_to_steady_piles()
+        is_even = self._kept_cycles == self.cycles and set(site.added) == {cycle.added} and cycle.piles_up
+        return ballast if is_even else []
+
+    def _add_to_steady_piles(self) -> list[RecordedAllocation]:
+        """Where many grow, as in a graph that is kept, those that gain the most stand for all."""
+        added, progress = self.site.added, self.progress
+        rate = max(sum(added) // len(added), progress.cycles[-1].added)
+        lasts = {name: last for name in progress.gains if (last := self._last_of(name))}
+        gains = +Counter({name: progress.gains[name] for name in lasts})
+        growing, ballast = dict(gains.most_common(_BALLAST_PIECES)), []
+        for name, gain in growing.items():
+            share = gain / sum(growing.values())
+            cycles = self._kept_cycles if self.emptying and name in self.emptying.piles else self.cycles
+            ballast += self._ballast(lasts[name], rate * share * cycles, math.ceil(_BALLAST_PIECES * share))
+        return ballast
+
+    def _add_to_slow_piles(self) -> None:
+        stairs = self.progress.stairs
+        for name, stair in stairs.learned().items():
+            if type(name) is str and (last := self._last_of(name)) and (count := stairs.gain(stair, self.cycles)) > 0:
+                pile = self.piles[name]
+                self._ballast(last, count * pile.bytes / pile.count, min(count, _BALLAST_PIECES))
+
+    def _last_of(self, name: str) -> RecordedAllocation | None:
+        """The latest tensor of a pile, if it is still alive."""
+        last = self.piles[name].latest
+        return last if last and last.freed_in is None else None
+
+    def _ballast(self, last: RecordedAllocation, size: float, count: int) -> list[RecordedAllocation]:
+        """So many bytes in so many pieces, which are freed with the `last` tensor of their pile."""
+        request = Request(math.ceil(size / count), note=BALLAST)
+        pieces = [self.recorder.repeat(last, request) for _ in range(count if size else 0)]
+        last.followers = [*last.followers, *pieces]
+        return pieces

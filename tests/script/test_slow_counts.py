@@ -1,0 +1,131 @@
+"""What moves only once in many steps, or is kept in a tensor, is carried over a jump too."""
+
+import pytest
+from checking import GIB, MIB
+
+LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
+KEPT = "torch.empty(2**21, dtype=torch.uint8, device='cuda')"
+
+OVER_STEPS = """
+batches, epoch, kept = iter(loader), 0, {{}}
+for step in range(50_000):
+    try:
+        (x,) = next(batches)
+    except StopIteration:
+        epoch, batches = epoch + 1, iter(loader)
+        (x,) = next(batches)
+        {at_restart}
+    train(x)
+    {after_step}
+"""
+
+
+@pytest.mark.parametrize("test", ["epoch == 400", "epoch % 200 == 199", "epoch in (333, 444)", "epoch > 498"])
+def test_the_epoch_of_a_loop_over_steps_is_reached(check_script, test):
+    result = check_script(OVER_STEPS.format(at_restart="", after_step=f"if {test}: {LARGE}"), rehearse=20)
+    assert (result.doubts, result.run.steps, result.loop.epochs) == ([], 50_000, 500)
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+@pytest.mark.parametrize(
+    ("at_restart", "after_step"), [(f"kept[epoch] = {KEPT}", ""), ("", f"if step % 100 == 0: kept[step] = {KEPT}")]
+)
+def test_a_pile_that_grows_now_and_then_grows_to_the_end(check_script, at_restart, after_step):
+    result = check_script(OVER_STEPS.format(at_restart=at_restart, after_step=after_step), rehearse=20)
+    assert result.doubts == [] and result.loop.steps_rehearsed < 1000
+    assert 1000 * MIB < result.peak_allocated_bytes < 1050 * MIB
+
+
+def test_a_queue_that_fills_slowly_stops_at_its_cap(check_script):
+    code = f"""
+        from collections import deque
+
+        kept = deque(maxlen=50)
+        for step in range(50_000):
+            train(torch.zeros(1, 64))
+            if step % 100 == 0:
+                kept.append({KEPT})
+        """
+    assert 100 * MIB < check_script(code, rehearse=20).peak_allocated_bytes < 130 * MIB
+
+
+def test_a_slow_count_that_is_held_at_a_cap_does_not_pass_it(check_script):
+    code = """
+        level = 1
+        for step in range(100_000):
+            assert level <= 300
+            train(torch.zeros(level, 64))
+            if step % 100 == 99:
+                level = min(level + 1, 300)
+        assert level == 300
+        """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.doubts) == ("fits", []) and result.loop.steps_rehearsed < 1000
+
+
+@pytest.mark.parametrize("accumulation", [1, 3])
+def test_a_generator_over_the_epochs_ends_with_them(check_script, accumulation):
+    result = check_script(
+        f"""
+        def batches():
+            for epoch in range(801):
+                yield from loader
+
+        for step, (x,) in enumerate(batches(), 1):
+            model(x.cuda()).mean().backward()
+            if step % {accumulation} == 0:
+                optimizer.step()
+                optimizer.zero_grad()
+        {LARGE}
+        """,
+        rehearse=20,
+    )
+    assert (result.doubts, result.loop.epochs, result.loop.steps_rehearsed + result.loop.steps_skipped) == (
+        [],
+        801,
+        80_100,
+    )
+    assert result.peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize("count", ["torch.zeros(1)", "torch.tensor(0)", "torch.tensor(0).cuda()"])
+def test_a_count_of_the_steps_in_a_buffer_is_followed(check_script, count):
+    result = check_script(
+        f"""
+        model.register_buffer("steps", {count})
+        for _ in range(8000):
+            train(torch.zeros(1, 64))
+            model.steps += 1
+            if model.steps > 7000:
+                {LARGE}
+        """,
+        rehearse=20,
+    )
+    assert (result.doubts, result.peak_allocated_bytes > GIB, result.loop.steps_rehearsed < 1000) == ([], True, True)
+
+
+def test_a_prefetcher_is_not_jumped_on_after_its_loader_has_run_out(check_script):
+    code = """
+        batches = iter(DataLoader(TensorDataset(torch.zeros(4000, 64))))
+        ahead = next(batches)
+        while ahead is not None:
+            (x,), ahead = ahead, next(batches, None)
+            train(x)
+        """
+    assert check_script(code, rehearse=20).run.steps == 4000
+
+
+@pytest.mark.parametrize("head", ["while not jobs.empty():", "while True:\n    if jobs.empty():\n        break"])
+def test_the_code_after_a_loop_that_ends_on_what_no_jump_moves_is_counted(check_script, head):
+    code = f"""
+import queue
+
+jobs = queue.Queue()
+for job in range(3000):
+    jobs.put(job)
+{head}
+    jobs.get()
+    train(torch.zeros(1, 64))
+{LARGE}
+"""
+    assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
