@@ -62,7 +62,9 @@ class Stairs:
         self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], now: int, cycle: int, *, landed: bool
     ) -> None:
         """Takes one cycle of so many steps. Just after a jump, a number that is worked out from others leaps."""
-        self._now, self._cycle = now, max(cycle, 1)
+        if not cycle:  # an evaluation
+            return
+        self._now, self._cycle = now, cycle
         for key, value in after.items():
             if type(value) is int and type(old := before.get(key)) is int and value != old:
                 stair = self._stairs.get(key)
