@@ -129,3 +129,23 @@ for job in range(3000):
 {LARGE}
 """
     assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
+
+
+def test_a_size_that_each_restart_multiplies_is_followed(check_script):
+    code = OVER_STEPS.format(at_restart="rows *= 1.0775", after_step="train(torch.zeros(int(rows), 64))")
+    result = check_script("rows = 1.0" + code.replace("50_000", "15_000"), rehearse=20)
+    assert result.doubts == [] and result.peak_allocated_bytes > GIB
+
+
+def test_a_test_of_a_number_that_too_many_restarts_change_unevenly_is_a_doubt(check_script):
+    code = OVER_STEPS.format(at_restart="share *= 0.99", after_step=f"if share < 0.01: {LARGE}")
+    result = check_script("share = 1.0" + code, rehearse=20)
+    assert result.verdict == "unknown" and "no jump could move" in result.doubts[0]
+
+
+@pytest.mark.parametrize("test", ["torch.rand(1).item() < 0.001", "torch.randint(5000, ()) == 4999"])
+def test_a_rare_draw_of_pytorchs_is_met(check_script, test):
+    result = check_script(
+        f"for _ in range(50_000):\n    train(torch.zeros(1, 64))\n    if {test}: {LARGE}", rehearse=20
+    )
+    assert result.doubts == [] and result.peak_allocated_bytes > GIB

@@ -107,6 +107,16 @@ class Progress:
     epoch_sizes: Counter[tuple[int, int, int]] = field(default_factory=Counter)
     """Those of the cycles in which a loader started."""
 
+    at_restart: dict[Path | Side, float] = field(default_factory=dict)
+    restless: list[Path | Side] = field(default_factory=list)
+    """The user's numbers that no jump moves, as they were at the latest restart; and those that were new then."""
+
+    def note_restart(self, rates: Rates) -> None:
+        learned, before = self.stairs.learned(), self.at_restart
+        own = (key for key in self.values if isinstance(key, Path | Side) and is_the_users(key))
+        self.at_restart = {key: self.values[key] for key in own if rates.of(key) == STILL and key not in learned}
+        self.restless = [key for key, value in self.at_restart.items() if before.get(key, value) != value]
+
     def add(self, cycle: Counts) -> None:
         self.cycles = [*self.cycles[-1:], cycle]
         if cycle.epochs:
@@ -130,6 +140,15 @@ class Progress:
         repeated = [size for size, times in self.epoch_sizes.items() if times > 1]
         is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == min(repeated)[0])
         return is_usual and (latest.alive == 0 or (len(self.cycles) > 1 and before.alive == latest.alive > 0))
+
+    def shows_pace(self, feeds: set[Feed], *, has_new_feed: bool) -> bool:
+        """Takes the feeds that moved in the latest cycle, and says whether the next will move them as far.
+
+        It will not after a restart, unless each cycle has one, nor when a prefetcher gives out its last batch.
+        """
+        before, self.feeds = self.feeds, feeds
+        has_restarted = self.cycles[-1].epochs or has_new_feed
+        return feeds >= before and (not has_restarted or sum(bool(each.epochs) for each in self.cycles) > 1)
 
     def is_in_phase(self, loop: Loop, accumulated: int) -> bool:
         """Whether a cycle may end here. It takes several epochs if an accumulation runs on into the next."""

@@ -135,12 +135,10 @@ class Jumper:
         site.cycles, progress.jumped = site.cycles + 1, 0
         feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
         feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
-        is_known = not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps and progress.is_steady
-        # A prefetcher still has a batch in hand after its loader has run out.
-        is_known, progress.feeds = is_known and feeds.keys() >= progress.feeds, set(feeds)
-        has_restarted = cycle.epochs or places.keys() - earlier_places.keys()
-        # A cycle in which its loader starts again does not show how fast that moves.
-        is_known = is_known and (not has_restarted or sum(bool(each.epochs) for each in progress.cycles) > 1)
+        if has_new_feed := bool(places.keys() - earlier_places.keys()):
+            progress.note_restart(site.rates)
+        is_known = progress.shows_pace(set(feeds), has_new_feed=has_new_feed) and progress.is_steady
+        is_known = is_known and not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps > 0
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
         room = progress.stairs.trimmed(int(room)) if room >= 2 else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
@@ -164,8 +162,10 @@ class Jumper:
     def _read_variables(self, site: Site, variables: Variables) -> dict[Any, float]:
         if site.cycles <= CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
             found = variables.find()
-            site.own_paths = [path for path, value in found.items() if path.is_users and type(value) is int]
-            settings = (int(found[path]) for path in site.own_paths if site.rates.of(path) == STILL)
+            site.own_paths = [path for path in found if path.is_users]
+            settings = (
+                each for path in site.own_paths if type(each := found[path]) is int and site.rates.of(path) == STILL
+            )
             written = instrument.literals()
             site.marks.update({*written.listed, *variables.listed}, {*written.single, *settings})
             return found

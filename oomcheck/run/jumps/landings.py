@@ -74,7 +74,7 @@ class Landings:
         changed = any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in set(site.own_paths) - carried
-            if path in earlier and path in progress.values and progress.values[path] not in counters
+            if type(earlier.get(path)) is int and path in progress.values and progress.values[path] not in counters
         )
         rising = ((path, motion.step) for path, motion in movers(site, progress) if motion.step > 0 and path in earlier)
         lost = {path: 1 + (earlier[path] - progress.values[path]) / step for path, step in rising}
@@ -88,9 +88,12 @@ class Landings:
         tests = (side for side in sides if side.comparison.relation not in _NO_TESTS)
         for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
             if site.rates.is_behind(side, before[side], progress.values[side]):
-                line = side.comparison.line
-                what = f"The test at {line} reads a number that moves with the steps, and that no jump could move."
-                self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
+                self._doubt_test(side)
+
+    def _doubt_test(self, side: Side) -> None:
+        line = side.comparison.line
+        what = f"The test at {line} reads a number that moves with the steps, and that no jump could move."
+        self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
 
     def room(
         self, loop: Loop, site: Site, progress: Progress, made: Comparisons, feeds: dict[Feed, int], found: Variables
@@ -103,7 +106,7 @@ class Landings:
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
-        wraps = progress.epoch_sizes.total() > MOVES_LANDED_ON + 1
+        wraps = self._may_pass_restarts(progress)
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
         ends += self._ends_of_slow_iterators(site, progress)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
@@ -147,6 +150,15 @@ class Landings:
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         coarse = needs_traces or self._budget.is_exhausted
         return min([*limits, *(feed.room(coarse=coarse) // rate for feed, rate in surveyed)])
+
+    def _may_pass_restarts(self, progress: Progress) -> bool:
+        """The first are landed on, and so are those that change a number in a way that no jump would."""
+        if progress.epoch_sizes.total() <= MOVES_LANDED_ON + 1 or (progress.restless and not self._budget.is_overdrawn):
+            return False
+        for side in (each for each in progress.restless if type(each) is Side):
+            if side.comparison.relation not in _NO_TESTS:
+                self._doubt_test(side)
+        return True
 
     def _pass_known_records(self, feeds: dict[Feed, int], next_turn: float, *, comes_again: bool) -> None:
         """Large batches that each need a trace are run in their first epoch, after a change, and near the end."""

@@ -39,6 +39,7 @@ from oomcheck.tracing.dispatch.value_dependent import SPECIAL
 from oomcheck.tracing.dispatch.views import VIEWS
 from oomcheck.tracing.long_loops import shortening
 from oomcheck.tracing.long_loops.state import LongLoops
+from oomcheck.tracing.patches.random_draws import end_in_turn
 
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
@@ -166,7 +167,10 @@ class MemoryMode(TorchDispatchMode):
                 kwargs = {**kwargs, "pin_memory": False}
             if operator.written and self._is_draw(operator, args):
                 return args[0].copy_(draws.values_at(operator.name, function, args, kwargs, pick((1.0, 0.0))))
-            return history.on_cpu(tracing, operator.name, tensors, function(*args, **kwargs))
+            result = function(*args, **kwargs)
+            if operator.name in draws.NAMES and result.numel() == 1 and (end := end_in_turn()) is not None:
+                result.copy_(draws.values_at(operator.name, function, args, kwargs, end).view(result.shape))
+            return history.on_cpu(tracing, operator.name, tensors, result)
         if outermost and target is Device.GPU:
             cards.follow(tracing, tensors, kwargs.get("device"))
         if operator.view:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from oomcheck.guesses import stated
-from oomcheck.meta.call_sites import is_foreign
+from oomcheck.meta.call_sites import asked_by_user, is_foreign
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
@@ -160,6 +160,13 @@ def _turn(place: tuple[str, int, int]) -> int:
     steps = tracing.kept.setdefault(("steps that drew", *place[:2]), set())
     steps.add(len(tracing.recorder.programs))
     return len(steps) - 2 if place[2] == 1 else -1
+
+
+def end_in_turn() -> float | None:
+    """For one number that the script's loop draws with PyTorch: 1 or 0 if that end of its range is due."""
+    tracing = current()
+    is_own = tracing.started and tracing.is_steered and not tracing.fetching and asked_by_user()
+    return {0: 1.0, 1: 0.0}.get(_turn(visit())) if is_own else None
 
 
 def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
