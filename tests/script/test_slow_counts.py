@@ -149,3 +149,31 @@ def test_a_rare_draw_of_pytorchs_is_met(check_script, test):
         f"for _ in range(50_000):\n    train(torch.zeros(1, 64))\n    if {test}: {LARGE}", rehearse=20
     )
     assert result.doubts == [] and result.peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize(
+    ("at_restart", "after_step"),
+    [
+        (f"if epoch % 150 == 0: {LARGE}", ""),
+        (f"if epoch == len(loader) * 4 - 63: {LARGE}", ""),
+        ("", f"if step % 100 == 0 and step == len(loader) * 307: {LARGE}"),
+    ],
+)
+def test_a_test_that_is_made_only_now_and_then_is_reached(check_script, at_restart, after_step):
+    result = check_script(OVER_STEPS.format(at_restart=at_restart, after_step=after_step), rehearse=20)
+    assert result.doubts == [] and result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+def test_the_count_of_a_second_models_rarer_updates_is_carried(check_script):
+    code = f"""
+        updates = 0
+        for step in range(50_000):
+            train(torch.zeros(1, 64))
+            if step % 5 == 0:
+                train(torch.zeros(2, 64))
+                updates += 1
+            if updates == 9000:
+                {LARGE}
+        """
+    result = check_script(code, rehearse=20)
+    assert result.doubts == [] and result.peak_allocated_bytes > GIB

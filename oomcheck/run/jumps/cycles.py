@@ -1,6 +1,7 @@
 """What is known of a loop's cycles. A cycle lasts from one update to the next."""
 
 import math
+import sys
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -90,6 +91,8 @@ class Progress:
     comparisons: Comparisons = field(default_factory=Comparisons)
     stairs: Stairs = field(default_factory=Stairs)
     """Those of the `values`, and under each pile's name that of its number of tensors."""
+    usual_steps: int = sys.maxsize
+    """Those of an iteration. The stairs count time by them, since a jump skips the further steps of a periodic test."""
     pile_counts: dict[Hashable, float] = field(default_factory=dict)
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
@@ -115,17 +118,19 @@ class Progress:
         learned, before = self.stairs.learned(), self.at_restart
         own = (key for key in self.values if isinstance(key, Path | Side) and is_the_users(key))
         self.at_restart = {key: self.values[key] for key in own if rates.of(key) == STILL and key not in learned}
-        self.restless = [key for key, value in self.at_restart.items() if before.get(key, value) != value]
+        new = [key for key, value in self.at_restart.items() if before.get(key, value) != value and rates.knows(key)]
+        self.restless = new if Path in map(type, new) else []  # a test alone reads a variable that is carried
 
     def add(self, cycle: Counts) -> None:
         self.cycles = [*self.cycles[-1:], cycle]
         if cycle.epochs:
             self.epoch_sizes[cycle.size] += 1
 
-    def learn_stairs(self, before: dict[Hashable, float], after: dict[Hashable, float], now: int) -> None:
+    def learn_stairs(self, before: dict[Hashable, float], after: dict[Hashable, float], index: int) -> None:
         """Takes the latest cycle. If a count of the user's has lost its beat, the restarts are landed on again."""
-        carried = self.stairs.carried()
-        self.stairs.learn(before, after, now, self.cycles[-1].position, landed=bool(self.jumped))
+        carried, cycle = self.stairs.carried(), self.cycles[-1]
+        self.usual_steps = usual = min(self.usual_steps, max(cycle.steps // cycle.iterations, 1))
+        self.stairs.learn(before, after, index * usual, cycle.iterations * usual, landed=bool(self.jumped))
         if any(type(key) is Path and key.is_users for key in carried - self.stairs.carried()):
             self.epoch_sizes.clear()
 

@@ -128,8 +128,10 @@ class Jumper:
         self.landings.note_hits(site, progress, comparisons.hits() | restarts, earlier)
         self.landings.check_landing(site, progress, earlier)
         unsettled = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
-        progress.learn_stairs({**earlier, **pile_counts}, {**values, **progress.pile_counts}, counts.position)
-        unsettled += [key for key in values if type(key) is Side and not site.rates.knows(key)]
+        progress.learn_stairs({**earlier, **pile_counts}, {**values, **progress.pile_counts}, loop.index)
+        rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
+        site.marks.note_rare({key: values[key] for key in rare if is_the_users(key)})
+        unsettled += rare
         is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
         is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
         site.cycles, progress.jumped = site.cycles + 1, 0

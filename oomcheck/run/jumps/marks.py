@@ -6,7 +6,7 @@ Such a number may be where something happens that no watched comparison shows, a
 
 import bisect
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 
@@ -22,11 +22,22 @@ class Marks:
     def __init__(self) -> None:
         self._listed: list[int] = []
         self._all: list[int] = []
+        self._rare: dict[Hashable, float] = {}
+        self._bounds: set[int] = set()
         self._passed: dict[Hashable, float] = {}
         """How far each count has been. One that starts again in each epoch meets each mark only once."""
 
+    def note_rare(self, operands: Mapping[Hashable, float]) -> None:
+        """Takes those of the tests that are made only now and then, and so foretell no turn. Fixed ones are marks."""
+        for key, value in operands.items():
+            if type(value) is int and self._rare.get(key) == value and value not in self._bounds:
+                self._bounds.add(value)
+                self.update(set(self._listed), set(self._all))
+        self._rare.update(operands)
+
     def update(self, listed: set[int], single: set[int]) -> None:
         """Takes the numbers that stand in the script's tables, and those that stand by themselves."""
+        listed = listed | self._bounds
         self._listed, self._all = sorted(listed), sorted(listed | single)
 
     def until_next(self, count: Count, *, only_listed: bool) -> float:

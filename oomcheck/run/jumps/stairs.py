@@ -13,7 +13,7 @@ MOVES_LANDED_ON = 32
 
 @dataclass
 class Stair:
-    """Its times are counted in training steps."""
+    """Its times are counted in the loop's usual steps."""
 
     rise: int
     first: int
@@ -62,8 +62,6 @@ class Stairs:
         self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], now: int, cycle: int, *, landed: bool
     ) -> None:
         """Takes one cycle of so many steps. Just after a jump, a number that is worked out from others leaps."""
-        if not cycle:  # an evaluation
-            return
         self._now, self._cycle = now, cycle
         for key, value in after.items():
             if type(value) is int and type(old := before.get(key)) is int and value != old:
