@@ -10,6 +10,7 @@ from torch import Tensor
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.run.jumps.cycles import Progress, Site, movers, slow_movers
+from oomcheck.run.jumps.measures import is_array
 from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, Pile
@@ -31,18 +32,20 @@ class Carry(NamedTuple):
         return self.emptying.gained(self.cycles) if self.emptying else self.cycles
 
     def write(self, variables: Variables, after_drawing: Mapping[Path, float]) -> bool:
-        """Moves the variables, and says whether a list that grows in each cycle is among them."""
+        """Moves the variables, and says whether a container that grows in each cycle is among them."""
         site, progress, values, lengthened = self.site, self.progress, self.progress.values, False
         targets = {
             path: (values[path] + progress.stairs.gain(stair, self.cycles), float(stair.rise))
             for path, stair in slow_movers(site, progress)
         }
         for path, motion in movers(site, progress):
-            is_list = isinstance(value := variables.value(path), list | deque)
-            lengthened |= is_list and motion.step > 0
-            if not (is_list or isinstance(value, Tensor)):
+            is_container = isinstance(value := variables.value(path), list | deque | dict | tuple)
+            lengthened |= is_container and motion.step > 0
+            if is_array(value) and not site.rates.goes_one_way(path):  # a batch, which has grown evenly by chance
+                continue
+            if not (is_container or isinstance(value, Tensor)):
                 targets[path] = site.rates.carried(path, values[path], motion, self.cycles), motion.step
-            elif motion.step >= 0 or (is_list and path.is_users):
+            elif motion.step >= 0 or (is_container and path.is_users):
                 moved = self._kept_cycles if self.emptying and path in self.emptying.lists else self.cycles
                 targets[path] = motion.after(values[path], moved), motion.step
         for path, (target, rate) in targets.items():

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.run.jumps.marks import Count
+from oomcheck.run.jumps.measures import number_in, plain
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.stairs import Stairs
 from oomcheck.run.jumps.tables import Tables, is_table
-from oomcheck.run.jumps.variables import number_in, plain
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 
 _MOST_TIMES, _MOST_MEMBERS = 32, 4096
@@ -77,7 +77,8 @@ class Comparisons:
         }
 
     def _side(self, comparison: Comparison, time: int, number: int) -> Side:
-        return Side(comparison, time, number, self.has_gaps or len(self._made[comparison]) == _MOST_TIMES)
+        times = len(self._made[comparison])  # a test that is made once, as the loop's own is, has no gaps
+        return Side(comparison, time, number, (self.has_gaps and times > 1) or times == _MOST_TIMES)
 
     def hits(self) -> set[Comparison]:
         """The periodic tests that came true."""

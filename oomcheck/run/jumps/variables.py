@@ -1,4 +1,4 @@
-"""The numbers, lists and joined tensors that the running script can reach, each by a path that holds none alive."""
+"""The numbers, iterators and containers that the running script can reach, each by a path that holds none alive."""
 
 import contextlib
 import functools
@@ -10,25 +10,17 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from torch import SymInt, Tensor, nn
-from torch._C import TensorBase
+from torch import Tensor, nn
 
 from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.call_sites import OUTERMOST, is_foreign
-from oomcheck.meta.storage import is_meta, storage_of
-from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values.recipes import Recipe, really
 from oomcheck.run.jumps import iterators
+from oomcheck.run.jumps.measures import is_followed_in_a_library, measure, moved, plain
 from oomcheck.tracing import instrument
 from oomcheck.tracing.decoding.variables import assign_local, locals_of
 
 _DEEPEST, _MOST_ITEMS, _MOST_ENTRIES, _MOST_OBJECTS = 9, 64, 4096, 50_000
 _FEW_ITEMS = 16
-_LONGEST_LIST = 2**21
-"""A list is lengthened no further. What it would have held on the card is counted all the same."""
-_OF_CELLS = (torch.int64, torch.int32, torch.float32)
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 _OPAQUE_MODULES = ("oomcheck.", "torch.distributed", "torch._")
 _SELF_RELIANT = re.compile(r"(queue|threading|concurrent|logging|tqdm|rich|.*lightning.*\.callbacks\.progress)(\.|$)")
@@ -42,49 +34,6 @@ class Path(NamedTuple):
     """First `locals`, `globals` or `iterators`, and then one for each object on the way."""
     is_users: bool
     """Whether no library's object lies on the way."""
-
-
-def plain(value: Any) -> float | None:
-    """A number that is known, and no flag."""
-    kind = type(value)
-    if kind is int or kind is float:
-        return value  # type: ignore[no-any-return]
-    return value.item() if isinstance(value, np.integer | np.floating) else hint(value) if kind is SymInt else None
-
-
-def _is_cell(value: Any) -> bool:
-    """An array of one integer, or a real tensor of one number, as trainers keep their step in a buffer."""
-    if type(value) is np.ndarray:
-        return value.size == 1 and value.dtype.kind == "i"
-    return type(value) is Tensor and not is_meta(value) and value.dtype in _OF_CELLS and value.numel() == 1
-
-
-def number_in(value: Any) -> float | None:
-    """A plain number, or that of a cell."""
-    if not _is_cell(value):
-        return plain(value)
-    with really():
-        number = TensorBase.item(value) if isinstance(value, Tensor) else value.item()
-    return int(number) if float(number).is_integer() else number
-
-
-def _recipe_of_number(value: Any) -> Recipe | None:
-    """For one number on the card that is known, as a count of the steps is."""
-    return storage_of(value).value if type(value) is Tensor and is_meta(value) and hint(value.numel()) == 1 else None
-
-
-def measure(value: Any) -> float | None:
-    """What is followed of a variable: a number, a list's length, a joined tensor's length, an iterator's position."""
-    if (at := iterators.position(value)) is not None:
-        return at
-    if type(value) in (list, deque):
-        return len(value)
-    if recipe := _recipe_of_number(value):  # it gets deeper with each addition
-        return float(recipe.depth)
-    if type(value) is Tensor and is_meta(value):
-        axis = storage_of(value).joined_along
-        return hint(value.shape[axis]) if axis is not None and axis < value.dim() else None
-    return number_in(value)
 
 
 def _is_index(items: Iterable[Any]) -> bool:
@@ -245,9 +194,7 @@ class Variables:
                     continue
                 inner = path._replace(keys=(*path.keys, key))
                 is_fixed = (
-                    isinstance(parts, tuple)
-                    if is_number
-                    else type(value) in iterators.OF_CONTAINERS and not path.is_users
+                    isinstance(parts, tuple) if is_number else not (path.is_users or is_followed_in_a_library(value))
                 )
                 if not is_fixed and (size := measure(value)) is not None:
                     found[inner] = size
@@ -275,33 +222,10 @@ class Variables:
             return _item(self._holder(path), path.keys[-1])
 
     def write(self, path: Path, target: float, rate: float) -> None:
-        """Gives a number this value, or a list or a tensor this length. A list grows by its last `rate` items."""
+        """Gives a variable this measure. It moves by `rate` in a cycle."""
         holder, key = self._holder(path), path.keys[-1]
-        value = holder[key]
-        if type(value) in (list, deque) and rate < 0:
-            for _ in range(len(value) - max(round(target), 0)):
-                value.pop()
-        elif type(value) in (list, deque):
-            missing = min(round(target), _LONGEST_LIST) - len(value)
-            last = list(value)[-max(round(rate), 1) :]
-            value.extend((last * (missing // max(len(last), 1) + 1))[: max(missing, 0)])
-        elif iterators.position(value) is not None:
-            iterators.move_to(value, round(target))
-        elif _is_cell(value):
-            with really():
-                value[...] = round(target) if type(number_in(value)) is int else target
-        elif _recipe_of_number(value):  # it becomes unknown, as it would have in the steps that are skipped
-            storage_of(value).value = None
-        elif isinstance(value, Tensor):
-            axis, shape = storage_of(value).joined_along or 0, list(value.shape)
-            shape[axis] = round(target)
-            longer = torch.empty(shape, dtype=value.dtype, device=value.device)
-            for each in (value, value._base) if value._base is not None else (value,):  # a slice holds its base
-                each.data = longer
-            storage_of(value).joined_along = axis
-        else:
-            kind = int if type(value) is SymInt else type(value)
-            holder[key] = kind(round(target) if isinstance(plain(value), int) else target)
+        if (new := moved(holder[key], target, rate)) is not holder[key] and not isinstance(holder, tuple):
+            holder[key] = new
 
 
 def _item(parts: Any, key: Hashable) -> Any:
