@@ -1,4 +1,4 @@
-"""What moves only once in many steps, or is kept in a tensor, is carried over a jump too."""
+"""What moves only once in many steps, or is kept in a tensor or by a function, is carried over a jump too."""
 
 import pytest
 from checking import GIB, MIB
@@ -176,4 +176,19 @@ def test_the_count_of_a_second_models_rarer_updates_is_carried(check_script):
                 {LARGE}
         """
     result = check_script(code, rehearse=20)
+    assert result.doubts == [] and result.peak_allocated_bytes > GIB
+
+
+HIDDEN = {
+    "an attribute of a function": "def tick():\n    tick.n += 1\n    return tick.n\ntick.n = 0",
+    "a default": "def tick(count=[0]):\n    count[0] += 1\n    return count[0]",
+    "a partial": "def add(count):\n    count[0] += 1\n    return count[0]\ntick = functools.partial(add, [0])",
+    "a method": "class C:\n    n = 0\n    def add(self):\n        self.n += 1\n        return self.n\ntick = C().add",
+}
+
+
+@pytest.mark.parametrize("place", HIDDEN)
+def test_a_count_that_only_a_function_holds_is_moved(check_script, place):
+    loop = f"for _ in range(8000):\n    train(torch.zeros(1, 64))\n    if tick() == 7000: {LARGE}"
+    result = check_script(f"import functools\n{HIDDEN[place]}\n{loop}", rehearse=20)
     assert result.doubts == [] and result.peak_allocated_bytes > GIB

@@ -54,7 +54,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return value if len(value) <= _FEW_ITEMS or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
     kind: type = type(value)
-    if isinstance(value, Tensor | numbers.Number | str | MethodType) or _is_self_reliant(kind):
+    if isinstance(value, Tensor | numbers.Number | str) or _is_self_reliant(kind):
         return None
     if kind in iterators.WRAPPERS:
         return iterators.sources(value)
@@ -63,6 +63,10 @@ def _parts(value: Any) -> Any:
         return iterators.sources(value) if is_self_reliant else _Locals(frame, iterators.sources(value))
     if isinstance(value, FunctionType):
         return _Cells(value) if is_users(value.__code__.co_filename) else None
+    if isinstance(value, MethodType):
+        return {"self": value.__self__} if _is_users(value.__self__) else None
+    if isinstance(value, functools.partial):
+        return _Attributes(value, ["func", "args", "keywords"])
     if isinstance(value, ModuleType):
         return vars(value) if is_users(vars(value).get("__file__") or "<") else None
     if isinstance(value, type):
@@ -97,16 +101,20 @@ class _Locals:
 
 
 class _Cells:
+    """A function's by their numbers, with its attributes and its defaults."""
+
     def __init__(self, function: FunctionType) -> None:
         self._cells = function.__closure__ or ()
+        self._others = {"attributes": vars(function), "defaults": function.__defaults__}
 
-    def items(self) -> Iterator[tuple[int, Any]]:
+    def items(self) -> Iterator[tuple[int | str, Any]]:
+        yield from ((name, each) for name, each in self._others.items() if each)
         for index, cell in enumerate(self._cells):
             with contextlib.suppress(ValueError):  # its variable has no value yet
                 yield index, cell.cell_contents
 
-    def __getitem__(self, index: int) -> Any:
-        return dict(self.items())[index]
+    def __getitem__(self, key: int | str) -> Any:
+        return dict(self.items())[key]
 
     def __setitem__(self, index: int, value: Any) -> None:
         self._cells[index].cell_contents = value
