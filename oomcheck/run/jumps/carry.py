@@ -35,7 +35,7 @@ class Carry(NamedTuple):
         """Moves the variables, and says whether a container that grows in each cycle is among them."""
         site, progress, values, lengthened = self.site, self.progress, self.progress.values, False
         targets = {
-            path: (values[path] + progress.stairs.gain(stair, self.cycles), float(stair.rise))
+            path: (values[path] + progress.stairs.gain(stair, self.cycles), stair.rise)
             for path, stair in slow_movers(site, progress)
         }
         for path, motion in movers(site, progress):
@@ -86,7 +86,7 @@ class Carry(NamedTuple):
         for name, stair in stairs.learned().items():
             if type(name) is str and (last := self._last_of(name)) and (count := stairs.gain(stair, self.cycles)) > 0:
                 pile = self.piles[name]
-                self._ballast(last, count * pile.bytes / pile.count, min(count, _BALLAST_PIECES))
+                self._ballast(last, count * pile.bytes / pile.count, min(int(count), _BALLAST_PIECES))
 
     def _last_of(self, name: str) -> RecordedAllocation | None:
         """The latest tensor of a pile, if it is still alive."""

@@ -1,7 +1,6 @@
 """What is known of a loop's cycles. A cycle lasts from one update to the next."""
 
 import math
-import sys
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -91,8 +90,6 @@ class Progress:
     comparisons: Comparisons = field(default_factory=Comparisons)
     stairs: Stairs = field(default_factory=Stairs)
     """Those of the `values`, and under each pile's name that of its number of tensors."""
-    usual_steps: int = sys.maxsize
-    """Those of an iteration. The stairs count time by them, since a jump skips the further steps of a periodic test."""
     pile_counts: dict[Hashable, float] = field(default_factory=dict)
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
@@ -109,7 +106,6 @@ class Progress:
     """The batches that were waiting for their update when the latest cycle ended."""
     epoch_sizes: Counter[tuple[int, int, int]] = field(default_factory=Counter)
     """Those of the cycles in which a loader started."""
-
     at_restart: dict[Path | Side, float] = field(default_factory=dict)
     restless: list[Path | Side] = field(default_factory=list)
     """The user's numbers that no jump moves, as they were at the latest restart; and those that were new then."""
@@ -129,8 +125,8 @@ class Progress:
     def learn_stairs(self, before: dict[Hashable, float], after: dict[Hashable, float], index: int) -> None:
         """Takes the latest cycle. If a count of the user's has lost its beat, the restarts are landed on again."""
         carried, cycle = self.stairs.carried(), self.cycles[-1]
-        self.usual_steps = usual = min(self.usual_steps, max(cycle.steps // cycle.iterations, 1))
-        self.stairs.learn(before, after, index * usual, cycle.iterations * usual, landed=bool(self.jumped))
+        self.stairs.move_clock(index, cycle.iterations, cycle.steps)
+        self.stairs.learn(before, after, landed=bool(self.jumped))
         if any(type(key) is Path and key.is_users for key in carried - self.stairs.carried()):
             self.epoch_sizes.clear()
 

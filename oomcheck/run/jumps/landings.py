@@ -5,7 +5,7 @@ is larger than all before it, in each epoch, and otherwise a little further into
 """
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NoReturn
 
@@ -13,15 +13,15 @@ from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt, stated
 from oomcheck.locations import is_users
 from oomcheck.meta.state import Tracing
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed, Thrift
-from oomcheck.run.jumps import iterators
+from oomcheck.run.jumps import variable_limits
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, slow_movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON
-from oomcheck.run.jumps.tables import Tables, is_table
+from oomcheck.run.jumps.tables import Tables
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
@@ -108,7 +108,7 @@ class Landings:
         ends = [loop.remaining / cycle.iterations - 1]
         wraps = self._may_pass_restarts(progress)
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
-        ends += self._ends_of_slow_iterators(site, progress)
+        ends += variable_limits.ends_of_slow_iterators(site, progress)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
         next_turn = min((each.cycles - 2 for each in once), default=math.inf)
         end = min(*ends, next_turn)
@@ -142,9 +142,9 @@ class Landings:
             longest,
             end - queue if not loop.runs_again else math.inf,  # it is to be full of the last steps' tensors
             *self._until_turns(progress, turns, feeds, math.inf if skips_last_hit else end),
-            *self._until_variables_end(site, progress, found),
+            *variable_limits.of_movers(site, progress, found, self.tables),
             *self._until_marks(site, progress, made),
-            *self._until_slow_movers_matter(site, progress, found),
+            *variable_limits.of_slow_movers(site, progress, found, only_listed=self._budget.is_exhausted),
             self._towards_overflow(progress),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
@@ -262,43 +262,3 @@ class Landings:
                 # A test of a variable against a single number is watched anyway. That of a quotient is not.
                 only_listed = self._budget.is_exhausted and type(count.key) is Path
                 yield site.marks.until_next(count, only_listed=only_listed) - 2
-
-    def _ends_of_slow_iterators(self, site: Site, progress: Progress) -> Iterator[float]:
-        """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
-        for path, stair in slow_movers(site, progress):
-            if path.code is None and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
-                yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
-
-    def _until_slow_movers_matter(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
-        """One that falls may end or start again after zero, one that rises may reach a mark, and a queue its cap."""
-        if progress.stairs.is_waiting:
-            yield 0
-        for path, stair in slow_movers(site, progress):
-            value = progress.values[path]
-            if stair.rise < 0 <= value:
-                yield progress.stairs.cycles_to(stair, value / -stair.rise) - 2
-            elif getattr(variables.value(path), "maxlen", None):
-                yield progress.stairs.cycles_to(stair, 1) - 2
-            elif stair.rise > 0 and path.is_users:
-                moves = site.marks.until_next(Count(path, value, stair.rise), only_listed=self._budget.is_exhausted)
-                yield progress.stairs.cycles_to(stair, moves) - 2
-
-    def _until_variables_end(self, site: Site, progress: Progress, variables: Variables) -> Iterator[float]:
-        """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
-        for path, motion in movers(site, progress):
-            value, held = progress.values[path], variables.value(path)
-            is_list = type(held) in (list, deque)
-            if motion.step < 0 <= value:
-                yield value / -motion.step - 1
-                if is_table(table := iterators.sequence_of(held)):
-                    yield self.tables.until_record(table, len(table) - int(value) - 1) / -motion.step - 2
-                # A jump cannot tell which items the script would take from a list, so the script takes them all once.
-                if is_list and path.is_users and value < site.shortest.get(path, math.inf):
-                    site.shortest[path] = value
-                    yield 0
-            elif (most := getattr(held, "maxlen", None)) and motion.step > 0 and value < most:
-                yield (most - value) / motion.step
-            # A list that was just emptied does not yet show what each cycle adds to its pile.
-            is_short = is_list and value <= CYCLES_TO_LEARN * motion.step
-            if is_short and site.added and (progress.cycles[-1].alive <= 0 or not value):
-                yield 0

@@ -138,11 +138,8 @@ def _new_keys(table: dict[Any, Any]) -> Iterator[Hashable]:
     last = next(reversed(table))
     if type(last) is int:
         return itertools.count(max(key for key in table if type(key) is int) + 1)
-    numbers = itertools.count(len(table))
-    return (
-        f"{last}+{each}" if isinstance(last, str) else (*last, each) if type(last) is tuple else (last, each)
-        for each in numbers
-    )
+    stem = last if type(last) is tuple else (last,)
+    return (f"{last}+{each}" if isinstance(last, str) else (*stem, each) for each in itertools.count(len(table)))
 
 
 def _join_more(tensor: Tensor, length: int) -> None:

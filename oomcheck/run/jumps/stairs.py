@@ -1,13 +1,14 @@
-"""Learns the integers that move only once in many steps, as the epoch does in a loop over steps.
+"""Learns the numbers that move only once in many steps, as the epoch does in a loop over steps.
 
 Jumps land on the first of the restarts or periodic tests that move them. The later ones are passed over.
 """
 
 import math
+import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-_MOVES_TO_LEARN = 4
+_MOVES_TO_LEARN, _MOST_TRIMMED = 4, 8
 MOVES_LANDED_ON = 32
 
 
@@ -15,7 +16,7 @@ MOVES_LANDED_ON = 32
 class Stair:
     """Its times are counted in the loop's usual steps."""
 
-    rise: int
+    rise: float
     first: int
     latest: int
     """When it was first and last seen to move."""
@@ -39,7 +40,7 @@ class Stair:
         """Until it has made so many more moves, and one at least."""
         return max(math.ceil(moves), 1) * self.interval - (now - self.latest) % self.interval
 
-    def note(self, rise: int, now: int, slack: int) -> bool:
+    def note(self, rise: float, now: int, slack: int) -> bool:
         """Says whether this move keeps to the beat. One that is learned may also start again on the beat."""
         moves = max(round((now - self.latest) / self.interval), 1) if self.moves > 1 else 1
         is_on_time = self.moves == 1 or abs(now - self.latest - moves * self.interval) < 2 * slack
@@ -47,7 +48,7 @@ class Stair:
         self.has_started_again |= starts_again
         self.latest = self.watched_since = now
         self.moves += moves
-        return is_on_time and (rise == self.rise or starts_again)
+        return is_on_time and (math.isclose(rise, self.rise, rel_tol=1e-6) or starts_again)
 
 
 class Stairs:
@@ -55,16 +56,21 @@ class Stairs:
 
     def __init__(self) -> None:
         self._stairs: dict[Hashable, Stair] = {}
-        self._now = 0
-        self._cycle = 1
+        self._now, self._cycle = 0, 1
+        self._usual_steps = sys.maxsize
+        """Those of an iteration. Time is counted by them, since a jump skips the further steps of a periodic test."""
 
-    def learn(
-        self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], now: int, cycle: int, *, landed: bool
-    ) -> None:
-        """Takes one cycle of so many steps. Just after a jump, a number that is worked out from others leaps."""
-        self._now, self._cycle = now, cycle
+    def move_clock(self, index: int, iterations: int, steps: int) -> None:
+        """Takes a cycle of so many iterations and steps, which ends at this iteration."""
+        if (usual := max(steps // iterations, 1)) < self._usual_steps:
+            self._usual_steps, self._stairs = usual, {}
+        self._now, self._cycle = index * self._usual_steps, iterations * self._usual_steps
+
+    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, landed: bool) -> None:
+        """Takes the numbers around that cycle. Just after a jump, one that is worked out from others leaps."""
+        now = self._now
         for key, value in after.items():
-            if type(value) is int and type(old := before.get(key)) is int and value != old:
+            if value != (old := before.get(key, value)):
                 stair = self._stairs.get(key)
                 if not (stair and (landed or stair.note(value - old, now, self._cycle))):
                     self._stairs[key] = Stair(value - old, now, now, now)
@@ -90,9 +96,10 @@ class Stairs:
 
     def trimmed(self, room: int) -> int:
         """The longest jump that does not end in the cycle before a beat, in which the move may really come."""
-        stairs = self.learned().values()
-        while room and any(each.steps_to(1, self._now + room * self._cycle) < self._cycle for each in stairs):
-            room -= 1
+        for cycles in range(room, 0, -1)[:_MOST_TRIMMED]:
+            end = self._now + cycles * self._cycle
+            if all(stair.steps_to(1, end) >= self._cycle for stair in self.learned().values()):
+                return cycles
         return room
 
     def cycles_to(self, stair: Stair, moves: float) -> float:
@@ -102,5 +109,5 @@ class Stairs:
         """So many of its moves, in cycles."""
         return moves * stair.interval / self._cycle
 
-    def gain(self, stair: Stair, cycles: int) -> int:
+    def gain(self, stair: Stair, cycles: int) -> float:
         return stair.rise * stair.moves_between(self._now, self._now + cycles * self._cycle)

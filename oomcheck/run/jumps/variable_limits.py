@@ -1,0 +1,54 @@
+"""The cycles for which the script's variables can be carried forward, until one of them ends or starts to matter."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+
+from oomcheck.run.jumps import iterators
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, slow_movers
+from oomcheck.run.jumps.marks import Count
+from oomcheck.run.jumps.tables import Tables, is_table
+from oomcheck.run.jumps.variables import Variables
+
+
+def ends_of_slow_iterators(site: Site, progress: Progress) -> Iterator[float]:
+    """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
+    for path, stair in slow_movers(site, progress):
+        if path.code is None and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
+            yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
+
+
+def of_slow_movers(site: Site, progress: Progress, variables: Variables, *, only_listed: bool) -> Iterator[float]:
+    """One that falls may end or start again after zero, one that rises may reach a mark, and a queue its cap."""
+    if progress.stairs.is_waiting:
+        yield 0
+    for path, stair in slow_movers(site, progress):
+        value = progress.values[path]
+        if stair.rise < 0 <= value:
+            yield progress.stairs.cycles_to(stair, value / -stair.rise) - 2
+        elif getattr(variables.value(path), "maxlen", None):
+            yield progress.stairs.cycles_to(stair, 1) - 2
+        elif type(stair.rise) is int and stair.rise > 0 and path.is_users:
+            moves = site.marks.until_next(Count(path, value, stair.rise), only_listed=only_listed)
+            yield progress.stairs.cycles_to(stair, moves) - 2
+
+
+def of_movers(site: Site, progress: Progress, variables: Variables, tables: Tables) -> Iterator[float]:
+    """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
+    for path, motion in movers(site, progress):
+        value, held = progress.values[path], variables.value(path)
+        is_list = type(held) in (list, deque)
+        if motion.step < 0 <= value:
+            yield value / -motion.step - 1
+            if is_table(table := iterators.sequence_of(held)):
+                yield tables.until_record(table, len(table) - int(value) - 1) / -motion.step - 2
+            # A jump cannot tell which items the script would take from a list, so the script takes them all once.
+            if is_list and path.is_users and value < site.shortest.get(path, math.inf):
+                site.shortest[path] = value
+                yield 0
+        elif (most := getattr(held, "maxlen", None)) and motion.step > 0 and value < most:
+            yield (most - value) / motion.step
+        # A list that was just emptied does not yet show what each cycle adds to its pile.
+        is_short = is_list and value <= CYCLES_TO_LEARN * motion.step
+        if is_short and site.added and (progress.cycles[-1].alive <= 0 or not value):
+            yield 0
