@@ -38,3 +38,17 @@ def test_a_dict_whose_keys_come_again_stops_growing(check_script):
             kept[step % 8000] = {ROW}.cuda()
         """
     assert 1000 * MIB < check_script(code, rehearse=20).peak_allocated_bytes < 1050 * MIB
+
+
+def test_a_periodic_peak_meets_a_pile_just_before_it_is_first_emptied(check_script):
+    code = """
+        kept = []
+        for step in range(1, 3001):
+            train(torch.zeros(1, 64))
+            kept.append(torch.empty(2**20, dtype=torch.uint8, device="cuda"))
+            if step % 70 == 0:
+                torch.empty(2**30, dtype=torch.uint8, device="cuda")
+            if step % 2000 == 0:
+                kept.clear()
+        """
+    assert check_script(code, rehearse=20).peak_allocated_bytes > (1960 + 1024) * MIB

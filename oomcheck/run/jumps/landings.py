@@ -221,6 +221,9 @@ class Landings:
     ) -> Iterator[float]:
         """A periodic test that changes nothing is landed on at doubling steps, at records, and before the `end`."""
         steps = self._steps.count
+        # A pile may be at its highest before a test that has not yet hit, since that may empty it.
+        unmet = (each for each in turns if each.period and not self._periodic[each.comparison].hits)
+        top = min([end, *(each.cycles for each in unmet if progress.cycles[-1].piles_up)])
         for comparison, cycles, period in turns:
             progress.landings[comparison] += not period and 0 < cycles <= 1
             if not period and 0 < cycles <= 1 and is_users(comparison.line):
@@ -234,7 +237,7 @@ class Landings:
             if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
                 yield cycles - 2 if periodic.hits < 2 else math.inf
             elif period and periodic.quiet >= 2 and (steps < 2 * periodic.latest or self._budget.is_exhausted):
-                yield cycles + (end - cycles) // period * period - 2 if cycles <= end < math.inf else math.inf
+                yield cycles + (top - cycles) // period * period - 2 if cycles <= top < math.inf else math.inf
                 if periodic.hits < _MOST_LANDINGS:
                     yield from (periodic.until_heavier_batch(cycles, period, *each) - 2 for each in feeds.items())
                 # Any other pile is highest at the last hit.
