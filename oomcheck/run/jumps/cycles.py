@@ -140,7 +140,9 @@ class Progress:
         before, latest = self.cycles[0], self.cycles[-1]
         repeated = [size for size, times in self.epoch_sizes.items() if times > 1]
         is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == min(repeated)[0])
-        return is_usual and (latest.alive == 0 or (len(self.cycles) > 1 and before.alive == latest.alive > 0))
+        # A small tensor that is freed late can hide the one that a pile has gained.
+        is_level = latest.alive == 0 and (before.alive <= 0 or latest.added <= SMALL)
+        return is_usual and (is_level or (len(self.cycles) > 1 and before.alive == latest.alive > 0))
 
     def shows_pace(self, feeds: set[Feed], *, has_new_feed: bool) -> bool:
         """Takes the feeds that moved in the latest cycle, and says whether the next will move them as far.

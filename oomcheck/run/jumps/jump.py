@@ -140,7 +140,9 @@ class Jumper:
         if has_new_feed := bool(places.keys() - earlier_places.keys()):
             progress.note_restart(site.rates)
         is_known = progress.shows_pace(set(feeds), has_new_feed=has_new_feed) and progress.is_steady
-        is_known = is_known and not is_learning and site.cycles >= CYCLES_TO_LEARN and cycle.steps > 0
+        is_known = is_known and not is_learning and site.cycles >= CYCLES_TO_LEARN
+        # A step is counted when the next begins, so the cycle after an evaluation may hold only a step of that.
+        is_known = is_known and (cycle.updates if site.updates else cycle.steps) > 0
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
         room = progress.stairs.trimmed(int(room)) if room >= 2 else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
