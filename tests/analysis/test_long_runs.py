@@ -6,7 +6,7 @@ from analysis.toy import check, config, lengths
 
 from oomcheck.analysis.replay import sequence
 from oomcheck.analysis.schedule import planner
-from oomcheck.analysis.schedule.step_choice import choose_steps
+from oomcheck.analysis.schedule.planner import choose_steps
 
 
 @pytest.fixture

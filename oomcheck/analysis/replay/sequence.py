@@ -53,6 +53,8 @@ class StepSequence:
     steps: list[RunStep] = field(default_factory=list)
     training_steps: int = 0
     """How many of the run's training steps are among them."""
+    whole_training: bool = True
+    """Whether every training step that is left out only repeats others."""
     whole_evaluation: bool = True
     card: int | None = None
     """Where the rank uses several cards, the one whose part of each step this holds."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from oomcheck.analysis.replay.sequence import RunPosition, Stage, StepSequence
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.analysis.schedule.planner import WORST_BATCHES
 from oomcheck.analysis.schedule.script_run import ScriptRun
 from oomcheck.analysis.schedule.script_steps import steps_of
+from oomcheck.analysis.schedule.steady_timeline import WORST_BATCHES
 from oomcheck.analysis.schedule.table_run import TableRun
 from oomcheck.trace.evaluate import shape_at
 from oomcheck.trace.format import Trace
@@ -20,7 +20,7 @@ from oomcheck.trace.symbols import BATCH, Shape, dims_of
 def listed_run(start: TableRun) -> ListedRun:
     """The batches of the rank that is heaviest in the job's first updates, as `start` lays those over the run."""
     table = start.table
-    rows, steps = table.rows_of(start.heaviest_rank), HORIZON if table.endless else table.run_steps
+    rows, steps = table.rows_of(start.ranks[0]), HORIZON if table.endless else table.run_steps
     epochs = np.split(rows, np.flatnonzero(np.diff(table.epoch)) + 1)
     # A jump may pass over a whole epoch, and no other rank is rehearsed.
     unseen = table.training.rows if table.ranks > 1 or len(epochs) > 1 else rows[:0]
@@ -46,7 +46,7 @@ def _heaviest(rows: np.ndarray, peaks: np.ndarray) -> list[int]:
 class RehearsedRun(ScriptRun):
     def __init__(self, start: TableRun, whole: Trace, scratch: Scratch, rooms: Sequence[int]) -> None:
         assert whole.script
-        self._table, self._rank = start.table, start.heaviest_rank
+        self._table, self._rank = start.table, start.ranks[0]
         first = shape_at(start.table.shapes, start.table.training.rows[0])
         self._dims = {dim: first[dim] for dim in dims_of(first)}
         super().__init__(whole.script, steps_of(whole), {}, scratch, rooms)

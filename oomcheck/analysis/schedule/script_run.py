@@ -1,8 +1,7 @@
-"""A script's run: the steps that were rehearsed, in order, and those of them that go through the allocator."""
+"""A script's run: the steps that were rehearsed, in order, at the shapes that are asked about."""
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,19 +10,17 @@ import numpy as np
 
 from oomcheck.analysis.replay.sequence import RunPosition, RunStep, Stage, StepSequence
 from oomcheck.analysis.replay.size_slots import Scratch
-from oomcheck.analysis.schedule.planner import EVENT_BUDGET, STEP_COST
+from oomcheck.analysis.schedule.planner import EVENT_BUDGET, STEP_COST, leading_to, spaced
 from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.schedule.script_steps import StepTrace
-from oomcheck.analysis.schedule.step_choice import choose_steps, partly_replayed, spaced
+from oomcheck.analysis.schedule.timeline import Timeline
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
 from oomcheck.trace.script import NONE, Entry, ScriptTrace, Skip
 from oomcheck.trace.symbols import BALLAST_COUNTS, BATCH, Shape, dims_of, weight
 
-_REPEATS_OF_ONE_SHAPE = 24
-"""The allocator settles within a few steps of one shape."""
 _RECORDS_OF_A_SKIP = 64
 _LEAD = 2
-"""The steps that are replayed before a chosen one, so that it finds what they leave."""
+"""A script's variables can hold a step's tensors through the next step and into the one after it."""
 
 
 class Table(NamedTuple):
@@ -61,7 +58,7 @@ class ScriptRun(ScheduledRun):
         """`changed` holds the tables whose batches are not those that were rehearsed, by the number of their survey."""
         self.traces, self.endless, self.steps, self.leaks = steps, script.endless, script.training_steps, script.leaks
         tables = surveyed_tables(script)
-        self._steps, self._changed, self._scratch, self._rooms = steps, changed, scratch, rooms
+        self._steps, self._changed, self._scratch, self.rooms = steps, changed, scratch, rooms
         self._tables = [changed.get(number, table) for number, table in enumerate(tables)]
         self._surveys = script.surveys
         self.beyond = False
@@ -69,7 +66,6 @@ class ScriptRun(ScheduledRun):
         self._largest = _largest_by_survey(tables)
         self._worst: dict[int, _Placed] = {}
         """The steps that were run with the worst possible batch, by their place in the run."""
-        self._is_partial = False
         self._run: list[_Placed] = []
         self._spare_events = EVENT_BUDGET
         self._lay_out(script.timeline)
@@ -165,48 +161,21 @@ class ScriptRun(ScheduledRun):
         return peaks
 
     @cached_property
-    def _chosen(self) -> list[int]:
-        """Of steps that are alike only the first few count, and of the rest as many as the budget of events allows."""
-        seen: dict[tuple[StepTrace, int], int] = defaultdict(int)
-        fresh = []
-        for index, each in enumerate(self._run):
-            key = each.step, hash((*each.shape.values(), each.entry.piled >> 20))
-            seen[key] += 1
-            if seen[key] <= _REPEATS_OF_ONE_SHAPE or len(each.step.shapes) > 1 or each.entry.survey in self._changed:
-                fresh.append(index)
-        events = np.mean([len(self._run[at].step.program.events) + STEP_COST for at in fresh])
-        firsts = {self._run[at].step: place for place, at in reversed(list(enumerate(fresh)))}
-        chosen = choose_steps(self._peaks[fresh], max(int(EVENT_BUDGET / 2 / events), 32), self._rooms, firsts.values())
-        self._is_partial = len(chosen) < len(fresh)
-        return [fresh[at] for at in chosen.tolist()]
-
-    @cached_property
-    def _states(self) -> tuple[list[int], dict[int, list[int]]]:
-        """For each step a hash of the tensors that are alive before it, and for each hash the steps that have it."""
-        states, steps = [0, *accumulate(each.step.about.change for each in self._run)], defaultdict(list)
-        for index, state in enumerate(states):
-            steps[state].append(index)
-        return states, steps
-
-    def _leading_to(self, wanted: Sequence[int]) -> Iterator[int]:
-        """The wanted steps, and of those between them all that cannot be left out without changing what is alive."""
-        (states, alike), index = self._states, 0
-        for target in wanted:
-            while index <= target:
-                later = alike[states[index]]
-                index = max(index, later[max(bisect_right(later, target - _LEAD) - 1, 0)])
-                yield index
-                index += 1
-
-    @property
-    def sequences(self) -> list[StepSequence]:
-        return [self._sequence]
-
-    @cached_property
-    def _sequence(self) -> StepSequence:
-        steps = [self._in_run(index) for index in self._leading_to(self._chosen)]
-        trained = sum(step.where.kind is Stage.TRAINING for step in steps)
-        return StepSequence(0, steps, trained)
+    def timelines(self) -> list[Timeline]:
+        run = self._run
+        timeline = Timeline(
+            0,
+            kinds=_numbered(each.step for each in run),
+            shapes=_numbered(tuple(each.shape.values()) for each in run),
+            states=_numbered(accumulate((each.step.about.change for each in run[:-1]), initial=0)),
+            trains=np.array([each.step.trains for each in run]),
+            events=np.array([len(each.step.program.events) for each in run]),
+            peaks=self._peaks,
+            own=len(run),
+            lead=_LEAD,
+            steps_at=lambda indices: list(map(self._in_run, indices)),
+        )
+        return [timeline]
 
     def _in_run(self, index: int) -> RunStep:
         entry, step, shape, batch = self._run[index]
@@ -236,7 +205,7 @@ class ScriptRun(ScheduledRun):
         return found | self._worst
 
     @cached_property
-    def _in_other_orders(self) -> StepSequence | None:
+    def other_orders(self) -> StepSequence | None:
         """The run in brief, with the worst batch in some of its steps. No order has that batch twice in a row."""
         worst = dict(self._at_worst)
         if not worst:
@@ -246,7 +215,7 @@ class ScriptRun(ScheduledRun):
             if index - 1 in worst or index + 1 in worst:
                 del worst[index]
         sequence = StepSequence(0)
-        for index in self._leading_to(sorted(worst)):
+        for index in leading_to(self.timelines[0], sorted(worst)):
             step = self._in_run(index)
             if index in worst:
                 where = self._where(step.where.kind, worst[index].batch, None)
@@ -255,10 +224,6 @@ class ScriptRun(ScheduledRun):
                 step = step._replace(where=step.where._replace(position=None, batch=-1))
             sequence.steps.append(step)
         return sequence
-
-    @property
-    def other_orders(self) -> StepSequence | None:
-        return self._in_other_orders
 
     def locate(self, where: RunPosition) -> tuple[int | None, int | None]:
         if where.kind is Stage.SETUP:
@@ -305,8 +270,7 @@ class ScriptRun(ScheduledRun):
         return leaked, self._peaks[index] - leaked
 
     def assumptions(self, reported: StepSequence) -> Iterator[str]:
-        if self._is_partial:
-            yield partly_replayed(reported.training_steps, self.steps)
+        yield from super().assumptions(reported)
         if self.endless:
             yield (
                 f"The loop has no end that could be seen, so it was followed for {self.steps:,} steps. Any code "
@@ -316,3 +280,9 @@ class ScriptRun(ScheduledRun):
 
 def _largest_by_survey(tables: Sequence[Table]) -> list[Shape]:
     return [{name: int(column.max()) for name, column in table.shapes.items()} for table in tables]
+
+
+def _numbered(values: Iterable[Hashable]) -> np.ndarray:
+    """A number for each value, the same for equal ones."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values])

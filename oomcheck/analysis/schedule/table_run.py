@@ -10,11 +10,15 @@ from oomcheck.analysis.replay.sequence import RunPosition, StepSequence
 from oomcheck.analysis.replay.size_slots import Scratch
 from oomcheck.analysis.schedule.batch_peaks import BatchPeaks, estimate_peaks
 from oomcheck.analysis.schedule.batch_table import BatchTable
-from oomcheck.analysis.schedule.planner import Planner
+from oomcheck.analysis.schedule.planner import EVENT_BUDGET, STEP_COST, plan
 from oomcheck.analysis.schedule.run import ScheduledRun
-from oomcheck.analysis.schedule.step_choice import partly_replayed
+from oomcheck.analysis.schedule.steady_timeline import SteadyLoop
+from oomcheck.analysis.schedule.timeline import Timeline
 from oomcheck.analysis.schedule.trace_coverage import Coverage, cover
+from oomcheck.trace.schedule import StepKind
 from oomcheck.trace.symbols import Shape
+
+_MOST_RANKS = 8
 
 
 class TableRun(ScheduledRun):
@@ -26,21 +30,32 @@ class TableRun(ScheduledRun):
         rooms_of_card: Callable[[], Sequence[int]],
         coverage: Coverage | None = None,
     ) -> None:
-        """The rooms are what the job may take, without the margin and with it. A trace may lower them."""
+        """The rooms are asked for after the traces, which may lower them."""
         self.coverage = coverage or cover(table.shapes, trace_at)
-        rooms = rooms_of_card()
+        self.rooms = rooms_of_card()
         self.peaks = estimate_peaks(table, self.coverage, scratch)
         self.table = table
         self.traces, self.steps, self.endless = self.coverage.traces, self.table.run_steps, table.endless
-        self._planner = Planner(self.table, self.coverage, self.peaks, rooms)
+        self._loop = SteadyLoop(self.table, self.coverage, self.peaks)
+
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [self._loop.timeline(rank) for rank in self.ranks]
 
     @cached_property
-    def sequences(self) -> list[StepSequence]:
-        return self._planner.runs()
+    def ranks(self) -> list[int]:
+        """The first to pass the card, the heaviest, and as many of the next heaviest as the budget allows."""
+        rows, trace = self.table.training.rows.reshape(-1, self.table.ranks), self.traces[0].trace
+        peaks = self.peaks.training[rows]
+        first_over = [int(np.argmax(peaks > room)) % self.table.ranks for room in self.rooms if peaks.max() > room]
+        by_weight = np.argsort(-peaks.max(0), kind="stable")[:_MOST_RANKS].tolist()
+        events = len(rows) * (len(trace.program(StepKind.UPDATE, trace.warm_up).events) + STEP_COST)
+        ranks = [*first_over[:1], *by_weight[: max(EVENT_BUDGET // events, 1)]]
+        return list({rows[:, rank].tobytes(): rank for rank in sorted(ranks, reverse=True)}.values())[::-1]
 
     @cached_property
     def other_orders(self) -> StepSequence | None:
-        return self._planner.other_orders()
+        return plan(self._loop.worst_first(), self.rooms) if len(self.table.training.worst_rows) else None
 
     def locate(self, where: RunPosition) -> tuple[int | None, int | None]:
         return self.table.locate(where)
@@ -58,20 +73,10 @@ class TableRun(ScheduledRun):
     def highest_peak(self) -> float:
         return highest_peak(self.table, self.peaks)
 
-    @property
-    def heaviest_rank(self) -> int:
-        return self._planner.ranks()[0]
-
     def assumptions(self, reported: StepSequence) -> Iterator[str]:
         table = self.table
         yield from table.assumptions
-        if reported.training_steps < len(table.step) and not self.endless:
-            yield partly_replayed(reported.training_steps, len(table.step))
-        if not reported.whole_evaluation:
-            yield (
-                "Every evaluation batch was checked against the capacity, but only the first, the heaviest and some "
-                "others were replayed."
-            )
+        yield from super().assumptions(reported)
         if len(self.sequences) < table.ranks and len(table.shapes["batch"]) > 2:
             ranks = ", ".join(str(sequence.rank) for sequence in self.sequences)
             checked = f"The batches of all {table.ranks:,} ranks were checked"
