@@ -15,6 +15,8 @@ from tools.traps.record import AS_RECORDED
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 MIB, GIB = 2**20, 2**30
+LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
+"""Code that takes a GiB for a moment, so that a peak shows whether it ran."""
 
 
 @functools.cache

@@ -138,6 +138,11 @@ class Skipped(NamedTuple):
     """What stands for all that the repeats leave, if each leaves the same."""
 
 
+class PileSize(NamedTuple):
+    tensors: int
+    bytes: int
+
+
 class Pile:
     """The tensors that are alive under one name."""
 
@@ -222,10 +227,11 @@ class Steps:
     def has_emptied_a_pile(self) -> bool:
         return any(pile.was_emptied for pile in self.piles.values())
 
-    def pile_bytes(self) -> dict[str, int]:
+    def pile_sizes(self) -> dict[str, PileSize]:
         """Of those that have had several tensors at once, without ballast."""
         piles = ((name, pile) for name, pile in self.piles.items() if pile.most > 1 and pile.latest)
-        return {name: pile.bytes for name, pile in piles if pile.latest and pile.latest.request.note != BALLAST}
+        own = ((name, pile) for name, pile in piles if pile.latest and pile.latest.request.note != BALLAST)
+        return {name: PileSize(pile.count, pile.bytes) for name, pile in own}
 
     def after_skips(self) -> dict[str, int]:
         now = self.count, self.position, self.updates, self.epochs

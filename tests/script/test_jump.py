@@ -1,9 +1,8 @@
 """A jump over the steps of a long run changes neither its peak nor its counts."""
 
 import pytest
-from checking import GIB, MIB, assumes
+from checking import GIB, LARGE, MIB, assumes
 
-LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
 BATCH = "torch.zeros(32, 64)"
 
 

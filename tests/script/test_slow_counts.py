@@ -1,9 +1,8 @@
 """What moves only once in many steps, or is kept in a tensor or by a function, is carried over a jump too."""
 
 import pytest
-from checking import GIB, MIB
+from checking import GIB, LARGE, MIB
 
-LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
 KEPT = "torch.empty(2**21, dtype=torch.uint8, device='cuda')"
 
 OVER_STEPS = """

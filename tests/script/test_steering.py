@@ -1,9 +1,8 @@
 """Both sides of a branch on a made-up value are run, and an early stop hides neither the late epochs nor the end."""
 
 import pytest
-from checking import GIB
+from checking import GIB, LARGE
 
-LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
 SHORT = "for (x,), _ in zip(loader, range(3)):"
 
 

@@ -2,9 +2,7 @@
 
 import pytest
 import torch
-from checking import GIB, MIB
-
-LARGE = "torch.empty(2**30, dtype=torch.uint8, device='cuda')"
+from checking import GIB, LARGE, MIB
 
 
 @pytest.mark.parametrize("epochs", [1, 3, 40])

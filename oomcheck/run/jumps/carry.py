@@ -83,7 +83,7 @@ class Carry(NamedTuple):
 
     def _add_to_slow_piles(self) -> None:
         stairs = self.progress.stairs
-        for name, stair in stairs.learned().items():
+        for name, stair in stairs.learned.items():
             if type(name) is str and (last := self._last_of(name)) and (count := stairs.gain(stair, self.cycles)) > 0:
                 pile = self.piles[name]
                 self._ballast(last, count * pile.bytes / pile.count, min(int(count), _BALLAST_PIECES))

@@ -114,7 +114,7 @@ class Comparisons:
 
     def slow_turns(self, rates: Rates, stairs: Stairs) -> Iterator[Turn]:
         """Those of the tests with a number that moves only once in many cycles."""
-        for key, stair in stairs.learned().items():
+        for key, stair in stairs.learned.items():
             if type(key) is not Side or key.is_sample or key.comparison.relation is Relation.QUOTIENT:
                 continue
             if rates.of(key) in (STILL, None):

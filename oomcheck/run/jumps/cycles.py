@@ -14,7 +14,7 @@ from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import Stair, Stairs
 from oomcheck.run.jumps.variables import Path
-from oomcheck.run.steps import SMALL
+from oomcheck.run.steps import SMALL, PileSize
 from oomcheck.tracing.comparisons import Comparison
 
 CYCLES_TO_LEARN = 3
@@ -49,6 +49,15 @@ class Counts(NamedTuple):
 
     def since(self, earlier: "Counts") -> "Counts":
         return Counts(*(now - then for now, then in zip(self, earlier, strict=True)))
+
+
+class Moment(NamedTuple):
+    """What is measured between two cycles."""
+
+    counts: Counts
+    values: dict[Hashable, float]
+    places: dict[Feed, int]
+    piles: dict[str, PileSize]
 
 
 def is_the_users(key: Path | Side) -> bool:
@@ -90,12 +99,11 @@ class Progress:
     comparisons: Comparisons = field(default_factory=Comparisons)
     stairs: Stairs = field(default_factory=Stairs)
     """Those of the `values`, and under each pile's name that of its number of tensors."""
-    pile_counts: dict[Hashable, float] = field(default_factory=dict)
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
-    piles: dict[str, int] = field(default_factory=dict)
+    piles: dict[str, PileSize] = field(default_factory=dict)
     gains: dict[str, int] = field(default_factory=dict)
-    """The bytes of each pile, and how far they changed in the latest cycle."""
+    """How far the bytes of each pile changed in the latest cycle."""
     hits: set[Comparison] = field(default_factory=set)
     jumped: int = 0
     """The cycles that were skipped just before the present one."""
@@ -111,7 +119,7 @@ class Progress:
     """The user's numbers that no jump moves, as they were at the latest restart; and those that were new then."""
 
     def note_restart(self, rates: Rates) -> None:
-        learned, before = self.stairs.learned(), self.at_restart
+        learned, before = self.stairs.learned, self.at_restart
         own = (key for key in self.values if isinstance(key, Path | Side) and is_the_users(key))
         self.at_restart = {key: self.values[key] for key in own if rates.of(key) == STILL and key not in learned}
         new = [key for key, value in self.at_restart.items() if before.get(key, value) != value and rates.knows(key)]
@@ -122,11 +130,24 @@ class Progress:
         if cycle.epochs:
             self.epoch_sizes[cycle.size] += 1
 
-    def learn_stairs(self, before: dict[Hashable, float], after: dict[Hashable, float], index: int) -> None:
+    def advance(self, now: Moment) -> Moment | None:
+        """Ends a cycle, and gives the moment at which it began, unless none has been measured yet."""
+        before = self.counts and Moment(self.counts, self.values, self.places, self.piles)
+        self.gains = {name: pile.bytes - self.piles.get(name, PileSize(0, 0)).bytes for name, pile in now.piles.items()}
+        self.counts, self.values, self.places, self.piles = now
+        return before
+
+    def learn_stairs(self, before: Moment, index: int) -> None:
         """Takes the latest cycle. If a count of the user's has lost its beat, the restarts are landed on again."""
         carried, cycle = self.stairs.carried(), self.cycles[-1]
+        rises = {
+            key: value - old for key, value in self.values.items() if value != (old := before.values.get(key, value))
+        }
+        for name, pile in self.piles.items():
+            if rise := pile.tensors - before.piles.get(name, pile).tensors:
+                rises[name] = rise
         self.stairs.move_clock(index, cycle.iterations, cycle.steps)
-        self.stairs.learn(before, after, landed=bool(self.jumped))
+        self.stairs.learn(rises, landed=bool(self.jumped))
         if any(type(key) is Path and key.is_users for key in carried - self.stairs.carried()):
             self.epoch_sizes.clear()
 
@@ -169,6 +190,6 @@ def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:
 
 def slow_movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Stair]]:
     """The variables that move only once in many cycles, each with its stair."""
-    for key, stair in progress.stairs.learned().items():
+    for key, stair in progress.stairs.learned.items():
         if type(key) is Path and key in progress.values and site.rates.of(key) in (STILL, None):
             yield key, stair

@@ -17,6 +17,7 @@ _BY_INDEX: type = type(iter(np.empty(0)))
 _OF_SEQUENCES: tuple[type, ...] = (_BY_INDEX, type(iter([])), type(iter(())))
 _OTHER_CONTAINERS: tuple[Iterable[Any], ...] = (range(0), set(), {}, {}.values(), {}.items(), reversed([]))
 OF_CONTAINERS = frozenset({*_OF_SEQUENCES, *(type(iter(each)) for each in _OTHER_CONTAINERS)})
+OF_RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 WRAPPERS: tuple[type, ...] = (enumerate, zip, map, filter, itertools.islice, itertools.chain, itertools.zip_longest)
 """Those that pass on the items of others and keep none, unlike `cycle` and `tee`."""
 

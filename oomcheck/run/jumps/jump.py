@@ -17,7 +17,7 @@ from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.carry import Carry
 from oomcheck.run.jumps.comparisons import Comparisons, Side
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, is_the_users
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Moment, Progress, Site, is_the_users
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
@@ -112,37 +112,13 @@ class Jumper:
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
         state = _random_state()
         draws, progress.random_state = state != progress.random_state, state
-        before, earlier, earlier_places = progress.counts, progress.values, progress.places
-        progress.counts, progress.values, progress.places = counts, values, places
-        piles, progress.piles = progress.piles, self._steps.pile_bytes()
-        progress.gains = {name: size - piles.get(name, 0) for name, size in progress.piles.items()}
-        pile_counts = progress.pile_counts
-        progress.pile_counts = {name: self._steps.piles[name].count for name in progress.piles}
-        if before is None:
+        if (before := progress.advance(Moment(counts, values, places, self._steps.pile_sizes()))) is None:
             return
-        cycle = counts.since(before)
+        cycle = counts.since(before.counts)
         progress.add(cycle)
-        site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
-        self._spare_traces([feed for feed, place in places.items() if place != earlier_places.get(feed)], cycle)
-        restarts = {key.comparison for key in site.rates.restarts(earlier, values) if type(key) is Side}
-        self.landings.note_hits(site, progress, comparisons.hits() | restarts, earlier)
-        self.landings.check_landing(site, progress, earlier)
-        unsettled = site.rates.learn(earlier, values, after_jump=bool(progress.jumped))
-        progress.learn_stairs({**earlier, **pile_counts}, {**values, **progress.pile_counts}, loop.index)
-        rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
-        site.marks.note_rare({key: values[key] for key in rare if is_the_users(key)})
-        unsettled += rare
-        is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
-        is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
-        site.cycles, progress.jumped = site.cycles + 1, 0
-        feeds = {feed: place - earlier_places[feed] for feed, place in places.items() if feed in earlier_places}
-        feeds = {feed: rate for feed, rate in feeds.items() if rate > 0}
-        if has_new_feed := bool(places.keys() - earlier_places.keys()):
-            progress.note_restart(site.rates)
-        is_known = progress.shows_pace(set(feeds), has_new_feed=has_new_feed) and progress.is_steady
-        is_known = is_known and not is_learning and site.cycles >= CYCLES_TO_LEARN
-        # A step is counted when the next begins, so the cycle after an evaluation may hold only a step of that.
-        is_known = is_known and (cycle.updates if site.updates else cycle.steps) > 0
+        self._spare_traces([feed for feed, place in places.items() if place != before.places.get(feed)], cycle)
+        feeds = {feed: rate for feed, place in places.items() if (rate := place - before.places.get(feed, place)) > 0}
+        is_known = self._learn(loop, site, comparisons, before, set(feeds))
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
         room = progress.stairs.trimmed(int(room)) if room >= 2 else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
@@ -150,6 +126,29 @@ class Jumper:
         room = room if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws) else 0
         if room := self._tracing.part(Precedents).follow(("jump", loop.line, loop.index, counts.steps), room):
             self._jump(loop, site, int(room), feeds, variables, emptying)
+
+    def _learn(self, loop: Loop, site: Site, comparisons: Comparisons, before: Moment, feeds: set[Feed]) -> bool:
+        """Takes the cycle that has just ended, in which these feeds moved. Says whether it stands for the next ones."""
+        progress = loop.progress
+        cycle, values = progress.cycles[-1], progress.values
+        site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
+        restarts = {key.comparison for key in site.rates.restarts(before.values, values) if type(key) is Side}
+        self.landings.note_hits(site, progress, comparisons.hits() | restarts, before.values)
+        self.landings.check_landing(site, progress, before.values)
+        unsettled = site.rates.learn(before.values, values, after_jump=bool(progress.jumped))
+        progress.learn_stairs(before, loop.index)
+        rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
+        site.marks.note_rare({key: values[key] for key in rare if is_the_users(key)})
+        unsettled += rare
+        is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
+        is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
+        site.cycles, progress.jumped = site.cycles + 1, 0
+        if has_new_feed := bool(progress.places.keys() - before.places.keys()):
+            progress.note_restart(site.rates)
+        is_usual = progress.shows_pace(feeds, has_new_feed=has_new_feed) and progress.is_steady
+        # A step is counted when the next begins, so the cycle after an evaluation may hold only a step of that.
+        has_work = (cycle.updates if site.updates else cycle.steps) > 0
+        return bool(is_usual and has_work and not is_learning and site.cycles >= CYCLES_TO_LEARN)
 
     def _spare_traces(self, feeds: list[Feed], cycle: Counts) -> None:
         """A landing is made for the script's counters. Its batch would have been skipped, unless it sets a record.

@@ -16,7 +16,7 @@ from oomcheck.run.batches.feeds import Feed, SurveyedFeed, Thrift
 from oomcheck.run.jumps import variable_limits
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, movers
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
@@ -115,21 +115,12 @@ class Landings:
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
         needs_traces = cycle.traced > 0 or any(feed.loader.thrift for feed in feeds)
-        is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
         is_epoch = cycle.updates > 2 or (cycle.epochs and not wraps)
         is_early_epoch = is_epoch and math.isfinite(end) and loop.index < _EPOCHS_LANDED_IN
-        varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
-        piles_unevenly = (cycle.alive > 0 and len(set(site.added)) > 1) or (varies and cycle.piles_up)
-        if (is_early_epoch or piles_unevenly) and not self._budget.is_overdrawn:
-            return 0
         queue = self._longest_queue(site, found) if steps.input_sizes.records > 1 else 0
-        has_changed = steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies)
-        # A queue of batches that vary may be fullest at any step.
-        if (has_changed or (queue and varies)) and not self._budget.is_overdrawn:
+        if not self._budget.is_overdrawn and (is_early_epoch or self._next_may_differ(site, cycle, feeds, queue)):
             return 0
-        longest = max(steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps, 2)
-        if math.isfinite(loop.remaining) and steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
-            longest = min(longest, max((loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS, 2))
+        longest = self._longest_jump(loop, cycle, needs_traces=needs_traces)
         # Inside a `while` loop, only a test that turns after this loop's end shows that it comes again.
         comes_again = loop.runs_again or (loop.is_in_while and end < next_turn < math.inf)
         if self._budget.is_exhausted and math.isfinite(end):
@@ -150,6 +141,21 @@ class Landings:
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         coarse = needs_traces or self._budget.is_exhausted
         return min([*limits, *(feed.room(coarse=coarse) // rate for feed, rate in surveyed)])
+
+    def _next_may_differ(self, site: Site, cycle: Counts, feeds: dict[Feed, int], queue: int) -> bool:
+        """Whether a pile grows unevenly, the inputs have just changed, or a queue takes in batches that vary."""
+        varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
+        piles_unevenly = (cycle.alive > 0 and len(set(site.added)) > 1) or (varies and cycle.piles_up)
+        has_changed = self._steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies)
+        return bool(piles_unevenly or has_changed or (queue and varies))
+
+    def _longest_jump(self, loop: Loop, cycle: Counts, *, needs_traces: bool) -> float:
+        """In cycles. It grows with the run, and leaves several landings in a loop that holds most of the run."""
+        is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
+        longest = self._steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps
+        if math.isfinite(loop.remaining) and self._steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
+            longest = min(longest, (loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS)
+        return max(longest, 2)
 
     def _may_pass_restarts(self, progress: Progress) -> bool:
         """The first are landed on, and so are those that change a number in a way that no jump would."""

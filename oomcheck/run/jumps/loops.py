@@ -18,7 +18,6 @@ from oomcheck.run.jumps import iterators
 
 COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
-_RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 
 
 def measure(item: Any) -> Sequence[float]:
@@ -35,7 +34,8 @@ class Items:
     def __init__(self, iterable: Any, tracing: Tracing, seconds: float) -> None:
         self._iterator, self._tracing = iter(iterable), tracing
         self._length = _length(iterable)
-        self.drawn = None if isinstance(self._iterator, _RANGES) else Drawn(self._iterator, self._measure, seconds)
+        self._is_range = isinstance(self._iterator, iterators.OF_RANGES)
+        self.drawn = None if self._is_range else Drawn(self._iterator, self._measure, seconds)
         """None if there is no need to look at the items: for a range, and for what passes on a loader's batches."""
         if self.drawn:
             self.drawn.is_measured = False
@@ -68,17 +68,17 @@ class Items:
 
     @property
     def remaining(self) -> float:
-        left = operator.length_hint(self._iterator, -1) if self.drawn or isinstance(self._iterator, _RANGES) else -1
+        left = operator.length_hint(self._iterator, -1) if self.drawn or self._is_range else -1
         return left if left >= 0 and not (self.drawn and self.drawn.is_too_slow) else self._length - self._index
 
     @property
     def passing_on(self) -> Iterator[Any] | None:
         """The iterator, if it passes on a loader's batches. What it counts on the way is moved as variables are."""
-        return None if self.drawn or isinstance(self._iterator, _RANGES) else self._iterator
+        return None if self.drawn or self._is_range else self._iterator
 
     def move(self, count: int) -> None:
         """Whatever is drawn has been drawn already, and a loader's feed is moved by itself."""
-        if isinstance(self._iterator, _RANGES):
+        if self._is_range:
             iterators.move_on(self._iterator, count)
         self._index += count
 

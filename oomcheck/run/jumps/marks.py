@@ -4,9 +4,9 @@ Such a number may be where something happens that no watched comparison shows, a
 `bisect(milestones, step)`, or `epoch == 70` after `epoch = step // 1000`.
 """
 
-import bisect
 import math
 from collections.abc import Hashable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 
@@ -20,8 +20,8 @@ class Count(NamedTuple):
 
 class Marks:
     def __init__(self) -> None:
-        self._listed: list[int] = []
-        self._all: list[int] = []
+        self._listed: set[int] = set()
+        self._single: set[int] = set()
         self._rare: dict[Hashable, float] = {}
         self._bounds: set[int] = set()
         self._passed: dict[Hashable, float] = {}
@@ -29,20 +29,17 @@ class Marks:
 
     def note_rare(self, operands: Mapping[Hashable, float]) -> None:
         """Takes those of the tests that are made only now and then, and so foretell no turn. Fixed ones are marks."""
-        for key, value in operands.items():
-            if type(value) is int and self._rare.get(key) == value and value not in self._bounds:
-                self._bounds.add(value)
-                self.update(set(self._listed), set(self._all))
+        self._bounds |= {
+            value for key, value in operands.items() if type(value) is int and self._rare.get(key) == value
+        }
         self._rare.update(operands)
 
     def update(self, listed: set[int], single: set[int]) -> None:
         """Takes the numbers that stand in the script's tables, and those that stand by themselves."""
-        listed = listed | self._bounds
-        self._listed, self._all = sorted(listed), sorted(listed | single)
+        self._listed, self._single = listed, single
 
     def until_next(self, count: Count, *, only_listed: bool) -> float:
         """The cycles before it reaches a mark. The script may have counted on already, so it stays for one more."""
         passed = self._passed[count.key] = max(self._passed.get(count.key, -math.inf), count.value - count.step)
-        marks = self._listed if only_listed else self._all
-        at = bisect.bisect_right(marks, passed)
-        return (marks[at] - count.value) / count.step if at < len(marks) else math.inf
+        marks = chain(self._bounds, self._listed, () if only_listed else self._single)
+        return (min((mark for mark in marks if mark > passed), default=math.inf) - count.value) / count.step

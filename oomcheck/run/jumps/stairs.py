@@ -56,6 +56,8 @@ class Stairs:
 
     def __init__(self) -> None:
         self._stairs: dict[Hashable, Stair] = {}
+        self.learned: dict[Hashable, Stair] = {}
+        """Those that are known by now, and that stand still for several cycles at a time."""
         self._now, self._cycle = 0, 1
         self._usual_steps = sys.maxsize
         """Those of an iteration. Time is counted by them, since a jump skips the further steps of a periodic test."""
@@ -66,39 +68,35 @@ class Stairs:
             self._usual_steps, self._stairs = usual, {}
         self._now, self._cycle = index * self._usual_steps, iterations * self._usual_steps
 
-    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, landed: bool) -> None:
-        """Takes the numbers around that cycle. Just after a jump, one that is worked out from others leaps."""
+    def learn(self, rises: Mapping[Hashable, float], *, landed: bool) -> None:
+        """Takes the numbers that moved in that cycle. Just after a jump, one that is worked out from others leaps."""
         now = self._now
-        for key, value in after.items():
-            if value != (old := before.get(key, value)):
-                stair = self._stairs.get(key)
-                if not (stair and (landed or stair.note(value - old, now, self._cycle))):
-                    self._stairs[key] = Stair(value - old, now, now, now)
+        for key, rise in rises.items():
+            stair = self._stairs.get(key)
+            if not (stair and (landed or stair.note(rise, now, self._cycle))):
+                self._stairs[key] = Stair(rise, now, now, now)
         for key, each in list(self._stairs.items()):
             if landed:  # a move is seen only at the end of its cycle, so it may have come before its beat
                 each.watched_since = now + self._cycle - 1
             if each.is_due(now - 2 * self._cycle):
                 del self._stairs[key]
+        known = ((key, stair) for key, stair in self._stairs.items() if stair.moves >= _MOVES_TO_LEARN)
+        self.learned = {key: stair for key, stair in known if stair.interval > 2 * self._cycle}
 
     @property
     def is_waiting(self) -> bool:
         """Whether one has missed its beat, and may still come late."""
-        return any(stair.is_due(self._now) for stair in self.learned().values())
-
-    def learned(self) -> dict[Hashable, Stair]:
-        """Those that are known by now, and that stand still for several cycles at a time."""
-        known = ((key, stair) for key, stair in self._stairs.items() if stair.moves >= _MOVES_TO_LEARN)
-        return {key: stair for key, stair in known if stair.interval > 2 * self._cycle}
+        return any(stair.is_due(self._now) for stair in self.learned.values())
 
     def carried(self) -> set[Hashable]:
         """Those that have kept their beat for so long that their moves need no more landings."""
-        return {key for key, stair in self.learned().items() if stair.moves > MOVES_LANDED_ON}
+        return {key for key, stair in self.learned.items() if stair.moves > MOVES_LANDED_ON}
 
     def trimmed(self, room: int) -> int:
         """The longest jump that does not end in the cycle before a beat, in which the move may really come."""
         for cycles in range(room, 0, -1)[:_MOST_TRIMMED]:
             end = self._now + cycles * self._cycle
-            if all(stair.steps_to(1, end) >= self._cycle for stair in self.learned().values()):
+            if all(stair.steps_to(1, end) >= self._cycle for stair in self.learned.values()):
                 return cycles
         return room
 
