@@ -191,3 +191,39 @@ def test_a_count_that_only_a_function_holds_is_moved(check_script, place):
     loop = f"for _ in range(8000):\n    train(torch.zeros(1, 64))\n    if tick() == 7000: {LARGE}"
     result = check_script(f"import functools\n{HIDDEN[place]}\n{loop}", rehearse=20)
     assert result.doubts == [] and result.peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize(
+    ("schedulers", "factor"),
+    [
+        ("MultiStepLR(optimizer, [int(90_000 * share) for share in (0.37, 0.71)], 0.1)", "0.1**2"),
+        ("CosineAnnealingLR(optimizer, 90_000, 0.025)", "0.25"),
+        ("ExponentialLR(optimizer, 0.99999), StepLR(optimizer, 700, 0.98)", "0.99999**90_000 * 0.98**128"),
+    ],
+)
+def test_a_schedulers_rate_is_true_after_a_jump(check_script, schedulers, factor):
+    code = f"""
+        from torch.optim.lr_scheduler import CosineAnnealingLR, ExponentialLR, MultiStepLR, StepLR
+        schedulers = [{schedulers}]
+        for step in range(90_000):
+            train(torch.zeros(32, 64))
+            for each in schedulers:
+                each.step()
+        if abs(schedulers[-1].get_last_lr()[0] / (0.1 * {factor}) - 1) < 1e-4:
+            {LARGE}
+    """
+    result = check_script(code, rehearse=20)
+    assert result.loop.steps_rehearsed < 1000
+    assert result.peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize("test", ["random.random() < 5e-6", "torch.rand(1).item() > 1 - 5e-6"])
+def test_a_draw_that_only_a_long_run_meets_is_met(check_script, test):
+    code = f"""
+        import random
+        for step in range(900_000):
+            train(torch.zeros(32, 64))
+            if {test}:
+                {LARGE}
+    """
+    assert check_script(code, rehearse=20).peak_allocated_bytes > GIB

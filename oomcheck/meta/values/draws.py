@@ -9,8 +9,9 @@ from torch import Tensor
 from oomcheck.meta.symbolic.sizes import hint, node_of
 from oomcheck.meta.values.recipes import Origin, Scenario, define, symbols_in
 
-HIGH, LOW = 0.999, 0.0001
-"""A uniform draw never comes out at 0 or 1, so `random() < 0` and `random() < 1` hold no surprise."""
+HIGH, LOW = 1 - 2**-20, 2**-20
+"""The ends of a uniform draw, as a run of a million steps meets them. It never comes out at 0 or 1, so `random() < 0`
+and `random() < 1` hold no surprise."""
 LARGEST_DRAW = 256
 """More numbers than this are noise, as a dropout mask is, and have no values."""
 DEVIATIONS = 4

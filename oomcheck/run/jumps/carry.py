@@ -12,6 +12,7 @@ from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.run.jumps.cycles import Progress, Site, movers, slow_movers
 from oomcheck.run.jumps.measures import is_array
 from oomcheck.run.jumps.periods import Emptying
+from oomcheck.run.jumps.schedulers import keeping_rates
 from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, Pile
 
@@ -48,12 +49,13 @@ class Carry(NamedTuple):
             elif motion.step >= 0 or (is_container and path.is_users):
                 moved = self._kept_cycles if self.emptying and path in self.emptying.lists else self.cycles
                 targets[path] = motion.after(values[path], moved), motion.step
-        for path, (target, rate) in targets.items():
-            # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
-            now = after_drawing.get(path, values[path])
-            is_behind = now == values[path] or (target - now) * rate >= 0
-            if is_behind and target != now and variables.value(path) is not None:
-                variables.write(path, target, rate)
+        with keeping_rates(map(variables.owner, targets)):
+            for path, (target, rate) in targets.items():
+                # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
+                now = after_drawing.get(path, values[path])
+                is_behind = now == values[path] or (target - now) * rate >= 0
+                if is_behind and target != now and variables.value(path) is not None:
+                    variables.write(path, target, rate)
         return lengthened
 
     def add_ballast(self, *, lengthened: bool) -> list[RecordedAllocation]:

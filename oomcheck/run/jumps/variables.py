@@ -229,6 +229,10 @@ class Variables:
         with contextlib.suppress(LookupError, TypeError):
             return _item(self._holder(path), path.keys[-1])
 
+    def owner(self, path: Path) -> Any:
+        """The object that a variable belongs to. None for a frame's own."""
+        return self.value(path._replace(keys=path.keys[:-1])) if len(path.keys) > 2 else None
+
     def write(self, path: Path, target: float, rate: float) -> None:
         """Gives a variable this measure. It moves by `rate` in a cycle."""
         holder, key = self._holder(path), path.keys[-1]
