@@ -227,3 +227,31 @@ def test_a_draw_that_only_a_long_run_meets_is_met(check_script, test):
                 {LARGE}
     """
     assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
+
+
+def test_a_progress_bar_may_be_the_count_of_the_steps(check_script):
+    code = f"""
+        from tqdm import tqdm
+        with tqdm(total=50_000) as bar:
+            while bar.n < bar.total:
+                train(torch.zeros(32, 64))
+                bar.update()
+                if bar.n == 41_234:
+                    {LARGE}
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.run.steps) == ("fits", 50_000)
+    assert result.peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize(("slots", "steps"), [(400, 100_000), (100_000, 400)])
+def test_a_list_of_free_slots_is_filled_no_further_than_its_end(check_script, slots, steps):
+    code = f"""
+        ring = [None] * {slots}
+        for step in range({steps}):
+            train(torch.zeros(32, 64))
+            ring[step % len(ring)] = {KEPT}
+    """
+    result = check_script(code, rehearse=20)
+    assert result.loop.steps_rehearsed < 400
+    assert 800 * MIB < result.peak_allocated_bytes < 1100 * MIB

@@ -51,11 +51,11 @@ def _scenario(changes: dict[str, int] | None = None) -> Scenario:
 
 
 def _read_at(source: KnownTensor, reader: Reader, scenario: Scenario) -> Any:
-    try:
-        values = source.at(scenario)
-    except UnknownValue:
-        return None
     with really():
+        try:
+            values = source.really_at(scenario)
+        except UnknownValue:
+            return None
         return reader(values)
 
 

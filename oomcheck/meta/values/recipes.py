@@ -127,9 +127,13 @@ class KnownTensor(NamedTuple):
     layout: Layout
 
     def at(self, scenario: Scenario) -> Tensor:
+        with really():
+            return self.really_at(scenario)
+
+    def really_at(self, scenario: Scenario) -> Tensor:
+        """For a caller that is inside `really` already."""
         try:
-            with really():
-                return _window(self.recipe.storage(scenario), self.layout, dict(scenario.shape))
+            return _window(self.recipe.storage(scenario), self.layout, dict(scenario.shape))
         except (RuntimeError, IndexError, ValueError, KeyError) as error:
             raise UnknownValue from error
 

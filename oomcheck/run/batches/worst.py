@@ -26,8 +26,18 @@ class _Draws:
     def __init__(self) -> None:
         self._sizes: list[tuple[int, ...]] = []
         self._largest: dict[int, _Draw] = {}
+        self._best: dict[str, Any] = {}
 
-    def note(self, sample: Any, sizes: tuple[int, ...]) -> _Draw:
+    def best_of(self, loader: DataLoader[Any], index: Any) -> Any:
+        """The largest of many draws of one sample."""
+        if (key := repr(index)) not in self._best:
+            workers = reading.workers_for(loader, 0)
+            with reading.reading(loader, [[index]] * _DRAWS_OF_A_SAMPLE, workers, collate=list) as reader:
+                draws = (self._note(sample, sizes) for (sample,), (sizes,) in reader)
+                self._best[key] = max(draws, key=lambda draw: draw.total).sample
+        return self._best[key]
+
+    def _note(self, sample: Any, sizes: tuple[int, ...]) -> _Draw:
         draw = _Draw(sample, sizes, sum(sizes))
         self._sizes.append(sizes)
         for column, size in enumerate(sizes):
@@ -61,8 +71,9 @@ def worst_batches(
     for start in range(0, min(len(leaders), _MOST_GROUPS * count) or 1, count):
         group = dict(itertools.islice(leaders.items(), start, start + count))
         rows = list(dict.fromkeys([*group, *ranked[:count].tolist()]))[:count]
+        draws = _Draws()
         for chosen in (rows, [*rows[:-1], ranked[-1]]) if count > 1 and not start else (rows,):
-            yield largest_draw(loader, in_brief([indices[row] for row in chosen]), list(group.values()))
+            yield _largest_draw(loader, in_brief([indices[row] for row in chosen]), list(group.values()), draws)
 
 
 def _varying_columns(sizes: np.ndarray) -> list[int]:
@@ -87,7 +98,7 @@ def draws_sizes(loader: DataLoader[Any], indices: list[Any]) -> bool:
         return len({contents.describe(batch, None).sizes for batch, _ in reader}) > 1
 
 
-def largest_draw(loader: DataLoader[Any], indices: list[Any], columns: list[int]) -> Any:
+def _largest_draw(loader: DataLoader[Any], indices: list[Any], columns: list[int], draws: _Draws) -> Any:
     """The batch of these samples, the first few of which are the largest in these `columns` of their sizes.
 
     If sizes are drawn at random, each of those takes its largest draw. The tallest and the widest draws come in too.
@@ -98,12 +109,8 @@ def largest_draw(loader: DataLoader[Any], indices: list[Any], columns: list[int]
             return reading.fetch(loader, indices)
         with reading.reading(loader, [indices], workers, collate=list) as reader:
             samples = next(reader)[0]
-        draws = _Draws()
         for at, index in enumerate(indices[: len(columns) or 1]):
-            with reading.reading(loader, [[index]] * _DRAWS_OF_A_SAMPLE, workers, collate=list) as reader:
-                samples[at] = max(
-                    (draws.note(sample, sizes) for (sample,), (sizes,) in reader), key=lambda draw: draw.total
-                ).sample
+            samples[at] = draws.best_of(loader, index)
         extremes = draws.extremes(columns)[: len(samples)]
         samples[: len(extremes)] = extremes
         before, first = reading.random_state(loader), loader.collate_fn(contents.fresh_copy(samples))

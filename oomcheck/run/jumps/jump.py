@@ -4,7 +4,7 @@ It measures a few cycles of a loop, and then skips whole ones. `landings.py` say
 """
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
@@ -32,6 +32,8 @@ from oomcheck.tracing.comparisons import Comparison, Operand
 
 _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
+_MOST_SETTINGS = 256
+"""An object with more numbers is a table, such as the samples' lengths, and is read only in those searches."""
 _LIKE_THE_LANDINGS = spot_checked(
     "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
 )
@@ -165,10 +167,12 @@ class Jumper:
     def _read_variables(self, site: Site, variables: Variables) -> dict[Any, float]:
         if site.cycles <= CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
             found = variables.find()
-            site.own_paths = [path for path in found if path.is_users]
-            settings = (
-                each for path in site.own_paths if type(each := found[path]) is int and site.rates.of(path) == STILL
-            )
+            own = [path for path in found if path.is_users]
+            neighbours = Counter(path.keys[:-1] for path in own)
+            site.own_paths = [
+                path for path in own if len(path.keys) < 3 or neighbours[path.keys[:-1]] <= _MOST_SETTINGS
+            ]
+            settings = (each for path in own if type(each := found[path]) is int and site.rates.of(path) == STILL)
             written = instrument.literals()
             site.marks.update({*written.listed, *variables.listed}, {*written.single, *settings})
             return found

@@ -1,5 +1,6 @@
 """The one number that a jump follows of each kind of value, and how a value is given another."""
 
+import bisect
 import itertools
 from collections import deque
 from collections.abc import Hashable, Iterator
@@ -67,6 +68,20 @@ def _may_gather(value: Any) -> bool:
     return is_array(value)
 
 
+def _has_free_slots(value: Any) -> bool:
+    """Whether it is a list that was made at its full length, to be filled from the front."""
+    return type(value) is list and bool(value) and value[-1] is None
+
+
+def _filled(value: Any) -> int:
+    return bisect.bisect(value, False, key=lambda item: item is None) if _has_free_slots(value) else len(value)
+
+
+def capacity(value: Any) -> int:
+    """The most items that a container takes before new ones replace old ones, or 0 if nothing says so."""
+    return len(value) if _has_free_slots(value) else getattr(value, "maxlen", None) or 0
+
+
 def is_followed_in_a_library(value: Any) -> bool:
     """A library's place in a list of its own, and its caches, are left alone."""
     return type(value) not in iterators.OF_CONTAINERS and not _may_gather(value)
@@ -77,7 +92,7 @@ def measure(value: Any) -> float | None:
     if (at := iterators.position(value)) is not None:
         return at
     if type(value) in (list, deque):
-        return len(value)
+        return _filled(value)
     if _may_gather(value):
         return float(len(value))
     if recipe := _recipe_of_number(value):  # it gets deeper with each addition
@@ -90,7 +105,11 @@ def measure(value: Any) -> float | None:
 
 def moved(value: Any, target: float, rate: float) -> Any:
     """The value with this measure: itself, where it can be changed. A container grows by its last `rate` items."""
-    if type(value) in (list, deque) and rate < 0:
+    if _has_free_slots(value):
+        start = _filled(value)
+        for at in range(start, min(round(target), len(value))) if start else ():
+            value[at] = value[at - min(max(round(rate), 1), start)]
+    elif type(value) in (list, deque) and rate < 0:
         for _ in range(len(value) - max(round(target), 0)):
             value.pop()
     elif type(value) in (list, deque) or _may_gather(value):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from oomcheck.run.jumps import iterators
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, slow_movers
 from oomcheck.run.jumps.marks import Count
+from oomcheck.run.jumps.measures import capacity
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.run.jumps.variables import Variables
 
@@ -26,7 +27,7 @@ def of_slow_movers(site: Site, progress: Progress, variables: Variables, *, only
         value = progress.values[path]
         if stair.rise < 0 <= value:
             yield progress.stairs.cycles_to(stair, value / -stair.rise) - 2
-        elif getattr(variables.value(path), "maxlen", None):
+        elif capacity(variables.value(path)):
             yield progress.stairs.cycles_to(stair, 1) - 2
         elif type(stair.rise) is int and stair.rise > 0 and path.is_users:
             moves = site.marks.until_next(Count(path, value, stair.rise), only_listed=only_listed)
@@ -46,7 +47,7 @@ def of_movers(site: Site, progress: Progress, variables: Variables, tables: Tabl
             if is_list and path.is_users and value < site.shortest.get(path, math.inf):
                 site.shortest[path] = value
                 yield 0
-        elif (most := getattr(held, "maxlen", None)) and motion.step > 0 and value < most:
+        elif (most := capacity(held)) and motion.step > 0 and value < most:
             yield (most - value) / motion.step
         # A list that was just emptied does not yet show what each cycle adds to its pile.
         is_short = is_list and value <= CYCLES_TO_LEARN * motion.step

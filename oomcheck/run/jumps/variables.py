@@ -6,7 +6,7 @@ import numbers
 import re
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -54,8 +54,11 @@ def _parts(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return value if len(value) <= _FEW_ITEMS or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
     kind: type = type(value)
-    if isinstance(value, Tensor | numbers.Number | str) or _is_self_reliant(kind):
+    if isinstance(value, Tensor | numbers.Number | str):
         return None
+    if _is_self_reliant(kind):  # but a progress bar that the script updates by hand may be its count of the steps
+        is_manual_bar = getattr(value, "iterable", True) is None and hasattr(value, "n")
+        return _Attributes(value, ["n"]) if is_manual_bar else None
     if kind in iterators.WRAPPERS:
         return iterators.sources(value)
     if isinstance(value, GeneratorType) and (frame := value.gi_frame):
@@ -212,22 +215,23 @@ class Variables:
                         waiting.append((inner._replace(is_users=path.is_users and _is_users(value)), value, below))
         return found
 
-    def _holder(self, path: Path) -> Any:
+    def _holder(self, code: CodeType | None, keys: tuple[Hashable, ...]) -> Any:
+        """The parts of the object at the end of these keys."""
         parts: Any = self._own
-        if path.code:
-            frame = self._frames[path.code]
-            parts = frame.f_globals if path.keys[0] == "globals" else _Locals(frame)
-        for key in path.keys[1:-1]:
+        if code:
+            frame = self._frames[code]
+            parts = frame.f_globals if keys[0] == "globals" else _Locals(frame)
+        for key in keys[1:]:
             parts = _parts(_item(parts, key))
         return parts
 
     def read(self, paths: Iterable[Path]) -> dict[Path, float]:
-        return {path: size for path in paths if (size := measure(self.value(path))) is not None}
+        holder = functools.cache(self._holder)  # the way to many neighbours is gone once
+        return {path: size for path in paths if (size := measure(_value_in(holder, path))) is not None}
 
     def value(self, path: Path) -> Any:
         """None if something on the way is gone."""
-        with contextlib.suppress(LookupError, TypeError):
-            return _item(self._holder(path), path.keys[-1])
+        return _value_in(self._holder, path)
 
     def owner(self, path: Path) -> Any:
         """The object that a variable belongs to. None for a frame's own."""
@@ -235,9 +239,16 @@ class Variables:
 
     def write(self, path: Path, target: float, rate: float) -> None:
         """Gives a variable this measure. It moves by `rate` in a cycle."""
-        holder, key = self._holder(path), path.keys[-1]
+        holder, key = self._holder(path.code, path.keys[:-1]), path.keys[-1]
         if (new := moved(holder[key], target, rate)) is not holder[key] and not isinstance(holder, tuple):
             holder[key] = new
+
+
+def _value_in(holder: Callable[[CodeType | None, tuple[Hashable, ...]], Any], path: Path) -> Any:
+    try:
+        return _item(holder(path.code, path.keys[:-1]), path.keys[-1])
+    except (LookupError, TypeError):
+        return None
 
 
 def _item(parts: Any, key: Hashable) -> Any:
