@@ -38,3 +38,24 @@ def test_a_generator_shows_the_iterators_of_its_loops():
     generator = pairs(range(9), [1, 2, 3])
     next(generator)
     assert [iterators.position(each) for each in iterators.sources(generator)] == [8, 2]
+
+
+def test_epochs_that_an_iterator_counts_are_jumped_as_those_of_a_range_are(check_script):
+    code = """
+        class Epochs:
+            current = 0
+            def __iter__(self):
+                return self
+            def __next__(self):
+                if self.current == 5000:
+                    raise StopIteration
+                self.current += 1
+                return self.current
+
+        for epoch in {epochs}:
+            for x in torch.zeros(3, 32, 64):
+                train(x)
+    """
+    own, plain = (check_script(code.format(epochs=each), rehearse=20) for each in ("Epochs()", "range(1, 5001)"))
+    assert own.run.steps == plain.run.steps == 15_000
+    assert own.loop.steps_rehearsed < 1.1 * plain.loop.steps_rehearsed

@@ -55,9 +55,9 @@ class Drawn:
                 self.is_too_slow |= time.monotonic() - started > self._seconds
                 if self.is_too_slow:
                     return cycles
-                self._ahead.extend(itertools.islice(self._items, wanted - len(self._ahead)))
+                self._ahead += (new := list(itertools.islice(self._items, wanted - len(self._ahead))))
                 self.ended = len(self._ahead) < wanted
-                if [item for item in self._ahead if self._is_record(item, step)] or self.ended:
+                if [item for item in new if self._is_record(item, step)] or self.ended:
                     return done
                 self._ahead = deque(itertools.islice(self._ahead, rate, None))
                 self._count += rate
