@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from oomcheck.analysis.replay.prepared_trace import PreparedProgram, PreparedTrace
 from oomcheck.trace.evaluate import Columns
 from oomcheck.trace.schedule import NewLength, Renewal, Step, StepKind, step_at
 from oomcheck.trace.symbols import Shape, dims_of
@@ -20,7 +21,15 @@ class LengthsMet:
         self._last = self._longest = _lengths(first)
         self._seen, self._renewals = {self._last}, 0
 
-    def step_for(self, renewal: Renewal, kind: StepKind, shape: Shape) -> Step | None:
+    def program(self, traced: PreparedTrace, kind: StepKind, time: int, shape: Shape) -> PreparedProgram:
+        """What the next step runs, after so many updates."""
+        trace, usual = traced.trace, traced.step(kind, time)
+        if trace.renewal is None or usual is not traced.step(kind, trace.warm_up):
+            return usual
+        step = self._step_for(trace.renewal, kind, shape)
+        return traced.prepared(trace.programs[step.program]) if step else usual
+
+    def _step_for(self, renewal: Renewal, kind: StepKind, shape: Shape) -> Step | None:
         """The step that runs if this batch's length is a new one."""
         lengths, full = _lengths(shape), self._renewals >= max(step.start for step in renewal.schedule) > 0
         if renewal.at is NewLength.LONGER:

@@ -114,15 +114,15 @@ class SteadyLoop:
         warm_up = max(traced.trace.warm_up for traced in self.coverage.traces)
         time = np.minimum(_count_before(kinds == _UPDATE), warm_up)
         has_gradients = _count_before(kinds == _FIRST) > _count_before(kinds == _UPDATE)
-        is_evaluating, evaluates = kinds > _FIRST_EVALUATION, kinds >= _FIRST_EVALUATION
-        age = time + _count_before(self._meets_new_length(rows))
+        evaluates, continues_evaluation = kinds >= _FIRST_EVALUATION, kinds > _FIRST_EVALUATION
+        lasting_changes = time + _count_before(self._meets_new_length(rows))
         peaks = np.where(kinds == _SETUP, 0, self.peaks.training[rows])
         peaks[evaluates] = self.peaks.evaluation[steps["batch"][evaluates]]
         return Timeline(
             rank,
             kinds=(time * 2 + has_gradients) * len(_KINDS) + kinds,
             shapes=rows,
-            states=np.where(kinds == _SETUP, NONE, (age * 2 + has_gradients) * 2 + is_evaluating),
+            states=np.where(kinds == _SETUP, NONE, (lasting_changes * 2 + has_gradients) * 2 + continues_evaluation),
             trains=(kinds != _SETUP) & ~evaluates,
             events=self._events[kinds],
             peaks=peaks,
@@ -150,13 +150,8 @@ class SteadyLoop:
                     shape |= shape_at(self.peaks.kept, batch)
                 batch = max(batch - len(self.table.evaluation.rows), NONE) if position == NONE else batch
             own = shape_at(self.table.shapes, row)
-            prepared, trace = traced.step(kind, time), traced.trace
-            is_settled = trace.renewal and prepared is traced.step(kind, trace.warm_up)
-            if trace.renewal and is_settled and (renewed := lengths.step_for(trace.renewal, kind, own)):
-                prepared = traced.prepared(trace.programs[renewed.program])
-            made.append(
-                RunStep(prepared, shape, RunPosition(stage, own, rank, None if position == NONE else position, batch))
-            )
+            where = RunPosition(stage, own, rank, None if position == NONE else position, batch)
+            made.append(RunStep(lengths.program(traced, kind, time, own), shape, where))
         return made
 
 

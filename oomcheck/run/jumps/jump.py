@@ -168,10 +168,8 @@ class Jumper:
         if site.cycles <= CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
             found = variables.find()
             own = [path for path in found if path.is_users]
-            neighbours = Counter(path.keys[:-1] for path in own)
-            site.own_paths = [
-                path for path in own if len(path.keys) < 3 or neighbours[path.keys[:-1]] <= _MOST_SETTINGS
-            ]
+            neighbours = Counter(path.keys[:-1] for path in own if path.has_owner)
+            site.own_paths = [path for path in own if neighbours[path.keys[:-1]] <= _MOST_SETTINGS]
             settings = (each for path in own if type(each := found[path]) is int and site.rates.of(path) == STILL)
             written = instrument.literals()
             site.marks.update({*written.listed, *variables.listed}, {*written.single, *settings})

@@ -35,6 +35,11 @@ class Path(NamedTuple):
     is_users: bool
     """Whether no library's object lies on the way."""
 
+    @property
+    def has_owner(self) -> bool:
+        """Whether it leads into an object, and not to a frame's own variable."""
+        return len(self.keys) > 2
+
 
 def _is_index(items: Iterable[Any]) -> bool:
     """Whether they are records, as a dataset's annotations or a sampler's batches are, and so hold no counter."""
@@ -235,7 +240,7 @@ class Variables:
 
     def owner(self, path: Path) -> Any:
         """The object that a variable belongs to. None for a frame's own."""
-        return self.value(path._replace(keys=path.keys[:-1])) if len(path.keys) > 2 else None
+        return self.value(path._replace(keys=path.keys[:-1])) if path.has_owner else None
 
     def write(self, path: Path, target: float, rate: float) -> None:
         """Gives a variable this measure. It moves by `rate` in a cycle."""
