@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from oomcheck.analysis.replay.live_tensors import Resident
+from oomcheck.analysis.replay.live_tensors import Resident, StepRecord
 from oomcheck.analysis.replay.sequence import Stage
 from oomcheck.analysis.replay.size_slots import Lean
 from oomcheck.analysis.replay.step_peak import StepPeak
@@ -14,7 +14,7 @@ from oomcheck.errors import TraceError
 from oomcheck.guesses import MEASURE_IT, TRIFLE, Guess, distinct, either_way, upper_bound
 from oomcheck.result import Verdict
 from oomcheck.trace.format import Certainty, traced_eagerly
-from oomcheck.trace.labels import GRADIENT_OF, Category
+from oomcheck.trace.labels import GRADIENT_OF, Category, Phase
 from oomcheck.units import format_bytes
 
 if TYPE_CHECKING:
@@ -106,14 +106,27 @@ def _impossible_figures(case: Case[Any]) -> list[Guess]:
 
 
 def _overflows_on_state_alone(case: Case[Any]) -> bool:
-    """No guess about what a step computes changes the weights or the optimizer's state."""
+    """No guess about what a step computes changes the weights, their gradients or the optimizer's state."""
     assert case.stop
     if case.stop.where.kind is Stage.SETUP:
         return True
     usable: int = case.workload.usable(full_room(case.gpu))
     kinds = Category.PARAMETERS, Category.OPTIMIZER
     moments = _kept_before_peak(case), case.reported.memory.residents()  # the peak may come before there is any state
-    return any(sum(each.bytes for each in kept if each.tensor.category in kinds) > usable for kept in moments)
+    at_peak, at_end = (sum(each.bytes for each in kept if each.tensor.category in kinds) for kept in moments)
+    gradients = _gradients_at_update(case.reported.peak[1]) if case.reported.peak else 0
+    return max(at_peak + gradients, at_end) > usable
+
+
+def _gradients_at_update(record: StepRecord) -> int:
+    """The bytes of those that a step has made and still holds when its optimizer first allocates, or else 0."""
+    tensors, held = record.prepared.program.tensors, 0
+    for change in (each for each in record.changes if not isinstance(each, Resident)):
+        index, sign = (change, 1) if change >= 0 else (~change, -1)
+        if tensors[index].phase is Phase.OPTIMIZER:
+            return held
+        held += sign * record.held[index] * (tensors[index].category is Category.GRADIENTS)
+    return 0
 
 
 def verdict_of(case: Case[Any]) -> Verdict:
