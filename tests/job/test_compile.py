@@ -41,6 +41,13 @@ def test_weights_and_state_that_overflow_do_so_compiled_too(net):
     assert net({**GRAPHS, "gpu.memory": "180MiB", "gpu.overhead": "100MiB"}).verdict == "oom"
 
 
+def test_so_do_weights_and_state_that_leave_no_room_for_the_gradients(net):
+    job = {**GRAPHS, "model.args.width": 2048, "batch_size": 8192, "gpu.overhead": "100MiB"}
+    weights = 4 * net(job).run.parameters // MIB
+    assert net({**job, "gpu.memory": f"{100 + weights * 7 // 2}MiB"}).verdict == "oom"
+    assert net({**job, "gpu.memory": f"{100 + weights * 9 // 2}MiB"}).verdict == "unknown"
+
+
 def test_an_argument_that_torch_compile_lacks_is_refused(net):
     with pytest.raises(InputError, match="fulgraph"):
         net({"training.compile": {"fulgraph": True}})
