@@ -9,7 +9,7 @@ from tools.generated import recipe
 from tools.generated.compare import FAILURES, check_each_way, findings
 from tools.generated.source import source_of
 
-SEEDS = [*range(24), 48, 2082, 3089, 20016, 20294, 30010, 31039, 40036, 60134, 90086, 92132, 93065, 93106]
+SEEDS = [*range(24), 48, 2082, 3089, 20016, 20294, 30010, 31039, 40036, 60134, 90086, 92132, 93065, 93106, 94066]
 """The later ones have a scheduler that counts the steps, queues, an outer `while` loop and a stream of no length."""
 
 

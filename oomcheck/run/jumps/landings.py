@@ -200,7 +200,8 @@ class Landings:
         """The steps for which a bounded queue of tensors remembers their sizes, if it holds enough to matter."""
         if self._steps.piled < TRIFLE * self._tracing.recorder.most_held[0]:
             return 0
-        paths = variables.read(key for key in site.rates.moved if type(key) is Path)
+        # One that was full before the first measured cycle has never been seen to move.
+        paths = {*site.own_paths, *(key for key in site.rates.moved if type(key) is Path)}
         bounds = (getattr(variables.value(path), "maxlen", None) or 0 for path in paths)
         lengths = (*bounds, *(pile.most for pile in self._steps.piles.values() if pile.is_ring))
         return min(max(lengths, default=0), _LONGEST_QUEUE)
