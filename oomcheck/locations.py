@@ -25,3 +25,7 @@ def in_library(path: str) -> bool:
 
 def is_users(path: str) -> bool:
     return not (path.startswith((PACKAGE, "<")) or in_library(path))
+
+
+def is_users_module(name: str) -> bool:
+    return name == "__main__" or is_users(getattr(sys.modules.get(name), "__file__", None) or "<")

@@ -6,11 +6,12 @@
 | `for i in range(n)`    | `for i in iterate(range(n), LINE)`                        |
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
 | `table[i]`, `i % n`    | `watch(4, table, i)[i]`, `watch(5, i, n) % n`, and so for `i // n` |
-| `float(loss)`          | `convert(float, loss)`, and so for `math.exp` and its kin |
+| `float(loss)`          | `convert(float, loss)`, and so for `int`                  |
 | `except Exception:`    | `except Exception: caught()`                              |
 
-The user's code gets all of these, and a library's that is watched gets the first three. The hooks change no value,
-but `turn` ends a loop that has outlasted all jumps. No file changes, and lines keep their numbers.
+The user's code gets all of these, with those of `decoding/rewriting.py` and `library_calls.py`. A library's that is
+watched gets the first three. The hooks change no value, but `turn` ends a loop that has outlasted all jumps. No file
+changes, and lines keep their numbers.
 """
 
 import ast
@@ -34,8 +35,9 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
+from oomcheck.tracing.hook_calls import HOOKS, hook_call
+from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
-HOOKS = "__oomcheck__"
 _RELATIONS = {
     **dict.fromkeys((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), Relation.BOUND),
     **dict.fromkeys((ast.In, ast.NotIn), Relation.MEMBER),
@@ -85,7 +87,7 @@ class _Hooks:
         self.watched_modules: set[str] = set()
         self.literals = Literals(set(), set())
         self.sources: dict[str, bytes] = {}
-        self.loops = UserLoops()
+        self.loops, self.calls = UserLoops(), LibraryCalls
 
     def read(self, number: int, value: Any) -> Any:
         self.reads[number] += 1
@@ -179,7 +181,8 @@ def compile_source(source: bytes, path: str, *, is_library: bool = False) -> Cod
     _hooks.sources[path] = source
     tree = _Rewriter(path, is_library).visit(ast.parse(source, path))
     if not is_library:
-        tree = LoopRewriter(path, f"{HOOKS}.loops", _hooks.loops.sources).visit(tree)
+        tree = LoopRewriter(path, _hooks.loops.sources).visit(tree)
+        tree = CallRewriter().visit(tree)
     return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
 
 
@@ -197,9 +200,9 @@ def install() -> None:
 
 
 def _call(hook: str, *arguments: ast.expr | int) -> ast.expr:
-    nodes = [ast.Constant(each) if isinstance(each, int) else each for each in arguments]
-    call = ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), hook, ast.Load()), nodes, [])
-    return ast.copy_location(call, nodes[-1]) if nodes and hasattr(nodes[-1], "lineno") else call
+    """It stands where its last argument does."""
+    last = arguments[-1] if arguments else None
+    return hook_call(hook, last if isinstance(last, ast.expr) and hasattr(last, "lineno") else None, *arguments)
 
 
 def _could_be_number(node: ast.expr) -> bool:
@@ -290,8 +293,8 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node.func, ast.Name) and node.func.id == "divmod" and len(node.args) == 2:
             for relation in (Relation.REMAINDER, Relation.QUOTIENT):
                 node.args[0] = self._watched(relation, *node.args)
-        converts = isinstance(node.func, ast.Name | ast.Attribute) and len(node.args) == 1 and not node.keywords
-        if converts and self._is_users and conversions.NAMES.fullmatch(ast.unparse(node.func)):
+        converts = isinstance(node.func, ast.Name) and node.func.id in conversions.NAMES
+        if converts and self._is_users and len(node.args) == 1 and not node.keywords:
             return ast.copy_location(_call("convert", node.func, *node.args), node)
         return node
 

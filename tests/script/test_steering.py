@@ -141,3 +141,58 @@ def test_a_made_up_integer_that_sizes_nothing_is_no_doubt(check_script):
             torch.tensor([correct, 1], device="cuda")
     """)
     assert (result.verdict, result.doubts) == ("fits", [])
+
+
+SCORES = {
+    "a comparison of arrays": "100 * (np.concatenate([chosen.cpu().numpy()] * 2) == np.tile(labels, 2)).mean()",
+    "a count": "np.sum(scores.cpu().numpy().argmax(1) == labels).item() / 32",
+    "a list of elements": "(np.array([*chosen.cpu().numpy()]) == labels).sum() / 32",
+    "a list of lists": "float(np.mean(scores.cpu().numpy().tolist()))",
+    "a library that reads a tensor": "np.linalg.norm(torch.cat([chosen, chosen]).cpu()).round(2)",
+    "one of several results": "np.average(chosen.tolist(), returned=True)[0]",
+    "an element": "scores.cpu().numpy()[0, 1]",
+    "a function of a loss": "math.exp(scores.sum().item())",
+}
+
+
+@pytest.mark.parametrize("name", SCORES)
+def test_a_score_that_went_through_numpy_is_still_unknown(check_script, name):
+    result = check_script(f"""
+        import json, math
+        import numpy as np
+        labels, best, waited = np.arange(32) % 2, 0, 0
+        for epoch in range(30):
+            {SHORT}
+                train(x)
+            if epoch == 20:
+                {LARGE}
+            with torch.no_grad():
+                scores = model(x.cuda())[:, :2]
+            chosen = scores.argmax(1)
+            score = {SCORES[name]}
+            print(f"{{score:.3f}}", json.dumps(float(score)))
+            best, waited = (score, 0) if score > best else (best, waited + 1)
+            if waited == 3:
+                break
+    """)
+    assert (result.verdict, result.run.steps, result.peak_allocated_bytes > GIB) == ("fits", 90, True)
+
+
+def test_what_numpy_computes_from_known_numbers_is_no_branch(check_script):
+    result = check_script(f"""
+        import numpy as np
+        for step, (x,) in enumerate(loader):
+            losses = train(x).detach().cpu().numpy()
+            if np.interp(step, [0, 100], [0, 1]) > 2 or np.mean(x.numpy()) > 1 or np.size(losses) > 1:
+                {LARGE}
+    """)
+    assert (result.verdict, result.peak_allocated_bytes < GIB) == ("fits", True)
+
+
+def test_a_size_that_follows_a_count_in_numpy_is_a_doubt(check_script):
+    result = check_script("""
+        for step in range(5):
+            hard = (model(torch.zeros(32, 64).cuda()).detach().cpu().numpy()[:, 0] > 0).sum()
+            train(torch.zeros(1 + hard, 64))
+    """)
+    assert (result.verdict, len(result.doubts)) == ("unknown", 1)

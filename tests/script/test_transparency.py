@@ -22,6 +22,17 @@ BEFORE_TRAINING = {
         made = model(torch.zeros(2, 64).cuda()).as_subclass(Volume)
         assert made.detach().cpu().numpy().shape == (2, 1024) and len(made[:, 0].tolist()) == 2
     """,
+    "made-up values in NumPy": """
+        import copy, json, pickle
+        import numpy as np
+        made = model(torch.zeros(4, 64).cuda()).detach().cpu().numpy()
+        assert isinstance(made, np.ndarray) and repr(made[:0, 0]).startswith("array(")
+        assert type(pickle.loads(pickle.dumps(made))) is np.ndarray and copy.deepcopy(made).shape == (4, 1024)
+        assert made.mean().dtype == np.float32 and made[0, :1].squeeze().shape == ()
+        made[0] += np.nan_to_num(made.sum() / (made > 1e9).sum())
+        assert len({*made.argmax(1)}) <= 4 and json.dumps({"mean": made.astype(float).mean().round(2)})
+        torch.from_numpy(made).cuda()
+    """,
     "an assertion on gathered losses": """
         with torch.no_grad():
             start = torch.tensor([model(torch.zeros(2, 64).cuda()).sum().item() for _ in range(2)]).mean().item()

@@ -1,8 +1,13 @@
 """What comes late in a run is reached, and what only logs raises no doubt."""
 
+import inspect
+
 import pytest
 import torch
 from checking import GIB, LARGE, MIB
+
+from oomcheck.tracing import instrument
+from oomcheck.tracing.compiler import inlined
 
 
 @pytest.mark.parametrize("epochs", [1, 3, 40])
@@ -208,6 +213,30 @@ def test_a_context_manager_inside_compiled_code_is_compiled(check_script):
     """
     result = check_script(code)
     assert result.verdict == "fits" and not any("without compiling" in each for each in result.assumptions)
+
+
+def test_compiled_code_has_a_twin_of_every_hook():
+    def signatures(hooks):
+        members = {name: getattr(hooks, name) for name in dir(hooks) if not name.startswith("_")}
+        return {
+            name: len(inspect.signature(each).parameters) for name, each in members.items() if inspect.isroutine(each)
+        }
+
+    hooks = instrument._Hooks()
+    assert signatures(inlined.Hooks) == signatures(hooks)
+    assert signatures(inlined.Hooks.calls) == signatures(hooks.calls)
+    assert signatures(inlined.Hooks.loops).items() <= signatures(hooks.loops).items()
+
+
+def test_a_compiled_model_trains_in_a_while_loop(check_script):
+    code = """
+    model, step = torch.compile(model, backend="aot_eager"), 0
+    while step < 6:
+        train(torch.zeros(32, 64))
+        step += 1
+    """
+    result = check_script(code)
+    assert (result.verdict, result.run.steps) == ("fits", 6)
 
 
 def test_a_compiled_function_follows_lengths_that_vary(check_script):

@@ -1,8 +1,6 @@
-"""Keeps a number unknown, or symbolic, as it goes through a function that would give back a plain one."""
+"""Keeps a number unknown, or symbolic, as it goes through `float` or `int`, which would give back a plain one."""
 
 import math
-import re
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +8,10 @@ from torch import SymFloat, Tensor
 
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
+from oomcheck.meta.values.marking import is_marked, marked
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, truncated
 
-NAMES = re.compile(r"float|int|(math|np|numpy|statistics)\.(exp|log\w*|sqrt|f?abs|f?mean|median|f?sum|std|max|min)")
-"""The calls that go through `convert`, as the user's source spells them."""
+NAMES = ("float", "int")
 
 
 def convert(function: Callable[[Any], Any], value: Any) -> Any:
@@ -27,7 +25,4 @@ def convert(function: Callable[[Any], Any], value: Any) -> Any:
         return math.trunc(value)  # as in `int(frames / stride)`; `int` itself could only give one number
     if function is float and type(value) is DrawnFloat:
         return value
-    result = function(value)
-    parts = value if type(value) in (list, tuple, deque) else [value]
-    is_unknown = not {UnknownFloat, UnknownInteger}.isdisjoint(map(type, parts))
-    return UnknownFloat(result) if isinstance(result, float) and is_unknown else result
+    return marked(function(value)) if is_marked(value) else function(value)

@@ -5,7 +5,9 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
-from typing import Any, cast
+from typing import Any
+
+import numpy as np
 
 from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import current_instruction, current_line, is_foreign
@@ -40,6 +42,15 @@ def truncated(number: float) -> int:
     return guessed if type(guessed) is UnknownInteger else int(guessed)
 
 
+def from_numpy(scalar: np.generic) -> Any:
+    """The unknown number that stands for one of NumPy's."""
+    value = scalar.item()
+    number = guessed_integer(value) if type(value) is int else UnknownFloat(value)
+    if isinstance(number, _Unknown):
+        number.scalar = np.array(number.real).astype(scalar.dtype)[()]  # a pass may move the guess
+    return number
+
+
 def _asked_by_job() -> bool:
     return slot.tracing is not None and is_foreign(sys._getframe(2).f_code.co_filename)
 
@@ -51,7 +62,31 @@ class _Float(float):
         return float, (float.__float__(self),)
 
 
-class UnknownFloat(_Float):
+class _Unknown:
+    scalar: Any = None
+    """The NumPy number that it stands for, if any. It then has that one's attributes and arithmetic."""
+
+    def __getattr__(self, name: str) -> Any:
+        if self.scalar is None or name.startswith("__"):
+            raise AttributeError(name)
+        if not callable(found := getattr(self.scalar, name)):
+            return found
+        return lambda *args, **kwargs: self.derived(found(*args, **kwargs))
+
+    def derived(self, value: Any) -> Any:
+        """Makes a number that was computed from this one unknown too."""
+        is_numpys = isinstance(value, np.integer | np.floating)
+        plain = value.item() if is_numpys else value
+        if type(plain) not in (int, float):
+            return value
+        number = (
+            UnknownFloat(plain) if type(plain) is float else UnknownInteger.read_at(vars(self).get("line", ""), plain)
+        )
+        number.scalar = value if is_numpys else None
+        return number
+
+
+class UnknownFloat(_Unknown, _Float):
     """What `loss.item()` gives. Arithmetic on it is unknown too, and comparing it is a branch."""
 
     def __bool__(self) -> bool:
@@ -72,7 +107,7 @@ class UnknownFloat(_Float):
         return guessed_integer(float.__round__(self)) if _asked_by_job() else float.__round__(self)
 
 
-class UnknownInteger(int):
+class UnknownInteger(_Unknown, int):
     """What a script's own loop gets for a count such as `correct.sum().item()`."""
 
     __hash__ = int.__hash__
@@ -143,12 +178,11 @@ def _on_plain(name: str, number: float, other: Any) -> Any:
     return getattr(int, name)(number, other) if is_whole else getattr(float, name)(float(number), other)
 
 
-def _arithmetic(name: str) -> Callable[[float, Any], Any]:
-    def method(self: float, other: Any) -> Any:
-        result = _on_plain(name, self, other)
-        if type(result) is int:
-            return UnknownInteger.read_at(cast(UnknownInteger, self).line, result)
-        return UnknownFloat(result) if type(result) is float else result
+def _arithmetic(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any]:
+    def method(self: UnknownFloat | UnknownInteger, other: Any) -> Any:
+        if self.scalar is not None and isinstance(other, int | float):  # NumPy divides by zero without an error
+            return self.derived(getattr(self.scalar, name)(other))
+        return self.derived(_on_plain(name, self, other))
 
     return method
 

@@ -23,6 +23,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint, node_of, smaller
 from oomcheck.meta.values.arrays import made_up_array
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
+from oomcheck.meta.values.marking import marked_for_user
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
@@ -310,7 +311,15 @@ def as_real(tensor: Tensor) -> Tensor:
     values = known(tensor, Tensor.clone, pin=True)
     if values is not None:
         return values
+    current().unknowns.guess_count += 1
     return made_up_array([int(size) for size in tensor.shape], tensor.dtype, _guess(tensor.dtype), _classes(tensor))
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """For `Tensor.numpy`."""
+    guesses = current().unknowns.guess_count
+    array = as_real(tensor.detach().as_subclass(Tensor)).numpy()
+    return array if current().unknowns.guess_count == guesses else marked_for_user(array)
 
 
 def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple[Size, bool]:

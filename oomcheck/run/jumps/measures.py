@@ -13,6 +13,7 @@ from torch._C import TensorBase
 
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.marking import UnknownArray
 from oomcheck.meta.values.recipes import Recipe, really
 from oomcheck.run.jumps import iterators
 
@@ -54,7 +55,7 @@ def _recipe_of_number(value: Any) -> Recipe | None:
 def is_array(value: Any) -> bool:
     """One with memory and with rows, as opposed to a cell or a tensor on the card."""
     is_real = type(value) is Tensor and not is_meta(value) and value.layout is torch.strided
-    return (is_real or type(value) is np.ndarray) and value.ndim > 0 and not _is_cell(value)
+    return (is_real or type(value) in (np.ndarray, UnknownArray)) and value.ndim > 0 and not _is_cell(value)
 
 
 def _items(container: Any) -> Any:

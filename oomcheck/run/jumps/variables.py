@@ -4,7 +4,6 @@ import contextlib
 import functools
 import numbers
 import re
-import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, ModuleType
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from oomcheck.locations import PACKAGE, is_users
+from oomcheck.locations import PACKAGE, is_users, is_users_module
 from oomcheck.meta.call_sites import OUTERMOST, is_foreign
 from oomcheck.run.jumps import iterators
 from oomcheck.run.jumps.measures import is_followed_in_a_library, measure, moved, plain
@@ -78,7 +77,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, ModuleType):
         return vars(value) if is_users(vars(value).get("__file__") or "<") else None
     if isinstance(value, type):
-        return _Attributes(value, list(vars(value))) if _is_users_module(value.__module__) else None
+        return _Attributes(value, list(vars(value))) if is_users_module(value.__module__) else None
     if kind.__module__.startswith(_OPAQUE_MODULES) and not _is_users(value):
         return {"_modules": value._modules} if isinstance(value, nn.Module) else None  # a wrapper, such as FSDP's
     if kind.__dictoffset__:
@@ -162,16 +161,12 @@ def _chosen_numbers(container: Iterable[Any]) -> set[int]:
     return set() if found == set(range(len(found))) else found
 
 
-def _is_users_module(name: str) -> bool:
-    return name == "__main__" or is_users(getattr(sys.modules.get(name), "__file__", None) or "<")
-
-
 def _is_users(value: Any) -> bool:
     """For a plain container too, which belongs to whoever holds it."""
     if type(value).__module__ in ("builtins", "collections", "argparse", "types"):
         return True
     # `fully_shard` gives a module a new class, which derives from its own.
-    return any(_is_users_module(each.__module__) for each in type(value).__mro__[:-1])
+    return any(is_users_module(each.__module__) for each in type(value).__mro__[:-1])
 
 
 class Variables:

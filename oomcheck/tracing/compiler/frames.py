@@ -19,11 +19,11 @@ from oomcheck.locations import PACKAGE
 from oomcheck.meta.call_sites import is_foreign
 from oomcheck.meta.state import current
 from oomcheck.patching import patch, require, wrap
-from oomcheck.tracing import instrument
 from oomcheck.tracing.compiler import graphs, inlined
 from oomcheck.tracing.compiler.state import compilation
 from oomcheck.tracing.compiler.unpatched import unpatched
 from oomcheck.tracing.dispatch.mode import MemoryMode
+from oomcheck.tracing.hook_calls import HOOKS
 
 _CACHE = "TORCHINDUCTOR_CACHE_DIR"
 _STAGE = "Compiling the model"
@@ -117,9 +117,10 @@ def _hide_the_tracer() -> None:
     trace_rules.clear_lru_cache()
     trace_rules.get_torch_obj_rule_map()
     patch(MemoryMode, "__torch_dispatch__", torch.compiler.disable(MemoryMode.__torch_dispatch__))
-    inlined.listening.append(require(builtins, instrument.HOOKS))
-    patch(builtins, instrument.HOOKS, inlined.Hooks)
-    members = (getattr(owner, name) for owner in (inlined.Hooks, inlined.Hooks.loops) for name in vars(owner))
+    inlined.listening.append(require(builtins, HOOKS))
+    patch(builtins, HOOKS, inlined.Hooks)
+    owners = inlined.Hooks, inlined.Hooks.loops, inlined.Hooks.calls
+    members = (getattr(owner, name) for owner in owners for name in vars(owner))
     hooks: list[Any] = [member for member in members if isinstance(member, FunctionType)]
     hooks += [inlined.unless_compiling(print), inlined.chosen_when_called(print, lambda: print)]
     for function in hooks:

@@ -35,18 +35,30 @@ class _Loops:
         return None if is_dynamo_compiling() else listening[0].loops.leave(number)
 
     @staticmethod
-    def guesses() -> Any:
-        return 0 if is_dynamo_compiling() else listening[0].loops.guesses()
-
-    @staticmethod
     def stay(number: int, stays_on: bool, guesses: int, test: Any) -> Any:
         return test if is_dynamo_compiling() else listening[0].loops.stay(number, stays_on, guesses, test)
+
+
+class _Calls:
+    """Takes the place of `tracing/library_calls.py`'s."""
+
+    @staticmethod
+    def guesses() -> Any:
+        return 0 if is_dynamo_compiling() else listening[0].calls.guesses()
+
+    @staticmethod
+    def argument(value: Any) -> Any:
+        return value if is_dynamo_compiling() else listening[0].calls.argument(value)
+
+    @staticmethod
+    def result(owner: Any, guesses_before: int, value: Any) -> Any:
+        return value if is_dynamo_compiling() else listening[0].calls.result(owner, guesses_before, value)
 
 
 class Hooks:
     """Takes the place of `tracing/instrument.py`'s. Dynamo takes a builtin only if it is callable, as a class is."""
 
-    loops = _Loops
+    loops, calls = _Loops, _Calls
 
     @staticmethod
     def read(number: int, value: Any) -> Any:
@@ -61,8 +73,8 @@ class Hooks:
         return iterable if is_dynamo_compiling() else listening[0].iterate(iterable, line)
 
     @staticmethod
-    def turn(line: str) -> bool:
-        return True if is_dynamo_compiling() else listening[0].turn(line)
+    def turn(line: str, has_exit: bool) -> bool:
+        return True if is_dynamo_compiling() else listening[0].turn(line, has_exit)
 
     @staticmethod
     def leave(line: str) -> Any:

@@ -5,12 +5,14 @@
 | `for t in range(n)`       | `for t in loops.turns(1, loops.span(1, range, n))`                   |
 | `while test`              | `try: while loops.turn(2) and test ...`, `finally: loops.leave(2)`   |
 | `len(items)`              | `len(loops.counted(items))`                                          |
-| `if done: break` in those | `if loops.stay(1, False, loops.guesses(), done): break`              |
+| `if done: break` in those | `if loops.stay(1, False, calls.guesses(), done): break`              |
 """
 
 import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from oomcheck.tracing.hook_calls import HOOKS, hook_call
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
@@ -54,9 +56,9 @@ def _leaves(statements: Sequence[ast.stmt]) -> bool:
 
 
 class LoopRewriter(ast.NodeTransformer):
-    def __init__(self, path: str, hooks: str, loops: list[SourceLoop]) -> None:
-        """`hooks` names the object to call, and `loops` gets an entry for each loop."""
-        self._path, self._hooks, self._loops = path, hooks, loops
+    def __init__(self, path: str, loops: list[SourceLoop]) -> None:
+        """`loops` gets an entry for each loop."""
+        self._path, self._loops = path, loops
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -110,14 +112,11 @@ class LoopRewriter(ast.NodeTransformer):
         elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test.operand = self._staying(test.operand, number, not stays_on)
         elif not isinstance(test, ast.Constant) and not self._is_hook(test, "turn"):
-            return self._call("stay", test, number, stays_on, self._call("guesses", test), test)
+            return self._call("stay", test, number, stays_on, hook_call("calls.guesses", test), test)
         return test
 
     def _is_hook(self, node: ast.expr, name: str) -> bool:
-        return isinstance(node, ast.Call) and ast.unparse(node.func) == f"{self._hooks.partition('.')[0]}.{name}"
+        return isinstance(node, ast.Call) and ast.unparse(node.func) == f"{HOOKS}.{name}"
 
     def _call(self, hook: str, place: ast.AST, *arguments: ast.expr | int) -> ast.Call:
-        owner, _, part = self._hooks.partition(".")
-        function = ast.Attribute(ast.Attribute(ast.Name(owner, ast.Load()), part, ast.Load()), hook, ast.Load())
-        nodes = [ast.Constant(each) if isinstance(each, int) else each for each in arguments]
-        return ast.copy_location(ast.Call(function, nodes, []), place)
+        return hook_call(f"loops.{hook}", place, *arguments)

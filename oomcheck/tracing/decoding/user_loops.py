@@ -136,9 +136,6 @@ class UserLoops:
         if self._listens() and (run := self._runs.pop((id(caller()), number), None)):
             run.end()
 
-    def guesses(self) -> int:
-        return slot.tracing.unknowns.guess_count if self._listens() and slot.tracing else 0
-
     def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
         run = self._runs.get((id(caller()), number)) if self._listens() else None
         return run.stay(stays_on, guesses_before, value) if run else value

@@ -247,7 +247,7 @@ def install() -> None:
     patch_all(Tensor, patches)
     _for_meta("item", reading.item)
     _for_meta("tolist", reading.as_list, subclasses=True)
-    _for_meta("numpy", lambda self, **_: reading.as_real(self.detach().as_subclass(Tensor)).numpy(), subclasses=True)
+    _for_meta("numpy", lambda self, **_: reading.as_array(self), subclasses=True)
     _for_meta("data_ptr", data_ptr.data_ptr)
     _for_meta("__deepcopy__", _deepcopy)
     _for_meta(

@@ -1,0 +1,85 @@
+"""Keeps made-up values marked as unknown on their way through NumPy and the libraries that are built on it.
+
+A score such as `accuracy_score(labels, predictions)` then notices a branch on it, as `loss.item()` does.
+"""
+
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from oomcheck.meta.call_sites import asked_by_user
+from oomcheck.meta.state import slot
+from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger, from_numpy, guessed_integer
+
+_MOST_MARKED = 64
+"""The last so many items of a list are marked. That is enough to tell the whole list by."""
+_READERS = ("__getitem__", "item", "tolist", "argmax", "argmin", "dot", "max", "mean", "min", "std", "sum", "var")
+
+
+class UnknownArray(np.ndarray):
+    """NumPy gives this class to what is computed from it. The numbers that the user's code reads are unknown."""
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = True, /) -> Any:
+        return array.view(np.ndarray)[()] if return_scalar and not array.ndim else array.view(UnknownArray)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(_read(list, self)) if self.ndim == 1 else super().__iter__()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.asarray(self).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def _read(reader: Callable[..., Any], array: UnknownArray, /, *args: Any, **kwargs: Any) -> Any:
+    """A library gets plain numbers, since its own loops may end on them."""
+    value = reader(np.asarray(array), *args, **kwargs)
+    return marked(value, integers=True) if isinstance(value, np.ndarray) or _is_wanted() else value
+
+
+def _is_wanted() -> bool:
+    tracing = slot.tracing
+    return tracing is not None and tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()
+
+
+def _reading(reader: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda array, *args, **kwargs: _read(reader, array, *args, **kwargs)
+
+
+for _name in _READERS:
+    setattr(UnknownArray, _name, _reading(getattr(np.ndarray, _name)))
+
+
+def marked(value: Any, *, integers: bool = False) -> Any:
+    """With its floats, NumPy's numbers and arrays made unknown. Plain `integers` may be lengths, so most stay."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.view(UnknownArray)
+    if kind is float or (kind is int and integers):
+        return UnknownFloat(value) if kind is float else guessed_integer(value)
+    if issubclass(kind, np.floating | np.integer):
+        return from_numpy(value)
+    if kind not in (list, tuple, dict):
+        return value
+    parts = list(value.values()) if kind is dict else value
+    new = [*parts[:-_MOST_MARKED], *(marked(part, integers=integers) for part in parts[-_MOST_MARKED:])]
+    if all(map(operator.is_, new, parts)):
+        return value
+    return dict(zip(value, new, strict=True)) if kind is dict else kind(new)
+
+
+def marked_for_user(array: np.ndarray) -> np.ndarray:
+    """What `Tensor.numpy` gives for made-up values."""
+    return array.view(UnknownArray) if _is_wanted() else array
+
+
+def is_marked(value: Any) -> bool:
+    """A list is judged by its last item, and that of a list within it."""
+    for _ in range(3):
+        if type(value) in (list, tuple, deque) and value:
+            value = value[-1]
+    return type(value) in (UnknownFloat, UnknownInteger, UnknownArray)

@@ -1,0 +1,15 @@
+"""How rewritten source calls the tracer."""
+
+import ast
+
+HOOKS = "__oomcheck__"
+"""The builtin that holds the hooks."""
+
+
+def hook_call(hook: str, place: ast.AST | None, *arguments: ast.expr | int) -> ast.Call:
+    """A call of the hook with this dotted name. It takes its line and columns from `place`."""
+    function: ast.expr = ast.Name(HOOKS, ast.Load())
+    for name in hook.split("."):
+        function = ast.Attribute(function, name, ast.Load())
+    call = ast.Call(function, [ast.Constant(each) if isinstance(each, int) else each for each in arguments], [])
+    return ast.copy_location(call, place) if place else call

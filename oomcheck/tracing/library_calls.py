@@ -1,0 +1,87 @@
+"""Has what a library computes from an unknown value be unknown too, whatever its function does inside.
+
+In the user's source, `np.mean(scores)` runs as `calls.result(np, calls.guesses(), np.mean(calls.argument(scores)))`.
+No frame comes between the caller and the function.
+"""
+
+import ast
+import builtins
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from oomcheck.locations import is_users_module
+from oomcheck.meta.state import slot
+from oomcheck.meta.values.marking import is_marked, marked
+from oomcheck.tracing.hook_calls import HOOKS, hook_call
+
+
+class LibraryCalls:
+    """What the rewritten calls call. A marked argument counts as a guess, as a library's read of a tensor does."""
+
+    @staticmethod
+    def guesses() -> int:
+        return slot.tracing.unknowns.guess_count if slot.tracing else 0
+
+    @staticmethod
+    def argument(value: Any) -> Any:
+        if slot.tracing and is_marked(value):
+            slot.tracing.unknowns.guess_count += 1
+        return value
+
+    @staticmethod
+    def result(owner: Any, guesses_before: int, value: Any) -> Any:
+        """`owner` is the function, or the module or object that it was looked up on."""
+        tracing = slot.tracing
+        if tracing is None or tracing.unknowns.guess_count == guesses_before or not _is_of_a_library(owner):
+            return value
+        is_wanted = tracing.unknowns.marks_numbers if tracing.is_steered else isinstance(value, float)
+        return marked(value) if is_wanted else value
+
+
+def _is_of_a_library(owner: Any) -> bool:
+    """The user's own functions keep the marks by themselves, and so do Python's containers."""
+    defined = owner if issubclass(type(owner), type | FunctionType | BuiltinFunctionType) else type(owner)
+    module = owner.__name__ if issubclass(type(owner), ModuleType) else defined.__module__
+    return module != "builtins" and not is_users_module(module)
+
+
+class CallRewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self._skipped = {HOOKS, "self", *vars(builtins)}
+        """Names whose calls need no hook. Leaving them out keeps a model's code quick to run and to compile."""
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
+        for alias in node.names:
+            source = alias.name if isinstance(node, ast.Import) else node.module or ""
+            if source.partition(".")[0] == "torch":
+                self._skipped.add(alias.asname or alias.name.partition(".")[0])
+        return node
+
+    visit_ImportFrom = visit_Import
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST:
+        """The result of a call that is a statement is not used."""
+        self.generic_visit(node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        owner = node.func
+        while isinstance(owner, ast.Attribute):
+            owner = owner.value
+        given = [*node.args, *(keyword.value for keyword in node.keywords)]
+        if not isinstance(owner, ast.Name) or owner.id in self._skipped or not any(map(_may_be_marked, given)):
+            return node
+        node.args = list(map(_as_argument, node.args))
+        for keyword in node.keywords:
+            keyword.value = _as_argument(keyword.value)
+        return hook_call("calls.result", node, ast.Name(owner.id, ast.Load()), hook_call("calls.guesses", node), node)
+
+
+def _as_argument(node: ast.expr) -> ast.expr:
+    return hook_call("calls.argument", node, node) if _may_be_marked(node) else node
+
+
+def _may_be_marked(node: ast.expr) -> bool:
+    value = node.operand if isinstance(node, ast.UnaryOp) else node
+    return not isinstance(value, ast.Constant | ast.JoinedStr | ast.Starred | ast.Lambda | ast.GeneratorExp)
