@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from oomcheck.analysis.replay.live_tensors import Resident, StepRecord
 from oomcheck.analysis.replay.sequence import Stage
 from oomcheck.analysis.replay.size_slots import Lean
-from oomcheck.analysis.replay.step_peak import StepPeak
+from oomcheck.analysis.replay.step_peak import StepPeak, changes_of
 from oomcheck.analysis.workload import full_room, safe_room
 from oomcheck.errors import TraceError
 from oomcheck.guesses import MEASURE_IT, TRIFLE, Guess, distinct, either_way, upper_bound
@@ -120,12 +120,11 @@ def _overflows_on_state_alone(case: Case[Any]) -> bool:
 
 def _gradients_at_update(record: StepRecord) -> int:
     """The bytes of those that a step has made and still holds when its optimizer first allocates, or else 0."""
-    tensors, held = record.prepared.program.tensors, 0
-    for change in (each for each in record.changes if not isinstance(each, Resident)):
-        index, sign = (change, 1) if change >= 0 else (~change, -1)
-        if tensors[index].phase is Phase.OPTIMIZER:
-            return held
-        held += sign * record.held[index] * (tensors[index].category is Category.GRADIENTS)
+    total = 0
+    for _, held, sign in (each for each in changes_of(record) if not isinstance(each.key, Resident)):
+        if held.tensor.phase is Phase.OPTIMIZER:
+            return total
+        total += sign * held.bytes * (held.tensor.category is Category.GRADIENTS)
     return 0
 
 

@@ -1,9 +1,11 @@
-"""The parts of PyTorch that a job meets outside its steps: loading weights, TorchScript and exports."""
+"""The parts of PyTorch that a job meets outside its steps: loading weights, schedulers, TorchScript and exports."""
 
+import contextlib
 import copy
 import functools
 import inspect
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +78,27 @@ def _export_onnx(model: Any, args: Any = (), f: Any = None, *_: Any, kwargs: Any
 
 def _add_graph(writer: Any, model: Any, input_to_model: Any = None, *_: Any, **__: Any) -> None:
     _run_as_exported(model, input_to_model)
+
+
+@contextlib.contextmanager
+def keeping_rates(owners: Iterable[Any]) -> Iterator[None]:
+    """Keeps the learning rates true around a jump's change to these objects, among which may be schedulers.
+
+    Most of those work each rate out from the last, so a drop in a skipped step would be lost. Each has a closed form
+    too, which gives the factor for the steps that are skipped. Chained schedulers multiply their factors.
+    """
+    schedulers = {id(each): each for each in owners if hasattr(type(each), "_get_closed_form_lr")}.values()
+    before = [scheduler._get_closed_form_lr() for scheduler in schedulers]
+    rates = [(group, group["lr"]) for scheduler in schedulers for group in scheduler.optimizer.param_groups]
+    yield
+    for group, rate in rates:
+        group["lr"] = rate
+    for scheduler, earlier in zip(schedulers, before, strict=True):
+        groups = scheduler.optimizer.param_groups
+        for group, old, new in zip(groups, earlier, scheduler._get_closed_form_lr(), strict=False):
+            if type(group["lr"]) is float:
+                group["lr"] = group["lr"] * (new / old) if old else new
+        scheduler._last_lr = [group["lr"] for group in groups]
 
 
 def install() -> None:

@@ -5,12 +5,12 @@ from typing import Any
 from oomcheck.run.jumps.comparisons import is_hit
 from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.jumps.loops import Loop, Loops
-from oomcheck.run.jumps.variables import plain
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steering import Steering
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.instrument import Listener, take_reads
+from oomcheck.tracing.variables.measures import plain
 
 _OPERATORS_A_READ = 1 / 64
 """What a watched comparison's side costs. A script that packs its batches in Python spends most of its time so."""

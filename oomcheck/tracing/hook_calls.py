@@ -1,9 +1,14 @@
 """How rewritten source calls the tracer."""
 
 import ast
+from types import CodeType
 
 HOOKS = "__oomcheck__"
 """The builtin that holds the hooks."""
+
+
+def is_rewritten(code: CodeType) -> bool:
+    return HOOKS in code.co_names
 
 
 def hook_call(hook: str, place: ast.AST | None, *arguments: ast.expr | int) -> ast.Call:

@@ -44,6 +44,8 @@ _RELATIONS = {
 }
 _MOST_HEARD = 4096
 """Reads of one operand in a step. A script that packs its batches in Python makes millions."""
+_POWERS_OF_TWO = frozenset(1 << bit for bit in range(1, 40))
+"""A test of a count's bits first turns at one of them."""
 _INCLUSIVE = (ast.LtE, ast.GtE, ast.Eq)
 _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", "datasets", "lightning", "torchvision")
 """Not the user's own code, even where they are installed from a checkout."""
@@ -73,7 +75,7 @@ class Literals(NamedTuple):
     """The integers in the user's loops and functions."""
 
     listed: set[int]
-    """The items of a list, a tuple or a set, the keys of a dictionary and the cases of a `match`."""
+    """The items of a list, a tuple or a set, the keys of a dictionary, the cases of a `match`, and bits."""
     single: set[int]
 
 
@@ -141,10 +143,6 @@ def take_reads() -> int:
 
 def literals() -> Literals:
     return _hooks.literals
-
-
-def is_rewritten(code: CodeType) -> bool:
-    return HOOKS in code.co_names
 
 
 def place_of(code: CodeType) -> Hashable:
@@ -252,6 +250,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_remainder = _is_remainder(node)
+        if self._is_users and self._may_repeat and isinstance(node.op, ast.BitAnd | ast.RShift):
+            _hooks.literals.listed.update(_POWERS_OF_TWO)
         self.generic_visit(node)
         if is_remainder or isinstance(node.op, ast.FloorDiv | ast.Div):
             node.left = self._watched(Relation.REMAINDER if is_remainder else Relation.QUOTIENT, node.left, node.right)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from oomcheck.run.jumps import iterators
+from oomcheck.tracing.variables import iterators
 
 MAKERS = [
     lambda: enumerate(itertools.repeat("x"), 5),
@@ -16,6 +16,7 @@ MAKERS = [
     lambda: iter(range(40)),
     lambda: iter(np.arange(40)),
     lambda: iter(dict.fromkeys(range(40))),
+    lambda: itertools.cycle(list(range(40))),
     lambda: reversed(list(range(40))),
 ]
 
@@ -38,6 +39,27 @@ def test_a_generator_shows_the_iterators_of_its_loops():
     generator = pairs(range(9), [1, 2, 3])
     next(generator)
     assert [iterators.position(each) for each in iterators.sources(generator)] == [8, 2]
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        "itertools.cycle(listed)",
+        "iter(dict(enumerate(listed)).values())",
+        "(n for _, n in dict(enumerate(listed)).items())",
+    ],
+)
+def test_a_jump_lands_on_the_one_large_item_that_the_script_draws_by_hand(check_script, sizes):
+    code = f"""
+        import itertools
+        listed = [32] * 7777 + [5000] + [32] * 2222
+        sizes = {sizes}
+        for step in range(10_000):
+            train(torch.zeros(next(sizes), 64))
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.worst_batch.batch_size, result.run.steps) == (5000, 10_000)
+    assert result.loop.steps_rehearsed < 2000
 
 
 def test_epochs_that_an_iterator_counts_are_jumped_as_those_of_a_range_are(check_script):

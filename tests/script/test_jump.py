@@ -11,6 +11,8 @@ BATCH = "torch.zeros(32, 64)"
     [
         "step % 700 == 699",
         "step > 4000",
+        "step & 4095 == 4095",
+        "step > 3000 and not step & (step - 1)",
         "epoch == 37 and index == 5",
         "epoch in (20, 45)",
         "step > 3000 and step % 250 == 0",

@@ -14,13 +14,14 @@ leaves room for those that lead up to them."""
 STEP_COST = 200
 """What going from one step to the next counts for, in events."""
 _FEWEST_STEPS = 32
-_REPEATS = 24
+_REPEATS = 48
 """The allocator settles within a few steps of one shape, so a run with few shapes needs few steps."""
 
 
 def plan(timeline: Timeline, rooms: Sequence[int]) -> StepSequence:
     """The steps that are replayed. The first step whose peak passes each of `rooms` is among them."""
-    candidates = chosen = _without_repeats(timeline)
+    candidates, varied = _without_repeats(timeline)
+    chosen = candidates
     events = timeline.events[candidates] + STEP_COST
     if events.sum() > EVENT_BUDGET:
         allowance = max(int(EVENT_BUDGET / 3 / events.mean()), _FEWEST_STEPS)
@@ -29,7 +30,7 @@ def plan(timeline: Timeline, rooms: Sequence[int]) -> StepSequence:
             choose_steps(peaks, allowance, rooms, _first_and_heaviest(timeline.kinds[candidates], peaks))
         ]
     indices = list(leading_to(timeline, [*chosen.tolist(), *range(timeline.own, len(timeline.kinds))]))
-    left_out = timeline.trains[np.setdiff1d(candidates, indices, assume_unique=True)]
+    left_out = timeline.trains[np.setdiff1d(np.union1d(candidates, varied), indices, assume_unique=True)]
     steps = timeline.steps_at(indices)
     trained = {step.where.position for step in steps if step.where.kind is Stage.TRAINING and step.where.in_run}
     return StepSequence(timeline.rank, steps, len(trained), not left_out.any(), bool(left_out.all()))
@@ -78,14 +79,18 @@ def spaced(values: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(values[np.linspace(0, len(values) - 1, max(count, 0)).astype(int)])
 
 
-def _without_repeats(timeline: Timeline) -> np.ndarray:
-    """The run's own steps, but for those whose like has often run, once their kind has had time to settle."""
+def _without_repeats(timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
+    """The run's own steps, but for those whose like has often run, once their kind has had time to settle.
+
+    Also gives the steps of the kinds with several shapes or peaks, whose order may go on fragmenting the memory.
+    """
     own = slice(timeline.own)
     kinds, mebibytes = timeline.kinds[own], timeline.peaks[own] // 2**20
     columns = {"kind": kinds, "shape": timeline.shapes[own], "state": timeline.states[own], "peak": mebibytes}
     different, likeness = distinct(columns)
     variants = np.bincount(different["kind"])[kinds]
-    return np.flatnonzero((_earlier_equals(likeness) < _REPEATS) | (_earlier_equals(kinds) < _REPEATS * variants))
+    is_new = (_earlier_equals(likeness) < _REPEATS) | (_earlier_equals(kinds) < _REPEATS * variants)
+    return np.flatnonzero(is_new), np.flatnonzero(variants > 1)
 
 
 def _earlier_equals(values: np.ndarray) -> np.ndarray:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from oomcheck.integrations.pytorch import keeping_rates
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.run.jumps.cycles import Progress, Site, movers, slow_movers
-from oomcheck.run.jumps.measures import is_array
 from oomcheck.run.jumps.periods import Emptying
-from oomcheck.run.jumps.schedulers import keeping_rates
-from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import BALLAST, Pile
+from oomcheck.tracing.variables.measures import is_array
+from oomcheck.tracing.variables.paths import Path, Variables
 
 _BALLAST_PIECES = 8
 

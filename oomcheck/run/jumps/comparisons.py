@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.run.jumps.marks import Count
-from oomcheck.run.jumps.measures import number_in, plain
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.stairs import Stairs
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
+from oomcheck.tracing.variables.measures import number_in, plain
 
 _MOST_TIMES, _MOST_MEMBERS = 32, 4096
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)

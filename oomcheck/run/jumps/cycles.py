@@ -13,9 +13,9 @@ from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import Stair, Stairs
-from oomcheck.run.jumps.variables import Path
 from oomcheck.run.steps import SMALL, PileSize
 from oomcheck.tracing.comparisons import Comparison
+from oomcheck.tracing.variables.paths import Path
 
 CYCLES_TO_LEARN = 3
 _MOST_EPOCHS_A_CYCLE = 16
@@ -85,15 +85,23 @@ class Site:
     added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
     """The bytes that each of the latest cycles which piled something up left behind."""
 
+    @property
+    def moved_paths(self) -> list[Path]:
+        return [key for key in self.rates.moved if type(key) is Path]
+
+    @property
+    def paths(self) -> set[Path]:
+        """The user's own, and those of libraries that have been seen to move."""
+        return {*self.own_paths, *self.moved_paths}
+
 
 @dataclass
 class Progress:
     """The same for one run of it."""
 
     updates: int
-    counts: Counts | None = None
-    values: dict[Hashable, float] = field(default_factory=dict)
-    places: dict[Feed, int] = field(default_factory=dict)
+    now: Moment | None = None
+    """The end of the latest cycle, or of the jump after it."""
     feeds: set[Feed] = field(default_factory=set)
     """Those that moved in the latest cycle."""
     comparisons: Comparisons = field(default_factory=Comparisons)
@@ -101,7 +109,6 @@ class Progress:
     """Those of the `values`, and under each pile's name that of its number of tensors."""
     cycles: list[Counts] = field(default_factory=list)
     """The latest two."""
-    piles: dict[str, PileSize] = field(default_factory=dict)
     gains: dict[str, int] = field(default_factory=dict)
     """How far the bytes of each pile changed in the latest cycle."""
     hits: set[Comparison] = field(default_factory=set)
@@ -118,6 +125,14 @@ class Progress:
     restless: list[Path | Side] = field(default_factory=list)
     """The user's numbers that no jump moves, as they were at the latest restart; and those that were new then."""
 
+    @property
+    def values(self) -> dict[Hashable, float]:
+        return self.now.values if self.now else {}
+
+    @property
+    def piles(self) -> dict[str, PileSize]:
+        return self.now.piles if self.now else {}
+
     def note_restart(self, rates: Rates) -> None:
         learned, before = self.stairs.learned, self.at_restart
         own = (key for key in self.values if isinstance(key, Path | Side) and is_the_users(key))
@@ -132,9 +147,8 @@ class Progress:
 
     def advance(self, now: Moment) -> Moment | None:
         """Ends a cycle, and gives the moment at which it began, unless none has been measured yet."""
-        before = self.counts and Moment(self.counts, self.values, self.places, self.piles)
         self.gains = {name: pile.bytes - self.piles.get(name, PileSize(0, 0)).bytes for name, pile in now.piles.items()}
-        self.counts, self.values, self.places, self.piles = now
+        before, self.now = self.now, now
         return before
 
     def learn_stairs(self, before: Moment, index: int) -> None:
@@ -176,7 +190,7 @@ class Progress:
 
     def is_in_phase(self, loop: Loop, accumulated: int) -> bool:
         """Whether a cycle may end here. It takes several epochs if an accumulation runs on into the next."""
-        if self.counts is None or loop.index - self.counts.iterations > _MOST_EPOCHS_A_CYCLE:
+        if self.now is None or loop.index - self.now.counts.iterations > _MOST_EPOCHS_A_CYCLE:
             self.accumulated = accumulated
         return accumulated == self.accumulated
 

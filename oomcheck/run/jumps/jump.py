@@ -4,7 +4,7 @@ It measures a few cycles of a loop, and then skips whole ones. `landings.py` say
 """
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
@@ -22,18 +22,13 @@ from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.periods import Emptying
-from oomcheck.run.jumps.rates import STILL
-from oomcheck.run.jumps.variables import Path, Variables
+from oomcheck.run.jumps.search import REACH, read_variables
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
-from oomcheck.tracing import instrument
 from oomcheck.tracing.comparisons import Comparison, Operand
+from oomcheck.tracing.variables.paths import Path, Variables, running_frames
 
-_SEARCH_EVERY = 16
-"""Cycles. In between, only the variables that are known to move, and the user's own, are read."""
-_MOST_SETTINGS = 256
-"""An object with more numbers is a table, such as the samples' lengths, and is read only in those searches."""
 _LIKE_THE_LANDINGS = spot_checked(
     "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
 )
@@ -89,7 +84,8 @@ class Jumper:
         if self._library.watch_what_ran():
             site.cycles = min(site.cycles, 1)
         self._listen_for_innermost()
-        self._end_cycle(loop, site, progress, Variables(sys._getframe(), [part.passing_on for part in loop.parts]))
+        own = [part.passing_on for part in loop.parts]
+        self._end_cycle(loop, site, progress, Variables(running_frames(sys._getframe()), own, REACH))
 
     def _listen_for_innermost(self) -> None:
         """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""
@@ -110,7 +106,7 @@ class Jumper:
 
     def _end_cycle(self, loop: Loop, site: Site, progress: Progress, variables: Variables) -> None:
         comparisons, progress.comparisons = progress.comparisons, Comparisons()
-        values: dict[Hashable, float] = {**self._read_variables(site, variables), **comparisons.values()}
+        values: dict[Hashable, float] = {**read_variables(site, variables), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
         state = _random_state()
         draws, progress.random_state = state != progress.random_state, state
@@ -145,7 +141,7 @@ class Jumper:
         is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
         is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
         site.cycles, progress.jumped = site.cycles + 1, 0
-        if has_new_feed := bool(progress.places.keys() - before.places.keys()):
+        if has_new_feed := bool(progress.now.places.keys() - before.places.keys()):
             progress.note_restart(site.rates)
         is_usual = progress.shows_pace(feeds, has_new_feed=has_new_feed) and progress.is_steady
         # A step is counted when the next begins, so the cycle after an evaluation may hold only a step of that.
@@ -163,18 +159,6 @@ class Jumper:
             elif loader.reads_counts and cycle.traced > 0:
                 loader.thrift = max(loader.thrift, Thrift.RECORDS)
                 self._tracing.guess(_LIKE_THE_LANDINGS)
-
-    def _read_variables(self, site: Site, variables: Variables) -> dict[Any, float]:
-        if site.cycles <= CYCLES_TO_LEARN or site.cycles % _SEARCH_EVERY < 3:
-            found = variables.find()
-            own = [path for path in found if path.is_users]
-            neighbours = Counter(path.keys[:-1] for path in own if path.has_owner)
-            site.own_paths = [path for path in own if neighbours[path.keys[:-1]] <= _MOST_SETTINGS]
-            settings = (each for path in own if type(each := found[path]) is int and site.rates.of(path) == STILL)
-            written = instrument.literals()
-            site.marks.update({*written.listed, *variables.listed}, {*written.single, *settings})
-            return found
-        return variables.read({*site.own_paths, *(key for key in site.rates.moved if type(key) is Path)})
 
     def _jump(
         self,
@@ -196,15 +180,17 @@ class Jumper:
         if not cycles:
             return
         carry = Carry(self._tracing.recorder, self._steps.piles, site, progress, cycles, emptying)
-        after_drawing = variables.read(key for key in site.rates.moved if type(key) is Path) if drawn else {}
+        after_drawing = variables.read(site.moved_paths) if drawn else {}
         loop.move(cycles * cycle.iterations)  # first, since a variable may hold its iterator
         for outer in (each for each in self.measuring if each is not loop):
             outer.progress.comparisons.has_gaps = True
         lengthened = carry.write(variables, after_drawing)
         self._record(progress, cycles, feeds, carry.add_ballast(lengthened=lengthened))
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
-        progress.counts = self._counts(loop)._replace(**self._steps.after_skips())
-        progress.places = {feed: feed.next_place for feed in progress.places}
+        progress.now = progress.now._replace(
+            counts=self._counts(loop)._replace(**self._steps.after_skips()),
+            places={feed: feed.next_place for feed in progress.now.places},
+        )
         progress.jumped, self.jumped[loop.line], self.steps_at_last_jump = cycles, cycle.steps, self._steps.rehearsed
 
     def _draw(self, loop: Loop, items: Drawn, cycles: int, rate: int, step: float) -> int:

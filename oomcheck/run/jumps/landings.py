@@ -22,10 +22,11 @@ from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON
 from oomcheck.run.jumps.tables import Tables
-from oomcheck.run.jumps.variables import Path, Variables
 from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
 from oomcheck.tracing.comparisons import Comparison, Relation
+from oomcheck.tracing.variables.measures import capacity
+from oomcheck.tracing.variables.paths import Path, Variables
 
 _FINE, _COARSE = 0.06, 3.0
 """The longest jump as a share of the steps so far: while steps are cheap, and once they have cost too much."""
@@ -200,9 +201,7 @@ class Landings:
         """The steps for which a bounded queue of tensors remembers their sizes, if it holds enough to matter."""
         if self._steps.piled < TRIFLE * self._tracing.recorder.most_held[0]:
             return 0
-        # One that was full before the first measured cycle has never been seen to move.
-        paths = {*site.own_paths, *(key for key in site.rates.moved if type(key) is Path)}
-        bounds = (getattr(variables.value(path), "maxlen", None) or 0 for path in paths)
+        bounds = (capacity(variables.value(path)) for path in site.paths)
         lengths = (*bounds, *(pile.most for pile in self._steps.piles.values() if pile.is_ring))
         return min(max(lengths, default=0), _LONGEST_QUEUE)
 

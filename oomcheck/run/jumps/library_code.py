@@ -16,6 +16,7 @@ from typing import Any
 
 from oomcheck.meta.call_sites import OUTERMOST, is_foreign
 from oomcheck.tracing import instrument
+from oomcheck.tracing.hook_calls import is_rewritten
 
 _COMPARES = frozenset(
     dis.opmap[name] for name in ("COMPARE_OP", "CONTAINS_OP", "BINARY_OP", "BINARY_MODULO") if name in dis.opmap
@@ -55,9 +56,9 @@ def _rewrite(namespace: dict[str, Any], path: str, only: Collection[CodeType] | 
     changed = False
     for function in _functions(namespace.values()):
         code = function.__code__
-        if code.co_filename == path and not instrument.is_rewritten(code) and (only is None or code in only):
+        if code.co_filename == path and not is_rewritten(code) and (only is None or code in only):
             new = _rewritten(path).get(instrument.place_of(code))
-            if new and instrument.is_rewritten(new):
+            if new and is_rewritten(new):
                 function.__code__, changed = new, True
     return changed
 
@@ -77,7 +78,7 @@ def unwatched_loops(frame: FrameType | None) -> set[str]:
         is_plain = is_foreign(code.co_filename) and not code.co_flags & inspect.CO_GENERATOR
         if (
             is_plain
-            and not instrument.is_rewritten(code)
+            and not is_rewritten(code)
             and any(frame.f_lineno in lines for lines in _loops_in(code.co_filename))
         ):
             found.add(frame.f_globals.get("__name__", ""))
@@ -125,11 +126,7 @@ class LibraryCode:
         ):
             self._known.add(code)
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if (
-                not instrument.is_rewritten(code)
-                and package not in _ONLY_REPORT
-                and not _COMPARES.isdisjoint(code.co_code[::2])
-            ):
+            if not is_rewritten(code) and package not in _ONLY_REPORT and not _COMPARES.isdisjoint(code.co_code[::2]):
                 self._new.setdefault(code.co_filename, (frame.f_globals, set()))[1].add(code)
 
     def watch_what_ran(self) -> bool:

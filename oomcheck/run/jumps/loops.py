@@ -14,18 +14,26 @@ from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
-from oomcheck.run.jumps import iterators
+from oomcheck.tracing.variables import iterators
 
 COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
+_MOST_FIELDS = 8
+"""A tuple or a dict with no more describes a sample, as by its file and length. A longer one is data."""
 
 
 def measure(item: Any) -> Sequence[float]:
     """Every respect in which an item of the script's own may be larger than another."""
     if isinstance(item, numbers.Real):
-        return [math.floor(math.log(max(float(item), 1), COUNTS_STEP))]
+        return [_magnitude(item)]
+    fields = item.values() if type(item) is dict else item if isinstance(item, tuple) else ()
+    integers = [each for each in fields if type(each) is int] if len(fields) <= _MOST_FIELDS else []
     with untraced():
-        return [*contents.describe(item, None).measures, *contents.sample_sizes(item)]
+        return [*map(_magnitude, integers), *contents.describe(item, None).measures, *contents.sample_sizes(item)]
+
+
+def _magnitude(number: Any) -> int:
+    return math.floor(math.log(max(float(number), 1), COUNTS_STEP))
 
 
 class Items:

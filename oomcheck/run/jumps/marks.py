@@ -4,9 +4,9 @@ Such a number may be where something happens that no watched comparison shows, a
 `bisect(milestones, step)`, or `epoch == 70` after `epoch = step // 1000`.
 """
 
+import bisect
 import math
 from collections.abc import Hashable, Mapping
-from itertools import chain
 from typing import NamedTuple
 
 
@@ -20,8 +20,8 @@ class Count(NamedTuple):
 
 class Marks:
     def __init__(self) -> None:
-        self._listed: set[int] = set()
-        self._single: set[int] = set()
+        self._listed: list[int] = []
+        self._single: list[int] = []
         self._rare: dict[Hashable, float] = {}
         self._bounds: set[int] = set()
         self._passed: dict[Hashable, float] = {}
@@ -36,10 +36,11 @@ class Marks:
 
     def update(self, listed: set[int], single: set[int]) -> None:
         """Takes the numbers that stand in the script's tables, and those that stand by themselves."""
-        self._listed, self._single = listed, single
+        self._listed, self._single = sorted(listed), sorted(single)
 
     def until_next(self, count: Count, *, only_listed: bool) -> float:
         """The cycles before it reaches a mark. The script may have counted on already, so it stays for one more."""
         passed = self._passed[count.key] = max(self._passed.get(count.key, -math.inf), count.value - count.step)
-        marks = chain(self._bounds, self._listed, () if only_listed else self._single)
-        return (min((mark for mark in marks if mark > passed), default=math.inf) - count.value) / count.step
+        rows = sorted(self._bounds), self._listed, [] if only_listed else self._single
+        nearest = (row[at] for row in rows if (at := bisect.bisect(row, passed)) < len(row))
+        return (min(nearest, default=math.inf) - count.value) / count.step

@@ -10,9 +10,9 @@ import numpy as np
 
 from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, SurveyedFeed
 from oomcheck.run.jumps.cycles import Counts, Progress
-from oomcheck.run.jumps.variables import Path
 from oomcheck.run.steps import Ran, Steps
 from oomcheck.trace.symbols import weight
+from oomcheck.tracing.variables.paths import Path
 
 
 class Emptying(NamedTuple):

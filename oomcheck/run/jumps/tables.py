@@ -1,9 +1,10 @@
 """Finds the places in a script's own table, such as a list of batches or of lengths, that a jump must not pass over."""
 
 import bisect
+import gc
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, MappingView, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,19 @@ def is_table(value: Any) -> bool:
         return value.dim() == 1 and not is_meta(value) and not value.is_floating_point()
     if type(value) is np.ndarray:
         return value.ndim == 1 and value.dtype.kind in "iuO"
-    return type(value) in (list, tuple)
+    return type(value) in (list, tuple) or isinstance(value, Set | ValuesView)
 
 
 class Tables:
     def __init__(self) -> None:
-        self._records: dict[tuple[int, int], list[int]] = {}
+        self._records: dict[tuple[int, type, int], list[int]] = {}
 
-    def until_record(self, table: Sequence[Any], index: int) -> float:
+    def until_record(self, table: Collection[Any], index: int) -> float:
         """How many places lie between this one and the next whose item is larger than all before it."""
-        key = id(table), len(table)
+        viewed = (
+            gc.get_referents(table)[0] if isinstance(table, MappingView) else table
+        )  # a view is made anew each time
+        key = id(viewed), type(table), len(table)
         if key not in self._records:
             self._records[key] = _records(table)
         places = self._records[key]
@@ -50,8 +54,8 @@ def _records(table: Any) -> list[int]:
 
 def _candidates(table: Any) -> Iterable[tuple[int, Any]]:
     """Items with their places. Of an array of integers, which may hold a corpus's tokens, only those that rise."""
-    if isinstance(table, list | tuple) or table.dtype == object:
-        return enumerate(table[:_MOST_ITEMS])
+    if not isinstance(table, torch.Tensor | np.ndarray) or table.dtype == object:
+        return enumerate(itertools.islice(table, _MOST_ITEMS))
     with untraced():
         numbers = np.asarray(table)
     highest = np.maximum.accumulate(numbers)

@@ -4,12 +4,12 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from oomcheck.run.jumps import iterators
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, slow_movers
 from oomcheck.run.jumps.marks import Count
-from oomcheck.run.jumps.measures import capacity
 from oomcheck.run.jumps.tables import Tables, is_table
-from oomcheck.run.jumps.variables import Variables
+from oomcheck.tracing.variables import iterators
+from oomcheck.tracing.variables.measures import capacity
+from oomcheck.tracing.variables.paths import Variables
 
 
 def ends_of_slow_iterators(site: Site, progress: Progress) -> Iterator[float]:
@@ -41,7 +41,7 @@ def of_movers(site: Site, progress: Progress, variables: Variables, tables: Tabl
         is_list = type(held) in (list, deque)
         if motion.step < 0 <= value:
             yield value / -motion.step - 1
-            if is_table(table := iterators.sequence_of(held)):
+            if is_table(table := iterators.container_of(held)):
                 yield tables.until_record(table, len(table) - int(value) - 1) / -motion.step - 2
             # A jump cannot tell which items the script would take from a list, so the script takes them all once.
             if is_list and path.is_users and value < site.shortest.get(path, math.inf):

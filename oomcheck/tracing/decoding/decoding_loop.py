@@ -24,8 +24,8 @@ from oomcheck.meta.values.choices import bound_key, line_of
 from oomcheck.meta.values.recipes import Origin, known_tensor
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.decoding.fast_forward import LAST_TRACED, FastForward
+from oomcheck.tracing.decoding.readings import steady_change
 from oomcheck.tracing.decoding.rewriting import SourceLoop
-from oomcheck.tracing.decoding.variables import steady_change
 
 _ROUNDS_WITHOUT_BOUND = 6
 _SHORT = 8

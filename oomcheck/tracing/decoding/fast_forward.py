@@ -1,6 +1,6 @@
 """Moves a running loop on to its last iterations, once a few have shown how it changes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import chain
 from types import FrameType
 
@@ -12,14 +12,17 @@ from oomcheck.meta.storage import storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.assemble import kind_of
-from oomcheck.tracing.decoding import variables
+from oomcheck.tracing.decoding.readings import Reading, move_tensor, read, steady_change
 from oomcheck.tracing.decoding.repeats import Iteration, Pattern, Repeats
-from oomcheck.tracing.decoding.variables import Path, Reading
+from oomcheck.tracing.variables.measures import capacity
+from oomcheck.tracing.variables.paths import Path, Reach, Variable, Variables
 
 LAST_TRACED = 2
 """Iterations. Attention pads a mask unless its length is a multiple of 8, so the very last need not be the largest."""
 _FEWEST_SKIPPED = 2
 _MOST_TRIES, _MOST_JUMPS = 24, 16
+_REACH = Reach(depth=16, whole=512, all_globals=False)
+"""A cache may lie deep inside the model, or be a list with a pair of tensors for each layer."""
 
 
 class FastForward:
@@ -39,7 +42,8 @@ class FastForward:
         self.finish()
         if self._tries < _MOST_TRIES:
             self._tries += 1
-            readings = {each.path: variables.read(each.value) for each in variables.variables_of(frame)}
+            found = Variables([frame], [], _REACH).walk()
+            readings = {each.path: reading for each in found if (reading := read(each.value))}
             self._readings = [*self._readings[-2:], readings]
         else:
             self._readings = []
@@ -73,20 +77,29 @@ class FastForward:
         if changes is None or not pattern.is_steady or self._jumps == _MOST_JUMPS:
             return 0
         count = min([room, *self._until_bounds(changes)])
-        latest = self._readings[-1]
-        movable = [variables.can_move(v, latest[v.path]) for v in variables.variables_of(frame) if v.path in changes]
-        if count < _FEWEST_SKIPPED or not all(movable):
+        if count < _FEWEST_SKIPPED or not self._move(Variables([frame], [], _REACH), changes, count):
             return 0
-        for variable in variables.variables_of(frame):
-            if all(variable.path in readings for readings in self._readings):
-                if variable.path in changes and (kind := _kind_of_cache(variable.value)):
-                    self._cache_kinds.add(kind)
-                variables.move_on(variable, [readings[variable.path] for readings in self._readings], count)
         self._label_cache()
         self._repeats = pattern.repeat(self._tracing.recorder, count)
         self._iterations, self._readings, self._tries, self._jumps = [], [], 0, self._jumps + 1
         self._position = sum(map(len, self._tracing.recorder.programs[self._first_program :]))
         return count
+
+    def _move(self, variables: Variables, changes: dict[Path, list[Size]], count: Size) -> bool:
+        """Gives them what they would hold so many iterations later. If one cannot be moved, none is."""
+        found = [each for each in variables.walk() if all(each.path in readings for readings in self._readings)]
+        if not all(_can_move(each, self._readings[-1][each.path]) for each in found if each.path in changes):
+            return False
+        for path, value, _ in reversed(found):  # a container comes after its items, since it may grow out of reach
+            readings = [each[path] for each in self._readings]
+            if isinstance(value, Tensor):
+                if path in changes and (kind := _kind_of_cache(value)):
+                    self._cache_kinds.add(kind)
+                move_tensor(value, readings, changes.get(path, [0] * value.dim()), count)
+            elif path in changes:
+                (size,), (step,) = readings[-1].sizes, changes[path]
+                variables.write(path, size + step * (count if readings[-1].is_number else int(count)), step)
+        return True
 
     def _label_cache(self) -> None:
         for (kind, _), allocation in self._iterations[-1].made.items():
@@ -98,7 +111,7 @@ class FastForward:
         changes = {}
         for path, latest in self._readings[-1].items():
             if all(path in readings for readings in self._readings):
-                change = variables.steady_change(*(readings[path].sizes for readings in self._readings))
+                change = steady_change(*(readings[path].sizes for readings in self._readings))
                 if not latest.is_number and (change is None or any(hint(step) < 0 for step in change)):
                     return None
                 if change and any(map(hint, change)):
@@ -107,17 +120,32 @@ class FastForward:
 
     def _until_bounds(self, changes: dict[Path, list[Size]]) -> Iterator[Size]:
         """Growth may stop at a number that lies beside what grows, as a cache's does at its sliding window."""
-        latest, bounds = self._readings[-1], dict[Path, set[int]]()
+        latest, bounds = self._readings[-1], dict[Hashable, set[int]]()
         for path, reading in latest.items():
             fixed = reading.is_number and path not in changes and type(reading.sizes[0]) is int
-            if fixed and (self._locals_are_bounds or len(path) > 1):
-                bounds.setdefault(path[:-1], set()).add(reading.sizes[0])
+            if fixed and (self._locals_are_bounds or path.has_owner):
+                bounds.setdefault(_owner(path), set()).add(reading.sizes[0])
         for path, change in changes.items():
-            near = chain(bounds.get(path[:-1], ()), bounds.get((), ()))
+            near = chain(bounds.get(_owner(path), ()), bounds.get((), ()))
             for bound in near:
                 for size, step in zip(latest[path].sizes, change, strict=True):
                     if hint(step) > 0 and size <= bound:
                         yield (bound - size) // step - LAST_TRACED
+
+
+def _owner(path: Path) -> Hashable:
+    return path.keys[:-1] if path.has_owner else ()
+
+
+def _can_move(variable: Variable, latest: Reading) -> bool:
+    if isinstance(variable.value, Tensor):
+        return latest.layout is not None
+    kind = type(variable.value)
+    return (
+        latest.is_number
+        or (kind is list and not capacity(variable.value))
+        or (kind is tuple and not variable.is_in_tuple)
+    )
 
 
 def _from(programs: Iterable[Events], position: int) -> Events:

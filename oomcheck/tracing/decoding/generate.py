@@ -19,8 +19,8 @@ from oomcheck.patching import patch, require, when_imported, wrap
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.annotator import annotator
 from oomcheck.tracing.decoding.fast_forward import LAST_TRACED, FastForward
-from oomcheck.tracing.decoding.variables import locals_of
 from oomcheck.tracing.observer import Observer
+from oomcheck.tracing.variables.holders import locals_of
 
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any
 
@@ -15,8 +15,11 @@ import numpy as np
 _BY_INDEX: type = type(iter(np.empty(0)))
 """That of anything with only a `__getitem__`, which may be a dataset."""
 _OF_SEQUENCES: tuple[type, ...] = (_BY_INDEX, type(iter([])), type(iter(())))
-_OTHER_CONTAINERS: tuple[Iterable[Any], ...] = (range(0), set(), {}, {}.values(), {}.items(), reversed([]))
-OF_CONTAINERS = frozenset({*_OF_SEQUENCES, *(type(iter(each)) for each in _OTHER_CONTAINERS)})
+_VIEWS: dict[type, Callable[[Any], Any]] = {
+    type(iter(set())): lambda items: items,
+    **{type(iter(view({}))): view for view in (dict.keys, dict.values, dict.items)},
+}
+OF_CONTAINERS = frozenset({*_OF_SEQUENCES, *_VIEWS, type(iter(range(0))), type(reversed([]))})
 OF_RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 WRAPPERS: tuple[type, ...] = (enumerate, zip, map, filter, itertools.islice, itertools.chain, itertools.zip_longest)
 """Those that pass on the items of others and keep none, unlike `cycle` and `tee`."""
@@ -45,9 +48,18 @@ def sources(iterator: Any) -> list[Iterator[Any]]:
     return [each for each in held if hasattr(type(each), "__next__")]
 
 
-def sequence_of(iterator: Any) -> Any:
-    """The list, tuple or array that it goes through from the front, or None."""
-    return iterator.__reduce__()[1][0] if type(iterator) in _OF_SEQUENCES else None
+def _first_pass(iterator: Any) -> Any:
+    """For a `cycle`, what it draws on until it starts to repeat, and then None. Any other is its own."""
+    return next(iter(sources(iterator)), None) if type(iterator) is itertools.cycle else iterator
+
+
+def container_of(iterator: Any) -> Any:
+    """The list, tuple, array, set or view of a dict that it goes through from the front, or None."""
+    kind = type(inner := _first_pass(iterator))
+    if kind in _OF_SEQUENCES:
+        return inner.__reduce__()[1][0]
+    tables = (each for each in gc.get_referents(inner) if isinstance(each, dict | set | frozenset))
+    return _VIEWS[kind](table) if kind in _VIEWS and (table := next(tables, None)) else None
 
 
 def only_ends(iterator: Any) -> bool:
@@ -61,6 +73,8 @@ def only_ends(iterator: Any) -> bool:
 def position(iterator: Any) -> int | None:
     """The items left in one that ends, or else a number that rises by one with each item. None for any other value."""
     kind = type(iterator)
+    if kind is itertools.cycle:  # later passes bring no new item
+        return position(inner) if type(inner := _first_pass(iterator)) in OF_CONTAINERS else None
     if kind in OF_CONTAINERS or kind is itertools.repeat:
         return left if (left := operator.length_hint(iterator, -1)) >= 0 else None
     if kind is enumerate:

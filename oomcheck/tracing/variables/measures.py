@@ -15,7 +15,7 @@ from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.marking import UnknownArray
 from oomcheck.meta.values.recipes import Recipe, really
-from oomcheck.run.jumps import iterators
+from oomcheck.tracing.variables import iterators
 
 _LONGEST = 2**21
 """No container is lengthened further. What it would have held on the card is counted all the same."""
@@ -85,7 +85,7 @@ def capacity(value: Any) -> int:
 
 def is_followed_in_a_library(value: Any) -> bool:
     """A library's place in a list of its own, and its caches, are left alone."""
-    return type(value) not in iterators.OF_CONTAINERS and not _may_gather(value)
+    return type(value) not in (*iterators.OF_CONTAINERS, itertools.cycle) and not _may_gather(value)
 
 
 def measure(value: Any) -> float | None:
@@ -104,8 +104,13 @@ def measure(value: Any) -> float | None:
     return number_in(value)
 
 
-def moved(value: Any, target: float, rate: float) -> Any:
-    """The value with this measure: itself, where it can be changed. A container grows by its last `rate` items."""
+def moved(value: Any, target: Any, rate: float) -> Any:
+    """The value with this measure: itself, where it can be changed. A container grows by its last `rate` items.
+
+    Only an integer can be given a symbol for its `target`.
+    """
+    if type(target) is SymInt:
+        return target
     if _has_free_slots(value):
         start = _filled(value)
         for at in range(start, min(round(target), len(value))) if start else ():
@@ -113,7 +118,7 @@ def moved(value: Any, target: float, rate: float) -> Any:
     elif type(value) in (list, deque) and rate < 0:
         for _ in range(len(value) - max(round(target), 0)):
             value.pop()
-    elif type(value) in (list, deque) or _may_gather(value):
+    elif type(value) in (list, deque, tuple) or _may_gather(value):
         return _lengthened(value, max(min(round(target), _LONGEST) - len(value), 0), max(round(rate), 1))
     elif iterators.position(value) is not None:
         iterators.move_to(value, round(target))

@@ -1,0 +1,50 @@
+"""Finds the variables that a jump follows, and the numbers of the script's that it lands on."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Site
+from oomcheck.run.jumps.rates import STILL
+from oomcheck.tracing import instrument
+from oomcheck.tracing.variables.holders import parts_of
+from oomcheck.tracing.variables.measures import is_followed_in_a_library, measure, plain
+from oomcheck.tracing.variables.paths import Path, Reach, Variables
+
+REACH = Reach(depth=9, whole=16, all_globals=True)
+_SEARCH_EVERY = 16
+"""Cycles. In between, only the variables that are known to move, and the user's own, are read."""
+_MOST_SETTINGS = 256
+"""An object with more numbers is a table, such as the samples' lengths, and is read only in those searches."""
+
+
+def read_variables(site: Site, variables: Variables) -> dict[Any, float]:
+    """The measure of each, at the end of a cycle."""
+    if site.cycles > CYCLES_TO_LEARN and site.cycles % _SEARCH_EVERY >= 3:
+        return variables.read(site.paths)
+    found, listed = _search(variables)
+    own = [path for path in found if path.is_users]
+    neighbours = Counter(path.keys[:-1] for path in own if path.has_owner)
+    site.own_paths = [path for path in own if neighbours[path.keys[:-1]] <= _MOST_SETTINGS]
+    settings = (each for path in own if type(each := found[path]) is int and site.rates.of(path) == STILL)
+    written = instrument.literals()
+    site.marks.update({*written.listed, *listed}, {*written.single, *settings})
+    return found
+
+
+def _search(variables: Variables) -> tuple[dict[Path, float], set[int]]:
+    """Also gives the integers among the keys and items of the user's own containers."""
+    found, listed = {}, set[int]()
+    for path, value, is_in_tuple in variables.walk():
+        is_fixed = is_in_tuple if plain(value) is not None else not (path.is_users or is_followed_in_a_library(value))
+        if not is_fixed and (size := measure(value)) is not None:
+            found[path] = size
+        if path.is_users and isinstance(value, dict | list | tuple) and parts_of(value, REACH.whole) is not None:
+            listed |= _chosen_numbers(value)
+    return found, listed
+
+
+def _chosen_numbers(container: Iterable[Any]) -> set[int]:
+    """Its integers, unless they only count from 0, as the keys of a vocabulary do."""
+    found = {each for each in container if type(each) is int}
+    return set() if found == set(range(len(found))) else found
