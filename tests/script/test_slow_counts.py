@@ -255,3 +255,35 @@ def test_a_list_of_free_slots_is_filled_no_further_than_its_end(check_script, sl
     result = check_script(code, rehearse=20)
     assert result.loop.steps_rehearsed < 400
     assert 800 * MIB < result.peak_allocated_bytes < 1100 * MIB
+
+
+COLLATORS = {
+    "an object": """
+        class Collate:
+            def __init__(self):
+                self.calls = 0
+            def __call__(self, samples):
+                self.calls += 1
+                return torch.zeros(5000 if self.calls > 9000 else 32, 64)
+        collate = Collate()
+    """,
+    "a global": """
+        calls = 0
+        def collate(samples):
+            global calls
+            calls += len(samples)
+            return torch.zeros(5000 if calls > 18_000 else 32, 64)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", COLLATORS)
+def test_a_collator_counts_its_calls_in_the_epochs_that_are_not_read(check_script, name):
+    loop = """
+        counting = DataLoader(range(200), 2, collate_fn=collate)
+        for epoch in range(100):
+            for x in counting:
+                train(x)
+    """
+    result = check_script(COLLATORS[name] + loop, rehearse=20)
+    assert (result.verdict, result.peak_allocated_bytes > 80 * 2**20) == ("fits", True)

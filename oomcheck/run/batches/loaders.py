@@ -19,7 +19,7 @@ from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.processes import cores
-from oomcheck.run.batches import contents, reading
+from oomcheck.run.batches import call_counts, contents, reading
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings, list_order
 from oomcheck.run.batches.listed import Listed
@@ -29,6 +29,7 @@ from oomcheck.run.batches.shelf import Shelf, name_for
 from oomcheck.run.batches.survey import Surveyor
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.tracing.dispatch.state import Dispatch
+from oomcheck.tracing.variables.paths import Path
 
 _MOST_BATCHES_READ, _MOST_ELEMENTS_READ = 5000, 2**29
 """Of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
@@ -62,6 +63,8 @@ class Loaders:
         self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
         """Each one's `Findings.telling`."""
         self._settings: dict[Hashable, Hashable] = {}
+        self._rises: dict[Hashable, dict[Path, int]] = {}
+        """How far an epoch moves the counts that each keeps of its calls."""
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
         self._streams: list[tuple[StreamFeed, str]] = []
@@ -118,14 +121,17 @@ class Loaders:
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             settings = _settings_of(source)
+            call_counts.move(source, rises := self._rises.get(key, {}), 1)  # to where this epoch leaves them
             is_same = loader is not None and self._is_same_data(loader, source)
             found, is_changed = list_order(source), self._settings.get(key) != settings
             if loader and is_same and not self._is_worth_reading(loader, found, is_changed=is_changed):
                 return SurveyedFeed(source, loader, loader.surveys[-1])
+            call_counts.move(source, rises, -1)
             if not found.order:
                 return None
-            probe = reading.probe(source, found.order[0])
+            counts, probe = call_counts.counts_of(source), reading.probe(source, found.order[0])
             self._read(source, found, probe, (line, len(self.epochs), settings), on_gpu=on_gpu)
+            self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
