@@ -12,6 +12,7 @@ from oomcheck.integrations import (
     numba,
     picklers,
     pytorch,
+    pyyaml,
     rnnt_asg,
     urllib3,
     vllm,
@@ -42,7 +43,7 @@ def for_tracing() -> None:
 def for_scripts() -> None:
     """Adds what the frameworks' own loops need."""
     for_tracing()
-    for library in (trainer, accelerate, lightning, diffusers, media, picklers, urllib3):
+    for library in (trainer, accelerate, lightning, diffusers, media, picklers, pyyaml, urllib3):
         library.install()
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 from oomcheck.cuda.rules import TORCH
 from oomcheck.integrations.no_weights import NoWeights, no_weights
+from oomcheck.meta.values.marking import marked, wants_marks
 from oomcheck.patching import patch, patch_on_import, patch_present, wrap
 from oomcheck.tracing.annotator import annotator
 
@@ -101,7 +102,17 @@ def keeping_rates(owners: Iterable[Any]) -> Iterator[None]:
         scheduler._last_lr = [group["lr"] for group in groups]
 
 
+def _reduce_on_plateau(original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
+    """The rates that it sets follow a score, so a script that stops at a low rate branches on an unknown value."""
+    original(scheduler, *args, **kwargs)
+    if wants_marks():
+        for group in scheduler.optimizer.param_groups:
+            group["lr"] = marked(group["lr"])
+        scheduler._last_lr = marked(scheduler._last_lr)
+
+
 def install() -> None:
+    wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", _reduce_on_plateau)
     patch_on_import("torch.onnx", "export", _export_onnx)
     patch_on_import("torch.utils.tensorboard.writer", "SummaryWriter.add_graph", _add_graph)
     if TORCH >= (2, 15):  # `torch.jit.script` is gone by 2.16, and fvcore still calls it as it is imported

@@ -6,6 +6,7 @@ from oomcheck.run.jumps.comparisons import is_hit
 from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.jumps.loops import Loop, Loops
 from oomcheck.run.observer import ScriptObserver
+from oomcheck.run.plateaus import Plateaus
 from oomcheck.run.steering import Steering
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
@@ -24,18 +25,21 @@ class ScriptListener(Listener):
         )
         self.loops.on_turn, self.loops.on_end = self._iteration_ends, self._loop_ends
         self._sides: list[Any] = []
+        self._plateaus = Plateaus(observer.tracing.unknowns)
         self._dispatch = observer.tracing.part(Dispatch)
 
     def step_begins(self) -> None:
         self._dispatch.operators += take_reads() * _OPERATORS_A_READ
 
-    def read(self, operand: Operand, value: Any) -> None:
+    def read(self, operand: Operand, value: Any) -> Any:
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
         if operand.comparison.relation is Relation.PERIOD:
             self._sides = [*self._sides[: operand.number], plain(value)]
             if is_hit(operand.comparison, self._sides):
                 self._observer.period = max(self._observer.period, int(self._sides[1]))
+        may_tie = operand.comparison.is_of_two_variables and self._observer.runs_own_code
+        return self._plateaus.read(operand, value) if may_tie else value
 
     def watch(self, use: Comparison, first: Any, second: Any) -> None:
         if self._jumper.measuring and self._observer.runs_own_code:

@@ -54,8 +54,9 @@ _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", 
 class Listener:
     """What rewritten code calls. This one changes nothing."""
 
-    def read(self, operand: Operand, value: Any) -> None:
-        """One side of a comparison has this value."""
+    def read(self, operand: Operand, value: Any) -> Any:
+        """One side of a comparison has this value. Gives what is to be compared."""
+        return value
 
     def watch(self, use: Comparison, first: Any, second: Any) -> None:
         """A table is looked up, or a remainder or a quotient is taken."""
@@ -96,9 +97,7 @@ class _Hooks:
         if self.reads[number] > _MOST_HEARD and self.listener:
             return value
         self.loops.compare(self.operands[number], value)
-        if self.listener and slot.tracing:
-            self.listener.read(self.operands[number], value)
-        return value
+        return self.listener.read(self.operands[number], value) if self.listener and slot.tracing else value
 
     def watch(self, number: int, first: Any, second: Any) -> Any:
         if self.listener and slot.tracing:
@@ -352,10 +351,10 @@ class _Rewriter(ast.NodeTransformer):
             )
             node.left, node.comparators = remainder, [wanted]
         else:
-            node.left, *node.comparators = self._read(
-                Comparison(line, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE)),
-                sides,
-            )
+            comparison = Comparison(line, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE))
+            has_literal = any(isinstance(side, ast.Constant) for side in sides)
+            comparison.is_of_two_variables = self._is_users and relations == [Relation.BOUND] and not has_literal
+            node.left, *node.comparators = self._read(comparison, sides)
         return node
 
     def _read(self, comparison: Comparison, sides: list[ast.expr]) -> list[ast.expr]:

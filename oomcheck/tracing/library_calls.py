@@ -6,12 +6,14 @@ No frame comes between the caller and the function.
 
 import ast
 import builtins
+from datetime import datetime
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from oomcheck.locations import is_users_module
 from oomcheck.meta.state import slot
 from oomcheck.meta.values.marking import is_marked, marked
+from oomcheck.meta.values.times import marked_if_now
 from oomcheck.tracing.hook_calls import HOOKS, hook_call
 
 
@@ -32,6 +34,8 @@ class LibraryCalls:
     def result(owner: Any, guesses_before: int, value: Any) -> Any:
         """`owner` is the function, or the module or object that it was looked up on."""
         tracing = slot.tracing
+        if type(value) is datetime and tracing and tracing.started and tracing.is_steered:
+            return marked_if_now(value) if tracing.unknowns.marks_numbers else value
         if tracing is None or tracing.unknowns.guess_count == guesses_before or not _is_of_a_library(owner):
             return value
         is_wanted = tracing.unknowns.marks_numbers if tracing.is_steered else isinstance(value, float)
@@ -49,12 +53,14 @@ class CallRewriter(ast.NodeTransformer):
     def __init__(self) -> None:
         self._skipped = {HOOKS, "self", *vars(builtins)}
         """Names whose calls need no hook. Leaving them out keeps a model's code quick to run and to compile."""
+        self._imported: set[str] = set()
+        """Only these are hooked even with no argument, as `datetime.now()` is."""
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
         for alias in node.names:
             source = alias.name if isinstance(node, ast.Import) else node.module or ""
-            if source.partition(".")[0] == "torch":
-                self._skipped.add(alias.asname or alias.name.partition(".")[0])
+            names = self._skipped if source.partition(".")[0] == "torch" else self._imported
+            names.add(alias.asname or alias.name.partition(".")[0])
         return node
 
     visit_ImportFrom = visit_Import
@@ -70,7 +76,9 @@ class CallRewriter(ast.NodeTransformer):
         while isinstance(owner, ast.Attribute):
             owner = owner.value
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if not isinstance(owner, ast.Name) or owner.id in self._skipped or not any(map(_may_be_marked, given)):
+        if not isinstance(owner, ast.Name) or owner.id in self._skipped:
+            return node
+        if owner.id not in self._imported and not any(map(_may_be_marked, given)):
             return node
         node.args = list(map(_as_argument, node.args))
         for keyword in node.keywords:

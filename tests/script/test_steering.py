@@ -23,6 +23,27 @@ def test_the_other_side_is_run_and_so_is_the_rest_of_the_loop(check_script, cond
     assert (result.verdict, result.doubts, result.peak_allocated_bytes > GIB) == ("fits", [], True)
 
 
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "datetime.now() - started > timedelta(hours=1)",
+        "(datetime.now() - started).total_seconds() > 3600",
+        "datetime.now() > started + timedelta(hours=1)",
+    ],
+)
+def test_a_branch_on_the_date_is_one_on_the_clock(check_script, condition):
+    code = f"""
+        from datetime import datetime, timedelta
+        started = datetime.now()
+        for step in range(3000):
+            train(torch.zeros(32, 64))
+            if {condition}:
+                {LARGE}
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.doubts, result.peak_allocated_bytes > GIB) == ("fits", [], True)
+
+
 @pytest.mark.parametrize("score", ["-train(x).item()", "(train(x) > 0).sum().item() / 7"])
 @pytest.mark.parametrize("patience", [1, 3])
 def test_early_stopping_does_not_hide_the_late_epochs(check_script, score, patience):
@@ -152,6 +173,9 @@ SCORES = {
     "one of several results": "np.average(chosen.tolist(), returned=True)[0]",
     "an element": "scores.cpu().numpy()[0, 1]",
     "a function of a loss": "math.exp(scores.sum().item())",
+    "bytes": "np.frombuffer(chosen.cpu().numpy().tobytes(), int).mean()",
+    "a text": "float(f'{scores.sum().item():.3f}')",
+    "a host tensor": "torch.zeros(2).fill_(scores.sum().item()).mean()",
 }
 
 
@@ -178,12 +202,28 @@ def test_a_score_that_went_through_numpy_is_still_unknown(check_script, name):
     assert (result.verdict, result.run.steps, result.peak_allocated_bytes > GIB) == ("fits", 90, True)
 
 
+def test_a_stop_at_a_rate_that_a_plateau_lowers_is_put_off(check_script):
+    result = check_script(f"""
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1)
+        for epoch in range(30):
+            {SHORT}
+                loss = train(x).item()
+            scheduler.step(loss)
+            if optimizer.param_groups[0]["lr"] < 1e-4:
+                break
+    """)
+    assert (result.verdict, result.run.steps) == ("fits", 90)
+
+
 def test_what_numpy_computes_from_known_numbers_is_no_branch(check_script):
     result = check_script(f"""
         import numpy as np
         for step, (x,) in enumerate(loader):
             losses = train(x).detach().cpu().numpy()
-            if np.interp(step, [0, 100], [0, 1]) > 2 or np.mean(x.numpy()) > 1 or np.size(losses) > 1:
+            weight, least = 0.0 * step, 0.5
+            if weight > 0 or weight > least or np.interp(step, [0, 100], [0, 1]) > 2:
+                {LARGE}
+            if np.mean(x.numpy()) > 1 or np.size(losses) > 1:
                 {LARGE}
     """)
     assert (result.verdict, result.peak_allocated_bytes < GIB) == ("fits", True)
@@ -196,3 +236,15 @@ def test_a_size_that_follows_a_count_in_numpy_is_a_doubt(check_script):
             train(torch.zeros(1 + hard, 64))
     """)
     assert (result.verdict, len(result.doubts)) == ("unknown", 1)
+
+
+def test_an_unknown_number_can_be_written_as_yaml(check_script):
+    result = check_script(f"""
+        import yaml
+        for (x,) in loader:
+            loss = train(x).item()
+            yaml.safe_dump({{"loss": loss}})
+            if loss < 0.01:
+                {LARGE}
+    """)
+    assert result.peak_allocated_bytes > GIB

@@ -38,10 +38,11 @@ class UnknownArray(np.ndarray):
 def _read(reader: Callable[..., Any], array: UnknownArray, /, *args: Any, **kwargs: Any) -> Any:
     """A library gets plain numbers, since its own loops may end on them."""
     value = reader(np.asarray(array), *args, **kwargs)
-    return marked(value, integers=True) if isinstance(value, np.ndarray) or _is_wanted() else value
+    return marked(value, integers=True) if isinstance(value, np.ndarray) or wants_marks() else value
 
 
-def _is_wanted() -> bool:
+def wants_marks() -> bool:
+    """Whether the user's own loop has made the call that is running, in a pass that marks its numbers."""
     tracing = slot.tracing
     return tracing is not None and tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()
 
@@ -74,7 +75,7 @@ def marked(value: Any, *, integers: bool = False) -> Any:
 
 def marked_for_user(array: np.ndarray) -> np.ndarray:
     """What `Tensor.numpy` gives for made-up values."""
-    return array.view(UnknownArray) if _is_wanted() else array
+    return array.view(UnknownArray) if wants_marks() else array
 
 
 def is_marked(value: Any) -> bool:

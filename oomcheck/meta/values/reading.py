@@ -15,7 +15,7 @@ import torch
 from torch import SymInt, Tensor
 
 from oomcheck.guesses import MEASURE_IT, stated, upper_bound
-from oomcheck.meta.call_sites import asked_by_user, current_line
+from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, new_tensor, storage_of
@@ -23,7 +23,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint, node_of, smaller
 from oomcheck.meta.values.arrays import made_up_array
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
-from oomcheck.meta.values.marking import marked_for_user
+from oomcheck.meta.values.marking import marked_for_user, wants_marks
 from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
@@ -163,9 +163,8 @@ class Reading(NamedTuple):
 
 def _made_up(value: Any) -> Any:
     """What a script's own code gets for an unknown number. The user's gets one that notices a branch on it."""
-    tracing = current()
-    tracing.unknowns.guess_count += 1
-    if not (tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()):
+    current().unknowns.guess_count += 1
+    if not wants_marks():
         return value
     kinds: dict[type, Callable[[Any], Any]] = {bool: decide, float: UnknownFloat, int: guessed_integer}
     return kinds[type(value)](value) if type(value) in kinds else value
