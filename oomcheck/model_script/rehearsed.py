@@ -22,8 +22,9 @@ from oomcheck.model_script.loop import Job
 from oomcheck.model_script.traced import preload, varying_dims
 from oomcheck.run.batches.listed import Listed
 from oomcheck.run.batches.shelf import Shelf
+from oomcheck.run.jumps.budget import BRIEF_STEPS
 from oomcheck.run.one_pass import Plan, ScriptPass
-from oomcheck.run.passes import BRIEF_STEPS, Passes
+from oomcheck.run.passes import Passes
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.listed_run import ListedRun
 from oomcheck.trace.symbols import Shape

@@ -21,6 +21,9 @@ from oomcheck.trace.format import Trace
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.single_pass import Choices
 
+_BATCHES_FOR_STRUCTURE, _BATCHES_OF_A_GUEST = 64, 8
+"""So many are read where the lengths come from a file, and by a rank that runs only a few steps."""
+
 
 class CommandPass(ScriptPass):
     def __init__(
@@ -41,13 +44,13 @@ class CommandPass(ScriptPass):
         tracing.part(Dispatch).fakes_large_tensors = host_tensors.needs_no_values
         tracing.unknowns.bounds, tracing.unknowns.marks_numbers = dict(settings.bounds), choices.symbolic
         tracing.cards.count, tracing.cards.is_count_known = settings.gpu.count or 1, bool(settings.gpu.count)
-        self._loaders.samples = bool(settings.data)
+        self._loaders.samples = _BATCHES_FOR_STRUCTURE if settings.data else 0
         if plan.has_flash_attn:
             flash_attn.supply_to_all()
 
     def run_as_guest(self, of_rank_zero: Siblings) -> first_card.Visit:
         """Runs rank 1 for as long as it takes to see what that puts on the first card."""
-        self._host, self._loaders.samples, self._observer.steps.keeps_events = of_rank_zero, True, True
+        self._host, self._loaders.samples, self._observer.steps.keeps_events = of_rank_zero, _BATCHES_OF_A_GUEST, True
         first_card.become_guest(self.tracing, of_rank_zero)
         self.tracing.ranks.own = 1
         try:

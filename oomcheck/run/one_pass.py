@@ -51,8 +51,8 @@ class Plan(NamedTuple):
     unjumped: frozenset[str] = frozenset()
     """The lines of the loops that may not be jumped."""
     precedents: Mapping[Hashable, object] = {}
-    steps: int | None = None
-    """How many to rehearse, if the settings leave that open."""
+    is_brief: bool = False
+    """Whether few steps are rehearsed, if the settings leave that open."""
     has_flash_attn: bool = False
     """Whether that package is made to seem installed."""
 
@@ -60,6 +60,7 @@ class Plan(NamedTuple):
 class Finished(NamedTuple):
     done: Pass
     steps: int
+    """Those that train. How many others are counted depends on where the jumps land."""
     to_hold: Mapping[str, bool]
     """The other sides of branches, for a further pass."""
     to_repeat: Mapping[str, bool]
@@ -104,8 +105,8 @@ class ScriptPass(ABC):
         tracing.unknowns.least_sizes = settings.least_sizes
         self.on_backward: Callable[[], None] = lambda: None
         tracing.part(Precedents).earlier = plan.precedents
-        steps = math.inf if settings.rehearse == "all" else settings.rehearse or plan.steps
-        self._budget = Budget(steps, self.usual_steps)
+        steps = math.inf if settings.rehearse == "all" else settings.rehearse
+        self._budget = Budget(steps, self.usual_steps, is_brief=plan.is_brief)
         self._rehearsal = Rehearsal(
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
         )
@@ -235,7 +236,7 @@ class ScriptPass(ABC):
         to_repeat = {} if self._settings.least_sizes else self._steering.to_repeat()
         return Finished(
             done,
-            observer.steps.count,
+            observer.steps.position,
             {} if endless else self._steering.to_hold(),
             to_repeat,
             tracing.part(Precedents).taken,

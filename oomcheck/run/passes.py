@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 from oomcheck.guesses import TRIFLE, Guess, doubt, upper_bound
@@ -14,7 +15,6 @@ from oomcheck.tracing import tracer
 from oomcheck.tracing.long_loops.passes import with_short_loops
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
-BRIEF_STEPS = 256
 _LINES_KEPT = 200
 _MOST_RETRACES, _MOST_RUNS = 2, 4
 _SAME_PEAK = 0.001
@@ -92,10 +92,12 @@ class Passes(ABC):
     def _with_other_sides(self, first: Finished) -> Pass:
         """Runs on past each early stop, and down the sides that never ran. Keeps the run that needs the most."""
         runs, latest = [(first, self._plan)], first
+        if first.to_hold and first.to_repeat and self._is_same_in_brief(first, {**first.to_hold, **first.to_repeat}):
+            return first.done
         while latest.to_hold and len(runs) < _MOST_RUNS:
-            self._plan = self._plan._replace(held={**self._plan.held, **latest.to_hold})
-            if self._is_same_in_brief(latest):
+            if self._is_same_in_brief(latest, latest.to_hold):
                 break
+            self._hold(latest.to_hold)
             if isinstance(self.run(first.done.choices), FailedPass):
                 assert isinstance(self._latest, Stopped)
                 self.guesses += [] if self._latest.is_check else map(_never_ran, latest.to_hold)
@@ -113,10 +115,10 @@ class Passes(ABC):
 
     def _with_repeats(self, once: Finished) -> Pass:
         """Takes each time the sides that may lead further. That is an upper bound, and counts if it needs more."""
-        if not once.to_repeat:
+        if not once.to_repeat or self._is_same_in_brief(once, once.to_repeat):
             return once.done
-        plan, self._plan = self._plan, self._plan._replace(held={**self._plan.held, **once.to_repeat})
-        always = None if self._is_same_in_brief(once) else self.run(once.done.choices)
+        plan = self._hold(once.to_repeat)
+        always = self.run(once.done.choices)
         peak = once.done.peak_and_total_bytes[0]
         if not isinstance(always, Pass) or always.peak_and_total_bytes[0] <= (1 + TRIFLE) * peak:
             self._plan = plan
@@ -126,12 +128,18 @@ class Passes(ABC):
             self.guesses.append(upper_bound(what, "Limit in the script what that branch adds.", line=line))
         return always
 
-    def _is_same_in_brief(self, whole: Finished) -> bool:
-        """Whether the present plan, with few steps rehearsed, gives a run as long and as heavy as this long one."""
+    def _hold(self, sides: Mapping[str, bool]) -> Plan:
+        """Has the next passes keep these branches to these sides, and gives the plan as it was."""
+        before, self._plan = self._plan, self._plan._replace(held={**self._plan.held, **sides})
+        return before
+
+    def _is_same_in_brief(self, whole: Finished, sides: Mapping[str, bool]) -> bool:
+        """Whether these sides, with few steps rehearsed, give a run as long and as heavy as this long one."""
         assert whole.done.trace.script
         if not whole.done.trace.script.loop["steps_skipped"]:
             return False
-        plan, self._plan = self._plan, self._plan._replace(steps=BRIEF_STEPS)
+        plan = self._hold(sides)
+        self._plan = self._plan._replace(is_brief=True)
         brief, self._plan = self.run(whole.done.choices), plan
         if not isinstance(brief, Pass) or not isinstance(self._latest, Finished):
             return False

@@ -19,7 +19,7 @@ from oomcheck.run import first_card, installing, pipeline, trainings
 from oomcheck.run.children.board import Key, Request
 from oomcheck.run.children.root import Gathered, Root
 from oomcheck.run.one_pass import Finished, Plan
-from oomcheck.run.passes import BRIEF_STEPS, Passes
+from oomcheck.run.passes import Passes
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
@@ -70,7 +70,7 @@ class _CommandPasses(Passes):
         trace.script.loop["output"] = self.first_output
         trace.guesses.extend(self.guesses)
         gathered, choices, plan = self._whole
-        return trainings.Training(trace, gathered, choices, plan._replace(steps=BRIEF_STEPS, precedents={}))
+        return trainings.Training(trace, gathered, choices, plan._replace(is_brief=True, precedents={}))
 
     def _run_once(self, choices: Choices, host: Siblings | None = None) -> Any:
         """Runs the command once, and gives what came of this training."""

@@ -20,7 +20,7 @@ import copy
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType
@@ -88,7 +88,8 @@ class _Hooks:
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
-        self.literals = Literals(set(), set())
+        self.literals: dict[tuple[str, int], Literals] = defaultdict(lambda: Literals(set(), set()))
+        """By the file and the first line of their function."""
         self.sources: dict[str, bytes] = {}
         self.loops, self.calls = UserLoops(), LibraryCalls
 
@@ -140,8 +141,11 @@ def take_reads() -> int:
     return reads
 
 
-def literals() -> Literals:
-    return _hooks.literals
+def literals(functions: Iterable[CodeType] | None) -> Literals:
+    """Those of some functions, or of all."""
+    places = _hooks.literals if functions is None else {(code.co_filename, code.co_firstlineno) for code in functions}
+    found = [_hooks.literals[place] for place in places if place in _hooks.literals]
+    return Literals({n for each in found for n in each.listed}, {n for each in found for n in each.single})
 
 
 def place_of(code: CodeType) -> Hashable:
@@ -221,13 +225,19 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users = path, not is_library
         self._may_repeat = False
+        self._first_line = 1
+
+    @property
+    def _literals(self) -> Literals:
+        return _hooks.literals[self._path, self._first_line]
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         may_repeat, self._may_repeat = self._may_repeat, False
         node.args = self.visit(node.args)
         self._may_repeat = True  # a loop may call it
+        outer, self._first_line = self._first_line, (node.decorator_list or [node])[0].lineno
         node.body = [self.visit(statement) for statement in node.body]
-        self._may_repeat = may_repeat
+        self._may_repeat, self._first_line = may_repeat, outer
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
@@ -250,7 +260,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_remainder = _is_remainder(node)
         if self._is_users and self._may_repeat and isinstance(node.op, ast.BitAnd | ast.RShift):
-            _hooks.literals.listed.update(_POWERS_OF_TWO)
+            self._literals.listed.update(_POWERS_OF_TWO)
         self.generic_visit(node)
         if is_remainder or isinstance(node.op, ast.FloorDiv | ast.Div):
             node.left = self._watched(Relation.REMAINDER if is_remainder else Relation.QUOTIENT, node.left, node.right)
@@ -258,14 +268,14 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         if self._is_users and self._may_repeat and type(node.value) is int:
-            _hooks.literals.single.add(node.value)
+            self._literals.single.add(node.value)
         return node
 
     def visit_List(self, node: ast.List | ast.Tuple | ast.Set | ast.Dict | ast.MatchValue) -> ast.AST:
         items = node.keys if isinstance(node, ast.Dict) else ast.iter_child_nodes(node)
         values = (each.value for each in items if isinstance(each, ast.Constant))
         if self._is_users and self._may_repeat:
-            _hooks.literals.listed.update(value for value in values if type(value) is int)
+            self._literals.listed.update(value for value in values if type(value) is int)
         return self.generic_visit(node)
 
     visit_Tuple = visit_Set = visit_Dict = visit_MatchValue = visit_List

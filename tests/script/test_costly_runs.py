@@ -219,3 +219,39 @@ def test_a_costly_run_still_lands_on_an_epoch_that_a_table_or_a_quotient_picks(c
         rehearse=20,
     )
     assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 500
+
+
+def test_a_place_that_starts_again_in_an_inner_loop_is_never_carried_past_its_end(check_script):
+    code = """
+        class Shards:
+            def __init__(self):
+                self.rows, self.place = torch.zeros(2440, 64), 0
+            def next_batch(self):
+                batch = self.rows[self.place : self.place + 32].view(32, 64)
+                self.place += 32
+                if self.place + 32 > len(self.rows):
+                    self.place = 0
+                return batch
+
+        shards = Shards()
+        for step in range(5000):
+            for _ in range(8):
+                model(shards.next_batch().cuda()).mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.run.steps, result.loop.steps_rehearsed < 2000) == ("fits", 40_000, True)
+
+
+def test_a_count_that_each_log_sets_back_needs_no_landing_at_every_log(check_script):
+    code = """
+        since_log = 0
+        for step in range(1, 100_001):
+            train(torch.zeros(32, 64))
+            {}
+            if step % 100 == 0:
+                since_log = 0
+    """
+    counting, plain = (check_script(code.format(each), rehearse=20) for each in ("since_log += 1", "pass"))
+    assert counting.loop.steps_rehearsed < 1.5 * plain.loop.steps_rehearsed

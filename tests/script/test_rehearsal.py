@@ -1,7 +1,7 @@
 """A run with hollow calls has the figures of the same run with every step traced, however it changes on the way."""
 
 import pytest
-from checking import GIB, MIB
+from checking import GIB, LARGE, MIB
 
 NET = """
     class Net(nn.Module):
@@ -262,3 +262,18 @@ def test_an_argument_that_the_graph_saves_outlasts_one_that_it_does_not(check_sc
             optimizer.step()
         """
     assert check_script(code).peak_allocated_bytes == check_script(code, hollow_calls=False).peak_allocated_bytes
+
+
+def test_a_loop_over_two_lists_keeps_neither_alive(check_script):
+    result = check_script(f"""
+        def distance(queries):
+            keys = [{LARGE}, model(queries[0])]
+            return sum(key.numel() * query.sum() for query, key in zip(queries, keys))
+
+        for (x,) in loader:
+            (distance([x.cuda(), x.cuda()]) * model(x.cuda()).mean()).backward()
+            {LARGE}
+            optimizer.step()
+            optimizer.zero_grad()
+    """)
+    assert (result.doubts, result.peak_allocated_bytes < 1.1 * GIB, result.loop.batches_traced < 10) == ([], True, True)

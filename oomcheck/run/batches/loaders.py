@@ -39,8 +39,6 @@ _BATCHES_TO_BELIEVE, _ELEMENTS_TO_BELIEVE = 16, 2**26
 """Large samples, such as pictures, take long to make. Of those, so much is enough."""
 _ELEMENTS_AN_OPERATOR = 1024
 """Loading so many takes about as long as tracing one operator."""
-_SAMPLE = 64
-"""The batches that show a loader's structure, where the lengths come from a file."""
 
 
 class FeedListener(Protocol):
@@ -54,8 +52,8 @@ class Loaders:
     ) -> None:
         """`seconds` limits each survey."""
         self._tracing, self._listener, self._seconds = tracing, listener, seconds
-        self.samples = False
-        """Whether a few batches are enough, as they are when the lengths come from a file."""
+        self.samples = 0
+        """How many batches are enough, where not all are needed, as when the lengths come from a file."""
         self._progress = functools.partial(progress, untimed=True)
         self._shelf = shelf
         self._by_key: dict[Hashable, Loader] = {}
@@ -163,7 +161,7 @@ class Loaders:
         self, source: DataLoader[Any], found: Findings, probe: reading.Probe, where: object, *, on_gpu: bool
     ) -> None:
         """`where` tells this survey from the pass's others."""
-        seconds, most = (math.inf, _SAMPLE) if self.samples else (self._seconds, MOST_BATCHES)
+        seconds, most = (math.inf, self.samples) if self.samples else (self._seconds, MOST_BATCHES)
         surveyor = Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
         if on_gpu or self.samples:
             surveyor.run(None, other_ranks=_has_other_ranks(), first=probe)

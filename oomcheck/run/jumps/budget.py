@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-DEFAULT_STEPS = 5000
+DEFAULT_STEPS, BRIEF_STEPS = 5000, 256
 _OPERATORS = 500_000
 _LANDED_STEPS, _LANDED_OPERATORS = 1000, 150_000
 _FEW_STEPS, _FEW_OPERATORS = 32, 75_000
@@ -15,9 +15,13 @@ _TRACED_WEIGHT = 5
 
 
 class Budget:
-    def __init__(self, steps: float | None, usual: int = DEFAULT_STEPS) -> None:
-        """With no number of `steps`, it is spent after the `usual` ones, or once they have taken many operators."""
-        self._steps = steps or usual
+    def __init__(self, steps: float | None, usual: int = DEFAULT_STEPS, *, is_brief: bool = False) -> None:
+        """With no number of `steps`, it is spent after the `usual` ones, or once they have taken many operators.
+
+        A brief one is for a run that has been seen whole before. It is spent early, and its landings are far apart.
+        """
+        self._is_brief = is_brief and not steps
+        self._steps = steps or (BRIEF_STEPS if is_brief else usual)
         self._most = math.inf if steps else _OPERATORS
         self._spent_steps, self._cost = 0, 0.0
         self._latest: list[float] = []
@@ -39,7 +43,8 @@ class Budget:
     def _is_hopeless(self) -> bool:
         if self._spent_steps < _FEW_STEPS or self._cost < _FEW_OPERATORS:
             return False
-        return self._cost / self._spent_steps * min(self._steps, self.expected_steps() / 2) > self._most
+        whole = self._cost / self._spent_steps * min(self._steps, self.expected_steps() / 2)
+        return self._is_brief or whole > self._most
 
     def cannot_last(self, steps: float) -> bool:
         """Whether much is spent, and so many more steps like the latest would spend it all."""
@@ -59,7 +64,7 @@ class Budget:
 
     @property
     def are_landings_costly(self) -> bool:
-        return self._cost_of_landings >= _LANDED_OPERATORS
+        return self._cost_of_landings >= _LANDED_OPERATORS or (self._is_brief and self.is_spent)
 
     @property
     def is_exhausted(self) -> bool:

@@ -81,6 +81,8 @@ class Site:
     own_paths: list[Path] = field(default_factory=list)
     shortest: dict[Path, float] = field(default_factory=dict)
     """The least length so far of each list that the loop takes items from."""
+    cyclic_tests: set[Comparison] = field(default_factory=set)
+    """Those of a number that keeps starting again in an inner loop."""
     has_filled_lists: bool = False
     added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
     """The bytes that each of the latest cycles which piled something up left behind."""

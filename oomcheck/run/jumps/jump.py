@@ -106,7 +106,8 @@ class Jumper:
 
     def _end_cycle(self, loop: Loop, site: Site, progress: Progress, variables: Variables) -> None:
         comparisons, progress.comparisons = progress.comparisons, Comparisons()
-        values: dict[Hashable, float] = {**read_variables(site, variables), **comparisons.values()}
+        ran = self._library.ran if self._budget.is_overdrawn else None
+        values: dict[Hashable, float] = {**read_variables(site, variables, ran), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
         state = _random_state()
         draws, progress.random_state = state != progress.random_state, state
@@ -130,14 +131,21 @@ class Jumper:
         progress = loop.progress
         cycle, values = progress.cycles[-1], progress.values
         site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
-        restarts = {key.comparison for key in site.rates.restarts(before.values, values) if type(key) is Side}
+        restarted = site.rates.restarts(before.values, values)
+        restarts = {key.comparison for key in restarted if type(key) is Side}
+        for outer in (self._sites[each.line] for each in self.measuring if each is not loop):
+            outer.rates.cyclic.update(key for key in restarted if type(key) is Path)
+            outer.cyclic_tests |= restarts
+        site.rates.cyclic.update(key for key in values if type(key) is Side and key.comparison in site.cyclic_tests)
         self.landings.note_hits(site, progress, comparisons.hits() | restarts, before.values)
         self.landings.check_landing(site, progress, before.values)
         unsettled = site.rates.learn(before.values, values, after_jump=bool(progress.jumped))
         progress.learn_stairs(before, loop.index)
         rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
-        site.marks.note_rare({key: values[key] for key in rare if is_the_users(key)})
+        site.marks.note_rare({(key.comparison, key.time, key.number): values[key] for key in rare if is_the_users(key)})
         unsettled += rare
+        if self._budget.is_exhausted:  # a rate or a mean is seldom more than logged, and its tests are waited for
+            unsettled = [key for key in unsettled if type(key) is Side or type(values[key]) is int]
         is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for
         is_learning = any(map(is_the_users, unsettled)) if is_costly else bool(unsettled)
         site.cycles, progress.jumped = site.cycles + 1, 0
@@ -198,7 +206,7 @@ class Jumper:
         tracing = self._tracing
         events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
         tracing.fetching = True
-        rises = loop.progress.cycles[-1].piles_up or any(part.counts for part in loop.parts)
+        rises = loop.progress.cycles[-1].piles_up or any(part.numbers.count for part in loop.parts)
         try:
             cycles = items.skip(cycles, rate, step, keeps_last=rises)
         finally:

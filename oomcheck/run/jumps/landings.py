@@ -76,6 +76,7 @@ class Landings:
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in set(site.own_paths) - carried
             if type(earlier.get(path)) is int and path in progress.values and progress.values[path] not in counters
+            if not site.rates.period(path)  # a jump starts it again by itself
         )
         rising = ((path, motion.step) for path, motion in movers(site, progress) if motion.step > 0 and path in earlier)
         lost = {path: 1 + (earlier[path] - progress.values[path]) / step for path, step in rising}
@@ -140,8 +141,12 @@ class Landings:
             self._towards_overflow(progress),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
-        coarse = needs_traces or self._budget.is_exhausted
-        return min([*limits, *(feed.room(coarse=coarse) // rate for feed, rate in surveyed)])
+        records = (feed.room(coarse=needs_traces or self._is_thrifty_with(feed)) // rate for feed, rate in surveyed)
+        return min([*limits, *records])
+
+    def _is_thrifty_with(self, feed: SurveyedFeed) -> bool:
+        """Whether its small records are passed over. Sorted labels, as in a validation set, make one of each batch."""
+        return self._budget.is_exhausted or (self._budget.is_overdrawn and feed.epoch.times_fed > 1)
 
     def _next_may_differ(self, site: Site, cycle: Counts, feeds: dict[Feed, int], queue: int) -> bool:
         """Whether a pile grows unevenly, the inputs have just changed, or a queue takes in batches that vary."""
@@ -238,11 +243,12 @@ class Landings:
             landings = periodic.hits if period else progress.landings[comparison]
             if landings < _MOST_LANDINGS // 2:
                 periodic.peak_halfway = self._tracing.recorder.most_held[0]
+            is_quiet = periodic.quiet >= (1 if self._budget.is_exhausted and periodic.latest < steps else 2)
             if period and periodic.latest == steps and periodic.quiet < 2 and comparison.relation is Relation.PERIOD:
                 yield 0  # what a hit leaves behind is counted only when the next step begins
             if comparison.relation is Relation.REMAINDER:  # most are indices, so only their first hits are landed on
                 yield cycles - 2 if periodic.hits < 2 else math.inf
-            elif period and periodic.quiet >= 2 and (steps < 2 * periodic.latest or self._budget.is_exhausted):
+            elif period and is_quiet and (steps < 2 * periodic.latest or self._budget.is_exhausted):
                 yield cycles + (top - cycles) // period * period - 2 if cycles <= top < math.inf else math.inf
                 if periodic.hits < _MOST_LANDINGS:
                     yield from (periodic.until_heavier_batch(cycles, period, *each) - 2 for each in feeds.items())
@@ -265,9 +271,10 @@ class Landings:
     def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
-        emptying = self.emptying(site, made)  # its lists have had every length that they can have
+        emptying = self.emptying(site, made)
         for count in (*counts, *made.quotients(site.rates)):
-            if not (emptying and count.key in emptying.lists):
+            # One that keeps starting again has had every value that it can have.
+            if not (site.rates.period(count.key) or (emptying and count.key in emptying.lists)):
                 # A test of a variable against a single number is watched anyway. That of a quotient is not.
-                only_listed = self._budget.is_exhausted and type(count.key) is Path
+                only_listed = self._budget.is_overdrawn and type(count.key) is Path
                 yield site.marks.until_next(count, only_listed=only_listed) - 2

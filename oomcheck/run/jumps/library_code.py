@@ -110,7 +110,8 @@ def unheard() -> Iterator[None]:
 class LibraryCode:
     def __init__(self, is_outside_models: Callable[[], bool]) -> None:
         self._is_outside_models = is_outside_models
-        self._known: set[CodeType] = set()
+        self.ran: set[CodeType] = set()
+        """The functions, the user's too, that have been heard to run outside the models."""
         self._new: dict[str, tuple[dict[str, Any], set[CodeType]]] = {}
 
     def listen(self, wanted: bool) -> None:
@@ -121,10 +122,10 @@ class LibraryCode:
         if (
             event == "call"
             and is_foreign((code := frame.f_code).co_filename)
-            and code not in self._known
+            and code not in self.ran
             and self._is_outside_models()
         ):
-            self._known.add(code)
+            self.ran.add(code)
             package = frame.f_globals.get("__name__", "").partition(".")[0]
             if not is_rewritten(code) and package not in _ONLY_REPORT and not _COMPARES.isdisjoint(code.co_code[::2]):
                 self._new.setdefault(code.co_filename, (frame.f_globals, set()))[1].add(code)

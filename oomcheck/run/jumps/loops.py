@@ -36,6 +36,23 @@ def _magnitude(number: Any) -> int:
     return math.floor(math.log(max(float(number), 1), COUNTS_STEP))
 
 
+class _Numbers:
+    """Measures the items of an iterator. It is apart from `Items`, since a cycle would keep a list of tensors alive."""
+
+    def __init__(self) -> None:
+        self._latest = deque[float](maxlen=3)
+
+    @property
+    def count(self) -> bool:
+        """Whether the latest items rose by one each, as epochs do. Then none but the last needs a landing."""
+        return len(self._latest) == 3 and all(b - a == 1 for a, b in itertools.pairwise(self._latest))
+
+    def measure(self, item: Any) -> Sequence[float]:
+        if isinstance(item, numbers.Real):
+            self._latest.append(float(item))
+        return () if self.count else measure(item)
+
+
 class Items:
     """One iterator that a `for` loop draws on, directly or through `enumerate` and `zip`."""
 
@@ -43,23 +60,13 @@ class Items:
         self._iterator, self._tracing = iter(iterable), tracing
         self._length = _length(iterable)
         self._is_range = isinstance(self._iterator, iterators.OF_RANGES)
-        self.drawn = None if self._is_range else Drawn(self._iterator, self._measure, seconds)
+        self.numbers = _Numbers()
+        self.drawn = None if self._is_range else Drawn(self._iterator, self.numbers.measure, seconds)
         """None if there is no need to look at the items: for a range, and for what passes on a loader's batches."""
         if self.drawn:
             self.drawn.is_measured = False
         self._source: Iterator[Any] = self.drawn or self._iterator
         self._index = 0
-        self._numbers = deque[float](maxlen=3)
-
-    @property
-    def counts(self) -> bool:
-        """Whether the latest items rose by one each, as epochs do. Then none but the last needs a landing."""
-        return len(self._numbers) == 3 and all(b - a == 1 for a, b in itertools.pairwise(self._numbers))
-
-    def _measure(self, item: Any) -> Sequence[float]:
-        if isinstance(item, numbers.Real):
-            self._numbers.append(float(item))
-        return () if self.counts else measure(item)
 
     def __iter__(self) -> "Items":
         return self
@@ -188,7 +195,12 @@ class Loops:
         self.whiles: dict[tuple[int, str], Loop] = {}
 
     def iterations(self) -> float:
-        """Those of the innermost `for` loop over the whole run, as far as the loops around it say how long they are."""
+        """Those of the innermost `for` loop over the whole run, as far as the loops around it say how long they are.
+
+        A `while` loop that holds steps says nothing, and is taken to be long.
+        """
+        if any(loop.index > 1 and loop.steps_at_turn for loop in self.whiles.values()):
+            return math.inf
         return math.prod(loop.index + loop.remaining for loop in self.running if math.isfinite(loop.remaining))
 
     def turn_of(self, loop: Loop) -> None:

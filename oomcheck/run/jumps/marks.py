@@ -22,16 +22,19 @@ class Marks:
     def __init__(self) -> None:
         self._listed: list[int] = []
         self._single: list[int] = []
-        self._rare: dict[Hashable, float] = {}
+        self._rare: dict[tuple[Hashable, ...], float] = {}
         self._bounds: set[int] = set()
         self._passed: dict[Hashable, float] = {}
         """How far each count has been. One that starts again in each epoch meets each mark only once."""
 
-    def note_rare(self, operands: Mapping[Hashable, float]) -> None:
-        """Takes those of the tests that are made only now and then, and so foretell no turn. Fixed ones are marks."""
-        self._bounds |= {
-            value for key, value in operands.items() if type(value) is int and self._rare.get(key) == value
-        }
+    def note_rare(self, operands: Mapping[tuple[Hashable, ...], float]) -> None:
+        """Takes those of the tests that are made only now and then, and so foretell no turn, by test and side.
+
+        A fixed one is a mark if another side has moved.
+        """
+        moving = {key[:-1] for key, value in operands.items() if self._rare.get(key, value) != value}
+        fixed = (value for key, value in operands.items() if key[:-1] in moving and self._rare.get(key) == value)
+        self._bounds |= {value for value in fixed if type(value) is int}
         self._rare.update(operands)
 
     def update(self, listed: set[int], single: set[int]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 _REMEMBERED = 5
@@ -37,9 +38,13 @@ STILL = Motion()
 
 def _is_unsettled(steps: list[float]) -> bool:
     """For two cycles after a run of equal steps ends, it cannot be told whether that was once or for good."""
-    if len(steps) < 2 or steps[-1] == steps[-2]:
-        return len(steps) < 2
-    return len(steps) == 2 or steps[-2] == steps[-3] or (len(steps) > 3 and steps[-3] == steps[-4])
+    same = [_are_equal(*pair) for pair in pairwise(steps[-4:])]
+    return not same or (not same[-1] and (len(same) == 1 or any(same)))
+
+
+def _are_equal(step: float, other: float) -> bool:
+    """A rate that is worked out from the step's number is rounded anew each time."""
+    return math.isclose(step, other, rel_tol=1e-6)
 
 
 class Rates:
@@ -51,6 +56,8 @@ class Rates:
         self._still: set[Hashable] = set()
         self._rises: dict[Hashable, deque[bool]] = defaultdict(partial(deque, maxlen=_CHANGES_REMEMBERED))
         self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_RESTARTS))
+        self.cyclic: set[Hashable] = set()
+        """The numbers that have a period in an inner loop, and so no rate in this one."""
 
     def learn(
         self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool
@@ -86,7 +93,7 @@ class Rates:
     def _is_noise(self, key: Hashable) -> bool:
         """Whether it has often gone both up and down of late, as a sample's length does."""
         rises = self._rises.get(key, ())
-        return _OFTEN <= sum(rises) <= len(rises) - _OFTEN
+        return key in self.cyclic or _OFTEN <= sum(rises) <= len(rises) - _OFTEN
 
     def period(self, key: Hashable) -> int:
         """In cycles, for a number that rises steadily and always starts again at one height. For any other, 0.
@@ -115,6 +122,11 @@ class Rates:
 
     def goes_one_way(self, key: Hashable) -> bool:
         return len(set(self._rises.get(key, ()))) == 1
+
+    def is_steady(self, key: Hashable) -> bool:
+        """Whether it goes one way, or has risen by the same amount of late, as after a restart."""
+        steps = [new - old for old, new in self._moves.get(key, ())][-2:]
+        return self.goes_one_way(key) or (len(steps) == 2 and steps[0] == steps[1] > 0)
 
     def is_a_count(self, key: Hashable) -> bool:
         """Whether it has moved by about as much in each cycle."""
@@ -147,7 +159,7 @@ class Rates:
         steps = [new - old for old, new in moves]
         if len(steps) < 2 or self._is_noise(key):
             return None
-        if math.isclose(steps[-1], steps[-2], rel_tol=1e-6):
+        if _are_equal(*steps[-2:]):
             return Motion(steps[-1])
         usual, count = Counter(steps).most_common(1)[0]
         if count > _REMEMBERED // 2:

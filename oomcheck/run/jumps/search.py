@@ -1,13 +1,14 @@
 """Finds the variables that a jump follows, and the numbers of the script's that it lands on."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from types import CodeType
 from typing import Any
 
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Site
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.tracing import instrument
-from oomcheck.tracing.variables.holders import parts_of
+from oomcheck.tracing.variables.holders import DEFAULTS, parts_of
 from oomcheck.tracing.variables.measures import is_followed_in_a_library, measure, plain
 from oomcheck.tracing.variables.paths import Path, Reach, Variables
 
@@ -18,8 +19,11 @@ _MOST_SETTINGS = 256
 """An object with more numbers is a table, such as the samples' lengths, and is read only in those searches."""
 
 
-def read_variables(site: Site, variables: Variables) -> dict[Any, float]:
-    """The measure of each, at the end of a cycle."""
+def read_variables(site: Site, variables: Variables, ran: Collection[CodeType] | None) -> dict[Any, float]:
+    """The measure of each, at the end of a cycle.
+
+    A large project names most small numbers somewhere. With the functions that `ran`, only theirs become marks.
+    """
     if site.cycles > CYCLES_TO_LEARN and site.cycles % _SEARCH_EVERY >= 3:
         return variables.read(site.paths)
     found, listed = _search(variables)
@@ -27,7 +31,7 @@ def read_variables(site: Site, variables: Variables) -> dict[Any, float]:
     neighbours = Counter(path.keys[:-1] for path in own if path.has_owner)
     site.own_paths = [path for path in own if neighbours[path.keys[:-1]] <= _MOST_SETTINGS]
     settings = (each for path in own if type(each := found[path]) is int and site.rates.of(path) == STILL)
-    written = instrument.literals()
+    written = instrument.literals(None if ran is None else [*ran, *variables.codes])
     site.marks.update({*written.listed, *listed}, {*written.single, *settings})
     return found
 
@@ -39,7 +43,8 @@ def _search(variables: Variables) -> tuple[dict[Path, float], set[int]]:
         is_fixed = is_in_tuple if plain(value) is not None else not (path.is_users or is_followed_in_a_library(value))
         if not is_fixed and (size := measure(value)) is not None:
             found[path] = size
-        if path.is_users and isinstance(value, dict | list | tuple) and parts_of(value, REACH.whole) is not None:
+        is_table = isinstance(value, dict | list | tuple) and path.keys[-1] != DEFAULTS
+        if path.is_users and is_table and parts_of(value, REACH.whole) is not None:
             listed |= _chosen_numbers(value)
     return found, listed
 

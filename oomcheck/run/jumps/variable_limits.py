@@ -48,7 +48,8 @@ def of_movers(site: Site, progress: Progress, variables: Variables, tables: Tabl
                 site.shortest[path] = value
                 yield 0
         elif (most := capacity(held)) and motion.step > 0 and value < most:
-            yield (most - value) / motion.step
+            may_pile = site.added or progress.cycles[-1].alive > 0 or type(held) is not deque
+            yield (most - value) / motion.step if may_pile else math.inf
         # A list that was just emptied does not yet show what each cycle adds to its pile.
         is_short = is_list and value <= CYCLES_TO_LEARN * motion.step
         if is_short and site.added and (progress.cycles[-1].alive <= 0 or not value):

@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from oomcheck.locations import is_users, is_users_module
 from oomcheck.tracing.variables import iterators
 
+DEFAULTS = "default arguments"
+"""The key of those of a function."""
 _MOST_ITEMS, _MOST_ENTRIES = 64, 4096
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 _OPAQUE_MODULES = ("oomcheck.", "torch.distributed", "torch._")
@@ -121,7 +123,7 @@ class _Cells:
 
     def __init__(self, function: FunctionType) -> None:
         self._cells = function.__closure__ or ()
-        self._others = {"attributes": vars(function), "defaults": function.__defaults__}
+        self._others = {"attributes": vars(function), DEFAULTS: function.__defaults__}
 
     def items(self) -> Iterator[tuple[int | str, Any]]:
         yield from ((name, each) for name, each in self._others.items() if each)

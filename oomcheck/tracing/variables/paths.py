@@ -57,6 +57,11 @@ class Variables:
         for frame in frames:
             self._frames.setdefault(frame.f_code, frame)
 
+    @property
+    def codes(self) -> list[CodeType]:
+        """Those of its frames."""
+        return list(self._frames)
+
     def walk(self) -> Iterator[Variable]:
         """Every number, and every other object once, by its shortest path."""
         waiting: deque[tuple[Path, Any, Any]] = deque([(Path(None, ("iterators",), True), None, self._own)])
