@@ -37,10 +37,10 @@ class Turn(NamedTuple):
 
 
 class Comparisons:
-    def __init__(self) -> None:
+    def __init__(self, *, has_gaps: bool = False) -> None:
         self._made: dict[Comparison, list[list[Any]]] = {}
-        self.has_gaps = False
-        """Whether an inner loop has jumped in this cycle."""
+        self.has_gaps = has_gaps
+        """Whether an inner loop has jumped in this cycle or an earlier one. A side would else keep changing its key."""
 
     def note_use(self, use: Comparison, first: Any, second: Any, tables: Tables) -> None:
         """Takes down a look into a table, a remainder or a quotient, as a comparison with the moving number first."""

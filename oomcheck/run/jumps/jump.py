@@ -105,7 +105,7 @@ class Jumper:
         )
 
     def _end_cycle(self, loop: Loop, site: Site, progress: Progress, variables: Variables) -> None:
-        comparisons, progress.comparisons = progress.comparisons, Comparisons()
+        comparisons, progress.comparisons = progress.comparisons, Comparisons(has_gaps=progress.comparisons.has_gaps)
         ran = self._library.ran if self._budget.is_overdrawn else None
         values: dict[Hashable, float] = {**read_variables(site, variables, ran), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
