@@ -255,3 +255,39 @@ def test_a_count_that_each_log_sets_back_needs_no_landing_at_every_log(check_scr
     """
     counting, plain = (check_script(code.format(each), rehearse=20) for each in ("since_log += 1", "pass"))
     assert counting.loop.steps_rehearsed < 1.5 * plain.loop.steps_rehearsed
+
+
+def test_epochs_that_sometimes_end_in_an_evaluation_are_counted_in_full(check_script):
+    code = """
+        short, step = DataLoader(TensorDataset(torch.zeros(320, 64)), 32), 0
+        for epoch in range(1000):
+            for (x,) in short:
+                train(x)
+                step += 1
+                if step % 100 == 0:
+                    with torch.no_grad():
+                        for (x,) in short:
+                            model(x.cuda())
+    """
+    assert check_script(code, rehearse=20).run.steps == 10_000
+
+
+SAMPLERS = {
+    "one with ten billion draws": "sampler=torch.utils.data.RandomSampler(clips, True, 10**10), batch_size=16",
+    "one with no end": "sampler=(random.randrange(3000) for _ in itertools.count()), batch_size=16",
+    "batches that repeat": "batch_sampler=itertools.cycle([list(range(at, at + 15)) for at in range(0, 3000, 15)])",
+}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_an_order_that_goes_through_its_dataset_for_ever_is_read_once(check_script, name):
+    code = f"""
+        import itertools, random
+        clips = [torch.zeros(4, 64)] * 3000
+        clips[1234] = torch.zeros(3000, 64)
+        for step, x in zip(range(30_000), DataLoader(clips, collate_fn=nn.utils.rnn.pad_sequence, {SAMPLERS[name]})):
+            train(x)
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.doubts, result.run.steps) == ("fits", [], 30_000)
+    assert result.peak_allocated_bytes > 15 * 3000 * 1024 * 4 * 3

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,8 @@ from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.reading import Probe, length_of, random_state
 
 MOST_BATCHES = 1_000_000
+_MOST_SAMPLES = 2**20
+"""An order that goes on for so many, and for twice its dataset, may have no end."""
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Findings:
     worst: list[tuple[Description, Any]] = field(default_factory=list)
     """The heaviest batches that another order could make."""
     shuffled: bool = False
+    repeats: bool = False
+    """Whether the order goes through the dataset again and again, so that only its start is listed."""
     complete: bool = False
     stands_for: np.ndarray | None = None
     """Where the headers have told the sizes: for each place, the one that was loaded and is most like it."""
@@ -47,7 +51,12 @@ class Findings:
     @functools.cached_property
     def largest_batch(self) -> int:
         """The most samples that the order puts into one."""
-        return max((len(indices) for indices in self.order or () if isinstance(indices, list | tuple)), default=1)
+        return max(map(_size, self.order or ()), default=1)
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the order stands for all of the epoch."""
+        return self.repeats or len(self.order or ()) == self.length
 
     @property
     def heaviest(self) -> Any:
@@ -66,9 +75,31 @@ def _shuffles(sampler: Any, depth: int = 0) -> bool:
 def list_order(loader: DataLoader[Any]) -> Findings:
     """Draws the epoch's order, with the same random numbers as a real iteration."""
     before, sampler = random_state(loader), loader._index_sampler
-    order = list(itertools.islice(sampler, MOST_BATCHES))
+    length, samples = length_of(sampler), length_of(loader.dataset)
+    batches = itertools.islice(sampler, MOST_BATCHES)
+    order = list(batches) if length < MOST_BATCHES else _first(batches, max(2 * samples, _MOST_SAMPLES))
+    rest = list(itertools.islice(batches, 1))
+    start = _first(order, samples)
+    # One whose batches grow later, as under a warm-up of the batch size, is listed in full.
+    repeats = bool(rest) and max(map(_size, start)) == max(map(_size, order))
+    order = start if repeats else [*order, *rest, *batches]
     shuffled = _shuffles(sampler) or random_state(loader) != before
-    return Findings(len(order) if len(order) < MOST_BATCHES else length_of(loader), order, shuffled=shuffled)
+    is_cut = repeats or len(order) == MOST_BATCHES
+    return Findings(length if is_cut else len(order), order, shuffled=shuffled, repeats=repeats)
+
+
+def _size(indices: Any) -> int:
+    return len(indices) if isinstance(indices, list | tuple) else 1
+
+
+def _first(batches: Iterable[Any], samples: float) -> list[Any]:
+    """The fewest that hold so many samples."""
+    found = []
+    for indices in batches:
+        found.append(indices)
+        if (samples := samples - _size(indices)) <= 0:
+            break
+    return found
 
 
 def hashable(indices: Any) -> list[Any]:

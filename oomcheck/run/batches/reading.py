@@ -123,9 +123,9 @@ def random_state(loader: DataLoader[Any] | None) -> object:
     return [each.get_state().numpy().tobytes() for each in generators], random.getstate(), numpy[1].tobytes(), numpy[2]
 
 
-def length_of(loader: DataLoader[Any]) -> float:
+def length_of(items: Any) -> float:
     try:
-        return len(loader)
+        return len(items)
     except (TypeError, NotImplementedError, ValueError):
         return math.inf
 

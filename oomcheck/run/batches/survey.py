@@ -109,9 +109,10 @@ class Surveyor:
 
     def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:
         found, order, draws = self._found, self._order, first.draws
-        unseen_too = other_ranks or (found.shuffled and self._loader.drop_last)
+        unseen_too = other_ranks or found.repeats or (found.shuffled and self._loader.drop_last)
         # A sampler that fills a budget makes no heavier batch in another order.
-        mixes = (found.shuffled or other_ranks) and all(len(each) == len(order[0]) for each in self._batches[:-1])
+        is_even = all(len(each) == len(order[0]) for each in self._batches[:-1])
+        mixes = (found.shuffled or found.repeats or other_ranks) and is_even
         if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, first):
             sizes = np.c_[estimates.sizes, estimates.keys / estimates.keys.max(0)]  # the keys only break ties
             readable = ~estimates.is_unreadable
@@ -124,11 +125,13 @@ class Surveyor:
         self._read_whole(may_spread=shelf is not None and not draws)
         read = len(order) - len(self._unread())
         of_all = f" of {found.length:,}" if math.isfinite(found.length) else ""
-        found.complete, found.reached = read == found.length, f"{read:,}{of_all} batches"
-        if read < len(order) or len(self._kinds) < 2 or not self._samples:
+        found.complete, found.reached = read == len(order) and found.is_listed, f"{read:,}{of_all} batches"
+        if read < len(order) or not self._samples:
             return
-        if mixes and unseen_too and self._has_numbers:
+        if mixes and unseen_too and self._has_numbers and (len(self._kinds) > 1 or found.repeats):
             self._measure_unseen(len(order[0]))
+        if len(self._kinds) < 2:
+            return
         fields = max(map(len, self._samples.values()))
         samples = {index: sizes for index, sizes in self._samples.items() if len(sizes) == fields}
         found.indices, found.sizes = list(samples), np.array(list(samples.values()))
@@ -211,7 +214,7 @@ class Surveyor:
             return False
         found.stands_for = choice.stands_for
         found.stands_for[list(found.descriptions)] = list(found.descriptions)
-        found.complete = estimates.measured == len(estimates.indices) and len(self._order) == found.length
+        found.complete = estimates.measured == len(estimates.indices) and found.is_listed
         found.reached = f"{estimates.measured:,} of {len(estimates.indices):,} samples"
         return True
 
@@ -276,12 +279,13 @@ class Surveyor:
                 known.append((described, batch))
 
     def _measure_unseen(self, size: int) -> None:
-        """The samples that went to other ranks, or that `drop_last` left out, may come to this rank next time."""
+        """The samples that went to other ranks, or that the order has left out so far, may come to this rank later."""
         unseen = [index for index in self._all_indices() if index not in self._samples]
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
         with reading(self._loader, groups, self._workers, collate=len) as reader:
             for done, (indices, (_, sizes)) in enumerate(zip(groups, reader, strict=False)):
                 self._samples.update(zip(indices, sizes, strict=False))
+                self._kinds.update(sizes if len(self._kinds) < 2 else ())
                 self._progress("Surveying the other ranks' samples", done, len(groups))
                 if time.monotonic() > self._deadline:
                     self._found.complete = False

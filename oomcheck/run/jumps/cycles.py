@@ -172,11 +172,12 @@ class Progress:
         """Whether the latest cycle is a usual one, and left no tensors, or as many more as the one before it.
 
         An evaluation every so many steps may make each epoch unlike the last. Then one is usual that has come
-        before and has the fewest updates, since an evaluation may cut a batch's step in two.
+        before, with the updates of the shortest. An evaluation may cut a batch's step in two, or move one to the next.
         """
         before, latest = self.cycles[0], self.cycles[-1]
         repeated = [size for size, times in self.epoch_sizes.items() if times > 1]
-        is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == min(repeated)[0])
+        shortest = min(repeated, key=lambda size: (size[1], -size[0]), default=latest.size)
+        is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == shortest[0])
         # A small tensor that is freed late can hide the one that a pile has gained.
         is_level = latest.alive == 0 and (before.alive <= 0 or latest.added <= SMALL)
         return is_usual and (is_level or (len(self.cycles) > 1 and before.alive == latest.alive > 0))

@@ -29,6 +29,8 @@ from oomcheck.trace.format import Action
 from oomcheck.tracing.comparisons import Comparison, Operand
 from oomcheck.tracing.variables.paths import Path, Variables, running_frames
 
+_MOST_WAITS = 16
+"""Cycles. A number that has been waited for so often, as a count of random outcomes may be, is no schedule."""
 _LIKE_THE_LANDINGS = spot_checked(
     "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
 )
@@ -144,6 +146,8 @@ class Jumper:
         rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
         site.marks.note_rare({(key.comparison, key.time, key.number): values[key] for key in rare if is_the_users(key)})
         unsettled += rare
+        if self._budget.is_overdrawn:
+            unsettled = [key for key in unsettled if site.rates.waits[key] <= _MOST_WAITS]
         if self._budget.is_exhausted:  # a rate or a mean is seldom more than logged, and its tests are waited for
             unsettled = [key for key in unsettled if type(key) is Side or type(values[key]) is int]
         is_costly = self._budget.is_exhausted or cycle.epochs  # then only the user's numbers are waited for

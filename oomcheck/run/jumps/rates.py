@@ -50,7 +50,7 @@ def _are_equal(step: float, other: float) -> bool:
 class Rates:
     def __init__(self, patience: Callable[[Any], float]) -> None:
         """`patience` gives, for a number, the cycles for which it may put jumps off while its rate is not clear."""
-        self._patience, self._waits = patience, Counter[Hashable]()
+        self._patience, self.waits = patience, Counter[Hashable]()
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
         """Only for numbers that have changed at some time."""
         self._still: set[Hashable] = set()
@@ -77,8 +77,8 @@ class Rates:
             if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
                 self._note_move(key, old, value)
             if _is_unsettled([new - old for old, new in self._moves[key]]) and not self._is_noise(key):
-                self._waits[key] += 1
-                unsettled += [key] if self._waits[key] <= self._patience(key) else []
+                self.waits[key] += 1
+                unsettled += [key] if self.waits[key] <= self._patience(key) else []
         return unsettled
 
     def _note_move(self, key: Hashable, old: float, new: float) -> None:
