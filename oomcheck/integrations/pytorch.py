@@ -64,9 +64,11 @@ def _run_as_exported(model: Any, args: Any = None, kwargs: Any = None) -> None:
     """An exporter calls the model in evaluation mode. The rest of its work needs real weights, and is on the host."""
     if isinstance(model, nn.Module) and args is not None:
         modes = [(module, module.training) for module in model.modules()]
-        _call(model.eval(), args, kwargs)
-        for module, mode in modes:
-            module.training = mode
+        try:
+            _call(model.eval(), args, kwargs)
+        finally:
+            for module, mode in modes:
+                module.training = mode
 
 
 def _export_onnx(model: Any, args: Any = (), f: Any = None, *_: Any, kwargs: Any = None, **__: Any) -> None:
@@ -78,7 +80,8 @@ def _export_onnx(model: Any, args: Any = (), f: Any = None, *_: Any, kwargs: Any
 
 
 def _add_graph(writer: Any, model: Any, input_to_model: Any = None, *_: Any, **__: Any) -> None:
-    _run_as_exported(model, input_to_model)
+    """A model that has been traced already is given no input."""
+    _run_as_exported(model, None if isinstance(input_to_model, list) and not input_to_model else input_to_model)
 
 
 @contextlib.contextmanager

@@ -235,7 +235,7 @@ class _Rewriter(ast.NodeTransformer):
         may_repeat, self._may_repeat = self._may_repeat, False
         node.args = self.visit(node.args)
         self._may_repeat = True  # a loop may call it
-        outer, self._first_line = self._first_line, (node.decorator_list or [node])[0].lineno
+        outer, self._first_line = self._first_line, min([node.lineno, *(each.lineno for each in node.decorator_list)])
         node.body = [self.visit(statement) for statement in node.body]
         self._may_repeat, self._first_line = may_repeat, outer
         return node

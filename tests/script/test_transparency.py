@@ -45,6 +45,12 @@ BEFORE_TRAINING = {
             except ValueError:
                 pass
     """,
+    "an export that fails and is ignored": """
+        try:
+            torch.onnx.export(model, (), "model.onnx")
+        except TypeError:
+            assert model.training
+    """,
     "a mistake that the script ignores": """
         try:
             torch.zeros(2, 3).cuda().permute(2, 1, 0)
