@@ -30,5 +30,5 @@ def move(source: DataLoader[Any], changes: dict[Path, int], sign: int) -> None:
 
 def _variables(source: DataLoader[Any]) -> Variables:
     names = getattr(source.collate_fn, "__globals__", {})
-    own = names if is_users(names.get("__file__", "<")) else None
+    own = names if is_users(names.get("__file__") or "<") else None
     return Variables([], [source.dataset, source.collate_fn, own], _REACH)

@@ -80,12 +80,20 @@ def list_order(loader: DataLoader[Any]) -> Findings:
     order = list(batches) if length < MOST_BATCHES else _first(batches, max(2 * samples, _MOST_SAMPLES))
     rest = list(itertools.islice(batches, 1))
     start = _first(order, samples)
-    # One whose batches grow later, as under a warm-up of the batch size, is listed in full.
-    repeats = bool(rest) and max(map(_size, start)) == max(map(_size, order))
+    repeats = bool(rest) and _stands_for_all(start, order, samples, is_batched=loader.batch_sampler is not None)
     order = start if repeats else [*order, *rest, *batches]
     shuffled = _shuffles(sampler) or random_state(loader) != before
     is_cut = repeats or len(order) == MOST_BATCHES
     return Findings(length if is_cut else len(order), order, shuffled=shuffled, repeats=repeats)
+
+
+def _stands_for_all(start: list[Any], order: list[Any], samples: float, *, is_batched: bool) -> bool:
+    """Whether no later batch is larger, and the start names every sample or could be given the rest in even batches."""
+    indices = list(itertools.chain.from_iterable(start)) if is_batched else start
+    if not all(isinstance(each, int | np.integer) for each in indices):
+        return False
+    is_even = is_batched and len(set(map(_size, start[:-1]))) <= 1
+    return max(map(_size, start)) == max(map(_size, order)) and (is_even or len(set(indices)) >= samples)
 
 
 def _size(indices: Any) -> int:

@@ -128,7 +128,8 @@ class Loaders:
             if not found.order:
                 return None
             counts, probe = call_counts.counts_of(source), reading.probe(source, found.order[0])
-            self._read(source, found, probe, (line, len(self.epochs), settings), on_gpu=on_gpu)
+            is_counting = call_counts.rises(counts, call_counts.counts_of(source), 1)
+            self._read(source, found, probe, None if is_counting else (line, len(self.epochs), settings), on_gpu=on_gpu)
             self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
@@ -160,11 +161,11 @@ class Loaders:
     def _read(
         self, source: DataLoader[Any], found: Findings, probe: reading.Probe, where: object, *, on_gpu: bool
     ) -> None:
-        """`where` tells this survey from the pass's others."""
+        """`where` tells this survey from the pass's others. With None, each pass reads it anew."""
         seconds, most = (math.inf, self.samples) if self.samples else (self._seconds, MOST_BATCHES)
         surveyor = Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
-        if on_gpu or self.samples:
-            surveyor.run(None, other_ranks=_has_other_ranks(), first=probe)
+        if (is_partial := on_gpu or self.samples) or where is None:
+            surveyor.run(None if is_partial else self._shelf, other_ranks=_has_other_ranks(), first=probe)
             return
         order = zlib.crc32(repr(found.order).encode())
         name = name_for("epoch", where, order, probe, self._tracing.ranks.own)

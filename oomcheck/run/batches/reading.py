@@ -124,9 +124,10 @@ def random_state(loader: DataLoader[Any] | None) -> object:
 
 
 def length_of(items: Any) -> float:
+    """Infinite for what does not say."""
     try:
         return len(items)
-    except (TypeError, NotImplementedError, ValueError):
+    except (TypeError, NotImplementedError, OverflowError, ValueError):
         return math.inf
 
 

@@ -34,6 +34,8 @@ _FEWEST_BATCHES = 8
 _WHOLE_BYTES, _KEPT_BYTES = 32 * 2**20, 384 * 2**20
 _SMALL_CORPUS = 2048
 """With no more samples, reading all takes about as long as learning from the headers."""
+_FEW_ELEMENTS = 2**26
+"""With no more, reading a small corpus again in each pass is quick."""
 _SECONDS_ON_FEW_CORES = 3
 """A survey that is quick on the loader's own workers is not worth more processes."""
 _HEADERS_IN_A_TIMEOUT = 10_000
@@ -80,7 +82,9 @@ class Surveyor:
             return
         self._recall(shelf.find_earlier(name))
         self.run(shelf, other_ranks=other_ranks, first=first)
-        if len(self._order) * self._found.largest_batch > _SMALL_CORPUS or not self._found.complete:
+        elements = sum(each.elements for each in self._found.descriptions.values())
+        is_large = len(self._order) * self._found.largest_batch > _SMALL_CORPUS or elements > _FEW_ELEMENTS
+        if is_large or not self._found.complete:
             state = self._samples, self._lists, self._kinds, self._kept_bytes
             shelf.keep(name, ({**vars(self._found), "order": None}, state, RandomNumbers()))
 

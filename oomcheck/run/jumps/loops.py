@@ -7,13 +7,14 @@ import math
 import numbers
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
+from oomcheck.run.batches.reading import length_of
 from oomcheck.tracing.variables import iterators
 
 COUNTS_STEP = 1.06
@@ -58,7 +59,7 @@ class Items:
 
     def __init__(self, iterable: Any, tracing: Tracing, seconds: float) -> None:
         self._iterator, self._tracing = iter(iterable), tracing
-        self._length = _length(iterable)
+        self._length = length_of(iterable)
         self._is_range = isinstance(self._iterator, iterators.OF_RANGES)
         self.numbers = _Numbers()
         self.drawn = None if self._is_range else Drawn(self._iterator, self.numbers.measure, seconds)
@@ -96,13 +97,6 @@ class Items:
         if self._is_range:
             iterators.move_on(self._iterator, count)
         self._index += count
-
-
-def _length(iterable: Any) -> float:
-    try:
-        return len(iterable) if isinstance(iterable, Sized) else math.inf
-    except (TypeError, NotImplementedError, OverflowError, ValueError):
-        return math.inf
 
 
 def _through(wrapper: Any, item: Any) -> Any:
