@@ -10,8 +10,8 @@
 | `except Exception:`    | `except Exception: caught()`                              |
 
 The user's code gets all of these, with those of `decoding/rewriting.py` and `library_calls.py`. A library's that is
-watched gets the first three. The hooks change no value, but `turn` ends a loop that has outlasted all jumps. No file
-changes, and lines keep their numbers.
+watched gets the first three. The hooks change no value, though they may mark one as unknown, and `turn` ends a loop
+that has outlasted all jumps. No file changes, and lines keep their numbers.
 """
 
 import ast

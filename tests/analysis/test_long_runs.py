@@ -40,6 +40,11 @@ def test_a_partial_replay_finds_the_one_long_clip(tmp_path, small_budget, sample
     assert not any("replayed" in sentence for sentence in whole.assumptions)
 
 
+def test_the_report_says_when_repeats_of_several_shapes_were_not_replayed(tmp_path):
+    result = check(config(lengths(tmp_path, ([10] * 8 + [50] * 8) * 375, sampler="sequential")))
+    assert any(f"replayed {result.run.replayed_steps} of the 750" in sentence for sentence in result.assumptions)
+
+
 @pytest.mark.parametrize("accumulation", [1, 12])
 @pytest.mark.parametrize("memory", [480, 500, 540, 2000])
 def test_skipping_steps_that_repeat_changes_nothing(monkeypatch, accumulation, memory):

@@ -101,7 +101,7 @@ class Comparisons:
                 is_sample = keys[0].is_sample
                 # A library makes very many comparisons, as in a metric, and some of them go one way by chance.
                 is_own = is_users(comparison.line)
-                moves = rates.is_steady if is_own else rates.is_a_count
+                moves = rates.keeps_its_way if is_own else rates.is_a_count
                 may_be_data = is_sample or (not is_own and float in map(type, sides))
                 motions = [
                     STILL if may_be_data and not moves(key) else rates.of(key) or Motion(rates.drift(key))

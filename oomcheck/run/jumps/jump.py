@@ -210,7 +210,7 @@ class Jumper:
         tracing = self._tracing
         events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
         tracing.fetching = True
-        rises = loop.progress.cycles[-1].piles_up or any(part.numbers.count for part in loop.parts)
+        rises = loop.progress.cycles[-1].piles_up or any(part.numbers.are_a_count for part in loop.parts)
         try:
             cycles = items.skip(cycles, rate, step, keeps_last=rises)
         finally:

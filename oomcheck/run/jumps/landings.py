@@ -243,6 +243,7 @@ class Landings:
             landings = periodic.hits if period else progress.landings[comparison]
             if landings < _MOST_LANDINGS // 2:
                 periodic.peak_halfway = self._tracing.recorder.most_held[0]
+            # Where landings cost most, one hit will do, once the cycle after it has shown what it left.
             is_quiet = periodic.quiet >= (1 if self._budget.is_exhausted and periodic.latest < steps else 2)
             if period and periodic.latest == steps and periodic.quiet < 2 and comparison.relation is Relation.PERIOD:
                 yield 0  # what a hit leaves behind is counted only when the next step begins

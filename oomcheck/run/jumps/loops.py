@@ -44,14 +44,14 @@ class _Numbers:
         self._latest = deque[float](maxlen=3)
 
     @property
-    def count(self) -> bool:
+    def are_a_count(self) -> bool:
         """Whether the latest items rose by one each, as epochs do. Then none but the last needs a landing."""
         return len(self._latest) == 3 and all(b - a == 1 for a, b in itertools.pairwise(self._latest))
 
     def measure(self, item: Any) -> Sequence[float]:
         if isinstance(item, numbers.Real):
             self._latest.append(float(item))
-        return () if self.count else measure(item)
+        return () if self.are_a_count else measure(item)
 
 
 class Items:

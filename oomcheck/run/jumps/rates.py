@@ -50,7 +50,9 @@ def _are_equal(step: float, other: float) -> bool:
 class Rates:
     def __init__(self, patience: Callable[[Any], float]) -> None:
         """`patience` gives, for a number, the cycles for which it may put jumps off while its rate is not clear."""
-        self._patience, self.waits = patience, Counter[Hashable]()
+        self._patience = patience
+        self.waits = Counter[Hashable]()
+        """For each number, the cycles in which its rate was not clear."""
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
         """Only for numbers that have changed at some time."""
         self._still: set[Hashable] = set()
@@ -123,7 +125,7 @@ class Rates:
     def goes_one_way(self, key: Hashable) -> bool:
         return len(set(self._rises.get(key, ()))) == 1
 
-    def is_steady(self, key: Hashable) -> bool:
+    def keeps_its_way(self, key: Hashable) -> bool:
         """Whether it goes one way, or has risen by the same amount of late, as after a restart."""
         steps = [new - old for old, new in self._moves.get(key, ())][-2:]
         return self.goes_one_way(key) or (len(steps) == 2 and steps[0] == steps[1] > 0)
