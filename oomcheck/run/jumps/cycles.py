@@ -172,12 +172,11 @@ class Progress:
         """Whether the latest cycle is a usual one, and left no tensors, or as many more as the one before it.
 
         An evaluation every so many steps may make each epoch unlike the last. Then one is usual that has come
-        before, with the updates of the shortest. An evaluation may cut a batch's step in two, or move one to the next.
+        before and has the usual updates.
         """
         before, latest = self.cycles[0], self.cycles[-1]
-        repeated = [size for size, times in self.epoch_sizes.items() if times > 1]
-        shortest = min(repeated, key=lambda size: (size[1], -size[0]), default=latest.size)
-        is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == shortest[0])
+        repeated = [size for size, times in self.epoch_sizes.most_common() if times > 1]
+        is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == _usual(repeated))
         # A small tensor that is freed late can hide the one that a pile has gained.
         is_level = latest.alive == 0 and (before.alive <= 0 or latest.added <= SMALL)
         return is_usual and (is_level or (len(self.cycles) > 1 and before.alive == latest.alive > 0))
@@ -196,6 +195,16 @@ class Progress:
         if self.now is None or loop.index - self.now.counts.iterations > _MOST_EPOCHS_A_CYCLE:
             self.accumulated = accumulated
         return accumulated == self.accumulated
+
+
+def _usual(sizes: list[tuple[int, int, int]]) -> int:
+    """The updates of an epoch, given the sizes that have come, the commonest first.
+
+    An evaluation may move an update into the next epoch, so they are the commonest's if that has no further steps.
+    Otherwise they are the fewest, since an evaluation may also cut a batch's step in two.
+    """
+    updates, steps, _ = sizes[0]
+    return updates if steps == min(each[1] for each in sizes) else min(sizes)[0]
 
 
 def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:
