@@ -291,3 +291,33 @@ def test_an_order_that_goes_through_its_dataset_for_ever_is_read_once(check_scri
     result = check_script(code, rehearse=20)
     assert (result.verdict, result.doubts, result.run.steps) == ("fits", [], 30_000)
     assert result.peak_allocated_bytes > 15 * 3000 * 1024 * 4 * 3
+
+
+LATE_CHANGES = {
+    "makes larger batches": "([at % 50] * (64 if at < 20_000 else 512) for at in itertools.count())",
+    "has no length": "([at % 50] * 64 for at in range(20_000))",
+}
+
+
+@pytest.mark.parametrize("words", LATE_CHANGES)
+def test_a_sampler_that_changes_after_a_million_samples_is_a_doubt(check_script, words):
+    code = f"""
+        import itertools
+        for step, x in zip(range(30_000), DataLoader(torch.zeros(50, 64), batch_sampler={LATE_CHANGES[words]})):
+            train(x)
+    """
+    assert [words in each for each in check_script(code, rehearse=20).doubts] == [True]
+
+
+def test_a_count_that_starts_again_where_no_jump_can_move_it_is_a_doubt(check_script):
+    code = """
+        import ctypes
+        place = ctypes.c_int(4990)
+        for step in range(20_000):
+            train(torch.zeros(32, 64))
+            place.value = (place.value + 1) % 5000
+            if place.value == 4000:
+                torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    result = check_script(code, rehearse=5)
+    assert result.doubts or result.peak_allocated_bytes > GIB

@@ -21,8 +21,9 @@ from oomcheck.meta.storage import is_meta
 from oomcheck.processes import cores
 from oomcheck.run.batches import call_counts, contents, reading
 from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
-from oomcheck.run.batches.findings import MOST_BATCHES, Findings, list_order
+from oomcheck.run.batches.findings import MOST_BATCHES, Findings
 from oomcheck.run.batches.listed import Listed
+from oomcheck.run.batches.orders import Tail, list_order
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
@@ -66,6 +67,7 @@ class Loaders:
         self._datasets: dict[int, object] = {}
         """Held, so that no other takes the `id` of one."""
         self._streams: list[tuple[StreamFeed, str]] = []
+        self._tails: list[tuple[Feed, Tail, str]] = []
         self.loaders: list[Loader] = []
         self.epochs: list[Epoch] = []
 
@@ -121,15 +123,21 @@ class Loaders:
             settings = _settings_of(source)
             call_counts.move(source, rises := self._rises.get(key, {}), 1)  # to where this epoch leaves them
             is_same = loader is not None and self._is_same_data(loader, source)
-            found, is_changed = list_order(source), self._settings.get(key) != settings
+            (found, tail), is_changed = list_order(source), self._settings.get(key) != settings
             if loader and is_same and not self._is_worth_reading(loader, found, is_changed=is_changed):
-                return SurveyedFeed(source, loader, loader.surveys[-1])
+                return self._feed(source, loader, tail, line)
             call_counts.move(source, rises, -1)
             if not found.order:
                 return None
             counts, probe = call_counts.counts_of(source), reading.probe(source, found.order[0])
             is_counting = call_counts.rises(counts, call_counts.counts_of(source), 1)
-            self._read(source, found, probe, None if is_counting else (line, len(self.epochs), settings), on_gpu=on_gpu)
+            surveyor = self._surveyor(source, found, on_gpu=on_gpu)
+            if (is_partial := on_gpu or self.samples) or is_counting:  # then each pass reads it anew
+                surveyor.run(None if is_partial else self._shelf, other_ranks=_has_other_ranks(), first=probe)
+            else:
+                order = zlib.crc32(repr(found.order).encode())
+                name = name_for("epoch", line, len(self.epochs), settings, order, probe, self._tracing.ranks.own)
+                surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
             self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
             if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
                 raise _OnGpu
@@ -156,20 +164,16 @@ class Loaders:
             what = f"The sizes of the samples of the loader at {line} were taken from their files' headers."
             what += " The largest batches and a spread of the rest were loaded, and bore them out."
             self._tracing.guess(spot_checked(what, line=line, key="data"))
-        return SurveyedFeed(source, loader, epoch)
+        return self._feed(source, loader, tail, line)
 
-    def _read(
-        self, source: DataLoader[Any], found: Findings, probe: reading.Probe, where: object, *, on_gpu: bool
-    ) -> None:
-        """`where` tells this survey from the pass's others. With None, each pass reads it anew."""
+    def _feed(self, source: DataLoader[Any], loader: Loader, tail: Tail | None, line: str) -> Feed:
+        feed = SurveyedFeed(source, loader, loader.surveys[-1])
+        self._tails += [(feed, tail, line)] if tail else []
+        return feed
+
+    def _surveyor(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool) -> Surveyor:
         seconds, most = (math.inf, self.samples) if self.samples else (self._seconds, MOST_BATCHES)
-        surveyor = Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
-        if (is_partial := on_gpu or self.samples) or where is None:
-            surveyor.run(None if is_partial else self._shelf, other_ranks=_has_other_ranks(), first=probe)
-            return
-        order = zlib.crc32(repr(found.order).encode())
-        name = name_for("epoch", where, order, probe, self._tracing.ranks.own)
-        surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
+        return Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
 
     def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
         """The script may have changed its dataset or its transform, as progressive resizing does."""
@@ -214,7 +218,12 @@ class Loaders:
         return elements <= _MOST_ELEMENTS_READ
 
     def finish(self) -> None:
-        """Gives each stream the table of the batches that were run."""
+        """Checks the orders that were listed in part, and gives each stream the table of the batches that were run."""
+        for fed, tail, line in self._tails:
+            with untraced():
+                guess = tail.doubt_after(fed.next_place, line)
+            if guess:
+                self._tracing.guess(guess)
         for feed, line in self._streams:
             found = feed.found
             if feed.items.is_too_slow and not self.samples:

@@ -18,7 +18,7 @@ from oomcheck.processes import cores
 from oomcheck.run.batches import contents, worst
 from oomcheck.run.batches.choosing import choose_batches, in_brief
 from oomcheck.run.batches.corpus import Corpus, Estimates
-from oomcheck.run.batches.findings import Findings, hashable
+from oomcheck.run.batches.findings import Findings, are_even, hashable
 from oomcheck.run.batches.reading import (
     OPEN_FILES,
     Probe,
@@ -115,8 +115,7 @@ class Surveyor:
         found, order, draws = self._found, self._order, first.draws
         unseen_too = other_ranks or found.repeats or (found.shuffled and self._loader.drop_last)
         # A sampler that fills a budget makes no heavier batch in another order.
-        is_even = all(len(each) == len(order[0]) for each in self._batches[:-1])
-        mixes = (found.shuffled or found.repeats or other_ranks) and is_even
+        mixes = (found.shuffled or found.repeats or other_ranks) and are_even(self._batches)
         if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, first):
             sizes = np.c_[estimates.sizes, estimates.keys / estimates.keys.max(0)]  # the keys only break ties
             readable = ~estimates.is_unreadable

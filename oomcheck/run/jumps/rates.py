@@ -142,7 +142,7 @@ class Rates:
     def is_behind(self, key: Hashable, before: float, after: float) -> bool:
         """Whether a number has moved over a jump and a cycle only as far as it does in one cycle."""
         motion = self.of(key)
-        if key in self._falls and any(self._rises[key]):  # it may have gone round a whole number of times
+        if len(self._falls.get(key, ())) > 1 and any(self._rises[key]):  # it has been all the way round already
             return False
         if motion is not None:
             return motion != STILL and math.isclose(after, motion.after(before, 1), rel_tol=1e-9)

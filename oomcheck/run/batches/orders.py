@@ -1,0 +1,82 @@
+"""Lists the order in which a loader takes its samples. Of one that goes on for very long, only the start is listed."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import BatchSampler, DataLoader
+
+from oomcheck.guesses import Guess, doubt
+from oomcheck.run.batches.findings import MOST_BATCHES, Findings, are_even, size_of
+from oomcheck.run.batches.reading import length_of, random_state
+
+_MOST_SAMPLES = 2**20
+"""An order that goes on for so many, and for twice its dataset, may have no end."""
+
+
+class Tail(NamedTuple):
+    """The batches after those that were listed. The run is fed the listed ones in their place."""
+
+    listed: int
+    largest: int
+    """The most samples in a listed batch."""
+    length: float
+    batches: Iterator[Any]
+
+    def doubt_after(self, taken: int, line: str) -> Guess | None:
+        """Draws as many batches as the run has taken, to see that the listed ones stood for them."""
+        wanted = max(int(min(taken, self.length, MOST_BATCHES)) - self.listed, 0)
+        sizes = list(map(size_of, itertools.islice(self.batches, wanted)))
+        if max(sizes, default=0) > self.largest:
+            what = f"The sampler of the loader at {line} makes larger batches late in the run, which were not traced."
+            return doubt(what, "Check the job once more with the sampler starting at its largest batch.", line=line)
+        if len(sizes) < wanted:
+            what = f"The sampler of the loader at {line} has no length, and ends after {self.listed + len(sizes):,} "
+            return doubt(what + "batches, so what follows that was not traced.", "Give it a `__len__`.", line=line)
+        return None
+
+
+def list_order(loader: DataLoader[Any]) -> tuple[Findings, Tail | None]:
+    """Draws the epoch's order, with the same random numbers as a real iteration. A tail needs a check after the run."""
+    before, sampler = random_state(loader), loader._index_sampler
+    length, samples = length_of(sampler), length_of(loader.dataset)
+    batches, tail, repeats = itertools.islice(sampler, MOST_BATCHES), None, False
+    order = list(batches) if length < MOST_BATCHES else _first(batches, max(2 * samples, _MOST_SAMPLES))
+    if rest := list(itertools.islice(batches, 1)):
+        start = _first(order, samples)
+        repeats = _stands_for_all(start, order, samples, is_batched=loader.batch_sampler is not None)
+        later = itertools.chain(order[len(start) :], rest, batches)
+        if repeats and not (type(sampler) is BatchSampler and length_of(sampler.sampler) < np.inf):
+            tail = Tail(len(start), max(map(size_of, start)), length, later)
+        order = start if repeats else [*start, *later]
+    shuffled = _shuffles(sampler) or random_state(loader) != before
+    is_cut = repeats or len(order) == MOST_BATCHES
+    return Findings(length if is_cut else len(order), order, shuffled=shuffled, repeats=repeats), tail
+
+
+def _shuffles(sampler: Any, depth: int = 0) -> bool:
+    """For a sampler with a generator of its own, whose draws cannot be seen."""
+    if getattr(sampler, "shuffle", None) is True or hasattr(sampler, "generator"):
+        return True
+    inner = (getattr(sampler, name, None) for name in ("sampler", "batch_sampler"))
+    return depth < 4 and any(_shuffles(each, depth + 1) for each in inner if each is not None)
+
+
+def _stands_for_all(start: list[Any], order: list[Any], samples: float, *, is_batched: bool) -> bool:
+    """Whether no later batch is larger, and the start names every sample or could be given the rest in even batches."""
+    indices = list(itertools.chain.from_iterable(start)) if is_batched else start
+    if not all(isinstance(each, int | np.integer) for each in indices):
+        return False
+    is_covered = (is_batched and are_even(start)) or len(set(indices)) >= samples
+    return is_covered and max(map(size_of, start)) == max(map(size_of, order))
+
+
+def _first(batches: Iterable[Any], samples: float) -> list[Any]:
+    """The fewest that hold so many samples."""
+    found = []
+    for indices in batches:
+        found.append(indices)
+        if (samples := samples - size_of(indices)) <= 0:
+            break
+    return found
