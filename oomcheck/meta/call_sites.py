@@ -16,8 +16,8 @@ _OURS = (str(Path(torch.__file__).parent) + os.sep, PACKAGE, "<")
 _DISPATCH = tuple(str(Path(torch.__file__).parent / name) for name in ("_dynamo", "_compile.py", "_tensor.py"))
 """These stand between a tensor's method and the dispatch mode."""
 _STANDARD = os.path.dirname(os.__file__)
-OUTERMOST: set[CodeType] = set()
-"""Functions that start a job. The frames above one are the caller's, not the job's."""
+OUTERMOST: list[CodeType] = []
+"""Functions that start a job. The frames above one are the caller's. It is no set, since hashing code is slow."""
 
 
 @cache
@@ -39,7 +39,7 @@ def current_site() -> tuple[str, bool]:
         in_loss = in_loss or _computes_loss(code.co_name)
         if is_foreign(code.co_filename):
             return f"{code.co_filename}:{frame.f_lineno}", in_loss
-        if code.co_filename.startswith(PACKAGE) and code in OUTERMOST:  # code that Dynamo writes may have no hash
+        if code in OUTERMOST:
             break
         frame = frame.f_back
     return "", in_loss

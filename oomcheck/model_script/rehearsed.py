@@ -102,4 +102,4 @@ def _modules_behind(parts: list[Any]) -> list[ModuleType]:
     return [module for module in modules if module and is_users(vars(module).get("__file__") or "<")]
 
 
-OUTERMOST.add(_ConfigPass._execute.__code__)
+OUTERMOST.append(_ConfigPass._execute.__code__)

@@ -67,4 +67,4 @@ class Executor:
         return compile(source, path, "exec", dont_inherit=True)
 
 
-OUTERMOST.add(Executor.execute.__code__)
+OUTERMOST.append(Executor.execute.__code__)

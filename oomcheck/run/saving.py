@@ -35,15 +35,14 @@ _tokens: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
 """The real storage that is written for each of ours, so that tied weights stay tied. The pickler keeps it alive."""
 
 
-def _token_for(tensor: Tensor) -> UntypedStorage:
+def _token_for(tensor: Tensor, device: torch.device) -> UntypedStorage:
     """A few real bytes, whose tag has the device and the size of the whole storage behind the tensor."""
     allocation = storage_of(tensor).allocation
     size = hint(allocation.actual.request.size if allocation else Layout.of(tensor).nbytes)
     key = tensor.untyped_storage()._cdata, size
     if (token := _tokens.get(key)) is None:
-        with untraced(), really():
-            token = _tokens[key] = torch.zeros(_WIDEST_ELEMENT, dtype=torch.uint8).untyped_storage()
-        vars(token).update(tag=checkpoints.hollow_tag(tensor.device, size), stand_in=tensor)
+        token = _tokens[key] = torch.zeros(_WIDEST_ELEMENT, dtype=torch.uint8).untyped_storage()
+        vars(token).update(tag=checkpoints.hollow_tag(device, size), stand_in=tensor)
     return token
 
 
@@ -51,10 +50,10 @@ def _reduce(original: Any, tensor: Tensor, protocol: int) -> Any:
     """Pickles the tensor's true layout on a token, where PyTorch would make every byte."""
     if type(tensor) is not Tensor or not is_meta(tensor) or device_of(tensor) is Device.META:
         return original(tensor, protocol)
-    token = _token_for(tensor)
+    device = tensor.device
     layout = hint(tensor.storage_offset()), tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
     with untraced(), really():
-        rebuild, arguments = original(torch.empty(0, dtype=tensor.dtype).set_(token), protocol)
+        rebuild, arguments = original(torch.empty(0, dtype=tensor.dtype).set_(_token_for(tensor, device)), protocol)
     return rebuild, (arguments[0], *layout, tensor.requires_grad, *arguments[5:])
 
 

@@ -295,4 +295,4 @@ def run_pass(job: TracedJob, gpu: Gpu, shape: Shape, choices: Choices) -> Pass |
             return failed_pass(observer.tracing, error)
 
 
-OUTERMOST.add(run_pass.__code__)
+OUTERMOST.append(run_pass.__code__)

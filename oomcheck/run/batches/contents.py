@@ -174,6 +174,18 @@ def for_sending(batch: Any) -> Any:
     return map_arrays(batch, lambda _, each: each.new_ones(()).expand(each.shape) if _is_large_float(each) else each)
 
 
+def reduce_by_value(tensor: Tensor) -> Any:
+    """For a pickler, or None. PyTorch's own way writes a view's whole storage, and is slow for a small tensor."""
+    try:
+        return _from_array, (tensor.numpy(),)
+    except (TypeError, RuntimeError):  # NumPy has no bfloat16, and nothing sparse
+        return None
+
+
+def _from_array(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).clone()
+
+
 def shared_ones(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     count, buffers = math.prod(shape), _ones.setdefault(dtype, [])
     if (held := len(buffers[-1]) if buffers else 0) < count:

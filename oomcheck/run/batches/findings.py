@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from oomcheck.run.batches.contents import Description
-from oomcheck.run.batches.reading import Probe
+from oomcheck.run.batches.reading import Telling
 
 MOST_BATCHES = 1_000_000
 
@@ -41,8 +41,7 @@ class Findings:
     """For each of those samples, what `contents.sample_sizes` gives."""
     loaded_as: dict[int, Any] = field(default_factory=dict)
     """For each place that was read, the indices that it was read with."""
-    telling: tuple[Any, Probe] | None = None
-    """The indices of a batch in which a change to the dataset would show, and what it was under a fixed seed."""
+    telling: Telling | None = None
 
     @functools.cached_property
     def largest_batch(self) -> int:

@@ -59,8 +59,7 @@ class Loaders:
         self._shelf = shelf
         self._by_key: dict[Hashable, Loader] = {}
         self._on_gpu: set[Hashable] = set()
-        self._probes: dict[Loader, tuple[Any, reading.Probe]] = {}
-        """Each one's `Findings.telling`."""
+        self._telling: dict[Loader, reading.Telling] = {}
         self._settings: dict[Hashable, Hashable] = {}
         self._rises: dict[Hashable, dict[Path, int]] = {}
         """How far an epoch moves the counts that each keeps of its calls."""
@@ -146,7 +145,7 @@ class Loaders:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
                 assert found.telling
-                self._probes[loader] = found.telling
+                self._telling[loader] = found.telling
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
@@ -177,18 +176,17 @@ class Loaders:
 
     def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
         """The script may have changed its dataset or its transform, as progressive resizing does."""
-        indices, probe = self._probes[loader]
         length = reading.length_of(source)
         if math.isfinite(length) and length != loader.surveys[-1].found.length:
             return False
         try:
-            return reading.probe(source, indices).sizes == probe.sizes
+            return self._telling[loader].holds_for(source)
         except LookupError:
             return False
 
     def _has_one_shape(self, loader: Loader) -> bool:
         """A rare draw may not have come up yet in a small dataset."""
-        if loader.surveys[-1].varies or not self._probes[loader][1].draws:
+        if loader.surveys[-1].varies or not self._telling[loader].probe.draws:
             return not loader.surveys[-1].varies
         tables = [epoch.shapes for epoch in loader.surveys]
         joined = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
@@ -208,7 +206,7 @@ class Loaders:
             return True
         repeats = (
             len(earlier) > 1
-            and not (is_changed or self._probes[loader][1].draws)
+            and not (is_changed or self._telling[loader].probe.draws)
             and found.order == earlier[-1].order
             and earlier[-1].descriptions == earlier[-2].descriptions
         )

@@ -2,16 +2,20 @@
 
 import contextlib
 import fcntl
+import functools
 import math
 import os
 import random
 import stat
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
@@ -20,6 +24,7 @@ from oomcheck.tracing.patches import random_draws
 
 Progress = Callable[[int, int | None], None]
 OPEN_FILES = "/proc/self/fd"
+_MOST_BYTES_COPIED = 2**19
 
 
 class Repeats(list[int]):
@@ -80,13 +85,27 @@ def worker_options(loader: DataLoader[Any], workers: int, *, draws_anew: bool = 
     return {
         "num_workers": workers,
         "prefetch_factor": 1 if workers else None,
-        "worker_init_fn": loader.worker_init_fn if loader.num_workers else _reopen_files,
+        "worker_init_fn": functools.partial(_start_worker, loader),
         "multiprocessing_context": "fork" if workers else None,  # a spawned worker would run the script again
         "generator": torch.Generator().manual_seed(seed),
     }
 
 
-def _reopen_files(_: int) -> None:
+def _start_worker(loader: DataLoader[Any], number: int) -> None:
+    ForkingPickler.register(Tensor, _reduce_for_sending)
+    if not loader.num_workers:
+        _reopen_files()
+    elif loader.worker_init_fn:
+        loader.worker_init_fn(number)
+
+
+def _reduce_for_sending(tensor: Tensor) -> Any:
+    """Shared memory takes a connection for each tensor, which costs more than a copy of a small one."""
+    is_small = tensor.layout == torch.strided and tensor.nbytes <= _MOST_BYTES_COPIED
+    return (is_small and contents.reduce_by_value(tensor)) or reduce_tensor(tensor)
+
+
+def _reopen_files() -> None:
     """A dataset that was not written for workers may hold a file open, whose position the forks would share."""
     for number in map(int, os.listdir(OPEN_FILES) if os.path.isdir(OPEN_FILES) else ()):
         with contextlib.suppress(OSError):  # that of the listing is closed by now
@@ -167,3 +186,17 @@ def probe(loader: DataLoader[Any], indices: Any) -> Probe:
         before = random_state(loader)
         sizes = contents.describe(fetch(loader, indices), None).sizes
         return Probe(sizes, random_state(loader) != before or workers_for(loader, 0) > 0)
+
+
+class Telling(NamedTuple):
+    """A batch in which a change to the dataset would show, and what it was under a fixed seed."""
+
+    indices: Any
+    probe: Probe
+
+    @classmethod
+    def of(cls, loader: DataLoader[Any], indices: Any) -> "Telling":
+        return cls(indices, probe(loader, indices))
+
+    def holds_for(self, loader: DataLoader[Any]) -> bool:
+        return probe(loader, self.indices).sizes == self.probe.sizes

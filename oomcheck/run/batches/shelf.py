@@ -1,14 +1,11 @@
 """Holds what the surveys have learnt, so that later passes do not read the data again and a later check reads on."""
 
-import contextlib
 import hashlib
 import io
 import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from oomcheck.forks import EARLIER
@@ -46,14 +43,6 @@ class Shelf:
 
 class _Writer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """PyTorch's own way writes a view's whole storage, and is slow for a small tensor."""
         if contents.is_shared_ones(value):
             return contents.shared_ones, (tuple(value.shape), value.dtype)
-        if type(value) is Tensor:
-            with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no bfloat16, and nothing sparse
-                return _from_array, (value.numpy(),)
-        return NotImplemented
-
-
-def _from_array(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array).clone()
+        return (type(value) is Tensor and contents.reduce_by_value(value)) or NotImplemented

@@ -24,6 +24,7 @@ from oomcheck.run.batches.reading import (
     Probe,
     RandomNumbers,
     Repeats,
+    Telling,
     probe,
     reading,
     workers_for,
@@ -100,16 +101,15 @@ class Surveyor:
         self._survey(shelf, other_ranks, first)
         self._found.telling = self._telling_batch()
 
-    def _telling_batch(self) -> tuple[Any, Probe]:
-        """The heaviest. Its largest samples take the place of all where they can, since it is loaded in each epoch."""
+    def _telling_batch(self) -> Telling:
+        """The heaviest. It is loaded in each epoch, so its largest samples stand for it where they can."""
         heaviest = self._found.heaviest
         if self._has_numbers and type(heaviest) in (list, Repeats) and self._samples.keys() >= set(heaviest):
             columns = itertools.zip_longest(*(self._samples[index] for index in heaviest), fillvalue=0)
             largest = list(dict.fromkeys(heaviest[np.argmax(column)] for column in columns))
-            brief = Repeats(itertools.islice(itertools.cycle(largest or heaviest), len(heaviest)))
-            with contextlib.suppress(Exception):  # a collator may refuse a sample that comes twice
-                return brief, probe(self._loader, brief)
-        return heaviest, probe(self._loader, heaviest)
+            with contextlib.suppress(Exception):  # a collator may refuse a sample that comes twice, or so few
+                return Telling.of(self._loader, Repeats(2 * (largest or heaviest[:1])))
+        return Telling.of(self._loader, heaviest)
 
     def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:
         found, order, draws = self._found, self._order, first.draws

@@ -108,7 +108,7 @@ class Landings:
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
-        wraps = self._may_pass_restarts(progress)
+        wraps = self._may_pass_restarts(progress, feeds)
         ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
         ends += variable_limits.ends_of_slow_iterators(site, progress)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
@@ -163,9 +163,14 @@ class Landings:
             longest = min(longest, (loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS)
         return max(longest, 2)
 
-    def _may_pass_restarts(self, progress: Progress) -> bool:
-        """The first are landed on, and so are those that change a number in a way that no jump would."""
-        if progress.epoch_sizes.total() <= MOVES_LANDED_ON + 1 or (progress.restless and not self._budget.is_overdrawn):
+    def _may_pass_restarts(self, progress: Progress, feeds: dict[Feed, int]) -> bool:
+        """The first are landed on, and so are those that change a number in a way that no jump would.
+
+        One is enough where an epoch is longer than any loop with no end is followed.
+        """
+        is_long = any(feed.epoch and feed.epoch.found.length > HORIZON for feed in feeds)
+        is_early = progress.epoch_sizes.total() <= (0 if is_long else MOVES_LANDED_ON + 1)
+        if is_early or (progress.restless and not self._budget.is_overdrawn):
             return False
         for side in (each for each in progress.restless if type(each) is Side):
             if side.comparison.relation not in _NO_TESTS:

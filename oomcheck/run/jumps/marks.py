@@ -23,7 +23,7 @@ class Marks:
         self._listed: list[int] = []
         self._single: list[int] = []
         self._rare: dict[tuple[Hashable, ...], float] = {}
-        self._bounds: set[int] = set()
+        self._bounds: list[int] = []
         self._passed: dict[Hashable, float] = {}
         """How far each count has been. One that starts again in each epoch meets each mark only once."""
 
@@ -34,7 +34,7 @@ class Marks:
         """
         moving = {key[:-1] for key, value in operands.items() if self._rare.get(key, value) != value}
         fixed = (value for key, value in operands.items() if key[:-1] in moving and self._rare.get(key) == value)
-        self._bounds |= {value for value in fixed if type(value) is int}
+        self._bounds = sorted({*self._bounds, *(value for value in fixed if type(value) is int)})
         self._rare.update(operands)
 
     def update(self, listed: set[int], single: set[int]) -> None:
@@ -44,6 +44,6 @@ class Marks:
     def until_next(self, count: Count, *, only_listed: bool) -> float:
         """The cycles before it reaches a mark. The script may have counted on already, so it stays for one more."""
         passed = self._passed[count.key] = max(self._passed.get(count.key, -math.inf), count.value - count.step)
-        rows = sorted(self._bounds), self._listed, [] if only_listed else self._single
+        rows = self._bounds, self._listed, [] if only_listed else self._single
         nearest = (row[at] for row in rows if (at := bisect.bisect(row, passed)) < len(row))
         return (min(nearest, default=math.inf) - count.value) / count.step

@@ -15,7 +15,7 @@ from oomcheck.tracing.variables.paths import Variables
 def ends_of_slow_iterators(site: Site, progress: Progress) -> Iterator[float]:
     """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
     for path, stair in slow_movers(site, progress):
-        if path.code is None and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
+        if not path.function and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
             yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
 
 

@@ -1,8 +1,7 @@
 """The numbers, iterators and containers that the running script can reach, each by a path that holds none alive."""
 
-import functools
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -14,12 +13,14 @@ from oomcheck.tracing.variables.holders import Locals, belongs_to_user, entries,
 from oomcheck.tracing.variables.measures import measure, moved, plain
 
 _MOST_OBJECTS = 50_000
+_Keys = tuple[Hashable, ...]
+_Holders = dict[tuple[str, _Keys], Any]
 
 
 class Path(NamedTuple):
-    code: CodeType | None
-    """That of the frame where it starts, or None for the iterators of the loop itself."""
-    keys: tuple[Hashable, ...]
+    function: str
+    """That of the frame where it starts, or "" for the iterators of the loop itself."""
+    keys: _Keys
     """First `locals`, `globals` or `iterators`, and then one for each object on the way."""
     is_users: bool
     """Whether no library's object lies on the way."""
@@ -53,37 +54,37 @@ class Variables:
     def __init__(self, frames: Iterable[FrameType], own: list[Any], reach: Reach) -> None:
         """The innermost frame comes first."""
         self._own, self._reach = own, reach
-        self._frames: dict[CodeType, FrameType] = {}
+        self._frames: dict[str, FrameType] = {}
         for frame in frames:
-            self._frames.setdefault(frame.f_code, frame)
+            code = frame.f_code  # it is no key itself, since hashing code is slow
+            self._frames.setdefault(f"{code.co_filename}:{code.co_firstlineno} {code.co_name}", frame)
 
     @property
     def codes(self) -> list[CodeType]:
         """Those of its frames."""
-        return list(self._frames)
+        return [frame.f_code for frame in self._frames.values()]
 
     def walk(self) -> Iterator[Variable]:
         """Every number, and every other object once, by its shortest path."""
-        waiting: deque[tuple[Path, Any, Any]] = deque([(Path(None, ("iterators",), True), None, self._own)])
+        waiting: deque[tuple[Path, Any, Any]] = deque([(Path("", ("iterators",), True), None, self._own)])
         seen: dict[int, Any] = {}
-        for code, frame in self._frames.items():
-            own = is_users(code.co_filename)
-            if frame.f_code.co_name != "<module>":
+        for function, frame in self._frames.items():
+            own = is_users((code := frame.f_code).co_filename)
+            if code.co_name != "<module>":
                 stands_for_users = own or code.co_filename.startswith(PACKAGE)  # the script of a config
-                waiting.append((Path(code, ("locals",), stands_for_users), None, Locals(frame)))
+                waiting.append((Path(function, ("locals",), stands_for_users), None, Locals(frame)))
             if own and id(frame.f_globals) not in seen:
-                seen[id(frame.f_globals)] = frame.f_globals
-                named = {name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals}
-                waiting.append(
-                    (Path(code, ("globals",), own), None, frame.f_globals if self._reach.all_globals else named)
-                )
+                seen[id(frame.f_globals)] = names = frame.f_globals
+                if not self._reach.all_globals:
+                    names = {name: names[name] for name in code.co_names if name in names}
+                waiting.append((Path(function, ("globals",), own), None, names))
         while waiting:
             path, holder, parts = waiting.popleft()
             for key, value in entries(holder, parts):
                 is_number = plain(value) is not None
                 if not is_number and (id(value) in seen or type(value) in (str, bool, type(None))):
                     continue
-                inner = Path(path.code, (*path.keys, key), path.is_users)
+                inner = Path(path.function, (*path.keys, key), path.is_users)
                 yield Variable(inner, value, isinstance(parts, tuple))
                 if not is_number and len(inner.keys) < self._reach.depth and len(seen) < _MOST_OBJECTS:
                     seen[id(value)] = value
@@ -91,23 +92,32 @@ class Variables:
                         is_own = path.is_users and belongs_to_user(value)
                         waiting.append((inner._replace(is_users=is_own), value, below))
 
-    def _holder(self, code: CodeType | None, keys: tuple[Hashable, ...]) -> Any:
-        """The parts of the object at the end of these keys."""
-        parts: Any = self._own
-        if code:
-            frame = self._frames[code]
-            parts = frame.f_globals if keys[0] == "globals" else Locals(frame)
-        for key in keys[1:]:
-            parts = parts_of(_item(parts, key), self._reach.whole)
-        return parts
+    def _holder(self, function: str, keys: _Keys, known: _Holders) -> Any:
+        """The parts of the object at the end of these keys. `known` gathers those on the way, for its neighbours."""
+        if (function, keys) not in known:
+            if len(keys) > 1:
+                parts = parts_of(_item(self._holder(function, keys[:-1], known), keys[-1]), self._reach.whole)
+            elif function:
+                frame = self._frames[function]
+                parts = frame.f_globals if keys[0] == "globals" else Locals(frame)
+            else:
+                parts = self._own
+            known[function, keys] = parts
+        return known[function, keys]
+
+    def _value(self, path: Path, known: _Holders) -> Any:
+        try:
+            return _item(self._holder(path.function, path.keys[:-1], known), path.keys[-1])
+        except (LookupError, TypeError):
+            return None
 
     def read(self, paths: Iterable[Path]) -> dict[Path, float]:
-        holder = functools.cache(self._holder)  # the way to many neighbours is gone once
-        return {path: size for path in paths if (size := measure(_value_in(holder, path))) is not None}
+        known: _Holders = {}
+        return {path: size for path in paths if (size := measure(self._value(path, known))) is not None}
 
     def value(self, path: Path) -> Any:
         """None if something on the way is gone."""
-        return _value_in(self._holder, path)
+        return self._value(path, {})
 
     def owner(self, path: Path) -> Any:
         """The object that a variable belongs to. None for a frame's own."""
@@ -115,7 +125,7 @@ class Variables:
 
     def write(self, path: Path, target: float | Size, rate: float) -> None:
         """Gives a variable this measure. It moves by `rate` in a cycle."""
-        holder, key = self._holder(path.code, path.keys[:-1]), path.keys[-1]
+        holder, key = self._holder(path.function, path.keys[:-1], {}), path.keys[-1]
         if (new := moved(holder[key], target, rate)) is not holder[key] and not isinstance(holder, tuple):
             holder[key] = new
 
@@ -126,13 +136,6 @@ def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
         if is_foreign(frame.f_code.co_filename) or is_rewritten(frame.f_code):
             yield frame
         frame = frame.f_back
-
-
-def _value_in(holder: Callable[[CodeType | None, tuple[Hashable, ...]], Any], path: Path) -> Any:
-    try:
-        return _item(holder(path.code, path.keys[:-1]), path.keys[-1])
-    except (LookupError, TypeError):
-        return None
 
 
 def _item(parts: Any, key: Hashable) -> Any:
