@@ -29,8 +29,14 @@ def reading_in_bulk() -> Iterator[None]:
         is_plain = not rest and set(mode) <= set("rbt")
         return real_open(file, mode, *rest, **{"opener": os.open, **options} if is_plain else options)
 
-    builtins.open = open_file
-    os.open = lambda *rest, **options: unwatched(open_descriptor, *rest, **options)
+    def open_for_header(*rest: Any, **options: Any) -> int:
+        descriptor: int = unwatched(open_descriptor, *rest, **options)
+        if sys.platform == "linux":  # it would read four pages where a header needs one
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        return descriptor
+
+    builtins.open, os.open = open_file, open_for_header
     os.stat = lambda *rest, **options: unwatched(stat, *rest, **options)
     try:
         yield
