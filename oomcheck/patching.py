@@ -8,9 +8,10 @@ import sys
 from collections.abc import Callable, Mapping
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, cast
 
+from oomcheck.builtin_functions import builtin_like
 from oomcheck.errors import TraceError
 
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
@@ -34,7 +35,9 @@ def require(owner: Any, name: str) -> Any:
 
 
 def patch(owner: Any, name: str, replacement: Any) -> None:
-    require(owner, name)
+    original, is_standard = require(owner, name), getattr(owner, "__name__", "") in sys.stdlib_module_names
+    if is_standard and type(original) is BuiltinFunctionType and type(replacement) is FunctionType:
+        replacement = builtin_like(original, replacement)
     path, _, last = name.rpartition(".")
     setattr(require(owner, path) if path else owner, last, replacement)
 

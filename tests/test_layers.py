@@ -11,7 +11,7 @@ import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "oomcheck"
 LAYERS = [
-    {"errors", "locations", "releases", "suggest"},
+    {"builtin_functions", "errors", "locations", "releases", "suggest"},
     {"units", "patching", "processes", "chatter", "guesses"},
     {"forks", "trace", "result", "config", "data", "gpus", "allocator", "guard", "command"},
     {"meta"},

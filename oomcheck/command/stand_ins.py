@@ -62,8 +62,15 @@ def _nvidia_smi(words: list[str]) -> None:
     lists = "-L" in words or "--list-gpus" in words
     if not count and (lists or "count" in query or query == ["index"]):
         raise every_card("`nvidia-smi` is asked to list the cards, so the command")
-    if query:
+    describes = "-q" in words or "--query" in words
+    if query or describes:
         open(os.path.join(os.environ[FOLDER], CARD_WAS_READ), "w").close()
+    if describes:
+        memory = {"Total": mebibytes, "Reserved": 0, "Used": 0, "Free": mebibytes}
+        rows = "".join(f"        {row:34}: {size} MiB\n" for row, size in memory.items())
+        for index in range(count or 1):
+            print(f"GPU 00000000:{index:02X}:00.0\n    FB Memory Usage\n{rows}")
+        return
     unit = "" if any("nounits" in word for word in words) else " MiB"
     known = {"name": name, "gpu_name": name, "count": count, "memory.used": f"0{unit}"}
     known |= dict.fromkeys(("memory.total", "memory.free"), f"{mebibytes}{unit}")

@@ -8,9 +8,10 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from importlib import import_module, machinery
+from importlib import machinery
 from typing import Any
 
+from oomcheck.builtin_functions import builtin_like
 from oomcheck.guard.layer import WRITING, Layer, Place, failure, rename_anywhere
 from oomcheck.guard.listing import Entry, Listing
 
@@ -26,7 +27,6 @@ _HOLDERS = ("bz2", "tarfile", "tokenize", "pathlib._NormalAccessor", "glob._Stri
 
 def redirect_files(layer: Layer) -> None:
     """Replaces the file functions of this process for good."""
-    import_module("pathlib")  # Imported later, that of Python 3.10 would make methods of the replacements.
     routes = _Routes(layer)
     table: dict[str, Function] = {
         **dict.fromkeys(_READERS, routes.read),
@@ -55,10 +55,7 @@ def redirect_files(layer: Layer) -> None:
 
 
 def _bind(route: Function, real: Function, module: str) -> Function:
-    @functools.wraps(real)
-    def routed(*arguments: Any, **options: Any) -> Any:
-        return route(real, *arguments, **options)
-
+    routed = builtin_like(real, functools.partial(route, real))
     routed.__module__ = module  # So that pickle finds it by name.
     return routed
 

@@ -17,6 +17,7 @@ from oomcheck.integrations import (
     urllib3,
     vllm,
     weightless,
+    zero_optimizer,
 )
 from oomcheck.integrations.bitsandbytes import real as real_bitsandbytes
 from oomcheck.integrations.deepspeed import real as real_deepspeed
@@ -43,7 +44,7 @@ def for_tracing() -> None:
 def for_scripts() -> None:
     """Adds what the frameworks' own loops need."""
     for_tracing()
-    for library in (trainer, accelerate, lightning, diffusers, media, picklers, pyyaml, urllib3):
+    for library in (trainer, accelerate, lightning, diffusers, media, picklers, pyyaml, urllib3, zero_optimizer):
         library.install()
 
 

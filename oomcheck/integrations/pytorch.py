@@ -34,18 +34,18 @@ def _save(module: nn.Module, f: Any, **_: Any) -> None:
     torch.save(module.state_dict(), f)
 
 
-def _script(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _script(obj: Any, *args: Any, **kwargs: Any) -> Any:
     """TorchScript cannot take symbolic sizes, so the Python that it would compile runs in its place."""
-    if isinstance(function, nn.Module):  # a class of its own, so that a copy of the module does not call the original
-        kind, function = type(function), copy.copy(function)
-        function.__class__ = type(kind.__name__, (kind,), {"forward": _script(kind.forward), "save": _save})
-    if not inspect.isroutine(function):
-        return function
+    if isinstance(obj, nn.Module):  # a class of its own, so that a copy of the module does not call the original
+        kind, obj = type(obj), copy.copy(obj)
+        obj.__class__ = type(kind.__name__, (kind,), {"forward": _script(kind.forward), "save": _save})
+    if not inspect.isroutine(obj):
+        return obj
 
-    @functools.wraps(function)
+    @functools.wraps(obj)
     def scripted(*args: Any, **kwargs: Any) -> Any:
-        with annotator().scripted(function.__qualname__):
-            return function(*args, **kwargs)
+        with annotator().scripted(obj.__qualname__):
+            return obj(*args, **kwargs)
 
     return scripted
 

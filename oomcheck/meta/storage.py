@@ -123,7 +123,10 @@ def local_part(tensor: Tensor) -> Tensor:
     """This rank's part of a sharded tensor."""
     if type(tensor) is Tensor:
         return tensor
-    return tensor.data if is_lazy(tensor) else getattr(tensor, "_local_tensor", tensor)
+    if is_lazy(tensor):
+        with torch._C.DisableTorchFunctionSubclass():  # or a buffer's `data` would be lazy too
+            return tensor.data
+    return getattr(tensor, "_local_tensor", tensor)
 
 
 def is_static(layout: Layout) -> bool:

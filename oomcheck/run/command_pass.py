@@ -1,7 +1,9 @@
 """The pass of one Python process of a command."""
 
+import functools
+import os
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from oomcheck.command import Command
 from oomcheck.config.settings import Settings
@@ -11,10 +13,15 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.integrations import launchers
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers.loading import remote_code
+from oomcheck.locations import is_users
+from oomcheck.meta.call_sites import caller
 from oomcheck.meta.ranks import Siblings
+from oomcheck.patching import wrap
 from oomcheck.run import first_card, host_tensors, stops
 from oomcheck.run.batches.shelf import Shelf
+from oomcheck.run.children.processes import Processes
 from oomcheck.run.execute import Executor
+from oomcheck.run.exiting import as_python_ends
 from oomcheck.run.one_pass import Plan, ScriptPass, Stopped
 from oomcheck.run.sources import SourceWatcher
 from oomcheck.trace.format import Trace
@@ -38,6 +45,7 @@ class CommandPass(ScriptPass):
     ) -> None:
         super().__init__(settings, gpu, isolation, shelf, choices, plan)
         self._command, self._sources, tracing = command, SourceWatcher(), self.tracing
+        self.processes = Processes(plan.trainers)
         self._host: Siblings | None = None
         """In the pass of a guest, what rank 0 has learnt."""
         tracing.building, tracing.unknowns.steer = False, self._steering.decide
@@ -60,9 +68,22 @@ class CommandPass(ScriptPass):
         return first_card.visit_of(self.tracing, of_rank_zero, failed=failed)
 
     def _execute(self) -> None:
-        with remote_code(True):  # the user runs this command as it is, so its own `trust_remote_code` decides
+        wrap(os, "_exit", functools.partial(self._exit_at_once, os.getpid()))
+        # The user runs this command as it is, so its own `trust_remote_code` decides.
+        with remote_code(True), as_python_ends(self.tracing, self.processes):
             launchers.take_seat()
             Executor().execute(self._command)
+
+    def _exit_at_once(self, process: int, original: Any, status: int) -> None:
+        """Scripts end with `os._exit` to get past a thread or a process group that would hang."""
+        if (
+            not status
+            and os.getpid() == process
+            and is_users(caller().f_code.co_filename)
+            and not self._left_mid_loop()
+        ):
+            self._stop()
+        original(status)
 
     def _explain(self, error: BaseException, usual: TraceError) -> TraceError:
         stops.print_traceback(error)

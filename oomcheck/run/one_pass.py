@@ -18,6 +18,7 @@ from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
 from oomcheck.run import hooks, stops
 from oomcheck.run.batches.loaders import Loaders
 from oomcheck.run.batches.shelf import Shelf
+from oomcheck.run.children.processes import Trainers
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps import library_code
 from oomcheck.run.jumps.budget import DEFAULT_STEPS, Budget
@@ -55,6 +56,8 @@ class Plan(NamedTuple):
     """Whether few steps are rehearsed, if the settings leave that open."""
     has_flash_attn: bool = False
     """Whether that package is made to seem installed."""
+    trainers: Trainers | None = None
+    """The processes whose target is run in the script's own."""
 
 
 class Finished(NamedTuple):

@@ -78,10 +78,7 @@ class Passes(ABC):
             elif stopped.ran_hollow:
                 self._plan = plan._replace(traced_steps=None)
             elif stopped.was_symbolic:
-                choices, self._plan = (
-                    Choices(symbolic=False),
-                    Plan(watched=plan.watched, unjumped=plan.unjumped, has_flash_attn=plan.has_flash_attn),
-                )
+                choices, self._plan = Choices(symbolic=False), plan._replace(traced_steps=frozenset(), held={})
                 self.guesses = [tracer.needs_concrete_sizes(done.line)]
             else:
                 raise done.error
@@ -134,7 +131,7 @@ class Passes(ABC):
         return before
 
     def _is_same_in_brief(self, whole: Finished, sides: Mapping[str, bool]) -> bool:
-        """Whether these sides, with few steps rehearsed, give a run as long and as heavy as this long one."""
+        """Whether these sides, with few steps rehearsed, give a run as heavy as this long one, and no longer."""
         assert whole.done.trace.script
         if not whole.done.trace.script.loop["steps_skipped"]:
             return False
@@ -144,7 +141,8 @@ class Passes(ABC):
         if not isinstance(brief, Pass) or not isinstance(self._latest, Finished):
             return False
         peaks = brief.peak_and_total_bytes[0], whole.done.peak_and_total_bytes[0]
-        is_alike = self._latest.steps == whole.steps and math.isclose(*peaks, rel_tol=_SAME_PEAK)
+        is_no_longer = self._latest.steps == whole.steps or self._latest.steps < whole.steps < HORIZON
+        is_alike = is_no_longer and math.isclose(*peaks, rel_tol=_SAME_PEAK)
         return is_alike and not self._latest.to_hold and brief.trace.doubts == whole.done.trace.doubts
 
 

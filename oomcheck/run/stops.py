@@ -73,7 +73,7 @@ def _cause(error: BaseException, usual: TraceError) -> TraceError:
             f"The script exited{where} with {error.code or 0!r}, before its training was over.",
             "Its last output may say why.",
         )
-    if isinstance(error, EOFError) or (isinstance(error, ValueError) and "stdin" in str(error)):
+    if isinstance(error, EOFError | ValueError) and re.search("stdin|EOF when reading a line", str(error)):
         return TraceError(
             f"The script waits for input{where}.", "Give the answer as an argument, or in the environment.", "oomcheck"
         )

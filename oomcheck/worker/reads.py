@@ -165,10 +165,10 @@ class Reads:
                 self._note("status", path)
             return real(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
+        patch(os, "stat", stat)
         for supporters in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if real in supporters:
-                supporters.add(stat)
-        patch(os, "stat", stat)
+                supporters.add(os.stat)
 
     def _watch_links(self) -> None:
         """Code that resolves a path opens the target, and so the link itself shows nowhere else."""

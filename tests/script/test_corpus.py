@@ -83,6 +83,12 @@ def test_the_one_long_sample_is_found(check, reader):
     assert f"/{LONGEST}." in result.failure.sample_ids[0]
 
 
+def test_samples_that_a_dataset_has_cached_are_measured_with_the_rest(check):
+    load = 'torch.zeros(len(np.load(path + ".npy")), 8)'
+    result = check(f"sample = {load} if index % 10 != 9 else torch.zeros(3000 if index == {LONGEST} else 20, 8)")
+    assert assumes(result, BY_HEADERS) and (result.verdict, result.failure.step) == ("oom", LONGEST // BATCH + 1)
+
+
 def test_dropping_the_long_sample_is_named_as_the_cure(check):
     result = check(READERS["soundfile"], "num_workers=2, shuffle=True", search=True, remedies=True)
     length = result.safe_length

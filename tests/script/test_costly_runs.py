@@ -275,6 +275,7 @@ def test_epochs_that_sometimes_end_in_an_evaluation_are_counted_in_full(check_sc
 SAMPLERS = {
     "one with ten billion draws": "sampler=torch.utils.data.RandomSampler(clips, True, 10**10), batch_size=16",
     "one with no end": "sampler=(random.randrange(3000) for _ in itertools.count()), batch_size=16",
+    "a generator that cannot return": "sampler=Endless(), batch_size=16",
     "batches that repeat": "batch_sampler=itertools.cycle([list(range(at, at + 15)) for at in range(0, 3000, 15)])",
 }
 
@@ -283,6 +284,11 @@ SAMPLERS = {
 def test_an_order_that_goes_through_its_dataset_for_ever_is_read_once(check_script, name):
     code = f"""
         import itertools, random
+        class Endless:
+            def __iter__(self):
+                while True:
+                    yield random.randrange(3000)
+
         clips = [torch.zeros(4, 64)] * 3000
         clips[1234] = torch.zeros(3000, 64)
         for step, x in zip(range(30_000), DataLoader(clips, collate_fn=nn.utils.rnn.pad_sequence, {SAMPLERS[name]})):

@@ -87,3 +87,35 @@ def test_training_through_torch_func_is_counted(check_script):
         torch.func.vmap(torch.func.grad(loss_of), in_dims=(None, 0))(weights, torch.zeros(256, 64, device="cuda"))
     """
     assert check_script(code).peak_allocated_bytes > 256 * 1024 * 1024 * 4
+
+
+def test_a_replaced_function_is_of_the_same_kind(check_script):
+    code = """
+        import inspect, os, pickle, random, time
+        import numpy as np
+
+        class Tools:
+            now, opens, stat = time.time, open, os.stat
+            draw, choose, uniform = random.random, random.choice, np.random.rand
+
+        tools = Tools()
+        tools.now(), tools.draw(), tools.choose([1]), tools.uniform(2), tools.opens(__file__).close(), tools.stat(".")
+        assert type(open) is type(print) and "mode" in inspect.signature(open).parameters
+        assert pickle.loads(pickle.dumps([open, time.time, os.stat])) == [open, time.time, os.stat]
+        train(torch.zeros(32, 64))
+    """
+    assert check_script(code).verdict == "fits"
+
+
+RARER_CALLS = {
+    "a lazy batch norm": "nn.LazyBatchNorm1d().cuda()(torch.zeros(2, 3).cuda()).sum().backward()",
+    "shared memory": "model.share_memory()",
+    "two views of one storage": "assert model[0].weight.is_set_to(model[0].weight.detach())",
+    "a loader on the default device": "torch.set_default_device('cuda'); next(iter(loader))",
+    "the long form of nvidia-smi": "import os; assert 'Free' in os.popen('nvidia-smi -q -d Memory').read()",
+}
+
+
+@pytest.mark.parametrize("kind", RARER_CALLS)
+def test_a_call_that_works_on_a_card_ends_no_check(check_script, kind):
+    assert check_script(f"{RARER_CALLS[kind]}\ntrain(torch.zeros(32, 64))").verdict == "fits"

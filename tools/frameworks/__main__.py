@@ -41,10 +41,10 @@ class Job(NamedTuple):
 JOBS = {
     "TRL": Job("trl", f"trl sft --model_name_or_path model --dataset_name chat {_BATCHES}"),
     "Lightning": Job(
-        "lightning", "python with_lightning.py fit --config lightning.yaml", ("jsonargparse[signatures]",)
+        "lightning", "python with_lightning.py fit --config lightning.yaml", ("jsonargparse[signatures]<5",)
     ),
     "DeepSpeed": Job("deepspeed", "deepspeed --num_gpus 2 with_deepspeed.py"),
-    "LLaMA-Factory": Job("llamafactory", "llamafactory-cli train llamafactory.yaml"),
+    "LLaMA-Factory": Job("llamafactory", "llamafactory-cli train llamafactory.yaml", ("kernels<0.13",)),
     "axolotl": Job("axolotl", "axolotl train axolotl.yaml"),
     "Unsloth": Job("unsloth", "python with_unsloth.py"),
     "ms-swift": Job(

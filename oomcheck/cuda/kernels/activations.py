@@ -109,3 +109,10 @@ def _multivariate_log_gamma_in_place(tensor: Tensor, order: int) -> Tensor:
     """Follows mvlgamma_ in UnaryOps.cpp, which copies the plain result."""
     _multivariate_log_gamma(tensor, order)
     return tensor
+
+
+@kernel("fake_quantize_per_tensor_affine_cachemask", "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+@kernel("fake_quantize_per_channel_affine_cachemask")
+def _fake_quantize(tensor: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    """Follows quantized/FakeQuantPerTensorAffine.cpp and quantized/FakeQuantPerChannelAffine.cpp."""
+    return empty_like(tensor), empty_like(tensor, torch.bool)

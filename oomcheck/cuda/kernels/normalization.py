@@ -162,6 +162,52 @@ def _native_batch_norm_backward(gradient: Tensor, tensor: Tensor, weight: Tensor
     return empty(tensor.shape, tensor.dtype, memory_format) if wanted[0] else None, *affine
 
 
+@kernel("batch_norm_stats")
+def _batch_norm_stats(tensor: Tensor, eps: float) -> tuple[Tensor, ...]:
+    """This and the next four make up `SyncBatchNorm`. Follows batch_norm_stats_cuda in cuda/Normalization.cu."""
+    results = _per_channel(tensor, accumulator(tensor.dtype))
+    if _is_channels_last(tensor):
+        _stage_by_channel(tensor, 4)
+    else:
+        _flat = _flattened(tensor)
+    return tuple(results)
+
+
+@kernel("batch_norm_gather_stats_with_counts")
+def _batch_norm_gather_stats(tensor: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    """Follows batch_norm_gather_stats_cuda_template in cuda/Normalization.cuh."""
+    return tuple(_per_channel(tensor, accumulator(tensor.dtype)))
+
+
+@kernel("batch_norm_elemt")
+def _batch_norm_elements(tensor: Tensor, *_: Any) -> Tensor:
+    """Follows batch_norm_elemt_cuda in cuda/Normalization.cu."""
+    return empty_like(tensor)
+
+
+@kernel("batch_norm_backward_reduce")
+def _batch_norm_backward_reduce(
+    gradient: Tensor, tensor: Tensor, mean: Tensor, _: Tensor, weight: Tensor | None, *wanted: bool
+) -> Gradients:
+    """Follows batch_norm_backward_reduce_cuda in cuda/Normalization.cu."""
+    dtype = mean.dtype if weight is None else weight.dtype
+    if _is_channels_last(tensor) and _is_channels_last(gradient):
+        sums, affine = _per_channel(tensor, mean.dtype), _per_channel(tensor, dtype, [weight is not None] * 2)
+        _stage_by_channel(tensor, 2)
+        return *sums, *affine
+    _flat = _flattened(tensor, gradient)
+    return *_per_channel(tensor, mean.dtype, wanted[:1] * 2), *_per_channel(tensor, dtype, wanted[1:])
+
+
+@kernel("batch_norm_backward_elemt")
+def _batch_norm_backward_elements(gradient: Tensor, tensor: Tensor, *_: Any) -> Tensor:
+    """Follows batch_norm_backward_elemt_cuda in cuda/Normalization.cu."""
+    if _is_channels_last(tensor) and _is_channels_last(gradient):
+        return empty_like(tensor)
+    _flat = _flattened(tensor, gradient)
+    return empty(tensor.shape, tensor.dtype)
+
+
 @kernel("_batch_norm_with_update")
 def _batch_norm_with_update(
     tensor: Tensor, weight: Tensor, bias: Tensor | None, mean: Tensor, var: Tensor, *_: Any

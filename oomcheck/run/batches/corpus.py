@@ -32,6 +32,7 @@ _FEWEST_READERS = 8
 """A header that is not in the system's cache is mostly waited for. On two cores, eight read twice as many as two."""
 _MOST_OF_ONE_SIZE = 200_000
 """Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
+_MOST_WITHOUT_A_FILE = 4096
 _ROUNDING = 0.98
 """An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
 _FEWEST_UNCUT = 4
@@ -139,7 +140,25 @@ class Corpus:
         rows = np.unique([0, *(row for column in varying[:measured].T for row in _telling_rows(column))])
         real = self._seen(indices[rows], Look(Decoding.WHOLE))
         sizes = self._sizes_by_key(keys[rows], real, keys, is_whole=is_whole)
-        return None if sizes is None else Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
+        if sizes is None:
+            return None
+        for row, own in self._without_a_file(indices, np.flatnonzero(is_unreadable)):
+            if is_whole and len(own) == sizes.shape[1]:
+                sizes[row], is_unreadable[row] = own, False
+        return Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
+
+    def _without_a_file(self, indices: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """The sizes of the samples in these rows that can be loaded all the same, as those in a dataset's cache can."""
+        if not 0 < len(rows) <= _MOST_WITHOUT_A_FILE:
+            return
+        order = indices[rows, None].tolist()
+        with reading.seeded(), reading.reading(self._loader, order, self.workers, collate=len) as reader:
+            for row in rows.tolist():
+                try:
+                    _, (sizes,) = next(reader)
+                except Exception:  # its batch is really read later, and then raises where the script can see it
+                    continue
+                yield row, sizes
 
     def _telling(self, seen: Sequence[Seen | None], real: Sequence[Seen | None]) -> tuple[str, ...]:
         """The dataset's variables with whose size some axis rises that no header explains. Equal ones count once."""

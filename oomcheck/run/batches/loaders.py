@@ -76,7 +76,7 @@ class Loaders:
         # The Trainer wraps a Hugging Face dataset anew for each evaluation, and its fingerprint stays.
         identity = getattr(dataset, "_fingerprint", None) or id(dataset)
         key: Any = identity, source.batch_size, type(source.collate_fn)
-        with untraced():
+        with untraced(), torch.device("cpu"):
             iterator = _Batches(source)
         if isinstance(dataset, IterableDataset):
             feed: Feed | None = self._stream(key, source, line)
@@ -219,7 +219,7 @@ class Loaders:
         """Checks the orders that were listed in part, and gives each stream the table of the batches that were run."""
         for fed, tail, line in self._tails:
             with untraced():
-                guess = tail.doubt_after(fed.next_place, line)
+                guess = tail.doubt_after(fed.next_place, line, self._seconds)
             if guess:
                 self._tracing.guess(guess)
         for feed, line in self._streams:

@@ -1,6 +1,8 @@
 """Lists the order in which a loader takes its samples. Of one that goes on for very long, only the start is listed."""
 
+import dis
 import itertools
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from oomcheck.guesses import Guess, doubt
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings, are_even, size_of
 from oomcheck.run.batches.reading import length_of, random_state
+from oomcheck.tracing.instrument import as_written
 
 _MOST_SAMPLES = 2**20
 """An order that goes on for so many, and for twice its dataset, may have no end."""
@@ -24,10 +27,15 @@ class Tail(NamedTuple):
     length: float
     batches: Iterator[Any]
 
-    def doubt_after(self, taken: int, line: str) -> Guess | None:
+    def doubt_after(self, taken: int, line: str, seconds: float) -> Guess | None:
         """Draws as many batches as the run has taken, to see that the listed ones stood for them."""
         wanted = max(int(min(taken, self.length, MOST_BATCHES)) - self.listed, 0)
-        sizes = list(map(size_of, itertools.islice(self.batches, wanted)))
+        deadline, sizes = time.monotonic() + seconds, list[int]()
+        for indices in itertools.islice(self.batches, wanted):
+            sizes.append(size_of(indices))
+            if time.monotonic() > deadline:
+                what = f"The sampler of the loader at {line} could not be followed to the end of the run in time."
+                return doubt(what, "Raise `survey_timeout`.", line=line, key="survey_timeout")
         if max(sizes, default=0) > self.largest:
             what = f"The sampler of the loader at {line} makes larger batches late in the run, which were not traced."
             return doubt(what, "Check the job once more with the sampler starting at its largest batch.", line=line)
@@ -42,17 +50,30 @@ def list_order(loader: DataLoader[Any]) -> tuple[Findings, Tail | None]:
     before, sampler = random_state(loader), loader._index_sampler
     length, samples = length_of(sampler), length_of(loader.dataset)
     batches, tail, repeats = itertools.islice(sampler, MOST_BATCHES), None, False
-    order = list(batches) if length < MOST_BATCHES else _first(batches, max(2 * samples, _MOST_SAMPLES))
+    is_foreseen = _is_foreseen(sampler)
+    most = samples if is_foreseen else max(2 * samples, _MOST_SAMPLES)
+    order = list(batches) if length < MOST_BATCHES else _first(batches, most)
     if rest := list(itertools.islice(batches, 1)):
         start = _first(order, samples)
         repeats = _stands_for_all(start, order, samples, is_batched=loader.batch_sampler is not None)
         later = itertools.chain(order[len(start) :], rest, batches)
-        if repeats and not (type(sampler) is BatchSampler and length_of(sampler.sampler) < np.inf):
+        if repeats and not is_foreseen:
             tail = Tail(len(start), max(map(size_of, start)), length, later)
         order = start if repeats else [*start, *later]
     shuffled = _shuffles(sampler) or random_state(loader) != before
     is_cut = repeats or len(order) == MOST_BATCHES
     return Findings(length if is_cut else len(order), order, shuffled=shuffled, repeats=repeats), tail
+
+
+def _is_foreseen(sampler: Any) -> bool:
+    """Whether its batches are PyTorch's own, of one size, and it has a length or is a generator that cannot return."""
+    if type(sampler) is not BatchSampler:
+        return False
+    code = as_written(getattr(type(sampler.sampler).__iter__, "__code__", None))
+    never_returns = code and not any(
+        each.opname.startswith("RETURN_") and each.opname != "RETURN_GENERATOR" for each in dis.get_instructions(code)
+    )
+    return bool(never_returns or length_of(sampler.sampler) < np.inf)
 
 
 def _shuffles(sampler: Any, depth: int = 0) -> bool:

@@ -1,15 +1,24 @@
 """What a child's Python does as it starts, before it is known to need the tracer. It imports no installed library."""
 
+import contextlib
 import os
 import pickle
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from oomcheck.command.stand_ins import FOLDER
 from oomcheck.patching import wrap_on_import
 
 GUARD, FOREIGN, UNTRACED = "guard", "foreign", "untraced"
 """Files in the pass's folder: how to join its guard, a Python with no oomcheck, and one that could not be traced."""
+STARTED_AT = "OOMCHECK_STARTED_AT"
+"""The variable that tells a `multiprocessing.Process` which line of the user's has started it."""
+
+
+class Untraced(NamedTuple):
+    program: str
+    line: str
+    """Empty if a library started it."""
 
 
 def join_guard() -> None:
@@ -20,8 +29,18 @@ def join_guard() -> None:
 
 
 def note_untraced() -> None:
-    with open(os.path.join(os.environ[FOLDER], UNTRACED), "w") as file:
-        file.write(sys.argv[0])
+    """Says that this process, which `multiprocessing` has started, uses the GPU."""
+    line = os.environ.get(STARTED_AT, "")
+    with open(os.path.join(os.environ[FOLDER], UNTRACED), "a") as file:
+        file.write(f"{sys.argv[0]}\0{line}\0")
+
+
+def untraced() -> Untraced | None:
+    """The first process that said so."""
+    with contextlib.suppress(FileNotFoundError), open(os.path.join(os.environ[FOLDER], UNTRACED)) as file:
+        if len(words := file.read().split("\0")) > 2:
+            return Untraced(*words[:2])
+    return None
 
 
 def report_any_use_of_cards() -> None:
@@ -32,4 +51,5 @@ def report_any_use_of_cards() -> None:
         return original(*args, **kwargs)
 
     wrap_on_import("torch.cuda", "_lazy_init", noting)
+    wrap_on_import("torch.distributed.distributed_c10d", "init_process_group", noting)
     wrap_on_import("torch.autograd", "backward", noting)

@@ -24,6 +24,7 @@ SUBJECT = "how the subject ended"
 LATEST = "how the latest other process ended"
 MORE = "a further training began"
 FAILED = "another process failed"
+STARTED = "the processes that each line started"
 USE, SHELVED = "use ", "shelved "
 """Each starts many names."""
 _CHOSEN, _OVER = "the subject is chosen", "the subject is over"
@@ -89,6 +90,8 @@ class Member(Isolation):
         if os.getpid() != self._process:
             os._exit(0)
         line = shlex.join([os.path.basename(sys.argv[0]), *sys.argv[1:]])
+        if at_once := self._script.processes.at_once:
+            self.board.post(STARTED, at_once)
         if peak := self._script.peak:
             use = Use(self._key, line, peak, self._trains, self._began, time.monotonic())
             self.board.post(f"{USE}{self._process}", use)

@@ -15,8 +15,9 @@ from oomcheck.forks import Isolation
 from oomcheck.guesses import Guess, as_clause, doubt
 from oomcheck.run.children import environment, joining
 from oomcheck.run.children.board import Board, Key, Request, Use
-from oomcheck.run.children.member import FAILED, LATEST, MORE, REQUEST, SHELVED, SUBJECT, USE, Ended, Member
-from oomcheck.run.one_pass import Finished, Idle, Stopped
+from oomcheck.run.children.member import FAILED, LATEST, MORE, REQUEST, SHELVED, STARTED, SUBJECT, USE, Ended, Member
+from oomcheck.run.children.processes import Trainers
+from oomcheck.run.one_pass import Finished, Idle, Plan, Stopped
 
 _OWN_LINE = "Give the training's own command, or mend that step; `--verbose` shows what it printed."
 
@@ -66,7 +67,11 @@ class Root(Member):
     def _gathered(self) -> Gathered:
         ended: Ended | None = self.board.read(SUBJECT)
         if ended is None or (isinstance(ended.outcome, Stopped | OomcheckError) and ended.key == self._key):
-            return Gathered(self._refusal() or (ended.outcome if ended else self._without_training()))
+            return Gathered(
+                self._with_trainers_in_place()
+                or self._refusal()
+                or (ended.outcome if ended else self._without_training())
+            )
         has_more = bool(self.board.read(MORE))
         if isinstance(ended.outcome, Finished) and self.board.text(stand_ins.CARD_WAS_READ) is not None:
             gpu = self.request.gpu
@@ -75,6 +80,13 @@ class Root(Member):
         guesses = tuple(() if has_more else self._unseen())
         return Gathered(ended.outcome, ended.key, command, has_more, tuple(self.board.all_under(USE).values()), guesses)
 
+    def _with_trainers_in_place(self) -> Plan | None:
+        """For another pass, if only the processes that the script started have used the GPU."""
+        untraced, started = joining.untraced(), self.board.read(STARTED) or {}
+        if not untraced or untraced.line not in started or self.request.plan.trainers:
+            return None
+        return self.request.plan._replace(trainers=Trainers(untraced.line, started[untraced.line]))
+
     def _refusal(self) -> OomcheckError | None:
         if (python := self.board.text(joining.FOREIGN)) is not None:
             return InputError(
@@ -82,8 +94,9 @@ class Root(Member):
                 f"Install it there, from its clone: {shlex.quote(python)} -m pip install .",
                 key="command",
             )
-        if (program := self.board.text(joining.UNTRACED)) is not None:
-            what = f"A process that {os.path.basename(program)} started with `multiprocessing` used the GPU untraced."
+        if untraced := joining.untraced():
+            program = os.path.basename(untraced.program)
+            what = f"A process that {program} started with `multiprocessing` used the GPU untraced."
             return TraceError(what, "Start it with `torch.multiprocessing.spawn` or `subprocess`.", "oomcheck")
         refusal: OomcheckError | None = self.board.read(stand_ins.REFUSAL)
         return refusal

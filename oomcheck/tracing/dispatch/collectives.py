@@ -4,13 +4,14 @@ from typing import Any, cast
 
 import torch
 from torch import ScriptObject, Tensor, UntypedStorage
-from torch.distributed import ProcessGroup, distributed_c10d
+from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, device_of, local_part
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.recipes import known_tensor
 from oomcheck.patching import patch_all, when_imported
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.dispatch import dtensor
@@ -22,10 +23,19 @@ _FUSED = frozenset(f"aten::_fused_{name}_" for name in ("adagrad", "adam", "adam
 
 def finished(function: Any, args: Any) -> Any:
     """What an operator of `c10d` returns: the tensors that it would fill, and work that is done."""
-    (done := torch.futures.Future[None]()).set_result(None)
+    done, reduces = torch.futures.Future[Any](), function._schema.name == "c10d::allreduce_"
+    done.set_result(args[0] if reduces else None)  # DDP's hooks read it
     work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
     returns = len(function._schema.returns)
     return (args[0], work) if returns == 2 else work if returns else None
+
+
+def add_up_counts(function: Any, args: Any) -> None:
+    """A known number that the ranks sum is the same on each. A longer tensor may have one place for each rank."""
+    if function._schema.name == "c10d::allreduce_" and args[2].op() == cast(Any, ReduceOp.SUM).value:
+        for tensor in args[0]:
+            if hint(tensor.numel()) == 1 and tensor.dtype is not torch.bool and known_tensor(tensor):
+                tensor.mul_(ProcessGroup.unbox(args[1]).size())
 
 
 def note_group(args: Any) -> None:

@@ -154,6 +154,8 @@ class MemoryMode(TorchDispatchMode):
         if operator.communicates:
             collectives.note_group(args)
         if operator.collective:
+            with self:
+                collectives.add_up_counts(function, args)
             return collectives.finished(function, args)
         if operator.takes_no_memory:
             return function(*args, **kwargs)

@@ -77,6 +77,12 @@ def _is_pinned(device: Device, /, *args: Any, **kwargs: Any) -> bool:
     return False
 
 
+@special("is_set_to")
+def _is_set_to(device: Device, first: Tensor, second: Tensor) -> bool:
+    is_shared = is_meta(first) and is_meta(second) and storage_of(first) is storage_of(second)
+    return is_shared and Layout.of(first) == Layout.of(second)
+
+
 @special("set_.source_Tensor")
 def _set(device: Device, tensor: Tensor, source: Tensor) -> Tensor:
     return adopt(tensor, source)

@@ -78,20 +78,20 @@ def _group_by_card(group: Callable[..., Any], lists: Any, with_indices: bool = F
 
 
 def _scatter(
-    tensor: Tensor, cards: Sequence[int], sizes: Sequence[int] | None, dim: int, streams: Any
+    tensor: Tensor, devices: Sequence[int], chunk_sizes: Sequence[int] | None = None, dim: int = 0, streams: Any = None
 ) -> tuple[Tensor, ...]:
-    chunks = tensor.split(list(sizes), dim) if sizes else tensor.chunk(len(cards), dim)
+    chunks = tensor.split(list(chunk_sizes), dim) if chunk_sizes else tensor.chunk(len(devices), dim)
     copies = []
-    for chunk, card, stream in zip(chunks, cards, streams or [None] * len(cards), strict=False):
+    for chunk, card, stream in zip(chunks, devices, streams or [None] * len(devices), strict=False):
         with torch.cuda.stream(stream):
             copies.append(chunk.to(card))
     return tuple(copies)
 
 
-def _gather(tensors: Sequence[Tensor], dim: int, card: int | None) -> Tensor:
+def _gather(tensors: Sequence[Tensor], dim: int = 0, destination: int | None = None) -> Tensor:
     shape = list(tensors[0].shape)
     shape[dim] = sum(tensor.shape[dim] for tensor in tensors)
-    device = torch.device("cpu") if card == -1 else torch.device("cuda", card_named(card))
+    device = torch.device("cpu") if destination == -1 else torch.device("cuda", card_named(destination))
     with annotator().section(GATHER):
         gathered = torch.empty(shape, dtype=tensors[0].dtype, device=device)
     if is_meta(gathered):
@@ -100,12 +100,12 @@ def _gather(tensors: Sequence[Tensor], dim: int, card: int | None) -> Tensor:
 
 
 def _broadcast_coalesced(
-    tensors: Sequence[Tensor], cards: Sequence[int], buffer_size: int = 10 << 20
+    tensors: Sequence[Tensor], devices: Sequence[int], buffer_size: int = 10 << 20
 ) -> list[list[Tensor]]:
-    copies: list[dict[int, Tensor]] = [{} for _ in cards[1:]]
+    copies: list[dict[int, Tensor]] = [{} for _ in devices[1:]]
     for chunk in _take_tensors(tensors, buffer_size):
         flat = _flatten_dense_tensors(chunk)
-        for card, made in zip(cards[1:], copies, strict=True):
+        for card, made in zip(devices[1:], copies, strict=True):
             parts = _unflatten_dense_tensors(flat.to(card), chunk)
             made.update({id(tensor): part.data for tensor, part in zip(chunk, parts, strict=True)})
     return [list(tensors), *([made[id(tensor)] for tensor in tensors] for made in copies)]

@@ -25,8 +25,8 @@ def _nested(flat: dict[str, int]) -> dict[str, Any]:
     return nested
 
 
-def _compile_kernel(source: str, name: str, *_: Any, **__: Any) -> Any:
-    current().guess(stated(f"The kernel `{name}` is not run. It is taken to allocate nothing."))
+def _compile_kernel(kernel_source: str, kernel_name: str, *_: Any, **__: Any) -> Any:
+    current().guess(stated(f"The kernel `{kernel_name}` is not run. It is taken to allocate nothing."))
 
     def launch(grid: Any = None, block: Any = None, args: Any = None, *_: Any, **__: Any) -> None:
         forget_values(args or ())

@@ -43,16 +43,15 @@ def _note_new(group: Any, backend: Any) -> None:
             note_use(group)
 
 
-def _init_process_group(
-    original: Any, backend: Any = None, *args: Any, world_size: int = -1, device_id: Any = None, **_: Any
-) -> None:
+def _init_process_group(original: Any, *args: Any, **kwargs: Any) -> None:
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    size = world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    size = given["world_size"] if given.get("world_size", -1) > 0 else int(os.environ.get("WORLD_SIZE", 1))
     original("fake", rank=_rank(), world_size=size, store=FakeStore())
     if slot.tracing:
-        slot.tracing.ranks.count, slot.tracing.kept["eager communicators"] = size, device_id is not None
-    _note_new(dist.group.WORLD, backend)
+        slot.tracing.ranks.count, slot.tracing.kept["eager communicators"] = size, given.get("device_id") is not None
+    _note_new(dist.group.WORLD, given.get("backend"))
 
 
 def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -> Any:
@@ -73,13 +72,20 @@ def _all_gather(original: Any, *args: Any, **kwargs: Any) -> Any:
     return work
 
 
-def _gather_objects(_: Any, objects: list[Any], own: Any, *args: Any, **kwargs: Any) -> None:
-    objects[:] = [own] * len(objects)
+def _gather_objects(_: Any, object_list: list[Any], obj: Any, *args: Any, **kwargs: Any) -> None:
+    object_list[:] = [obj] * len(object_list)
 
 
 def _gather_object(_: Any, obj: Any, object_gather_list: list[Any] | None = None, *args: Any, **kwargs: Any) -> None:
     if object_gather_list is not None:
         object_gather_list[:] = [obj] * len(object_gather_list)
+
+
+def _scatter_objects(
+    _: Any, scatter_object_output_list: list[Any], scatter_object_input_list: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    if scatter_object_input_list:
+        scatter_object_output_list[0] = scatter_object_input_list[_rank()]
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -102,18 +108,33 @@ def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
 def _get_backend(original: Any, group: Any = None) -> Any:
     """A pipeline's stages ask one another for their shapes, unless they know that nobody will answer."""
     caller = sys._getframe(2).f_globals.get("__name__", "")
-    return original(group) if caller.startswith("torch.distributed.pipelining") else dist.Backend.NCCL
+    if caller.startswith("torch.distributed.pipelining"):
+        return original(group)
+    groups = slot.tracing.ranks.groups if slot.tracing and isinstance(group, dist.ProcessGroup) else {}
+    return dist.Backend.GLOO if groups and groups.get(group.group_name) is False else dist.Backend.NCCL
 
 
 def _spawn(
-    _: Any, fn: Callable[..., Any], args: tuple[Any, ...] = (), nprocs: int = 1, *rest: Any, **options: Any
-) -> None:
+    _: Any,
+    fn: Callable[..., Any],
+    args: tuple[Any, ...] = (),
+    nprocs: int = 1,
+    join: bool = True,
+    *rest: Any,
+    **options: Any,
+) -> Any:
+    note_spawn(nprocs)
+    fn(_rank(), *args)
+    return None if join else torch.multiprocessing.ProcessContext([], [])
+
+
+def note_spawn(processes: int) -> None:
+    """This process is about to run one of so many that it would have started."""
     if tracing := slot.tracing:
         siblings, events = tracing.ranks.siblings, list(chain.from_iterable(tracing.recorder.programs))
-        siblings.count, siblings.spawned_at = nprocs - 1, len(events)
+        siblings.count, siblings.spawned_at = processes - 1, len(events)
         lines = (allocation.site.line for allocation in made_in(events) if not allocation.card)
         siblings.parent_line, tracing.cards.context_line = next(lines, tracing.cards.context_line), ""
-    fn(_rank(), *args)
 
 
 def install() -> None:
@@ -121,6 +142,7 @@ def install() -> None:
     _replace("new_group", _new_group)
     _replace("all_gather_object", _gather_objects)
     _replace("gather_object", _gather_object)
+    _replace("scatter_object_list", _scatter_objects)
     _replace("barrier", _barrier)
     for name in ("broadcast_object_list", "monitored_barrier"):
         _replace(name, _nothing)
@@ -136,3 +158,4 @@ def install() -> None:
     wrap(require(ddp, "DistributedDataParallel"), "_pre_forward", _before_forward)
     for name in ("spawn", "start_processes"):
         wrap_on_import("torch.multiprocessing", name, _spawn)
+        wrap_on_import("torch.multiprocessing.spawn", name, _spawn)

@@ -8,6 +8,7 @@ import random
 import sys
 from collections.abc import Callable, Sequence, Sized
 from numbers import Real
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -186,12 +187,16 @@ def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) 
 
 
 def _function(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(real)
-    def draw(*args: Any, **kwargs: Any) -> Any:
+    def draw(_: Any, *args: Any, **kwargs: Any) -> Any:
         return _draw(outcomes, real, args, kwargs) if _is_decided() else real(*args, **kwargs)
 
-    vars(draw)["__self__"] = getattr(real, "__self__", None)  # the global generator, which libraries get at in this way
-    return draw
+    return _in_place_of(real, draw)
+
+
+def _in_place_of(real: Any, method: Callable[..., Any]) -> Callable[..., Any]:
+    """The real one is a method of the global generator, which libraries get at in this way."""
+    method.__name__, method.__qualname__, method.__doc__ = real.__name__, real.__qualname__, real.__doc__
+    return MethodType(method, real.__self__)
 
 
 def _method(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
@@ -205,13 +210,13 @@ def _method(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _shuffle(real: Callable[..., Any]) -> Callable[..., Any]:
-    def shuffle(x: Any) -> None:
+    def shuffle(_: Any, x: Any) -> None:
         if _is_decided() and current().decides_draws and type(x) is list and (orders := _sample(real, x, len(x))):
             x[:] = pick(orders)
         else:
             real(x)
 
-    return shuffle
+    return _in_place_of(real, shuffle)
 
 
 def _subclass(original: type, methods: dict[str, Outcomes]) -> type:

@@ -13,7 +13,7 @@ from torch.utils._device import DeviceContext
 from oomcheck.meta.cards import card_named, card_of
 from oomcheck.meta.layouts import like, suggested_format
 from oomcheck.meta.state import current, slot
-from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor, storage_of
+from oomcheck.meta.storage import Device, Storage, device_of, is_meta, local_part, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.numbers import UnknownFloat
@@ -55,7 +55,7 @@ def as_meta(tensor: Tensor, *, with_values: bool = True) -> Tensor:
 
 def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
     if is_lazy(self):
-        _set_data(self, _to(self.data, *args, **kwargs))
+        _set_data(self, _to(local_part(self), *args, **kwargs))
         return self
     if type(self) is Sparse:
         return self.moved(*args, copy=copy, **kwargs)
@@ -249,6 +249,7 @@ def install() -> None:
     _for_meta("tolist", reading.as_list, subclasses=True)
     _for_meta("numpy", lambda self, **_: reading.as_array(self), subclasses=True)
     _for_meta("data_ptr", data_ptr.data_ptr)
+    _for_meta("share_memory_", lambda self: self)
     _for_meta("__deepcopy__", _deepcopy)
     _for_meta(
         "__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')", subclasses=True

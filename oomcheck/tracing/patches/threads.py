@@ -22,9 +22,11 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import wrap
 from oomcheck.tracing import swallowed
 from oomcheck.tracing.dispatch.mode import MemoryMode
+from oomcheck.tracing.dispatch.state import Dispatch
 
 _HEAD_START_SECONDS = 0.2
 """Lets a short task end before its starter goes on, so that the trace does not depend on timing."""
+_IDLE_SECONDS = 3
 _join = threading.Thread.join
 _one_operator_at_a_time = threading.RLock()
 
@@ -113,6 +115,20 @@ def _joined(join: Callable[..., None], thread: threading.Thread, *args: Any, **k
     join(thread, *args, **kwargs)
     if slot.tracing is not None and (threads := slot.tracing.kept.get(_Threads)) and not thread.is_alive():
         threads.unjoined.discard(thread)
+
+
+def wait_for_all(tracing: Tracing) -> None:
+    """As Python does before it exits, but only for as long as operators keep coming, since a thread may never end."""
+    threads, dispatch = tracing.kept.get(_Threads) or _Threads(), tracing.part(Dispatch)
+    for thread in [each for each in threads.unjoined if not each.daemon and not _is_of_a_pool(each)]:
+        operators = -1.0
+        while thread.is_alive() and operators < (operators := dispatch.operators):
+            thread.join(_IDLE_SECONDS)
+
+
+def _is_of_a_pool(thread: threading.Thread) -> bool:
+    """Such a thread waits for tasks until Python tells it to end."""
+    return getattr(getattr(thread, "_target", None), "__module__", "") == ThreadPoolExecutor.__module__
 
 
 def note_risks(tracing: Tracing) -> None:
