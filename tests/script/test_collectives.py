@@ -65,3 +65,14 @@ def test_the_first_rank_receives_a_sharded_optimizers_state_on_its_card(check_sc
     saving = "sharded.consolidate_state_dict()\n    assert len(sharded.state_dict()['state']) == 4"
     plain, saved = (check_script(GROUP + code + each) for each in ("", saving))
     assert saved.verdict == "fits" and saved.peak_allocated_bytes > plain.peak_allocated_bytes + 255 * MIB
+
+
+def test_a_loss_that_is_gathered_from_the_ranks_is_unknown(check_script):
+    code = """
+    for (x,) in loader:
+        losses = [torch.zeros((), device="cuda") for _ in range(4)]
+        dist.all_gather(losses, train(x).detach())
+        if sum(losses) > 3:
+            torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    assert check_script(GROUP + code).peak_allocated_bytes > GIB

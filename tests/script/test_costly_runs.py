@@ -327,3 +327,63 @@ def test_a_count_that_starts_again_where_no_jump_can_move_it_is_a_doubt(check_sc
     """
     result = check_script(code, rehearse=5)
     assert result.doubts or result.peak_allocated_bytes > GIB
+
+
+def test_a_sampler_that_gives_the_length_of_an_epoch_and_never_ends_is_drawn_on(check_script):
+    code = """
+        class Endless:
+            def __len__(self):
+                return 10
+
+            def __iter__(self):
+                while True:
+                    yield from ([at, at + 1] for at in range(0, 20, 2))
+
+        batches = iter(DataLoader(torch.zeros(20, 64), batch_sampler=Endless()))
+        for step in range(35):
+            train(next(batches))
+    """
+    result = check_script(code)
+    assert (result.verdict, result.run.steps) == ("fits", 35)
+
+
+AT_A_TICK = {
+    "a rare one": "2**30 * (tick % 400 == 399)",
+    "a single one": "2**30 if tick == 700 else 1",
+    "the last one": "tick * 2**20 + 30 * 2**20",
+    "one that a count with no beat picks": "2**30 if uneven == 199 else 1",
+}
+
+
+@pytest.mark.parametrize("kind", AT_A_TICK)
+def test_a_threshold_that_moves_on_is_a_periodic_test(check_script, kind):
+    is_uneven = "uneven" in AT_A_TICK[kind]
+    result = check_script(
+        f"""
+        seen = tick = tick_began = uneven = 0
+        while seen < {400_000 if is_uneven else 3_000_000}:
+            train(torch.zeros(32, 64))
+            seen += 32
+            if seen < tick_began + 3000:
+                continue
+            torch.empty({AT_A_TICK[kind]}, dtype=torch.uint8, device="cuda")
+            uneven += {is_uneven} * (1 + tick * 7 % 3)
+            tick, tick_began = tick + 1, seen
+        """,
+        rehearse=20,
+    )
+    assert result.peak_allocated_bytes > GIB
+    assert is_uneven or (result.loop.steps_rehearsed < 2000 and not result.doubts)
+
+
+def test_two_models_in_one_autocast_block_run_hollow(check_script):
+    code = """
+        head = nn.Linear(1024, 4096).cuda()
+        for (x,) in loader:
+            with torch.autocast("cuda"):
+                loss = head(model(x.cuda())).mean()
+            loss.backward()
+            optimizer.step()
+    """
+    result, traced = check_script(code), check_script(code, hollow_calls=False)
+    assert result.peak_allocated_bytes == traced.peak_allocated_bytes and result.loop.batches_traced < 6

@@ -2,6 +2,7 @@
 
 import dis
 import itertools
+import math
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -49,10 +50,15 @@ def list_order(loader: DataLoader[Any]) -> tuple[Findings, Tail | None]:
     """Draws the epoch's order, with the same random numbers as a real iteration. A tail needs a check after the run."""
     before, sampler = random_state(loader), loader._index_sampler
     length, samples = length_of(sampler), length_of(loader.dataset)
-    batches, tail, repeats = itertools.islice(sampler, MOST_BATCHES), None, False
-    is_foreseen = _is_foreseen(sampler)
-    most = samples if is_foreseen else max(2 * samples, _MOST_SAMPLES)
-    order = list(batches) if length < MOST_BATCHES else _first(batches, most)
+    batches: Iterator[Any] = itertools.islice(sampler, MOST_BATCHES)
+    tail, repeats = None, False
+    order = list(itertools.islice(batches, int(length) + 1 if length < MOST_BATCHES else 0))
+    is_foreseen = _is_foreseen(sampler) and len(order) <= length
+    if not 0 < len(order) <= length:
+        length = math.inf if order else length  # one that never ends may give the length of an epoch
+        order = _first(
+            batches := itertools.chain(order, batches), samples if is_foreseen else max(2 * samples, _MOST_SAMPLES)
+        )
     if rest := list(itertools.islice(batches, 1)):
         start = _first(order, samples)
         repeats = _stands_for_all(start, order, samples, is_batched=loader.batch_sampler is not None)
@@ -73,7 +79,7 @@ def _is_foreseen(sampler: Any) -> bool:
     never_returns = code and not any(
         each.opname.startswith("RETURN_") and each.opname != "RETURN_GENERATOR" for each in dis.get_instructions(code)
     )
-    return bool(never_returns or length_of(sampler.sampler) < np.inf)
+    return bool(never_returns or length_of(sampler.sampler) < math.inf)
 
 
 def _shuffles(sampler: Any, depth: int = 0) -> bool:

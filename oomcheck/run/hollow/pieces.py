@@ -150,6 +150,11 @@ class Pieces:
         self._can_repeat = False
 
     @property
+    def is_open(self) -> bool:
+        """Whether the next call will be a part of a piece that has begun."""
+        return self._open is not None
+
+    @property
     def is_in_call(self) -> bool:
         return self._in_call
 

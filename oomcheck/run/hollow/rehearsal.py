@@ -206,7 +206,7 @@ class Rehearsal:
         tracing = self._tracing
         autocast = torch.is_autocast_enabled("cuda") and (
             torch.get_autocast_dtype("cuda"),
-            bool(tracing.part(Autocast).copies),
+            bool(tracing.part(Autocast).copies) and not self.pieces.is_open,  # a hollow call makes no copies
         )
         attention = (
             torch._C._get_flash_sdp_enabled(),

@@ -12,7 +12,7 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
-from oomcheck.run.jumps.stairs import Stair, Stairs
+from oomcheck.run.jumps.stairs import MOVES_LANDED_ON, Stair, Stairs
 from oomcheck.run.steps import SMALL, PileSize
 from oomcheck.tracing.comparisons import Comparison
 from oomcheck.tracing.variables.paths import Path
@@ -126,6 +126,8 @@ class Progress:
     at_restart: dict[Path | Side, float] = field(default_factory=dict)
     restless: list[Path | Side] = field(default_factory=list)
     """The user's numbers that no jump moves, as they were at the latest restart; and those that were new then."""
+    off_beat_at: int = 0
+    """The run's steps when a number of the user's last moved that is neither steady nor on a beat."""
 
     @property
     def values(self) -> dict[Hashable, float]:
@@ -153,7 +155,20 @@ class Progress:
         before, self.now = self.now, now
         return before
 
-    def learn_stairs(self, before: Moment, index: int) -> None:
+    def thresholds(self) -> dict[Side, float]:
+        """The bounds that move on whenever a count reaches them, as in `step >= next_save`, each with its period.
+
+        Such a test is a periodic one, once it and all that it changes have kept their beat.
+        """
+        stairs, steps = self.stairs, self.now.counts.steps if self.now else 0
+        sides = (key for key in stairs.carried() if type(key) is Side)
+        turned = (side for side in sides if self.landings[side.comparison] >= MOVES_LANDED_ON)
+        periods = {side: stairs.period(stairs.learned[side], 1) for side in turned}
+        return {
+            side: each for side, each in periods.items() if steps - self.off_beat_at > 2 * each * self.cycles[-1].steps
+        }
+
+    def learn_stairs(self, before: Moment, index: int, rates: Rates) -> None:
         """Takes the latest cycle. If a count of the user's has lost its beat, the restarts are landed on again."""
         carried, cycle = self.stairs.carried(), self.cycles[-1]
         rises = {
@@ -164,6 +179,13 @@ class Progress:
                 rises[name] = rise
         self.stairs.move_clock(index, cycle.iterations, cycle.steps)
         self.stairs.learn(rises, landed=bool(self.jumped))
+        own = (key for key, rise in rises.items() if type(key) is Path and key.is_users and type(rise) is int)
+        if (
+            self.now
+            and not self.jumped
+            and any(key not in self.stairs.learned and rates.is_mostly_still(key) for key in own)
+        ):
+            self.off_beat_at = self.now.counts.steps
         if any(type(key) is Path and key.is_users for key in carried - self.stairs.carried()):
             self.epoch_sizes.clear()
 

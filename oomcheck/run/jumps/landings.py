@@ -102,7 +102,11 @@ class Landings:
     ) -> float:
         """How many cycles may be skipped now."""
         cycle, steps = progress.cycles[-1], self._steps
-        turns = list(made.turns(site.rates, with_restarts=not cycle.alive))  # a pile must meet each restart
+        beats = {side.comparison: period for side, period in progress.thresholds().items()}
+        turns = [
+            turn._replace(period=turn.period or beats.get(turn.comparison, 0))
+            for turn in made.turns(site.rates, with_restarts=not cycle.alive)  # a pile must meet each restart
+        ]
         turns += made.slow_turns(site.rates, progress.stairs)
         for feed in feeds if steps.input_sizes.since_change < _STEPS_AT_A_CHANGE else ():
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:

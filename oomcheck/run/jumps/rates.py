@@ -122,6 +122,11 @@ class Rates:
         target -= math.ceil((target - high) / (period * motion.step)) * period * motion.step
         return target if target >= min(new for _, new in self._falls[key]) else value
 
+    def is_mostly_still(self, key: Hashable) -> bool:
+        """Whether it stood still in most of the latest cycles."""
+        moves = self._moves.get(key, ())
+        return 2 * sum(old == new for old, new in moves) > len(moves)
+
     def goes_one_way(self, key: Hashable) -> bool:
         return len(set(self._rises.get(key, ()))) == 1
 

@@ -155,7 +155,7 @@ class MemoryMode(TorchDispatchMode):
             collectives.note_group(args)
         if operator.collective:
             with self:
-                collectives.add_up_counts(function, args)
+                collectives.follow_values(function, args)
             return collectives.finished(function, args)
         if operator.takes_no_memory:
             return function(*args, **kwargs)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -61,14 +62,13 @@ def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -
 
 
 def _all_gather(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Callers gather sizes in order to pad, so each slot gets this rank's values. No copy allocates."""
+    """Callers gather sizes in order to pad, so each slot of integers gets this rank's values. No copy allocates."""
     given = inspect.signature(original).bind(*args, **kwargs)  # DeepSpeed gives them by name
     work, (output, tensor, *_) = original(*given.args, **given.kwargs), given.args
     if not tensor.is_floating_point() and type(tensor) is Tensor:
         for part in output if isinstance(output, list) else [output]:
-            part.view(-1, tensor.numel()).copy_(tensor.reshape(1, -1)) if is_meta(part) == is_meta(
-                tensor
-            ) and tensor.numel() else None
+            if is_meta(part) == is_meta(tensor) and tensor.numel():
+                part.view(-1, tensor.numel()).copy_(tensor.reshape(1, -1))
     return work
 
 
@@ -103,6 +103,12 @@ def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
     if not ddp._comm_hooks:
         ddp.register_comm_hook(None, noop_hook)
     return original(ddp, *args, **kwargs)
+
+
+def _synchronised_forward(original: Any, *args: Any) -> Any:
+    """`SyncBatchNorm` drops the ranks that have no samples, unless a graph is being captured. Here all have some."""
+    with mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
+        return original(*args)
 
 
 def _get_backend(original: Any, group: Any = None) -> Any:
@@ -153,6 +159,7 @@ def install() -> None:
     when_imported(
         "torch.distributed.device_mesh", lambda mesh: patch(mesh, "init_process_group", dist.init_process_group)
     )
+    wrap(torch.nn.modules._functions.SyncBatchNorm, "forward", _synchronised_forward)
     ddp = torch.nn.parallel.distributed
     patch(ddp, "_verify_param_shape_across_processes", _nothing)
     wrap(require(ddp, "DistributedDataParallel"), "_pre_forward", _before_forward)
