@@ -12,6 +12,7 @@ from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing
 from oomcheck.patching import wrap
 from oomcheck.run.children.processes import Processes
+from oomcheck.run.children.unwaited import Unwaited
 from oomcheck.tracing.patches import threads
 
 
@@ -19,6 +20,7 @@ from oomcheck.tracing.patches import threads
 def as_python_ends(tracing: Tracing, processes: Processes) -> Iterator[None]:
     """Wraps the script. Only the handlers that its own code registers are called, since a library's close its logs."""
     handlers: list[functools.partial[Any]] = []
+    programs = Unwaited()
 
     def register(original: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if not is_users(caller().f_code.co_filename):
@@ -33,6 +35,7 @@ def as_python_ends(tracing: Tracing, processes: Processes) -> Iterator[None]:
     def end() -> None:
         threads.wait_for_all(tracing)
         processes.wait_for_all()
+        programs.wait()
         while handlers:
             try:
                 handlers.pop()()

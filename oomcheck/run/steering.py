@@ -5,7 +5,6 @@ after one, another pass holds that branch to its other side, so that the whole r
 So it does where taking the other side once may not show all that this leads to.
 """
 
-import ast
 import functools
 import sys
 import time
@@ -21,6 +20,7 @@ from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.values.choices import line_of
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger
 from oomcheck.patching import patch
+from oomcheck.run.branch_sources import has_no_code, is_check, may_do_more_later, only_makes_text
 
 _WARM_UP = 2
 """Updates. By then the optimizer has its state."""
@@ -33,43 +33,6 @@ class _Branch:
     outcomes: set[bool] = field(default_factory=set)
     visits: int = 0
     turned_to: bool | None = None
-
-
-@functools.cache
-def _statement_at(line: str) -> ast.If | ast.Assert | None:
-    path, _, number = line.rpartition(":")
-    with open(path, "rb") as file:
-        tests = (node for node in ast.walk(ast.parse(file.read())) if isinstance(node, ast.If | ast.Assert))
-    return next((node for node in tests if node.lineno <= int(number) <= (node.test.end_lineno or 0)), None)
-
-
-def _is_check(branch: str) -> bool:
-    """Whether one side only raises. Real values do not take that side."""
-    node = _statement_at(line_of(branch))
-    return isinstance(node, ast.Assert) or (
-        node is not None and not node.orelse and isinstance(node.body[-1], ast.Raise)
-    )
-
-
-def _has_no_code(branch: str, outcome: bool) -> bool:
-    node = _statement_at(line_of(branch))
-    return not outcome and isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
-
-
-def _builds_up(statement: ast.AST) -> bool:
-    if isinstance(statement, ast.Assign):
-        read = set(map(ast.unparse, ast.walk(statement.value)))
-        return any(ast.unparse(target) in read for target in statement.targets)
-    return isinstance(statement, ast.If | ast.AugAssign)
-
-
-def _may_do_more_later(branch: str, outcome: bool) -> bool:
-    """Whether this side depends on a further test, or adds to a variable, as the next stage of a curriculum does."""
-    node = _statement_at(line_of(branch))
-    if not isinstance(node, ast.If):
-        return False
-    side = node.body if outcome else node.orelse
-    return isinstance(node.test, ast.BoolOp) or any(_builds_up(each) for part in side for each in ast.walk(part))
 
 
 class Steering:
@@ -89,8 +52,8 @@ class Steering:
         branch, outcome = self._branches.setdefault(name, _Branch()), usual
         branch.visits += 1
         if name in self._held:
-            outcome = self._held[name] != (self._is_released and not _is_check(name))
-        elif branch.visits > 1 and branch.turned_to is None and self._updates() >= _WARM_UP and not _is_check(name):
+            outcome = self._held[name] != (self._is_released and not is_check(name))
+        elif branch.visits > 1 and branch.turned_to is None and self._updates() >= _WARM_UP and not is_check(name):
             outcome = branch.turned_to = not usual
             self.turned, self._turned_at = (name, outcome), self._updates()
         branch.outcomes.add(outcome)
@@ -119,11 +82,11 @@ class Steering:
         """The sides that another pass should take throughout: to put an early end off, or because they never ran."""
         wanted = {}
         for name, branch in self._branches.items():
-            if name in self._held or _is_check(name):
+            if name in self._held or is_check(name) or only_makes_text(name):
                 continue
             if name in self._recent and not self._ran_out:
                 wanted[name] = not self._recent[name]
-            elif len(branch.outcomes) == 1 and not _has_no_code(name, other := True not in branch.outcomes):
+            elif len(branch.outcomes) == 1 and not has_no_code(name, other := True not in branch.outcomes):
                 wanted[name] = other
         return wanted
 
@@ -133,11 +96,13 @@ class Steering:
         return {
             name: side
             for name, side in turned
-            if (self._ran_out or name not in self._recent) and _may_do_more_later(name, side)
+            if (self._ran_out or name not in self._recent)
+            and may_do_more_later(name, side)
+            and not only_makes_text(name)
         }
 
     def guesses(self) -> Iterator[Guess]:
-        for line in dict.fromkeys(line_of(name) for name in self._branches if not _is_check(name)):
+        for line in dict.fromkeys(line_of(name) for name in self._branches if not is_check(name)):
             yield stated(f"The loop at {line} branches on a value, so each side was traced.", line=line)
 
 

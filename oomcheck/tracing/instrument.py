@@ -298,6 +298,10 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        compares = isinstance(node.func, ast.Attribute) and node.func.attr == "isclose" and self._is_users
+        if compares and len(node.args) == 2 and not any(isinstance(each, ast.Starred) for each in node.args):
+            node.args = self._read(Comparison(f"{self._path}:{node.lineno}", Relation.BOUND, True), node.args)
+            return node
         self.generic_visit(node)
         if isinstance(node.func, ast.Name) and node.func.id == "divmod" and len(node.args) == 2:
             for relation in (Relation.REMAINDER, Relation.QUOTIENT):

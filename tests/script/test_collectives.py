@@ -1,21 +1,12 @@
 """What a rank's script does with its process group, besides DDP's and FSDP's own work."""
 
+import pytest
 from checking import GIB, MIB
 
 GROUP = """
     import torch.distributed as dist
     dist.init_process_group("nccl", "tcp://127.0.0.1:29513", None, 4, 0)
 """
-
-
-def test_a_count_that_the_ranks_sum_sizes_a_tensor(check_script):
-    code = """
-    count = torch.tensor(2**28, device="cuda")
-    dist.all_reduce(count)
-    train(torch.zeros(32, 64))
-    torch.empty(count.item(), dtype=torch.uint8, device="cuda")
-    """
-    assert GIB < check_script(GROUP + code).peak_allocated_bytes < 1.1 * GIB
 
 
 def test_objects_are_exchanged_with_the_arguments_named(check_script):
@@ -76,3 +67,32 @@ def test_a_loss_that_is_gathered_from_the_ranks_is_unknown(check_script):
             torch.empty(2**30, dtype=torch.uint8, device="cuda")
     """
     assert check_script(GROUP + code).peak_allocated_bytes > GIB
+
+
+COUNTS = {
+    "all_reduce": "dist.all_reduce(total := own.clone())",
+    "reduce": "dist.reduce(total := own.clone(), 0)",
+    "gather": "dist.gather(own, parts := [torch.zeros_like(own) for _ in range(4)], 0); total = sum(parts)",
+    "all_gather of floats": "dist.all_gather(parts := list(torch.zeros(4, 1).cuda()), own.float()); total = sum(parts)",
+    "all_to_all": "dist.all_to_all_single(parts := own.new_zeros(4), own.repeat(4)); total = parts.sum()",
+}
+
+
+@pytest.mark.parametrize("kind", COUNTS)
+def test_a_count_that_the_ranks_exchange_sizes_a_tensor(check_script, kind):
+    code = f"""
+    own = torch.tensor([2**28], device="cuda")
+    {COUNTS[kind]}
+    train(torch.zeros(32, 64))
+    torch.empty(int(total.item()), dtype=torch.uint8, device="cuda")
+    """
+    assert GIB < check_script(GROUP + code).peak_allocated_bytes < 1.1 * GIB
+
+
+@pytest.mark.parametrize(("backend", "copies"), [("nccl", 5), ("gloo", 0)])
+def test_gathered_objects_go_through_the_card_under_nccl(check_script, backend, copies):
+    code = f"""
+    train(torch.zeros(32, 64))
+    dist.all_gather_object([None] * 4, {{"scores": torch.zeros(2**26)}}, dist.new_group(backend="{backend}"))
+    """
+    assert 0 < check_script(GROUP + code).peak_allocated_bytes - copies * 256 * MIB < 64 * MIB

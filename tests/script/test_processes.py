@@ -71,3 +71,29 @@ def test_trainings_in_one_process_after_another_are_all_counted(check_script):
     """
     result = check_script(code, start="")
     assert result.verdict == "fits" and result.peak_allocated_bytes > 2 * GIB
+
+
+def test_an_evaluation_that_the_script_leaves_running_is_waited_for(check_script):
+    program = "import torch; torch.empty(20 * 2**30, dtype=torch.uint8, device='cuda')"
+    code = EPOCH + f"import subprocess, sys\nsubprocess.Popen([sys.executable, '-c', {program!r}])"
+    assert "at the same time" in check_script(code).doubts[0]
+
+
+ON_THE_CARD = """
+    def collate(rows):
+        torch.empty({size}, dtype=torch.uint8, device="cuda")
+        return torch.stack(rows).cuda()
+
+    for x in DataLoader(torch.zeros(640, 64), 8, collate_fn=collate, num_workers={workers}):
+        train(x)
+"""
+
+
+def test_what_a_collator_needs_on_the_card_counts(check_script):
+    result = check_script(ON_THE_CARD.format(size=GIB, workers=0))
+    assert result.verdict == "fits" and GIB < result.peak_allocated_bytes < 1.1 * GIB
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(8, "fits"), (4 * GIB, "unknown")])
+def test_workers_that_use_the_card_are_a_doubt_if_it_may_not_hold_them(check_script, size, verdict):
+    assert check_script(ON_THE_CARD.format(size=size, workers=4)).verdict == verdict

@@ -16,6 +16,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from oomcheck.guesses import Guess, doubt, spot_checked
 from oomcheck.meta.call_sites import current_line
+from oomcheck.meta.recorder import block_bytes, made_in
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.processes import cores
@@ -149,7 +150,10 @@ class Loaders:
         if loader.surveys:
             loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
         epoch = Epoch(len(self.epochs), found, dims)
-        if not on_gpu:
+        if on_gpu:
+            found.kept = {}  # each batch is made anew, so that what making it takes on the card counts
+            self._doubt_workers(source, found, line)
+        else:
             with untraced():
                 epoch.samples = describe_samples(source, epoch)
         if loader.surveys:  # the first is needed in any case
@@ -164,6 +168,18 @@ class Loaders:
             what += " The largest batches and a spread of the rest were loaded, and bore them out."
             self._tracing.guess(spot_checked(what, line=line, key="data"))
         return self._feed(source, loader, tail, line)
+
+    def _doubt_workers(self, source: DataLoader[Any], found: Findings, line: str) -> None:
+        """A loader that uses the GPU runs in the script's process here. Each real worker has a context and a cache."""
+        if not source.num_workers:
+            return
+        recorder, start = self._tracing.recorder, len(self._tracing.recorder.events)
+        with recorder.forgetting():
+            reading.probe(source, found.heaviest)
+            each = sum(map(block_bytes, made_in(recorder.events[start:]))) * (1 + (source.prefetch_factor or 0))
+        what = f"The workers of the loader at {line} use the GPU, and each takes memory of its own there."
+        guess = doubt(what, "Make the batches on the CPU, or set `num_workers` to 0.", line=line)
+        self._tracing.guess(guess, source.num_workers * (self._tracing.gpu.overhead_bytes + each))
 
     def _feed(self, source: DataLoader[Any], loader: Loader, tail: Tail | None, line: str) -> Feed:
         feed = SurveyedFeed(source, loader, loader.surveys[-1])

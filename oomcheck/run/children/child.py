@@ -13,6 +13,7 @@ from oomcheck.command import Command
 from oomcheck.command.stand_ins import FOLDER
 from oomcheck.command.targets import python_target
 from oomcheck.run import installing
+from oomcheck.run.children import joining
 from oomcheck.run.children.board import Board
 from oomcheck.run.children.member import REQUEST, Member
 
@@ -35,6 +36,7 @@ class _Child(Member):
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
+        joining.note_traced(has_ended=True)
         if ends_pass:
             self.board.tell()
             time.sleep(3600)  # the pass ends before anything else starts

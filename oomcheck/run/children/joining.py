@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import sys
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from oomcheck.command.stand_ins import FOLDER
@@ -11,6 +12,7 @@ from oomcheck.patching import wrap_on_import
 
 GUARD, FOREIGN, UNTRACED = "guard", "foreign", "untraced"
 """Files in the pass's folder: how to join its guard, a Python with no oomcheck, and one that could not be traced."""
+_TRACED = "traced "
 STARTED_AT = "OOMCHECK_STARTED_AT"
 """The variable that tells a `multiprocessing.Process` which line of the user's has started it."""
 
@@ -41,6 +43,19 @@ def untraced() -> Untraced | None:
         if len(words := file.read().split("\0")) > 2:
             return Untraced(*words[:2])
     return None
+
+
+def traced_processes() -> set[str]:
+    """One name for each child that has turned to the tracer and has not ended."""
+    return {name for name in os.listdir(os.environ[FOLDER]) if name.startswith(_TRACED)}
+
+
+def note_traced(*, has_ended: bool) -> None:
+    path = Path(os.environ[FOLDER], f"{_TRACED}{os.getpid()}")
+    if has_ended:
+        path.unlink(missing_ok=True)
+    else:
+        path.touch()
 
 
 def report_any_use_of_cards() -> None:

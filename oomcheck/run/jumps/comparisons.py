@@ -14,7 +14,7 @@ from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.variables.measures import number_in, plain
 
-_MOST_TIMES, _MOST_MEMBERS = 32, 4096
+_MOST_TIMES, _MOST_MEMBERS = 32, 2**16
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
 
 
@@ -58,8 +58,7 @@ class Comparisons:
         comparison = operand.comparison
         times = self._made.setdefault(comparison, [])
         if comparison.relation is Relation.MEMBER and operand.number:
-            is_small = isinstance(value, list | tuple | set | frozenset | dict | range) and len(value) <= _MOST_MEMBERS
-            seen: Any = [each for each in value if type(each) in (int, float)] if is_small else None
+            seen: Any = _members(value, times[-1][0]) if times and len(times[-1]) == operand.number else None
         else:
             seen = number_in(value)
         if not operand.number and len(times) < _MOST_TIMES:
@@ -124,6 +123,18 @@ class Comparisons:
                         yield Turn(comparison, stairs.cycles_to(stair, moves), stairs.period(stair, period))
 
 
+def _members(container: Any, sought: float | None) -> list[float] | None:
+    """Those next to the number that is sought, which are the first that it can reach."""
+    if sought is None or not isinstance(container, list | tuple | set | frozenset | dict | range):
+        return None
+    if isinstance(container, range):
+        at = int(sought - container.start) // container.step
+        return list(container[max(at - 1, 0) : max(at + 2, 1)] or container[-1:])
+    numbers = [each for each in container if type(each) in (int, float)] if len(container) <= _MOST_MEMBERS else []
+    above, below = (each for each in numbers if each >= sought), (each for each in numbers if each <= sought)
+    return [each for each in (min(above, default=None), max(below, default=None)) if each is not None]
+
+
 def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
     is_periodic = comparison.relation in _PERIODIC and len(sides) == 3 and None not in sides and sides[1]
     return bool(is_periodic and sides[0] % sides[1] == sides[2] % sides[1])
@@ -136,6 +147,9 @@ def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, i
     elif comparison.relation in _PERIODIC:
         if len(sides) == 3 and all(type(side) is int for side in sides) and sides[1] > 0 and int(motions[0].step):
             yield from _next_hit(comparison, sides, int(motions[0].step), is_sample=is_sample)
+        elif len(sides) == 3 and type(sides[0]) is float and None not in sides and sides[1] > motions[0].step > 0:
+            step = motions[0].step  # as of an epoch that is counted in fractions
+            yield Turn(comparison, ((sides[2] - sides[0]) % sides[1] or sides[1]) / step, sides[1] / step)
     elif comparison.relation is Relation.MEMBER:
         if len(sides) == 2 and sides[0] is not None and isinstance(sides[1], list):
             cycles = min((motions[0].cycles_to(sides[0], member) for member in sides[1]), default=math.inf)

@@ -4,22 +4,19 @@ from typing import Any, cast
 
 import torch
 from torch import ScriptObject, Tensor, UntypedStorage
-from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
+from torch.distributed import ProcessGroup, distributed_c10d
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
-from oomcheck.meta.storage import Device, device_of, is_meta, local_part, storage_of
+from oomcheck.meta.storage import Device, device_of, local_part
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values.recipes import known_tensor
 from oomcheck.patching import patch_all, when_imported
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.dispatch import dtensor
 from oomcheck.tracing.patches import process_group
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
-_RECEIVING = ("allgather", "alltoall", "gather", "recv", "reduce_scatter", "scatter")
-"""How the names start of the operators that fill their first argument."""
 _FUSED = frozenset(f"aten::_fused_{name}_" for name in ("adagrad", "adam", "adamw", "sgd"))
 
 
@@ -30,21 +27,6 @@ def finished(function: Any, args: Any) -> Any:
     work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
     returns = len(function._schema.returns)
     return (args[0], work) if returns == 2 else work if returns else None
-
-
-def follow_values(function: Any, args: Any) -> None:
-    """Floats from other ranks are unknown, and a known number that the ranks sum is the same on each.
-
-    A longer tensor that they sum may have one place for each rank, so it is left as it is.
-    """
-    if function._schema.name.removeprefix("c10d::").strip("_").startswith(_RECEIVING):
-        for tensor in tree_leaves(args[0]):
-            if is_meta(tensor) and tensor.is_floating_point():
-                storage_of(tensor).value = None
-    elif function._schema.name == "c10d::allreduce_" and args[2].op() == cast(Any, ReduceOp.SUM).value:
-        for tensor in args[0]:
-            if hint(tensor.numel()) == 1 and tensor.dtype is not torch.bool and known_tensor(tensor):
-                tensor.mul_(ProcessGroup.unbox(args[1]).size())
 
 
 def note_group(args: Any) -> None:

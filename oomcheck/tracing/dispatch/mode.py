@@ -23,7 +23,15 @@ from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import swallowed
-from oomcheck.tracing.dispatch import collectives, custom_ops, distinct_values, in_place, ordinary_values, set_entries
+from oomcheck.tracing.dispatch import (
+    collectives,
+    custom_ops,
+    distinct_values,
+    in_place,
+    ordinary_values,
+    other_ranks,
+    set_entries,
+)
 from oomcheck.tracing.dispatch.default_rule import (
     UntraceableOperator,
     has_kernel,
@@ -155,7 +163,7 @@ class MemoryMode(TorchDispatchMode):
             collectives.note_group(args)
         if operator.collective:
             with self:
-                collectives.follow_values(function, args)
+                other_ranks.follow_values(function, args)
             return collectives.finished(function, args)
         if operator.takes_no_memory:
             return function(*args, **kwargs)

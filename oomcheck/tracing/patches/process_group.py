@@ -1,7 +1,9 @@
 """Makes this process one rank of a group whose other ranks do not exist, and are taken to hold the same values."""
 
 import inspect
+import io
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from itertools import chain
@@ -13,9 +15,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import distributed_c10d
 
+from oomcheck.guesses import doubt
+from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.recorder import made_in
-from oomcheck.meta.state import slot
-from oomcheck.meta.storage import is_meta
+from oomcheck.meta.state import current, slot
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch, require, when_imported, wrap, wrap_on_import
 
 
@@ -33,6 +37,13 @@ def note_use(group: Any) -> None:
     group = group or dist.group.WORLD
     if slot.tracing and isinstance(group, dist.ProcessGroup) and group.size() > 1:
         slot.tracing.ranks.groups.setdefault(group.group_name, True)
+
+
+def _is_on_host(group: Any) -> bool:
+    """Whether a group was asked for with a backend other than NCCL."""
+    group = group or dist.group.WORLD
+    is_known = slot.tracing and isinstance(group, dist.ProcessGroup)
+    return bool(is_known and current().ranks.groups.get(group.group_name) is False)
 
 
 def _note_new(group: Any, backend: Any) -> None:
@@ -61,22 +72,55 @@ def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -
     return group
 
 
-def _all_gather(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Callers gather sizes in order to pad, so each slot of integers gets this rank's values. No copy allocates."""
-    given = inspect.signature(original).bind(*args, **kwargs)  # DeepSpeed gives them by name
-    work, (output, tensor, *_) = original(*given.args, **given.kwargs), given.args
-    if not tensor.is_floating_point() and type(tensor) is Tensor:
-        for part in output if isinstance(output, list) else [output]:
-            if is_meta(part) == is_meta(tensor) and tensor.numel():
-                part.view(-1, tensor.numel()).copy_(tensor.reshape(1, -1))
-    return work
+def _send_object(obj: Any, group: Any, *, is_received: bool) -> None:
+    """NCCL takes each rank's pickle through the card (`_object_to_tensor` in distributed_c10d.py)."""
+    tracing, ranks = slot.tracing, dist.get_world_size(group)
+    if tracing is None or ranks < 2 or _is_on_host(group):
+        return
+    weigher = _Weigher(file := io.BytesIO())
+    weigher.dump(obj)
+    size = file.tell() + sum(hint(each.numel()) * each.dtype.itemsize for each in weigher.tensors)
+    _own = torch.empty(size, dtype=torch.uint8, device="cuda")
+    if is_received:
+        torch.empty(ranks * size, dtype=torch.uint8, device="cuda")
+    if is_received and (on_card := sum(each.numel() * each.dtype.itemsize for each in weigher.tensors if each.is_cuda)):
+        line = current_line()
+        what = (
+            f"The objects that are gathered at {line} hold CUDA tensors, which each rank loads onto the sender's card."
+        )
+        most = (ranks - 1) * tracing.gpu.overhead_bytes + ranks * on_card
+        tracing.guess(doubt(what, "Move them to the CPU first.", line=line), most)
 
 
-def _gather_objects(_: Any, object_list: list[Any], obj: Any, *args: Any, **kwargs: Any) -> None:
+class _Weigher(pickle.Pickler):
+    """Leaves the tensors out, and lists them."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors: list[Tensor] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return NotImplemented
+        self.tensors.append(value)
+        return int, ()
+
+
+def _gather_objects(_: Any, object_list: list[Any], obj: Any, group: Any = None, **__: Any) -> None:
+    _send_object(obj, group, is_received=True)
     object_list[:] = [obj] * len(object_list)
 
 
-def _gather_object(_: Any, obj: Any, object_gather_list: list[Any] | None = None, *args: Any, **kwargs: Any) -> None:
+def _gather_object(
+    _: Any,
+    obj: Any,
+    object_gather_list: list[Any] | None = None,
+    dst: Any = None,
+    group: Any = None,
+    *__: Any,
+    **___: Any,
+) -> None:
+    _send_object(obj, group, is_received=object_gather_list is not None)
     if object_gather_list is not None:
         object_gather_list[:] = [obj] * len(object_gather_list)
 
@@ -116,8 +160,7 @@ def _get_backend(original: Any, group: Any = None) -> Any:
     caller = sys._getframe(2).f_globals.get("__name__", "")
     if caller.startswith("torch.distributed.pipelining"):
         return original(group)
-    groups = slot.tracing.ranks.groups if slot.tracing and isinstance(group, dist.ProcessGroup) else {}
-    return dist.Backend.GLOO if groups and groups.get(group.group_name) is False else dist.Backend.NCCL
+    return dist.Backend.GLOO if group and _is_on_host(group) else dist.Backend.NCCL
 
 
 def _spawn(
@@ -152,8 +195,6 @@ def install() -> None:
     _replace("barrier", _barrier)
     for name in ("broadcast_object_list", "monitored_barrier"):
         _replace(name, _nothing)
-    for name in ("all_gather", "all_gather_into_tensor", *["all_gather_single"] * hasattr(dist, "all_gather_single")):
-        _replace(name, _all_gather)
     patch(dist, "is_nccl_available", lambda: True)
     wrap(dist, "get_backend", _get_backend)
     when_imported(

@@ -47,6 +47,9 @@ class _AtTorch:
         if not (_HAS_OOMCHECK and all(map(importlib.util.find_spec, _NEEDED))):
             _leave_note("foreign", sys.executable)
             os._exit(1)
+        from oomcheck.run.children import joining
+
+        joining.note_traced(has_ended=False)
         sys.stdout.flush()
         os.chdir(self._folder)
         options = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]

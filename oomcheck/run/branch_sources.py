@@ -1,0 +1,72 @@
+"""What the source of a branch says of its sides, which tells whether one is worth another pass."""
+
+import ast
+import functools
+from collections.abc import Sequence
+
+from oomcheck.meta.values.choices import line_of
+
+_MAKE_TEXT = ("print", "str", "int", "round")
+
+
+@functools.cache
+def _statement_at(line: str) -> ast.If | ast.Assert | None:
+    path, _, number = line.rpartition(":")
+    with open(path, "rb") as file:
+        tests = (node for node in ast.walk(ast.parse(file.read())) if isinstance(node, ast.If | ast.Assert))
+    return next((node for node in tests if node.lineno <= int(number) <= (node.test.end_lineno or 0)), None)
+
+
+def is_check(branch: str) -> bool:
+    """Whether one side only raises. Real values do not take that side."""
+    node = _statement_at(line_of(branch))
+    return isinstance(node, ast.Assert) or (
+        node is not None and not node.orelse and isinstance(node.body[-1], ast.Raise)
+    )
+
+
+def has_no_code(branch: str, outcome: bool) -> bool:
+    node = _statement_at(line_of(branch))
+    return not outcome and isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
+
+
+def only_makes_text(branch: str) -> bool:
+    """Whether both sides do no more than print or return a formatted text, as when a time is put into words."""
+    node = _statement_at(line_of(branch))
+    return isinstance(node, ast.If) and _make_text([node])
+
+
+def _make_text(statements: Sequence[ast.stmt]) -> bool:
+    calls = (each for statement in statements for each in ast.walk(statement) if isinstance(each, ast.Call))
+    return all(map(_makes_text, statements)) and all(
+        _formats(each) or ast.unparse(each.func) in _MAKE_TEXT for each in calls
+    )
+
+
+def _makes_text(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If):  # with no `else`, a `return` decides whether what follows is run
+        skips_the_rest = not statement.orelse and any(isinstance(each, ast.Return) for each in ast.walk(statement))
+        return not skips_the_rest and _make_text([*statement.body, *statement.orelse])
+    return isinstance(statement, ast.Expr) or (isinstance(statement, ast.Return) and _formats(statement.value))
+
+
+def _formats(node: ast.expr | None) -> bool:
+    method = node.func if isinstance(node, ast.Call) else None
+    is_of_a_text = isinstance(method, ast.Attribute) and isinstance(method.value, ast.Constant)
+    return is_of_a_text or isinstance(node, ast.JoinedStr)
+
+
+def _builds_up(statement: ast.AST) -> bool:
+    if isinstance(statement, ast.Assign):
+        read = set(map(ast.unparse, ast.walk(statement.value)))
+        return any(ast.unparse(target) in read for target in statement.targets)
+    return isinstance(statement, ast.If | ast.AugAssign)
+
+
+def may_do_more_later(branch: str, outcome: bool) -> bool:
+    """Whether this side depends on a further test, or adds to a variable, as the next stage of a curriculum does."""
+    node = _statement_at(line_of(branch))
+    if not isinstance(node, ast.If):
+        return False
+    side = node.body if outcome else node.orelse
+    return isinstance(node.test, ast.BoolOp) or any(_builds_up(each) for part in side for each in ast.walk(part))
