@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import long_runs, million_samples, read_manifest, scripts
+from benchmarks import depth, long_runs, million_samples, read_manifest, scripts
 from benchmarks.bench import JOBS, Bench, Row, peak_mib, summary
 from benchmarks.processes import ROOT, Usage, measure, on_mock
 from tools.reference import lengths
@@ -171,6 +171,9 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "cure": scripts.cure,
     "script-epoch": scripts.whole_epoch,
     "hollow": long_runs.hollow_steps,
+    "traced": depth.traced_step,
+    "layers": depth.more_layers,
+    "imports": depth.over_imports,
     "long": long_runs.long_run,
     "corpus": long_runs.corpus,
     "million-clips": long_runs.million_clips,

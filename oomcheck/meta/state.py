@@ -29,6 +29,8 @@ class Cards:
     count: int = 1
     is_count_known: bool = False
     current: int = 0
+    is_chosen: bool = False
+    """Whether the job has set the current one."""
     are_several_used: bool = False
     """Whether any operator has run on another card than the first."""
     context_line: str = ""

@@ -139,6 +139,8 @@ class ScriptObserver(Observer):
             self.step.rows = next(
                 (hint(each.shape[0]) for each in inputs if isinstance(each, Tensor) and each.dim()), 1
             )
+        if self.step and self.step.trains and not (module.training or torch.is_grad_enabled()):
+            self.step.evaluates_every = self.period or 1
         if self.step:
             self.step.input_elements += sum(hint(each.numel()) for each in inputs if isinstance(each, Tensor))
         if self.steps.count < 2 and self.step and self.step.fed and self.step is not before:

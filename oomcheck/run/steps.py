@@ -52,6 +52,8 @@ class Step:
     updates: int = 0
     period: int = 0
     """The longest period among the tests such as `step % 500 == 0` that came true just before it."""
+    evaluates_every: int = 0
+    """If it goes on to run a model in evaluation mode with no new batch: the period of the test before that, or 1."""
     pieces: list[Piece] = field(default_factory=list)
 
     @property

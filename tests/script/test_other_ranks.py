@@ -130,3 +130,9 @@ def test_spawned_ranks_and_their_parent_each_have_a_context(on_four):
 def test_nccl_is_counted_for_each_process_group_that_is_used(on_four, code, communicators):
     result = on_four(f"{JOIN}x = torch.ones(4).cuda()\ndist.all_reduce(x)\n{code}\ntrain()")
     assert result.overhead_bytes == CONTEXT + communicators * NCCL
+
+
+@pytest.mark.parametrize(("before", "others_on_first_card"), [("", False), ("torch.cuda.set_device(0)\n", True)])
+def test_a_mesh_takes_its_ranks_card_unless_one_was_chosen(on_four, before, others_on_first_card):
+    result = on_four(f"{before}dist.init_device_mesh('cuda', (4,))\ntable = gib(1)\ntrain()")
+    assert (result.need_bytes > 4 * GIB) == others_on_first_card

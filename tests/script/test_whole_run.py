@@ -253,3 +253,15 @@ def test_a_compiled_function_follows_lengths_that_vary(check_script):
     """
     hollow, traced = check_script(code), check_script(code, hollow_calls=False)
     assert hollow.peak_allocated_bytes == pytest.approx(traced.peak_allocated_bytes, rel=0.001)
+
+
+def test_an_evaluation_with_no_loader_is_named(check_script):
+    code = """
+        for step, (x,) in enumerate(loader, 1):
+            train(x)
+            if step % 40 == 0:
+                with torch.no_grad():
+                    model.eval()(torch.zeros(1, 64).cuda())
+                model.train()
+    """
+    assert list(check_script(code).loop.evaluation) == ["every 40 steps"]

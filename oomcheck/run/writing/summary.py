@@ -75,6 +75,8 @@ def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     during = [(before, ran) for before, ran in starts if ran.position < end]
     within = [ran for before, ran in during if not _ends_epoch(before)]
     found = [] if run[0].kind.first.trains else ["before training"]
+    if not during and (period := max(ran.kind.first.evaluates_every for ran in run)):
+        found.append(f"every {period:,} steps" if period > 1 else "during training")
     if len(within) < len(during) and not within:
         epochs = (later.epoch - earlier.epoch for (_, earlier), (_, later) in pairwise(during))
         every = min(epochs, default=during[0][1].epoch)

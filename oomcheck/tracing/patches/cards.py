@@ -41,7 +41,7 @@ def _index_of(device: Any) -> int:
 
 def _set_card(device: Any) -> None:
     if slot.tracing and (index := _index_of(device)) >= 0:
-        slot.tracing.cards.current = index
+        slot.tracing.cards.current, slot.tracing.cards.is_chosen = index, True
 
 
 class _OnCard:

@@ -149,6 +149,20 @@ def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
     return original(ddp, *args, **kwargs)
 
 
+def _join_mesh(original: Any, mesh: Any) -> Any:
+    """A mesh takes its rank's card unless CUDA has been started, and PyTorch leaves that out for a fake group."""
+    group, tracing = original(mesh), slot.tracing
+    if tracing and mesh.device_type == "cuda" and not (tracing.cards.is_chosen or tracing.recorder.most_ever_held):
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", _rank() % tracing.cards.count)))
+    return group
+
+
+def _patch_mesh(module: Any) -> None:
+    patch(module, "init_process_group", dist.init_process_group)
+    if hasattr(module.DeviceMesh, name := "_setup_world_group_and_device"):  # older releases always take the card
+        wrap(module.DeviceMesh, name, _join_mesh)
+
+
 def _synchronised_forward(original: Any, *args: Any) -> Any:
     """`SyncBatchNorm` drops the ranks that have no samples, unless a graph is being captured. Here all have some."""
     with mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
@@ -197,9 +211,7 @@ def install() -> None:
         _replace(name, _nothing)
     patch(dist, "is_nccl_available", lambda: True)
     wrap(dist, "get_backend", _get_backend)
-    when_imported(
-        "torch.distributed.device_mesh", lambda mesh: patch(mesh, "init_process_group", dist.init_process_group)
-    )
+    when_imported("torch.distributed.device_mesh", _patch_mesh)
     wrap(torch.nn.modules._functions.SyncBatchNorm, "forward", _synchronised_forward)
     ddp = torch.nn.parallel.distributed
     patch(ddp, "_verify_param_shape_across_processes", _nothing)
