@@ -4,9 +4,11 @@ PyTorch's own code parses the file. Each real storage that belongs elsewhere is 
 are rebuilt as views of that. A storage that a script saved has no bytes in the file: its tag gives its size.
 """
 
+import errno
 import os
 import zipfile
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -128,7 +130,15 @@ def _records(path: str) -> list[str]:
         return [name.partition("/")[2] for name in archive.namelist()]
 
 
+@dataclass
+class MissingFiles:
+    are_raised: bool = False
+    """For a script that reads more than weights from its checkpoint, and may well start afresh without one."""
+
+
 def missing(path: str, map_location: Any) -> NoWeights:
+    if slot.tracing and slot.tracing.part(MissingFiles).are_raised:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     named = torch.device(map_location) if isinstance(map_location, str | torch.device) else _CPU
     where = "onto the card" if named.type == "cuda" else "on the CPU"
     annotator().guess(stated(f"The checkpoint {path} is not here. It is taken to hold only weights, loaded {where}."))

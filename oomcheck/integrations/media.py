@@ -167,11 +167,16 @@ def _small_png() -> bytes:
 def _opencv(original: Any, filename: Any, flags: int = 1) -> Any:
     import cv2
 
-    return (
-        cv2.imdecode(np.frombuffer(_small_png(), np.uint8), flags)
-        if _by_pillow(filename)
-        else original(filename, flags)
-    )
+    if not _by_pillow(filename):
+        return original(filename, flags)
+    with peeking(Decoding.WHOLE):
+        return cv2.imdecode(np.frombuffer(_small_png(), np.uint8), flags)
+
+
+def _opencv_from_bytes(original: Any, buf: Any, flags: int) -> Any:
+    """OpenMMLab and BasicSR read a file's bytes first, and decode those."""
+    wants_small = _peeks and _by_pillow(io.BytesIO(buf))
+    return original(np.frombuffer(_small_png(), np.uint8) if wants_small else buf, flags)
 
 
 def _torchvision(original: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
@@ -208,6 +213,7 @@ def install() -> None:
         ("PIL.Image", "open", _pillow),
         ("PIL.Image", "Image.resize", _resize),
         ("cv2", "imread", _opencv),
+        ("cv2", "imdecode", _opencv_from_bytes),
         ("torchvision.io.image", "decode_image", _torchvision),
         ("torchvision.io.image", "read_file", _read_file),
         ("numpy", "load", _numpy),

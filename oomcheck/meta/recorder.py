@@ -159,7 +159,7 @@ class Recorder:
 
         What follows a model's call is taken for the loss, until another model is called.
         """
-        for allocation in reversed(made_in(self.events)):
+        for allocation in (each for action, each in reversed(self.events) if action == _ALLOCATE):
             if allocation.phase is not Phase.LOSS:
                 break
             allocation.phase, allocation.site = Phase.FORWARD, _in_forward(allocation.site)

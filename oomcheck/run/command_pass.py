@@ -11,6 +11,7 @@ from oomcheck.errors import TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.integrations import launchers
+from oomcheck.integrations.checkpoints import MissingFiles
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers.loading import remote_code
 from oomcheck.locations import is_users
@@ -53,6 +54,7 @@ class CommandPass(ScriptPass):
         tracing.unknowns.bounds, tracing.unknowns.marks_numbers = dict(settings.bounds), choices.symbolic
         tracing.cards.count, tracing.cards.is_count_known = settings.gpu.count or 1, bool(settings.gpu.count)
         self._loaders.samples = _BATCHES_FOR_STRUCTURE if settings.data else 0
+        tracing.part(MissingFiles).are_raised = plan.raises_missing_files
         if plan.has_flash_attn:
             flash_attn.supply_to_all()
 

@@ -56,6 +56,8 @@ class Plan(NamedTuple):
     """Whether few steps are rehearsed, if the settings leave that open."""
     has_flash_attn: bool = False
     """Whether that package is made to seem installed."""
+    raises_missing_files: bool = False
+    """Whether a checkpoint that is not there is an error, as it would really be."""
     trainers: Trainers | None = None
     """The processes whose target is run in the script's own."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from oomcheck.guesses import TRIFLE, Guess, doubt, upper_bound
 from oomcheck.integrations.flash_attn import package as flash_attn
+from oomcheck.integrations.no_weights import NoWeights
 from oomcheck.meta.values.choices import line_of
 from oomcheck.run.one_pass import Finished, Plan, Stopped
 from oomcheck.run.time_loops import lengthen_steps
@@ -71,6 +72,8 @@ class Passes(ABC):
                 self.guesses += [] if stopped.is_check else [_never_ran(name)]
             elif not plan.has_flash_attn and flash_attn.is_missed_in(" ".join(self._last_output(4))):
                 self._plan = plan._replace(has_flash_attn=True)
+            elif not plan.raises_missing_files and NoWeights.__name__ in done.error.reason:
+                self._plan = plan._replace(raises_missing_files=True)
             elif done.error.fault == "script":
                 raise done.error
             elif stopped.jumped and (stopped.missed_an_item or not (stopped.ran_hollow or stopped.was_symbolic)):

@@ -94,6 +94,19 @@ def test_a_missing_checkpoint_on_the_card_is_as_large_as_its_model(check_script)
     assert assumes(result, "gone.pt is not here")
 
 
+def test_a_script_that_starts_afresh_without_its_checkpoint_does_so(check_script):
+    code = """
+    try:
+        first = torch.load("gone.pt")["epoch"]
+    except FileNotFoundError:
+        first = 0
+    for epoch in range(first, 5):
+        train(torch.zeros(32, 64))
+    """
+    result = check_script(code)
+    assert (result.verdict, result.run.steps) == ("fits", 5)
+
+
 def test_a_script_whose_default_device_is_the_card_can_save(check_script):
     code = """
     torch.set_default_device("cuda")
