@@ -418,3 +418,19 @@ def test_putting_a_time_into_words_is_no_doubt(check_script):
     words += units + "    else:\n        return f'long'\n"
     code = "import time\nbegan = time.time()\nfor (x,) in loader:\n    train(x)\nprint(words(time.time() - began))"
     assert check_script(words + code).doubts == []
+
+
+def test_a_sampler_that_is_seeded_by_the_epoch_is_shuffled(check_script):
+    code = """
+        class ByEpoch:
+            def set_epoch(self, epoch):
+                self.epoch = epoch
+
+            def __iter__(self):
+                return iter(torch.randperm(320, generator=torch.Generator().manual_seed(self.epoch)).tolist())
+
+        (sampler := ByEpoch()).set_epoch(0)
+        for x in DataLoader(torch.zeros(320, 64), 32, sampler=sampler):
+            train(x)
+    """
+    assert check_script(code).loop.loaders[0].shuffled

@@ -17,6 +17,7 @@ from oomcheck.tracing.instrument import as_written
 
 _MOST_SAMPLES = 2**20
 """An order that goes on for so many, and for twice its dataset, may have no end."""
+_BATCHES_TO_TELL = 16
 
 
 class Tail(NamedTuple):
@@ -66,7 +67,7 @@ def list_order(loader: DataLoader[Any]) -> tuple[Findings, Tail | None]:
         if repeats and not is_foreseen:
             tail = Tail(len(start), max(map(size_of, start)), length, later)
         order = start if repeats else [*start, *later]
-    shuffled = _shuffles(sampler) or random_state(loader) != before
+    shuffled = _shuffles(sampler, is_in_order=_is_in_order(order)) or random_state(loader) != before
     is_cut = repeats or len(order) == MOST_BATCHES
     return Findings(length if is_cut else len(order), order, shuffled=shuffled, repeats=repeats), tail
 
@@ -82,12 +83,19 @@ def _is_foreseen(sampler: Any) -> bool:
     return bool(never_returns or length_of(sampler.sampler) < math.inf)
 
 
-def _shuffles(sampler: Any, depth: int = 0) -> bool:
-    """For a sampler with a generator of its own, whose draws cannot be seen."""
-    if getattr(sampler, "shuffle", None) is True or hasattr(sampler, "generator"):
+def _is_in_order(order: list[Any]) -> bool:
+    """Whether the first indices rise, or are no numbers."""
+    first = [each[0] if isinstance(each, list) and each else each for each in order[:_BATCHES_TO_TELL]]
+    return not all(type(each) is int for each in first) or first == sorted(first)
+
+
+def _shuffles(sampler: Any, depth: int = 0, *, is_in_order: bool) -> bool:
+    """For a sampler with a generator of its own, whose draws cannot be seen. `set_epoch` is there to seed one."""
+    is_seeded = hasattr(sampler, "set_epoch") and not is_in_order
+    if getattr(sampler, "shuffle", is_seeded) is True or hasattr(sampler, "generator"):
         return True
     inner = (getattr(sampler, name, None) for name in ("sampler", "batch_sampler"))
-    return depth < 4 and any(_shuffles(each, depth + 1) for each in inner if each is not None)
+    return depth < 4 and any(_shuffles(each, depth + 1, is_in_order=is_in_order) for each in inner if each is not None)
 
 
 def _stands_for_all(start: list[Any], order: list[Any], samples: float, *, is_batched: bool) -> bool:
