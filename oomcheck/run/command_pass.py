@@ -20,9 +20,9 @@ from oomcheck.meta.ranks import Siblings
 from oomcheck.patching import wrap
 from oomcheck.run import first_card, host_tensors, stops
 from oomcheck.run.batches.shelf import Shelf
+from oomcheck.run.children.exiting import as_python_ends
 from oomcheck.run.children.processes import Processes
 from oomcheck.run.execute import Executor
-from oomcheck.run.exiting import as_python_ends
 from oomcheck.run.one_pass import Plan, ScriptPass, Stopped
 from oomcheck.run.sources import SourceWatcher
 from oomcheck.trace.format import Trace

@@ -4,11 +4,11 @@ import functools
 
 from oomcheck.integrations import install as integrations
 from oomcheck.run import pipeline, saving, steering
-from oomcheck.tracing.patches import process_group
+from oomcheck.tracing.patches import process_group, sent_objects
 
 
 @functools.cache
 def install() -> None:
     integrations.for_scripts()
-    for part in (saving, process_group, pipeline, steering):
+    for part in (saving, process_group, sent_objects, pipeline, steering):
         part.install()

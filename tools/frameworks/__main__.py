@@ -2,7 +2,8 @@
 
 Usage: python -m tools.frameworks [NAME...]
 
-Each framework is installed into an environment of its own, which borrows this one's torch. The jobs need no model hub.
+Each framework is installed into an environment of its own, which borrows this one's torch unless it needs an
+older one. The jobs need no model hub.
 Exits 1 if a job gets no verdict, has a doubt, or takes over two minutes.
 """
 
@@ -45,7 +46,7 @@ JOBS = {
     ),
     "DeepSpeed": Job("deepspeed", "deepspeed --num_gpus 2 with_deepspeed.py"),
     "LLaMA-Factory": Job("llamafactory", "llamafactory-cli train llamafactory.yaml", ("kernels<0.13",)),
-    "axolotl": Job("axolotl", "axolotl train axolotl.yaml"),
+    "axolotl": Job("axolotl", "axolotl train axolotl.yaml", ("torch==2.13.0", "torchvision==0.28.0")),
     "Unsloth": Job("unsloth", "python with_unsloth.py"),
     "ms-swift": Job(
         "ms-swift", f"swift sft --model model --model_type qwen2 --template qwen --dataset chat/train.jsonl {_BATCHES}"
@@ -65,7 +66,8 @@ def environment(folder: Path, job: Job) -> Path:
         venv.create(folder)
         own = Path(sysconfig.get_path("purelib"))
         (folder / own.relative_to(sys.prefix) / "main.pth").write_text(f"{own}\n{HERE.parents[1]}\n")
-        wanted = f"torch=={version('torch')}", job.package, *job.needs
+        has_own_torch = any(each.startswith("torch==") for each in job.needs)
+        wanted = job.package, *job.needs, *([] if has_own_torch else [f"torch=={version('torch')}"])
         subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True)
     return python
 

@@ -33,6 +33,7 @@ _FEWEST_READERS = 8
 _MOST_OF_ONE_SIZE = 200_000
 """Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
 _MOST_WITHOUT_A_FILE = 4096
+"""Samples that open none are loaded one by one. With more, that is no quicker than reading every batch."""
 _ROUNDING = 0.98
 """An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
 _FEWEST_UNCUT = 4

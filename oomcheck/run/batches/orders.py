@@ -53,13 +53,12 @@ def list_order(loader: DataLoader[Any]) -> tuple[Findings, Tail | None]:
     length, samples = length_of(sampler), length_of(loader.dataset)
     batches: Iterator[Any] = itertools.islice(sampler, MOST_BATCHES)
     tail, repeats = None, False
-    order = list(itertools.islice(batches, int(length) + 1 if length < MOST_BATCHES else 0))
-    is_foreseen = _is_foreseen(sampler) and len(order) <= length
-    if not 0 < len(order) <= length:
-        length = math.inf if order else length  # one that never ends may give the length of an epoch
-        order = _first(
-            batches := itertools.chain(order, batches), samples if is_foreseen else max(2 * samples, _MOST_SAMPLES)
-        )
+    order = list(itertools.islice(batches, int(length) + 1)) if length < MOST_BATCHES else []
+    if is_longer := len(order) > length:  # one that never ends may give the length of an epoch
+        length, batches = math.inf, itertools.chain(order, batches)
+    is_foreseen = _is_foreseen(sampler) and not is_longer
+    if length >= MOST_BATCHES:
+        order = _first(batches, samples if is_foreseen else max(2 * samples, _MOST_SAMPLES))
     if rest := list(itertools.islice(batches, 1)):
         start = _first(order, samples)
         repeats = _stands_for_all(start, order, samples, is_batched=loader.batch_sampler is not None)
@@ -76,7 +75,7 @@ def _is_foreseen(sampler: Any) -> bool:
     """Whether its batches are PyTorch's own, of one size, and it has a length or is a generator that cannot return."""
     if type(sampler) is not BatchSampler:
         return False
-    code = as_written(getattr(type(sampler.sampler).__iter__, "__code__", None))
+    code = as_written(getattr(getattr(sampler.sampler, "__iter__", None), "__code__", None))
     never_returns = code and not any(
         each.opname.startswith("RETURN_") and each.opname != "RETURN_GENERATOR" for each in dis.get_instructions(code)
     )

@@ -1,9 +1,7 @@
 """Makes this process one rank of a group whose other ranks do not exist, and are taken to hold the same values."""
 
 import inspect
-import io
 import os
-import pickle
 import sys
 from collections.abc import Callable
 from itertools import chain
@@ -12,23 +10,19 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 from torch.distributed import distributed_c10d
 
-from oomcheck.guesses import doubt
-from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import current, slot
-from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch, require, when_imported, wrap, wrap_on_import
 
 
-def _replace(name: str, wrapper: Callable[..., Any]) -> None:
+def replace_function(name: str, wrapper: Callable[..., Any]) -> None:
     wrap(distributed_c10d, name, wrapper)
     patch(dist, name, getattr(distributed_c10d, name))
 
 
-def _rank() -> int:
+def own_rank() -> int:
     return slot.tracing.ranks.own if slot.tracing else 0
 
 
@@ -39,7 +33,7 @@ def note_use(group: Any) -> None:
         slot.tracing.ranks.groups.setdefault(group.group_name, True)
 
 
-def _is_on_host(group: Any) -> bool:
+def is_on_host(group: Any) -> bool:
     """Whether a group was asked for with a backend other than NCCL."""
     group = group or dist.group.WORLD
     is_known = slot.tracing and isinstance(group, dist.ProcessGroup)
@@ -60,7 +54,7 @@ def _init_process_group(original: Any, *args: Any, **kwargs: Any) -> None:
 
     given = inspect.signature(original).bind(*args, **kwargs).arguments
     size = given["world_size"] if given.get("world_size", -1) > 0 else int(os.environ.get("WORLD_SIZE", 1))
-    original("fake", rank=_rank(), world_size=size, store=FakeStore())
+    original("fake", rank=own_rank(), world_size=size, store=FakeStore())
     if slot.tracing:
         slot.tracing.ranks.count, slot.tracing.kept["eager communicators"] = size, given.get("device_id") is not None
     _note_new(dist.group.WORLD, given.get("backend"))
@@ -70,66 +64,6 @@ def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -
     group = original(*args[:2], **{name: value for name, value in options.items() if name != "pg_options"})
     _note_new(group, args[2] if len(args) > 2 else backend)
     return group
-
-
-def _send_object(obj: Any, group: Any, *, is_received: bool) -> None:
-    """NCCL takes each rank's pickle through the card (`_object_to_tensor` in distributed_c10d.py)."""
-    tracing, ranks = slot.tracing, dist.get_world_size(group)
-    if tracing is None or ranks < 2 or _is_on_host(group):
-        return
-    weigher = _Weigher(file := io.BytesIO())
-    weigher.dump(obj)
-    size = file.tell() + sum(hint(each.numel()) * each.dtype.itemsize for each in weigher.tensors)
-    _own = torch.empty(size, dtype=torch.uint8, device="cuda")
-    if is_received:
-        torch.empty(ranks * size, dtype=torch.uint8, device="cuda")
-    if is_received and (on_card := sum(each.numel() * each.dtype.itemsize for each in weigher.tensors if each.is_cuda)):
-        line = current_line()
-        what = (
-            f"The objects that are gathered at {line} hold CUDA tensors, which each rank loads onto the sender's card."
-        )
-        most = (ranks - 1) * tracing.gpu.overhead_bytes + ranks * on_card
-        tracing.guess(doubt(what, "Move them to the CPU first.", line=line), most)
-
-
-class _Weigher(pickle.Pickler):
-    """Leaves the tensors out, and lists them."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.tensors: list[Tensor] = []
-
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return NotImplemented
-        self.tensors.append(value)
-        return int, ()
-
-
-def _gather_objects(_: Any, object_list: list[Any], obj: Any, group: Any = None, **__: Any) -> None:
-    _send_object(obj, group, is_received=True)
-    object_list[:] = [obj] * len(object_list)
-
-
-def _gather_object(
-    _: Any,
-    obj: Any,
-    object_gather_list: list[Any] | None = None,
-    dst: Any = None,
-    group: Any = None,
-    *__: Any,
-    **___: Any,
-) -> None:
-    _send_object(obj, group, is_received=object_gather_list is not None)
-    if object_gather_list is not None:
-        object_gather_list[:] = [obj] * len(object_gather_list)
-
-
-def _scatter_objects(
-    _: Any, scatter_object_output_list: list[Any], scatter_object_input_list: Any = None, *args: Any, **kwargs: Any
-) -> None:
-    if scatter_object_input_list:
-        scatter_object_output_list[0] = scatter_object_input_list[_rank()]
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -153,7 +87,7 @@ def _join_mesh(original: Any, mesh: Any) -> Any:
     """A mesh takes its rank's card unless CUDA has been started, and PyTorch leaves that out for a fake group."""
     group, tracing = original(mesh), slot.tracing
     if tracing and mesh.device_type == "cuda" and not (tracing.cards.is_chosen or tracing.recorder.most_ever_held):
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", _rank() % tracing.cards.count)))
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", own_rank() % tracing.cards.count)))
     return group
 
 
@@ -174,7 +108,7 @@ def _get_backend(original: Any, group: Any = None) -> Any:
     caller = sys._getframe(2).f_globals.get("__name__", "")
     if caller.startswith("torch.distributed.pipelining"):
         return original(group)
-    return dist.Backend.GLOO if group and _is_on_host(group) else dist.Backend.NCCL
+    return dist.Backend.GLOO if group and is_on_host(group) else dist.Backend.NCCL
 
 
 def _spawn(
@@ -187,7 +121,7 @@ def _spawn(
     **options: Any,
 ) -> Any:
     note_spawn(nprocs)
-    fn(_rank(), *args)
+    fn(own_rank(), *args)
     return None if join else torch.multiprocessing.ProcessContext([], [])
 
 
@@ -201,14 +135,11 @@ def note_spawn(processes: int) -> None:
 
 
 def install() -> None:
-    _replace("init_process_group", _init_process_group)
-    _replace("new_group", _new_group)
-    _replace("all_gather_object", _gather_objects)
-    _replace("gather_object", _gather_object)
-    _replace("scatter_object_list", _scatter_objects)
-    _replace("barrier", _barrier)
+    replace_function("init_process_group", _init_process_group)
+    replace_function("new_group", _new_group)
+    replace_function("barrier", _barrier)
     for name in ("broadcast_object_list", "monitored_barrier"):
-        _replace(name, _nothing)
+        replace_function(name, _nothing)
     patch(dist, "is_nccl_available", lambda: True)
     wrap(dist, "get_backend", _get_backend)
     when_imported("torch.distributed.device_mesh", _patch_mesh)
