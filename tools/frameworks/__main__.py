@@ -46,7 +46,8 @@ JOBS = {
     ),
     "DeepSpeed": Job("deepspeed", "deepspeed --num_gpus 2 with_deepspeed.py"),
     "LLaMA-Factory": Job("llamafactory", "llamafactory-cli train llamafactory.yaml", ("kernels<0.13",)),
-    "axolotl": Job("axolotl", "axolotl train axolotl.yaml", ("torch==2.13.0", "torchvision==0.28.0")),
+    # It allows no later torch, and `===` keeps out a CPU build, which torchvision's wheel does not match.
+    "axolotl": Job("axolotl", "axolotl train axolotl.yaml", ("torch===2.13.0", "torchvision==0.28.0")),
     "Unsloth": Job("unsloth", "python with_unsloth.py"),
     "ms-swift": Job(
         "ms-swift", f"swift sft --model model --model_type qwen2 --template qwen --dataset chat/train.jsonl {_BATCHES}"
