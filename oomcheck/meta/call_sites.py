@@ -57,12 +57,16 @@ def caller() -> FrameType:
     return frame
 
 
-def asked_by_user() -> bool:
-    """Whether the user's own code, and no library, has called what is running in oomcheck."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith((PACKAGE, *_DISPATCH)):
+def asking_line() -> str:
+    """The line of the user's that has called what is running in oomcheck, or "" if a library has."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith((PACKAGE, *_DISPATCH)) and frame.f_back:
         frame = frame.f_back
-    return frame is not None and is_users(frame.f_code.co_filename)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if is_users(frame.f_code.co_filename) else ""
+
+
+def asked_by_user() -> bool:
+    return bool(asking_line())
 
 
 def current_instruction() -> int:

@@ -13,7 +13,7 @@ from oomcheck.config.settings import DistributedSettings, TrainingSettings
 from oomcheck.integrations.deepspeed import rule as deepspeed
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.annotator import annotator
-from oomcheck.tracing.patches import process_group, sent_objects
+from oomcheck.tracing.patches import process_group
 
 _HALVES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
@@ -53,7 +53,6 @@ class Engine:
     ) -> None:
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(spec.world_size))
         process_group.install()
-        sent_objects.install()
         library = import_module("deepspeed")
         library.init_distributed(dist_init_required=False)
         config = {

@@ -2,7 +2,6 @@
 
 import ast
 import functools
-from collections.abc import Sequence
 
 from oomcheck.meta.values.choices import line_of
 
@@ -33,27 +32,25 @@ def has_no_code(branch: str, outcome: bool) -> bool:
 def only_makes_text(branch: str) -> bool:
     """Whether both sides do no more than print or return a formatted text, as when a time is put into words."""
     node = _statement_at(line_of(branch))
-    return isinstance(node, ast.If) and _make_text([node])
+    return isinstance(node, ast.If) and all(map(_is_harmless, ast.walk(node)))
 
 
-def _make_text(statements: Sequence[ast.stmt]) -> bool:
-    calls = (each for statement in statements for each in ast.walk(statement) if isinstance(each, ast.Call))
-    return all(map(_makes_text, statements)) and all(
-        _formats(each) or ast.unparse(each.func) in _MAKE_TEXT for each in calls
-    )
-
-
-def _makes_text(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.If):  # with no `else`, a `return` decides whether what follows is run
-        skips_the_rest = not statement.orelse and any(isinstance(each, ast.Return) for each in ast.walk(statement))
-        return not skips_the_rest and _make_text([*statement.body, *statement.orelse])
-    return isinstance(statement, ast.Expr) or (isinstance(statement, ast.Return) and _formats(statement.value))
+def _is_harmless(node: ast.AST) -> bool:
+    if isinstance(node, ast.If):  # with no `else`, a `return` decides whether what follows is run
+        return bool(node.orelse) or not any(isinstance(each, ast.Return) for each in ast.walk(node))
+    if isinstance(node, ast.Call):
+        return _formats(node) or ast.unparse(node.func) in _MAKE_TEXT
+    if isinstance(node, ast.Return):
+        return _formats(node.value)
+    return isinstance(node, ast.Expr) or not isinstance(node, ast.stmt | ast.NamedExpr | ast.Yield | ast.YieldFrom)
 
 
 def _formats(node: ast.expr | None) -> bool:
+    """A fixed text may be a name that later code tests, so only one with a value in it counts."""
+    if isinstance(node, ast.JoinedStr):
+        return any(isinstance(part, ast.FormattedValue) for part in node.values)
     method = node.func if isinstance(node, ast.Call) else None
-    is_of_a_text = isinstance(method, ast.Attribute) and isinstance(method.value, ast.Constant)
-    return is_of_a_text or isinstance(node, ast.JoinedStr)
+    return isinstance(method, ast.Attribute) and isinstance(method.value, ast.Constant)
 
 
 def _builds_up(statement: ast.AST) -> bool:

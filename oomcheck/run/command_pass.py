@@ -1,9 +1,7 @@
 """The pass of one Python process of a command."""
 
-import functools
-import os
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from oomcheck.command import Command
 from oomcheck.config.settings import Settings
@@ -14,10 +12,7 @@ from oomcheck.integrations import launchers
 from oomcheck.integrations.checkpoints import MissingFiles
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers.loading import remote_code
-from oomcheck.locations import is_users
-from oomcheck.meta.call_sites import caller
 from oomcheck.meta.ranks import Siblings
-from oomcheck.patching import wrap
 from oomcheck.run import first_card, host_tensors, stops
 from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.children.exiting import as_python_ends
@@ -70,22 +65,14 @@ class CommandPass(ScriptPass):
         return first_card.visit_of(self.tracing, of_rank_zero, failed=failed)
 
     def _execute(self) -> None:
-        wrap(os, "_exit", functools.partial(self._exit_at_once, os.getpid()))
         # The user runs this command as it is, so its own `trust_remote_code` decides.
-        with remote_code(True), as_python_ends(self.tracing, self.processes):
+        with remote_code(True), as_python_ends(self.tracing, self.processes, self._end_if_trained):
             launchers.take_seat()
             Executor().execute(self._command)
 
-    def _exit_at_once(self, process: int, original: Any, status: int) -> None:
-        """Scripts end with `os._exit` to get past a thread or a process group that would hang."""
-        if (
-            not status
-            and os.getpid() == process
-            and is_users(caller().f_code.co_filename)
-            and not self._left_mid_loop()
-        ):
+    def _end_if_trained(self) -> None:
+        if not self._left_mid_loop():
             self._stop()
-        original(status)
 
     def _explain(self, error: BaseException, usual: TraceError) -> TraceError:
         stops.print_traceback(error)

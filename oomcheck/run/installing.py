@@ -4,11 +4,11 @@ import functools
 
 from oomcheck.integrations import install as integrations
 from oomcheck.run import pipeline, saving, steering
-from oomcheck.tracing.patches import process_group, sent_objects
+from oomcheck.tracing.patches import process_group
 
 
 @functools.cache
 def install() -> None:
     integrations.for_scripts()
-    for part in (saving, process_group, sent_objects, pipeline, steering):
+    for part in (saving, process_group, pipeline, steering):
         part.install()

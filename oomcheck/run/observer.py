@@ -134,7 +134,7 @@ class ScriptObserver(Observer):
         if self.tracing.fetching or (id(module) not in self.module_names and not self._discover(module)):
             return call(module, *args, **kwargs)  # a loss, a metric or a transform
         before, inputs = self.step, tree_leaves((args, kwargs))
-        self._begin_if_new(inputs)
+        self._begin_if_new(inputs, is_training=module.training)
         if self.step and self.step is not before:
             self.step.rows = next(
                 (hint(each.shape[0]) for each in inputs if isinstance(each, Tensor) and each.dim()), 1
@@ -211,7 +211,7 @@ class ScriptObserver(Observer):
         for identity in identities:
             self.module_names.pop(identity, None)
 
-    def _begin_if_new(self, inputs: list[Any]) -> None:
+    def _begin_if_new(self, inputs: list[Any], *, is_training: bool) -> None:
         if self.tracing.decoding:
             return
         step, gradients = self.step, torch.is_grad_enabled()
@@ -229,7 +229,9 @@ class ScriptObserver(Observer):
         ):
             new = True
         elif own is None:
-            new = step.trains or not step.with_gradients or (not gradients and self._cut_at is not None)
+            # A model in evaluation mode may be run with gradients on, and then its input comes from no earlier call.
+            evaluates = not gradients or not (is_training or any(getattr(each, "grad_fn", None) for each in inputs))
+            new = step.trains or not step.with_gradients or (evaluates and self._cut_at is not None)
         elif own.waiting and step.trains and not step.updates:
             new, fetched = True, [own]  # the next batch of an accumulation
         else:

@@ -17,14 +17,15 @@ that has outlasted all jumps. No file changes, and lines keep their numbers.
 import ast
 import builtins
 import copy
+import dis
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from oomcheck.locations import is_users
 from oomcheck.meta.state import slot
@@ -44,8 +45,6 @@ _RELATIONS = {
 }
 _MOST_HEARD = 4096
 """Reads of one operand in a step. A script that packs its batches in Python makes millions."""
-_POWERS_OF_TWO = frozenset(1 << bit for bit in range(1, 40))
-"""A test of a count's bits first turns at one of them."""
 _INCLUSIVE = (ast.LtE, ast.GtE, ast.Eq)
 _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", "datasets", "lightning", "torchvision")
 """Not the user's own code, even where they are installed from a checkout."""
@@ -72,14 +71,6 @@ class Listener:
         """It has ended."""
 
 
-class Literals(NamedTuple):
-    """The integers in the user's loops and functions."""
-
-    listed: set[int]
-    """The items of a list, a tuple or a set, the keys of a dictionary, the cases of a `match`, and bits."""
-    single: set[int]
-
-
 class _Hooks:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
@@ -88,9 +79,8 @@ class _Hooks:
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
-        self.literals: dict[tuple[str, int], Literals] = defaultdict(lambda: Literals(set(), set()))
-        """By the file and the first line of their function."""
         self.sources: dict[str, bytes] = {}
+        self.users_files: set[str] = set()
         self.loops, self.calls = UserLoops(), LibraryCalls
 
     def read(self, number: int, value: Any) -> Any:
@@ -141,11 +131,9 @@ def take_reads() -> int:
     return reads
 
 
-def literals(functions: Iterable[CodeType] | None) -> Literals:
-    """Those of some functions, or of all."""
-    places = _hooks.literals if functions is None else {(code.co_filename, code.co_firstlineno) for code in functions}
-    found = [_hooks.literals[place] for place in places if place in _hooks.literals]
-    return Literals({n for each in found for n in each.listed}, {n for each in found for n in each.single})
+def users_sources() -> dict[str, bytes]:
+    """Those that have been imported, by their paths."""
+    return {path: _hooks.sources[path] for path in _hooks.users_files}
 
 
 def place_of(code: CodeType) -> Hashable:
@@ -168,6 +156,13 @@ def as_written(code: CodeType | None) -> CodeType | None:
     return _plain_functions(_hooks.sources[path], path).get(place_of(code)) or code
 
 
+def never_returns(function: Any) -> bool:
+    """Whether its code has no way out but an error, as with a `while True` that has no `break`."""
+    code = as_written(getattr(function, "__code__", None))
+    names = {each.opname for each in dis.get_instructions(code)} if code else None
+    return names is not None and names.isdisjoint({"RETURN_VALUE", "RETURN_CONST"})
+
+
 @functools.cache
 def _plain_functions(source: bytes, path: str) -> dict[Hashable, CodeType | None]:
     return functions_in(compile(source, path, "exec", dont_inherit=True))
@@ -180,6 +175,8 @@ def watch_on_import(module: str) -> None:
 
 def compile_source(source: bytes, path: str, *, is_library: bool = False) -> CodeType:
     _hooks.sources[path] = source
+    if not is_library:
+        _hooks.users_files.add(path)
     tree = _Rewriter(path, is_library).visit(ast.parse(source, path))
     if not is_library:
         tree = LoopRewriter(path, _hooks.loops.sources).visit(tree)
@@ -225,19 +222,13 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users = path, not is_library
         self._may_repeat = False
-        self._first_line = 1
-
-    @property
-    def _literals(self) -> Literals:
-        return _hooks.literals[self._path, self._first_line]
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         may_repeat, self._may_repeat = self._may_repeat, False
         node.args = self.visit(node.args)
         self._may_repeat = True  # a loop may call it
-        outer, self._first_line = self._first_line, min([node.lineno, *(each.lineno for each in node.decorator_list)])
         node.body = [self.visit(statement) for statement in node.body]
-        self._may_repeat, self._first_line = may_repeat, outer
+        self._may_repeat = may_repeat
         return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
@@ -259,26 +250,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_remainder = _is_remainder(node)
-        if self._is_users and self._may_repeat and isinstance(node.op, ast.BitAnd | ast.RShift):
-            self._literals.listed.update(_POWERS_OF_TWO)
         self.generic_visit(node)
         if is_remainder or isinstance(node.op, ast.FloorDiv | ast.Div):
             node.left = self._watched(Relation.REMAINDER if is_remainder else Relation.QUOTIENT, node.left, node.right)
         return node
-
-    def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        if self._is_users and self._may_repeat and type(node.value) is int:
-            self._literals.single.add(node.value)
-        return node
-
-    def visit_List(self, node: ast.List | ast.Tuple | ast.Set | ast.Dict | ast.MatchValue) -> ast.AST:
-        items = node.keys if isinstance(node, ast.Dict) else ast.iter_child_nodes(node)
-        values = (each.value for each in items if isinstance(each, ast.Constant))
-        if self._is_users and self._may_repeat:
-            self._literals.listed.update(value for value in values if type(value) is int)
-        return self.generic_visit(node)
-
-    visit_Tuple = visit_Set = visit_Dict = visit_MatchValue = visit_List
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         return node
@@ -301,6 +276,7 @@ class _Rewriter(ast.NodeTransformer):
         compares = isinstance(node.func, ast.Attribute) and node.func.attr == "isclose" and self._is_users
         if compares and len(node.args) == 2 and not any(isinstance(each, ast.Starred) for each in node.args):
             node.args = self._read(Comparison(f"{self._path}:{node.lineno}", Relation.BOUND, True), node.args)
+            node.func, node.keywords = self.visit(node.func), [self.visit(each) for each in node.keywords]
             return node
         self.generic_visit(node)
         if isinstance(node.func, ast.Name) and node.func.id == "divmod" and len(node.args) == 2:

@@ -29,7 +29,7 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
 
     from oomcheck.meta.backward import in_backward
     from oomcheck.run.execute import Executor
-    from oomcheck.tracing.patches import process_group, sent_objects
+    from oomcheck.tracing.patches import process_group
     from oomcheck.verify.peaks import measured
 
     left = backward_passes
@@ -45,7 +45,6 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
         return call(*args, **kwargs)
 
     process_group.install()
-    sent_objects.install()
     wrap(torch.autograd, "_engine_run_backward", count)
     wrap(torch.nn.Module, "_call_impl", stop_when_done)
     if settings.gpu.memory_fraction:

@@ -1,7 +1,9 @@
 """Habits of real projects that must not make every step a traced one, or every epoch a rehearsed one."""
 
+import textwrap
+
 import pytest
-from checking import GIB
+from checking import GIB, LARGE
 
 VARYING = """
     import numpy as np
@@ -392,6 +394,7 @@ def test_two_models_in_one_autocast_block_run_hollow(check_script):
 ONCE = {
     "a long range": "step in range(3 * 4001, 10**7, 9000)",
     "a large set": "step in LATE",
+    "a small one": "step in {3 * 4001, 10**6}",
     "a fraction that is close": "math.isclose(step / 20_000, 0.615)",
     "a remainder of floats": "(step + 1) / 1024 % 12.5 == 0",
 }
@@ -401,7 +404,7 @@ ONCE = {
 def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
     code = f"""
         import math
-        LATE = {{3 * 4001, *range(10**6, 10**6 + 9000)}}
+        LATE = {{3 * 4001, *range(10**6, 10**6 + 90_000)}}
         for step in range(20_000):
             train(torch.zeros(8, 64))
             if {ONCE[kind]}:
@@ -415,7 +418,7 @@ def test_putting_a_time_into_words_is_no_doubt(check_script):
         f"    elif seconds < 60**{power}:\n        return f'{{seconds}} {power}'\n" for power in range(2, 8)
     )
     words = "def words(seconds):\n    if seconds < 60:\n        return f'{seconds}'\n"
-    words += units + "    else:\n        return f'long'\n"
+    words += units + "    else:\n        return f'{seconds} long'\n"
     code = "import time\nbegan = time.time()\nfor (x,) in loader:\n    train(x)\nprint(words(time.time() - began))"
     assert check_script(words + code).doubts == []
 
@@ -434,3 +437,106 @@ def test_a_sampler_that_is_seeded_by_the_epoch_is_shuffled(check_script):
             train(x)
     """
     assert check_script(code).loop.loaders[0].shuffled
+
+
+def test_a_budget_that_cuts_only_full_batches_is_seen_to_change(check_script):
+    code = """
+        budget = 4
+        for epoch in range(3):
+            for x in DataLoader(rows, 64, collate_fn=cut):
+                train(x)
+            budget = 64 if epoch == 1 else 4
+    """
+    start = "rows = [torch.zeros(4096, 64)] * 256\ndef cut(samples):\n    return torch.cat(samples[:budget])\n"
+    assert check_script(start + textwrap.dedent(code)).peak_allocated_bytes > 2 * GIB
+
+
+def test_a_count_of_very_long_epochs_is_not_left_behind(check_script):
+    code = f"""
+        sampler = torch.utils.data.RandomSampler(range(64), True, 1_100_000)
+        long = DataLoader(torch.zeros(64, 64), sampler=sampler)
+        batches, epoch = iter(long), 0
+        for step in range(6_000_000):
+            try:
+                x = next(batches)
+            except StopIteration:
+                epoch, batches = epoch + 1, iter(long)
+                x = next(batches)
+            train(x)
+            if epoch == 4:
+                {LARGE}
+    """
+    result = check_script(code, rehearse=20)
+    assert result.doubts or result.peak_allocated_bytes > GIB
+
+
+SIDES = {
+    "a text that a later call turns into a size": f"""
+        def name(loss):
+            if loss < 0.01:
+                return f"large"
+            else:
+                return f"small"
+        for (x,) in loader:
+            loss = train(x).item()
+        if name(loss) == "large":
+            {LARGE}
+    """,
+    "a side that ends the run early and then does more": f"""
+        for step in range(20_000):
+            if train(torch.zeros(8, 64)).item() < 0.01 and step > 9000:
+                {LARGE}
+                break
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", SIDES)
+def test_a_side_that_seems_to_add_nothing_is_still_run(check_script, kind):
+    assert check_script(SIDES[kind], rehearse=20).peak_allocated_bytes > GIB
+
+
+COSTLY = """
+    import bisect
+    wide, LIMITS, SIDES = nn.ParameterList(torch.ones(1) for _ in range(5000)).cuda(), [170, 171], range(20, 400, 20)
+    model[0].extra, SIDES = wide, list(SIDES)[:{sides}]
+    for epoch in range(400):
+        for (x,) in DataLoader(TensorDataset(torch.zeros(40, 64)), 4):
+            train(x)
+        torch.empty(SIDES[0], 2**30 // 20 if {test} else 1, dtype=torch.uint8, device="cuda")
+"""
+
+
+@pytest.mark.parametrize("test", ["bisect.bisect(LIMITS, epoch) == 1", "sum(epoch >= each for each in LIMITS) == 1"])
+def test_a_costly_run_lands_on_the_lists_that_it_searches_and_on_no_other(check_script, test):
+    short, long = (check_script(COSTLY.format(test=test, sides=sides), rehearse=20) for sides in (1, 16))
+    assert long.peak_allocated_bytes > GIB and long.loop.steps_rehearsed < 1.1 * short.loop.steps_rehearsed
+
+
+def test_an_evaluation_with_gradients_and_no_loader_is_jumped(check_script):
+    code = """
+        train(torch.zeros(32, 64))
+        model.eval()
+        for user in range(20_000):
+            scores = model(torch.zeros(2**18 if user == 15_000 else 1, 64, device="cuda"))
+    """
+    result = check_script(code, rehearse=20)
+    assert result.peak_allocated_bytes > 2 * GIB and result.loop.steps_rehearsed < 2000
+
+
+def test_a_collator_that_seeds_itself_is_not_surveyed_in_each_epoch(check_script, tmp_path):
+    code = """
+        import itertools
+        seeds, calls = itertools.count(), []
+
+        def cut(rows):
+            generator = torch.Generator().manual_seed(next(seeds))
+            return torch.stack(rows)[:, : torch.randint(1, 50, (), generator=generator)]
+
+        batches = DataLoader(torch.zeros(6000, 50, 64), 2, shuffle=True, collate_fn=cut)
+        for epoch in range(12):
+            for x, _ in zip(batches, range(3)):
+                train(x)
+        assert next(seeds) < 4 * 3000
+    """
+    assert check_script(code).verdict == "fits"

@@ -52,7 +52,7 @@ class Estimates(NamedTuple):
     sizes: np.ndarray
     """As `contents.sample_sizes` would give them."""
     keys: np.ndarray
-    """The columns of the key that vary."""
+    """The columns of the key that vary, if any size does."""
     is_unreadable: np.ndarray
     measured: int
     """How many samples were reached in time. The rest are taken to be of the usual size."""
@@ -143,9 +143,11 @@ class Corpus:
         sizes = self._sizes_by_key(keys[rows], real, keys, is_whole=is_whole)
         if sizes is None:
             return None
-        for row, own in self._without_a_file(indices, np.flatnonzero(is_unreadable)):
-            if is_whole and len(own) == sizes.shape[1]:
+        for row, own in self._without_a_file(indices, np.flatnonzero(is_unreadable)) if is_whole else ():
+            if len(own) == sizes.shape[1]:
                 sizes[row], is_unreadable[row] = own, False
+        if is_whole and not np.ptp(sizes, 0).any():  # the extremes of each key were loaded, and no size follows one
+            varying = varying[:, :0]
         return Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
 
     def _without_a_file(self, indices: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, tuple[int, ...]]]:

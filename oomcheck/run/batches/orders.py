@@ -1,6 +1,5 @@
 """Lists the order in which a loader takes its samples. Of one that goes on for very long, only the start is listed."""
 
-import dis
 import itertools
 import math
 import time
@@ -13,7 +12,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from oomcheck.guesses import Guess, doubt
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings, are_even, size_of
 from oomcheck.run.batches.reading import length_of, random_state
-from oomcheck.tracing.instrument import as_written
+from oomcheck.tracing.instrument import never_returns
 
 _MOST_SAMPLES = 2**20
 """An order that goes on for so many, and for twice its dataset, may have no end."""
@@ -75,11 +74,7 @@ def _is_foreseen(sampler: Any) -> bool:
     """Whether its batches are PyTorch's own, of one size, and it has a length or is a generator that cannot return."""
     if type(sampler) is not BatchSampler:
         return False
-    code = as_written(getattr(getattr(sampler.sampler, "__iter__", None), "__code__", None))
-    never_returns = code and not any(
-        each.opname.startswith("RETURN_") and each.opname != "RETURN_GENERATOR" for each in dis.get_instructions(code)
-    )
-    return bool(never_returns or length_of(sampler.sampler) < math.inf)
+    return never_returns(getattr(sampler.sampler, "__iter__", None)) or length_of(sampler.sampler) < math.inf
 
 
 def _is_in_order(order: list[Any]) -> bool:

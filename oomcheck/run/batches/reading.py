@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import math
+import operator
 import os
 import random
 import stat
@@ -193,10 +194,16 @@ class Telling(NamedTuple):
 
     indices: Any
     probe: Probe
+    largest: tuple[int, ...] = ()
+    """Each of its sizes at the most that any batch of the survey had."""
 
     @classmethod
     def of(cls, loader: DataLoader[Any], indices: Any) -> "Telling":
         return cls(indices, probe(loader, indices))
 
     def holds_for(self, loader: DataLoader[Any]) -> bool:
-        return probe(loader, self.indices).sizes == self.probe.sizes
+        """A collator that seeds itself gives other sizes each time, which then only must not be new records."""
+        if (sizes := probe(loader, self.indices).sizes) == self.probe.sizes:
+            return True
+        is_within = len(sizes) == len(self.largest) and all(map(operator.le, sizes, self.largest))
+        return is_within and probe(loader, self.indices).sizes != sizes

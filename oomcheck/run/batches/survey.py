@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from oomcheck.processes import cores
 from oomcheck.run.batches import contents, worst
@@ -99,7 +99,9 @@ class Surveyor:
     def run(self, shelf: Shelf | None, *, other_ranks: bool, first: Probe) -> None:
         """With a `shelf`, a large corpus may be measured by its headers. `first` is the probe of the first batch."""
         self._survey(shelf, other_ranks, first)
-        self._found.telling = self._telling_batch()
+        seen = [*self._found.descriptions.values(), *(described for described, _ in self._found.worst)]
+        largest = map(max, itertools.zip_longest(*(each.sizes for each in seen), fillvalue=0))
+        self._found.telling = self._telling_batch()._replace(largest=tuple(largest))
 
     def _telling_batch(self) -> Telling:
         """The heaviest. It is loaded in each epoch, so its largest samples stand for it where they can."""
@@ -107,8 +109,11 @@ class Surveyor:
         if self._has_numbers and type(heaviest) in (list, Repeats) and self._samples.keys() >= set(heaviest):
             columns = itertools.zip_longest(*(self._samples[index] for index in heaviest), fillvalue=0)
             largest = list(dict.fromkeys(heaviest[np.argmax(column)] for column in columns))
-            with contextlib.suppress(Exception):  # a collator may refuse a sample that comes twice, or so few
-                return Telling.of(self._loader, Repeats(2 * (largest or heaviest[:1])))
+            # Any collator but PyTorch's may do something to a full batch alone, such as cut it to a budget.
+            count = len(largest) + 1 if self._loader.collate_fn is default_collate else len(heaviest)
+            brief = Repeats(itertools.islice(itertools.cycle(largest or heaviest[:1]), count))
+            with contextlib.suppress(Exception):  # it may also refuse a sample that comes twice
+                return Telling.of(self._loader, brief)
         return Telling.of(self._loader, heaviest)
 
     def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:

@@ -4,17 +4,18 @@ Such a process is really started, since most only prepare data. If it turns to t
 in the script's own process, as it does for `torch.multiprocessing.spawn`.
 """
 
+import itertools
 import math
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from multiprocessing import active_children
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from oomcheck.locations import is_users
-from oomcheck.meta.call_sites import caller
+from oomcheck.guesses import doubt
+from oomcheck.meta.call_sites import asking_line
 from oomcheck.meta.state import current
 from oomcheck.patching import wrap
 from oomcheck.run.children import joining
@@ -46,22 +47,21 @@ class Processes:
     def __init__(self, in_place: Trainers | None) -> None:
         """Watches for the rest of this process."""
         self._in_place = in_place
-        self._lines: WeakKeyDictionary[BaseProcess, str] = WeakKeyDictionary()
-        self._running = Counter[str]()
+        self._places: WeakKeyDictionary[BaseProcess, tuple[str, int]] = WeakKeyDictionary()
+        """The line that started each, and its rank among those of that line."""
+        self._taken: dict[str, set[int]] = defaultdict(set)
         self.at_once = Counter[str]()
-        """By line, the most that were started before any was waited for."""
+        """By line, the most that had been started and not yet waited for."""
         wrap(BaseProcess, "start", self._start)
         wrap(BaseProcess, "join", self._join)
 
     def _start(self, original: Any, process: Any) -> None:
-        frame = caller()
-        if not is_users(frame.f_code.co_filename):
+        if not (line := asking_line()):
             original(process)
             return
-        line = self._lines[process] = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        rank = self._running[line]
-        self._running[line] += 1
-        self.at_once |= self._running
+        rank = next(each for each in itertools.count() if each not in self._taken[line])
+        self._places[process], self.at_once[line] = (line, rank), max(self.at_once[line], rank + 1)
+        self._taken[line].add(rank)
         if self._in_place and self._in_place.line == line:
             process._popen = _Ended()
             process._sentinel = process._popen.sentinel
@@ -77,22 +77,29 @@ class Processes:
 
     def _join(self, original: Any, process: Any, timeout: float | None = None) -> None:
         """One that has turned to the GPU is ended, since it may go on to train on the CPU."""
-        if (line := self._lines.get(process)) is None:
+        if process not in self._places:
             original(process, timeout)
             return
-        self._running[line] = 0
+        line, rank = self._places[process]
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while process.is_alive() and time.monotonic() < deadline:
             if (untraced := joining.untraced()) and untraced.line == line:
                 process.kill()
             original(process, _SECONDS_BETWEEN_LOOKS)
         original(process, 0)
+        if not process.is_alive():
+            del self._places[process]
+            self._taken[line].remove(rank)
 
-    def wait_for_all(self) -> None:
+    def wait_for_all(self, seconds: float) -> None:
         """As Python does before it exits."""
-        for process in active_children():
-            if process in self._lines and not process.daemon:
-                process.join()
+        deadline = time.monotonic() + seconds
+        for process in (each for each in active_children() if each in self._places and not each.daemon):
+            line = self._places[process][0]
+            process.join(deadline - time.monotonic())
+            if process.is_alive():
+                what = f"The process that is started at {line} had not ended with the script, and may yet use the GPU."
+                current().guess(doubt(what, "End it before the script ends, or make it a daemon.", line=line))
 
 
 def _run(process: BaseProcess) -> None:

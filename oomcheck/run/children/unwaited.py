@@ -3,17 +3,17 @@
 import contextlib
 import subprocess
 import time
+from pathlib import Path
 from typing import Any
 
 from oomcheck.guesses import doubt
-from oomcheck.locations import is_users
-from oomcheck.meta.call_sites import caller
+from oomcheck.meta.call_sites import asking_line
 from oomcheck.meta.state import current
 from oomcheck.patching import wrap
 from oomcheck.run.children import joining
 
-_SECONDS_TO_TORCH, _MOST_SECONDS = 2, 60
-"""For a program to come to `import torch`, and for one that has to end."""
+_IDLE_SECONDS = 2
+"""A program that has waited so long without PyTorch is taken for a server, as of the logs."""
 
 
 class Unwaited:
@@ -24,22 +24,28 @@ class Unwaited:
         wrap(subprocess.Popen, "__init__", self._start)
 
     def _start(self, original: Any, program: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-        frame = caller()
         original(program, *args, **kwargs)
-        if is_users(frame.f_code.co_filename):
-            self._started.append((program, f"{frame.f_code.co_filename}:{frame.f_lineno}"))
+        if line := asking_line():
+            self._started.append((program, line))
 
-    def wait(self) -> None:
-        """A program with no torch, such as a server for the logs, is left as it is."""
+    def wait(self, seconds: float) -> None:
         began = time.monotonic()
         for program, line in self._started:
+            busy_at = began
             while program.poll() is None:
-                waited = time.monotonic() - began
-                if waited > _SECONDS_TO_TORCH and joining.traced_processes() <= self._earlier:
-                    return
-                if waited > _MOST_SECONDS:
+                now, has_torch = time.monotonic(), bool(joining.traced_processes() - self._earlier)
+                busy_at = now if has_torch or _is_busy(program.pid) else busy_at
+                if has_torch and now - began > seconds:
                     what = f"The program that is started at {line} uses PyTorch, and had not ended with the script."
                     current().guess(doubt(what, "Check it by itself, and leave room for it on the card.", line=line))
-                    return
+                if now - busy_at > _IDLE_SECONDS or now - began > seconds:
+                    break
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     program.wait(0.1)
+
+
+def _is_busy(process: int) -> bool:
+    """Whether it runs or reads from disk, as one does that is slow to come to `import torch`. See proc_pid_stat(5)."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] in "RD"
+    return False

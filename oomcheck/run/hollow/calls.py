@@ -27,7 +27,7 @@ class Arguments(NamedTuple):
     key: Hashable
     """Must be equal."""
     numbers: tuple[int, ...]
-    """The sizes of its tensors and its integers that vary, which must fit the traced call's symbols and guards."""
+    """The sizes of its tensors and its numbers that vary, which must fit the traced call's symbols and guards."""
     tensors: Sequence[Tensor]
     state: Callable[[], Sequence[Tensor]] = tuple
     """Gives the model's tensors that are no weights. Holding them would keep those alive that the call replaces."""
@@ -117,7 +117,7 @@ class TracedCall:
 
     def end(self, result: Any, arguments: Arguments, made: set[RecordedAllocation]) -> list[Tensor] | None:
         """Takes note of the result, and gives its tensors. None if it cannot be repeated."""
-        tree = Tree(result)
+        tree = Tree(result, pins_floats=True)
         if not tree.is_whole or any(type(each) not in (Tensor, torch.nn.Parameter) for each in tree.tensors):
             return None
         self.outline, self.outputs = tree.outline, [_output(each, arguments.tensors, made) for each in tree.tensors]

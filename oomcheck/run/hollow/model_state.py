@@ -15,7 +15,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import SymInt, Tensor, nn
+from torch import SymFloat, SymInt, Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from oomcheck.locations import PACKAGE, is_users
@@ -31,6 +31,7 @@ _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"training"}
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 identity = object.__hash__
 """Serves as `id`, each call of which goes through the worker's audit hooks and so takes several times as long."""
+_SYMBOLIC = frozenset({SymInt, SymFloat})
 _DEEPEST = 7
 _LONGEST = 256
 """A longer container is known by its length and its ends."""
@@ -112,7 +113,7 @@ class ModelState:
             symbols.make_plain(tensor)
         for holder in self.holders:
             for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-                if type(value) is SymInt:
+                if type(value) in _SYMBOLIC:
                     holder[key] = hint(value)
 
     def _module(self, module: nn.Module, names: Names, depth: int) -> None:
@@ -125,7 +126,7 @@ class ModelState:
             if type(value := attributes[name]) in ATOMS:
                 found.append(value)
             elif name in names or isinstance(value, Tensor):
-                self.holders += [attributes] if type(value) is SymInt else []
+                self.holders += [attributes] if type(value) in _SYMBOLIC else []
                 self._value(value, names, depth + 1)
         for weight in attributes["_parameters"].values():
             if weight is not None and identity(weight) not in self._seen:
@@ -167,9 +168,9 @@ class ModelState:
             found.append(value)
         elif isinstance(value, Tensor):
             self._tensor(value)
-        elif isinstance(value, int | float | str | SymInt | np.generic):
-            self.has_symbols |= kind is SymInt
-            found.append(hint(value) if kind is SymInt else repr(value))
+        elif isinstance(value, int | float | str | SymInt | SymFloat | np.generic):
+            self.has_symbols |= kind in _SYMBOLIC
+            found.append(hint(value) if kind in _SYMBOLIC else repr(value))
         elif isinstance(value, np.ndarray):
             found.append((value.shape, value.tobytes() if value.size <= _MOST_VALUES else None))
         elif isinstance(value, nn.Module):
@@ -198,7 +199,7 @@ class ModelState:
             self._found.append(len(value))
             parts = list(value.values() if isinstance(value, dict) else value)
             parts = parts if len(parts) <= _LONGEST else [parts[0], parts[-1]]
-            self.holders += [value] if type(value) in (dict, list) and SymInt in map(type, parts) else []
+            self.holders += [value] if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)) else []
         elif hasattr(type(value), "__next__"):  # nothing tells how far it has come
             self._found.append(object())
         elif isinstance(value, MethodType):

@@ -40,7 +40,7 @@ from oomcheck.tracing.observer import allocation_of
 from oomcheck.tracing.patches.sparse import Sparse
 
 Entered = tuple[Sequence[Tensor], Sequence[Size]]
-"""A call's tensors, and its integers that vary, in terms of symbols."""
+"""A call's tensors, and the symbols of its numbers that vary."""
 
 _SPOT_CHECK_GAP = 0.02
 """The share of a piece's bytes by which a spot check may differ from its template before it counts as a change."""

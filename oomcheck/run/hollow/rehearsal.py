@@ -128,8 +128,8 @@ class Rehearsal:
         if self._step is None or self._tracing.decoding or torch._C._are_functorch_transforms_active():
             return call(model, *args, **kwargs)
         method = getattr(call, "__name__", "")
-        integers = self.door.varying_integers((id(model), method), args, kwargs) if self._symbolic else {}
-        tree = Tree(with_arguments(args, kwargs, dict.fromkeys(integers, int)))
+        scalars = self.door.varying_numbers((id(model), method), args, kwargs) if self._symbolic else {}
+        tree = Tree(with_arguments(args, kwargs, {place: type(value) for place, value in scalars.items()}))
         state = ModelState(model, method)
         self._tracing.part(Dispatch).operators += len(state.weights)  # each costs about as much, hollow or not
         forms = tuple(map(symbols.form_of, tree.tensors))
@@ -162,10 +162,10 @@ class Rehearsal:
             tensors = self.door.enter(tree.tensors, batch, varying, replaces=tree.is_whole)
             if is_copied := any(new is not old for new, old in zip(tensors, tree.tensors, strict=True)):
                 given = rebuilt(tree.outline, tensors)
-            counts = {place: self.door.enter_integer(value, batch) for place, value in integers.items()}
-            given = with_arguments(*given, counts)
+            pairs = {place: self.door.enter_number(value, batch) for place, value in scalars.items()}
+            given = with_arguments(*given, {place: number for place, (number, _) in pairs.items()})
             entered = Tree(given)
-            return entered.tensors, list(counts.values())
+            return entered.tensors, [symbol for _, symbol in pairs.values()]
 
         def run() -> Any:
             collections = full_collections()
@@ -188,7 +188,7 @@ class Rehearsal:
 
         described, reference = state.description, weakref.ref(model)
         can_repeat = tree.is_whole and not state.has_symbols
-        numbers += tuple(integers.values())
+        numbers += tuple(map(self.door.code_of, scalars.values()))
         arguments = Arguments(key, numbers, tree.tensors, other_tensors)
         weights, state = state.weights, None  # type: ignore[assignment]
         return self.pieces.call(

@@ -2,7 +2,7 @@
 
 The script itself gets plain batches. A size takes the name of the batch's dim that it equals or nearly equals, as
 the length of `tokens[:, :-1]` does. Any other size that has been seen to vary gets a symbol of its own, and so does an
-integer argument.
+argument that is a number.
 """
 
 import math
@@ -19,15 +19,19 @@ from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Storage, is_meta, is_static, local_part, new_tensor, storage_of
 from oomcheck.meta.symbolic.algebra import Algebra, Atom, Expr
 from oomcheck.meta.symbolic.sizes import Size, hint, node_of
+from oomcheck.meta.symbolic.sym_nodes import Real
 from oomcheck.meta.values.recipes import known_tensor, symbols_in
 from oomcheck.trace.format import SCALAR
 from oomcheck.trace.labels import Category
 from oomcheck.trace.symbols import BATCH, Shape
+from oomcheck.tracing.compiler.state import compilation
 
 OWN = "size"
 """Starts the name of a symbol that is none of the batch's dims."""
 _NEAR = 2
 """A shift of the labels, or a token at each end."""
+_FIRST_CODE = 2**30
+"""The floats are numbered from here on, where no size shares their symbols."""
 _set_layout: Any = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
 
 
@@ -138,6 +142,7 @@ class Door:
         self._first: dict[Hashable, Sequence[int]] = {}
         self._varying: dict[Hashable, set[int]] = {}
         self._symbolic: list[weakref.ref[Tensor]] = []
+        self._codes: dict[float, int] = {}
         self.used = False
         """Whether any tensor has been given a symbol."""
 
@@ -147,16 +152,27 @@ class Door:
         varying.update(at for at, (old, new) in enumerate(zip(first, numbers, strict=True)) if old != new)
         return varying
 
-    def varying_integers(self, kind: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, int]:
-        """The arguments that have had another value, as a count of tokens or of steps has, by their place or name."""
+    def varying_numbers(self, kind: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[int | str, Any]:
+        """The arguments that have had another value, as a count of tokens or a momentum has, by their place or name."""
         named: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
-        integers = {place: int(value) for place, value in named if type(value) is int or isinstance(value, np.integer)}
-        varying = self.note((kind, *integers), tuple(integers.values()))
-        return {place: value for at, (place, value) in enumerate(integers.items()) if at in varying and value > 1}
+        floats = () if compilation().graphs else (float, np.float64)  # Dynamo takes no symbolic one of ours
+        numbers = {place: value for place, value in named if _is_integer(value) or type(value) in floats}
+        codes = list(map(self.code_of, numbers.values()))
+        varying = self.note((kind, *numbers), codes)
+        return {place: value for at, (place, value) in enumerate(numbers.items()) if at in varying and codes[at] > 1}
 
-    def enter_integer(self, value: int, batch: Shape) -> Size:
-        lengths = (dim for dim, size in batch.items() if size == value and dim != BATCH)
-        return self._symbol(next(lengths, OWN), value)
+    def code_of(self, number: Any) -> int:
+        """The value of its symbol. That of a float only tells it from others."""
+        is_float = isinstance(number, float)
+        return self._codes.setdefault(number, _FIRST_CODE + len(self._codes)) if is_float else int(number)
+
+    def enter_number(self, number: Any, batch: Shape) -> tuple[Any, Size]:
+        """What the model is given, and its symbol. A float pins that unless it is only an operator's scalar."""
+        code = self.code_of(number)
+        symbol = self._symbol(next((dim for dim, size in batch.items() if size == code and dim != BATCH), OWN), code)
+        if isinstance(number, float):
+            return Real(self._tracing.algebra, float(number), (node_of(symbol),)).value, symbol
+        return symbol, symbol
 
     def enter(self, tensors: Sequence[Tensor], batch: Shape, varying: set[int], *, replaces: bool) -> list[Tensor]:
         """The tensors with symbolic sizes. Those on the card keep their identity, and `replaces` allows new ones."""
@@ -218,6 +234,10 @@ class Door:
             if tensor is not None:
                 make_plain(tensor)
         self._symbolic.clear()
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or isinstance(value, np.integer)
 
 
 def make_plain(tensor: Tensor) -> None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import SymInt, Tensor, nn
+from torch import SymFloat, SymInt, Tensor, nn
 
-from oomcheck.meta.symbolic.sizes import node_of
+from oomcheck.meta.symbolic.sizes import hint, node_of
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.memory_format, range})
@@ -42,7 +42,8 @@ class _Container(NamedTuple):
 class Tree:
     """`outline` is hashable and holds no tensor. Unless `is_whole`, some part of the value could not be described."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: Any, *, pins_floats: bool = False) -> None:
+        self._pins_floats = pins_floats
         self.tensors: list[Tensor] = []
         """Each once, however often it occurs."""
         self.is_whole = True
@@ -62,6 +63,8 @@ class Tree:
             return _Atom(kind, value)
         if kind is SymInt:
             return _Size(node_of(value))
+        if kind is SymFloat:  # reading it pins what it was computed from
+            return _Atom(float, float(value) if self._pins_floats else hint(value))
         is_container = isinstance(value, dict | list | tuple)
         has_parts = is_container or (hasattr(value, "__dict__") and not isinstance(value, nn.Module))
         if not has_parts or depth == _DEEPEST or self._parts > _MOST_PARTS:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.variables.measures import number_in, plain
 
-_MOST_TIMES, _MOST_MEMBERS = 32, 2**16
+_MOST_TIMES = _FEW_MEMBERS = 32
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
 
 
@@ -123,14 +123,20 @@ class Comparisons:
                         yield Turn(comparison, stairs.cycles_to(stair, moves), stairs.period(stair, period))
 
 
-def _members(container: Any, sought: float | None) -> list[float] | None:
-    """Those next to the number that is sought, which are the first that it can reach."""
+def _members(container: Any, sought: float | None) -> Callable[[], list[float]] | None:
+    """Gives those next to the number that is sought. A long container is searched only if that number moves."""
     if sought is None or not isinstance(container, list | tuple | set | frozenset | dict | range):
         return None
+    if not isinstance(container, range) and len(container) <= _FEW_MEMBERS:  # it may hold tensors, and is let go
+        container = [each for each in container if type(each) in (int, float)]
+    return functools.cache(functools.partial(_neighbours, container, sought))
+
+
+def _neighbours(container: Any, sought: float) -> list[float]:
     if isinstance(container, range):
         at = int(sought - container.start) // container.step
         return list(container[max(at - 1, 0) : max(at + 2, 1)] or container[-1:])
-    numbers = [each for each in container if type(each) in (int, float)] if len(container) <= _MOST_MEMBERS else []
+    numbers = [each for each in container if type(each) in (int, float)]
     above, below = (each for each in numbers if each >= sought), (each for each in numbers if each <= sought)
     return [each for each in (min(above, default=None), max(below, default=None)) if each is not None]
 
@@ -151,8 +157,8 @@ def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, i
             step = motions[0].step  # as of an epoch that is counted in fractions
             yield Turn(comparison, ((sides[2] - sides[0]) % sides[1] or sides[1]) / step, sides[1] / step)
     elif comparison.relation is Relation.MEMBER:
-        if len(sides) == 2 and sides[0] is not None and isinstance(sides[1], list):
-            cycles = min((motions[0].cycles_to(sides[0], member) for member in sides[1]), default=math.inf)
+        if len(sides) == 2 and sides[0] is not None and sides[1]:
+            cycles = min((motions[0].cycles_to(sides[0], member) for member in sides[1]()), default=math.inf)
             yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
     else:
         for (left, moves_left), (right, moves_right) in pairwise(zip(sides, motions, strict=True)):

@@ -135,12 +135,14 @@ class Jumper:
         site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
         restarted = site.rates.restarts(before.values, values)
         restarts = {key.comparison for key in restarted if type(key) is Side}
+        outer_movers = set[Path]()
         for outer in (self._sites[each.line] for each in self.measuring if each is not loop):
+            outer_movers.update(path for path in outer.moved_paths if outer.rates.is_a_count(path))
             outer.rates.cyclic.update(key for key in restarted if type(key) is Path)
             outer.cyclic_tests |= restarts
         site.rates.cyclic.update(key for key in values if type(key) is Side and key.comparison in site.cyclic_tests)
         reached = {side.comparison for side in progress.thresholds() if values.get(side) != before.values.get(side)}
-        self.landings.note_hits(site, progress, comparisons.hits() | restarts | reached, before.values)
+        self.landings.note_hits(site, progress, comparisons.hits() | restarts | reached, before.values, outer_movers)
         self.landings.check_landing(site, progress, before.values)
         unsettled = site.rates.learn(before.values, values, after_jump=bool(progress.jumped))
         progress.learn_stairs(before, loop.index, site.rates)

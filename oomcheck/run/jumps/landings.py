@@ -60,8 +60,13 @@ class Landings:
             what = "The models' inputs grow with the steps, and follow something that no jump could move."
             self._tracing.guess(doubt(what, REHEARSE_ALL, key="rehearse"))
 
-    def note_hits(self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float]) -> None:
-        """A periodic test has to be landed on for as long as its hits change something that a jump would not."""
+    def note_hits(
+        self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float], outer: set[Path]
+    ) -> None:
+        """A periodic test has to be landed on for as long as its hits change something that a jump would not.
+
+        `outer` holds the variables that move in the loops around this one.
+        """
         carried = progress.stairs.carried()
         for comparison in progress.hits:
             self._periodic[comparison].note_work(self._steps, progress, carried)
@@ -71,11 +76,13 @@ class Landings:
         if not new:
             return
         # A copy of a counter, such as the step in a checkpoint, is right again after any later hit.
-        counters = {each.get(path) for path, _ in movers(site, progress) for each in (earlier, progress.values)}
+        counters = {*(path for path, _ in movers(site, progress)), *outer} & earlier.keys() & progress.values.keys()
+        spans = {path: sorted((earlier[path], progress.values[path])) for path in counters}
         changed = any(
             (motion := site.rates.of(path)) and motion.after(earlier[path], 1) != progress.values[path]
             for path in set(site.own_paths) - carried
-            if type(earlier.get(path)) is int and path in progress.values and progress.values[path] not in counters
+            if type(earlier.get(path)) is int and path in progress.values
+            if not any(low <= progress.values[path] <= high for low, high in spans.values())
             if not site.rates.period(path)  # a jump starts it again by itself
         )
         rising = ((path, motion.step) for path, motion in movers(site, progress) if motion.step > 0 and path in earlier)
@@ -112,11 +119,11 @@ class Landings:
             if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
                 feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
-        wraps = self._may_pass_restarts(progress, feeds)
-        ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
         ends += variable_limits.ends_of_slow_iterators(site, progress)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
         next_turn = min((each.cycles - 2 for each in once), default=math.inf)
+        wraps = self._is_endless(progress, feeds, min(*ends, next_turn)) or self._may_pass_restarts(progress)
+        ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
         end = min(*ends, next_turn)
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
@@ -167,13 +174,14 @@ class Landings:
             longest = min(longest, (loop.index + loop.remaining) / cycle.iterations / _FEWEST_LANDINGS)
         return max(longest, 2)
 
-    def _may_pass_restarts(self, progress: Progress, feeds: dict[Feed, int]) -> bool:
-        """The first are landed on, and so are those that change a number in a way that no jump would.
-
-        One is enough where an epoch is longer than any loop with no end is followed.
-        """
+    def _is_endless(self, progress: Progress, feeds: dict[Feed, int], end: float) -> bool:
+        """Whether the loop has no end in sight, and has gone on after an epoch that is longer than the horizon."""
         is_long = any(feed.epoch and feed.epoch.found.length > HORIZON for feed in feeds)
-        is_early = progress.epoch_sizes.total() <= (0 if is_long else MOVES_LANDED_ON + 1)
+        return is_long and math.isinf(end) and bool(progress.epoch_sizes)
+
+    def _may_pass_restarts(self, progress: Progress) -> bool:
+        """The first are landed on, and so are those that change a number in a way that no jump would."""
+        is_early = progress.epoch_sizes.total() <= MOVES_LANDED_ON + 1
         if is_early or (progress.restless and not self._budget.is_overdrawn):
             return False
         for side in (each for each in progress.restless if type(each) is Side):

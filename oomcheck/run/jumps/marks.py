@@ -34,7 +34,8 @@ class Marks:
         """
         moving = {key[:-1] for key, value in operands.items() if self._rare.get(key, value) != value}
         fixed = (value for key, value in operands.items() if key[:-1] in moving and self._rare.get(key) == value)
-        self._bounds = sorted({*self._bounds, *(value for value in fixed if type(value) is int)})
+        if new := [value for value in fixed if type(value) is int]:
+            self._bounds = sorted({*self._bounds, *new})
         self._rare.update(operands)
 
     def update(self, listed: set[int], single: set[int]) -> None:

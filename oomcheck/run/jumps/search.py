@@ -1,13 +1,13 @@
 """Finds the variables that a jump follows, and the numbers of the script's that it lands on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from types import CodeType
 from typing import Any
 
+from oomcheck.run.jumps import literals
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Site
 from oomcheck.run.jumps.rates import STILL
-from oomcheck.tracing import instrument
 from oomcheck.tracing.variables.holders import DEFAULTS, parts_of
 from oomcheck.tracing.variables.measures import is_followed_in_a_library, measure, plain
 from oomcheck.tracing.variables.paths import Path, Reach, Variables
@@ -22,31 +22,35 @@ _MOST_SETTINGS = 256
 def read_variables(site: Site, variables: Variables, ran: Collection[CodeType] | None) -> dict[Any, float]:
     """The measure of each, at the end of a cycle.
 
-    A large project names most small numbers somewhere. With the functions that `ran`, only theirs become marks.
+    A large project names most small numbers somewhere. With the functions that `ran`, only theirs become marks, and
+    a list counts as a table only if they may search it.
     """
     if site.cycles > CYCLES_TO_LEARN and site.cycles % _SEARCH_EVERY >= 3:
         return variables.read(site.paths)
-    found, listed = _search(variables)
+    found, tables = _search(variables)
     own = [path for path in found if path.is_users]
     neighbours = Counter(path.keys[:-1] for path in own if path.has_owner)
     site.own_paths = [path for path in own if neighbours[path.keys[:-1]] <= _MOST_SETTINGS]
     settings = (each for path in own if type(each := found[path]) is int and site.rates.of(path) == STILL)
-    written = instrument.literals(None if ran is None else [*ran, *variables.codes])
-    site.marks.update({*written.listed, *listed}, {*written.single, *settings})
+    written = literals.of_all_code() if ran is None else literals.of_loop(ran, variables.codes)
+    for name, numbers in tables.items():
+        (written.listed if ran is None or not name or name in written.searched else written.single).update(numbers)
+    site.marks.update(written.listed, {*written.single, *settings})
     return found
 
 
-def _search(variables: Variables) -> tuple[dict[Path, float], set[int]]:
-    """Also gives the integers among the keys and items of the user's own containers."""
-    found, listed = {}, set[int]()
+def _search(variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]]]:
+    """Also gives the integers in the user's own lists by the lists' names, and under "" the keys of dictionaries."""
+    found, tables = {}, defaultdict[str, set[int]](set)
     for path, value, is_in_tuple in variables.walk():
         is_fixed = is_in_tuple if plain(value) is not None else not (path.is_users or is_followed_in_a_library(value))
         if not is_fixed and (size := measure(value)) is not None:
             found[path] = size
         is_table = isinstance(value, dict | list | tuple) and path.keys[-1] != DEFAULTS
         if path.is_users and is_table and parts_of(value, REACH.whole) is not None:
-            listed |= _chosen_numbers(value)
-    return found, listed
+            names = (key for key in reversed(path.keys[1:]) if type(key) is str and not isinstance(value, dict))
+            tables[next(names, "")] |= _chosen_numbers(value)
+    return found, tables
 
 
 def _chosen_numbers(container: Iterable[Any]) -> set[int]:

@@ -14,7 +14,7 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch_all, when_imported
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.dispatch import dtensor
-from oomcheck.tracing.patches import process_group
+from oomcheck.tracing.patches import groups
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
 _FUSED = frozenset(f"aten::_fused_{name}_" for name in ("adagrad", "adam", "adamw", "sgd"))
@@ -39,7 +39,7 @@ def note_group(args: Any) -> None:
     if isinstance(group, str):
         group = distributed_c10d._resolve_process_group(cast(Any, group))
     if isinstance(group, ProcessGroup):
-        process_group.note_use(group)
+        groups.note_use(group)
 
 
 def on_shards(function: Any, args: Any, kwargs: Any) -> Any:

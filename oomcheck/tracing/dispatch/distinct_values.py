@@ -3,8 +3,6 @@
 A detector selects boxes by their unknown scores, and then loops over the classes that are left.
 """
 
-from collections.abc import Sequence
-
 from torch import Tensor
 
 from oomcheck.meta.state import current
@@ -23,11 +21,6 @@ def _select(result: Tensor, source: Tensor, *_: object, **__: object) -> None:
 
 
 AFTER.update(dict.fromkeys(("index", "index_select", "gather"), _select))
-
-
-def forget(written: Sequence[Tensor]) -> None:
-    for tensor in filter(is_meta, written):
-        storage_of(tensor).selected_from = None
 
 
 def bound_of(tensor: Tensor) -> Size:

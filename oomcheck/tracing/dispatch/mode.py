@@ -3,7 +3,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,8 +16,9 @@ from oomcheck.meta.backward import in_backward
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.meta_device import asked_for_by_name
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import Device, is_meta, new_view, storage_of
+from oomcheck.meta.storage import Device, Storage, is_meta, new_view, storage_of
 from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.symbolic.sym_nodes import Real
 from oomcheck.meta.values import draws, history, numbers, reading
 from oomcheck.meta.values.choices import pick
 from oomcheck.meta.values.recipes import Call, Origin, really
@@ -26,7 +27,6 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.dispatch import (
     collectives,
     custom_ops,
-    distinct_values,
     in_place,
     ordinary_values,
     other_ranks,
@@ -51,6 +51,8 @@ from oomcheck.tracing.patches.random_draws import end_in_turn
 
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
+_MOST_RECORDINGS = 50_000
+"""Beyond so many, none is kept under a further float."""
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _SELECT = torch.ops.aten.select.int
 _PLAIN_SIZES: dict[Any, Any] = {torch.ops.aten.size.default: Tensor.size, torch.ops.aten.stride.default: Tensor.stride}
@@ -69,7 +71,7 @@ def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
                 sizes: Any = (*value.shape, *value.stride())
                 key.append((value.dtype, *[size if type(size) is int else size.node for size in sizes]))
             elif value.layout is torch.strided:
-                key.append((value.dtype, value.shape, value.stride(), is_meta(value)))
+                key.append((value.dtype, value.shape, value.stride()))
         elif kind is list or kind is tuple:
             key.append(_freeze(value, tensors))
         elif kind is SymInt or kind is SymFloat:
@@ -77,6 +79,12 @@ def _freeze(values: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
         else:
             key.append((kind, value))
     return tuple(key)
+
+
+def _without_floats(key: Any) -> Any:
+    if type(key) is not tuple:
+        return float if type(key) in (float, Real) else key
+    return tuple(map(_without_floats, key))
 
 
 def _is_static_select(base: Any, dim: int, index: Any) -> bool:
@@ -97,18 +105,22 @@ class Operator:
             for index, argument in enumerate(schema.arguments)
             if argument.alias_info and argument.alias_info.is_write
         ]
+        self.has_out = any(argument.is_out for argument in schema.arguments)
         self.composite = has_kernel(function, "CompositeImplicitAutograd") and function.name() not in KERNELS
         self.choice = COMPOSITES.get(function.name())
         self.collective = function.namespace == "c10d"
         self.communicates = "c10d" in function.namespace
         self.undone = self.name in in_place.UNDONE and not self.written
-        self.after = AFTER.get(self.name)
+        self.after, self.most_set = AFTER.get(self.name), set_entries.RULES.get(self.name)
         self.classes = None if self.written else ordinary_values.CLASSES.get(self.name)
         self.takes_no_memory = (
             function.is_view and not self.view and not self.composite
         ) or function.namespace == "profiler"
         self.random = torch.Tag.nondeterministic_seeded in function.tags
         self.reads_values = not (self.name.endswith("_like") or self.name.startswith("new_"))
+        self.draws = self.name in draws.NAMES
+        has_own_rule = any(name.partition(".")[0] == f"aten::{self.name.removesuffix('_')}" for name in KERNELS)
+        self.ignores_floats = torch.Tag.pointwise in function.tags and not has_own_rule
         self.rule = rule_for(function)
         if self.written:
             self.rule = in_place.rule_for(function, self.written, self.rule)
@@ -170,15 +182,17 @@ class MemoryMode(TorchDispatchMode):
         if function is _SELECT and _is_static_select(*args):
             return function(*args)
         tensors: list[Tensor] = []
-        key: Any = (operator, _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None)
-        target = self._device(operator, tensors, args, kwargs)
+        frozen = _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None
+        storages = [storage_of(each) if is_meta(each) else None for each in tensors]
+        key: Any = operator, frozen, tuple(map(bool, storages))
+        target = self._device(operator, storages, args, kwargs)
         if target is None:  # small work on the CPU is really done
             if kwargs.get("pin_memory"):
                 kwargs = {**kwargs, "pin_memory": False}
             if operator.written and self._is_draw(operator, args):
                 return args[0].copy_(draws.values_at(operator.name, function, args, kwargs, pick((1.0, 0.0))))
             result = function(*args, **kwargs)
-            if operator.name in draws.NAMES and result.numel() == 1 and (end := end_in_turn()) is not None:
+            if operator.draws and result.numel() == 1 and (end := end_in_turn()) is not None:
                 result.copy_(draws.values_at(operator.name, function, args, kwargs, end).view(result.shape))
             return history.on_cpu(tracing, operator.name, tensors, result)
         if outermost and target is Device.GPU:
@@ -186,31 +200,39 @@ class MemoryMode(TorchDispatchMode):
         if operator.view:
             return self._view(operator, key, args, kwargs)
         # These depend on values or come apart into other operators, so no recording can stand for them.
-        if operator.special or operator.composite or (operator.written and kwargs) or (operator.undone and outermost):
+        if operator.special or operator.composite or (operator.has_out and kwargs) or (operator.undone and outermost):
             with self:
                 result = self._without_recording(operator, target, args, kwargs)
             if result is not NotImplemented:
                 return result
         # A real CPU tensor is being filled from one of ours.
-        if operator.written and tensors and not is_meta(tensors[0]) and operator.written[0][0] == 0:
+        if operator.written and storages and not storages[0] and operator.written[0][0] == 0:
             return self._write_to_real(function, args, kwargs)
         if outermost:
-            for tensor in filter(is_meta, tensors):
-                storage_of(tensor).note_use(tracing.recorder)
+            for storage in filter(None, storages):
+                storage.note_use(tracing.recorder)
         # The usual case: repeat what the operator's rule allocated for these layouts.
         key = key, kernel_settings()
         if (recording := self._recordings.get(key)) is None:
-            with self._blaming(operator, args, kwargs):
-                recording = self._recording(operator, key, args, kwargs)
+            recording = self._recording(operator, key, args, kwargs)
         result = recording.run(tensors, tracing.ledger if target is Device.GPU or not outermost else None, target)
         if outermost:
-            self._follow_values(operator, key, args, kwargs, tensors, result)
+            written = in_place.written_tensors(operator.written, args, kwargs) if operator.written else ()
+            is_known = all(each.value for each in storages if each)
+            if operator.draws and self._is_draw(operator, args) and is_meta(result) and not result._is_view():
+                draws.give_values(result, operator.name, function, args, kwargs)
+                storage_of(result).value = self._own.recipes.setdefault(key, storage_of(result).value)
+            elif operator.written:
+                self._follow_writes(operator, args, kwargs, written, is_known=is_known)
+            elif (is_known or not operator.reads_values) and not self._noise(operator):
+                self._follow_values(operator, key, args, kwargs, tensors, result)
             if operator.name in ordinary_values.TESTS:
                 ordinary_values.answer_test(function, args, kwargs, result, in_model=not tracing.is_steered)
-            if operator.written or operator.name in set_entries.RULES:
-                written = in_place.written_tensors(operator.written, args, kwargs)
-                distinct_values.forget(written)
-                set_entries.follow(operator.name, written, result, args, kwargs)
+            most_set = operator.most_set and set_entries.after(operator.most_set, result, args, kwargs)
+            for tensor in filter(is_meta, written):
+                (storage := storage_of(tensor)).most_set = storage.selected_from = None
+            if most_set:
+                storage_of(result).most_set = most_set
             if operator.name == "cat" and target is Device.GPU and is_meta(result):
                 storage_of(result).joined_along = (args[1] if len(args) > 1 else 0) % max(result.dim(), 1)
             if operator.classes and is_meta(last := result if isinstance(result, Tensor) else result[-1]):
@@ -252,11 +274,11 @@ class MemoryMode(TorchDispatchMode):
             return result
         return operator.function._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
-    def _device(self, operator: Operator, tensors: list[Tensor], args: Any, kwargs: Any) -> Device | None:
+    def _device(self, operator: Operator, storages: list[Storage | None], args: Any, kwargs: Any) -> Device | None:
         """The device of the results, or None for small work that is really done on the CPU."""
         target = None
-        for tensor in tensors:
-            if is_meta(tensor) and (target := storage_of(tensor).device) is Device.GPU:
+        for storage in storages:
+            if storage and (target := storage.device) is Device.GPU:
                 break
         device = kwargs.get("device")
         if device is not None and device.type == "meta":
@@ -273,7 +295,7 @@ class MemoryMode(TorchDispatchMode):
         sizes = next((value for value in args if type(value) is list and value and type(value[0]) is int), ())
         large = (
             not operator.view
-            and (not tensors or not operator.reads_values)
+            and (not storages or not operator.reads_values)
             and math.prod(map(hint, sizes)) > LARGEST_REAL
             and self._own.fakes_large_tensors()
         )
@@ -284,7 +306,7 @@ class MemoryMode(TorchDispatchMode):
 
     def _is_draw(self, operator: Operator, args: Any) -> bool:
         """Whether the operator makes a few random numbers, which may decide a branch or a size."""
-        return operator.name in draws.NAMES and self.tracing.decides_draws and draws.is_small(args)
+        return operator.draws and self.tracing.decides_draws and draws.is_small(args)
 
     @property
     def _nested(self) -> bool:
@@ -309,6 +331,16 @@ class MemoryMode(TorchDispatchMode):
         )
 
     def _recording(self, operator: Operator, key: Any, args: Any, kwargs: Any) -> OpRecording:
+        """A rate or a decay is new in each step, and changes nothing that an element-wise operator allocates."""
+        general = _without_floats(key) if operator.ignores_floats else key
+        if general not in self._recordings:
+            with self._blaming(operator, args, kwargs):
+                self._recordings[general] = self._new_recording(operator, args, kwargs)
+        elif len(self._recordings) > _MOST_RECORDINGS:
+            return self._recordings[general]
+        return self._recordings.setdefault(key, self._recordings[general])
+
+    def _new_recording(self, operator: Operator, args: Any, kwargs: Any) -> OpRecording:
         try:
             recording = self._record_rule(operator, *stand_ins(args, kwargs))
         except UntraceableOperator as error:
@@ -320,7 +352,6 @@ class MemoryMode(TorchDispatchMode):
             if pinned is None:
                 raise
             recording = self._record_rule(operator, *pinned)
-        self._recordings[key] = recording
         return recording
 
     def _record_rule(self, operator: Operator, args: Any, kwargs: Any) -> OpRecording:
@@ -344,32 +375,26 @@ class MemoryMode(TorchDispatchMode):
         with really():
             return function(*actual, **kwargs)
 
+    def _follow_writes(
+        self, operator: Operator, args: Any, kwargs: Any, written: Sequence[Tensor], *, is_known: bool
+    ) -> None:
+        simple = is_known and operator.written[0][0] == 0 and len(written) == 1 and not self._noise(operator)
+        recipe = Call(operator.function, args, kwargs).mutated() if simple else None
+        if recipe and operator.communicates:
+            return
+        if recipe and history.outlives_steps(self.tracing, written[0], since_set_up=True):
+            recipe.origin |= Origin.HISTORY
+        for target in filter(is_meta, written):
+            storage_of(target).value = recipe
+
     def _follow_values(
         self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any
     ) -> None:
-        if self._is_draw(operator, args) and is_meta(result) and not result._is_view():
-            draws.give_values(result, operator.name, operator.function, args, kwargs)
-            storage_of(result).value = self._own.recipes.setdefault(key, storage_of(result).value)
-            return
-        recipes = [storage_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
-        if operator.written:
-            targets = in_place.written_tensors(operator.written, args, kwargs)
-            simple = operator.written[0][0] == 0 and len(targets) == 1 and all(recipes) and not self._noise(operator)
-            recipe = Call(operator.function, args, kwargs).mutated() if simple else None
-            if recipe and "c10d" in operator.function.namespace:
-                return
-            if recipe and history.outlives_steps(self.tracing, tensors[0], since_set_up=True):
-                recipe.origin |= Origin.HISTORY
-            for target in targets:
-                if is_meta(target):
-                    storage_of(target).value = recipe
-            return
-        if (operator.reads_values and not all(recipes)) or self._noise(operator):
-            return
         results = [result] if isinstance(result, Tensor) else result
         if not isinstance(results, list | tuple) or not all(isinstance(each, Tensor) for each in results):
             return
         offsets = _freeze([tensor.storage_offset() for tensor in tensors], [])
+        recipes = [storage_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
         key = key, offsets, tuple(recipes) if operator.reads_values else ()
         if key not in self._own.recipes:
             call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)

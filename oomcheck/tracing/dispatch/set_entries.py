@@ -98,11 +98,11 @@ RULES: dict[str, Callable[..., Size | None]] = {
 """By operator. Each is called with the result and then the arguments."""
 
 
-def follow(operator: str, written: Sequence[Tensor], result: Any, args: Any, kwargs: Any) -> None:
-    """Is called after an operator that has a rule, or that wrote to some tensors."""
-    has_rule = operator in RULES and isinstance(result, Tensor) and is_meta(result) and "out" not in kwargs
-    most = RULES[operator](result, *args, **kwargs) if has_rule else None
-    for tensor in filter(is_meta, written):
-        storage_of(tensor).most_set = None
-    if most is not None:
-        storage_of(result).most_set = len(current().recorder.programs), most
+def after(rule: Callable[..., Size | None], result: Any, args: Any, kwargs: Any) -> tuple[int, Size] | None:
+    """`Storage.most_set` for an operator's result."""
+    most = (
+        rule(result, *args, **kwargs)
+        if isinstance(result, Tensor) and is_meta(result) and "out" not in kwargs
+        else None
+    )
+    return None if most is None else (len(current().recorder.programs), most)

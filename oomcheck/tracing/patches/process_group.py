@@ -10,34 +10,12 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
-from torch.distributed import distributed_c10d
 
 from oomcheck.meta.recorder import made_in
-from oomcheck.meta.state import current, slot
+from oomcheck.meta.state import slot
 from oomcheck.patching import patch, require, when_imported, wrap, wrap_on_import
-
-
-def replace_function(name: str, wrapper: Callable[..., Any]) -> None:
-    wrap(distributed_c10d, name, wrapper)
-    patch(dist, name, getattr(distributed_c10d, name))
-
-
-def own_rank() -> int:
-    return slot.tracing.ranks.own if slot.tracing else 0
-
-
-def note_use(group: Any) -> None:
-    """NCCL makes a communicator for a group of several ranks when that is first used on the card."""
-    group = group or dist.group.WORLD
-    if slot.tracing and isinstance(group, dist.ProcessGroup) and group.size() > 1:
-        slot.tracing.ranks.groups.setdefault(group.group_name, True)
-
-
-def is_on_host(group: Any) -> bool:
-    """Whether a group was asked for with a backend other than NCCL."""
-    group = group or dist.group.WORLD
-    is_known = slot.tracing and isinstance(group, dist.ProcessGroup)
-    return bool(is_known and current().ranks.groups.get(group.group_name) is False)
+from oomcheck.tracing.patches import sent_objects
+from oomcheck.tracing.patches.groups import is_on_host, note_use, own_rank, replace_function
 
 
 def _note_new(group: Any, backend: Any) -> None:
@@ -140,6 +118,7 @@ def install() -> None:
     replace_function("barrier", _barrier)
     for name in ("broadcast_object_list", "monitored_barrier"):
         replace_function(name, _nothing)
+    sent_objects.install()
     patch(dist, "is_nccl_available", lambda: True)
     wrap(dist, "get_backend", _get_backend)
     when_imported("torch.distributed.device_mesh", _patch_mesh)

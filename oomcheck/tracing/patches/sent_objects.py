@@ -11,8 +11,8 @@ from torch import Tensor
 from oomcheck.guesses import doubt
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import slot
-from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.tracing.patches.process_group import is_on_host, own_rank, replace_function
+from oomcheck.meta.symbolic.sizes import Size, hint
+from oomcheck.tracing.patches.groups import is_on_host, own_rank, replace_function
 
 
 def _send_object(obj: Any, group: Any, *, is_received: bool) -> None:
@@ -22,11 +22,11 @@ def _send_object(obj: Any, group: Any, *, is_received: bool) -> None:
         return
     weigher = _Weigher(file := io.BytesIO())
     weigher.dump(obj)
-    size = file.tell() + sum(hint(each.numel()) * each.dtype.itemsize for each in weigher.tensors)
+    size = file.tell() + sum(map(hint, weigher.on_card + weigher.on_host))
     _own = torch.empty(size, dtype=torch.uint8, device="cuda")
     if is_received:
         torch.empty(ranks * size, dtype=torch.uint8, device="cuda")
-    if is_received and (on_card := sum(each.numel() * each.dtype.itemsize for each in weigher.tensors if each.is_cuda)):
+    if is_received and (on_card := sum(weigher.on_card)):
         line = current_line()
         what = (
             f"The objects that are gathered at {line} hold CUDA tensors, which each rank loads onto the sender's card."
@@ -36,16 +36,17 @@ def _send_object(obj: Any, group: Any, *, is_received: bool) -> None:
 
 
 class _Weigher(pickle.Pickler):
-    """Leaves the tensors out, and lists them."""
+    """Leaves the tensors out, and lists their bytes."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        self.tensors: list[Tensor] = []
+        self.on_card: list[Size] = []
+        self.on_host: list[Size] = []
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return NotImplemented
-        self.tensors.append(value)
+        (self.on_card if value.is_cuda else self.on_host).append(value.numel() * value.dtype.itemsize)
         return int, ()
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.fx.experimental.sym_node  # installs the operators that `install` replaces
 from torch import SymBool, SymFloat, SymInt
@@ -110,9 +111,9 @@ def _hash(self: SymInt) -> int:
     return hash(int(self))
 
 
-def _apparent_class(self: SymInt) -> type:
+def _apparent_class(self: SymInt | SymFloat) -> type:
     """`isinstance(size, int)` must take a model down the branch of a real run. PyTorch and our rules know better."""
-    return int if is_foreign(sys._getframe(1).f_code.co_filename) else SymInt
+    return node_of(self).pytype if is_foreign(sys._getframe(1).f_code.co_filename) else type(self)
 
 
 def install() -> None:
@@ -136,7 +137,9 @@ def install() -> None:
     reals.update(floor=lambda self: self.node.floor().value, ceil=lambda self: self.node.ceil().value)
     reals.update(trunc=lambda self: (self.node.floor() if hint(self) >= 0 else self.node.ceil()).value)
     reals.update(int=lambda self: int(self.__trunc__()), float=lambda self: self.node.guard_float())
-    reals.update(round=_concretely(round, float), bool=_concretely(bool, float), format=_concretely(format, hint))
+    reals.update(round=_concretely(round, float), bool=_concretely(bool, float), format=_concretely(format, float))
+    reals["str"] = _concretely(str, float)
+    reals["array"] = lambda self, *_, **__: np.array(float(self))
     reals["sym_sqrt"] = lambda self: self**0.5
     truths: dict[str, Any] = {
         name: _on_truths(f"sym_{name.removeprefix('r')}") for name in ("and", "or", "rand", "ror")
@@ -149,6 +152,7 @@ def install() -> None:
         for name, method in methods.items():
             setattr(kind, f"__{name}__", method)  # many are additions, and one that is missing raises when it is used
     # Assigning `__class__` would change the class of the class, so the property goes straight into its namespace.
-    gc.get_referents(SymInt.__dict__)[0]["__class__"] = property(_apparent_class)
-    SymInt.__doc__ = SymInt.__doc__  # makes Python drop what it has cached of the class
+    for kind in (SymInt, SymFloat):
+        gc.get_referents(kind.__dict__)[0]["__class__"] = property(_apparent_class)
+        kind.__doc__ = kind.__doc__  # makes Python drop what it has cached of the class
     patch(torch, "sym_sum", lambda *terms: sum(terms[0] if len(terms) == 1 else terms))

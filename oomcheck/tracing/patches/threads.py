@@ -3,12 +3,14 @@
 import functools
 import sys
 import threading
+import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakSet
 
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -23,6 +25,7 @@ from oomcheck.patching import wrap
 from oomcheck.tracing import swallowed
 from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.dispatch.state import Dispatch
+from oomcheck.tracing.instrument import never_returns
 
 _HEAD_START_SECONDS = 0.2
 """Lets a short task end before its starter goes on, so that the trace does not depend on timing."""
@@ -40,6 +43,8 @@ class _Threads:
     """The lines whose threads the job did not wait for."""
     allocated: Counter[tuple[str, int]] = field(default_factory=Counter)
     """The bytes that the threads of each line allocate in each program."""
+    pools: WeakSet[ThreadPoolExecutor] = field(default_factory=WeakSet)
+    endless: WeakSet[threading.Thread] = field(default_factory=WeakSet)
 
 
 def _dispatch(original: Callable[..., Any], mode: MemoryMode, *args: Any, **kwargs: Any) -> Any:
@@ -90,6 +95,8 @@ def _start(start: Callable[..., None], thread: threading.Thread) -> None:
     threads = tracing.kept.setdefault(_Threads, _Threads())
     threads.lines[thread] = current_line()
     threads.unjoined.add(thread)
+    if never_returns(getattr(thread, "_target", None) or run):
+        threads.endless.add(thread)
     thread.run = traced  # type: ignore[method-assign]
     start(thread)
     return _join(thread, _HEAD_START_SECONDS)
@@ -99,7 +106,9 @@ def _submit(submit: Callable[..., Any], pool: Any, task: Callable[..., Any], /, 
     """A library's pool is traced for a task that is handed a tensor on the card, as a logger's is."""
     tracing = slot.tracing
     on_card = (isinstance(each, Tensor) and each.is_cuda for each in tree_leaves((args, kwargs)))
-    if tracing is None or _started_by_user() or not any(on_card):
+    if tracing and (is_users_pool := _started_by_user()):
+        tracing.kept.setdefault(_Threads, _Threads()).pools.add(pool)
+    if tracing is None or is_users_pool or not any(on_card):
         return submit(pool, task, *args, **kwargs)
 
     def traced() -> Any:
@@ -117,18 +126,22 @@ def _joined(join: Callable[..., None], thread: threading.Thread, *args: Any, **k
         threads.unjoined.discard(thread)
 
 
-def wait_for_all(tracing: Tracing) -> None:
-    """As Python does before it exits, but only for as long as operators keep coming, since a thread may never end."""
+def wait_for_all(tracing: Tracing, seconds: float) -> None:
+    """As Python does before it exits. A thread that cannot return is left once no more operators come."""
     threads, dispatch = tracing.kept.get(_Threads) or _Threads(), tracing.part(Dispatch)
-    for thread in [each for each in threads.unjoined if not each.daemon and not _is_of_a_pool(each)]:
-        operators = -1.0
-        while thread.is_alive() and operators < (operators := dispatch.operators):
+    deadline = time.monotonic() + seconds
+    for pool in threads.pools:
+        pool.shutdown(wait=False)
+    for thread in [each for each in threads.unjoined if not each.daemon]:
+        while thread.is_alive():
+            operators = dispatch.operators
             thread.join(_IDLE_SECONDS)
-
-
-def _is_of_a_pool(thread: threading.Thread) -> bool:
-    """Such a thread waits for tasks until Python tells it to end."""
-    return getattr(getattr(thread, "_target", None), "__module__", "") == ThreadPoolExecutor.__module__
+            if thread in threads.endless and dispatch.operators == operators:
+                break
+            if thread.is_alive() and time.monotonic() > deadline:
+                what = f"The thread started at {threads.lines[thread]} had not ended with the script."
+                tracing.guess(doubt(what, "Join it, or make it a daemon.", line=threads.lines[thread]))
+                break
 
 
 def note_risks(tracing: Tracing) -> None:

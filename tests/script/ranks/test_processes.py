@@ -7,6 +7,15 @@ LARGE = 'def large():\n    torch.empty(2**30, dtype=torch.uint8, device="cuda")\
 EPOCH = "for (x,) in loader:\n    train(x)\n"
 AT_THE_END = {
     "a thread": "import threading, time\nthreading.Thread(target=lambda: (time.sleep(0.5), large())).start()",
+    "a thread that sleeps first": "import threading\nthreading.Timer(4, large).start()",
+    "a thread that never ends": (
+        "import threading, time\ndef watch():\n    large()\n    while True:\n        time.sleep(9)\n"
+        "threading.Thread(target=watch).start()"
+    ),
+    "a task that is left in a pool": (
+        "import time, concurrent.futures as futures\npool = futures.ThreadPoolExecutor(1)\n"
+        "pool.submit(time.sleep, 1)\npool.submit(large)"
+    ),
     "a handler": "import atexit\natexit.register(large)",
     "a handler after `sys.exit`": "import atexit, sys\natexit.register(large)\nsys.exit(0)",
     "`os._exit`": "import os\nlarge()\nos._exit(0)",
@@ -22,6 +31,11 @@ def test_what_runs_as_python_ends_is_counted(check_script, kind):
 def test_a_handler_that_was_taken_back_is_not_run(check_script):
     code = LARGE + EPOCH + "import atexit\natexit.register(large)\natexit.unregister(large)"
     assert check_script(code).peak_allocated_bytes < GIB
+
+
+def test_a_handler_that_only_tracing_breaks_is_a_doubt(check_script):
+    code = LARGE + EPOCH + "import atexit\natexit.register(lambda: (torch.geqrf(model[0].weight), large()))"
+    assert len(check_script(code).doubts) == 1
 
 
 RANKS = """
@@ -73,8 +87,19 @@ def test_trainings_in_one_process_after_another_are_all_counted(check_script):
     assert result.verdict == "fits" and result.peak_allocated_bytes > 2 * GIB
 
 
-def test_an_evaluation_that_the_script_leaves_running_is_waited_for(check_script):
-    program = "import torch; torch.empty(20 * 2**30, dtype=torch.uint8, device='cuda')"
+def test_processes_that_take_one_another_s_place_count_as_many_as_run_at_once(check_script):
+    start = BY_HAND.format("fork") + "[(at > 2 and ranks[at - 3].join(), p.start()) for at, p in enumerate(ranks)]"
+    alone = RANKS.replace("dist.init_process_group", "print")
+    spawned, own = (
+        check_script(alone.format(card="0", start=each), start="", gpu="4xt4")
+        for each in ("mp.spawn(run, nprocs=3)", start)
+    )
+    assert spawned.need_bytes <= own.need_bytes < 1.3 * spawned.need_bytes
+
+
+@pytest.mark.parametrize("first", ["pass", "import time\nwhile time.process_time() < 3: pass"])
+def test_an_evaluation_that_the_script_leaves_running_is_waited_for(check_script, first):
+    program = first + "\nimport torch; torch.empty(20 * 2**30, dtype=torch.uint8, device='cuda')"
     code = EPOCH + f"import subprocess, sys\nsubprocess.Popen([sys.executable, '-c', {program!r}])"
     assert "at the same time" in check_script(code).doubts[0]
 
