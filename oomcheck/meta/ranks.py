@@ -23,6 +23,10 @@ class Siblings:
     """For each line that loads with no `map_location`, the bytes that return to the cards which wrote them."""
     loads_late: bool = False
     """Whether a checkpoint is loaded onto a card once training has begun."""
+    singled_out: dict[str, int] = field(default_factory=dict)
+    """By the test that may do so, a rank that is treated otherwise than the first."""
+    peak: int = 0
+    """The most bytes that the traced rank's tensors have taken."""
 
 
 @dataclass

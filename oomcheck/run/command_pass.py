@@ -13,12 +13,13 @@ from oomcheck.integrations.checkpoints import MissingFiles
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.integrations.transformers.loading import remote_code
 from oomcheck.meta.ranks import Siblings
-from oomcheck.run import first_card, host_tensors, stops
+from oomcheck.run import host_tensors, stops
 from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.children.exiting import as_python_ends
 from oomcheck.run.children.processes import Processes
 from oomcheck.run.execute import Executor
 from oomcheck.run.one_pass import Plan, ScriptPass, Stopped
+from oomcheck.run.ranks import first_card
 from oomcheck.run.sources import SourceWatcher
 from oomcheck.trace.format import Trace
 from oomcheck.tracing.dispatch.state import Dispatch
@@ -62,7 +63,15 @@ class CommandPass(ScriptPass):
             failed = isinstance(self.run(), Stopped)
         except TraceError:
             failed = True
-        return first_card.visit_of(self.tracing, of_rank_zero, failed=failed)
+        return self._visit(of_rank_zero, failed=failed)
+
+    def _visit(self, of_rank_zero: Siblings, *, failed: bool) -> first_card.Visit:
+        visit = first_card.visit_of(self.tracing, of_rank_zero, failed=failed)
+        return visit._replace(peak=self.peak, same_tests=frozenset(self._singled_out()))
+
+    def _singled_out(self) -> dict[str, int]:
+        ranks = self.tracing.ranks
+        return self._listener.fixed_tests.ranks(max(ranks.count, ranks.launched, ranks.siblings.count + 1))
 
     def _execute(self) -> None:
         # The user runs this command as it is, so its own `trust_remote_code` decides.
@@ -89,12 +98,14 @@ class CommandPass(ScriptPass):
 
     def _stop(self, *, endless: bool = False) -> NoReturn:
         if self._host:
-            self._isolation.finish(first_card.visit_of(self.tracing, self._host, failed=False))
+            self._isolation.finish(self._visit(self._host, failed=False))
         super()._stop(endless=endless)
 
     def _completed(self, trace: Trace) -> Trace:
         assert trace.script
-        self.tracing.ranks.siblings.first_visible = first_card.first_visible()
+        siblings = self.tracing.ranks.siblings
+        siblings.first_visible, siblings.singled_out = first_card.first_visible(), self._singled_out()
+        siblings.peak = self.peak
         on_host = host_tensors.of_machine(self.tracing)
         script = replace(trace.script, sources=self._sources.sources, host_line=self.tracing.host.line)
         return replace(trace, script=replace(script, host_bytes=on_host))

@@ -3,12 +3,13 @@
 import functools
 
 from oomcheck.integrations import install as integrations
-from oomcheck.run import pipeline, saving, steering
+from oomcheck.run import saving, steering
+from oomcheck.run.ranks import fullest
 from oomcheck.tracing.patches import process_group
 
 
 @functools.cache
 def install() -> None:
     integrations.for_scripts()
-    for part in (saving, process_group, pipeline, steering):
+    for part in (saving, process_group, fullest, steering):
         part.install()

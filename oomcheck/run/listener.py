@@ -7,6 +7,7 @@ from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.jumps.loops import Loop, Loops
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.plateaus import Plateaus
+from oomcheck.run.ranks.singled_out import FixedTests
 from oomcheck.run.steering import Steering
 from oomcheck.tracing.comparisons import Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
@@ -25,6 +26,7 @@ class ScriptListener(Listener):
         )
         self.loops.on_turn, self.loops.on_end = self._iteration_ends, self._loop_ends
         self._sides: list[Any] = []
+        self.fixed_tests = FixedTests()
         self._plateaus = Plateaus(observer.tracing.unknowns)
         self._dispatch = observer.tracing.part(Dispatch)
 
@@ -32,6 +34,7 @@ class ScriptListener(Listener):
         self._dispatch.operators += take_reads() * _OPERATORS_A_READ
 
     def read(self, operand: Operand, value: Any) -> Any:
+        self.fixed_tests.note(operand, value)
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
         if operand.comparison.relation is Relation.PERIOD:

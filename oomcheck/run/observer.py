@@ -121,8 +121,9 @@ class ScriptObserver(Observer):
             self.recorder.enter(phase)
 
     def iteration_ends(self, loop: Loop) -> None:
-        """Without a loader, the next step reaches back to here."""
-        if self._cut_at is None and self.step is not None and self.step.fed is None and loop.remaining > 0:
+        """Without a loader, the next step reaches back to here. What follows a loop belongs to its last update."""
+        step = self.step
+        if self._cut_at is None and step and step.fed is None and (loop.remaining > 0 or not step.trains):
             self._cut_at = len(self.recorder.events)
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:

@@ -1,6 +1,5 @@
 """Traces the script that a `command` config names."""
 
-import functools
 import os
 import re
 import tempfile
@@ -13,13 +12,14 @@ from oomcheck.config.settings import Settings
 from oomcheck.errors import OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.gpus.gpu import Gpu
-from oomcheck.guesses import distinct
+from oomcheck.guesses import TRIFLE, distinct
 from oomcheck.meta.ranks import Siblings
-from oomcheck.run import first_card, installing, pipeline, trainings
+from oomcheck.run import installing, trainings
 from oomcheck.run.children.board import Key, Request
 from oomcheck.run.children.root import Gathered, Root
 from oomcheck.run.one_pass import Finished, Plan
 from oomcheck.run.passes import Passes
+from oomcheck.run.ranks import first_card, fullest
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import tracer
@@ -62,7 +62,7 @@ class _CommandPasses(Passes):
 
     def trace(self) -> trainings.Training:
         try:
-            trace = pipeline.fullest_rank(self.of_rank)
+            trace = fullest.fullest_rank(self.of_rank)
         except TraceError as error:
             error.output = "\n".join(self._last_output(_LINES_SHOWN))
             raise
@@ -99,15 +99,23 @@ class _CommandPasses(Passes):
         self.rank = rank
         first = self.first()
         trace = largest_branches(self.run, first, Branches())
-        if not rank and first.siblings and first.siblings.count:
-            guest = functools.partial(self._run_guest, first.choices, first.siblings)
-            trace = first_card.with_guests(trace, self._request.gpu, first.siblings, guest)
-        if not rank and first.siblings:
-            trace = first_card.with_parent(trace, first.siblings)
-        return first._replace(trace=trace)
+        if rank or not (siblings := first.siblings):
+            return first._replace(trace=trace)
+        visit, gpu = (
+            self._run_guest(first.choices, siblings) if siblings.count else first_card.Visit(),
+            self._request.gpu,
+        )
+        return first._replace(
+            trace=first_card.with_parent(first_card.with_guests(trace, gpu, siblings, visit), siblings),
+            peers=first.peers | ({1} if visit.peak > siblings.peak + TRIFLE * gpu.capacity_bytes else set()),
+            singled_out=frozenset(each for test, each in siblings.singled_out.items() if test not in visit.same_tests),
+        )
 
     def _run_guest(self, choices: Choices, of_rank_zero: Siblings) -> first_card.Visit:
-        visit = self._run_once(choices, of_rank_zero)
+        try:
+            visit = self._run_once(choices, of_rank_zero)
+        except TraceError:
+            visit = None
         return visit if isinstance(visit, first_card.Visit) else first_card.Visit(failed=True)
 
     def _last_output(self, count: int) -> list[str]:

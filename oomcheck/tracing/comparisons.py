@@ -27,6 +27,8 @@ class Comparison:
     line: str
     relation: Relation
     holds_if_equal: bool = False
+    is_equality: bool = False
+    """Whether it is written with `==` or `!=`."""
     is_of_two_variables: bool = False
     """Whether it is a bound in the user's code with two sides, neither of them written as a number."""
     operands: list["Operand"] = field(default_factory=list)

@@ -342,6 +342,7 @@ class _Rewriter(ast.NodeTransformer):
             node.left, node.comparators = remainder, [wanted]
         else:
             comparison = Comparison(line, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE))
+            comparison.is_equality = isinstance(node.ops[-1], ast.Eq | ast.NotEq)
             has_literal = any(isinstance(side, ast.Constant) for side in sides)
             comparison.is_of_two_variables = self._is_users and relations == [Relation.BOUND] and not has_literal
             node.left, *node.comparators = self._read(comparison, sides)

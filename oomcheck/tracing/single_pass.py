@@ -83,6 +83,8 @@ class Pass(NamedTuple):
     """The parameters that got a gradient."""
     peers: frozenset[int] = frozenset()
     """The ranks that may run other code."""
+    singled_out: frozenset[int] = frozenset()
+    """Those that a test may treat otherwise, if the number that it reads is the rank."""
     loops: ShortLoops = ShortLoops()
     siblings: Siblings | None = None
 

@@ -44,8 +44,9 @@ def test_a_float_that_decides_a_size_is_followed(check_script, kind):
     assert result.peak_allocated_bytes > 2 * GIB and not result.doubts
 
 
-def test_a_float_that_the_model_gives_back_is_its_own(check_script):
-    code = WITH_A_FLOAT.format(body="return super().forward(x), 2 * share", shares=SHARES)
+@pytest.mark.parametrize("twice", ["2 * share", "torch.full((), 2.0, dtype=torch.float64, device='cuda') * share"])
+def test_a_float_that_the_model_gives_back_is_its_own(check_script, twice):
+    code = WITH_A_FLOAT.format(body=f"return super().forward(x), {twice}", shares=SHARES)
     call = 'net(torch.ones(32, 64, device="cuda"), share)'
     code = code.replace(f"{call}.sum()", f"out, twice = {call}\n        assert twice == 2 * share\n        out.sum()")
     assert check_script(code).verdict == "fits"

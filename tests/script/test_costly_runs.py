@@ -517,6 +517,8 @@ def test_an_evaluation_with_gradients_and_no_loader_is_jumped(check_script):
     code = """
         train(torch.zeros(32, 64))
         model.eval()
+        for user in range(2):
+            model(torch.zeros(1, 64, device="cuda"))
         for user in range(20_000):
             scores = model(torch.zeros(2**18 if user == 15_000 else 1, 64, device="cuda"))
     """

@@ -210,6 +210,7 @@ class Pieces:
         outputs = call.end(result, arguments, made)
         self._can_repeat &= outputs is not None
         for output in call.outputs:
+            symbols.pin_floats(tracing.algebra, output.values.symbols if output.values else ())
             if output.blank and output.blank.allocation:
                 output.blank.allocation.is_inner, output.blank.allocation.escapes = False, None
         self._graphs.add(Graph(new_outputs(outputs or (), arguments.tensors)))

@@ -7,7 +7,7 @@ argument that is a number.
 
 import math
 import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,6 +115,13 @@ def dim_named(symbol: str) -> str | None:
     """The dim of the batch that a symbol stands for, or None for one of a model's own."""
     dim = symbol.partition("@")[0]
     return None if dim == OWN else dim
+
+
+def pin_floats(algebra: Algebra, names: Iterable[str]) -> None:
+    """Those among these symbols. A value that follows from a float cannot be worked out at another one."""
+    for name in names:
+        if name.startswith(f"{OWN}@") and (symbol := algebra.symbol(name, 0)).hint >= _FIRST_CODE:
+            algebra.pin(symbol)
 
 
 def lengths_among(pattern: Sequence[Size]) -> dict[int, Size]:

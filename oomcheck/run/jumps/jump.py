@@ -19,9 +19,10 @@ from oomcheck.run.jumps.carry import Carry
 from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Moment, Progress, Site, is_the_users
 from oomcheck.run.jumps.landings import Landings
-from oomcheck.run.jumps.library_code import LibraryCode
+from oomcheck.run.jumps.library_code import LibraryCode, unheard
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.periods import Emptying
+from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.search import REACH, read_variables
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import SMALL, Skipped, Steps
@@ -109,7 +110,8 @@ class Jumper:
     def _end_cycle(self, loop: Loop, site: Site, progress: Progress, variables: Variables) -> None:
         comparisons, progress.comparisons = progress.comparisons, Comparisons(has_gaps=progress.comparisons.has_gaps)
         ran = self._library.ran if self._budget.is_overdrawn else None
-        values: dict[Hashable, float] = {**read_variables(site, variables, ran), **comparisons.values()}
+        with unheard():
+            values: dict[Hashable, float] = {**read_variables(site, variables, ran), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
         state = _random_state()
         draws, progress.random_state = state != progress.random_state, state
@@ -148,6 +150,8 @@ class Jumper:
         progress.learn_stairs(before, loop.index, site.rates)
         rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
         site.marks.note_rare({(key.comparison, key.time, key.number): values[key] for key in rare if is_the_users(key)})
+        tests = (key for key in values if type(key) is Side and is_the_users(key))
+        site.marks.note_tested(values[key] for key in tests if site.rates.of(key) == STILL)
         unsettled += rare
         if self._budget.is_overdrawn:
             unsettled = [key for key in unsettled if site.rates.waits[key] <= _MOST_WAITS]

@@ -293,6 +293,5 @@ class Landings:
         for count in (*counts, *made.quotients(site.rates)):
             # One that keeps starting again has had every value that it can have.
             if not (site.rates.period(count.key) or (emptying and count.key in emptying.lists)):
-                # A test of a variable against a single number is watched anyway. That of a quotient is not.
-                only_listed = self._budget.is_overdrawn and type(count.key) is Path
+                only_listed = self._budget.is_overdrawn if type(count.key) is Path else self._budget.is_exhausted
                 yield site.marks.until_next(count, only_listed=only_listed) - 2

@@ -11,6 +11,7 @@ from oomcheck.tracing import instrument
 
 _POWERS_OF_TWO = frozenset(1 << bit for bit in range(1, 40))
 """A test of a count's bits first turns at one of them."""
+_ENDS = frozenset({ast.Assert, ast.Name, ast.Constant, ast.Load})
 
 
 class Literals(NamedTuple):
@@ -57,7 +58,7 @@ def _nothing() -> Literals:
 @functools.cache
 def _by_place(source: bytes) -> dict[_Place, Literals]:
     found: dict[_Place, Literals] = defaultdict(_nothing)
-    for node, parent, place in _nodes(ast.parse(source), None):
+    for node, parent, place in _repeated_nodes(ast.parse(source)):
         if isinstance(node, ast.Constant) and type(node.value) is int:
             is_key = isinstance(parent, ast.Dict) and node in parent.keys
             is_item = is_key or isinstance(parent, ast.List | ast.Tuple | ast.Set | ast.MatchValue)
@@ -69,18 +70,20 @@ def _by_place(source: bytes) -> dict[_Place, Literals]:
     return found
 
 
-def _nodes(parent: ast.AST, place: _Place | None) -> Iterator[tuple[ast.AST, ast.AST, _Place]]:
+def _repeated_nodes(module: ast.Module) -> Iterator[tuple[ast.AST, ast.AST, _Place]]:
     """Those that may run more than once, each with its parent."""
-    if isinstance(parent, ast.FunctionDef):
-        place = _Place(min([parent.lineno, *(each.lineno for each in parent.decorator_list)]), False)
-    elif isinstance(parent, ast.For | ast.While):
-        place = _Place(place.first_line if place else 1, True)
-    elif isinstance(parent, ast.Lambda):
-        place = _Place(parent.lineno, False)
-    for node in parent.body if isinstance(parent, ast.FunctionDef) else ast.iter_child_nodes(parent):
-        if not isinstance(node, ast.Assert):
-            yield from [(node, parent, place)] if place else []
-            yield from _nodes(node, place)
+    waiting: list[tuple[ast.AST, _Place | None]] = [(module, None)]
+    while waiting:
+        parent, place = waiting.pop()
+        if isinstance(parent, ast.FunctionDef | ast.Lambda):
+            place = _Place(min(each.lineno for each in (parent, *getattr(parent, "decorator_list", ()))), False)
+        elif isinstance(parent, ast.For | ast.While):
+            place = _Place(place.first_line if place else 1, True)
+        for node in parent.body if isinstance(parent, ast.FunctionDef) else ast.iter_child_nodes(parent):
+            if place:
+                yield node, parent, place
+            if type(node) not in _ENDS:
+                waiting.append((node, place))
 
 
 def _name_of(node: ast.AST) -> str | None:

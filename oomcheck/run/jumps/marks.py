@@ -6,8 +6,10 @@ Such a number may be where something happens that no watched comparison shows, a
 
 import bisect
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
+
+from oomcheck.tracing.variables.paths import Path
 
 
 class Count(NamedTuple):
@@ -24,6 +26,7 @@ class Marks:
         self._single: list[int] = []
         self._rare: dict[tuple[Hashable, ...], float] = {}
         self._bounds: list[int] = []
+        self._tested: list[int] = []
         self._passed: dict[Hashable, float] = {}
         """How far each count has been. One that starts again in each epoch meets each mark only once."""
 
@@ -38,6 +41,11 @@ class Marks:
             self._bounds = sorted({*self._bounds, *new})
         self._rare.update(operands)
 
+    def note_tested(self, fixed: Iterable[float]) -> None:
+        """Takes the sides of the user's tests that stand still, as both do in `step // 1000 == 70` most of the time."""
+        if new := {value for value in fixed if type(value) is int}.difference(self._tested):
+            self._tested = sorted({*self._tested, *new})
+
     def update(self, listed: set[int], single: set[int]) -> None:
         """Takes the numbers that stand in the script's tables, and those that stand by themselves."""
         self._listed, self._single = sorted(listed), sorted(single)
@@ -45,6 +53,8 @@ class Marks:
     def until_next(self, count: Count, *, only_listed: bool) -> float:
         """The cycles before it reaches a mark. The script may have counted on already, so it stays for one more."""
         passed = self._passed[count.key] = max(self._passed.get(count.key, -math.inf), count.value - count.step)
-        rows = self._bounds, self._listed, [] if only_listed else self._single
+        # A test of a variable against a single number is watched anyway. That of a quotient is not.
+        singles = self._single if not only_listed else [] if type(count.key) is Path else self._tested
+        rows = self._bounds, self._listed, singles
         nearest = (row[at] for row in rows if (at := bisect.bisect(row, passed)) < len(row))
         return (min(nearest, default=math.inf) - count.value) / count.step

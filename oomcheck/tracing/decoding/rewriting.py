@@ -26,7 +26,7 @@ class SourceLoop(NamedTuple):
 
 
 def _name(call: ast.AST) -> str:
-    return ast.unparse(call.func).rpartition(".")[2] if isinstance(call, ast.Call) else ""
+    return getattr(call.func, "attr", getattr(call.func, "id", "")) if isinstance(call, ast.Call) else ""
 
 
 def _own_nodes(statements: Sequence[ast.AST], stop_at: tuple[type, ...]) -> Iterator[ast.AST]:

@@ -111,7 +111,8 @@ class Operator:
         self.collective = function.namespace == "c10d"
         self.communicates = "c10d" in function.namespace
         self.undone = self.name in in_place.UNDONE and not self.written
-        self.after, self.most_set = AFTER.get(self.name), set_entries.RULES.get(self.name)
+        self.after = AFTER.get(self.name) or other_ranks.AFTER.get(self.name)
+        self.most_set = set_entries.RULES.get(self.name)
         self.classes = None if self.written else ordinary_values.CLASSES.get(self.name)
         self.takes_no_memory = (
             function.is_view and not self.view and not self.composite

@@ -1,15 +1,16 @@
 """The values that a collective leaves in its results, given that every other rank holds what this one does."""
 
+import functools
 from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.distributed import ProcessGroup, ReduceOp
+from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
 from torch.utils._pytree import tree_leaves
 
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values.recipes import known_tensor
+from oomcheck.meta.values.recipes import define, known_tensor, really
 
 _PASSING_ON = ("allgather", "alltoall", "gather", "scatter")
 _MIXING = ("recv", "reduce_scatter")
@@ -23,9 +24,7 @@ def follow_values(function: Any, args: Any) -> None:
     name = function._schema.name.removeprefix("c10d::").strip("_")
     if name in ("allreduce", "reduce") and args[2].op() == cast(Any, ReduceOp.SUM).value:
         for tensor in args[0]:
-            # A longer one may have a place for each rank, in which the others hold zero.
-            if hint(tensor.numel()) == 1 and tensor.dtype is not torch.bool and known_tensor(tensor):
-                tensor.mul_(ProcessGroup.unbox(args[1]).size())
+            _sum_over(ProcessGroup.unbox(args[1]), tensor, tensor)
     elif name.startswith((*_PASSING_ON, *_MIXING)):
         own = tree_leaves(args[1]) if name.startswith(_PASSING_ON) else []
         for at, result in enumerate(tree_leaves(args[0])):
@@ -33,6 +32,36 @@ def follow_values(function: Any, args: Any) -> None:
                 result.view(-1, source.numel()).copy_(source.view(1, -1))
             elif is_meta(result):
                 storage_of(result).value = None
+
+
+def _sum_over(group: ProcessGroup, own: Tensor, result: Tensor) -> None:
+    is_followed = own.dtype is not torch.bool and not (own.is_floating_point() and hint(own.numel()) > _FEW_FLOATS)
+    if not is_followed or not (source := known_tensor(own)):
+        return
+    summed = functools.partial(_summed, group.rank(), group.size())
+    if not is_meta(result):
+        with really():
+            result.copy_(summed(result))
+    elif result._is_view():  # its storage holds more, which must keep its values
+        result.mul_(group.size())
+    else:
+        define(result, lambda at: summed(source.really_at(at)), source.symbols, source.recipe.origin)
+
+
+def _summed(rank: int, ranks: int, values: Tensor) -> Tensor:
+    """A tensor may have a row for each rank, in which the others hold zero. Summing then gathers them."""
+    has_rows = values.shape[:1] == (ranks,) and values.count_nonzero() == values[rank].count_nonzero()
+    return values[rank].expand_as(values).clone() if has_rows else values * ranks
+
+
+def _after_functional_sum(result: Tensor, own: Tensor, operation: str, group: Any) -> None:
+    if operation == "sum":
+        is_group = isinstance(group, ProcessGroup)
+        _sum_over(group if is_group else distributed_c10d._resolve_process_group(group), own, result)
+
+
+AFTER = dict.fromkeys(("_c10d_functional::all_reduce", "_c10d_functional::all_reduce_"), _after_functional_sum)
+"""By operator. Each is called with the result and then the arguments."""
 
 
 def _can_repeat(source: Tensor, result: Tensor) -> bool:

@@ -71,6 +71,10 @@ def test_a_loss_that_is_gathered_from_the_ranks_is_unknown(check_script):
 
 COUNTS = {
     "all_reduce": "dist.all_reduce(total := own.clone())",
+    "several numbers": "dist.all_reduce(both := torch.cat([own, own])); total = both[1]",
+    "a row for each rank": "(rows := own.new_zeros(4))[:1] = own; dist.all_reduce(rows); total = rows[3] * 4",
+    "on the host": "dist.all_reduce(both := torch.tensor([2**28, 1])); total = both[0]",
+    "functional": "total = dist._functional_collectives.all_reduce(own, 'sum', dist.group.WORLD)",
     "reduce": "dist.reduce(total := own.clone(), 0)",
     "gather": "dist.gather(own, parts := [torch.zeros_like(own) for _ in range(4)], 0); total = sum(parts)",
     "all_gather of floats": "dist.all_gather(parts := list(torch.zeros(4, 1).cuda()), own.float()); total = sum(parts)",
@@ -81,6 +85,7 @@ COUNTS = {
 @pytest.mark.parametrize("kind", COUNTS)
 def test_a_count_that_the_ranks_exchange_sizes_a_tensor(check_script, kind):
     code = f"""
+    import torch.distributed._functional_collectives
     own = torch.tensor([2**28], device="cuda")
     {COUNTS[kind]}
     train(torch.zeros(32, 64))

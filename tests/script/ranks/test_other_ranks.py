@@ -136,3 +136,19 @@ def test_nccl_is_counted_for_each_process_group_that_is_used(on_four, code, comm
 def test_a_mesh_takes_its_ranks_card_unless_one_was_chosen(on_four, before, others_on_first_card):
     result = on_four(f"{before}dist.init_device_mesh('cuda', (4,))\ntable = gib(1)\ntrain()")
     assert (result.need_bytes > 4 * GIB) == others_on_first_card
+
+
+@pytest.mark.parametrize("test", ["own == 3", "2 == own", "own >= 2", "own in (2, 3)", "own % 4 == 2"])
+def test_a_rank_that_does_more_at_the_end_decides(on_four, test):
+    result = on_four(f"{JOIN}own = dist.get_rank()\ntrain()\nif {test}:\n    gib(2)")
+    assert result.peak_allocated_bytes > 2 * GIB and not result.doubts
+
+
+def test_ranks_that_do_more_than_the_first_decide(on_four):
+    result = on_four(f"{JOIN}table = gib(2) if dist.get_rank() else None\ntrain()")
+    assert result.peak_allocated_bytes > 2 * GIB and not result.doubts
+
+
+def test_a_setting_that_is_zero_is_taken_for_no_rank(on_four):
+    result = on_four(f"{JOIN}level = 0\nif level == 2 or dist.get_rank() == 2 and 1 / 0:\n    gib(2)\ntrain()")
+    assert (result.verdict, result.doubts) == ("fits", []) and result.peak_allocated_bytes < GIB

@@ -6,14 +6,13 @@ Rank 0 cannot tell, since that card is its own. So rank 1 is run too, as a guest
 import builtins
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from oomcheck.allocator import CachingAllocator
 from oomcheck.allocator.blocks import Block
 from oomcheck.allocator.settings import AllocatorSettings
-from oomcheck.errors import TraceError
 from oomcheck.gpus.cards import unmeasured_overhead
 from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import KEEP_OFF_FIRST_CARD, Guess, doubt, stated
@@ -44,6 +43,10 @@ class Visit(NamedTuple):
     loads: frozenset[str] = frozenset()
     """The lines at which it loaded with no `map_location`."""
     failed: bool = False
+    peak: int = 0
+    """The most bytes that its tensors have taken on any card."""
+    same_tests: frozenset[str] = frozenset()
+    """Those of `Siblings.singled_out` that have read 0 in its pass too, and so do not read the rank."""
 
 
 def become_guest(tracing: Tracing, of_rank_zero: Siblings) -> None:
@@ -100,12 +103,8 @@ def first_visible() -> str:
     return os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0]
 
 
-def with_guests(trace: Trace, gpu: Gpu, siblings: Siblings, run_guest: Callable[[], Visit]) -> Trace:
+def with_guests(trace: Trace, gpu: Gpu, siblings: Siblings, visit: Visit) -> Trace:
     """Rank 0's trace, with what the other ranks hold on its card."""
-    try:
-        visit = run_guest()
-    except TraceError:
-        visit = Visit(failed=True)
     guesses = [*trace.guesses, *_unseen_loads(siblings, visit)]
     if not (visit.in_set_up or max(visit.in_steps) or visit.line):
         return replace(trace, guesses=guesses)

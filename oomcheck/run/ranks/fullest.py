@@ -1,4 +1,4 @@
-"""Ranks that send to one another, as the stages of a pipeline do, run different code. Each is traced in its turn."""
+"""Traces in turn the ranks that may run other code than the first, as the stages of a pipeline do."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -44,9 +44,7 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
     Of a long pipeline the ends go first: the first stage keeps the most micro-batches, and the last has the loss.
     """
     first = trace_rank(0)
-    if not first.peers - {0}:
-        return first.trace
-    passes, peers, doubts = {0: first}, set(first.peers), list[Guess]()
+    passes, peers, doubts = {0: first}, {*first.peers, *first.singled_out}, list[Guess]()
     tried = {0}
     while (waiting := sorted(peers - tried)) and len(tried) < _MOST_RANKS:
         tried.add(rank := waiting[-1 if len(tried) % 2 else 0])
@@ -54,15 +52,23 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
             passes[rank] = trace_rank(rank)
             peers |= passes[rank].peers
         except TraceError as error:
-            what = f"Rank {rank} runs other code than rank 0, and could not be traced: {as_clause(error.reason)}"
-            doubts.append(doubt(what, error.remedy))
+            if rank in first.singled_out - first.peers:
+                doubts.append(
+                    stated(f"Rank {rank} could not be run alone, so it is taken to need no more than rank 0.")
+                )
+            else:
+                what = f"Rank {rank} runs other code than rank 0, and could not be traced: {as_clause(error.reason)}"
+                doubts.append(doubt(what, error.remedy))
     if waiting:
         what = f"The ranks run different code, and {len(waiting):,} of those that differ were not traced."
         doubts.append(doubt(what, MEASURE_IT))
+    if len(tried) == 1:
+        return first.trace
     doubts += [guess for done in passes.values() for guess in done.trace.doubts]
     peaks = {rank: passes[rank].peak_and_total_bytes[0] for rank in sorted(passes)}
     fullest = max(peaks, key=lambda rank: peaks[rank] + passes[rank].trace.guest_bytes)
     each = ", ".join(f"{format_bytes(peak)} on rank {rank}" for rank, peak in peaks.items())
     trace = passes[fullest].trace
     said = f"The ranks differ, and the figures are those of the fullest, rank {fullest}. Tensors peak at {each}."
-    return replace(trace, guesses=distinct([stated(said), *trace.guesses, *doubts]))
+    differ = [stated(said)] if first.peers - {0} or len(set(peaks.values())) > 1 else []
+    return replace(trace, guesses=distinct([*differ, *trace.guesses, *doubts]))
