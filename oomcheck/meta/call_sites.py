@@ -57,16 +57,21 @@ def caller() -> FrameType:
     return frame
 
 
-def asking_line() -> str:
-    """The line of the user's that has called what is running in oomcheck, or "" if a library has."""
+def _asking_frame() -> FrameType | None:
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith((PACKAGE, *_DISPATCH)) and frame.f_back:
         frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if is_users(frame.f_code.co_filename) else ""
+    return frame if is_users(frame.f_code.co_filename) else None
 
 
 def asked_by_user() -> bool:
-    return bool(asking_line())
+    """Whether the user's own code, and no library, has called what is running in oomcheck."""
+    return _asking_frame() is not None
+
+
+def asking_line() -> str:
+    """The line of that call, or ""."""
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if (frame := _asking_frame()) else ""
 
 
 def current_instruction() -> int:

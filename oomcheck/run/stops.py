@@ -56,7 +56,8 @@ def _wanted_network(error: BaseException | None) -> bool:
     while error and error not in seen:
         seen.append(error)
         error = error.__cause__ or error.__context__
-    return any(isinstance(each, ConnectionError | gaierror | URLError) for each in seen)
+    of_servers = (each for each in seen if not isinstance(each, BrokenPipeError))  # that is a child's which has ended
+    return any(isinstance(each, ConnectionError | gaierror | URLError) for each in of_servers)
 
 
 def _cause(error: BaseException, usual: TraceError) -> TraceError:

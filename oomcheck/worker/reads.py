@@ -3,6 +3,7 @@
 That is variables, the search for modules, and files. The files of a pass are left to a `Witness` where there is one.
 """
 
+import functools
 import os
 import sys
 import tempfile
@@ -194,8 +195,12 @@ class Reads:
         kind: Any = type(os.environ)
         real = kind.__getitem__
 
+        @functools.wraps(real)
         def getitem(environ: Any, name: Any) -> Any:
-            copying = sys._getframe(1).f_code.co_name in ("__iter__", "copy")
+            caller = sys._getframe(1)
+            if caller.f_code.co_filename.startswith(PACKAGE) and caller.f_back:  # the wrapper that Dynamo can read
+                caller = caller.f_back
+            copying = caller.f_code.co_name in ("__iter__", "copy")
             if isinstance(name, str | bytes) and not copying:
                 self._note_variable(os.fsdecode(name))
             return real(environ, name)

@@ -187,3 +187,31 @@ def test_the_detection_of_anomalies_finds_none(check_script):
             train(x)
     """)
     assert (result.verdict, result.doubts) == ("fits", [])
+
+
+def test_a_window_of_counts_that_refuses_assignments_is_moved_on(check_script):
+    code = """
+        class Window(list):
+            def __setitem__(self, at, value):
+                raise NotImplementedError
+
+        window = Window(range(3))
+        for step in range(3, 20_000):
+            train(torch.zeros(8, 64))
+            window.append(step)
+            del window[0]
+        assert window == [19_997, 19_998, 19_999]
+    """
+    result = check_script(code, rehearse=20)
+    assert result.verdict == "fits" and result.loop.steps_rehearsed < 1000
+
+
+def test_an_index_on_the_host_is_told_from_one_like_it_on_the_card(check_script):
+    code = """
+        train(torch.zeros(8, 64))
+        table, on_card = torch.zeros(4, dtype=torch.uint8).cuda(), torch.empty(2**27, dtype=torch.long, device="cuda")
+        on_host = on_card.cpu()
+        table[on_card]
+        table[on_host]
+    """
+    assert check_script(code).peak_allocated_bytes > 2 * 2**30

@@ -13,6 +13,7 @@ from oomcheck.run.batches.feeds import Loader
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steps import Ran
 from oomcheck.trace.symbols import BATCH, dims_of
+from oomcheck.tracing.compiler.state import Compilation
 
 _SHORT_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.float64: "fp64"}
 
@@ -24,7 +25,8 @@ def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]
     models = observer.seen_models.values()
     sizes = sum((model.sizes for model in models), Counter[torch.dtype]())
     weights = _name(sizes.most_common(1)[0][0]) if sizes else "fp32"
-    cast = observer.autocast or next((model.computes_in for model in models if model.computes_in), None)
+    cast = observer.autocast or observer.tracing.part(Compilation).autocast
+    cast = cast or next((model.computes_in for model in models if model.computes_in), None)
     described = [_loader(loader) for loader in loaders if loader in used and loader.surveys]
     return {
         "framework": observer.framework,

@@ -123,6 +123,8 @@ def _hide_the_tracer() -> None:
     members = (getattr(owner, name) for owner in owners for name in vars(owner))
     hooks: list[Any] = [member for member in members if isinstance(member, FunctionType)]
     hooks += [inlined.unless_compiling(print), inlined.chosen_when_called(print, lambda: print)]
+    hooks.append(inlined.reading_variables(type(os.environ).__getitem__))
+    patch(type(os.environ), "__getitem__", hooks[-1])
     for function in hooks:
         eval_frame.skip_code(function.__code__)
     for name in set(dir(inlined.listening[0])) - set(dir(inlined.Hooks)):  # these split the graph, with a doubt

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import SymBool, SymFloat, SymInt, Tensor, nn
 from torch._C import TensorBase
 from torch._dynamo import guards, output_graph, pgo
@@ -139,6 +140,9 @@ def _compile_graph(compile_: Callable[..., Any], output: Any, module: Any, *args
     graph = _Graph(output, module)
     compiled = compile_(output, module, *args)
     compilation().graphs += 1
+    for node in module.graph.find_nodes(op="call_function", target=torch.amp.autocast_mode._enter_autocast):
+        _, dtype, is_enabled, *_ = node.args
+        compilation().autocast = dtype if is_enabled else compilation().autocast
     return lambda *inputs: graph.run(compiled, inputs)
 
 

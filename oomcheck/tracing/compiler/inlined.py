@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import assume_constant_result, is_dynamo_compiling
 
 listening: list[Any] = []
 """The hooks that rewritten source calls outside compiled code."""
@@ -96,6 +98,24 @@ class Hooks:
 def unless_compiling(hook: Callable[..., None]) -> Callable[..., None]:
     """For a global hook of ours that compiled code may set off, as a slice of a `ModuleList` does."""
     return lambda *args: None if is_dynamo_compiling() else hook(*args)
+
+
+def reading_variables(watched: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """For `os.environ.__getitem__`, which the cache watches. Dynamo has that note the name once, as it compiles."""
+    real = inspect.unwrap(watched)
+
+    @assume_constant_result  # type: ignore[untyped-decorator]
+    def note(name: str) -> None:
+        with contextlib.suppress(KeyError):
+            watched(os.environ, name)
+
+    def getitem(environ: Any, name: Any) -> Any:
+        if not is_dynamo_compiling():
+            return watched(environ, name)
+        note(name)
+        return real(environ, name)
+
+    return getitem
 
 
 def chosen_when_called(function: Callable[..., Any], choose: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import Any
 
 from oomcheck.meta.state import current
 
@@ -19,6 +20,8 @@ class Compilation:
     refused: str = ""
     """Why nothing is to be compiled."""
     graphs: int = 0
+    autocast: Any = None
+    """The dtype of an autocast block inside a graph, which no hook sees as it runs."""
     left_out: str = ""
     """Why code that Inductor would compile runs as it is."""
     failed: bool = False

@@ -185,7 +185,7 @@ class MemoryMode(TorchDispatchMode):
         tensors: list[Tensor] = []
         frozen = _freeze(args, tensors), _freeze(kwargs.items(), tensors) if kwargs else None
         storages = [storage_of(each) if is_meta(each) else None for each in tensors]
-        key: Any = operator, frozen, tuple(map(bool, storages))
+        key: Any = operator, frozen, tuple([each and each.device is Device.GPU for each in storages])
         target = self._device(operator, storages, args, kwargs)
         if target is None:  # small work on the CPU is really done
             if kwargs.get("pin_memory"):

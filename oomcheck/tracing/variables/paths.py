@@ -127,7 +127,9 @@ class Variables:
         """Gives a variable this measure. It moves by `rate` in a cycle."""
         holder, key = self._holder(path.function, path.keys[:-1], {}), path.keys[-1]
         if (new := moved(holder[key], target, rate)) is not holder[key] and not isinstance(holder, tuple):
-            holder[key] = new
+            # A subclass of `list` may refuse an assignment, as Lightning's window of rising numbers does.
+            kind: Any = list if isinstance(holder, list) else type(holder)
+            kind.__setitem__(holder, key, new)
 
 
 def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
