@@ -9,7 +9,7 @@ from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.plateaus import Plateaus
 from oomcheck.run.ranks.singled_out import FixedTests
 from oomcheck.run.steering import Steering
-from oomcheck.tracing.comparisons import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.instrument import Listener, take_reads
 from oomcheck.tracing.variables.measures import plain
@@ -34,6 +34,10 @@ class ScriptListener(Listener):
         self._dispatch.operators += take_reads() * _OPERATORS_A_READ
 
     def read(self, operand: Operand, value: Any) -> Any:
+        if operand.comparison.relation in DIVISIONS:
+            if self._jumper.measuring and self._observer.runs_own_code:
+                self._jumper.read(operand, value)
+            return value
         self.fixed_tests.note(operand, value)
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
@@ -44,9 +48,9 @@ class ScriptListener(Listener):
         may_tie = operand.comparison.is_of_two_variables and self._observer.runs_own_code
         return self._plateaus.read(operand, value) if may_tie else value
 
-    def watch(self, use: Comparison, first: Any, second: Any) -> None:
+    def watch(self, use: Comparison, table: Any, index: Any) -> None:
         if self._jumper.measuring and self._observer.runs_own_code:
-            self._jumper.watch(use, first, second)
+            self._jumper.watch(use, table, index)
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.loops.follow(iterable, line) if self._observer.runs_own_code else iterable

@@ -20,6 +20,9 @@ class Relation(Enum):
     """`step % 16 == 0`. Its operands are the counter, the period and the remainder."""
 
 
+DIVISIONS = (Relation.REMAINDER, Relation.QUOTIENT)
+
+
 @dataclass(eq=False)
 class Comparison:
     """One comparison in the source."""

@@ -5,7 +5,8 @@
 | `step % every == 0`    | `read(1, step) % read(2, every) == read(3, 0)`            |
 | `for i in range(n)`    | `for i in iterate(range(n), LINE)`                        |
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
-| `table[i]`, `i % n`    | `watch(4, table, i)[i]`, `watch(5, i, n) % n`, and so for `i // n` |
+| `i // n`               | `read(4, i) // read(5, n)`, and so for `%` and `/`        |
+| `table[i]`             | `watch(6, table, i)[i]`                                   |
 | `float(loss)`          | `convert(float, loss)`, and so for `int`                  |
 | `except Exception:`    | `except Exception: caught()`                              |
 
@@ -33,7 +34,7 @@ from oomcheck.meta.values import conversions
 from oomcheck.meta.values.numbers import LookedUp, UnknownInteger
 from oomcheck.patching import wrap
 from oomcheck.tracing import swallowed
-from oomcheck.tracing.comparisons import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
 from oomcheck.tracing.hook_calls import HOOKS, hook_call
@@ -43,6 +44,13 @@ _RELATIONS = {
     **dict.fromkeys((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), Relation.BOUND),
     **dict.fromkeys((ast.In, ast.NotIn), Relation.MEMBER),
 }
+_OPERATORS_AS_FUNCTIONS = {
+    **dict.fromkeys(("mod", "fmod", "remainder"), (Relation.REMAINDER,)),
+    "divmod": DIVISIONS,
+    "isclose": (Relation.BOUND,),
+    "isin": (Relation.MEMBER,),
+}
+"""As Python, `math` and NumPy name them."""
 _MOST_HEARD = 4096
 """Reads of one operand in a step. A script that packs its batches in Python makes millions."""
 _INCLUSIVE = (ast.LtE, ast.GtE, ast.Eq)
@@ -54,11 +62,11 @@ class Listener:
     """What rewritten code calls. This one changes nothing."""
 
     def read(self, operand: Operand, value: Any) -> Any:
-        """One side of a comparison has this value. Gives what is to be compared."""
+        """One side of a comparison or a division has this value. Gives what is to be used."""
         return value
 
-    def watch(self, use: Comparison, first: Any, second: Any) -> None:
-        """A table is looked up, or a remainder or a quotient is taken."""
+    def watch(self, use: Comparison, table: Any, index: Any) -> None:
+        """A table is looked up."""
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return iterable
@@ -87,14 +95,16 @@ class _Hooks:
         self.reads[number] += 1
         if self.reads[number] > _MOST_HEARD and self.listener:
             return value
-        self.loops.compare(self.operands[number], value)
-        return self.listener.read(self.operands[number], value) if self.listener and slot.tracing else value
+        operand = self.operands[number]
+        if operand.comparison.relation not in DIVISIONS:
+            self.loops.compare(operand, value)
+        return self.listener.read(operand, value) if self.listener and slot.tracing else value
 
-    def watch(self, number: int, first: Any, second: Any) -> Any:
+    def watch(self, number: int, table: Any, index: Any) -> Any:
         if self.listener and slot.tracing:
-            self.listener.watch(self.uses[number], first, second)
-        is_guess = type(second) is UnknownInteger and self.uses[number].relation is Relation.TABLE
-        return LookedUp(first, second.line) if is_guess and type(first) in (list, tuple, dict) else first
+            self.listener.watch(self.uses[number], table, index)
+        is_guess = type(index) is UnknownInteger and type(table) in (list, tuple, dict)
+        return LookedUp(table, index.line) if is_guess else table
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.listener.iterate(iterable, line) if self.listener and slot.tracing else iterable
@@ -203,6 +213,12 @@ def _call(hook: str, *arguments: ast.expr | int) -> ast.expr:
     return hook_call(hook, last if isinstance(last, ast.expr) and hasattr(last, "lineno") else None, *arguments)
 
 
+def _reads(comparison: Comparison, sides: list[ast.expr]) -> list[ast.expr]:
+    first = len(_hooks.operands)
+    _hooks.operands += [comparison.add_operand() for _ in sides]
+    return [_call("read", number, side) for number, side in enumerate(sides, first)]
+
+
 def _could_be_number(node: ast.expr) -> bool:
     return not isinstance(node, ast.JoinedStr) and (
         not isinstance(node, ast.Constant) or type(node.value) in (int, float)
@@ -235,25 +251,34 @@ class _Rewriter(ast.NodeTransformer):
         node.value = node.value and self.visit(node.value)
         return node
 
-    def _watched(self, relation: Relation, first: ast.expr, second: ast.expr | None) -> ast.expr:
-        if not (self._is_users and self._may_repeat and second and _is_plain_read(second)):
-            return first
-        _hooks.uses.append(Comparison(f"{self._path}:{first.lineno}", relation))
-        return ast.copy_location(_call("watch", len(_hooks.uses) - 1, first, copy.deepcopy(second)), first)
+    @property
+    def _is_in_users_loop(self) -> bool:
+        return self._is_users and self._may_repeat
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         index = node.slice.lower if isinstance(node.slice, ast.Slice) else node.slice
-        if isinstance(node.ctx, ast.Load) and not isinstance(index, ast.Constant):
-            node.value = self._watched(Relation.TABLE, node.value, index)
+        is_moving = not isinstance(index, ast.Constant) and _is_plain_read(index)
+        if index and is_moving and isinstance(node.ctx, ast.Load) and self._is_in_users_loop:
+            _hooks.uses.append(Comparison(f"{self._path}:{node.value.lineno}", Relation.TABLE))
+            call = _call("watch", len(_hooks.uses) - 1, node.value, copy.deepcopy(index))
+            node.value = ast.copy_location(call, node.value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_remainder = _is_remainder(node)
+        # A true division by anything more is seldom of a count, and `len` in a mean has to stay as it is written.
+        is_quotient = isinstance(node.op, ast.FloorDiv) or (isinstance(node.op, ast.Div) and _is_plain_read(node.right))
         self.generic_visit(node)
-        if is_remainder or isinstance(node.op, ast.FloorDiv | ast.Div):
-            node.left = self._watched(Relation.REMAINDER if is_remainder else Relation.QUOTIENT, node.left, node.right)
+        if is_remainder or is_quotient:
+            relation = Relation.REMAINDER if is_remainder else Relation.QUOTIENT
+            node.left, node.right = self._divided(relation, [node.left, node.right])
         return node
+
+    def _divided(self, relation: Relation, sides: list[ast.expr]) -> list[ast.expr]:
+        if not self._is_in_users_loop:
+            return sides
+        return _reads(Comparison(f"{self._path}:{sides[0].lineno}", relation), sides)
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         return node
@@ -273,15 +298,11 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        compares = isinstance(node.func, ast.Attribute) and node.func.attr == "isclose" and self._is_users
-        if compares and len(node.args) == 2 and not any(isinstance(each, ast.Starred) for each in node.args):
-            node.args = self._read(Comparison(f"{self._path}:{node.lineno}", Relation.BOUND, True), node.args)
-            node.func, node.keywords = self.visit(node.func), [self.visit(each) for each in node.keywords]
-            return node
         self.generic_visit(node)
-        if isinstance(node.func, ast.Name) and node.func.id == "divmod" and len(node.args) == 2:
-            for relation in (Relation.REMAINDER, Relation.QUOTIENT):
-                node.args[0] = self._watched(relation, *node.args)
+        is_of_two = len(node.args) == 2 and not any(isinstance(each, ast.Starred) for each in node.args)
+        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+        for relation in _OPERATORS_AS_FUNCTIONS.get(name, ()) if is_of_two and self._is_in_users_loop else ():
+            node.args = _reads(Comparison(f"{self._path}:{node.lineno}", relation, holds_if_equal=True), node.args)
         converts = isinstance(node.func, ast.Name) and node.func.id in conversions.NAMES
         if converts and self._is_users and len(node.args) == 1 and not node.keywords:
             return ast.copy_location(_call("convert", node.func, *node.args), node)
@@ -349,9 +370,4 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def _read(self, comparison: Comparison, sides: list[ast.expr]) -> list[ast.expr]:
-        calls = []
-        for side in sides:
-            _hooks.operands.append(comparison.add_operand())
-            number = len(_hooks.operands) - 1
-            calls.append(_call("read", number, self.visit(side)))
-        return calls
+        return _reads(comparison, list(map(self.visit, sides)))

@@ -55,8 +55,8 @@ def test_a_float_that_the_model_gives_back_is_its_own(check_script, twice):
 
 @pytest.mark.skipif(not torch.backends.cuda.is_built() or torch.__version__ < "2.14", reason="it runs uncompiled")
 def test_a_compiled_model_takes_a_float_that_changes_and_reads_a_variable(check_script):
-    body = "with torch.autocast('cuda', torch.bfloat16): return super().forward(x * share * int(environ.get('N', 1)))"
+    body = "with torch.autocast('cuda', torch.float16): return super().forward(x * share * int(environ.get('N', 1)))"
     code = "\n    from os import environ" + WITH_A_FLOAT.format(body=body, shares="(0.1, 0.2, 0.3, 0.4)")
     result = check_script(code.replace(".cuda()\n", ".cuda()\n    net = torch.compile(net)\n"))
     assert result.verdict == "fits" and not any("concrete" in each for each in result.assumptions)
-    assert result.loop.precision == "bf16-mixed"
+    assert result.loop.precision == "fp16-mixed"

@@ -391,28 +391,6 @@ def test_two_models_in_one_autocast_block_run_hollow(check_script):
     assert result.peak_allocated_bytes == traced.peak_allocated_bytes and result.loop.batches_traced < 6
 
 
-ONCE = {
-    "a long range": "step in range(3 * 4001, 10**7, 9000)",
-    "a large set": "step in LATE",
-    "a small one": "step in {3 * 4001, 10**6}",
-    "a fraction that is close": "math.isclose(step / 20_000, 0.615)",
-    "a remainder of floats": "(step + 1) / 1024 % 12.5 == 0",
-}
-
-
-@pytest.mark.parametrize("kind", ONCE)
-def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
-    code = f"""
-        import math
-        LATE = {{3 * 4001, *range(10**6, 10**6 + 90_000)}}
-        for step in range(20_000):
-            train(torch.zeros(8, 64))
-            if {ONCE[kind]}:
-                torch.empty(2**30, dtype=torch.uint8, device="cuda")
-    """
-    assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
-
-
 def test_putting_a_time_into_words_is_no_doubt(check_script):
     units = "".join(
         f"    elif seconds < 60**{power}:\n        return f'{{seconds}} {power}'\n" for power in range(2, 8)

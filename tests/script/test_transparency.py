@@ -119,3 +119,15 @@ RARER_CALLS = {
 @pytest.mark.parametrize("kind", RARER_CALLS)
 def test_a_call_that_works_on_a_card_ends_no_check(check_script, kind):
     assert check_script(f"{RARER_CALLS[kind]}\ntrain(torch.zeros(32, 64))").verdict == "fits"
+
+
+def test_a_tensor_goes_through_dlpack_and_least_squares(check_script):
+    code = """
+        x = torch.from_dlpack(torch.zeros(32, 64).cuda())
+        train(x)
+        for matrix, sides in ((x, x[:, :3]), (x.T, x[0]), (x.T, x.T[:, :3])):
+            on_card = torch.linalg.lstsq(matrix, sides)
+            real = torch.linalg.lstsq(torch.rand(matrix.shape), torch.rand(sides.shape), driver="gels")
+            assert [each.shape for each in on_card] == [each.shape for each in real]
+    """
+    assert check_script(code).verdict == "fits"

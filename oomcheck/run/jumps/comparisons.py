@@ -2,19 +2,20 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.run.jumps.marks import Count
+from oomcheck.run.jumps.members import Members
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.stairs import Stairs
 from oomcheck.run.jumps.tables import Tables, is_table
-from oomcheck.tracing.comparisons import Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
 from oomcheck.tracing.variables.measures import number_in, plain
 
-_MOST_TIMES = _FEW_MEMBERS = 32
+_MOST_TIMES = 32
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
 
 
@@ -42,29 +43,21 @@ class Comparisons:
         self.has_gaps = has_gaps
         """Whether an inner loop has jumped in this cycle or an earlier one. A side would else keep changing its key."""
 
-    def note_use(self, use: Comparison, first: Any, second: Any, tables: Tables) -> None:
-        """Takes down a look into a table, a remainder or a quotient, as a comparison with the moving number first."""
-        index = plain(second if use.relation is Relation.TABLE else first)
-        if type(index) is not int or len(times := self._made.setdefault(use, [])) == _MOST_TIMES:
-            return
-        if use.relation is Relation.REMAINDER:
-            times.append([index, plain(second), 0])
-        elif use.relation is Relation.QUOTIENT:
-            times.append([index, plain(second)])
-        elif is_table(first) and len(first) > _MOST_TIMES:
-            times.append([index, functools.partial(tables.until_record, first, index)])
+    def note_lookup(self, use: Comparison, table: Any, index: Any, tables: Tables) -> None:
+        """Takes it down as a comparison with the index first."""
+        if type(index := plain(index)) is int and is_table(table) and len(table) > _MOST_TIMES:
+            times = self._made.setdefault(use, [])
+            times += [[index, functools.partial(tables.until_record, table, index)]] * (len(times) < _MOST_TIMES)
 
     def note(self, operand: Operand, value: Any) -> None:
-        comparison = operand.comparison
+        comparison, seen = operand.comparison, number_in(value)
         times = self._made.setdefault(comparison, [])
-        if comparison.relation is Relation.MEMBER and operand.number:
-            seen: Any = _members(value, times[-1][0]) if times and len(times[-1]) == operand.number else None
-        else:
-            seen = number_in(value)
-        if not operand.number and len(times) < _MOST_TIMES:
-            times.append([seen])
+        if not operand.number:
+            is_wanted = type(seen) is int or comparison.relation not in DIVISIONS
+            if is_wanted and len(times) < _MOST_TIMES:
+                times.append([Members.among(value, operand) or seen])
         elif times and len(times[-1]) == operand.number:
-            times[-1].append(seen)
+            times[-1] += [Members.among(value, operand) or seen, *[0] * (comparison.relation is Relation.REMAINDER)]
 
     def values(self) -> dict[Hashable, float]:
         return {
@@ -86,7 +79,8 @@ class Comparisons:
     def quotients(self, rates: Rates) -> Iterator[Count]:
         """Those that rise."""
         for comparison, times in self._made.items():
-            for time, (value, divisor) in enumerate(times if comparison.relation is Relation.QUOTIENT else ()):
+            pairs = enumerate(times) if comparison.relation is Relation.QUOTIENT else ()
+            for time, (value, divisor) in ((time, sides) for time, sides in pairs if len(sides) == 2):
                 moving, fixed = (self._side(comparison, time, number) for number in (0, 1))
                 motion, is_fixed = rates.of(moving), rates.of(fixed) == STILL
                 if motion and motion.step > 0 and is_fixed and divisor and divisor > 0:
@@ -123,24 +117,6 @@ class Comparisons:
                         yield Turn(comparison, stairs.cycles_to(stair, moves), stairs.period(stair, period))
 
 
-def _members(container: Any, sought: float | None) -> Callable[[], list[float]] | None:
-    """Gives those next to the number that is sought. A long container is searched only if that number moves."""
-    if sought is None or not isinstance(container, list | tuple | set | frozenset | dict | range):
-        return None
-    if not isinstance(container, range) and len(container) <= _FEW_MEMBERS:  # it may hold tensors, and is let go
-        container = [each for each in container if type(each) in (int, float)]
-    return functools.cache(functools.partial(_neighbours, container, sought))
-
-
-def _neighbours(container: Any, sought: float) -> list[float]:
-    if isinstance(container, range):
-        at = int(sought - container.start) // container.step
-        return list(container[max(at - 1, 0) : max(at + 2, 1)] or container[-1:])
-    numbers = [each for each in container if type(each) in (int, float)]
-    above, below = (each for each in numbers if each >= sought), (each for each in numbers if each <= sought)
-    return [each for each in (min(above, default=None), max(below, default=None)) if each is not None]
-
-
 def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
     is_periodic = comparison.relation in _PERIODIC and len(sides) == 3 and None not in sides and sides[1]
     return bool(is_periodic and sides[0] % sides[1] == sides[2] % sides[1])
@@ -156,10 +132,11 @@ def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, i
         elif len(sides) == 3 and type(sides[0]) is float and None not in sides and sides[1] > motions[0].step > 0:
             step = motions[0].step  # as of an epoch that is counted in fractions
             yield Turn(comparison, ((sides[2] - sides[0]) % sides[1] or sides[1]) / step, sides[1] / step)
-    elif comparison.relation is Relation.MEMBER:
-        if len(sides) == 2 and sides[0] is not None and sides[1]:
-            cycles = min((motions[0].cycles_to(sides[0], member) for member in sides[1]()), default=math.inf)
-            yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
+    elif comparison.relation is Relation.MEMBER or Members in map(type, sides):
+        for members, sought, motion in zip(sides, sides[::-1], motions[::-1], strict=True):
+            if type(members) is Members and type(sought) in (int, float) and motion != STILL:
+                cycles = min((motion.cycles_to(sought, each) for each in members.next_to(sought)), default=math.inf)
+                yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
     else:
         for (left, moves_left), (right, moves_right) in pairwise(zip(sides, motions, strict=True)):
             if left is None or right is None or not math.isfinite(left + right):

@@ -60,9 +60,9 @@ class Jumper:
         for loop in self.measuring:
             loop.progress.comparisons.note(operand, value)
 
-    def watch(self, use: Comparison, first: Any, second: Any) -> None:
+    def watch(self, use: Comparison, table: Any, index: Any) -> None:
         for loop in self.measuring:
-            loop.progress.comparisons.note_use(use, first, second, self.landings.tables)
+            loop.progress.comparisons.note_lookup(use, table, index, self.landings.tables)
 
     def end(self, loop: Loop) -> None:
         self.landings.loop_ends(loop)

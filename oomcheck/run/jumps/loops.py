@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches import contents
@@ -25,6 +27,8 @@ _MOST_FIELDS = 8
 
 def measure(item: Any) -> Sequence[float]:
     """Every respect in which an item of the script's own may be larger than another."""
+    if isinstance(item, bool | np.bool_):  # either value may be the one that does more
+        return [int(item), int(not item)]
     if isinstance(item, numbers.Real):
         return [_magnitude(item)]
     fields = item.values() if type(item) is dict else item if isinstance(item, tuple) else ()
@@ -34,7 +38,7 @@ def measure(item: Any) -> Sequence[float]:
 
 
 def _magnitude(number: Any) -> int:
-    return math.floor(math.log(max(float(number), 1), COUNTS_STEP))
+    return math.floor(math.log(float(number), COUNTS_STEP)) if 1 < float(number) < math.inf else 0
 
 
 class _Numbers:

@@ -18,11 +18,11 @@ _MOST_ITEMS = 2_000_000
 
 
 def is_table(value: Any) -> bool:
-    """The rows of an array are alike, so only one of single integers can say a size."""
+    """The rows of an array are alike, so only one of single numbers can say a size."""
     if type(value) is torch.Tensor:
-        return value.dim() == 1 and not is_meta(value) and not value.is_floating_point()
+        return value.dim() == 1 and not is_meta(value) and value.dtype is not torch.bfloat16
     if type(value) is np.ndarray:
-        return value.ndim == 1 and value.dtype.kind in "iuO"
+        return value.ndim == 1 and value.dtype.kind in "biufO"
     return type(value) in (list, tuple) or isinstance(value, Set | ValuesView)
 
 
@@ -53,12 +53,14 @@ def _records(table: Any) -> list[int]:
 
 
 def _candidates(table: Any) -> Iterable[tuple[int, Any]]:
-    """Items with their places. Of an array of integers, which may hold a corpus's tokens, only those that rise."""
+    """Items with their places. Of an array, which may hold a corpus's tokens, only those that rise."""
     if not isinstance(table, torch.Tensor | np.ndarray) or table.dtype == object:
         return enumerate(itertools.islice(table, _MOST_ITEMS))
     with untraced():
-        numbers = np.asarray(table)
-    highest = np.maximum.accumulate(numbers)
+        numbers = np.asarray(table.detach() if isinstance(table, torch.Tensor) else table)
+    if numbers.dtype == bool:
+        return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))
+    highest = np.fmax.accumulate(numbers)
     places = np.flatnonzero(np.r_[True, highest[1:] > highest[:-1]][: len(numbers)])
     steps = np.floor(np.log(np.maximum(numbers[places].astype(float), 1)) / math.log(COUNTS_STEP))
     places = places[np.unique(steps, return_index=True)[1]]

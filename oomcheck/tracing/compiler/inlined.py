@@ -67,8 +67,8 @@ class Hooks:
         return value if is_dynamo_compiling() else listening[0].read(number, value)
 
     @staticmethod
-    def watch(number: int, first: Any, second: Any) -> Any:
-        return first if is_dynamo_compiling() else listening[0].watch(number, first, second)
+    def watch(number: int, table: Any, index: Any) -> Any:
+        return table if is_dynamo_compiling() else listening[0].watch(number, table, index)
 
     @staticmethod
     def iterate(iterable: Any, line: str) -> Any:

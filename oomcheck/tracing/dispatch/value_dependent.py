@@ -22,7 +22,7 @@ from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, set_result
-from oomcheck.tracing.dispatch import distinct_values
+from oomcheck.tracing.dispatch import distinct_values, unruled
 from oomcheck.tracing.dispatch.op_cache import RuleLedger
 from oomcheck.tracing.dispatch.set_entries import bound_of
 
@@ -269,6 +269,18 @@ def _index_put(
     if fills or not _has_masks(indices) or not is_meta(tensor):
         return NotImplemented
     return aten.index_put_.default(tensor, _positions(indices), values, accumulate)
+
+
+@special("linalg_lstsq")
+def _least_squares(device: Device, matrix: Tensor, sides: Tensor, *_: Any, **__: Any) -> tuple[Tensor, ...]:
+    """A card's one driver, `gels`, gives no rank and no singular values. From the docs of `torch.linalg.lstsq`."""
+    *leading, rows, columns = matrix.shape
+    count = () if sides.dim() < matrix.dim() else sides.shape[-1:]
+    shapes = (*leading, columns, *count), (*leading, *(count or (1,))) if rows > columns else (0,), (0,), (0,)
+    kinds = matrix.dtype, matrix.dtype.to_real(), torch.int64, matrix.dtype.to_real()
+    results = tuple(made_at(device, shape, kind) for shape, kind in zip(shapes, kinds, strict=True))
+    unruled.account_for(aten.linalg_lstsq.default, (matrix, sides, results))
+    return results
 
 
 @special("torchvision::nms")

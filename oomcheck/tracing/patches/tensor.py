@@ -18,7 +18,7 @@ from oomcheck.meta.symbolic.sizes import node_of
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.numbers import UnknownFloat
 from oomcheck.meta.values.recipes import Origin, define, known_tensor, really, symbols_in
-from oomcheck.patching import patch, patch_all
+from oomcheck.patching import patch, patch_all, wrap
 from oomcheck.trace.labels import Category, Phase
 from oomcheck.tracing.patches import data_ptr
 from oomcheck.tracing.patches.cards import CopyToCard
@@ -215,6 +215,12 @@ def _make_wrapper(cls: type, *args: Any, **options: Any) -> Tensor:
     return make(cls, *args, **{**options, "device": "meta"} if on_card else options)
 
 
+def _from_dlpack(original: Any, source: Any, *args: Any, copy: bool | None = None, **options: Any) -> Any:
+    if not (isinstance(source, Tensor) and is_meta(source)):
+        return original(source, *args, **options, **({} if copy is None else {"copy": copy}))
+    return _to(source.detach(), device=options.get("device"), copy=bool(copy))
+
+
 def _for_meta(name: str, replacement: Callable[..., Any], *, subclasses: bool = False) -> None:
     """With `subclasses`, also for those that only add attributes and hold their own values."""
     original = getattr(Tensor, name)
@@ -255,4 +261,6 @@ def install() -> None:
         "__repr__", lambda self, **_: f"tensor(..., size={tuple(self.shape)}, device='{self.device}')", subclasses=True
     )
     _for_meta("__format__", _format, subclasses=True)
+    for owner in (torch, torch.utils.dlpack):
+        wrap(owner, "from_dlpack", _from_dlpack)
     patch_all(torch, {"tensor": _make_tensor, "as_tensor": _make_as_tensor, "get_default_device": _default_device})

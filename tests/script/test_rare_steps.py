@@ -1,0 +1,48 @@
+"""A jump lands on the one step that does more, however the script tells that step."""
+
+import pytest
+from checking import GIB
+
+# No number of a step is written out, since a jump lands on those in any case.
+ONCE = {
+    "a long range": "step in range(3 * 4001, 10**7, 9000)",
+    "a large set": "step in large",
+    "a small one": "step in {3 * 4001, 10**6}",
+    "a queue": "step in collections.deque(late.tolist())",
+    "an array": "step in late",
+    "a tensor": "step in torch.from_numpy(late)",
+    "a comparison with an array": "(late <= step).sum() == 1 and not (late <= step - 1).any()",
+    "NumPy's function for that": "np.isin(step, late)",
+    "a fraction that is close": "math.isclose(step / 20_000, 0.615)",
+    "a remainder of floats": "(step + 1) / 1024 % 12.5 == 0",
+    "a remainder by a product": "(rest := (step + 1) % (59 * 113)) < 1",
+    "a remainder by a function": "not np.mod(step + 1, 59 * 113)",
+    "an array of flags": "flags[step]",
+    "a list of flags": "not others[step]",
+    "an array of floats": "scales[step] > 2",
+}
+
+
+@pytest.mark.parametrize("kind", ONCE)
+def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
+    code = f"""
+        import collections, math
+        import numpy as np
+        large, late = {{3 * 4001, *range(10**6, 10**6 + 90_000)}}, np.array([3 * 4001, 10**6])
+        flags = np.arange(20_000) == late[0]
+        others, scales = (~flags).tolist(), 1 + 2.0 * flags
+        for step in range(20_000):
+            train(torch.zeros(8, 64))
+            if {ONCE[kind]}:
+                torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    result = check_script(code, rehearse=20)
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+def test_a_loop_over_flags_runs_each_value(check_script):
+    code = """
+        for is_due in [step == 3 * 4001 for step in range(20_000)]:
+            train(torch.zeros(2**18 if is_due else 8, 64))
+    """
+    assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
