@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from torch import Tensor
+
+from oomcheck.meta.storage import is_meta
 from oomcheck.run.jumps.comparisons import is_hit
 from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.jumps.loops import Loop, Loops
@@ -12,6 +15,7 @@ from oomcheck.run.steering import Steering
 from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.instrument import Listener, take_reads
+from oomcheck.tracing.sample_tables import SampleTables, is_long_table
 from oomcheck.tracing.variables.measures import plain
 
 _OPERATORS_A_READ = 1 / 64
@@ -27,6 +31,8 @@ class ScriptListener(Listener):
         self.loops.on_turn, self.loops.on_end = self._iteration_ends, self._loop_ends
         self._sides: list[Any] = []
         self.fixed_tests = FixedTests()
+        self._tables: dict[Comparison, Any] = {}
+        self._samples = observer.tracing.part(SampleTables)
         self._plateaus = Plateaus(observer.tracing.unknowns)
         self._dispatch = observer.tracing.part(Dispatch)
 
@@ -34,6 +40,9 @@ class ScriptListener(Listener):
         self._dispatch.operators += take_reads() * _OPERATORS_A_READ
 
     def read(self, operand: Operand, value: Any) -> Any:
+        if operand.comparison.relation is Relation.TABLE:
+            self._read_lookup(operand, value)
+            return value
         if operand.comparison.relation in DIVISIONS:
             if self._jumper.measuring and self._observer.runs_own_code:
                 self._jumper.read(operand, value)
@@ -48,7 +57,16 @@ class ScriptListener(Listener):
         may_tie = operand.comparison.is_of_two_variables and self._observer.runs_own_code
         return self._plateaus.read(operand, value) if may_tie else value
 
+    def _read_lookup(self, operand: Operand, value: Any) -> None:
+        """The table is held only until its index has been worked out."""
+        if operand.number and operand.comparison in self._tables:
+            self.watch(operand.comparison, self._tables.pop(operand.comparison), value)
+        elif not operand.number and not (isinstance(value, Tensor) and is_meta(value)):
+            self._tables[operand.comparison] = value
+
     def watch(self, use: Comparison, table: Any, index: Any) -> None:
+        if is_long_table(table) and self._observer.runs_own_code:
+            self._samples.note(table)
         if self._jumper.measuring and self._observer.runs_own_code:
             self._jumper.watch(use, table, index)
 

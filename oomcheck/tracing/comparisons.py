@@ -21,6 +21,7 @@ class Relation(Enum):
 
 
 DIVISIONS = (Relation.REMAINDER, Relation.QUOTIENT)
+TESTS = (Relation.BOUND, Relation.MEMBER, Relation.PERIOD)
 
 
 @dataclass(eq=False)

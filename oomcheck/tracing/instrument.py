@@ -6,7 +6,7 @@
 | `for i in range(n)`    | `for i in iterate(range(n), LINE)`                        |
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
 | `i // n`               | `read(4, i) // read(5, n)`, and so for `%` and `/`        |
-| `table[i]`             | `watch(6, table, i)[i]`                                   |
+| `table[i]`             | `watch(6, table, i)[i]`, or with a longer index `read(7, table)[read(8, i + 1)]` |
 | `float(loss)`          | `convert(float, loss)`, and so for `int`                  |
 | `except Exception:`    | `except Exception: caught()`                              |
 
@@ -34,7 +34,7 @@ from oomcheck.meta.values import conversions
 from oomcheck.meta.values.numbers import LookedUp, UnknownInteger
 from oomcheck.patching import wrap
 from oomcheck.tracing import swallowed
-from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
+from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
 from oomcheck.tracing.hook_calls import HOOKS, hook_call
@@ -62,7 +62,7 @@ class Listener:
     """What rewritten code calls. This one changes nothing."""
 
     def read(self, operand: Operand, value: Any) -> Any:
-        """One side of a comparison or a division has this value. Gives what is to be used."""
+        """One side of a comparison, a division or a lookup has this value. Gives what is to be used."""
         return value
 
     def watch(self, use: Comparison, table: Any, index: Any) -> None:
@@ -96,7 +96,7 @@ class _Hooks:
         if self.reads[number] > _MOST_HEARD and self.listener:
             return value
         operand = self.operands[number]
-        if operand.comparison.relation not in DIVISIONS:
+        if operand.comparison.relation in TESTS:
             self.loops.compare(operand, value)
         return self.listener.read(operand, value) if self.listener and slot.tracing else value
 
@@ -258,11 +258,18 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         index = node.slice.lower if isinstance(node.slice, ast.Slice) else node.slice
-        is_moving = not isinstance(index, ast.Constant) and _is_plain_read(index)
-        if index and is_moving and isinstance(node.ctx, ast.Load) and self._is_in_users_loop:
-            _hooks.uses.append(Comparison(f"{self._path}:{node.value.lineno}", Relation.TABLE))
+        is_fixed = isinstance(index.operand if isinstance(index, ast.UnaryOp) else index, ast.Constant | ast.Tuple)
+        if index is None or is_fixed or not (isinstance(node.ctx, ast.Load) and self._is_in_users_loop):
+            return node
+        use = Comparison(f"{self._path}:{node.value.lineno}", Relation.TABLE)
+        if _is_plain_read(index):
+            _hooks.uses.append(use)
             call = _call("watch", len(_hooks.uses) - 1, node.value, copy.deepcopy(index))
             node.value = ast.copy_location(call, node.value)
+        elif isinstance(node.slice, ast.Slice):
+            node.value, node.slice.lower = _reads(use, [node.value, index])
+        else:
+            node.value, node.slice = _reads(use, [node.value, index])
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:

@@ -121,6 +121,8 @@ def sample_shapes(sample: Any, depth: int = 0) -> list[tuple[int, ...]]:
     """The shape of each field of one sample, before the collator pads it. A text or a list has its length."""
     if isinstance(sample, Tensor | np.ndarray):
         return [tuple(sample.shape)] if sample.ndim else []
+    if hasattr(type(sample), "iloc"):  # one of pandas'
+        return [sample.shape]
     if hasattr(sample, "getbands"):  # one of Pillow's
         return [(sample.height, sample.width)]
     if isinstance(sample, str | bytes | list | tuple):

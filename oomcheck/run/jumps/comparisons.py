@@ -7,13 +7,15 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
+from oomcheck.meta.state import current
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.members import Members
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.stairs import Stairs
-from oomcheck.run.jumps.tables import Tables, is_table
+from oomcheck.run.jumps.tables import Tables, is_dataset, is_table
 from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
-from oomcheck.tracing.variables.measures import number_in, plain
+from oomcheck.tracing.sample_tables import SampleTables
+from oomcheck.tracing.variables.measures import number_in
 
 _MOST_TIMES = 32
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
@@ -40,12 +42,18 @@ class Turn(NamedTuple):
 class Comparisons:
     def __init__(self, *, has_gaps: bool = False) -> None:
         self._made: dict[Comparison, list[list[Any]]] = {}
+        self._of_samples: set[Comparison] = set()
+        self.reads_a_dataset = False
         self.has_gaps = has_gaps
         """Whether an inner loop has jumped in this cycle or an earlier one. A side would else keep changing its key."""
 
     def note_lookup(self, use: Comparison, table: Any, index: Any, tables: Tables) -> None:
         """Takes it down as a comparison with the index first."""
-        if type(index := plain(index)) is int and is_table(table) and len(table) > _MOST_TIMES:
+        index = number_in(index)
+        self.reads_a_dataset |= type(index) is int and is_dataset(table)
+        if type(index) is int and is_table(table) and len(table) > _MOST_TIMES:
+            if current().part(SampleTables).leads_to_samples(table, index):
+                self._of_samples.add(use)
             times = self._made.setdefault(use, [])
             times += [[index, functools.partial(tables.until_record, table, index)]] * (len(times) < _MOST_TIMES)
 
@@ -71,6 +79,10 @@ class Comparisons:
     def _side(self, comparison: Comparison, time: int, number: int) -> Side:
         times = len(self._made[comparison])  # a test that is made once, as the loop's own is, has no gaps
         return Side(comparison, time, number, (self.has_gaps and times > 1) or times == _MOST_TIMES)
+
+    def goes_through_samples(self, rates: Rates) -> bool:
+        """Whether an index that rises evenly picks samples that have been measured, so that the largest is foreseen."""
+        return any(rates.is_a_count(self._side(use, 0, 0)) for use in self._of_samples)
 
     def hits(self) -> set[Comparison]:
         """The periodic tests that came true."""

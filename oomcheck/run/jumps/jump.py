@@ -126,7 +126,8 @@ class Jumper:
         room = progress.stairs.trimmed(int(room)) if room >= 2 else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
         room = emptying.trimmed(int(room)) if emptying else room
-        room = room if room >= 2 and self.landings.may_skip_own_batches(loop, progress, feeds, draws) else 0
+        if room < 2 or not self.landings.may_skip_own_batches(loop, site, comparisons, is_fed=bool(feeds), draws=draws):
+            room = 0
         if room := self._tracing.part(Precedents).follow(("jump", loop.line, loop.index, counts.steps), room):
             self._jump(loop, site, int(room), feeds, variables, emptying)
 

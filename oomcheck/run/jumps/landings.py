@@ -24,7 +24,7 @@ from oomcheck.run.jumps.stairs import MOVES_LANDED_ON
 from oomcheck.run.jumps.tables import Tables
 from oomcheck.run.steps import Steps
 from oomcheck.trace.schedule import HORIZON
-from oomcheck.tracing.comparisons import Comparison, Relation
+from oomcheck.tracing.comparisons import TESTS, Comparison, Relation
 from oomcheck.tracing.variables.measures import capacity
 from oomcheck.tracing.variables.paths import Path, Variables
 
@@ -38,7 +38,6 @@ _MOST_LANDINGS = 200
 _STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
 """After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
 _LONGEST_OWN_EPOCH = 20_000
-_NO_TESTS = (Relation.TABLE, Relation.REMAINDER, Relation.QUOTIENT)
 
 
 class Landings:
@@ -94,7 +93,7 @@ class Landings:
     def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
         sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
-        tests = (side for side in sides if side.comparison.relation not in _NO_TESTS)
+        tests = (side for side in sides if side.comparison.relation in TESTS)
         for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
             if site.rates.is_behind(side, before[side], progress.values[side]):
                 self._doubt_test(side)
@@ -185,7 +184,7 @@ class Landings:
         if is_early or (progress.restless and not self._budget.is_overdrawn):
             return False
         for side in (each for each in progress.restless if type(each) is Side):
-            if side.comparison.relation not in _NO_TESTS:
+            if side.comparison.relation in TESTS:
                 self._doubt_test(side)
         return True
 
@@ -205,13 +204,15 @@ class Landings:
                 return Emptying(int(cycles), int(period), lists, periodic.freed)
         return None
 
-    def may_skip_own_batches(self, loop: Loop, progress: Progress, feeds: dict[Feed, int], draws: bool) -> bool:
-        """A script that picks its batches by index has its first epoch rehearsed, or else a doubt.
+    def may_skip_own_batches(self, loop: Loop, site: Site, made: Comparisons, *, is_fed: bool, draws: bool) -> bool:
+        """A script that picks its batches by index or by name has its first epoch rehearsed, or else a doubt.
 
-        Batches from a loader or an iterator are measured, and random ones have been drawn many times by now.
+        Batches from a loader or an iterator are measured, and so are the samples in a list that it picks from.
         """
-        is_known = feeds or draws or any(part.drawn for part in loop.parts) or loop.line in self._ran_through
-        if is_known or progress.cycles[-1].updates > 1 or not self._steps.input_sizes.has_open_tail():
+        is_measured = draws or any(part.drawn and not part.numbers.are_names for part in loop.parts)
+        is_measured = is_measured or made.goes_through_samples(site.rates)
+        is_known = is_fed or (is_measured and not made.reads_a_dataset) or loop.line in self._ran_through
+        if is_known or loop.progress.cycles[-1].updates > 1 or not self._steps.input_sizes.has_open_tail():
             return True
         if loop.remaining <= _LONGEST_OWN_EPOCH:
             return False

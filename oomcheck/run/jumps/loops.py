@@ -6,6 +6,7 @@ import itertools
 import math
 import numbers
 import operator
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from oomcheck.meta.call_sites import caller
-from oomcheck.meta.state import Tracing, untraced
+from oomcheck.meta.state import Tracing, current, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.reading import length_of
+from oomcheck.tracing.sample_tables import SampleTables
 from oomcheck.tracing.variables import iterators
 
 COUNTS_STEP = 1.06
@@ -29,12 +31,14 @@ def measure(item: Any) -> Sequence[float]:
     """Every respect in which an item of the script's own may be larger than another."""
     if isinstance(item, bool | np.bool_):  # either value may be the one that does more
         return [int(item), int(not item)]
+    named = current().part(SampleTables).named_by(item)
     if isinstance(item, numbers.Real):
-        return [_magnitude(item)]
+        return [named, _magnitude(item)]
     fields = item.values() if type(item) is dict else item if isinstance(item, tuple) else ()
     integers = [each for each in fields if type(each) is int] if len(fields) <= _MOST_FIELDS else []
     with untraced():
-        return [*map(_magnitude, integers), *contents.describe(item, None).measures, *contents.sample_sizes(item)]
+        sizes = *contents.describe(item, None).measures, *contents.sample_sizes(item)
+    return [named, *map(_magnitude, integers), *sizes]
 
 
 def _magnitude(number: Any) -> int:
@@ -46,6 +50,8 @@ class _Numbers:
 
     def __init__(self) -> None:
         self._latest = deque[float](maxlen=3)
+        self.are_names = False
+        """Whether the items only name their samples, as paths do, and say nothing of their sizes."""
 
     @property
     def are_a_count(self) -> bool:
@@ -55,7 +61,10 @@ class _Numbers:
     def measure(self, item: Any) -> Sequence[float]:
         if isinstance(item, numbers.Real):
             self._latest.append(float(item))
-        return () if self.are_a_count else measure(item)
+        is_count = self.are_a_count and not current().part(SampleTables).named_by(item)
+        sizes = () if is_count else measure(item)
+        self.are_names = isinstance(item, str | os.PathLike) and not sizes[0] and " " not in str(item)
+        return sizes
 
 
 class Items:

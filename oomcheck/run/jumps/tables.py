@@ -4,15 +4,16 @@ import bisect
 import gc
 import itertools
 import math
-from collections.abc import Collection, Iterable, MappingView, Set, ValuesView
+from collections.abc import Collection, Iterable, Mapping, MappingView, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
 import torch
 
-from oomcheck.meta.state import untraced
+from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.run.jumps.loops import COUNTS_STEP, measure
+from oomcheck.tracing.sample_tables import SampleTables
 
 _MOST_ITEMS = 2_000_000
 
@@ -23,7 +24,12 @@ def is_table(value: Any) -> bool:
         return value.dim() == 1 and not is_meta(value) and value.dtype is not torch.bfloat16
     if type(value) is np.ndarray:
         return value.ndim == 1 and value.dtype.kind in "biufO"
-    return type(value) in (list, tuple) or isinstance(value, Set | ValuesView)
+    return type(value) in (list, tuple, dict) or isinstance(value, Set | ValuesView)
+
+
+def is_dataset(value: Any) -> bool:
+    """Whether it makes its items as they are asked for, so that none can be measured beforehand."""
+    return not isinstance(value, Sequence | Mapping | np.ndarray | torch.Tensor | torch.nn.Module)
 
 
 class Tables:
@@ -54,14 +60,21 @@ def _records(table: Any) -> list[int]:
 
 def _candidates(table: Any) -> Iterable[tuple[int, Any]]:
     """Items with their places. Of an array, which may hold a corpus's tokens, only those that rise."""
+    if type(table) is dict:
+        return sorted(((key, item) for key, item in table.items() if type(key) is int), key=lambda pair: pair[0])
     if not isinstance(table, torch.Tensor | np.ndarray) or table.dtype == object:
         return enumerate(itertools.islice(table, _MOST_ITEMS))
     with untraced():
         numbers = np.asarray(table.detach() if isinstance(table, torch.Tensor) else table)
     if numbers.dtype == bool:
         return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))
+    places = np.union1d(_rising(numbers), _rising(current().part(SampleTables).named_by_each(numbers)))
+    return zip(places.tolist(), numbers[places].tolist(), strict=True)
+
+
+def _rising(numbers: np.ndarray) -> np.ndarray:
+    """The places of those that pass all before them by a step."""
     highest = np.fmax.accumulate(numbers)
     places = np.flatnonzero(np.r_[True, highest[1:] > highest[:-1]][: len(numbers)])
     steps = np.floor(np.log(np.maximum(numbers[places].astype(float), 1)) / math.log(COUNTS_STEP))
-    places = places[np.unique(steps, return_index=True)[1]]
-    return zip(places.tolist(), numbers[places].tolist(), strict=True)
+    return places[np.union1d(np.unique(steps, return_index=True)[1], np.arange(len(places))[-1:])]

@@ -47,6 +47,7 @@ from oomcheck.tracing.dispatch.value_dependent import SPECIAL
 from oomcheck.tracing.dispatch.views import VIEWS
 from oomcheck.tracing.long_loops import shortening
 from oomcheck.tracing.long_loops.state import LongLoops
+from oomcheck.tracing.patches.picked_samples import with_largest_sample
 from oomcheck.tracing.patches.random_draws import end_in_turn
 
 LARGEST_REAL = 1 << 20
@@ -195,6 +196,8 @@ class MemoryMode(TorchDispatchMode):
             result = function(*args, **kwargs)
             if operator.draws and result.numel() == 1 and (end := end_in_turn()) is not None:
                 result.copy_(draws.values_at(operator.name, function, args, kwargs, end).view(result.shape))
+            if operator.name in ("randint", "randperm"):
+                with_largest_sample(result, args)
             return history.on_cpu(tracing, operator.name, tensors, result)
         if outermost and target is Device.GPU:
             cards.follow(tracing, tensors, kwargs.get("device"))

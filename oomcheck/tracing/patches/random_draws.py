@@ -23,6 +23,7 @@ from oomcheck.meta.values.choices import MOST_OUTCOMES, pick, visit
 from oomcheck.meta.values.draws import HIGH, LARGEST_DRAW, LOW
 from oomcheck.meta.values.numbers import DrawnFloat
 from oomcheck.patching import patch, require, wrap
+from oomcheck.tracing.patches.picked_samples import with_largest_sample
 
 Outcomes = Callable[..., Sequence[Any]]
 """Is given the real function and then its arguments. No outcomes leaves the draw to that function."""
@@ -188,7 +189,9 @@ def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) 
 
 def _function(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
     def draw(_: Any, *args: Any, **kwargs: Any) -> Any:
-        return _draw(outcomes, real, args, kwargs) if _is_decided() else real(*args, **kwargs)
+        if not _is_decided():
+            return real(*args, **kwargs)
+        return with_largest_sample(_draw(outcomes, real, args, kwargs), args)
 
     return _in_place_of(real, draw)
 
@@ -203,7 +206,7 @@ def _method(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(real)
     def draw(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_decided() and not isinstance(self, random.SystemRandom):
-            return _draw(outcomes, functools.partial(real, self), args, kwargs)
+            return with_largest_sample(_draw(outcomes, functools.partial(real, self), args, kwargs), args)
         return real(self, *args, **kwargs)
 
     return draw

@@ -1,0 +1,56 @@
+"""A script that makes its batches with no `DataLoader` still meets its one long sample."""
+
+import pytest
+from checking import GIB
+
+SAMPLES = """
+import random
+import numpy as np
+
+sizes = np.random.default_rng(0).integers(2, 40, 12_000)
+sizes[6 * 1111] = 150_000
+rows = [torch.zeros(1, 64).expand(size, 64) for size in sizes.tolist()]
+order = np.random.default_rng(0).permutation(len(rows))
+"""
+LOOPS = {
+    "an index that is worked out": "for step in range(11_999): train(rows[step + 1])",
+    "a slice": "for step in range(3000): train(torch.cat(rows[4 * step : 4 * step + 4]))",
+    "an order that is looked up": "for step in range(12_000): train(rows[order[step]])",
+    "an order that is gone through": "for index in order: train(rows[index])",
+    "batches of indices": "for at in torch.randperm(12_000).split(3): train(torch.cat([rows[i] for i in at]))",
+    "names": "rows = {f'u{at}': row for at, row in enumerate(rows)}\nfor name in rows: train(rows[name])",
+    "numbered keys": "rows = dict(enumerate(rows))\nfor step in range(12_000): train(rows[step])",
+    "a choice": "for step in range(50_000): train(random.choice(rows))",
+    "several pairs": "pairs = list(zip(rows, sizes))\nfor _ in range(50_000): train(random.sample(pairs, 4)[0][0])",
+    "Python's index": "for step in range(50_000): train(rows[random.randint(0, len(rows) - 1)])",
+    "NumPy's indices": "for _ in range(50_000): train(torch.cat([rows[i] for i in np.random.choice(len(rows), 4)]))",
+    "PyTorch's": "for _ in range(50_000): train(torch.cat([rows[i] for i in torch.randint(len(rows), (4,))]))",
+}
+
+
+@pytest.mark.parametrize("kind", LOOPS)
+def test_the_largest_sample_of_a_list_is_run(check_script, kind):
+    result = check_script(SAMPLES + LOOPS[kind], rehearse=20)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+    assert result.loop.steps_rehearsed < 1000
+
+
+DATASET = """
+import numpy as np
+
+class Clips:
+    def __getitem__(self, index):
+        return torch.zeros(150_000 if index == 3 * 111 else 2 + index**2 % 977, 64)
+
+clips = Clips()
+"""
+
+
+def test_an_epoch_over_a_dataset_that_cannot_be_measured_is_rehearsed(check_script):
+    code = "for index in np.random.default_rng(0).permutation(600): train(clips[index])"
+    assert check_script(DATASET + code, rehearse=30).peak_allocated_bytes > GIB
+
+
+def test_a_long_run_of_draws_from_such_a_dataset_is_a_doubt(check_script):
+    code = "for step in range(50_000): train(clips[np.random.randint(1000, 10**6)])"
+    assert "batches of many sizes" in check_script(DATASET + code, rehearse=30).doubts[0]
