@@ -174,7 +174,8 @@ class Steps:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.timeline: list[Ran | Skipped] = []
-        self.input_sizes = InputSizes()
+        self.input_sizes, self.latest_input = InputSizes(), 0
+        """Those of the training steps, and the elements that the models were given in the latest step of any kind."""
         self.kinds: dict[Hashable, Kind] = {}
         self.piles: dict[str, Pile] = defaultdict(Pile)
         self.count = self.position = self.updates = self.epochs = 0
@@ -209,6 +210,7 @@ class Steps:
             self.count, self.rehearsed, self.traced = self.count + 1, self.rehearsed + 1, self.traced + step.is_traced
         self.tensors += count_tensors(made_in(step.events))
         self.tensors += sum(piece.match.template.inner_tensors for piece in step.pieces if piece.match)
+        self.latest_input = step.input_elements
         if step.trains:
             self.input_sizes.note(step.input_elements, self.skipped - self._ahead[0])
         self.position += step.trains

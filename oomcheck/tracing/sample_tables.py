@@ -1,13 +1,15 @@
-"""The lists and dicts of samples that a script's own loop picks from, with the size of each sample.
+"""The tables of samples, or of their lengths, that a script's own loop picks from, with the size of each sample.
 
 An index then says how large its sample is, so that a jump can land on the largest, and a random draw can pick it.
 """
 
 import math
 from collections.abc import Hashable, Iterable
+from numbers import Integral, Number
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from oomcheck.meta.storage import is_meta
@@ -16,6 +18,8 @@ from oomcheck.meta.values.recipes import really
 
 FEWEST_SAMPLES = 256
 """A shorter table is gone through long before any jump, or is a batch."""
+_MOST_LENGTHS = 2_000_000
+"""A longer row of integers holds tokens."""
 _MOST_TABLES, _MOST_FIELDS, _DEEPEST = 8, 16, 2
 _NUMBERS = (int, float, bool, type(None))
 
@@ -33,53 +37,84 @@ def bulk(item: Any, depth: int = 0) -> int:
 
 
 class _Table(NamedTuple):
+    identity: int
+    """It is not held, since it may hold tensors."""
     sizes: np.ndarray
     places: dict[Hashable, int] | None
     """Those of a dict's keys."""
+    holds_samples: bool
+    """Integers may be lengths, but as well labels or indices."""
+
+    def sizes_at(self, names: Any) -> np.ndarray:
+        """0 for a name that is none of its own."""
+        places = np.asarray(names if self.places is None else [self.places.get(each, -1) for each in names])
+        if places.dtype.kind not in "iu":
+            return np.zeros(len(places), np.int64)
+        is_inside = (places >= 0) & (places < len(self.sizes))
+        return np.where(is_inside, self.sizes[places * is_inside], 0)
 
 
 class SampleTables:
     def __init__(self) -> None:
         self._lengths: dict[int, int] = {}
-        """Of each table that has been measured, by its `id`. None is held, since it may hold tensors."""
-        self._tables: dict[int, _Table] = {}
-        """Those whose samples differ in size."""
+        """Of each table that has been measured, by its `id`."""
+        self._tables: list[_Table] = []
+        """Those whose samples differ in size. A new one takes the place of the shortest."""
 
     def note(self, table: Any) -> None:
         """Takes a long one that is looked into. One that grows, as a replay buffer does, is measured as it doubles."""
         if len(table) < 2 * self._lengths.get(id(table), 0):
             return
-        self._lengths[id(table)], is_dict = len(table), isinstance(table, dict)
-        items: Iterable[Any] = table.values() if is_dict else table
-        if type(next(iter(items))) not in _NUMBERS and np.ptp(sizes := np.fromiter(map(bulk, items), np.int64)):
-            self._tables[id(table)] = _Table(sizes, {key: at for at, key in enumerate(table)} if is_dict else None)
-            self._tables = dict(sorted(self._tables.items(), key=lambda each: -len(each[1].sizes))[:_MOST_TABLES])
+        self._lengths[id(table)] = len(table)
+        if (new := _measured(table)) is None or not np.ptp(new.sizes):
+            return
+        tables, same = self._tables, [at for at, each in enumerate(self._tables) if each.identity == new.identity]
+        if same or len(tables) == _MOST_TABLES:
+            tables[same[0] if same else int(np.argmin([len(each.sizes) for each in tables]))] = new
+        else:
+            tables.append(new)
+
+    def named_by(self, item: Any) -> list[int]:
+        """For each table, the size of the largest sample that an index, a key or a batch of them names."""
+        names = _as_names(item) if self._tables else ()
+        sizes = [int(table.sizes_at(names).max(initial=0)) for table in self._tables]
+        return sizes + [0] * (_MOST_TABLES - len(sizes))
+
+    def named_by_each(self, indices: np.ndarray) -> list[np.ndarray]:
+        return [table.sizes_at(indices) for table in self._tables]
 
     def leads_to_samples(self, table: Any, index: int) -> bool:
-        """Whether a table is one of them, or holds at this place an index into one."""
-        is_index = isinstance(table, list | tuple | np.ndarray | Tensor) and 0 <= index < len(table)
+        """Whether a table holds samples, or holds at this place an index into another table."""
+        is_row = isinstance(table, list | tuple | np.ndarray | Tensor) and 0 <= index < len(table)
         with really():
-            return id(table) in self._tables or (is_index and self.named_by(table[index]) > 0)
+            names = _as_names(table[index]) if is_row else ()
+        return any(
+            each.holds_samples if each.identity == id(table) else each.sizes_at(names).any() for each in self._tables
+        )
 
-    def named_by(self, item: Any) -> int:
-        """The size of the largest sample that an index, a key or a batch of them names, summed over the tables."""
-        if not self._tables:
-            return 0
-        names = _as_names(item)
-        return sum(int(_sizes_in(table, names).max(initial=0)) for table in self._tables.values())
-
-    def named_by_each(self, indices: np.ndarray) -> np.ndarray:
-        return sum((_sizes_in(table, indices) for table in self._tables.values()), np.zeros(len(indices), np.int64))
-
-    def largest_among(self, count: int) -> int | None:
-        """The index of the largest sample, if a list holds so many."""
-        alike = [each.sizes for each in self._tables.values() if len(each.sizes) == count and each.places is None]
-        return int(np.sum(alike, 0).argmax()) if alike else None
+    def largest_among(self, count: int) -> list[int]:
+        """For each row of so many, the index of its largest."""
+        rows = (each.sizes for each in self._tables if len(each.sizes) == count and each.places is None)
+        return list(dict.fromkeys(int(sizes.argmax()) for sizes in rows))
 
 
 def is_long_table(value: Any) -> bool:
-    is_of_objects = type(value) is np.ndarray and value.dtype == object and value.ndim == 1
-    return (type(value) in (list, tuple, dict) or is_of_objects) and len(value) >= FEWEST_SAMPLES
+    is_row = (type(value) is np.ndarray or (type(value) is Tensor and not is_meta(value))) and value.ndim == 1
+    return (is_row or type(value) in (list, tuple, dict)) and len(value) >= FEWEST_SAMPLES
+
+
+def _measured(table: Any) -> _Table | None:
+    items: Iterable[Any] = table.values() if type(table) is dict else table
+    if type(table) is Tensor:
+        with really():
+            items = table.numpy() if table.dtype in (torch.int32, torch.int64) else [None]
+    places = {key: at for at, key in enumerate(table)} if type(table) is dict else None
+    if not isinstance(first := next(iter(items)), Number | np.generic | None):
+        return _Table(id(table), np.fromiter(map(bulk, items), np.int64), places, holds_samples=True)
+    if not isinstance(first, Integral) or len(table) > _MOST_LENGTHS or places is not None:
+        return None
+    lengths = items if isinstance(items, np.ndarray) else [each if type(each) is int else 0 for each in items]
+    return _Table(id(table), np.array(lengths, float).clip(0, 2**62).astype(np.int64), None, holds_samples=False)
 
 
 def _as_names(item: Any) -> Any:
@@ -87,19 +122,6 @@ def _as_names(item: Any) -> Any:
         with really():
             item = item.tolist()
     if isinstance(item, np.ndarray):
-        return item.ravel() if item.dtype.kind in "iuU" and item.ndim < 2 else ()
-    return [
-        each for each in (item if type(item) in (list, tuple) else [item]) if isinstance(each, int | np.integer | str)
-    ]
-
-
-def _sizes_in(table: _Table, names: Any) -> np.ndarray:
-    """0 for a name that is none of its own."""
-    if table.places is not None:
-        names = [table.places.get(each, -1) for each in names]
-    places = np.asarray(names)
-    if places.dtype.kind not in "iu":
-        return np.zeros(len(places), np.int64)
-    return np.where(
-        (places >= 0) & (places < len(table.sizes)), table.sizes[places.astype(np.int64) % len(table.sizes)], 0
-    )
+        return np.asarray(item).ravel() if item.dtype.kind in "iuU" and item.ndim < 2 else ()
+    several = item if type(item) in (list, tuple) else [item]
+    return [each for each in several if isinstance(each, int | np.integer | str)]

@@ -24,6 +24,9 @@ LOOPS = {
     "several pairs": "pairs = list(zip(rows, sizes))\nfor _ in range(50_000): train(random.sample(pairs, 4)[0][0])",
     "Python's index": "for step in range(50_000): train(rows[random.randint(0, len(rows) - 1)])",
     "NumPy's indices": "for _ in range(50_000): train(torch.cat([rows[i] for i in np.random.choice(len(rows), 4)]))",
+    "lengths": "for at in range(0, 12_000, 3): train(torch.zeros(sizes[order[at : at + 3]].max(), 64))",
+    "lengths at random": "for _ in range(50_000): train(torch.zeros(sizes[np.random.randint(0, 12_000, 3)].max(), 64))",
+    "buckets": "parts = [rows[at::4] for at in range(4)]\nfor at in range(50_000): train(random.choice(parts[at % 4]))",
     "PyTorch's": "for _ in range(50_000): train(torch.cat([rows[i] for i in torch.randint(len(rows), (4,))]))",
 }
 
@@ -46,9 +49,22 @@ clips = Clips()
 """
 
 
-def test_an_epoch_over_a_dataset_that_cannot_be_measured_is_rehearsed(check_script):
-    code = "for index in np.random.default_rng(0).permutation(600): train(clips[index])"
-    assert check_script(DATASET + code, rehearse=30).peak_allocated_bytes > GIB
+UNMEASURED = {
+    "by an order": "for index in np.random.default_rng(0).permutation(600): train(clips[index])",
+    "by paths": "for path, label in [(f'{at:03}.wav', 0) for at in range(600)]: train(clips[int(path[:3])])",
+    "in an evaluation": """
+for _ in range(40):
+    train(clips[0])
+with torch.no_grad():
+    for name in [f"{at:03}" for at in range(600)]:
+        model(clips[int(name)].cuda())
+""",
+}
+
+
+@pytest.mark.parametrize("kind", UNMEASURED)
+def test_an_epoch_over_a_dataset_that_cannot_be_measured_is_rehearsed(check_script, kind):
+    assert check_script(DATASET + UNMEASURED[kind], rehearse=30).peak_allocated_bytes > GIB
 
 
 def test_a_long_run_of_draws_from_such_a_dataset_is_a_doubt(check_script):

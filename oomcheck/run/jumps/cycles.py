@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from oomcheck.locations import is_users
 from oomcheck.run.batches.feeds import Feed
 from oomcheck.run.jumps.comparisons import Comparisons, Side
+from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
@@ -76,6 +77,7 @@ class Site:
     rates: Rates = field(default_factory=lambda: Rates(_patience))
     marks: Marks = field(default_factory=Marks)
     updates: bool = False
+    input_sizes: InputSizes = field(default_factory=InputSizes)
     cycles: int = 0
     """Those that were measured since any more code came to be watched."""
     own_paths: list[Path] = field(default_factory=list)

@@ -21,19 +21,27 @@ class InputSizes:
         """`since_change` counts the rehearsed steps since the inputs were larger than ever before, or a test turned."""
 
     def note(self, elements: int, skipped: int) -> None:
-        """For a training step that was rehearsed."""
+        """For a step that was rehearsed."""
         self._sizes.append(_Size(elements, skipped))
         self.since_change += 1
         if elements > _VARIES * self._record:
             self._record, self.records, self.since_change = elements, self.records + 1, 0
 
-    def has_open_tail(self) -> bool:
-        """Whether the sizes go up and down, and the largest has been so rare that a larger one may well come."""
+    @property
+    def are_few(self) -> bool:
+        return len(self._sizes) < _FEWEST_STEPS
+
+    def vary(self) -> bool:
+        """Whether the sizes go up and down."""
         sizes = np.array([each.elements for each in self._sizes])
-        if len(sizes) < _FEWEST_STEPS or sizes.max() < _VARIES * np.median(sizes):
-            return False
-        changes = np.diff(sizes)
-        return bool((sizes == sizes.max()).sum() < _OFTEN and (changes < 0).mean() > 0.25)
+        return not self.are_few and bool(
+            sizes.max() >= _VARIES * np.median(sizes) and (np.diff(sizes) < 0).mean() > 0.25
+        )
+
+    def has_open_tail(self) -> bool:
+        """Whether they do, and the largest has been so rare that a larger one may well come."""
+        sizes = [each.elements for each in self._sizes]
+        return self.vary() and sizes.count(max(sizes)) < _OFTEN
 
     def fell_behind(self) -> bool:
         """Whether the sizes rose steadily, and have gone on rising only with the steps that were rehearsed."""

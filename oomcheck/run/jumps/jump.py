@@ -76,6 +76,7 @@ class Jumper:
         progress = loop.progress = loop.progress or Progress(loop.updates_at_start)
         has_updated, progress.updates = updates != progress.updates, updates
         site.updates |= has_updated
+        site.input_sizes.note(self._steps.latest_input, 0)
         if not self._budget.is_spent or loop.line in self._unjumped or (site.updates and not has_updated):
             return
         if has_updated and not progress.is_in_phase(loop, accumulated):

@@ -209,12 +209,16 @@ class Landings:
 
         Batches from a loader or an iterator are measured, and so are the samples in a list that it picks from.
         """
-        is_measured = draws or any(part.drawn and not part.numbers.are_names for part in loop.parts)
-        is_measured = is_measured or made.goes_through_samples(site.rates)
-        is_known = is_fed or (is_measured and not made.reads_a_dataset) or loop.line in self._ran_through
-        if is_known or loop.progress.cycles[-1].updates > 1 or not self._steps.input_sizes.has_open_tail():
+        if is_fed or loop.line in self._ran_through or loop.progress.cycles[-1].updates > 1:
             return True
-        if loop.remaining <= _LONGEST_OWN_EPOCH:
+        is_unmeasured = made.reads_a_dataset or any(part.numbers.are_names for part in loop.parts)
+        is_measured = draws or any(part.drawn for part in loop.parts) or made.goes_through_samples(site.rates)
+        sizes, is_short = site.input_sizes, loop.index + loop.remaining <= _LONGEST_OWN_EPOCH
+        if is_unmeasured and (sizes.are_few or (is_short and sizes.vary())):
+            return False
+        if (is_measured and not is_unmeasured) or not sizes.has_open_tail():
+            return True
+        if is_short:
             return False
         what = f"The loop at {loop.line} makes batches of many sizes, and a larger one may be skipped."
         self._tracing.guess(doubt(what, REHEARSE_ALL, line=loop.line, key="rehearse"))

@@ -31,18 +31,25 @@ def measure(item: Any) -> Sequence[float]:
     """Every respect in which an item of the script's own may be larger than another."""
     if isinstance(item, bool | np.bool_):  # either value may be the one that does more
         return [int(item), int(not item)]
-    named = current().part(SampleTables).named_by(item)
+    named = map(_magnitude, current().part(SampleTables).named_by(item))
     if isinstance(item, numbers.Real):
-        return [named, _magnitude(item)]
+        return [*named, _magnitude(item)]
     fields = item.values() if type(item) is dict else item if isinstance(item, tuple) else ()
     integers = [each for each in fields if type(each) is int] if len(fields) <= _MOST_FIELDS else []
     with untraced():
         sizes = *contents.describe(item, None).measures, *contents.sample_sizes(item)
-    return [named, *map(_magnitude, integers), *sizes]
+    return [*named, *map(_magnitude, integers), *sizes]
 
 
 def _magnitude(number: Any) -> int:
     return math.floor(math.log(float(number), COUNTS_STEP)) if 1 < float(number) < math.inf else 0
+
+
+def _is_a_name(item: Any) -> bool:
+    """Whether it is a path or an id, perhaps with a label. A text with spaces is a sample itself."""
+    fields = [*item.values()] if type(item) is dict else item if type(item) in (list, tuple) else [item]
+    others = [each for each in fields if not isinstance(each, numbers.Number)] if len(fields) <= _MOST_FIELDS else []
+    return bool(others) and all(isinstance(each, os.PathLike | str) and " " not in str(each) for each in others)
 
 
 class _Numbers:
@@ -61,10 +68,9 @@ class _Numbers:
     def measure(self, item: Any) -> Sequence[float]:
         if isinstance(item, numbers.Real):
             self._latest.append(float(item))
-        is_count = self.are_a_count and not current().part(SampleTables).named_by(item)
-        sizes = () if is_count else measure(item)
-        self.are_names = isinstance(item, str | os.PathLike) and not sizes[0] and " " not in str(item)
-        return sizes
+        is_an_index = any(current().part(SampleTables).named_by(item))
+        self.are_names = _is_a_name(item) and not is_an_index
+        return () if self.are_a_count and not is_an_index else measure(item)
 
 
 class Items:

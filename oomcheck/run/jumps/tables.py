@@ -68,7 +68,8 @@ def _candidates(table: Any) -> Iterable[tuple[int, Any]]:
         numbers = np.asarray(table.detach() if isinstance(table, torch.Tensor) else table)
     if numbers.dtype == bool:
         return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))
-    places = np.union1d(_rising(numbers), _rising(current().part(SampleTables).named_by_each(numbers)))
+    rows = numbers, *current().part(SampleTables).named_by_each(numbers)
+    places = np.unique(np.concatenate(list(map(_rising, rows))))
     return zip(places.tolist(), numbers[places].tolist(), strict=True)
 
 

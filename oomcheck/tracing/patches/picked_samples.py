@@ -1,7 +1,8 @@
 """Has a loop that picks its samples at random pick the largest once, as a long run would sooner or later."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -11,20 +12,33 @@ from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import current
 from oomcheck.tracing.sample_tables import FEWEST_SAMPLES, SampleTables, bulk
 
-_TURN = 4
+_FIRST_TURN = 4
 """The steps in which a line has drawn by then. Its table has been looked into, and its range's ends have been tried."""
+_MOST_PICKS = 64
+"""For a line that is given a new list each time."""
+
+
+@dataclass
+class _Line:
+    steps: set[int] = field(default_factory=set)
+    """The first in which it drew."""
+    picked: set[Hashable] = field(default_factory=set)
+    """The indices that it has been made to draw, and the lists whose largest sample it has."""
 
 
 def with_largest_sample(drawn: Any, args: Sequence[Any]) -> Any:
     """Once for each line of a script's loop, a draw of samples or of their indices starts with the largest sample."""
     population = next((each for each in args[:2] if _count(each) >= FEWEST_SAMPLES - 1), None)
-    if population is None or not _is_its_turn():
+    if population is None or (line := _line_in_turn()) is None:
         return drawn
     if type(population) is int or isinstance(population[0], Real):
-        index = _index_of_largest(population)
-        return drawn if index is None else _with_index_first(drawn, index)
-    if isinstance(population, np.ndarray):
+        if (index := next((each for each in _largest(population) if each not in line.picked), None)) is None:
+            return drawn
+        line.picked.add(index)
+        return _with_index_first(drawn, index)
+    if (key := (id(population),)) in line.picked or not isinstance(population, list | tuple | deque):
         return drawn
+    line.picked.add(key)
     largest, is_one = max(population, key=bulk), any(each is drawn for each in population)
     return largest if is_one else [largest, *drawn[1:]][: len(drawn)] if type(drawn) is list else drawn
 
@@ -34,23 +48,22 @@ def _count(population: Any) -> int:
     return len(population) if is_row else population if type(population) is int else 0
 
 
-def _is_its_turn() -> bool:
+def _line_in_turn() -> _Line | None:
     tracing = current()
     if not tracing.is_steered or not tracing.started or tracing.fetching:
-        return False
-    steps = tracing.kept.setdefault(("steps that picked", current_line()), set())
-    if len(steps) == _TURN:
-        return False
-    steps.add(len(tracing.recorder.programs))
-    return len(steps) == _TURN
+        return None
+    line: _Line = tracing.kept.setdefault((_Line, current_line()), _Line())
+    if len(line.steps) < _FIRST_TURN:
+        line.steps.add(len(tracing.recorder.programs))
+    return line if len(line.steps) == _FIRST_TURN and len(line.picked) < _MOST_PICKS else None
 
 
-def _index_of_largest(population: Any) -> int | None:
+def _largest(population: Any) -> list[int]:
+    """The indices of the largest samples in the tables that these numbers may index."""
     tables = current().part(SampleTables)
-    index = tables.largest_among(_count(population))
     if type(population) is int:  # Python's `randint` is given the last index, and the others the count
-        return tables.largest_among(population + 1) if index is None else index
-    return index if index is not None and index in population else None
+        return tables.largest_among(population) or tables.largest_among(population + 1)
+    return [index for index in tables.largest_among(len(population)) if index in population]
 
 
 def _with_index_first(drawn: Any, index: int) -> Any:
