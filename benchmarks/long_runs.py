@@ -7,40 +7,25 @@ import wave
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import JOBS, Bench, Row, summary
-from benchmarks.processes import Usage, measure, on_mock
-from benchmarks.scripts import config_for
+from benchmarks.bench import Bench, Row, summary
+from benchmarks.scripts import cost_of_a_step, verdict_of
 
-_FEW_STEPS, _MORE_STEPS = 5, 505
+_STEPS = 505
 _HOLLOW = {"GPT-2 under the Trainer": ("trainer.py", 1 / 6), "ResNet-50 in a plain loop": ("pictures.py", 1 / 10)}
 _RATE = 16000
 
 
-def _check(bench: Bench, name: str, *flags: str, cache: Path | None = None) -> Usage:
-    return bench.oomcheck(
-        config_for(bench, JOBS / "scripts" / name, *flags), "--no-search", "--no-remedies", cache=cache
-    )
-
-
 def hollow_steps(bench: Bench) -> list[Row]:
-    """The cost of a step is the difference between a run of few steps and one of more."""
     rows = []
     for label, (name, most) in _HOLLOW.items():
-        counts = [("--steps", str(steps)) for steps in (_FEW_STEPS, _MORE_STEPS)]
-        on_the_mock = (partial(measure, on_mock(JOBS / "scripts" / name, *flags)) for flags in counts)
-        usages = bench.medians(*on_the_mock, *(partial(_check, bench, name, *flags) for flags in counts))
-        real, ours = (
-            1000 * (more.wall - few.wall) / (_MORE_STEPS - _FEW_STEPS) for few, more in (usages[:2], usages[2:])
-        )
-        result = f"{ours:.1f} ms a step, {ours / real:.2f} of the mock GPU's {real:.1f} ms"
-        rows.append(
-            Row.of(f"{label}: {_MORE_STEPS} steps", usages[3], result, f"at most {most:.2f}", ours <= most * real)
-        )
+        cost = cost_of_a_step(bench, name, _STEPS, _STEPS)
+        result = f"{cost.ours:.1f} ms a step, {cost.ratio:.2f} of the mock GPU's {cost.real:.1f} ms"
+        rows.append(Row.of(f"{label}: {_STEPS} steps", cost.usage, result, f"at most {most:.2f}", cost.ratio <= most))
     return rows
 
 
 def long_run(bench: Bench) -> list[Row]:
-    runs = (partial(_check, bench, "warm_up.py", "--steps", str(steps)) for steps in (5, 200_000, 2_000_000))
+    runs = (partial(verdict_of, bench, "warm_up.py", "--steps", str(steps)) for steps in (5, 200_000, 2_000_000))
     few, many, most = bench.medians(*runs)
     time, memory = most.wall / few.wall, most.resident_mib / many.resident_mib
     return [
@@ -77,7 +62,7 @@ def million_clips(bench: Bench) -> list[Row]:
     larger.mkdir()
     for copy, clip in itertools.product(range(10), large.iterdir()):
         os.link(clip, larger / f"{copy}{clip.name}")
-    many, most = (_check(bench, "speech.py", str(folder), cache=bench.new_cache()) for folder in (large, larger))
+    many, most = (verdict_of(bench, "speech.py", str(folder), cache=bench.new_cache()) for folder in (large, larger))
     ratio = most.wall / many.wall
     return [Row.of("A million clips", most, f"{ratio:.1f} times 100,000; {summary(most)}", "at most 11", ratio <= 11)]
 
@@ -85,8 +70,8 @@ def million_clips(bench: Bench) -> list[Row]:
 def corpus(bench: Bench) -> list[Row]:
     small, large = (_write_clips(bench.folder / str(count), count) for count in (200, 100_000))
     cache = bench.new_cache()
-    few = _check(bench, "speech.py", small)
-    first, second = (_check(bench, "speech.py", large, cache=cache) for _ in range(2))
+    few = verdict_of(bench, "speech.py", small)
+    first, second = (verdict_of(bench, "speech.py", large, cache=cache) for _ in range(2))
     ratio, again = first.wall / few.wall, second.wall / first.wall
     return [
         Row.of("A corpus of 200 clips", few, summary(few)),

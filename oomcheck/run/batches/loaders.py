@@ -129,27 +129,35 @@ class Loaders:
             call_counts.move(source, rises, -1)
             if not found.order:
                 return None
-            counts, probe = call_counts.counts_of(source), reading.probe(source, found.order[0])
-            is_counting = call_counts.rises(counts, call_counts.counts_of(source), 1)
-            surveyor = self._surveyor(source, found, on_gpu=on_gpu)
-            if (is_partial := on_gpu or self.samples) or is_counting:  # then each pass reads it anew
-                surveyor.run(None if is_partial else self._shelf, other_ranks=_has_other_ranks(), first=probe)
-            else:
-                order = zlib.crc32(repr(found.order).encode())
-                name = name_for("epoch", line, len(self.epochs), settings, order, probe, self._tracing.ranks.own)
-                surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
-            self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
-            if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
-                raise _OnGpu
+            self._read(key, source, found, line, settings)
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
             if loader is None or not is_same or loader.dims != dims:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
                 assert found.telling
                 self._telling[loader] = found.telling
-        if loader.surveys:
-            loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
-        epoch = Epoch(len(self.epochs), found, dims)
+        self._add_epoch(loader, source, Epoch(len(self.epochs), found, dims), line, on_gpu=on_gpu)
+        return self._feed(source, loader, tail, line)
+
+    def _read(self, key: Hashable, source: DataLoader[Any], found: Findings, line: str, settings: Hashable) -> None:
+        """Fills in the findings. Raises `_OnGpu` if the loader turns out to make tensors there."""
+        assert found.order
+        counts, probe = call_counts.counts_of(source), reading.probe(source, found.order[0])
+        is_counting, on_gpu = call_counts.rises(counts, call_counts.counts_of(source), 1), key in self._on_gpu
+        surveyor = self._surveyor(source, found, on_gpu=on_gpu)
+        if (is_partial := on_gpu or self.samples) or is_counting:  # then each pass reads it anew
+            surveyor.run(None if is_partial else self._shelf, other_ranks=_has_other_ranks(), first=probe)
+        else:
+            order = zlib.crc32(repr(found.order).encode())
+            name = name_for("epoch", line, len(self.epochs), settings, order, probe, self._tracing.ranks.own)
+            surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
+        self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
+        if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
+            raise _OnGpu
+
+    def _add_epoch(self, loader: Loader, source: DataLoader[Any], epoch: Epoch, line: str, *, on_gpu: bool) -> None:
+        """Takes one that has just been read, with what that has cost and what it leaves open."""
+        found = epoch.found
         if on_gpu:
             found.kept = {}  # each batch is made anew, so that what making it takes on the card counts
             self._doubt_workers(source, found, line)
@@ -157,6 +165,7 @@ class Loaders:
             with untraced():
                 epoch.samples = describe_samples(source, epoch)
         if loader.surveys:  # the first is needed in any case
+            loader.surveys[-1].found.kept = {}  # an iterator that is still open reads its batches anew
             read = sum(each.elements for each in found.descriptions.values())
             self._tracing.part(Dispatch).operators += read // _ELEMENTS_AN_OPERATOR
         loader.surveys.append(epoch)
@@ -167,7 +176,6 @@ class Loaders:
             what = f"The sizes of the samples of the loader at {line} were taken from their files' headers."
             what += " The largest batches and a spread of the rest were loaded, and bore them out."
             self._tracing.guess(spot_checked(what, line=line, key="data"))
-        return self._feed(source, loader, tail, line)
 
     def _doubt_workers(self, source: DataLoader[Any], found: Findings, line: str) -> None:
         """A loader that uses the GPU runs in the script's process here. Each real worker has a context and a cache."""
