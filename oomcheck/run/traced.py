@@ -101,10 +101,8 @@ class _CommandPasses(Passes):
         trace = largest_branches(self.run, first, Branches())
         if rank or not (siblings := first.siblings):
             return first._replace(trace=trace)
-        visit, gpu = (
-            self._run_guest(first.choices, siblings) if siblings.count else first_card.Visit(),
-            self._request.gpu,
-        )
+        gpu = self._request.gpu
+        visit = self._run_guest(first.choices, siblings) if siblings.count else first_card.Visit()
         return first._replace(
             trace=first_card.with_parent(first_card.with_guests(trace, gpu, siblings, visit), siblings),
             peers=first.peers | ({1} if visit.peak > siblings.peak + TRIFLE * gpu.capacity_bytes else set()),

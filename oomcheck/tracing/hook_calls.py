@@ -11,6 +11,11 @@ def is_rewritten(code: CodeType) -> bool:
     return HOOKS in code.co_names
 
 
+def called_name(call: ast.AST) -> str:
+    """The last name of what is called, as `mod` in `np.mod(step, 8)`. Anything but such a call gives ""."""
+    return getattr(call.func, "attr", getattr(call.func, "id", "")) if isinstance(call, ast.Call) else ""
+
+
 def hook_call(hook: str, place: ast.AST | None, *arguments: ast.expr | int) -> ast.Call:
     """A call of the hook with this dotted name. It takes its line and columns from `place`."""
     function: ast.expr = ast.Name(HOOKS, ast.Load())

@@ -37,7 +37,7 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
-from oomcheck.tracing.hook_calls import HOOKS, hook_call
+from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
 _RELATIONS = {
@@ -277,15 +277,11 @@ class _Rewriter(ast.NodeTransformer):
         # A true division by anything more is seldom of a count, and `len` in a mean has to stay as it is written.
         is_quotient = isinstance(node.op, ast.FloorDiv) or (isinstance(node.op, ast.Div) and _is_plain_read(node.right))
         self.generic_visit(node)
-        if is_remainder or is_quotient:
+        if (is_remainder or is_quotient) and self._is_in_users_loop:
             relation = Relation.REMAINDER if is_remainder else Relation.QUOTIENT
-            node.left, node.right = self._divided(relation, [node.left, node.right])
+            division = Comparison(f"{self._path}:{node.left.lineno}", relation)
+            node.left, node.right = _reads(division, [node.left, node.right])
         return node
-
-    def _divided(self, relation: Relation, sides: list[ast.expr]) -> list[ast.expr]:
-        if not self._is_in_users_loop:
-            return sides
-        return _reads(Comparison(f"{self._path}:{sides[0].lineno}", relation), sides)
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         return node
@@ -307,9 +303,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         is_of_two = len(node.args) == 2 and not any(isinstance(each, ast.Starred) for each in node.args)
-        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
-        for relation in _OPERATORS_AS_FUNCTIONS.get(name, ()) if is_of_two and self._is_in_users_loop else ():
-            node.args = _reads(Comparison(f"{self._path}:{node.lineno}", relation, holds_if_equal=True), node.args)
+        if is_of_two and self._is_in_users_loop:
+            for relation in _OPERATORS_AS_FUNCTIONS.get(called_name(node), ()):
+                node.args = _reads(Comparison(f"{self._path}:{node.lineno}", relation, holds_if_equal=True), node.args)
         converts = isinstance(node.func, ast.Name) and node.func.id in conversions.NAMES
         if converts and self._is_users and len(node.args) == 1 and not node.keywords:
             return ast.copy_location(_call("convert", node.func, *node.args), node)

@@ -55,7 +55,8 @@ class Comparisons:
             if current().part(SampleTables).leads_to_samples(table, index):
                 self._of_samples.add(use)
             times = self._made.setdefault(use, [])
-            times += [[index, functools.partial(tables.until_record, table, index)]] * (len(times) < _MOST_TIMES)
+            if len(times) < _MOST_TIMES:
+                times.append([index, functools.partial(tables.until_record, table, index)])
 
     def note(self, operand: Operand, value: Any) -> None:
         comparison, seen = operand.comparison, number_in(value)
@@ -65,7 +66,9 @@ class Comparisons:
             if is_wanted and len(times) < _MOST_TIMES:
                 times.append([Members.among(value, operand) or seen])
         elif times and len(times[-1]) == operand.number:
-            times[-1] += [Members.among(value, operand) or seen, *[0] * (comparison.relation is Relation.REMAINDER)]
+            times[-1].append(Members.among(value, operand) or seen)
+            if comparison.relation is Relation.REMAINDER:  # it is taken as a test against 0
+                times[-1].append(0)
 
     def values(self) -> dict[Hashable, float]:
         return {

@@ -12,7 +12,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from oomcheck.tracing.hook_calls import HOOKS, hook_call
+from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
@@ -23,10 +23,6 @@ class SourceLoop(NamedTuple):
     line: str
     is_uniform: bool
     """False if an iteration may take an item of its own from a list or an iterator, which can be of any size."""
-
-
-def _name(call: ast.AST) -> str:
-    return getattr(call.func, "attr", getattr(call.func, "id", "")) if isinstance(call, ast.Call) else ""
 
 
 def _own_nodes(statements: Sequence[ast.AST], stop_at: tuple[type, ...]) -> Iterator[ast.AST]:
@@ -48,7 +44,7 @@ def _is_uniform(loop: ast.For | ast.While) -> bool:
         if not isinstance(node.slice, ast.Slice | ast.Tuple)
     ]
     picks = any(ast.unparse(part) in counters for index in indices for part in ast.walk(index))
-    return not picks and not any(_name(node) in _TAKES_ITEMS for node in nodes)
+    return not picks and not any(called_name(node) in _TAKES_ITEMS for node in nodes)
 
 
 def _leaves(statements: Sequence[ast.stmt]) -> bool:
@@ -62,13 +58,13 @@ class LoopRewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        if _name(node) == "len" and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred):
+        if called_name(node) == "len" and len(node.args) == 1 and not isinstance(node.args[0], ast.Starred):
             node.args = [self._call("counted", node, *node.args)]
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         """A mean, as in `sum(losses) / len(losses)`, allocates the same whatever the length."""
-        if isinstance(node.op, ast.Div) and _name(node.right) == "len":
+        if isinstance(node.op, ast.Div) and called_name(node.right) == "len":
             node.left = self.visit(node.left)
             return node
         return self.generic_visit(node)
@@ -77,10 +73,10 @@ class LoopRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         items = node.iter
         for wrapper in ("iterate", "tqdm"):
-            if isinstance(items, ast.Call) and _name(items) == wrapper and items.args:
+            if isinstance(items, ast.Call) and called_name(items) == wrapper and items.args:
                 items = items.args[0]
-        if _name(items) in ("range", "trange", "count") and (number := self._register(node)) is not None:
-            if isinstance(items, ast.Call) and _name(items) == "range" and not items.keywords:
+        if called_name(items) in ("range", "trange", "count") and (number := self._register(node)) is not None:
+            if isinstance(items, ast.Call) and called_name(items) == "range" and not items.keywords:
                 span = self._call("span", items, number, items.func, *items.args)
                 items.func, items.args = span.func, span.args
             node.iter = self._call("turns", node.iter, number, node.iter)

@@ -1,10 +1,10 @@
 """Collectives move no data, and sharded weights give their memory back by resizing their storage."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import ScriptObject, Tensor, UntypedStorage
-from torch.distributed import ProcessGroup, distributed_c10d
+from torch.distributed import ProcessGroup
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oomcheck.meta.ledger import Request
@@ -34,11 +34,7 @@ def note_group(args: Any) -> None:
     if not any(isinstance(each, Tensor) and device_of(each) is Device.GPU for each in tree_leaves(args)):
         return
     group = next((each for each in args if isinstance(each, ScriptObject | ProcessGroup)), args[-1])
-    if isinstance(group, ScriptObject):
-        group = ProcessGroup.unbox(group)
-    if isinstance(group, str):
-        group = distributed_c10d._resolve_process_group(cast(Any, group))
-    if isinstance(group, ProcessGroup):
+    if isinstance(group := groups.unwrapped(group), ProcessGroup):
         groups.note_use(group)
 
 

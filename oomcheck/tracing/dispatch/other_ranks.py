@@ -5,12 +5,13 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.distributed import ProcessGroup, ReduceOp, distributed_c10d
+from torch.distributed import ProcessGroup, ReduceOp
 from torch.utils._pytree import tree_leaves
 
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import define, known_tensor, really
+from oomcheck.tracing.patches import groups
 
 _PASSING_ON = ("allgather", "alltoall", "gather", "scatter")
 _MIXING = ("recv", "reduce_scatter")
@@ -56,8 +57,7 @@ def _summed(rank: int, ranks: int, values: Tensor) -> Tensor:
 
 def _after_functional_sum(result: Tensor, own: Tensor, operation: str, group: Any) -> None:
     if operation == "sum":
-        is_group = isinstance(group, ProcessGroup)
-        _sum_over(group if is_group else distributed_c10d._resolve_process_group(group), own, result)
+        _sum_over(groups.unwrapped(group), own, result)
 
 
 AFTER = dict.fromkeys(("_c10d_functional::all_reduce", "_c10d_functional::all_reduce_"), _after_functional_sum)

@@ -100,9 +100,7 @@ RULES: dict[str, Callable[..., Size | None]] = {
 
 def after(rule: Callable[..., Size | None], result: Any, args: Any, kwargs: Any) -> tuple[int, Size] | None:
     """`Storage.most_set` for an operator's result."""
-    most = (
-        rule(result, *args, **kwargs)
-        if isinstance(result, Tensor) and is_meta(result) and "out" not in kwargs
-        else None
-    )
+    if not (isinstance(result, Tensor) and is_meta(result)) or "out" in kwargs:
+        return None
+    most = rule(result, *args, **kwargs)
     return None if most is None else (len(current().recorder.programs), most)

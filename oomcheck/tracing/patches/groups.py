@@ -1,9 +1,10 @@
 """What the stand-ins of `torch.distributed` know of this rank and its process groups."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
+from torch import ScriptObject
 from torch.distributed import distributed_c10d
 
 from oomcheck.meta.state import current, slot
@@ -17,6 +18,13 @@ def replace_function(name: str, wrapper: Callable[..., Any]) -> None:
 
 def own_rank() -> int:
     return slot.tracing.ranks.own if slot.tracing else 0
+
+
+def unwrapped(group: Any) -> Any:
+    """The process group that an operator is given boxed, or by its name. Anything else stays as it is."""
+    if isinstance(group, ScriptObject):
+        return dist.ProcessGroup.unbox(group)
+    return distributed_c10d._resolve_process_group(cast(Any, group)) if isinstance(group, str) else group
 
 
 def note_use(group: Any) -> None:
