@@ -52,13 +52,8 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
             passes[rank] = trace_rank(rank)
             peers |= passes[rank].peers
         except TraceError as error:
-            if rank in first.singled_out - first.peers:
-                doubts.append(
-                    stated(f"Rank {rank} could not be run alone, so it is taken to need no more than rank 0.")
-                )
-            else:
-                what = f"Rank {rank} runs other code than rank 0, and could not be traced: {as_clause(error.reason)}"
-                doubts.append(doubt(what, error.remedy))
+            what = f"Rank {rank} may run other code than rank 0, and could not be traced: {as_clause(error.reason)}"
+            doubts.append(doubt(what, error.remedy))
     if waiting:
         what = f"The ranks run different code, and {len(waiting):,} of those that differ were not traced."
         doubts.append(doubt(what, MEASURE_IT))

@@ -150,5 +150,10 @@ def test_ranks_that_do_more_than_the_first_decide(on_four):
 
 
 def test_a_setting_that_is_zero_is_taken_for_no_rank(on_four):
-    result = on_four(f"{JOIN}level = 0\nif level == 2 or dist.get_rank() == 2 and 1 / 0:\n    gib(2)\ntrain()")
+    result = on_four(f"{JOIN}level = 0\nif level == 2:\n    gib(2)\ntrain()\nassert not dist.get_rank()")
     assert (result.verdict, result.doubts) == ("fits", []) and result.peak_allocated_bytes < GIB
+
+
+def test_a_rank_that_is_singled_out_and_cannot_be_traced_is_a_doubt(on_four):
+    result = on_four(f"{JOIN}train()\nif dist.get_rank() == 2:\n    1 / 0")
+    assert result.verdict == "unknown" and "rank 2" in result.reason and "ZeroDivisionError" in result.reason
