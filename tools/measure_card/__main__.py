@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tools.measure_card import cases, context, recurrent, workspaces
+from tools.measure_card import cases, context, jobs, recurrent, workspaces
 from tools.measure_card.isolation import Part, isolated
 
 SCHEMA_VERSION = 1
@@ -24,8 +24,11 @@ PARTS: dict[str, tuple[Part, int]] = {
     "eager-context": (context.eager, 1),
     "recurrent": (recurrent.measure, 2),
     "convolution": (workspaces.convolution, 2),
+    "benchmarked-convolution": (workspaces.benchmarked_convolution, 2),
     "attention": (workspaces.attention, 2),
     "ctc": (workspaces.ctc, 1),
+    "fourier": (workspaces.fourier, 1),
+    "jobs": (jobs.measure, 7),
     "cases": (cases.measure, 7),
 }
 """Each with its share of the time. What a part leaves over goes to those after it."""

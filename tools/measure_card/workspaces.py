@@ -1,4 +1,4 @@
-"""The workspaces of convolutions, attention and the CTC loss."""
+"""The workspaces of convolutions, attention, the CTC loss and Fourier transforms."""
 
 from collections.abc import Iterator
 
@@ -51,20 +51,29 @@ def convolution() -> Iterator[Row]:
     )
 
 
-def _attention(backend: str, dtype: str, shape: list[int], causal: bool) -> Row:
-    query, key, value = (operand(*shape, dtype=dtype) for _ in range(3))
+def benchmarked_convolution() -> Iterator[Row]:
+    """PyTorch remembers the plan for each shape, so the trials show only in a process that has run none."""
+    torch.backends.cudnn.benchmark = True
+    return convolution()
+
+
+def _attention(backend: str, dtype: str, shape: list[int], causal: bool, groups: int) -> Row:
+    batch, heads, *rest = shape
+    operands = [operand(batch, count, *rest, dtype=dtype) for count in (heads, heads // groups, heads // groups)]
+    settings = {"is_causal": causal, "enable_gqa": groups > 1}
     with sdpa_kernel(getattr(SDPBackend, backend)):
-        return both_passes(lambda: functional.scaled_dot_product_attention(query, key, value, is_causal=causal))
+        return both_passes(lambda: functional.scaled_dot_product_attention(*operands, **settings))
 
 
 def attention() -> Iterator[Row]:
-    """A shape is the batch, heads, length and a head's width."""
+    """A shape is the batch, heads, length and a head's width. `groups` query heads share a key."""
     return over_grid(
         _attention,
         backend=["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"],
         dtype=["float16", "bfloat16"],
-        shape=[[4, 12, 512, 64], [32, 12, 197, 64], [2, 32, 2048, 128], [1, 32, 8192, 128]],
+        shape=[[4, 12, 512, 64], [32, 12, 197, 64], [2, 32, 2048, 128], [1, 32, 8192, 128], [3, 8, 1001, 256]],
         causal=[False, True],
+        groups=[1, 4],
     )
 
 
@@ -80,3 +89,18 @@ def _ctc(cudnn: bool, batch: int, frames: int, classes: int, tokens: int) -> Row
 
 def ctc() -> Iterator[Row]:
     return over_grid(_ctc, cudnn=[True, False], batch=[8, 32], frames=[400, 1500], classes=[32, 1024], tokens=[50, 250])
+
+
+def _fourier(transform: str, shape: list[int]) -> Row:
+    data = operand(*shape, dtype="complex64" if transform.startswith("irfft") else "float32")
+    return both_passes(lambda: getattr(torch.fft, transform)(data))
+
+
+def fourier() -> Iterator[Row]:
+    """cuFFT has kernels for small prime factors, and takes other lengths through longer transforms."""
+    lengths = [257, 400, 512, 1023, 1024, 2048, 4099, 16000, 65536, 100003, 1 << 20]
+    return over_grid(
+        _fourier,
+        transform=["rfft", "irfft", "fft", "rfft2", "irfft2", "fft2"],
+        shape=[[4, (1 << 20) // length, length] for length in lengths] + [[64, 56, 56], [32, 256, 256], [8, 421, 421]],
+    )
