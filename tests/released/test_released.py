@@ -12,6 +12,7 @@ from released.surface import RUNS, breaks, pinned
 
 import oomcheck
 from oomcheck.cli import main
+from oomcheck.cuda.rules import TORCH
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +136,7 @@ def test_only_additions_pass_the_comparison(now, broken):
     assert bool(breaks({"f": {}, "f size": SIZE}, {"f": {}, **now})) == broken
 
 
+@pytest.mark.skipif(not (2, 12) <= TORCH < (2, 15), reason="other releases keep other workspaces for cuBLAS")
 def test_a_released_config_of_a_script_is_held_against_its_own_baseline(project):
     done = project.start("run script-41aaaa2.yaml --no-search --baseline script-41aaaa2.json --max-growth 1% -f json")
     assert done.returncode == 0, done.stderr

@@ -345,8 +345,8 @@ def _efficient(
 
 def _efficient_part(q: Tensor, v: Tensor, training: bool, dropout: float) -> tuple[Tensor, ...]:
     """Follows _efficient_attention_forward in transformers/cuda/attention.cu."""
-    # With dropout, the generator's state stays on the CPU.
-    seed, offset = (empty((0,) if dropout else (), torch.int64) for _ in range(2))
+    # The generator's state stays on the CPU with dropout, and before torch 2.14 without it too.
+    seed, offset = (empty((0,) if dropout or TORCH < (2, 14) else (), torch.int64) for _ in range(2))
     output = _heads_inside((*q.shape[:3], v.shape[3]), q.dtype)
     sums = empty((*q.shape[:2], round_up(q.shape[2], 32) if training else 0), torch.float32)
     if q.dtype in HALF and max(q.shape[3], v.shape[3]) > 128:
