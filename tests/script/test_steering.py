@@ -248,3 +248,24 @@ def test_an_unknown_number_can_be_written_as_yaml(check_script):
                 {LARGE}
     """)
     assert result.peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        "row[: row.index(0) if 0 in row else len(row)]",
+        "row if 7 not in row else row[: row.index(7)]",
+        "row[: row.index(2)] if any(token == 2 for token in row) else row",
+    ],
+)
+def test_a_token_that_a_test_has_found_is_found_by_a_search_too(check_script, cut):
+    result = check_script(f"""
+        for step, (x,) in enumerate(loader):
+            train(x)
+            if step % 20 == 0:
+                with torch.no_grad():
+                    row = model(x.cuda()).argmax(1).tolist()
+                if len({cut}) < len(row):
+                    {LARGE}
+    """)
+    assert (result.verdict, result.doubts, result.peak_allocated_bytes > GIB) == ("fits", [], True)

@@ -65,6 +65,8 @@ class _Float(float):
 class _Unknown:
     scalar: Any = None
     """The NumPy number that it stands for, if any. It then has that one's attributes and arithmetic."""
+    found_equal: Any = None
+    """The number that a test has found it to equal. A search must then find it too, as `index` does after `in`."""
 
     def __getattr__(self, name: str) -> Any:
         if self.scalar is None or name.startswith("__"):
@@ -195,18 +197,21 @@ def _rounding(function: Callable[[float], int]) -> Callable[[float], Any]:
     return method
 
 
-def _unknown_comparison(name: str) -> Callable[[float, Any], Any]:
-    def method(self: float, other: Any) -> Any:
+def _unknown_comparison(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any]:
+    def method(self: UnknownFloat | UnknownInteger, other: Any) -> Any:
         usual = _on_plain(name, self, other)
         # As with `isnan`, a test for a number that is not finite fails.
         if usual is NotImplemented or other is self or not _asked_by_job():
             return usual
         caller = sys._getframe(1)
         if name == "__eq__" and caller.f_code.co_code[caller.f_lasti] not in _TESTS:  # a lookup, as in `names[label]`
-            return usual
+            return usual or other.real == self.found_equal
         if not math.isfinite(other) and not current().is_steered:  # there it may be the best score so far
             return usual
-        return decide(usual)
+        outcome = decide(usual)
+        if name == ("__eq__" if outcome else "__ne__"):
+            self.found_equal = other.real
+        return outcome
 
     return method
 
