@@ -20,6 +20,7 @@ from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, m
 from oomcheck.run.jumps.loops import Loop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
+from oomcheck.run.jumps.rates import Rates
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON
 from oomcheck.run.jumps.tables import Tables
 from oomcheck.run.steps import Steps
@@ -45,6 +46,7 @@ class Landings:
         self._tracing, self._steps, self._budget = tracing, steps, budget
         self._periodic: dict[Comparison, Periodic] = defaultdict(Periodic)
         self._ran_through: set[str] = set()
+        self._behind: list[tuple[Side, Rates]] = []
         self.tables = Tables()
         self.on_horizon: Callable[[], None] = lambda: None
         """Is called when a loop with no end in sight has gone on for long enough."""
@@ -55,6 +57,9 @@ class Landings:
             self._ran_through.add(loop.line)
 
     def check_run(self) -> None:
+        # Only the whole run tells a count from a number of the data's, which may rise evenly for a few steps.
+        for side in (side for side, rates in self._behind if not rates.has_gone_round(side)):
+            self._doubt_test(side)
         if self._steps.input_sizes.fell_behind():
             what = "The models' inputs grow with the steps, and follow something that no jump could move."
             self._tracing.guess(doubt(what, REHEARSE_ALL, key="rehearse"))
@@ -96,7 +101,7 @@ class Landings:
         tests = (side for side in sides if side.comparison.relation in TESTS)
         for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
             if site.rates.is_behind(side, before[side], progress.values[side]):
-                self._doubt_test(side)
+                self._behind.append((side, site.rates))
 
     def _doubt_test(self, side: Side) -> None:
         line = side.comparison.line

@@ -144,11 +144,13 @@ class Rates:
         """Whether it has been seen in two cycles in a row."""
         return key in self._moves or key in self._still
 
+    def has_gone_round(self, key: Hashable) -> bool:
+        """Whether it has risen and fallen again, so that it has had the values that it can have."""
+        return len(self._falls.get(key, ())) > 1 and any(self._rises[key])
+
     def is_behind(self, key: Hashable, before: float, after: float) -> bool:
         """Whether a number has moved over a jump and a cycle only as far as it does in one cycle."""
         motion = self.of(key)
-        if len(self._falls.get(key, ())) > 1 and any(self._rises[key]):  # it has been all the way round already
-            return False
         if motion is not None:
             return motion != STILL and math.isclose(after, motion.after(before, 1), rel_tol=1e-9)
         old, new = self._moves[key][-1]

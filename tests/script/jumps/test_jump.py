@@ -532,3 +532,19 @@ def test_a_loop_that_empties_a_list_meets_its_items_and_ends(check_script, take)
     )
     assert (result.doubts, result.run.steps) == ([], 10_000)
     assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 2000
+
+
+def test_a_length_that_rises_evenly_for_a_while_is_not_taken_for_a_count(check_script):
+    code = """
+        import random
+        lengths = [*range(1, 31), *random.Random(0).choices(range(1, 31), k=670)]
+        file = open("lengths.txt", "w+")
+        file.writelines(f"{length}\\n" for length in lengths)
+        file.seek(0)
+        for step in range(700):
+            train(torch.zeros(32, 64))
+            if int(file.readline()) > 100:
+                print("a long one")
+    """
+    result = check_script(code, rehearse=12)
+    assert result.loop.steps_skipped > 100 and not result.doubts
