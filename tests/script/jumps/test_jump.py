@@ -537,7 +537,7 @@ def test_a_loop_that_empties_a_list_meets_its_items_and_ends(check_script, take)
 def test_a_length_that_rises_evenly_for_a_while_is_not_taken_for_a_count(check_script):
     code = """
         import random
-        lengths = [*range(1, 31), *random.Random(0).choices(range(1, 31), k=670)]
+        lengths = [*range(40), *random.Random(0).choices(range(40), k=660)]
         file = open("lengths.txt", "w+")
         file.writelines(f"{length}\\n" for length in lengths)
         file.seek(0)
@@ -548,3 +548,17 @@ def test_a_length_that_rises_evenly_for_a_while_is_not_taken_for_a_count(check_s
     """
     result = check_script(code, rehearse=12)
     assert result.loop.steps_skipped > 100 and not result.doubts
+
+
+def test_a_count_out_of_reach_is_not_excused_by_starting_again_in_each_epoch(check_script):
+    code = """
+        file = open("counts.txt", "w+")
+        file.writelines(f"{count}\\n" for count in range(700))
+        for epoch in range(6):
+            file.seek(0)
+            for step in range(700):
+                train(torch.zeros(32, 64))
+                if int(file.readline()) > 600:
+                    torch.empty(2**30, device="cuda")
+    """
+    assert "no jump could move" in check_script(code, rehearse=12).doubts[0]
