@@ -79,6 +79,27 @@ def test_a_sparse_embedding_has_a_gradient_for_its_rows_alone(check_script, opti
     assert 8 * MIB < result.peak_allocated_bytes - (1 + states) * 1024 * MIB < 100 * MIB
 
 
+@pytest.mark.parametrize(
+    ("options", "weights", "peak"),
+    [
+        ("mode='sum'", "None", 1_078_535_168),
+        ("mode='mean'", "None", 1_078_555_648),
+        ("mode='sum'", "torch.ones_like(ids).float()", 1_078_551_552),
+    ],
+)
+def test_a_sparse_bag_of_embeddings_has_a_gradient_for_its_rows_alone(check_script, options, weights, peak):
+    """The peaks are the mock GPU's."""
+    code = f"""
+    table = nn.EmbeddingBag(2**20, 256, sparse=True, {options}).cuda()
+    optimizer = torch.optim.SGD(table.parameters(), 0.1)
+    for _ in range(4):
+        optimizer.zero_grad()
+        ids = torch.zeros(512, 8, dtype=torch.long, device="cuda")
+        table(ids, per_sample_weights={weights}).square().sum().backward()
+    """
+    assert check_script(code, start="import torch\nfrom torch import nn\n").peak_allocated_bytes == peak
+
+
 def test_the_samplers_of_torch_distributions_can_be_traced(check_script):
     code = """
     from torch import distributions as D

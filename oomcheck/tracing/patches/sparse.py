@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import TensorBase
 
+from oomcheck.cuda.rules import aten
 from oomcheck.guesses import stated
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import META, is_meta
@@ -19,6 +20,8 @@ from oomcheck.tracing.dispatch.default_rule import UntraceableOperator
 from oomcheck.tracing.dispatch.value_dependent import special
 
 _PRODUCTS = ("mm", "matmul", "__matmul__", "_sparse_mm", "spmm", "dsmm")
+_BAG_MEAN = 1
+"""The number of embedding_bag's mode `mean`."""
 
 
 class Sparse(Tensor):
@@ -158,6 +161,19 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 def _from_parts(device: Any, _: int, __: int, shape: Any, indices: Tensor, values: Tensor, /, **options: Any) -> Sparse:
     """This is how the backward pass of a sparse embedding makes its gradient."""
     return Sparse([indices], values, shape, bool(options.get("is_coalesced")))
+
+
+@special("_embedding_bag_backward")
+def _bags_backward(device: Any, gradient: Tensor, indices: Tensor, *rest: Any) -> Any:
+    """Each index gets the gradient of its bag. From _embedding_bag_sparse_backward_symint in EmbeddingBag.cpp."""
+    _offsets, owners, sizes, _maxima, rows, by_frequency, mode, is_sparse, _weights, *padding = rest
+    if not is_sparse:
+        return NotImplemented
+    values = gradient.index_select(0, owners)
+    if mode == _BAG_MEAN:
+        counts = sizes.to(values.dtype)
+        values *= counts.reciprocal().unsqueeze(1).index_select(0, owners)
+    return aten.embedding_backward(values, indices, rows, padding[0] if padding else -1, by_frequency, True)
 
 
 def _multiply(matrix: Sparse, dense: Tensor) -> Tensor:
