@@ -82,8 +82,10 @@ class _Finder(MetaPathFinder):
 
             def execute_and_patch(module: ModuleType) -> None:
                 execute(module)
-                for callback in _waiting.pop(module.__name__, ()):
+                for callback in _waiting.get(module.__name__, ()):
                     callback(sys.modules[name])
+                # Not before: Python forgets a module whose import fails, and the next import must be patched too.
+                _waiting.pop(module.__name__, None)
 
             spec.loader.exec_module = execute_and_patch
         return cast(ModuleSpec | None, spec)

@@ -8,18 +8,18 @@ import re
 import sys
 from collections.abc import Mapping
 
-OLDEST = {"torch": (2, 9), "transformers": (4, 57), "peft": (0, 17)}
+OLDEST = {"torch": (2, 6), "transformers": (4, 52), "peft": (0, 15)}
 """The oldest releases that the tests run on."""
+
+
+def release_of(library: str) -> tuple[int, ...]:
+    """The first two numbers of an imported library's version. Empty if it is not imported."""
+    return tuple(map(int, re.findall(r"\d+", str(getattr(sys.modules.get(library), "__version__", "")))[:2]))
 
 
 def too_old() -> dict[str, str]:
     """Each imported library that is older, with its release."""
-    loaded = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in OLDEST}
-    return {
-        name: release
-        for name, release in loaded.items()
-        if (found := re.match(r"(\d+)\.(\d+)", release)) and (int(found[1]), int(found[2])) < OLDEST[name]
-    }
+    return {name: str(sys.modules[name].__version__) for name in OLDEST if () < release_of(name) < OLDEST[name]}
 
 
 def remedy(old: Mapping[str, str]) -> str:

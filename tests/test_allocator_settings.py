@@ -32,6 +32,7 @@ def job(folder, start="", size=8 * GIB):
 
 @pytest.mark.parametrize("variable", ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"])
 def test_the_environment_counts_unless_the_key_is_set(monkeypatch, variable):
+    monkeypatch.setattr(environment, "torch_release", lambda: (2, 10))
     monkeypatch.setenv(variable, "per_process_memory_fraction:0.05")
     result = toy.check(toy.config())
     assert result.verdict == "oom"
@@ -48,8 +49,8 @@ def test_the_newer_variable_counts_only_where_torch_reads_it(monkeypatch, releas
 
 
 def test_a_mistake_in_the_environment_is_blamed_on_it(monkeypatch):
-    monkeypatch.setenv("PYTORCH_ALLOC_CONF", "expandable_segments:yes")
-    with pytest.raises(InputError, match="environment's PYTORCH_ALLOC_CONF"):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:yes")
+    with pytest.raises(InputError, match="environment's PYTORCH_CUDA_ALLOC_CONF"):
         toy.check(toy.config())
 
 

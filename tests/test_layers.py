@@ -97,3 +97,16 @@ def test_a_patch_needs_its_target():
     assert library.inner.double(2) == 5
     with pytest.raises(TraceError, match=r"library has no `inner\.renamed`"):
         patch(library, "inner.renamed", None)
+
+
+def test_a_module_whose_patch_failed_is_never_imported_without_it(tmp_path, monkeypatch):
+    from oomcheck import patching
+
+    (tmp_path / "renaming.py").write_text("load = 'real'\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.setattr(patching, "_waiting", {})
+    patching.patch_on_import("renaming", "gone", None)
+    for _ in range(2):
+        with pytest.raises(patching.MissingTarget):
+            __import__("renaming")

@@ -4,6 +4,7 @@ These are the cheap ones of each family that need no model hub and no length fil
 """
 
 import functools
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -60,9 +61,13 @@ CASES = [
 
 
 def can_run(name):
-    """torchvision's wheels do not install beside a CPU build of torch, and 2.16's MSE keeps less than was recorded."""
+    """torchvision's wheels do not install beside a CPU build of torch, and 2.16's MSE keeps less than was recorded.
+
+    Python 3.10 holds a call's arguments until it returns, so that packing frees its input later than was recorded.
+    """
     text = case_named(name).read_text()
     outdated = name.startswith("gate") and "loss: mse" in text and torch.__version__ >= "2.16"
+    outdated |= name == "speech-packed-gru" and sys.version_info < (3, 11)
     return not outdated and ("torchvision" not in text or find_spec("torchvision") is not None)
 
 

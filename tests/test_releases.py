@@ -25,7 +25,7 @@ def test_the_package_asks_for_no_release_of_the_users_libraries():
     ]
 
 
-@pytest.mark.parametrize(("release", "old"), [("2.8.0+cu126", True), ("2.9.0a0+git", False), ("2.10.1", False)])
+@pytest.mark.parametrize(("release", "old"), [("2.5.1+cu124", True), ("2.6.0a0+git", False), ("2.10.1", False)])
 def test_releases_are_compared_as_numbers(monkeypatch, release, old):
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(__version__=release))
     assert ("torch" in releases.too_old()) == old
@@ -42,7 +42,7 @@ def test_a_torch_that_the_tracer_cannot_start_on_is_named(tmp_path, monkeypatch)
     result = checked(tmp_path, "", "old:trace_job")
     assert result.verdict == "unknown"
     assert "torch 2.2.2" in result.advice
-    assert "'torch>=2.9'" in result.advice
+    assert "'torch>=2.6'" in result.advice
 
 
 @pytest.mark.parametrize(
@@ -51,10 +51,10 @@ def test_a_torch_that_the_tracer_cannot_start_on_is_named(tmp_path, monkeypatch)
 def test_an_old_library_is_named_when_a_pass_fails(tmp_path, line):
     result = checked(tmp_path, PRETEND.format("transformers", "4.37.2") + line)
     assert "transformers 4.37.2" in result.advice
-    assert "'transformers>=4.57'" in result.advice
+    assert "'transformers>=4.52'" in result.advice
 
 
 def test_an_old_library_that_works_gives_an_answer_and_a_warning(tmp_path):
-    result = checked(tmp_path, PRETEND.format("transformers", "4.52.4") + "def build():\n    return {}\n")
+    result = checked(tmp_path, PRETEND.format("transformers", "4.51.3") + "def build():\n    return {}\n")
     assert result.verdict != "unknown"
-    assert any("transformers 4.52.4 is older" in sentence for sentence in result.assumptions)
+    assert any("transformers 4.51.3 is older" in sentence for sentence in result.assumptions)

@@ -26,7 +26,14 @@ NEWEST = "==newest"
 CPU_TORCH = "torch==2.13.0+cpu"
 USUAL_TORCH = ("torch==2.14.*", "torchvision==0.29.*")
 VERSIONS = {
-    "torch-2.6": ("torch==2.6.*", "torchvision==0.21.*", "transformers==4.52.*", "peft==0.15.*", "accelerate==1.7.*"),
+    "torch-2.6": (
+        "torch==2.6.*",
+        "torchvision==0.21.*",
+        "transformers==4.52.*",
+        "peft==0.15.*",
+        "accelerate==1.7.*",
+        "diffusers==0.33.*",
+    ),
     "colab": ("torch==2.11.*", "torchvision==0.26.*", "transformers==5.15.*"),
     "torch-2.9": ("torch==2.9.*", "torchvision==0.24.*"),
     "torch-2.13-cpu": (CPU_TORCH,),

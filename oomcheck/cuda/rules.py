@@ -20,6 +20,7 @@ from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import current
 from oomcheck.meta.storage import Device, Storage, device_of, is_meta, new_tensor
 from oomcheck.meta.symbolic.sizes import Size
+from oomcheck.releases import release_of
 from oomcheck.trace.format import Certainty
 from oomcheck.trace.labels import Category
 
@@ -27,7 +28,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 KERNELS: dict[str, Callable[..., Any]] = {}
 COMPOSITES: dict[str, Callable[..., Any]] = {}
 _CUDNN_OF_WHEELS = (((2, 14), (9, 24, 0)), ((2, 12), (9, 20, 0)), ((2, 11), (9, 19, 0)), ((0, 0), (9, 10, 2)))
-TORCH = tuple(int(part) for part in torch.__version__.split(".")[:2])
+TORCH = release_of("torch")
 HALF = (torch.float16, torch.bfloat16)
 aten = torch.ops.aten
 

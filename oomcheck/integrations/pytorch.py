@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
@@ -114,7 +115,21 @@ def _reduce_on_plateau(original: Any, scheduler: Any, *args: Any, **kwargs: Any)
         scheduler._last_lr = marked(scheduler._last_lr)
 
 
+def _validate(original: Any, *args: Any, **kwargs: Any) -> None:
+    """An older torch checks a distribution's values with `all()`, where a newer one has an operator for checks."""
+    all_along = torch.Tensor.all
+
+    def passes(tensor: torch.Tensor, *dims: Any, **options: Any) -> torch.Tensor:
+        return all_along(tensor, *dims, **options) if dims or options else torch._is_all_true(tensor)
+
+    with mock.patch.object(torch.Tensor, "all", passes):
+        original(*args, **kwargs)
+
+
 def install() -> None:
+    if TORCH < (2, 9):
+        for name in ("__init__", "_validate_sample"):
+            wrap(torch.distributions.Distribution, name, _validate)
     wrap(torch.optim.lr_scheduler.ReduceLROnPlateau, "step", _reduce_on_plateau)
     patch_on_import("torch.onnx", "export", _export_onnx)
     patch_on_import("torch.utils.tensorboard.writer", "SummaryWriter.add_graph", _add_graph)

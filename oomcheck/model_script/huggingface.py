@@ -8,7 +8,8 @@ from torch import nn
 
 from oomcheck.config.settings import ModelSettings
 from oomcheck.errors import InputError, TraceError
-from oomcheck.integrations.transformers.loading import override_config, uninitialised
+from oomcheck.integrations.transformers.loading import dtype_key, override_config, uninitialised
+from oomcheck.releases import release_of
 from oomcheck.suggest import suggest
 
 TASKS = {
@@ -62,11 +63,11 @@ def build(spec: ModelSettings, dtype: torch.dtype, key: str) -> nn.Module:
     if getattr(config, "quantization_config", None) and not spec.quantization:
         reason = f"{spec.huggingface} is stored quantised, and its kernels cannot be traced."
         raise TraceError(reason, f"Name the unquantised model, and set `{key}.quantization`.")
-    options = {"trust_remote_code": True} if spec.trust_remote_code else {}
+    options = {dtype_key(): dtype, **({"trust_remote_code": True} if spec.trust_remote_code else {})}
     auto = getattr(import_module("transformers"), TASKS[task])
     try:
         with uninitialised():
-            model = auto.from_config(config, dtype=dtype, attn_implementation=spec.attention, **options)
+            model = auto.from_config(config, attn_implementation=spec.attention, **options)
     except ValueError as error:
         if "Unrecognized configuration class" not in str(error):
             raise
@@ -79,6 +80,9 @@ def build(spec: ModelSettings, dtype: torch.dtype, key: str) -> nn.Module:
 
 def set_attention(model: nn.Module, attention: str, key: str) -> None:
     """For a model from a factory."""
+    if () < release_of("transformers") < (4, 54):
+        problem = "transformers before 4.54 cannot change the attention of a model that is built"
+        raise InputError(problem, "Pass `attn_implementation` in the factory.", key=f"{key}.attention")
     parts: list[Any] = [module for module in model.modules() if hasattr(type(module), "set_attn_implementation")]
     if not parts:
         raise InputError(

@@ -24,6 +24,7 @@ from oomcheck.worker.files_read import FilesRead
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "socket.connect", "os.putenv", *_STARTS_A_PROGRAM}
 _STANDARD = os.path.dirname(os.__file__)
+_FIND_PACKAGES = "importlib", "pkg_resources"
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
 
@@ -113,7 +114,7 @@ class Reads:
         elif event in ("os.listdir", "os.scandir"):
             folder = "." if arguments[0] is None else arguments[0]
             # Imports and searches for distributions are covered by `find_spec`.
-            if not (self._is_busy() or "importlib" in sys._getframe(2).f_code.co_filename):
+            if not (self._is_busy() or any(name in sys._getframe(2).f_code.co_filename for name in _FIND_PACKAGES)):
                 self._note("listing", folder)
             elif not isinstance(folder, int):
                 self.listed_for_imports[os.path.abspath(os.fsdecode(folder))] += 1

@@ -54,6 +54,7 @@ def test_flash_attention_is_refused_on_a_card_that_cannot_run_it(monkeypatch):
     class Model:
         _supports_flash_attn, _check_and_adjust_attn_implementation = True, None
 
+    monkeypatch.setattr(flash_attn, "release_of", lambda _: (4, 54))
     flash_attn.skip_package_check(SimpleNamespace(PreTrainedModel=Model))
     monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (7, 5))
     with pytest.raises(InputError, match="Ampere"):

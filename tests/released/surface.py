@@ -28,6 +28,7 @@ from checking import shared_tracer
 import oomcheck
 from oomcheck import api
 from oomcheck.cli import main
+from oomcheck.result import details
 
 HERE = Path(__file__).resolve().parent
 RUNS = {
@@ -179,10 +180,13 @@ def _function(name, function):
     return found
 
 
+NAMES = vars(inspect.getmodule(oomcheck.Result)) | vars(details)
+
+
 def _fields(path, cls, outer):
     """By the attributes that lead to them, since the classes below an exported one may move or change their names."""
     found = {}
-    hints = typing.get_type_hints(cls, localns=vars(inspect.getmodule(oomcheck.Result)))
+    hints = typing.get_type_hints(cls, localns=NAMES)
     for field in dataclasses.fields(cls):
         found[f"{path}.{field.name}"] = {"type": _type_name(hints[field.name])}
         for inner in _records(hints[field.name]):
@@ -191,7 +195,13 @@ def _fields(path, cls, outer):
     return found
 
 
+def _resolved(hint):
+    """Python 3.10 leaves the name in `list["Buffer"]` a string."""
+    return NAMES[hint] if isinstance(hint, str) else hint
+
+
 def _records(hint):
+    hint = _resolved(hint)
     if dataclasses.is_dataclass(hint):
         return [hint]
     return [record for argument in typing.get_args(hint) for record in _records(argument)]
@@ -199,6 +209,7 @@ def _records(hint):
 
 def _type_name(hint):
     """A string that becomes a `Literal` or an enum of strings is still a string to its reader."""
+    hint = _resolved(hint)
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Literal:
         return _type_name(type(arguments[0]))

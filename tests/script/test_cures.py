@@ -117,7 +117,8 @@ def test_a_time_limit_leaves_the_verdict_and_says_so(check_script):
 TRAINING = "\nfor (x,) in loader:\n    train(x)\n"
 CAUSES = {
     "a kept checkpoint": (
-        "torch.save(torch.empty(115 * 2**20, device='cuda'), 'a.pt')\nsaved = torch.load('a.pt')\n"
+        "torch.save(torch.empty(115 * 2**20, device='cuda'), 'a.pt')\n"
+        "import gc; gc.collect(); saved = torch.load('a.pt')\n"  # torch 2.6 keeps what it saved in a cycle
         "for _ in range(3):\n    train(torch.zeros(4096, 64))",
         "train.py:19 loads a checkpoint",
     ),

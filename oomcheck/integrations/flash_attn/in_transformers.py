@@ -8,7 +8,8 @@ from torch.nn.functional import pad
 
 from oomcheck.errors import InputError
 from oomcheck.guesses import stated
-from oomcheck.patching import patch, require, when_imported
+from oomcheck.patching import patch, when_imported, wrap
+from oomcheck.releases import release_of
 from oomcheck.tracing.annotator import annotator
 
 NAME = "flash_attention_2"
@@ -48,22 +49,33 @@ def replace_kernel(module: Any) -> None:
     patch(module, "_flash_attention_forward", _attend)
 
 
+def _accept(model_class: type, is_supported: bool) -> str:
+    """The model and the card must be able to run it, though the package may be missing."""
+    if not is_supported:
+        raise InputError(f"{model_class.__name__} does not support {NAME}", "Use sdpa or eager.", key=_KEY)
+    if torch.cuda.get_device_capability() < (8, 0):
+        raise InputError(f"{NAME} needs an Ampere card or a newer one", "Use sdpa on this card.", key=_KEY)
+    annotator().guess(stated(f"{NAME} is counted as PyTorch's own build of the same kernel."))
+    return NAME
+
+
+def _choose(original: Any, model: Any, attn_implementation: str | None, *args: Any, **kwargs: Any) -> Any:
+    if attn_implementation == NAME:
+        return _accept(type(model), model._supports_flash_attn)
+    return original(model, attn_implementation, *args, **kwargs)
+
+
+def _enable(model_class: Any, config: Any, **_: Any) -> Any:
+    config._attn_implementation = _accept(model_class, model_class._supports_flash_attn_2)
+    return config
+
+
 def skip_package_check(module: Any) -> None:
-    """For `transformers.modeling_utils`. The model and the card must still be able to run it."""
-    target = "PreTrainedModel._check_and_adjust_attn_implementation"
-    choose = require(module, target)
-
-    def chosen(model: Any, attn_implementation: str | None, *args: Any, **kwargs: Any) -> Any:
-        if attn_implementation != NAME:
-            return choose(model, attn_implementation, *args, **kwargs)
-        if not model._supports_flash_attn:
-            raise InputError(f"{type(model).__name__} does not support {NAME}", "Use sdpa or eager.", key=_KEY)
-        if torch.cuda.get_device_capability() < (8, 0):
-            raise InputError(f"{NAME} needs an Ampere card or a newer one", "Use sdpa on this card.", key=_KEY)
-        annotator().guess(stated(f"{NAME} is counted as PyTorch's own build of the same kernel."))
-        return NAME
-
-    patch(module, target, chosen)
+    """For `transformers.modeling_utils`."""
+    if release_of("transformers") >= (4, 54):
+        wrap(module, "PreTrainedModel._check_and_adjust_attn_implementation", _choose)
+    else:
+        patch(module, "PreTrainedModel._check_and_enable_flash_attn_2", classmethod(_enable))
 
 
 def install() -> None:

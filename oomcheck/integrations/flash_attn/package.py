@@ -83,6 +83,20 @@ def flash_attn_varlen_qkvpacked_func(
 _FUNCTIONS = {name: value for name, value in globals().items() if name.startswith("flash_attn_")}
 
 
+def _unmodelled(*args: Any, **kwargs: Any) -> None:
+    raise TraceError("flash-attn's padding and rotary functions are not modelled.", "Use sdpa.")
+
+
+_MODULES: dict[str, dict[str, Any]] = {
+    _PACKAGE: {**_FUNCTIONS, "__version__": _VERSION},
+    _INTERFACE: _FUNCTIONS,
+    # transformers imports these before 4.54, whether or not it calls them.
+    "flash_attn.bert_padding": dict.fromkeys(("index_first_axis", "pad_input", "unpad_input"), _unmodelled),
+    "flash_attn.layers": {},
+    "flash_attn.layers.rotary": {"apply_rotary_emb": _unmodelled},
+}
+
+
 def _is_required_by_the_user() -> bool:
     """An import in a `try`, or a library's, has another path for a missing package, which the real run may take."""
     frame: FrameType | None = sys._getframe(1)
@@ -104,11 +118,11 @@ class _Missing(MetaPathFinder, Loader):
     is_for_all = False
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        supplied = name in (_PACKAGE, _INTERFACE) and (self.is_for_all or _is_required_by_the_user())
-        return ModuleSpec(name, self, is_package=name == _PACKAGE) if supplied else None
+        supplied = name in _MODULES and (self.is_for_all or _is_required_by_the_user())
+        return ModuleSpec(name, self, is_package=True) if supplied else None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(_FUNCTIONS, __version__=_VERSION)
+        vars(module).update(_MODULES[module.__name__])
 
 
 def is_missed_in(output: str) -> bool:

@@ -17,6 +17,7 @@ from oomcheck.integrations.bitsandbytes import real as real_bitsandbytes
 from oomcheck.integrations.transformers import device_map
 from oomcheck.meta.state import slot
 from oomcheck.patching import patch_on_import, wrap_on_import
+from oomcheck.releases import release_of
 from oomcheck.tracing.annotator import annotator
 
 _LOADING_INFO = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
@@ -46,6 +47,11 @@ def uninitialised() -> Any:
         return import_module("transformers.initialization").no_init_weights()
     except ModuleNotFoundError:
         return import_module("transformers.modeling_utils").no_init_weights()
+
+
+def dtype_key() -> str:
+    """What the installed transformers calls a model's dtype, in a config and as an argument."""
+    return "dtype" if release_of("transformers") >= (4, 56) else "torch_dtype"
 
 
 def override_config(config: Any, changes: dict[str, Any]) -> None:
@@ -95,9 +101,9 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
         config = copy.deepcopy(config)
     else:
         config = cls.config_class.from_pretrained(config or name, **hub)
-    default = "auto" if int(import_module("transformers").__version__.split(".")[0]) >= 5 else torch.float32
+    default = "auto" if release_of("transformers") >= (5,) else torch.float32
     dtype = options.pop("dtype", None) or options.pop("torch_dtype", None) or default
-    dtype = (getattr(config, "dtype", None) or torch.float32) if dtype == "auto" else dtype
+    dtype = (getattr(config, dtype_key(), None) or torch.float32) if dtype == "auto" else dtype
     asked = options.pop("quantization_config", None) or getattr(config, "quantization_config", None) or {}
     asked = asked.to_dict() if hasattr(asked, "to_dict") else dict(asked)
     asked |= {key: value for key, value in options.items() if key.startswith(("load_in_", "bnb_4bit_")) and value}
@@ -106,7 +112,7 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
     chosen = {"attn_implementation": attention} if attention else {}
     chosen |= {key: value for key, value in options.items() if _is_own_argument(cls, config, key)}
     with uninitialised():
-        model = cls._from_config(config, dtype=_as_dtype(dtype), **chosen)
+        model = cls._from_config(config, **{dtype_key(): _as_dtype(dtype)}, **chosen)
     model.tie_weights()
     model.name_or_path = model.config.name_or_path = str(name)
     if model.can_generate():

@@ -13,7 +13,7 @@ from oomcheck.meta.storage import Device, device_of, local_part
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch_all, when_imported
 from oomcheck.trace.labels import Category
-from oomcheck.tracing.dispatch import dtensor
+from oomcheck.tracing.dispatch import dtensor, other_ranks
 from oomcheck.tracing.patches import groups
 
 _ELEMENTWISE = frozenset({"add", "addcdiv", "addcmul", "div", "lerp", "maximum", "mul", "neg", "sqrt", "sub", "zero"})
@@ -76,6 +76,7 @@ def _tell_storages_apart(flat_param: Any) -> None:
 def install() -> None:
     when_imported("torch.distributed.fsdp._flat_param", _tell_storages_apart)
     dtensor.install()
+    other_ranks.install()
     resize, size = UntypedStorage.resize_, UntypedStorage.nbytes
 
     def resized(storage: Any, count: Any) -> Any:

@@ -1,7 +1,7 @@
 """The values that a collective leaves in its results, given that every other rank holds what this one does."""
 
 import functools
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import define, known_tensor, really
+from oomcheck.patching import wrap
 from oomcheck.tracing.patches import groups
 
 _PASSING_ON = ("allgather", "alltoall", "gather", "scatter")
@@ -23,16 +24,22 @@ _FEW_FLOATS = 64
 def follow_values(function: Any, args: Any) -> None:
     """Callers exchange sizes in order to pad or to make room. Call it with the dispatch mode on; nothing allocates."""
     name = function._schema.name.removeprefix("c10d::").strip("_")
-    if name in ("allreduce", "reduce") and args[2].op() == cast(Any, ReduceOp.SUM).value:
-        for tensor in args[0]:
-            _sum_over(ProcessGroup.unbox(args[1]), tensor, tensor)
-    elif name.startswith((*_PASSING_ON, *_MIXING)):
+    if name.startswith((*_PASSING_ON, *_MIXING)):
         own = tree_leaves(args[1]) if name.startswith(_PASSING_ON) else []
         for at, result in enumerate(tree_leaves(args[0])):
             if own and _can_repeat(source := own[at % len(own)], result):
                 result.view(-1, source.numel()).copy_(source.view(1, -1))
             elif is_meta(result):
                 storage_of(result).value = None
+
+
+def _reduce(original: Any, group: ProcessGroup, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+    """Follows a sum before it reaches its operator, which cannot tell it from another reduction on torch 2.6."""
+    given = [getattr(each, "reduceOp", each) for each in (*args, *kwargs.values())]
+    if all(each == ReduceOp.SUM for each in given if isinstance(each, ReduceOp | ReduceOp.RedOpType)):
+        for tensor in tree_leaves(tensors):
+            _sum_over(group, tensor, tensor)
+    return original(group, tensors, *args, **kwargs)
 
 
 def _sum_over(group: ProcessGroup, own: Tensor, result: Tensor) -> None:
@@ -69,3 +76,8 @@ def _can_repeat(source: Tensor, result: Tensor) -> bool:
     if not count or hint(result.numel()) % count or (source.is_floating_point() and count > _FEW_FLOATS):
         return False
     return is_meta(source) == is_meta(result) and source.is_contiguous() and result.is_contiguous()
+
+
+def install() -> None:
+    for name in ("allreduce", "reduce"):
+        wrap(ProcessGroup, name, _reduce)

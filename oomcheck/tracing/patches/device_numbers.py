@@ -1,4 +1,4 @@
-"""A bare number as a device, as in `device=rank`. A CPU build of torch refuses it, since it has no accelerator."""
+"""A bare number as a device, as in `device=rank`. With no card, a CPU build of torch refuses it, and so does 2.6."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ _FACTORIES = """
     randn randn_like randperm zeros zeros_like Tensor.new_empty Tensor.new_full Tensor.new_ones Tensor.new_zeros
 """
 _device = torch.device
+OWN_FACTORIES = {name: getattr(torch, name) for name in _FACTORIES.split() if "." not in name}
+"""As PyTorch has them, which is how TorchScript knows them."""
 
 
 class _AsDevice(type):
@@ -33,8 +35,15 @@ def _parse_to(parse: Any, *args: Any, **kwargs: Any) -> Any:
     return _on_numbered_card(parse, *(_device("cuda", args[0]), *args[1:]) if numbered else args, **kwargs)
 
 
+def _takes_numbers() -> bool:
+    try:
+        return _device(0).type == "cuda"
+    except RuntimeError:
+        return False
+
+
 def install() -> None:
-    if torch.backends.cuda.is_built():
+    if _takes_numbers():
         return
     torch.utils._device._device_constructors()  # `with torch.device(...)` knows the factories by these, unwrapped
     patch(torch, "device", _AsDevice("device", (), {"__module__": "torch"}))

@@ -1,23 +1,21 @@
 """Forward-mode differentiation, as in `torch.func.jvp`, compiles a few of PyTorch's formulas when it is first used."""
 
 from collections.abc import Callable
+from unittest import mock
 
 import torch
 from torch.autograd import forward_ad
 
 from oomcheck.meta.state import untraced
-from oomcheck.patching import patch, require, wrap
+from oomcheck.patching import require, wrap
+from oomcheck.tracing.patches.device_numbers import OWN_FACTORIES
 
 
 def _with_torchscript(load: Callable[[], None]) -> None:
     """It needs their graphs, which the stand-in for `torch.jit.script` does not make."""
-    stand_in = torch.jit.script
-    patch(torch.jit, "script", require(torch.jit, "_script.script"))
-    try:
-        with untraced():
-            load()
-    finally:
-        patch(torch.jit, "script", stand_in)
+    script = require(torch.jit, "_script.script")
+    with mock.patch.object(torch.jit, "script", script), mock.patch.multiple(torch, **OWN_FACTORIES), untraced():
+        load()
 
 
 def install() -> None:

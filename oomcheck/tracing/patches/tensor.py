@@ -247,7 +247,7 @@ def install() -> None:
         "type": _type,
         "type_as": lambda self, other: _to(self, other),
         "new_tensor": _new_tensor,
-        "pin_memory": lambda self, *_: self,
+        "pin_memory": lambda self, device=None: self,
         "_make_wrapper_subclass": staticmethod(_make_wrapper),
     }
     patch_all(Tensor, patches)

@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 from checking import GIB, MIB
+from torch.distributed.device_mesh import DeviceMesh
 
 CONTEXT, NCCL = 135 * MIB, 128 * MIB
 START = """\
@@ -135,7 +136,8 @@ def test_nccl_is_counted_for_each_process_group_that_is_used(on_four, code, comm
 @pytest.mark.parametrize(("before", "others_on_first_card"), [("", False), ("torch.cuda.set_device(0)\n", True)])
 def test_a_mesh_takes_its_ranks_card_unless_one_was_chosen(on_four, before, others_on_first_card):
     result = on_four(f"{before}dist.init_device_mesh('cuda', (4,))\ntable = gib(1)\ntrain()")
-    assert (result.need_bytes > 4 * GIB) == others_on_first_card
+    respects_a_choice = hasattr(DeviceMesh, "_setup_world_group_and_device")
+    assert (result.need_bytes > 4 * GIB) == (others_on_first_card and respects_a_choice)
 
 
 @pytest.mark.parametrize("test", ["own == 3", "2 == own", "own >= 2", "own in (2, 3)", "own % 4 == 2"])
