@@ -64,12 +64,13 @@ _peeks: list[Peek] = []
 
 
 @contextlib.contextmanager
-def peeking(decoding: Decoding) -> Iterator[Peek]:
+def peeking(decoding: Decoding, *, keeps_variables: bool = False) -> Iterator[Peek]:
     _peeks.append(Peek(decoding))
     try:
         yield _peeks[-1]
     except Left as left:
-        _peeks[-1].variables = [dict(frame.f_locals) for frame, _ in walk_tb(left.__traceback__) if _is_foreign(frame)]
+        frames = walk_tb(left.__traceback__) if keeps_variables else ()
+        _peeks[-1].variables = [dict(frame.f_locals) for frame, _ in frames if _is_foreign(frame)]
     finally:
         _peeks.pop()
 

@@ -221,7 +221,8 @@ def settings_of(value: Any, depth: int = 0) -> Hashable:
         return tuple(value.shape)
     parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else None
     if parts is not None and len(parts) > _FEW_PARTS:
-        return _Items(len(parts), hash(tuple(map(id, parts))))
+        # The array's bytes are the items' addresses. `id` would call the worker's audit hook for each.
+        return _Items(len(parts), hash(np.fromiter(parts, object, len(parts)).tobytes()))
     parts = getattr(value, "__dict__", {}).values() if parts is None else parts
     return (
         tuple(settings_of(part, depth + 1) for part in parts) if depth < _DEEPEST and len(parts) <= _FEW_PARTS else None

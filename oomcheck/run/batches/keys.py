@@ -45,7 +45,7 @@ def see(dataset: Any, index: int, look: Look) -> Seen | None:
     if look.decoding is not Decoding.NONE:
         random_draws.seed(look.seed)
     try:
-        with peeking(look.decoding) as peek:
+        with peeking(look.decoding, keeps_variables=look.variables != ()) as peek:
             shapes = contents.sample_shapes(dataset[index])
     except Exception:  # its batch is really read later, and then raises where the script can see it
         return None
@@ -61,7 +61,7 @@ def see(dataset: Any, index: int, look: Look) -> Seen | None:
 def _variables(peek: Peek, wanted: tuple[str, ...] | None) -> dict[str, int]:
     """A transcript is often in hand before the sound is opened, or the path of its file is."""
     sizes, ways = {}, None if wanted is None else _ways_to(wanted)
-    for depth, variables in enumerate(peek.variables if wanted != () else ()):
+    for depth, variables in enumerate(peek.variables):
         for name, value in _parts(str(depth), variables, 0, ways):
             if not isinstance(value, os.PathLike):
                 sizes[name] = value.numel() if isinstance(value, Tensor) else getattr(value, "size", None) or len(value)
