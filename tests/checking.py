@@ -3,8 +3,11 @@
 import atexit
 import functools
 import os
+from importlib.metadata import version
 from pathlib import Path
 from unittest import mock
+
+from packaging.version import Version
 
 from oomcheck.config import load_config
 from oomcheck.result import Result
@@ -50,3 +53,7 @@ def checked(config, overrides=None, **options) -> Result:
 
 def assumes(result: Result, words: str) -> bool:
     return any(words in sentence for sentence in result.assumptions)
+
+
+def is_older(library, release):
+    return Version(version(library)) < Version(release)

@@ -5,7 +5,7 @@ import math
 from importlib.util import find_spec
 
 import pytest
-from checking import CONFIGS, GIB, MIB, assumes, checked
+from checking import CONFIGS, GIB, MIB, assumes, checked, is_older
 
 from oomcheck.config import load_config
 
@@ -71,6 +71,8 @@ def test_the_first_example_fits():
 @pytest.mark.parametrize("name", FITTING)
 def test_an_example_fits_and_says_what_it_assumes(name):
     require(NEEDS.get(name, "torch"))
+    if name == "mixture-of-experts.yaml" and is_older("torch", "2.8"):
+        pytest.skip("its FSDP refuses adapters in fp32 beside frozen weights in bf16")
     cut, words = FITTING[name]
     result = checked(name, cut, by_rules=name in WITH_LIBRARIES)
     assert result.verdict == "fits"

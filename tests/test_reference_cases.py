@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from checking import checked
+from checking import checked, is_older
 
 from tools.reference import judge
 from tools.reference.real.case import CASES as FOLDER
@@ -64,10 +64,12 @@ def can_run(name):
     """torchvision's wheels do not install beside a CPU build of torch, and 2.16's MSE keeps less than was recorded.
 
     Python 3.10 holds a call's arguments until it returns, so that packing frees its input later than was recorded.
+    The GPT-NeoX of transformers 4.52 needs less than was recorded, on the mock GPU too.
     """
     text = case_named(name).read_text()
     outdated = name.startswith("gate") and "loss: mse" in text and torch.__version__ >= "2.16"
     outdated |= name == "speech-packed-gru" and sys.version_info < (3, 11)
+    outdated |= "neox" in name and is_older("transformers", "4.57")
     return not outdated and ("torchvision" not in text or find_spec("torchvision") is not None)
 
 

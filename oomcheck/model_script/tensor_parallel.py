@@ -9,9 +9,12 @@ from typing import Any
 from torch import nn
 
 from oomcheck.config.settings import DistributedSettings
+from oomcheck.cuda.rules import TORCH
 from oomcheck.errors import InputError
 from oomcheck.model_script import sequence_parallel
 
+_UNSCATTERED: dict[str, Any] = {"src_data_rank": None} if TORCH >= (2, 7) else {}
+"""Each rank cuts its own part out of a weight, where torch allows that."""
 _KEY = "distributed.tensor_parallel"
 
 
@@ -36,7 +39,7 @@ def _styles() -> dict[str, Any]:
 
 def _own_plan(model: Any, ranks: int) -> dict[str, str]:
     # transformers 4 lists each layer twice, once as the model without its head names it.
-    names, listed = [name for name, _ in model.named_modules()], getattr(model, "tp_plan", None) or {}
+    names, listed = [name for name, _ in model.named_modules()], getattr(model, "_tp_plan", None) or {}
     plan = {pattern: style for pattern, style in listed.items() if any(fnmatchcase(name, pattern) for name in names)}
     if not plan:
         remedy = f"Give `{_KEY}_plan`, as in `{{blocks.*.up: colwise, blocks.*.down: rowwise}}`."
@@ -76,4 +79,4 @@ def split_layers(model: nn.Module, mesh: Any, spec: DistributedSettings) -> None
                 key=f"{_KEY}_plan",
             )
         for module in chosen:
-            parallelize_module(module, mesh, styles[style](), src_data_rank=None)
+            parallelize_module(module, mesh, styles[style](), **_UNSCATTERED)

@@ -5,6 +5,7 @@ That is variables, the search for modules, and files. The files of a pass are le
 
 import functools
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -24,7 +25,7 @@ from oomcheck.worker.files_read import FilesRead
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 _EVENTS = {"open", "os.listdir", "os.scandir", "os.mkdir", "socket.connect", "os.putenv", *_STARTS_A_PROGRAM}
 _STANDARD = os.path.dirname(os.__file__)
-_FIND_PACKAGES = "importlib", "pkg_resources"
+_FINDS_PACKAGES = re.compile("importlib|pkg_resources")
 _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
 
@@ -114,7 +115,7 @@ class Reads:
         elif event in ("os.listdir", "os.scandir"):
             folder = "." if arguments[0] is None else arguments[0]
             # Imports and searches for distributions are covered by `find_spec`.
-            if not (self._is_busy() or any(name in sys._getframe(2).f_code.co_filename for name in _FIND_PACKAGES)):
+            if not (self._is_busy() or _FINDS_PACKAGES.search(sys._getframe(2).f_code.co_filename)):
                 self._note("listing", folder)
             elif not isinstance(folder, int):
                 self.listed_for_imports[os.path.abspath(os.fsdecode(folder))] += 1

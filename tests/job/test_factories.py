@@ -33,6 +33,7 @@ def test_from_pretrained_needs_no_weights(llama, code):
 
 
 def test_the_attention_of_a_factory_s_model_can_be_chosen(llama, code):
+    pytest.importorskip("transformers", "4.54")
     assert assumes(llama({**from_factory(code), "model.attention": "flash_attention_2"}), "flash_attention_2")
 
 

@@ -1,7 +1,7 @@
 from importlib.util import find_spec
 
 import pytest
-from checking import CONFIGS, MIB, assumes, checked
+from checking import CONFIGS, MIB, assumes, checked, is_older
 
 from tools.reference import judge
 
@@ -65,6 +65,8 @@ def test_a_key_of_another_strategy_is_reported(zero):
 @pytest.mark.parametrize("name", ["zero1", "zero2-offload", "zero3", "zero3-small-buckets"])
 def test_a_config_is_held_to_a_recorded_run_of_deepspeed(name):
     """The rule counts gathered weights at their limit, so it may be a little over."""
+    if name == "zero1" and is_older("transformers", "4.57"):
+        pytest.skip("this Llama keeps more activations than the recorded one, and they take further segments")
     case = CONFIGS.parent / "tools/reference/kernels" / f"{name}.yaml"
     real, result = judge.answer(case), checked(case)
     assert 0.99 < result.peak_allocated_bytes / real["peak_allocated_bytes"] < 1.05

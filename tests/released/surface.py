@@ -197,7 +197,7 @@ def _fields(path, cls, outer):
 
 def _resolved(hint):
     """Python 3.10 leaves the name in `list["Buffer"]` a string."""
-    return NAMES[hint] if isinstance(hint, str) else hint
+    return NAMES.get(hint, hint) if isinstance(hint, str) else hint
 
 
 def _records(hint):

@@ -34,4 +34,4 @@ def test_another_release_that_passes_the_self_check_gets_a_warning(apart):
 
 
 def test_another_release_that_fails_it_gets_no_trace(apart):
-    assert "fails the self-check" in apart(jobs.self_check, (2, 8), True)
+    assert "fails the self-check" in apart(jobs.self_check, (2, 5), True)

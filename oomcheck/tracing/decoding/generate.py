@@ -74,8 +74,10 @@ def _tensors_in(cache: Any) -> Iterator[Tensor]:
     for name in ("self_attention_cache", "cross_attention_cache"):
         if hasattr(cache, name):
             yield from _tensors_in(getattr(cache, name))
-    for layer in getattr(cache, "layers", ()):
-        yield from (value for value in vars(layer).values() if isinstance(value, Tensor))
+    layers = [vars(layer).values() for layer in getattr(cache, "layers", ())]
+    # Before transformers 4.54 a cache has no layers, but a list of keys and one of values.
+    layers = layers or [getattr(cache, "__dict__", {}).get(name, ()) for name in ("key_cache", "value_cache")]
+    yield from (value for layer in layers for value in layer if isinstance(value, Tensor))
 
 
 def label_cache(cache: Any) -> None:
@@ -153,6 +155,13 @@ def _patch_generation(module: Any) -> None:
     patch(mixin, "_beam_search_has_unfinished_sequences", staticmethod(always))
 
 
+def _patch_caches(module: Any) -> None:
+    """Before transformers 4.54 each kind of cache has an `update` of its own."""
+    for kind in (module.Cache, *module.Cache.__subclasses__()):
+        if "update" in vars(kind):
+            wrap(kind, "update", _update_cache)
+
+
 def install() -> None:
     when_imported("transformers.generation.utils", _patch_generation)
-    when_imported("transformers.cache_utils", lambda module: wrap(module, "Cache.update", _update_cache))
+    when_imported("transformers.cache_utils", _patch_caches)
