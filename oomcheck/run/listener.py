@@ -43,7 +43,7 @@ class ScriptListener(Listener):
         if operand.comparison.relation is Relation.TABLE:
             self._read_lookup(operand, value)
             return value
-        if operand.comparison.relation in DIVISIONS:
+        if operand.comparison.relation in (*DIVISIONS, Relation.FORMULA):
             if self._jumper.measuring and self._observer.runs_own_code:
                 self._jumper.read(operand, value)
             return value

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from oomcheck.tracing.formulas import Formula
+
 
 class Relation(Enum):
     BOUND = auto()
@@ -18,6 +20,8 @@ class Relation(Enum):
     """`step // per_epoch`, which moves in stairs."""
     PERIOD = auto()
     """`step % 16 == 0`. Its operands are the counter, the period and the remainder."""
+    FORMULA = auto()
+    """`step & (step - 1) == 0`. Its operands are the inputs of its `formula`."""
 
 
 DIVISIONS = (Relation.REMAINDER, Relation.QUOTIENT)
@@ -35,6 +39,7 @@ class Comparison:
     """Whether it is written with `==` or `!=`."""
     is_of_two_variables: bool = False
     """Whether it is a bound in the user's code with two sides, neither of them written as a number."""
+    formula: Formula | None = None
     operands: list["Operand"] = field(default_factory=list)
 
     def add_operand(self) -> "Operand":

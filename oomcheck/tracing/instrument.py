@@ -7,6 +7,7 @@
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
 | `i // n`               | `read(4, i) // read(5, n)`, and so for `%` and `/`        |
 | `table[i]`             | `watch(6, table, i)[i]`, or with a longer index `read(7, table)[read(8, i + 1)]` |
+| `step & (step - 1) == 0` | `((read(9, step),), step & (step - 1) == 0)[1]`, as `formulas.py` says |
 | `float(loss)`          | `convert(float, loss)`, and so for `int`                  |
 | `except Exception:`    | `except Exception: caught()`                              |
 
@@ -37,6 +38,7 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
+from oomcheck.tracing.formulas import PREDICATES, formula_of
 from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
@@ -238,6 +240,16 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users = path, not is_library
         self._may_repeat = False
+        self._tests: set[ast.AST] = set()
+        """What an `if` tests the truth of."""
+
+    def visit(self, node: ast.AST) -> Any:
+        is_test = isinstance(node, ast.Compare) or node in self._tests or called_name(node) in PREDICATES
+        if not (is_test and self._is_in_users_loop and isinstance(node, ast.expr) and (found := formula_of(node))):
+            return super().visit(node)
+        comparison = Comparison(f"{self._path}:{node.lineno}", Relation.FORMULA, formula=found[0])
+        both = ast.Tuple([ast.Tuple(_reads(comparison, found[1]), ast.Load()), super().visit(node)], ast.Load())
+        return ast.copy_location(ast.Subscript(both, ast.Constant(1), ast.Load()), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         may_repeat, self._may_repeat = self._may_repeat, False
@@ -258,6 +270,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         index = node.slice.lower if isinstance(node.slice, ast.Slice) else node.slice
+        if isinstance(index, ast.Tuple) and index.elts and _is_plain_read(index.elts[0]):  # its row
+            index = index.elts[0]
         is_fixed = isinstance(index.operand if isinstance(index, ast.UnaryOp) else index, ast.Constant | ast.Tuple)
         if index is None or is_fixed or not (isinstance(node.ctx, ast.Load) and self._is_in_users_loop):
             return node
@@ -325,6 +339,8 @@ class _Rewriter(ast.NodeTransformer):
             node.operand = self._as_test(node.operand)
         elif _is_remainder(node):
             return ast.copy_location(ast.Compare(node, [ast.NotEq()], [ast.Constant(0)]), node)
+        else:
+            self._tests.add(node)
         return node
 
     def _visit_loop(self, node: ast.For | ast.While) -> None:

@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.meta.state import current
+from oomcheck.run.jumps.formula_turns import cycles_to_turn
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.members import Members
 from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.stairs import Stairs
-from oomcheck.run.jumps.tables import Tables, is_dataset, is_table
+from oomcheck.run.jumps.tables import Tables, indexed_by, is_dataset, is_table
 from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
+from oomcheck.tracing.formulas import frozen
 from oomcheck.tracing.sample_tables import SampleTables
 from oomcheck.tracing.variables.measures import number_in
 
 _MOST_TIMES = 32
+_NO_EVEN_TURNS = (Relation.QUOTIENT, Relation.FORMULA)
 _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
 
 
@@ -50,6 +53,7 @@ class Comparisons:
     def note_lookup(self, use: Comparison, table: Any, index: Any, tables: Tables) -> None:
         """Takes it down as a comparison with the index first."""
         index = number_in(index)
+        table = indexed_by(table)
         self.reads_a_dataset |= type(index) is int and is_dataset(table)
         if type(index) is int and is_table(table) and len(table) > _MOST_TIMES:
             if current().part(SampleTables).leads_to_samples(table, index):
@@ -61,6 +65,7 @@ class Comparisons:
     def note(self, operand: Operand, value: Any) -> None:
         comparison, seen = operand.comparison, number_in(value)
         times = self._made.setdefault(comparison, [])
+        seen = frozen(value) if comparison.formula and seen is None else seen
         if not operand.number:
             is_wanted = type(seen) is int or comparison.relation not in DIVISIONS
             if is_wanted and len(times) < _MOST_TIMES:
@@ -104,7 +109,7 @@ class Comparisons:
     def turns(self, rates: Rates, *, with_restarts: bool) -> Iterator[Turn]:
         """`with_restarts` takes a test of a number that keeps starting again for a periodic one."""
         for comparison, times in self._made.items():
-            for time, sides in enumerate(() if comparison.relation is Relation.QUOTIENT else times):
+            for time, sides in enumerate(() if comparison.relation in _NO_EVEN_TURNS else times):
                 keys = [self._side(comparison, time, number) for number in range(len(sides))]
                 is_sample = keys[0].is_sample
                 # A library makes very many comparisons, as in a metric, and some of them go one way by chance.
@@ -120,10 +125,22 @@ class Comparisons:
                     found = _turns(comparison, sides, motions, is_sample=is_sample)
                     yield from (turn._replace(period=turn.period or period) for turn in found)
 
+    def formula_turns(self, rates: Rates, most: int) -> Iterator[Turn]:
+        """Those that come within so many cycles, of the tests that have to be tried on each."""
+        for comparison, times in self._made.items():
+            if not (comparison.formula and times):
+                continue
+            is_sample = self._side(comparison, 0, 0).is_sample
+            for time, inputs in enumerate(times[:1] if is_sample else times):
+                found = [rates.of(self._side(comparison, time, number)) for number in range(len(inputs))]
+                if len(motions := [each for each in found if each is not None]) == len(comparison.operands):
+                    cycles = cycles_to_turn(comparison.formula, inputs, motions, most, is_sample=is_sample)
+                    yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
+
     def slow_turns(self, rates: Rates, stairs: Stairs) -> Iterator[Turn]:
         """Those of the tests with a number that moves only once in many cycles."""
         for key, stair in stairs.learned.items():
-            if type(key) is not Side or key.is_sample or key.comparison.relation is Relation.QUOTIENT:
+            if type(key) is not Side or key.is_sample or key.comparison.relation in _NO_EVEN_TURNS:
                 continue
             if rates.of(key) in (STILL, None):
                 for sides in self._made.get(key.comparison, [])[key.time : key.time + 1]:

@@ -39,6 +39,8 @@ _MOST_LANDINGS = 200
 _STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
 """After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
 _LONGEST_OWN_EPOCH = 20_000
+_MOST_TRIED = 10 * HORIZON
+"""The cycles of one jump on which a formula is tried, at under a microsecond each."""
 
 
 class Landings:
@@ -157,7 +159,9 @@ class Landings:
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         records = (feed.room(coarse=needs_traces or self._is_thrifty_with(feed)) // rate for feed, rate in surveyed)
-        return min([*limits, *records])
+        room = min([*limits, *records])
+        tried = list(made.formula_turns(site.rates, int(min(max(room, 0), _MOST_TRIED)) + 2))
+        return min([room, *self._until_turns(progress, tried, feeds, end)])
 
     def _is_thrifty_with(self, feed: SurveyedFeed) -> bool:
         """Whether its small records are passed over. Sorted labels, as in a validation set, make one of each batch."""

@@ -19,7 +19,7 @@ class Motion(NamedTuple):
     ratio: float = 1
     """For a number that decays or grows by a factor. It then has no `step`."""
 
-    def after(self, value: float, cycles: int) -> float:
+    def after(self, value: float, cycles: float) -> float:
         if self.ratio == 1:
             return value + self.step * cycles
         return value * math.exp(min(math.log(self.ratio) * cycles, 500))

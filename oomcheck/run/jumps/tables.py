@@ -4,7 +4,8 @@ import bisect
 import gc
 import itertools
 import math
-from collections.abc import Collection, Iterable, Mapping, MappingView, Sequence, Set, ValuesView
+import sys
+from collections.abc import Collection, Hashable, Iterable, Mapping, MappingView, Sequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,30 @@ import torch
 from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.run.jumps.loops import COUNTS_STEP, measure
-from oomcheck.tracing.sample_tables import SampleTables
+from oomcheck.tracing.sample_tables import SampleTables, bulk
 
-_MOST_ITEMS = 2_000_000
+_MOST_ITEMS, _MOST_COLUMNS = 2_000_000, 16
+
+
+def indexed_by(value: Any) -> Any:
+    """The DataFrame or Series behind `iloc`, `loc` and their kin. Anything else stays as it is."""
+    return value.obj if type(value).__module__ == "pandas.core.indexing" else value
+
+
+def _is_of_pandas(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
 
 def is_table(value: Any) -> bool:
-    """The rows of an array are alike, so only one of single numbers can say a size."""
-    if type(value) is torch.Tensor:
-        return value.dim() == 1 and not is_meta(value) and value.dtype is not torch.bfloat16
-    if type(value) is np.ndarray:
-        return value.ndim == 1 and value.dtype.kind in "biufO"
-    return type(value) in (list, tuple, dict) or isinstance(value, Set | ValuesView)
+    """The rows of an array are alike, so only one of single numbers, or of a few integers each, can say a size."""
+    if type(value) is torch.Tensor and not is_meta(value):
+        is_row, holds_integers = value.dtype is not torch.bfloat16, value.dtype in (torch.int32, torch.int64)
+    elif type(value) is np.ndarray:
+        is_row, holds_integers = value.dtype.kind in "biufO", value.dtype.kind in "iu"
+    else:
+        return type(value) in (list, tuple, dict) or isinstance(value, Set | ValuesView) or _is_of_pandas(value)
+    return is_row if value.ndim == 1 else holds_integers and value.ndim == 2 and value.shape[1] <= _MOST_COLUMNS
 
 
 def is_dataset(value: Any) -> bool:
@@ -34,18 +47,31 @@ def is_dataset(value: Any) -> bool:
 
 class Tables:
     def __init__(self) -> None:
-        self._records: dict[tuple[int, type, int], list[int]] = {}
+        self._records: dict[tuple[Hashable, type, int], list[int]] = {}
 
     def until_record(self, table: Collection[Any], index: int) -> float:
         """How many places lie between this one and the next whose item is larger than all before it."""
-        viewed = (
-            gc.get_referents(table)[0] if isinstance(table, MappingView) else table
-        )  # a view is made anew each time
-        key = id(viewed), type(table), len(table)
+        key = _identity(table), type(table), len(table)
         if key not in self._records:
-            self._records[key] = _records(table)
+            self._records[key] = sorted({place for column in _columns(table) for place in _records(column)})
         places = self._records[key]
         return places[at] - index if (at := bisect.bisect_right(places, index)) < len(places) else math.inf
+
+
+def _identity(table: Any) -> Hashable:
+    """A dict's view and a DataFrame's column are made anew each time."""
+    if _is_of_pandas(table) and table.ndim == 1:
+        return values.ctypes.data if isinstance(values := table.values, np.ndarray) else id(values)
+    return id(gc.get_referents(table)[0] if isinstance(table, MappingView) else table)
+
+
+def _columns(table: Any) -> list[Any]:
+    if _is_of_pandas(table):
+        columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
+        rows = filter(is_table, (each.to_numpy() for each in columns))
+        return [np.fromiter(map(bulk, row), np.int64) if row.dtype == object else row for row in rows]
+    with untraced():
+        return list(table.T) if isinstance(table, torch.Tensor | np.ndarray) and table.ndim == 2 else [table]
 
 
 def _records(table: Any) -> list[int]:

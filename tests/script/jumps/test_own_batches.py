@@ -70,3 +70,30 @@ def test_an_epoch_over_a_dataset_that_cannot_be_measured_is_rehearsed(check_scri
 def test_a_long_run_of_draws_from_such_a_dataset_is_a_doubt(check_script):
     code = "for step in range(50_000): train(clips[np.random.randint(1000, 10**6)])"
     assert "batches of many sizes" in check_script(DATASET + code, rehearse=30).doubts[0]
+
+
+ROWS = {
+    "an array's row": ("table = np.stack([sizes * 0, sizes], 1)", "table[step, 1]"),
+    "a tensor's row": ("table = torch.from_numpy(np.stack([sizes * 0, sizes], 1))", "int(table[step][1])"),
+    "a DataFrame's row": ("table = pd.DataFrame({'name': 'a', 'frames': sizes})", "table.iloc[step]['frames']"),
+    "a DataFrame's cell": ("table = pd.DataFrame({'frames': sizes})", "table.at[step, 'frames']"),
+    "a DataFrame's column": ("table = pd.DataFrame({'frames': sizes})", "table['frames'][step]"),
+    "a column of texts": ("table = pd.DataFrame({'text': ['a' * n for n in sizes]})", "len(table.text.iloc[step])"),
+}
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_the_one_long_row_of_a_table_is_run(check_script, kind):
+    pytest.importorskip("pandas")
+    make, size = ROWS[kind]
+    code = f"""
+        import numpy as np, pandas as pd
+        sizes = np.full(30_000, 8)
+        sizes[21 * 1111] = 150_000
+        {make}
+        for step in range(30_000):
+            train(torch.zeros({size}, 64))
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+    assert result.loop.steps_rehearsed < 1000

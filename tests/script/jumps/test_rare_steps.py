@@ -17,6 +17,13 @@ ONCE = {
     "a remainder of floats": "(step + 1) / 1024 % 12.5 == 0",
     "a remainder by a product": "(rest := (step + 1) % (59 * 113)) < 1",
     "a remainder by a function": "not np.mod(step + 1, 59 * 113)",
+    "a text": "str(step).endswith('2003') and step > 9000",
+    "a formatted text": "f'{step / 20_000:.4f}' in {'0.6157': 1}",
+    "a logarithm": "math.log2(step + 1).is_integer() and step > 9000",
+    "NumPy's logarithm": "step > 9000 and np.log2(step) % 1 == 0",
+    "bits": "not step & (step - 1) and step > 9000",
+    "a distance": "abs(step - 3 * 4001) < 1",
+    "a rounded fraction": "round(step / 20_000, 4) == 0.6157",
     "an array of flags": "flags[step]",
     "a list of flags": "not others[step]",
     "an array of floats": "scales[step] > 2",
@@ -38,6 +45,42 @@ def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
     """
     result = check_script(code, rehearse=20)
     assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+def test_a_formula_is_tried_on_the_steps_of_the_epochs_that_are_skipped(check_script):
+    code = """
+        def is_square(number):
+            return int(number**0.5) ** 2 == number
+
+        step = 0
+        for epoch in range(4000):
+            for _ in range(50):
+                train(torch.zeros(8, 64))
+                step += 1
+                if str(step)[::-1] == "105371" or (is_square(step) and False):
+                    torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
+
+
+def test_trying_a_formula_calls_nothing_of_the_script(check_script):
+    code = """
+        calls, stack = [], list(range(50))
+
+        def noted(number):
+            calls.append(number)
+            return number
+
+        for step in range(20_000):
+            train(torch.zeros(8, 64))
+            before = len(calls)
+            if abs(noted(step) - 0.5) < 0 or abs(step - stack.pop()) < 0:
+                pass
+            stack.append(49)
+            assert (len(calls), len(stack)) == (before + 1, 50)
+    """
+    result = check_script(code, rehearse=20)
+    assert result.verdict == "fits" and result.loop.steps_rehearsed < 1000
 
 
 def test_a_loop_over_flags_runs_each_value(check_script):
