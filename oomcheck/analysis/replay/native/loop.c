@@ -1,6 +1,6 @@
 /* `live_tensors.py` without its records: takes steps through the allocator, and gives the outcome of each. */
 
-#define PY_SSIZE_T_CLEAN
+/* No format may hold a `#`: built with the headers of Python 3.13, those fail on older releases. */
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     const char *events, *survivors, *sizes; /* Python does not promise that bytes are aligned. */
-    Py_ssize_t event_bytes, survivor_bytes, size_bytes, tensors, trace;
+    Py_ssize_t event_bytes, survivor_bytes, tensors, trace;
     int lane;
 } Step;
 
@@ -110,9 +110,12 @@ static Int run(Memory *m, const Step *step) {
 /* 1 if the step ran, 0 if it did not fit, and -1 with an exception. */
 static int run_item(Memory *m, PyObject *item, PyObject *outcomes, int with_blocks) {
     Step s;
-    if (!PyArg_ParseTuple(item, "y#y#y#nnp", &s.events, &s.event_bytes, &s.survivors, &s.survivor_bytes, &s.sizes,
-                          &s.size_bytes, &s.tensors, &s.trace, &s.lane))
+    PyObject *events, *survivors, *sizes;
+    if (!PyArg_ParseTuple(item, "SSSnnp", &events, &survivors, &sizes, &s.tensors, &s.trace, &s.lane))
         return -1;
+    s.events = PyBytes_AsString(events), s.event_bytes = PyBytes_Size(events);
+    s.survivors = PyBytes_AsString(survivors), s.survivor_bytes = PyBytes_Size(survivors);
+    s.sizes = PyBytes_AsString(sizes);
     if (setjmp(m->allocator.arena.exhausted)) {
         PyErr_NoMemory();
         return -1;
@@ -120,9 +123,9 @@ static int run_item(Memory *m, PyObject *item, PyObject *outcomes, int with_bloc
     long long failed = run(m, &s);
     const Allocator *a = &m->allocator;
     PyObject *outcome = Py_BuildValue(
-        "LLLLLLLy#", failed, (long long)a->peak_allocated, (long long)a->peak_reserved, (long long)a->retries,
-        (long long)a->allocated, (long long)a->reserved, (long long)a->taken, (const char *)m->held.items,
-        (Py_ssize_t)(with_blocks ? s.tensors * sizeof(Int) : 0));
+        "LLLLLLLN", failed, (long long)a->peak_allocated, (long long)a->peak_reserved, (long long)a->retries,
+        (long long)a->allocated, (long long)a->reserved, (long long)a->taken,
+        PyBytes_FromStringAndSize((const char *)m->held.items, with_blocks ? s.tensors * (Py_ssize_t)sizeof(Int) : 0));
     int raised = !outcome || PyList_Append(outcomes, outcome) < 0;
     Py_XDECREF(outcome);
     return raised ? -1 : failed < 0;
