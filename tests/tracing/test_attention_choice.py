@@ -6,6 +6,8 @@ import pytest
 from mock import needs_mock, run_on_mock
 from tracing import attention_choices
 
+from oomcheck.cuda.rules import TORCH
+
 
 @needs_mock
 @pytest.mark.parametrize(
@@ -20,7 +22,8 @@ def test_kernels_and_peaks_are_those_of_the_mock_gpu(apart, gpu, cc, sms):
 
 def test_an_odd_address_or_a_priority_leads_to_the_plain_kernel(apart):
     kernels = {name: kernel for name, (kernel, _) in apart(attention_choices.traced, "a100-80gb").items()}
-    assert "Attention" not in kernels["odd address"] + kernels["plain first"]
+    assert "Attention" not in kernels["plain first"]
+    assert ("Attention" in kernels["odd address"]) == (TORCH < (2, 12))
     assert "Efficient" in kernels["aligned address"] and "Cudnn" in kernels["cudnn first"]
 
 

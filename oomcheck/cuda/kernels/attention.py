@@ -103,7 +103,8 @@ def _efficient_can(
         return False
     if not (q.shape[3] % alignment == 0 and v.shape[3] % alignment == 0):
         return False
-    return card < (8, 0) or all(each.storage_offset() % alignment == 0 for each in (q, k, v))
+    is_unchecked = card < (8, 0) or TORCH < (2, 12)  # 2.11 takes any address, as the mock GPU shows
+    return is_unchecked or all(each.storage_offset() % alignment == 0 for each in (q, k, v))
 
 
 def _cudnn_takes_widths(q: Tensor, k: Tensor, v: Tensor) -> bool:
