@@ -6,9 +6,9 @@ A jump can then try it on the steps that it means to skip. It is only ever given
 import ast
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,12 +16,12 @@ from oomcheck.tracing.hook_calls import called_name
 
 OPAQUE = object()
 """Stands for an input that a formula must not be given."""
-PREDICATES = ("is_integer", "endswith", "startswith")
+_PREDICATES = ("is_integer", "endswith", "startswith")
 """Methods of numbers and texts whose call is a test by itself."""
 _UNEVEN_BUILTINS = (abs, bin, format, hex, int, pow, repr, round, str)
 _BUILTINS = {each.__name__: each for each in (*_UNEVEN_BUILTINS, bool, float, len, max, min, range)}
-_UNEVEN_CALLS = {*(each.__name__ for each in _UNEVEN_BUILTINS), *vars(math), *PREDICATES, "bit_count", "bit_length"}
-_UNEVEN_OPERATORS = (ast.Pow, ast.BitAnd, ast.BitXor, ast.LShift, ast.RShift)
+_UNEVEN_CALLS = {*(each.__name__ for each in _UNEVEN_BUILTINS), *vars(math), *_PREDICATES, "bit_count", "bit_length"}
+_UNEVEN_OPERATORS = (ast.FloorDiv, ast.Pow, ast.BitAnd, ast.BitXor, ast.LShift, ast.RShift)
 _PARTS = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Attribute, ast.Subscript, ast.Slice, ast.Name, ast.Constant),
     *(ast.JoinedStr, ast.FormattedValue, ast.Tuple, ast.List, ast.Set, ast.Dict),
@@ -29,7 +29,9 @@ _PARTS = (
 """With these alone, every input is read whenever the test is made, so reading it first changes nothing."""
 _UFUNCS = SimpleNamespace(**{name: each for name, each in vars(np).items() if isinstance(each, np.ufunc)})
 _SCALARS = (int, float, bool, str, range, type(None))
-_MOST_ITEMS = 64
+_STATEMENTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_MOST_ITEMS, _MOST_PARTS = 64, 64
 
 
 class Formula(NamedTuple):
@@ -38,16 +40,74 @@ class Formula(NamedTuple):
     """The places of the inputs that pass through something uneven. For the rest, the watched comparisons are enough."""
 
 
-def formula_of(test: ast.expr) -> tuple[Formula, list[ast.expr]] | None:
-    """With the expressions of its inputs. None if it has no uneven part, or is more than a plain expression."""
-    if not any(map(_is_uneven, ast.walk(test))):
-        return None
-    if not all(isinstance(node, _PARTS) for node in ast.walk(test) if isinstance(node, ast.expr)):
+Formulas = dict[ast.expr, tuple[Formula, list[ast.expr]]]
+"""By test, each with the expressions of its inputs."""
+
+
+def formulas_in(block: ast.AST, defined: Mapping[str, ast.expr] = MappingProxyType({})) -> Formulas:
+    """`defined` has the variables that are known to hold an uneven expression, which then stands in for them."""
+    found: Formulas = {}
+    for statements in (each for _, each in ast.iter_fields(block) if isinstance(each, list)):
+        known = dict(defined)
+        for statement in (each for each in statements if isinstance(each, _STATEMENTS)):
+            written = _written_in(statement) if known else set()
+            lasting = {name: value for name, value in known.items() if written.isdisjoint({name, *_names(value)})}
+            found |= formulas_in(statement, {} if isinstance(statement, _SCOPES) else lasting)
+            for test in _tests_in(statement):  # that of an `if` is made before its body writes anything
+                if formula := _formula_of(_spelt_out(test, known if isinstance(statement, ast.If) else lasting)):
+                    found[test] = formula
+            known = lasting | _defined_by(statement, lasting)
+    return found
+
+
+def _defined_by(statement: ast.AST, known: Mapping[str, ast.expr]) -> dict[str, ast.expr]:
+    if not (isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name)):
+        return {}
+    value = _spelt_out(statement.value, known)
+    is_lasting = _is_uneven_and_plain(value) and _written_in(statement).isdisjoint(_names(value))
+    return {target.id: value} if is_lasting else {}
+
+
+def _written_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)}
+
+
+def _tests_in(node: ast.AST) -> Iterator[ast.expr]:
+    """A statement's own comparisons, and whatever else it takes the truth of."""
+    takes_truth = isinstance(node, ast.BoolOp) or (isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not))
+    for part in ast.iter_child_nodes(node):
+        if isinstance(part, ast.expr) and not isinstance(part, ast.UnaryOp):
+            is_condition = takes_truth or part is getattr(node, "test", None)
+            if is_condition or isinstance(part, ast.Compare) or called_name(part) in _PREDICATES:
+                yield part
+        if isinstance(part, ast.expr | ast.keyword):
+            yield from _tests_in(part)
+
+
+def _spelt_out(node: ast.expr, defined: Mapping[str, ast.expr]) -> ast.expr:
+    if defined.keys().isdisjoint(_names(node)):
+        return node
+
+    class Replace(ast.NodeTransformer):
+        def visit_Name(self, name: ast.Name) -> ast.expr:
+            return copy.deepcopy(defined.get(name.id, name))
+
+    return cast(ast.expr, Replace().visit(copy.deepcopy(node)))
+
+
+def _is_uneven_and_plain(node: ast.expr) -> bool:
+    parts = [each for each in ast.walk(node) if isinstance(each, ast.expr)]
+    return len(parts) <= _MOST_PARTS and any(map(_is_uneven, parts)) and all(isinstance(each, _PARTS) for each in parts)
+
+
+def _formula_of(test: ast.expr) -> tuple[Formula, list[ast.expr]] | None:
+    if not _is_uneven_and_plain(test):
         return None
     inputs = _Inputs()
     body = inputs.visit(copy.deepcopy(test))
     names = [f"_{place}" for place in range(len(inputs.found))]
-    uneven = frozenset(names.index(name) for name in _uneven_names(body) if name in names)
+    moved = {name for part in ast.walk(body) if _is_uneven(part) for name in _names(part)}
+    uneven = frozenset(place for place, name in enumerate(names) if name in moved)
     function = eval(f"lambda {', '.join(names)}: {ast.unparse(body)}", {"__builtins__": _BUILTINS})
     return (Formula(function, uneven), [*inputs.found.values()]) if uneven else None
 
@@ -72,9 +132,8 @@ def _is_uneven(node: ast.AST) -> bool:
     return isinstance(node, ast.JoinedStr) or called_name(node) in _UNEVEN_CALLS
 
 
-def _uneven_names(test: ast.expr) -> Iterator[str]:
-    for part in filter(_is_uneven, ast.walk(test)):
-        yield from (node.id for node in ast.walk(part) if isinstance(node, ast.Name))
+def _names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _is_input(node: ast.AST) -> bool:

@@ -38,7 +38,7 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
-from oomcheck.tracing.formulas import PREDICATES, formula_of
+from oomcheck.tracing.formulas import Formulas, formulas_in
 from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
@@ -240,12 +240,14 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users = path, not is_library
         self._may_repeat = False
-        self._tests: set[ast.AST] = set()
-        """What an `if` tests the truth of."""
+        self._formulas: Formulas = {}
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        self._formulas = formulas_in(node) if self._is_users else {}
+        return self.generic_visit(node)
 
     def visit(self, node: ast.AST) -> Any:
-        is_test = isinstance(node, ast.Compare) or node in self._tests or called_name(node) in PREDICATES
-        if not (is_test and self._is_in_users_loop and isinstance(node, ast.expr) and (found := formula_of(node))):
+        if not (isinstance(node, ast.expr) and self._may_repeat and (found := self._formulas.get(node))):
             return super().visit(node)
         comparison = Comparison(f"{self._path}:{node.lineno}", Relation.FORMULA, formula=found[0])
         both = ast.Tuple([ast.Tuple(_reads(comparison, found[1]), ast.Load()), super().visit(node)], ast.Load())
@@ -339,8 +341,6 @@ class _Rewriter(ast.NodeTransformer):
             node.operand = self._as_test(node.operand)
         elif _is_remainder(node):
             return ast.copy_location(ast.Compare(node, [ast.NotEq()], [ast.Constant(0)]), node)
-        else:
-            self._tests.add(node)
         return node
 
     def _visit_loop(self, node: ast.For | ast.While) -> None:

@@ -43,25 +43,35 @@ class Drawn:
     def can_skip(self) -> bool:
         return not self._ahead and not self.ended
 
-    def skip(self, cycles: int, rate: int, step: float, *, keeps_last: bool) -> int:
-        """Drops up to so many cycles of `rate` items, and says how many. A record must pass the last by `step`.
+    def _may_drop(self, wanted: int, step: float) -> bool:
+        """Draws until so many items are ahead, and says whether they came and none was a record."""
+        started = time.monotonic()
+        self._ahead += (new := list(itertools.islice(self._items, wanted - len(self._ahead))))
+        self.ended = len(self._ahead) < wanted
+        records = [item for item in new if self._is_record(item, step)]
+        self._seconds -= time.monotonic() - started
+        return not (records or self.ended)
 
-        `keeps_last` draws one cycle ahead, so that the last one is never dropped.
-        Once the time is up, the items are only taken to have been dropped.
-        """
-        started, wanted = time.monotonic(), rate * (1 + keeps_last)
-        try:
-            for done in range(cycles):
-                self.is_too_slow |= time.monotonic() - started > self._seconds
-                if self.is_too_slow:
-                    return cycles
-                self._ahead += (new := list(itertools.islice(self._items, wanted - len(self._ahead))))
-                self.ended = len(self._ahead) < wanted
-                if [item for item in new if self._is_record(item, step)] or self.ended:
-                    return done
-                self._ahead = deque(itertools.islice(self._ahead, rate, None))
-                self._count += rate
-                self.on_dropped(self._count)
+    def _drop(self, count: int) -> None:
+        self._ahead = deque(itertools.islice(self._ahead, count, None))
+        self._count += count
+        self.on_dropped(self._count)
+
+
+def skip_together(sources: Sequence[tuple[Drawn, int]], cycles: int, step: float, *, keeps_last: bool) -> int:
+    """Drops up to so many cycles, and says how many. Each source comes with the items that it gives in a cycle.
+
+    They stay in step, as the parts of a `zip` must. A record must pass the last by `step`. `keeps_last` draws one cycle
+    ahead, so that the last one is never dropped. Once the time is up, the items are only taken to have been dropped.
+    """
+    for done in range(cycles):
+        if any(items._seconds < 0 for items, _ in sources):
+            for items, _ in sources:
+                items.is_too_slow = True
             return cycles
-        finally:
-            self._seconds -= time.monotonic() - started
+        answers = [items._may_drop(rate * (1 + keeps_last), step) for items, rate in sources]
+        if not all(answers):
+            return done
+        for items, rate in sources:
+            items._drop(rate)
+    return cycles

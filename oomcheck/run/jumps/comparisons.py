@@ -156,8 +156,8 @@ def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
 
 def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, is_sample: bool) -> Iterator[Turn]:
     if comparison.relation is Relation.TABLE:
-        if motions[0].step > 0 and math.isfinite(distance := sides[1]()):
-            yield Turn(comparison, distance // motions[0].step)
+        if (step := motions[0].step) and math.isfinite(distance := sides[1](step < 0)):
+            yield Turn(comparison, distance // abs(step))
     elif comparison.relation in _PERIODIC:
         if len(sides) == 3 and all(type(side) is int for side in sides) and sides[1] > 0 and int(motions[0].step):
             yield from _next_hit(comparison, sides, int(motions[0].step), is_sample=is_sample)

@@ -11,7 +11,7 @@ from typing import Any
 from oomcheck.guesses import REHEARSE_ALL, doubt, spot_checked
 from oomcheck.meta.recorder import RecordedAllocation
 from oomcheck.meta.state import Tracing, untraced
-from oomcheck.run.batches.drawing import Drawn
+from oomcheck.run.batches.drawing import Drawn, skip_together
 from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedFeed, Thrift
 from oomcheck.run.batches.reading import random_state
 from oomcheck.run.jumps.budget import Budget
@@ -196,9 +196,7 @@ class Jumper:
         drawn += [(feed.items, rate) for feed, rate in feeds.items() if isinstance(feed, StreamFeed)]
         if not all(items.can_skip for items, _ in drawn):
             return
-        for items, rate in drawn:
-            cycles = self._draw(loop, items, cycles, rate, LARGE_RECORD if cycle.traced else 1)
-        if not cycles:
+        if drawn and not (cycles := self._draw(loop, drawn, cycles, LARGE_RECORD if cycle.traced else 1)):
             return
         carry = Carry(self._tracing.recorder, self._steps.piles, site, progress, cycles, emptying)
         after_drawing = variables.read(site.moved_paths) if drawn else {}
@@ -214,19 +212,19 @@ class Jumper:
         )
         progress.jumped, self.jumped[loop.line], self.steps_at_last_jump = cycles, cycle.steps, self._steps.rehearsed
 
-    def _draw(self, loop: Loop, items: Drawn, cycles: int, rate: int, step: float) -> int:
+    def _draw(self, loop: Loop, drawn: list[tuple[Drawn, int]], cycles: int, step: float) -> int:
         """What the dropped batches took on the card is left out of the trace."""
         tracing = self._tracing
         events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
         tracing.fetching = True
         rises = loop.progress.cycles[-1].piles_up or any(part.numbers.are_a_count for part in loop.parts)
         try:
-            cycles = items.skip(cycles, rate, step, keeps_last=rises)
+            cycles = skip_together(drawn, cycles, step, keeps_last=rises)
         finally:
             tracing.fetching = was_fetching
         dropped = {each for action, each in events[start:] if action == Action.ALLOCATE and each.freed_in is not None}
         events[start:] = [event for event in events[start:] if event[1] not in dropped]
-        if items.is_too_slow and any(part.drawn is items for part in loop.parts):
+        if any(part.drawn.is_too_slow for part in loop.parts if part.drawn):
             what = f"The batches of the loop at {loop.line} could not all be read in time, so a larger one may come."
             tracing.guess(doubt(what, "Raise `survey_timeout`.", line=loop.line, key="survey_timeout"))
         return cycles

@@ -6,7 +6,7 @@ is larger than all before it, in each epoch, and otherwise a little further into
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NoReturn
 
 from oomcheck.guesses import REHEARSE_ALL, TRIFLE, doubt, stated
@@ -160,8 +160,8 @@ class Landings:
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
         records = (feed.room(coarse=needs_traces or self._is_thrifty_with(feed)) // rate for feed, rate in surveyed)
         room = min([*limits, *records])
-        tried = list(made.formula_turns(site.rates, int(min(max(room, 0), _MOST_TRIED)) + 2))
-        return min([room, *self._until_turns(progress, tried, feeds, end)])
+        tried = made.formula_turns(site.rates, int(min(max(room, 0), _MOST_TRIED)) + 2)
+        return min([room, *self._until_formulas_turn(tried)])
 
     def _is_thrifty_with(self, feed: SurveyedFeed) -> bool:
         """Whether its small records are passed over. Sorted labels, as in a validation set, make one of each batch."""
@@ -293,6 +293,16 @@ class Landings:
             elif self._tracing.recorder.most_held[0] > 1.01 * periodic.peak_halfway:
                 what = f"The test at {comparison.line} changes the run again and again, and its memory still grows."
                 self._tracing.guess(doubt(what, REHEARSE_ALL, line=comparison.line, key="rehearse"))
+
+    def _until_formulas_turn(self, turns: Iterable[Turn]) -> Iterator[float]:
+        """One that keeps turning, as `step // 1000 > last` does, is later landed on only at doubling steps."""
+        steps, most = self._steps.count, MOVES_LANDED_ON if self._budget.is_overdrawn else _MOST_LANDINGS
+        for comparison, cycles, _ in turns:
+            landed = self._periodic[comparison]
+            if landed.hits < most or steps >= 2 * landed.latest:
+                if cycles <= 1:
+                    landed.hits, landed.latest, self._steps.input_sizes.since_change = landed.hits + 1, steps, 0
+                yield cycles - 2
 
     def _towards_overflow(self, progress: Progress) -> float:
         """While something grows, a jump goes only half of the way to where the card is full, to find that step."""

@@ -8,7 +8,7 @@ import numbers
 import operator
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from oomcheck.tracing.variables import iterators
 COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
 _MOST_FIELDS = 8
-"""A tuple or a dict with no more describes a sample, as by its file and length. A longer one is data."""
+"""A record with no more describes a sample, as by its file and length. A longer one is data."""
 
 
 def measure(item: Any) -> Sequence[float]:
@@ -34,11 +34,23 @@ def measure(item: Any) -> Sequence[float]:
     named = map(_magnitude, current().part(SampleTables).named_by(item))
     if isinstance(item, numbers.Real):
         return [*named, _magnitude(item)]
-    fields = item.values() if type(item) is dict else item if isinstance(item, tuple) else ()
-    integers = [each for each in fields if type(each) is int] if len(fields) <= _MOST_FIELDS else []
+    integers = itertools.islice(itertools.chain(_integers_in(item), itertools.repeat(0)), _MOST_FIELDS)
     with untraced():
         sizes = *contents.describe(item, None).measures, *contents.sample_sizes(item)
     return [*named, *map(_magnitude, integers), *sizes]
+
+
+def _integers_in(item: Any, depth: int = 0) -> Iterator[int]:
+    """Those among the fields of a record of any kind, and of the records in it, as in `(index, row)`."""
+    is_container = isinstance(item, tuple | list | dict) or hasattr(type(item), "iloc")  # or a row of pandas'
+    fields = item if is_container else getattr(item, "__dict__", ())
+    if len(fields) > _MOST_FIELDS:
+        return
+    for each in fields.values() if isinstance(fields, Mapping) else fields:
+        if isinstance(each, int | np.integer):
+            yield int(each)
+        elif not depth:
+            yield from _integers_in(each, 1)
 
 
 def _magnitude(number: Any) -> int:

@@ -1,5 +1,6 @@
 """Finds the places in a script's own table, such as a list of batches or of lengths, that a jump must not pass over."""
 
+import array
 import bisect
 import gc
 import itertools
@@ -33,10 +34,10 @@ def is_table(value: Any) -> bool:
     """The rows of an array are alike, so only one of single numbers, or of a few integers each, can say a size."""
     if type(value) is torch.Tensor and not is_meta(value):
         is_row, holds_integers = value.dtype is not torch.bfloat16, value.dtype in (torch.int32, torch.int64)
-    elif type(value) is np.ndarray:
+    elif isinstance(value, np.ndarray):
         is_row, holds_integers = value.dtype.kind in "biufO", value.dtype.kind in "iu"
     else:
-        return type(value) in (list, tuple, dict) or isinstance(value, Set | ValuesView) or _is_of_pandas(value)
+        return isinstance(value, list | tuple | dict | array.array | Set | ValuesView) or _is_of_pandas(value)
     return is_row if value.ndim == 1 else holds_integers and value.ndim == 2 and value.shape[1] <= _MOST_COLUMNS
 
 
@@ -47,14 +48,14 @@ def is_dataset(value: Any) -> bool:
 
 class Tables:
     def __init__(self) -> None:
-        self._records: dict[tuple[Hashable, type, int], list[int]] = {}
+        self._records: dict[tuple[Hashable, type, int, bool], list[int]] = {}
 
-    def until_record(self, table: Collection[Any], index: int) -> float:
+    def until_record(self, table: Collection[Any], index: int, is_backward: bool = False) -> float:
         """How many places lie between this one and the next whose item is larger than all before it."""
-        key = _identity(table), type(table), len(table)
+        key = _identity(table), type(table), len(table), is_backward
         if key not in self._records:
-            self._records[key] = sorted({place for column in _columns(table) for place in _records(column)})
-        places = self._records[key]
+            self._records[key] = sorted({place for each in _columns(table) for place in _records(each, is_backward)})
+        places, index = self._records[key], -index if is_backward else index
         return places[at] - index if (at := bisect.bisect_right(places, index)) < len(places) else math.inf
 
 
@@ -74,28 +75,30 @@ def _columns(table: Any) -> list[Any]:
         return list(table.T) if isinstance(table, torch.Tensor | np.ndarray) and table.ndim == 2 else [table]
 
 
-def _records(table: Any) -> list[int]:
+def _records(table: Any, is_backward: bool) -> list[int]:
+    """Going backward, the places are negated, so that they still rise."""
     places, largest = [], list[float]()
-    for place, item in _candidates(table):
+    for place, item in _candidates(table, is_backward):
         pairs = list(itertools.zip_longest(measure(item), largest, fillvalue=0))
         if any(size > most for size, most in pairs):
-            places.append(place)
+            places.append(-place if is_backward else place)
             largest = [max(pair) for pair in pairs]
     return places
 
 
-def _candidates(table: Any) -> Iterable[tuple[int, Any]]:
+def _candidates(table: Any, is_backward: bool) -> Iterable[tuple[int, Any]]:
     """Items with their places. Of an array, which may hold a corpus's tokens, only those that rise."""
-    if type(table) is dict:
-        return sorted(((key, item) for key, item in table.items() if type(key) is int), key=lambda pair: pair[0])
+    if isinstance(table, dict):
+        return ((key, table[key]) for key in sorted((key for key in table if type(key) is int), reverse=is_backward))
+    way = -1 if is_backward else 1
     if not isinstance(table, torch.Tensor | np.ndarray) or table.dtype == object:
-        return enumerate(itertools.islice(table, _MOST_ITEMS))
+        return list(enumerate(itertools.islice(table, _MOST_ITEMS)))[::way]
     with untraced():
         numbers = np.asarray(table.detach() if isinstance(table, torch.Tensor) else table)
     if numbers.dtype == bool:
-        return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))
+        return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))[::way]
     rows = numbers, *current().part(SampleTables).named_by_each(numbers)
-    places = np.unique(np.concatenate(list(map(_rising, rows))))
+    places = np.arange(len(numbers))[::way][np.unique(np.concatenate([_rising(row[::way]) for row in rows]))]
     return zip(places.tolist(), numbers[places].tolist(), strict=True)
 
 

@@ -75,6 +75,10 @@ def test_a_long_run_of_draws_from_such_a_dataset_is_a_doubt(check_script):
 ROWS = {
     "an array's row": ("table = np.stack([sizes * 0, sizes], 1)", "table[step, 1]"),
     "a tensor's row": ("table = torch.from_numpy(np.stack([sizes * 0, sizes], 1))", "int(table[step][1])"),
+    "a list's row": ("table = [[1, n] for n in sizes.tolist()]", "table[step][1]"),
+    "an object": ("table = [types.SimpleNamespace(frames=n) for n in sizes]", "table[step].frames"),
+    "a mapped file": ("np.save('n.npy', sizes); table = np.load('n.npy', mmap_mode='r')", "table[step]"),
+    "from the end": ("table = sizes[::-1].tolist()", "table[29_999 - step]"),
     "a DataFrame's row": ("table = pd.DataFrame({'name': 'a', 'frames': sizes})", "table.iloc[step]['frames']"),
     "a DataFrame's cell": ("table = pd.DataFrame({'frames': sizes})", "table.at[step, 'frames']"),
     "a DataFrame's column": ("table = pd.DataFrame({'frames': sizes})", "table['frames'][step]"),
@@ -87,12 +91,27 @@ def test_the_one_long_row_of_a_table_is_run(check_script, kind):
     pytest.importorskip("pandas")
     make, size = ROWS[kind]
     code = f"""
-        import numpy as np, pandas as pd
+        import types, numpy as np, pandas as pd
         sizes = np.full(30_000, 8)
         sizes[21 * 1111] = 150_000
         {make}
         for step in range(30_000):
             train(torch.zeros({size}, 64))
+    """
+    result = check_script(code, rehearse=20)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+    assert result.loop.steps_rehearsed < 1000
+
+
+@pytest.mark.parametrize("long_one", ["first", "second"])
+def test_the_parts_of_a_zip_stay_in_step(check_script, long_one):
+    code = f"""
+        sizes = {{"first": [8] * 30_000, "second": [8] * 30_000}}
+        sizes["{long_one}"][21 * 1111] = 150_000
+        parts = ([(size, str(at)) for at, size in enumerate(each)] for each in sizes.values())
+        for (first, name), (second, other) in zip(*parts):
+            assert name == other
+            train(torch.zeros(max(first, second), 64))
     """
     result = check_script(code, rehearse=20)
     assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)

@@ -24,6 +24,7 @@ ONCE = {
     "bits": "not step & (step - 1) and step > 9000",
     "a distance": "abs(step - 3 * 4001) < 1",
     "a rounded fraction": "round(step / 20_000, 4) == 0.6157",
+    "a count that crosses a mark": "(step + 1) * 4097 // 50_000_000 > step * 4097 // 50_000_000",
     "an array of flags": "flags[step]",
     "a list of flags": "not others[step]",
     "an array of floats": "scales[step] > 2",
@@ -47,17 +48,27 @@ def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
     assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
 
 
+def test_a_formula_is_followed_through_variables(check_script):
+    code = """
+        for step in range(40_000):
+            train(torch.zeros(8, 64))
+            percent = round(100 * step / 40_000, 2)
+            label = f"{percent}%"
+            if label == "61.23%":
+                torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    result = check_script(code, rehearse=20)
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
 def test_a_formula_is_tried_on_the_steps_of_the_epochs_that_are_skipped(check_script):
     code = """
-        def is_square(number):
-            return int(number**0.5) ** 2 == number
-
         step = 0
         for epoch in range(4000):
             for _ in range(50):
                 train(torch.zeros(8, 64))
                 step += 1
-                if str(step)[::-1] == "105371" or (is_square(step) and False):
+                if str(step)[::-1] == "105371":
                     torch.empty(2**30, dtype=torch.uint8, device="cuda")
     """
     assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
