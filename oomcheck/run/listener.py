@@ -1,5 +1,6 @@
 """Passes what rewritten code says of its loops and comparisons on to the parts of a pass that need it."""
 
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
@@ -43,7 +44,7 @@ class ScriptListener(Listener):
         if operand.comparison.relation is Relation.TABLE:
             self._read_lookup(operand, value)
             return value
-        if operand.comparison.relation in (*DIVISIONS, Relation.FORMULA):
+        if operand.comparison.relation in DIVISIONS:
             if self._jumper.measuring and self._observer.runs_own_code:
                 self._jumper.read(operand, value)
             return value
@@ -69,6 +70,11 @@ class ScriptListener(Listener):
             self._samples.note(table)
         if self._jumper.measuring and self._observer.runs_own_code:
             self._jumper.watch(use, table, index)
+
+    def formula(self, comparison: Comparison, frame: FrameType) -> None:
+        if self._jumper.measuring and self._observer.runs_own_code and comparison.formula:
+            for operand, value in zip(comparison.operands, comparison.formula.arguments(frame), strict=False):
+                self._jumper.read(operand, value)
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.loops.follow(iterable, line) if self._observer.runs_own_code else iterable

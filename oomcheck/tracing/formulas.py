@@ -7,12 +7,13 @@ import ast
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType, SimpleNamespace
+from types import CodeType, FrameType, MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from oomcheck.tracing.hook_calls import called_name
+from oomcheck.tracing.variables.holders import locals_of
 
 OPAQUE = object()
 """Stands for an input that a formula must not be given."""
@@ -26,7 +27,7 @@ _PARTS = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Attribute, ast.Subscript, ast.Slice, ast.Name, ast.Constant),
     *(ast.JoinedStr, ast.FormattedValue, ast.Tuple, ast.List, ast.Set, ast.Dict),
 )
-"""With these alone, every input is read whenever the test is made, so reading it first changes nothing."""
+"""What a plain expression is made of. None of these binds a name or has a scope of its own."""
 _UFUNCS = SimpleNamespace(**{name: each for name, each in vars(np).items() if isinstance(each, np.ufunc)})
 _SCALARS = (int, float, bool, str, range, type(None))
 _STATEMENTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
@@ -36,28 +37,65 @@ _MOST_ITEMS, _MOST_PARTS = 64, 64
 
 class Formula(NamedTuple):
     function: Callable[..., Any]
+    inputs: list[CodeType]
+    """What gives each of its arguments, in the frame that makes the test."""
     uneven: frozenset[int]
     """The places of the inputs that pass through something uneven. For the rest, the watched comparisons are enough."""
 
+    def arguments(self, frame: FrameType) -> list[Any]:
+        """Empty if one cannot be read yet."""
+        with locals_of(frame) as names:
+            try:
+                return [eval(each, frame.f_globals, names) for each in self.inputs]
+            except Exception:  # the script may read it only where a test has shown that it can
+                return []
 
-Formulas = dict[ast.expr, tuple[Formula, list[ast.expr]]]
-"""By test, each with the expressions of its inputs."""
 
+def formulas_in(
+    block: ast.AST, defined: Mapping[str, ast.expr] = MappingProxyType({}), beats: tuple[ast.expr, ...] = ()
+) -> Iterator[tuple[ast.expr, Formula]]:
+    """Each with the test at which its inputs are read.
 
-def formulas_in(block: ast.AST, defined: Mapping[str, ast.expr] = MappingProxyType({})) -> Formulas:
-    """`defined` has the variables that are known to hold an uneven expression, which then stands in for them."""
-    found: Formulas = {}
-    for statements in (each for _, each in ast.iter_fields(block) if isinstance(each, list)):
+    `defined` has the variables that are known to hold an uneven expression, which then stands in for them. `beats` are
+    the periodic tests that must hold for the block to run.
+    """
+    for field, statements in ast.iter_fields(block):
         known = dict(defined)
-        for statement in (each for each in statements if isinstance(each, _STATEMENTS)):
+        around = (*beats, *_beats_in(block.test)) if isinstance(block, ast.If) and field == "body" else beats
+        for statement in statements if isinstance(statements, list) else ():
+            if not isinstance(statement, _STATEMENTS):
+                continue
             written = _written_in(statement) if known else set()
             lasting = {name: value for name, value in known.items() if written.isdisjoint({name, *_names(value)})}
-            found |= formulas_in(statement, {} if isinstance(statement, _SCOPES) else lasting)
-            for test in _tests_in(statement):  # that of an `if` is made before its body writes anything
-                if formula := _formula_of(_spelt_out(test, known if isinstance(statement, ast.If) else lasting)):
-                    found[test] = formula
+            yield from formulas_in(statement, *(({}, ()) if isinstance(statement, _SCOPES) else (lasting, around)))
+            # The test of an `if` is made before its body writes anything.
+            yield from _own_formulas(statement, known if isinstance(statement, ast.If) else lasting, around)
             known = lasting | _defined_by(statement, lasting)
-    return found
+
+
+def _own_formulas(
+    statement: ast.AST, defined: Mapping[str, ast.expr], beats: tuple[ast.expr, ...]
+) -> Iterator[tuple[ast.expr, Formula]]:
+    """A test behind a periodic one is made too seldom to be foreseen, so the two together are a formula."""
+    own_beats = _beats_in(statement.test) if isinstance(statement, ast.If) else []
+    for test in _tests_in(statement):
+        whole = _spelt_out(test, defined)
+        before = [*beats, *(own_beats[: own_beats.index(test)] if test in own_beats else ())]
+        if before and any(_is_uneven(part) or _is_remainder(part) for part in ast.walk(whole)):
+            yield before[0], _formula_of(ast.BoolOp(ast.And(), [*before, whole]))
+        if _is_uneven_and_plain(whole) and (formula := _formula_of(whole)).uneven:
+            yield test, formula
+
+
+def _beats_in(test: ast.expr) -> list[ast.expr]:
+    """The parts of a test that must hold, and that take a remainder."""
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+        return [beat for part in test.values for beat in _beats_in(part)]
+    return [test] if _is_plain(test) and any(map(_is_remainder, ast.walk(test))) else []
+
+
+def _is_remainder(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
 
 
 def _defined_by(statement: ast.AST, known: Mapping[str, ast.expr]) -> dict[str, ast.expr]:
@@ -73,14 +111,13 @@ def _written_in(node: ast.AST) -> set[str]:
 
 
 def _tests_in(node: ast.AST) -> Iterator[ast.expr]:
-    """A statement's own comparisons, and whatever else it takes the truth of."""
-    takes_truth = isinstance(node, ast.BoolOp) or (isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not))
+    """The plain ones among a statement's own comparisons, and among whatever else it takes the truth of."""
     for part in ast.iter_child_nodes(node):
-        if isinstance(part, ast.expr) and not isinstance(part, ast.UnaryOp):
-            is_condition = takes_truth or part is getattr(node, "test", None)
-            if is_condition or isinstance(part, ast.Compare) or called_name(part) in _PREDICATES:
-                yield part
-        if isinstance(part, ast.expr | ast.keyword):
+        is_condition = isinstance(node, ast.BoolOp) or part is getattr(node, "test", None)
+        is_test = is_condition or isinstance(part, ast.Compare) or called_name(part) in _PREDICATES
+        if is_test and isinstance(part, ast.expr) and _is_plain(part):
+            yield part
+        elif isinstance(part, ast.expr | ast.keyword):
             yield from _tests_in(part)
 
 
@@ -95,21 +132,24 @@ def _spelt_out(node: ast.expr, defined: Mapping[str, ast.expr]) -> ast.expr:
     return cast(ast.expr, Replace().visit(copy.deepcopy(node)))
 
 
-def _is_uneven_and_plain(node: ast.expr) -> bool:
+def _is_plain(node: ast.expr) -> bool:
     parts = [each for each in ast.walk(node) if isinstance(each, ast.expr)]
-    return len(parts) <= _MOST_PARTS and any(map(_is_uneven, parts)) and all(isinstance(each, _PARTS) for each in parts)
+    return len(parts) <= _MOST_PARTS and all(isinstance(each, _PARTS) for each in parts)
 
 
-def _formula_of(test: ast.expr) -> tuple[Formula, list[ast.expr]] | None:
-    if not _is_uneven_and_plain(test):
-        return None
+def _is_uneven_and_plain(node: ast.expr) -> bool:
+    return any(map(_is_uneven, ast.walk(node))) and _is_plain(node)
+
+
+def _formula_of(test: ast.expr) -> Formula:
     inputs = _Inputs()
     body = inputs.visit(copy.deepcopy(test))
     names = [f"_{place}" for place in range(len(inputs.found))]
-    moved = {name for part in ast.walk(body) if _is_uneven(part) for name in _names(part)}
+    joint = body if isinstance(body, ast.BoolOp) else None
+    moved = {name for part in ast.walk(body) if _is_uneven(part) or part is joint for name in _names(part)}
     uneven = frozenset(place for place, name in enumerate(names) if name in moved)
     function = eval(f"lambda {', '.join(names)}: {ast.unparse(body)}", {"__builtins__": _BUILTINS})
-    return (Formula(function, uneven), [*inputs.found.values()]) if uneven else None
+    return Formula(function, [compile(text, "<formula>", "eval") for text in inputs.found], uneven)
 
 
 def frozen(value: Any) -> Any:
@@ -149,12 +189,11 @@ class _Inputs(ast.NodeTransformer):
     """Puts an argument in the place of each input."""
 
     def __init__(self) -> None:
-        self.found: dict[str, ast.expr] = {}
+        self.found: dict[str, int] = {}
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.expr) and _is_input(node):
-            self.found.setdefault(text := ast.unparse(node), node)
-            return ast.Name(f"_{list(self.found).index(text)}", ast.Load())
+            return ast.Name(f"_{self.found.setdefault(ast.unparse(node), len(self.found))}", ast.Load())
         if not isinstance(node, ast.Call):
             return self.generic_visit(node)
         if isinstance(node.func, ast.Attribute):  # a method's owner is the input, since it may be what moves

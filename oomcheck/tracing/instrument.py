@@ -7,7 +7,7 @@
 | `while test: ...`      | `try: while turn(LINE) and test: ...`, `finally: leave(LINE)` |
 | `i // n`               | `read(4, i) // read(5, n)`, and so for `%` and `/`        |
 | `table[i]`             | `watch(6, table, i)[i]`, or with a longer index `read(7, table)[read(8, i + 1)]` |
-| `step & (step - 1) == 0` | `((read(9, step),), step & (step - 1) == 0)[1]`, as `formulas.py` says |
+| `step & (step - 1) == 0` | `(formula(9), step & (step - 1) == 0)[1]`, as `formulas.py` says |
 | `float(loss)`          | `convert(float, loss)`, and so for `int`                  |
 | `except Exception:`    | `except Exception: caught()`                              |
 
@@ -26,7 +26,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from oomcheck.locations import is_users
@@ -38,7 +38,7 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
-from oomcheck.tracing.formulas import Formulas, formulas_in
+from oomcheck.tracing.formulas import Formula, formulas_in
 from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
@@ -69,6 +69,9 @@ class Listener:
 
     def watch(self, use: Comparison, table: Any, index: Any) -> None:
         """A table is looked up."""
+
+    def formula(self, comparison: Comparison, frame: FrameType) -> None:
+        """A test that has a formula is about to be made."""
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return iterable
@@ -107,6 +110,10 @@ class _Hooks:
             self.listener.watch(self.uses[number], table, index)
         is_guess = type(index) is UnknownInteger and type(table) in (list, tuple, dict)
         return LookedUp(table, index.line) if is_guess else table
+
+    def formula(self, number: int) -> None:
+        if self.listener and slot.tracing:
+            self.listener.formula(self.uses[number], sys._getframe(1))
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.listener.iterate(iterable, line) if self.listener and slot.tracing else iterable
@@ -240,18 +247,24 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users = path, not is_library
         self._may_repeat = False
-        self._formulas: Formulas = {}
+        self._formulas: dict[ast.AST, list[Formula]] = defaultdict(list)
 
     def visit_Module(self, node: ast.Module) -> ast.AST:
-        self._formulas = formulas_in(node) if self._is_users else {}
+        for test, formula in formulas_in(node) if self._is_users else ():
+            self._formulas[test].append(formula)
         return self.generic_visit(node)
 
     def visit(self, node: ast.AST) -> Any:
-        if not (isinstance(node, ast.expr) and self._may_repeat and (found := self._formulas.get(node))):
+        if not (isinstance(node, ast.expr) and self._may_repeat and self._formulas.get(node)):
             return super().visit(node)
-        comparison = Comparison(f"{self._path}:{node.lineno}", Relation.FORMULA, formula=found[0])
-        both = ast.Tuple([ast.Tuple(_reads(comparison, found[1]), ast.Load()), super().visit(node)], ast.Load())
-        return ast.copy_location(ast.Subscript(both, ast.Constant(1), ast.Load()), node)
+        calls = []
+        for formula in self._formulas[node]:
+            _hooks.uses.append(use := Comparison(f"{self._path}:{node.lineno}", Relation.FORMULA, formula=formula))
+            for _ in formula.inputs:
+                use.add_operand()
+            calls.append(_call("formula", len(_hooks.uses) - 1))
+        both = ast.Tuple([*calls, super().visit(node)], ast.Load())
+        return ast.copy_location(ast.Subscript(both, ast.Constant(len(calls)), ast.Load()), node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         may_repeat, self._may_repeat = self._may_repeat, False
@@ -340,7 +353,9 @@ class _Rewriter(ast.NodeTransformer):
         elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             node.operand = self._as_test(node.operand)
         elif _is_remainder(node):
-            return ast.copy_location(ast.Compare(node, [ast.NotEq()], [ast.Constant(0)]), node)
+            test = ast.copy_location(ast.Compare(node, [ast.NotEq()], [ast.Constant(0)]), node)
+            self._formulas[test] = self._formulas.pop(node, [])
+            return test
         return node
 
     def _visit_loop(self, node: ast.For | ast.While) -> None:

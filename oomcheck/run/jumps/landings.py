@@ -39,6 +39,8 @@ _MOST_LANDINGS = 200
 _STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
 """After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
 _LONGEST_OWN_EPOCH = 20_000
+_FEW_TURNS = 4
+"""Those of a formula that comes true twice."""
 _MOST_TRIED = 10 * HORIZON
 """The cycles of one jump on which a formula is tried, at under a microsecond each."""
 
@@ -296,7 +298,7 @@ class Landings:
 
     def _until_formulas_turn(self, turns: Iterable[Turn]) -> Iterator[float]:
         """One that keeps turning, as `step // 1000 > last` does, is later landed on only at doubling steps."""
-        steps, most = self._steps.count, MOVES_LANDED_ON if self._budget.is_overdrawn else _MOST_LANDINGS
+        steps, most = self._steps.count, _FEW_TURNS if self._budget.is_overdrawn else MOVES_LANDED_ON
         for comparison, cycles, _ in turns:
             landed = self._periodic[comparison]
             if landed.hits < most or steps >= 2 * landed.latest:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from oomcheck.run.jumps import literals
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Site
 from oomcheck.run.jumps.rates import STILL
@@ -46,6 +48,8 @@ def _search(variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]
         is_fixed = is_in_tuple if plain(value) is not None else not (path.is_users or is_followed_in_a_library(value))
         if not is_fixed and (size := measure(value)) is not None:
             found[path] = size
+        if type(value) is np.ndarray and value.ndim == 1 and len(value) <= REACH.whole:
+            value = value.tolist()
         is_table = isinstance(value, dict | list | tuple) and path.keys[-1] != DEFAULTS
         if path.is_users and is_table and parts_of(value, REACH.whole) is not None:
             names = (key for key in reversed(path.keys[1:]) if type(key) is str and not isinstance(value, dict))

@@ -25,6 +25,9 @@ ONCE = {
     "a distance": "abs(step - 3 * 4001) < 1",
     "a rounded fraction": "round(step / 20_000, 4) == 0.6157",
     "a count that crosses a mark": "(step + 1) * 4097 // 50_000_000 > step * 4097 // 50_000_000",
+    "two periods": "step and step % 125 == 0 and step % (3 * 37) == 0",
+    "a period in a period": "step and step % 125 == 0 and not step // 125 % (3 * 37)",
+    "a stage that is searched for": "np.searchsorted(stages, step) == 1",
     "an array of flags": "flags[step]",
     "a list of flags": "not others[step]",
     "an array of floats": "scales[step] > 2",
@@ -37,12 +40,29 @@ def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
         import collections, math
         import numpy as np
         large, late = {{3 * 4001, *range(10**6, 10**6 + 90_000)}}, np.array([3 * 4001, 10**6])
-        flags = np.arange(20_000) == late[0]
+        flags, stages = np.arange(20_000) == late[0], np.cumsum([7 * 2001, 3])
         others, scales = (~flags).tolist(), 1 + 2.0 * flags
         for step in range(20_000):
             train(torch.zeros(8, 64))
             if {ONCE[kind]}:
                 torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    result = check_script(code, rehearse=20)
+    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+def test_a_period_behind_another_is_met(check_script):
+    code = """
+        import types
+        args = types.SimpleNamespace(every=500, samples_every=3 * 37)
+        for step in range(1, 100_000):
+            train(torch.zeros(8, 64))
+            if step % args.every == 0:
+                evaluations = step // args.every
+                if hasattr(args, "absent") and step % args.absent == 0:
+                    break
+                if evaluations % args.samples_every == 0:
+                    torch.empty(2**30, dtype=torch.uint8, device="cuda")
     """
     result = check_script(code, rehearse=20)
     assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
