@@ -77,6 +77,8 @@ def check(check_script, folder):
 
 @pytest.mark.parametrize("reader", READERS)
 def test_the_one_long_sample_is_found(check, reader):
+    if reader == "torchvision":
+        pytest.importorskip(reader)
     result = check(READERS[reader])
     assert (result.verdict, result.failure.step) == ("oom", LONGEST // BATCH + 1)
     assert assumes(result, BY_HEADERS) and result.loop.batches_surveyed < COUNT / BATCH / 2

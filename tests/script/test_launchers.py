@@ -1,5 +1,7 @@
 """One program under each way of starting it."""
 
+from importlib.util import find_spec
+
 import pytest
 
 from oomcheck import InputError
@@ -27,6 +29,11 @@ else:
 WEIGHTS = 4 * 2048 * 2049
 
 
+def skip_without_deepspeed(text):
+    if "deepspeed" in text and not find_spec("deepspeed"):
+        pytest.skip("DeepSpeed is not installed")
+
+
 @pytest.mark.parametrize(
     ("command", "count"),
     [
@@ -44,6 +51,7 @@ WEIGHTS = 4 * 2048 * 2049
     ],
 )
 def test_ddp_has_its_ranks_and_its_buckets(check_script, command, count):
+    skip_without_deepspeed(command)
     result = check_script(DDP, start="", command=command, gpu={"name": "t4", "count": count})
     assert (result.verdict, result.run.world_size) == ("fits", 4)
     assert result.peak_allocated_bytes > 6 * WEIGHTS  # with gradients, buckets, two moments and Adam's temporary
@@ -51,6 +59,7 @@ def test_ddp_has_its_ranks_and_its_buckets(check_script, command, count):
 
 @pytest.mark.parametrize("launcher", ["torchrun --nproc_per_node gpu", "accelerate launch --multi_gpu", "deepspeed"])
 def test_every_card_is_not_taken_for_one(check_script, launcher):
+    skip_without_deepspeed(launcher)
     with pytest.raises(InputError, match="8xh100"):
         check_script(DDP, start="", command=f"{launcher} train.py")
 
@@ -63,6 +72,7 @@ def test_every_card_is_not_taken_for_one(check_script, launcher):
     ],
 )
 def test_accelerates_config_arrives(check_script, tmp_path, config, variable):
+    skip_without_deepspeed(config)
     (tmp_path / "a.yaml").write_text(f"{config}\nmixed_precision: bf16\nnum_processes: 4\nnum_machines: 1")
     code = f"{DDP}\nassert os.environ['{variable}'] == '2' and os.environ['MASTER_ADDR'] == '127.0.0.1'"
     result = check_script(code, start="", command="accelerate launch --config_file a.yaml train.py")

@@ -150,6 +150,7 @@ def test_the_chances_that_a_softmax_gives_numpy_add_up_to_one(check_script):
 
 
 def test_a_function_is_pickled_for_another_python_as_it_is_written(check_script):
+    pytest.importorskip("dill")
     result = check_script("""
         import subprocess, sys
         import dill

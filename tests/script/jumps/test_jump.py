@@ -387,6 +387,7 @@ def test_a_table_that_skipped_epochs_would_have_filled_stops_only_their_jumps(ch
 
 @pytest.mark.parametrize("bar", ["RichProgressBar", "type('Own', (RichProgressBar,), {})"])
 def test_a_jump_over_lightnings_epochs_leaves_its_progress_bar_alone(check_script, bar):
+    pytest.importorskip("lightning")
     result = check_script(
         f"""
         import lightning
