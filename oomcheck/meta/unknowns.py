@@ -29,6 +29,10 @@ class Unknowns:
     """Whether a draw may decide a size while a batch is made too. A survey of a loader sees those for itself."""
     guess_count: int = 0
     """How often an unknown value has been given a stand-in."""
+    draw_count: int = 0
+    """How many of those were random draws of the user's own loop, whose values are real."""
+    landed_in: int = -1
+    """The program that followed the latest jump."""
     numbers_read: int = 0
     """How often one has been read out of a tensor."""
     readings: list[Any] | None = None

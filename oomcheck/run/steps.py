@@ -237,6 +237,15 @@ class Steps:
         own = ((name, pile) for name, pile in piles if pile.latest and pile.latest.request.note != BALLAST)
         return {name: PileSize(pile.count, pile.bytes) for name, pile in own}
 
+    def piles_with_running_step(self) -> dict[str, PileSize]:
+        """Those of more than trifles, each with what the step that has not yet ended has made for it."""
+        piles = {name: pile for name, pile in self.pile_sizes().items() if pile.bytes > SMALL * pile.tensors}
+        for each in made_in(self._recorder.events if piles else []):
+            is_new = each.freed_in is None and not each.name and each.request.note != BALLAST
+            if is_new and (pile := piles.get(name := f"{name_of(each)}#0")):
+                piles[name] = PileSize(pile.tensors + 1, pile.bytes + block_bytes(each))
+        return piles
+
     def after_skips(self) -> dict[str, int]:
         now = self.count, self.position, self.updates, self.epochs
         counts = dict(zip(("steps", "position", "updates", "epochs"), map(operator.add, now, self._ahead), strict=True))

@@ -30,6 +30,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from oomcheck.locations import is_users
+from oomcheck.meta.call_sites import caller
 from oomcheck.meta.state import slot
 from oomcheck.meta.values import conversions
 from oomcheck.meta.values.numbers import LookedUp, UnknownInteger
@@ -108,12 +109,12 @@ class _Hooks:
     def watch(self, number: int, table: Any, index: Any) -> Any:
         if self.listener and slot.tracing:
             self.listener.watch(self.uses[number], table, index)
-        is_guess = type(index) is UnknownInteger and type(table) in (list, tuple, dict)
+        is_guess = type(index) is UnknownInteger and not index.is_drawn and type(table) in (list, tuple, dict)
         return LookedUp(table, index.line) if is_guess else table
 
     def formula(self, number: int) -> None:
         if self.listener and slot.tracing:
-            self.listener.formula(self.uses[number], sys._getframe(1))
+            self.listener.formula(self.uses[number], caller())
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return self.listener.iterate(iterable, line) if self.listener and slot.tracing else iterable

@@ -1,6 +1,6 @@
 """Has what a library computes from an unknown value be unknown too, whatever its function does inside.
 
-In the user's source, `np.mean(scores)` runs as `calls.result(np, calls.guesses(), np.mean(calls.argument(scores)))`.
+In the user's source, `np.mean(scores)` runs as `calls.result(np, calls.counts(), np.mean(calls.argument(scores)))`.
 No frame comes between the caller and the function.
 """
 
@@ -13,6 +13,7 @@ from typing import Any
 from oomcheck.locations import is_users_module
 from oomcheck.meta.state import slot
 from oomcheck.meta.values.marking import is_marked, marked
+from oomcheck.meta.values.numbers import as_drawn
 from oomcheck.meta.values.times import marked_if_now
 from oomcheck.tracing.hook_calls import HOOKS, hook_call
 
@@ -25,21 +26,27 @@ class LibraryCalls:
         return slot.tracing.unknowns.guess_count if slot.tracing else 0
 
     @staticmethod
+    def counts() -> tuple[int, int]:
+        """Of the guesses, and of the draws among them."""
+        return (slot.tracing.unknowns.guess_count, slot.tracing.unknowns.draw_count) if slot.tracing else (0, 0)
+
+    @staticmethod
     def argument(value: Any) -> Any:
         if slot.tracing and is_marked(value):
             slot.tracing.unknowns.guess_count += 1
         return value
 
     @staticmethod
-    def result(owner: Any, guesses_before: int, value: Any) -> Any:
+    def result(owner: Any, before: tuple[int, int], value: Any) -> Any:
         """`owner` is the function, or the module or object that it was looked up on."""
         tracing = slot.tracing
         if type(value) is datetime and tracing and tracing.started and tracing.is_steered:
             return marked_if_now(value) if tracing.unknowns.marks_numbers else value
-        if tracing is None or tracing.unknowns.guess_count == guesses_before or not _is_of_a_library(owner):
+        if tracing is None or tracing.unknowns.guess_count == before[0] or not _is_of_a_library(owner):
             return value
         is_wanted = tracing.unknowns.marks_numbers if tracing.is_steered else isinstance(value, float)
-        return marked(value) if is_wanted else value
+        is_drawn = tracing.unknowns.guess_count - before[0] == tracing.unknowns.draw_count - before[1]
+        return value if not is_wanted else as_drawn(value) if is_drawn else marked(value)
 
 
 def _is_of_a_library(owner: Any) -> bool:
@@ -83,7 +90,7 @@ class CallRewriter(ast.NodeTransformer):
         node.args = list(map(_as_argument, node.args))
         for keyword in node.keywords:
             keyword.value = _as_argument(keyword.value)
-        return hook_call("calls.result", node, ast.Name(owner.id, ast.Load()), hook_call("calls.guesses", node), node)
+        return hook_call("calls.result", node, ast.Name(owner.id, ast.Load()), hook_call("calls.counts", node), node)
 
 
 def _as_argument(node: ast.expr) -> ast.expr:

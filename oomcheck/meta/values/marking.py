@@ -83,4 +83,4 @@ def is_marked(value: Any) -> bool:
     for _ in range(3):
         if type(value) in (list, tuple, deque) and value:
             value = value[-1]
-    return type(value) in (UnknownFloat, UnknownInteger, UnknownArray)
+    return type(value) is UnknownArray or (type(value) in (UnknownFloat, UnknownInteger) and not value.is_drawn)

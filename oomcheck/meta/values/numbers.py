@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,9 +36,22 @@ def guessed_integer(usual: int) -> Size:
     return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value if tracing.started else value
 
 
+def _whole(number: Any, usual: int) -> Any:
+    """The integer that an unknown float is rounded to."""
+    return usual if number.is_drawn else guessed_integer(usual)
+
+
+def as_drawn(value: Any) -> Any:
+    """A random number of the script's own loop. A test of it is a branch, but a size from it is real."""
+    if type(value) is int or not isinstance(number := UnknownFloat().derived(value), _Unknown):
+        return value
+    number.is_drawn = True
+    return number
+
+
 def truncated(number: float) -> int:
     """For `int` of an unknown float, which would give back a plain one."""
-    guessed = guessed_integer(float.__int__(number))
+    guessed = _whole(number, float.__int__(number))
     return guessed if type(guessed) is UnknownInteger else int(guessed)
 
 
@@ -65,6 +78,8 @@ class _Float(float):
 class _Unknown:
     scalar: Any = None
     """The NumPy number that it stands for, if any. It then has that one's attributes and arithmetic."""
+    is_drawn = False
+    """Whether it follows only from random draws, whose ends have been tried."""
     found_equal: Any = None
     """The number that a test has found it to equal. A search must then find it too, as `index` does after `in`."""
 
@@ -75,8 +90,8 @@ class _Unknown:
             return found
         return lambda *args, **kwargs: self.derived(found(*args, **kwargs))
 
-    def derived(self, value: Any) -> Any:
-        """Makes a number that was computed from this one unknown too."""
+    def derived(self, value: Any, other: Any = None) -> Any:
+        """Makes a number that was computed from this one, and perhaps another, unknown too."""
         is_numpys = isinstance(value, np.integer | np.floating)
         plain = value.item() if is_numpys else value
         if type(plain) not in (int, float):
@@ -85,6 +100,7 @@ class _Unknown:
             UnknownFloat(plain) if type(plain) is float else UnknownInteger.read_at(vars(self).get("line", ""), plain)
         )
         number.scalar = value if is_numpys else None
+        number.is_drawn = self.is_drawn and (not isinstance(other, _Unknown) or other.is_drawn)
         return number
 
 
@@ -95,18 +111,18 @@ class UnknownFloat(_Unknown, _Float):
         return decide(True) if _asked_by_job() else float.__bool__(self)
 
     def __neg__(self) -> float:
-        return UnknownFloat(float.__neg__(self))
+        return cast(float, self.derived(float.__neg__(self)))
 
     def __abs__(self) -> float:
-        return UnknownFloat(float.__abs__(self))
+        return cast(float, self.derived(float.__abs__(self)))
 
     def __int__(self) -> int:
-        return int(guessed_integer(float.__int__(self))) if _asked_by_job() else float.__int__(self)
+        return int(_whole(self, float.__int__(self))) if _asked_by_job() else float.__int__(self)
 
     def __round__(self, digits: Any = None) -> Any:
         if digits is not None:
-            return UnknownFloat(float.__round__(self, digits))
-        return guessed_integer(float.__round__(self)) if _asked_by_job() else float.__round__(self)
+            return self.derived(float.__round__(self, digits))
+        return _whole(self, float.__round__(self)) if _asked_by_job() else float.__round__(self)
 
 
 class UnknownInteger(_Unknown, int):
@@ -147,7 +163,7 @@ def note_if_size(arguments: Sequence[Any], caller: FrameType) -> None:
     integers = [
         each for value in arguments for each in (value if type(value) is list else [value]) if type(each) is int
     ]
-    if place == _place(caller) and int.__int__(number) in integers:
+    if place == _place(caller) and int.__int__(number) in integers and not number.is_drawn:
         unknowns.sizing_lines.add(number.line or current_line())
 
 
@@ -183,8 +199,8 @@ def _on_plain(name: str, number: float, other: Any) -> Any:
 def _arithmetic(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any]:
     def method(self: UnknownFloat | UnknownInteger, other: Any) -> Any:
         if self.scalar is not None and isinstance(other, int | float):  # NumPy divides by zero without an error
-            return self.derived(getattr(self.scalar, name)(other))
-        return self.derived(_on_plain(name, self, other))
+            return self.derived(getattr(self.scalar, name)(other), other)
+        return self.derived(_on_plain(name, self, other), other)
 
     return method
 
@@ -192,7 +208,7 @@ def _arithmetic(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any
 def _rounding(function: Callable[[float], int]) -> Callable[[float], Any]:
     def method(self: float) -> Any:
         plain = function(float.__float__(self))
-        return guessed_integer(plain) if _asked_by_job() else plain
+        return _whole(self, plain) if _asked_by_job() else plain
 
     return method
 

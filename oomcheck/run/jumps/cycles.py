@@ -118,6 +118,8 @@ class Progress:
     hits: set[Comparison] = field(default_factory=set)
     jumped: int = 0
     """The cycles that were skipped just before the present one."""
+    since_level_jump: float = math.inf
+    """The cycles since a jump over which no pile grew steadily."""
     landings: Counter[Comparison] = field(default_factory=Counter)
     released_at: int | None = None
     random_state: object = None
@@ -147,7 +149,7 @@ class Progress:
         self.restless = new if Path in map(type, new) else []  # a test alone reads a variable that is carried
 
     def add(self, cycle: Counts) -> None:
-        self.cycles = [*self.cycles[-1:], cycle]
+        self.cycles, self.since_level_jump = [*self.cycles[-1:], cycle], self.since_level_jump + 1
         if cycle.epochs:
             self.epoch_sizes[cycle.size] += 1
 
@@ -203,7 +205,9 @@ class Progress:
         is_usual = before.size == latest.size or (latest.size in repeated and latest.updates == _usual(repeated))
         # A small tensor that is freed late can hide the one that a pile has gained.
         is_level = latest.alive == 0 and (before.alive <= 0 or latest.added <= SMALL)
-        return is_usual and (is_level or (len(self.cycles) > 1 and before.alive == latest.alive > 0))
+        # What a landing adds to a cache is counted in the cycle after it, and says nothing of the next.
+        is_rising = len(self.cycles) > 1 and before.alive == latest.alive > 0 and self.since_level_jump > 3
+        return is_usual and (is_level or is_rising)
 
     def shows_pace(self, feeds: set[Feed], *, has_new_feed: bool) -> bool:
         """Takes the feeds that moved in the latest cycle, and says whether the next will move them as far.

@@ -120,6 +120,8 @@ class Jumper:
             return
         cycle = counts.since(before.counts)
         progress.add(cycle)
+        if progress.since_level_jump == 1:
+            self.landings.caches[loop.line].note_landing(self._steps.piles_with_running_step())
         self._spare_traces([feed for feed, place in places.items() if place != before.places.get(feed)], cycle)
         feeds = {feed: rate for feed, place in places.items() if (rate := place - before.places.get(feed, place)) > 0}
         is_known = self._learn(loop, site, comparisons, before, set(feeds))
@@ -210,6 +212,10 @@ class Jumper:
             counts=self._counts(loop)._replace(**self._steps.after_skips()),
             places={feed: feed.next_place for feed in progress.now.places},
         )
+        self._tracing.unknowns.landed_in = len(self._tracing.recorder.programs)
+        if cycle.alive <= 0:
+            progress.since_level_jump, kept = 0, self._steps.piles_with_running_step()
+            self.landings.caches[loop.line].note_jump(kept, self._steps.count, cycles * cycle.steps)
         progress.jumped, self.jumped[loop.line], self.steps_at_last_jump = cycles, cycle.steps, self._steps.rehearsed
 
     def _draw(self, loop: Loop, drawn: list[tuple[Drawn, int]], cycles: int, step: float) -> int:

@@ -15,6 +15,7 @@ from oomcheck.meta.state import Tracing
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed, Thrift
 from oomcheck.run.jumps import variable_limits
 from oomcheck.run.jumps.budget import Budget
+from oomcheck.run.jumps.caches import Caches
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, movers
 from oomcheck.run.jumps.loops import Loop
@@ -52,6 +53,8 @@ class Landings:
         self._ran_through: set[str] = set()
         self._behind: list[tuple[Side, Rates]] = []
         self.tables = Tables()
+        self.caches: dict[str, Caches] = defaultdict(Caches)
+        """By the line of their loop."""
         self.on_horizon: Callable[[], None] = lambda: None
         """Is called when a loop with no end in sight has gone on for long enough."""
         self.on_endless: Callable[[], NoReturn]
@@ -64,6 +67,10 @@ class Landings:
         # Only the whole run tells a count from a number of the data's, which may rise evenly for a few steps.
         for side in (side for side, rates in self._behind if not rates.has_gone_round(side)):
             self._doubt_test(side)
+        for line, caches in self.caches.items():
+            if caches.most_bytes:
+                what = f"The loop at {line} keeps a further tensor at each landing, and may do so between them too."
+                self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"), caches.most_bytes)
         if self._steps.input_sizes.fell_behind():
             what = "The models' inputs grow with the steps, and follow something that no jump could move."
             self._tracing.guess(doubt(what, REHEARSE_ALL, key="rehearse"))

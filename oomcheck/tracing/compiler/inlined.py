@@ -49,12 +49,16 @@ class _Calls:
         return 0 if is_dynamo_compiling() else listening[0].calls.guesses()
 
     @staticmethod
+    def counts() -> Any:
+        return None if is_dynamo_compiling() else listening[0].calls.counts()
+
+    @staticmethod
     def argument(value: Any) -> Any:
         return value if is_dynamo_compiling() else listening[0].calls.argument(value)
 
     @staticmethod
-    def result(owner: Any, guesses_before: int, value: Any) -> Any:
-        return value if is_dynamo_compiling() else listening[0].calls.result(owner, guesses_before, value)
+    def result(owner: Any, before: Any, value: Any) -> Any:
+        return value if is_dynamo_compiling() else listening[0].calls.result(owner, before, value)
 
 
 class Hooks:
@@ -69,6 +73,10 @@ class Hooks:
     @staticmethod
     def watch(number: int, table: Any, index: Any) -> Any:
         return table if is_dynamo_compiling() else listening[0].watch(number, table, index)
+
+    @staticmethod
+    def formula(number: int) -> Any:
+        return None if is_dynamo_compiling() else listening[0].formula(number)
 
     @staticmethod
     def iterate(iterable: Any, line: str) -> Any:

@@ -29,7 +29,7 @@ Outcomes = Callable[..., Sequence[Any]]
 """Is given the real function and then its arguments. No outcomes leaves the draw to that function."""
 
 _DRAWS_MASKS = "_compute_mask_indices"
-_SAMPLES = 1000
+_SAMPLES, _MOST_SIZES = 1000, 4
 _MOST_REPEATS = 1000
 """A line that draws more often in one step may be waiting for a number that it has not had yet."""
 
@@ -149,19 +149,23 @@ def _is_decided() -> bool:
     tracing = slot.tracing
     if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
         return False
-    tracing.unknowns.guess_count += tracing.is_steered and not tracing.fetching
-    return tracing.decides_draws or (tracing.is_steered and not tracing.fetching)
+    is_the_loops = tracing.is_steered and not tracing.fetching
+    tracing.unknowns.guess_count += is_the_loops
+    tracing.unknowns.draw_count += is_the_loops
+    return tracing.decides_draws or is_the_loops
 
 
 def _turn(place: tuple[str, int, int]) -> int:
     """A script's loop may be making data, so its draws are real, but for the second and next few steps of each line.
 
-    Those take each outcome in turn, at a time when the optimizer has its state.
+    Those take each outcome in turn, at a time when the optimizer has its state. The step after a jump takes the
+    highest again, since what it is multiplied by may have grown.
     """
     tracing = current()
     steps = tracing.kept.setdefault(("steps that drew", *place[:2]), set())
     steps.add(len(tracing.recorder.programs))
-    return len(steps) - 2 if place[2] == 1 else -1
+    has_landed = len(steps) > 2 * MOST_OUTCOMES + 2 and len(tracing.recorder.programs) == tracing.unknowns.landed_in
+    return -1 if place[2] != 1 else 0 if has_landed else len(steps) - 2
 
 
 def end_in_turn() -> float | None:
@@ -169,6 +173,12 @@ def end_in_turn() -> float | None:
     tracing = current()
     is_own = tracing.started and tracing.is_steered and not tracing.fetching and asked_by_user()
     return {0: 1.0, 1: 0.0}.get(_turn(visit())) if is_own else None
+
+
+def _is_few_numbers(value: Any) -> bool:
+    """Such as a size, or a height and a width. Anything more may be the script's data."""
+    is_short = type(value) in (list, tuple) and len(value) <= _MOST_SIZES
+    return all(map(_is_few_numbers, value)) if is_short else isinstance(value, Real)
 
 
 def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -182,7 +192,8 @@ def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) 
     if not len(found):
         return real(*args, **kwargs)
     if current().is_steered:
-        return found[turn] if turn < len(found) and isinstance(found[0], Real) else real(*args, **kwargs)
+        drawn = real(*args, **kwargs)  # in any case, so that the generator moves on as in the real run
+        return found[turn] if turn < len(found) and _is_few_numbers(found[0]) else drawn
     chosen = pick(found, place)
     return DrawnFloat.between(chosen, min(found), max(found)) if type(chosen) is float else chosen
 
