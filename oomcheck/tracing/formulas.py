@@ -82,7 +82,7 @@ def _own_formulas(
         whole = _spelt_out(test, defined)
         before = [*beats, *(own_beats[: own_beats.index(test)] if test in own_beats else ())]
         if before and any(_is_uneven(part) or _is_remainder(part) for part in ast.walk(whole)):
-            yield before[0], _formula_of(ast.BoolOp(ast.And(), [*before, whole]))
+            yield before[0], _formula_of(ast.copy_location(ast.BoolOp(ast.And(), [*before, whole]), whole))
         if _is_uneven_and_plain(whole) and (formula := _formula_of(whole)).uneven:
             yield test, formula
 
@@ -148,7 +148,9 @@ def _formula_of(test: ast.expr) -> Formula:
     joint = body if isinstance(body, ast.BoolOp) else None
     moved = {name for part in ast.walk(body) if _is_uneven(part) or part is joint for name in _names(part)}
     uneven = frozenset(place for place, name in enumerate(names) if name in moved)
-    function = eval(f"lambda {', '.join(names)}: {ast.unparse(body)}", {"__builtins__": _BUILTINS})
+    tree: Any = ast.parse(f"lambda {', '.join(names)}: 0", mode="eval")
+    tree.body.body = body
+    function = eval(compile(ast.fix_missing_locations(tree), "<formula>", "eval"), {"__builtins__": _BUILTINS})
     return Formula(function, [compile(text, "<formula>", "eval") for text in inputs.found], uneven)
 
 
@@ -179,7 +181,7 @@ def _names(node: ast.AST) -> set[str]:
 def _is_input(node: ast.AST) -> bool:
     """A variable, an attribute or a named item of one, or its length."""
     if isinstance(node, ast.Call):
-        return ast.unparse(node.func) == "len" and len(node.args) == 1 and _is_input(node.args[0])
+        return getattr(node.func, "id", "") == "len" and len(node.args) == 1 and _is_input(node.args[0])
     if isinstance(node, ast.Subscript):
         return isinstance(node.slice, ast.Constant) and type(node.slice.value) is str and _is_input(node.value)
     return isinstance(node, ast.Name) or (isinstance(node, ast.Attribute) and _is_input(node.value))
@@ -193,12 +195,13 @@ class _Inputs(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, ast.expr) and _is_input(node):
-            return ast.Name(f"_{self.found.setdefault(ast.unparse(node), len(self.found))}", ast.Load())
+            place = self.found.setdefault(ast.unparse(node), len(self.found))
+            return ast.copy_location(ast.Name(f"_{place}", ast.Load()), node)
         if not isinstance(node, ast.Call):
             return self.generic_visit(node)
         if isinstance(node.func, ast.Attribute):  # a method's owner is the input, since it may be what moves
             node.func.value = self.visit(node.func.value)
-        elif ast.unparse(node.func) not in _BUILTINS:
+        elif getattr(node.func, "id", "") not in _BUILTINS:
             node.func = self.visit(node.func)
         node.args, node.keywords = [*map(self.visit, node.args)], [*map(self.visit, node.keywords)]
         return node

@@ -1,6 +1,7 @@
 """Passes over the items of an iterator by really drawing them, and stops at one that is larger than all before it."""
 
 import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,9 @@ class Drawn:
         self.ended = self.is_too_slow = False
         self.on_dropped: Callable[[int], None] = lambda count: None
         """Is told how many items have been given or dropped so far."""
-        self._count = 0
+        self._count = self.latest_record = 0
+        self.worth_drawing = math.inf
+        """How many items hold all the records that there is time to find, if an earlier pass has shown that."""
 
     def __iter__(self) -> "Drawn":
         return self
@@ -36,7 +39,7 @@ class Drawn:
     def _is_record(self, item: Any, step: float) -> bool:
         pairs = list(itertools.zip_longest(self._measure(item), self._largest, fillvalue=0))
         if found := any(size > step * largest for size, largest in pairs):
-            self._largest = [max(pair) for pair in pairs]
+            self._largest, self.latest_record = [max(pair) for pair in pairs], self._count + len(self._ahead)
         return found
 
     @property
@@ -65,7 +68,7 @@ def skip_together(sources: Sequence[tuple[Drawn, int]], cycles: int, step: float
     ahead, so that the last one is never dropped. Once the time is up, the items are only taken to have been dropped.
     """
     for done in range(cycles):
-        if any(items._seconds < 0 for items, _ in sources):
+        if any(items._seconds < 0 or items._count > items.worth_drawing for items, _ in sources):
             for items, _ in sources:
                 items.is_too_slow = True
             return cycles

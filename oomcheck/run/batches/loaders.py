@@ -105,6 +105,9 @@ class Loaders:
         if key not in self._by_key:
             self.loaders.append(self._by_key.setdefault(key, Loader(Dims(None))))
         feed = StreamFeed(source, self._by_key[key], self._seconds, self._progress)
+        # One that ran out of time in an earlier pass is a doubt in any case, and would take that time again.
+        if (latest := self._shelf.find(name_for("stream", line, len(self._streams)))) is not None:
+            feed.items.worth_drawing = latest
         self._streams.append((feed, line))
         return feed
 
@@ -246,10 +249,11 @@ class Loaders:
                 guess = tail.doubt_after(fed.next_place, line, self._seconds)
             if guess:
                 self._tracing.guess(guess)
-        for feed, line in self._streams:
+        for number, (feed, line) in enumerate(self._streams):
             found = feed.found
             if feed.items.is_too_slow and not self.samples:
                 self._tracing.guess(_cut_short(f"{len(found.descriptions):,} batches", line))
+                self._shelf.keep(name_for("stream", line, number), feed.items.latest_record)
             if found.descriptions:
                 feed.loader.dims = Dims.of(list(found.descriptions.values()))
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)

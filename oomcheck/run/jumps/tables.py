@@ -34,6 +34,8 @@ def is_table(value: Any) -> bool:
     """The rows of an array are alike, so only one of single numbers, or of a few integers each, can say a size."""
     if type(value) is torch.Tensor and not is_meta(value):
         is_row, holds_integers = value.dtype is not torch.bfloat16, value.dtype in (torch.int32, torch.int64)
+    elif isinstance(value, np.memmap) and value.size > _MOST_ITEMS:  # a corpus's tokens, which would have to be read
+        return False
     elif isinstance(value, np.ndarray):
         is_row, holds_integers = value.dtype.kind in "biufO", value.dtype.kind in "iu"
     else:
@@ -98,7 +100,8 @@ def _candidates(table: Any, is_backward: bool) -> Iterable[tuple[int, Any]]:
     if numbers.dtype == bool:
         return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))[::way]
     rows = numbers, *current().part(SampleTables).named_by_each(numbers)
-    places = np.arange(len(numbers))[::way][np.unique(np.concatenate([_rising(row[::way]) for row in rows]))]
+    places = np.unique(np.concatenate([_rising(row[::way]) for row in rows]))
+    places = len(numbers) - 1 - places if is_backward else places
     return zip(places.tolist(), numbers[places].tolist(), strict=True)
 
 
