@@ -40,6 +40,8 @@ def _styles() -> dict[str, Any]:
 def _own_plan(model: Any, ranks: int) -> dict[str, str]:
     # transformers 4 lists each layer twice, once as the model without its head names it.
     names, listed = [name for name, _ in model.named_modules()], getattr(model, "_tp_plan", None) or {}
+    base = getattr(getattr(model, "config", None), "base_model_tp_plan", None) or {}  # 4.55 leaves this part out
+    listed = {f"{model.base_model_prefix}.{pattern}": style for pattern, style in base.items()} | listed
     plan = {pattern: style for pattern, style in listed.items() if any(fnmatchcase(name, pattern) for name in names)}
     if not plan:
         remedy = f"Give `{_KEY}_plan`, as in `{{blocks.*.up: colwise, blocks.*.down: rowwise}}`."
