@@ -114,7 +114,7 @@ class Jumper:
         with unheard():
             values: dict[Hashable, float] = {**read_variables(site, variables, ran), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
-        state = _random_state()
+        state = _random_state(), self._tracing.unknowns.draw_count  # the script may have generators of its own
         draws, progress.random_state = state != progress.random_state, state
         if (before := progress.advance(Moment(counts, values, places, self._steps.pile_sizes()))) is None:
             return

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence, Sized
 from numbers import Real
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ Outcomes = Callable[..., Sequence[Any]]
 """Is given the real function and then its arguments. No outcomes leaves the draw to that function."""
 
 _DRAWS_MASKS = "_compute_mask_indices"
-_SAMPLES, _MOST_SIZES = 1000, 4
+_SAMPLES, _MOST_SIZES = 100_000, 4
 _MOST_REPEATS = 1000
 """A line that draws more often in one step may be waiting for a number that it has not had yet."""
 
@@ -78,8 +78,13 @@ def _sample(_: Any, population: Sequence[Any], k: int) -> Sequence[Any]:
 
 def _sampled(real: Any, *args: Any, **kwargs: Any) -> Sequence[Any]:
     """For a distribution with no ends: the highest and the lowest of many draws."""
-    values = [real(*args, **kwargs) for _ in range(_SAMPLES)]
-    return _choice(real, sorted(set(values))) if isinstance(values[0], Real) else ()
+    if not isinstance(real(*args, **kwargs), Real):
+        return ()
+    known, key = current().kept, (getattr(real, "func", real).__qualname__, repr((args, kwargs)))
+    if key not in known:
+        values = {real(*args, **kwargs) for _ in range(_SAMPLES)}
+        known[key] = _choice(real, list(values)) if len(values) <= MOST_OUTCOMES else [max(values), min(values)]
+    return cast(Sequence[Any], known[key])
 
 
 def _of_arrays(outcomes: Outcomes, place_of_size: int) -> Outcomes:

@@ -8,6 +8,8 @@ DRAWN = {
     "a scale": "int(60_000 * random.uniform(0.1, 1))",
     "NumPy's scale": "round(60_000 * np.random.uniform(0.1, 1))",
     "through a function": "math.ceil(math.exp(random.uniform(2, 11)))",
+    "a generator's": "generator.integers(8, 60_000)",
+    "a long tail": "int(np.random.lognormal(7.2, 1))",
     "NumPy's choice": "np.random.choice([8, 60_000]) // 8 * 8",
     "a rare choice": "int(generator.choice([8, 60_000], p=[1 - 1e-5, 1e-5]))",
     "an index": "[8, 60_000][np.random.choice(np.arange(2))]",
