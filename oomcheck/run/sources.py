@@ -6,14 +6,22 @@ import enum
 import io
 import os
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 from oomcheck.locations import is_users
+from oomcheck.meta.state import slot
 from oomcheck.patching import patch, wrap
 from oomcheck.trace.script import Flag, Sources
 
 _SUFFIXES = (".py", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".ipynb")
 _MOST_FILES = 400
+
+
+@dataclass
+class FilesOpened:
+    count: int = 0
+    """For reading, by the script itself and not by its loaders."""
 
 
 class SourceWatcher:
@@ -31,6 +39,8 @@ class SourceWatcher:
 
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         opened = original(file, mode, *args, **kwargs)
+        if slot.tracing and "r" in mode and not slot.tracing.fetching:
+            slot.tracing.part(FilesOpened).count += 1
         name = os.fspath(file) if isinstance(file, str | os.PathLike) else None
         is_wanted = (
             isinstance(name, str) and name.endswith(_SUFFIXES) and "r" in mode and len(self._files) < _MOST_FILES

@@ -123,6 +123,7 @@ class Progress:
     landings: Counter[Comparison] = field(default_factory=Counter)
     released_at: int | None = None
     random_state: object = None
+    files_opened: int = 0
     accumulated: int = 0
     """The batches that were waiting for their update when the latest cycle ended."""
     epoch_sizes: Counter[tuple[int, int, int]] = field(default_factory=Counter)

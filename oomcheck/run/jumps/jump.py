@@ -25,6 +25,7 @@ from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.search import REACH, read_variables
 from oomcheck.run.precedents import Precedents
+from oomcheck.run.sources import FilesOpened
 from oomcheck.run.steps import SMALL, Skipped, Steps
 from oomcheck.trace.format import Action
 from oomcheck.tracing.comparisons import Comparison, Operand
@@ -114,8 +115,7 @@ class Jumper:
         with unheard():
             values: dict[Hashable, float] = {**read_variables(site, variables, ran), **comparisons.values()}
         counts, places = self._counts(loop), {feed: feed.next_place for feed in self._feeds()}
-        state = _random_state(), self._tracing.unknowns.draw_count  # the script may have generators of its own
-        draws, progress.random_state = state != progress.random_state, state
+        draws = self._draws_its_sizes(progress)
         if (before := progress.advance(Moment(counts, values, places, self._steps.pile_sizes()))) is None:
             return
         cycle = counts.since(before.counts)
@@ -133,6 +133,14 @@ class Jumper:
             room = 0
         if room := self._tracing.part(Precedents).follow(("jump", loop.line, loop.index, counts.steps), room):
             self._jump(loop, site, int(room), feeds, variables, emptying)
+
+    def _draws_its_sizes(self, progress: Progress) -> bool:
+        """Whether the cycle drew random numbers, whose ends have been tried, and opened no file that they may pick."""
+        state = _random_state(), self._tracing.unknowns.draw_count  # the script may have generators of its own
+        opened = self._tracing.part(FilesOpened).count
+        draws = state != progress.random_state and opened == progress.files_opened
+        progress.random_state, progress.files_opened = state, opened
+        return draws
 
     def _learn(self, loop: Loop, site: Site, comparisons: Comparisons, before: Moment, feeds: set[Feed]) -> bool:
         """Takes the cycle that has just ended, in which these feeds moved. Says whether it stands for the next ones."""

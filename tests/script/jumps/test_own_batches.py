@@ -72,6 +72,18 @@ def test_a_long_run_of_draws_from_such_a_dataset_is_a_doubt(check_script):
     assert "batches of many sizes" in check_script(DATASET + code, rehearse=30).doubts[0]
 
 
+def test_a_long_run_of_files_that_are_drawn_at_random_is_a_doubt(check_script):
+    code = """
+        import random, numpy as np
+        paths = [f"{at:04}.npy" for at in range(3000)]
+        for at, path in enumerate(paths):
+            np.save(path, np.zeros(2 + at**2 % 2971, np.uint8))
+        for step in range(50_000):
+            train(torch.zeros(len(np.load(random.choice(paths))), 64))
+    """
+    assert "batches of many sizes" in check_script(code, rehearse=30).doubts[0]
+
+
 ROWS = {
     "an array's row": ("table = np.stack([sizes * 0, sizes], 1)", "table[step, 1]"),
     "a tensor's row": ("table = torch.from_numpy(np.stack([sizes * 0, sizes], 1))", "int(table[step][1])"),
