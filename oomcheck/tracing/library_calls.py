@@ -10,6 +10,8 @@ from datetime import datetime
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from oomcheck.locations import is_users_module
 from oomcheck.meta.state import slot
 from oomcheck.meta.values.marking import is_marked, marked
@@ -46,7 +48,9 @@ class LibraryCalls:
             return value
         is_wanted = tracing.unknowns.marks_numbers if tracing.is_steered else isinstance(value, float)
         is_drawn = tracing.unknowns.guess_count - before[0] == tracing.unknowns.draw_count - before[1]
-        return value if not is_wanted else as_drawn(value) if is_drawn else marked(value)
+        if is_drawn and type(value) is not np.ndarray:  # the ends of an array are not tried
+            return as_drawn(value) if is_wanted else value
+        return marked(value) if is_wanted else value
 
 
 def _is_of_a_library(owner: Any) -> bool:

@@ -24,6 +24,18 @@ def test_a_size_that_is_drawn_counts_at_its_largest_with_no_doubt(check_script, 
     assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
 
 
+@pytest.mark.parametrize("draw", ["np.random.rand(1)[0]", "np.random.uniform(size=32).min()"])
+def test_a_rare_branch_on_an_array_of_draws_is_taken(check_script, draw):
+    code = f"""
+        import numpy as np
+        for step in range(300_000):
+            train(torch.zeros(8, 64))
+            if {draw} < 2e-6:
+                torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    assert check_script(code, rehearse=40).peak_allocated_bytes > GIB
+
+
 def test_a_size_from_a_draw_and_a_loss_is_still_a_doubt(check_script):
     code = """
         import random
