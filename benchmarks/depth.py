@@ -13,7 +13,7 @@ _TRACED_STEPS, _REAL_STEPS = 25, 205
 
 
 def traced_step(bench: Bench) -> list[Row]:
-    cost = cost_of_a_step(bench, _SCRIPT, _REAL_STEPS, _TRACED_STEPS, hollow_calls=False)
+    cost = cost_of_a_step(bench, _SCRIPT, _REAL_STEPS, _TRACED_STEPS, "--counts-steps")
     result = f"{cost.ours:.0f} ms a step, {cost.ratio:.1f} times the mock GPU's {cost.real:.1f} ms"
     return [Row.of(f"12 layers: {_TRACED_STEPS} traced steps", cost.usage, result, "at most 6", cost.ratio <= 6)]
 

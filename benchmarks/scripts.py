@@ -4,7 +4,7 @@ import json
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from benchmarks.bench import JOBS, Bench, Row, summary
 from benchmarks.processes import Usage, measure, on_mock
@@ -111,10 +111,10 @@ class StepCost(NamedTuple):
         return self.ours / self.real
 
 
-def cost_of_a_step(bench: Bench, name: str, real_steps: int, our_steps: int, **keys: Any) -> StepCost:
+def cost_of_a_step(bench: Bench, name: str, real_steps: int, our_steps: int, *flags: str) -> StepCost:
     """The difference between a run of five steps and one of so many, on the mock GPU and under oomcheck."""
     real = (partial(measure, on_mock(JOBS / "scripts" / name, "--steps", str(steps))) for steps in (5, real_steps))
-    ours = (partial(verdict_of, bench, name, "--steps", str(steps), **keys) for steps in (5, our_steps))
+    ours = (partial(verdict_of, bench, name, "--steps", str(steps), *flags) for steps in (5, our_steps))
     few_real, more_real, few, more = bench.medians(*real, *ours)
     seconds = (more_real.wall - few_real.wall) / (real_steps - 5), (more.wall - few.wall) / (our_steps - 5)
     return StepCost(1000 * seconds[0], 1000 * seconds[1], more)

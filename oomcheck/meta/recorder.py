@@ -187,6 +187,10 @@ class Recorder:
                 self.enter(Phase.FORWARD)
             self._forward_sites[number] = self._site()
 
+    def move_newest_node(self, site: Site) -> None:
+        """Takes the newest autograd node to have been made there."""
+        self._forward_sites[torch._C._autograd._get_sequence_nr() - 1] = site
+
     def allocate(self, request: Request) -> RecordedAllocation:
         if self.at_first_allocation:
             self.at_first_allocation()

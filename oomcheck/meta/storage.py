@@ -46,6 +46,7 @@ class Storage:
     """What oomcheck knows of one of PyTorch's storages. It is an attribute of that storage, and so dies with it."""
 
     __slots__ = (
+        "__weakref__",
         "allocation",
         "card",
         "classes",

@@ -35,6 +35,8 @@ class Unknowns:
     """The program that followed the latest jump."""
     numbers_read: int = 0
     """How often one has been read out of a tensor."""
+    values_read: int = 0
+    """How often the values of a tensor have been looked at, for whatever reason."""
     readings: list[Any] | None = None
     """While a script's model is traced: each value that it has read, as a `Reading`."""
     lengths_given: dict[int, Any] = field(default_factory=dict)

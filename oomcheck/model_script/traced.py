@@ -27,6 +27,7 @@ from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
 from oomcheck.tracing import tracer
 from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.compiler import entry
+from oomcheck.tracing.layers.patterns import Unlike
 from oomcheck.tracing.long_loops.passes import lengthen_at_shape, with_short_loops
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass, Progression, run_pass
@@ -48,10 +49,16 @@ def trace_job(
     preload(settings, isolation)
 
     def trace_with(real: list[str]) -> Trace:
-        one_pass = functools.partial(run_pass, functools.partial(_run, settings, real, isolation), gpu, shape)
+        shares_layers = settings.hollow_calls
 
         def whole(choices: Choices) -> Pass | FailedPass:
-            return isolation.run(lambda: one_pass(choices))
+            nonlocal shares_layers
+            job = functools.partial(_run, settings, real, isolation, shares_layers)
+            done = isolation.run(lambda: run_pass(job, gpu, shape, choices))
+            if isinstance(done, FailedPass) and done.shared_layers:
+                shares_layers = False
+                return whole(choices)
+            return done
 
         run = whole if settings.rehearse == "all" else with_short_loops(whole, lengthen_at_shape)
         return tracer.best_trace(run, symbolic=symbolic, known=known)
@@ -79,9 +86,14 @@ def preload(settings: Settings, isolation: Isolation) -> None:
 
 
 def _run(
-    settings: Settings, real: list[str], isolation: Isolation, sizes: SymbolValues, observer: Observer
+    settings: Settings,
+    real: list[str],
+    isolation: Isolation,
+    shares_layers: bool,
+    sizes: SymbolValues,
+    observer: Observer,
 ) -> Progression:
-    tracing = observer.tracing
+    tracing, observer.layers.may_be_hollow = observer.tracing, shares_layers
     tracing.unknowns.least_sizes = settings.least_sizes
     tracing.unknowns.bounds = {line: arithmetic.evaluate(bound, sizes) for line, bound in settings.bounds.items()}
     tracing.unknowns.draws_shape_batches = True
@@ -90,7 +102,10 @@ def _run(
     job = Job(settings, real)
     extensions.apply_declarations()
     gc.collect(0)
-    return _follow(Updates(job, sizes, tracing))
+    progression = _follow(Updates(job, sizes, tracing))
+    if observer.layers.is_contradicted:  # the job has caught the error
+        raise Unlike
+    return progression
 
 
 def _follow(updates: Updates) -> Progression:

@@ -12,7 +12,6 @@ from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.model_script.loop import Job
-from oomcheck.run.hollow.model_state import ModelState
 from oomcheck.trace.format import Action
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind
@@ -22,6 +21,7 @@ from oomcheck.tracing.assemble import kind_of
 from oomcheck.tracing.garbage import Garbage
 from oomcheck.tracing.patches import random_draws
 from oomcheck.tracing.patches.data_ptr import NativeCalls
+from oomcheck.tracing.variables.model_state import ModelState
 
 MODEL_PHASES = (Phase.INPUTS, Phase.FORWARD, Phase.LOSS)
 _SPARE_UPDATES = 2

@@ -45,6 +45,8 @@ class Plan(NamedTuple):
 
     traced_steps: frozenset[int] | None = frozenset()
     """Those that may not run hollow. None says that none may."""
+    shares_layers: bool = True
+    """Whether layers that are alike may share one trace."""
     held: Mapping[str, bool] = {}
     """The branches of the loop that keep to one side."""
     watched: frozenset[str] = frozenset()
@@ -78,6 +80,7 @@ class Stopped(NamedTuple):
     failure: FailedPass
     was_symbolic: bool
     ran_hollow: bool
+    shared_layers: bool
     jumped: str
     """The line of the outermost loop that was jumped, or ""."""
     missed_an_item: bool
@@ -116,6 +119,7 @@ class ScriptPass(ABC):
             tracing, plan.traced_steps if settings.hollow_calls else None, symbolic=choices.symbolic
         )
         self._observer = observer = ScriptObserver(tracing, self._rehearsal, self._budget)
+        observer.layers.may_be_hollow = plan.shares_layers and settings.hollow_calls
         self._steering = Steering(tracing, plan.held, lambda: observer.updates)
         library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds, plan.unjumped)
@@ -176,7 +180,7 @@ class ScriptPass(ABC):
         self._listener.step_begins()
         if steps.rehearsed < _STEPS_WITHOUT_JUMP or steps.rehearsed % 16 == 0:
             self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
-        if self._rehearsal.pieces.is_contradicted:
+        if self._rehearsal.pieces.is_contradicted or self._observer.layers.is_contradicted:
             self._stop()
         sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
         self.tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
@@ -218,6 +222,8 @@ class ScriptPass(ABC):
         """A plan says that the pass must be run again."""
         observer, tracing, plan = self._observer, self.tracing, self._plan
         sys.setprofile(None)
+        if observer.layers.is_contradicted:
+            return plan._replace(shares_layers=False)
         observer.finish()
         if not observer.steps.position:
             return Idle(on_cpu=bool(observer.optimizers and not observer.seen_models))
@@ -251,8 +257,10 @@ class ScriptPass(ABC):
         """Adds what only this kind of pass knows."""
         return trace
 
-    def _stopped(self, error: BaseException) -> Stopped:
+    def _stopped(self, error: BaseException) -> Stopped | Plan:
         sys.setprofile(None)
+        if self._observer.layers.is_contradicted:
+            return self._plan._replace(shares_layers=False)
         failure, is_check = failed_pass(self.tracing, error), is_deliberate(error)
         of_tensors = not isinstance(error, OSError | ImportError)  # no symbol and no hollow call causes those
         has_symbols = self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0
@@ -260,6 +268,7 @@ class ScriptPass(ABC):
             failure._replace(error=self._explain(error, failure.error)),
             of_tensors and self._choices.symbolic and has_symbols,
             of_tensors and self._rehearsal.pieces.has_run_hollow,
+            of_tensors and self._observer.layers.has_run_hollow,
             max(self._jumper.jumped, key=self._jumper.jumped.__getitem__, default=""),
             isinstance(error, LookupError),
             self._steering.turned or (self._steering.latest if is_check else None),

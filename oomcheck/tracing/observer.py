@@ -39,6 +39,7 @@ from oomcheck.trace.labels import GRADIENT_OF, Category, Phase
 from oomcheck.trace.lengths import spread_lengths
 from oomcheck.trace.symbols import Suffix
 from oomcheck.tracing.annotator import Annotator, SymbolValues, annotator
+from oomcheck.tracing.layers.sharing import Layers
 from oomcheck.tracing.patches import random_draws
 
 
@@ -68,6 +69,7 @@ class Observer(Annotator):
         self.repeated_blocks: list[str] = []
         self.scripted_bytes: Counter[tuple[str, int]] = Counter()
         """What each function that was meant for TorchScript allocates in each program."""
+        self.layers = Layers(tracing, self.scripted_bytes)
         self.trained: set[str] = set()
         """The parameters that have had a gradient."""
         self._lazy = False
@@ -98,7 +100,7 @@ class Observer(Annotator):
             self.enter(Phase.FORWARD)
         running.append(name)
         try:
-            return call(module, *args, **kwargs)
+            return self.layers.call(call, module, args, kwargs)
         finally:
             running.pop()
             if outermost:
@@ -186,7 +188,9 @@ class Observer(Annotator):
 
     def built(self, models: Mapping[str, nn.Module]) -> None:
         self.models, self.tracing.building = weakref.WeakValueDictionary(models), False
-        self.module_names = {id(module): name for name, module in self._named("named_modules")}
+        modules = list(self._named("named_modules"))
+        self.module_names = {id(module): name for name, module in modules}
+        self.layers.find_stacks(modules)
         for model in models.values():
             random_draws.leave_masks_open(model)
         self._count_weights()
@@ -255,6 +259,8 @@ def _run_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     observer = annotator()
     if not isinstance(observer, Observer):
         return run(*args, **kwargs)
+    if not in_backward():
+        observer.layers.is_plain_backward = bool(kwargs.get("accumulate_grad")) and not any(args[2:5])
     return observer.run_backward(functools.partial(engine.run_as_on_card, run), args, kwargs)
 
 

@@ -97,6 +97,8 @@ class FailedPass(NamedTuple):
     """If the job's own check raised after a branch on an unknown value, the line of that branch."""
     compiler_failure: str = ""
     loops: ShortLoops = ShortLoops()
+    shared_layers: bool = False
+    """Whether any layer ran hollow, which may be the cause."""
 
 
 class Progression(NamedTuple):
@@ -294,7 +296,7 @@ def run_pass(job: TracedJob, gpu: Gpu, shape: Shape, choices: Choices) -> Pass |
         except OomcheckError:
             raise
         except (Exception, SystemExit) as error:
-            return failed_pass(observer.tracing, error)
+            return failed_pass(observer.tracing, error)._replace(shared_layers=observer.layers.has_run_hollow)
 
 
 OUTERMOST.append(run_pass.__code__)

@@ -41,6 +41,13 @@ CHANGES = {
     "an integer that is a size": NET.format(
         repeats="mask", change="n = 40 if step == 70 else 2 + step % 3", more=", mask=n"
     ),
+    "a list that only a hook reads": """
+        model[0].repeats = [1]
+        model[0].register_forward_hook(lambda layer, _, out: out.repeat(layer.repeats[0], 1))
+        for step, (x,) in enumerate(loader):
+            model[0].repeats[0] = 40 if step == 70 else 1
+            train(x)
+    """,
     "a frozen part": NET.format(repeats="1", change="net.wide.requires_grad_(step >= 70)", more=""),
     "a hook": NET.format(
         repeats="1",

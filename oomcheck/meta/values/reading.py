@@ -222,6 +222,7 @@ def known(tensor: Tensor, reader: Reader, *, pin: bool = False, only_linear: boo
 
 def read(source: KnownTensor, reader: Reader, *, pin: bool = False, only_linear: bool = False) -> Any:
     """As `known`, for a tensor that may be gone."""
+    current().unknowns.values_read += 1
     if (value := _read_at(source, reader, _scenario())) is None:
         return None
     tracing, origin = current(), source.recipe.origin

@@ -17,8 +17,8 @@ from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.run.hollow.symbols import Values
-from oomcheck.run.hollow.trees import Tree, rebuilt
 from oomcheck.tracing.dispatch.state import Dispatch
+from oomcheck.tracing.variables.trees import Tree, rebuilt
 
 
 class Arguments(NamedTuple):

@@ -28,16 +28,16 @@ from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
 from oomcheck.run.hollow.graphs import Graph, keep_alive, mark_call, new_outputs, reached_from
-from oomcheck.run.hollow.model_state import identity
 from oomcheck.run.hollow.symbols import Values
 from oomcheck.run.hollow.templates import Backward, Match, Piece, Point, Template, kind_of
-from oomcheck.run.hollow.trees import Tree
 from oomcheck.run.precedents import Precedents
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import allocation_of
 from oomcheck.tracing.patches.sparse import Sparse
+from oomcheck.tracing.variables.model_state import identity
+from oomcheck.tracing.variables.trees import Tree
 
 Entered = tuple[Sequence[Tensor], Sequence[Size]]
 """A call's tensors, and the symbols of its numbers that vary."""

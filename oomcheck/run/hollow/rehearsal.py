@@ -1,7 +1,6 @@
 """Runs each outermost call of a script's models, optimizers and clipping, traced or hollow."""
 
 import functools
-import os
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -12,25 +11,25 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from oomcheck.cuda.autocast import Autocast
-from oomcheck.cuda.rules import kernel_settings
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import really
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments
-from oomcheck.run.hollow.model_state import ModelState
 from oomcheck.run.hollow.pieces import Entered, Pieces
 from oomcheck.run.hollow.symbols import Door, Values
 from oomcheck.run.hollow.templates import Piece
-from oomcheck.run.hollow.trees import Tree, rebuilt, with_arguments
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.garbage import full_collections
 from oomcheck.tracing.long_loops.state import LongLoops
+from oomcheck.tracing.modes import modes
 from oomcheck.tracing.patches.sparse import Sparse
+from oomcheck.tracing.variables.model_state import ModelState
+from oomcheck.tracing.variables.trees import Tree, rebuilt, with_arguments
 
 _FIRST_SPOT_CHECK = 64
 _TRACED_AFTER_MISS = 2
@@ -72,7 +71,7 @@ class Rehearsal:
         self._tracing.part(LongLoops).rounds_run.clear()
         for reference, method in self._keep_symbols:
             if (model := reference()) is not None:
-                ModelState(model, method).drop_symbols()
+                symbols.drop_from(ModelState(model, method))
         self._keep_symbols.clear()
         for piece in step.pieces:
             if piece.is_hollow and not piece.match:
@@ -145,7 +144,8 @@ class Rehearsal:
             method,
             state.description,
             gradients,
-            self._modes(),
+            modes(self._tracing),
+            bool(self._tracing.part(Autocast).copies) and not self.pieces.is_open,  # a hollow call makes no copies
             tree.outline,
             forms,
             on_host,
@@ -202,29 +202,6 @@ class Rehearsal:
             is_unchanged=is_unchanged,
         )
 
-    def _modes(self) -> Hashable:
-        tracing = self._tracing
-        autocast = torch.is_autocast_enabled("cuda") and (
-            torch.get_autocast_dtype("cuda"),
-            bool(tracing.part(Autocast).copies) and not self.pieces.is_open,  # a hollow call makes no copies
-        )
-        attention = (
-            torch._C._get_flash_sdp_enabled(),
-            torch._C._get_mem_efficient_sdp_enabled(),
-            torch._C._get_math_sdp_enabled(),
-        )
-        where = tracing.cards.current, tracing.recorder.stream, tracing.recorder.catching[-1]
-        return (
-            torch.is_grad_enabled(),
-            torch.is_inference_mode_enabled(),
-            autocast,
-            attention,
-            _saves_through_hooks(),
-            where,
-            kernel_settings(),
-            hash(tuple(vars(os.environ)["_data"].items())),  # past the cache's watch, which would count each as read
-        )
-
     def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:
         """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
         gradients: Any = tuple([type(each.grad) if each.is_leaf else Tensor for each in weights])
@@ -262,16 +239,6 @@ class Rehearsal:
         result = step(optimizer, counted)
         self._calls_closure_once.setdefault(optimizer, len(calls) == 1 and not isinstance(optimizer, torch.optim.LBFGS))
         return result
-
-
-def _saves_through_hooks() -> bool:
-    if top := getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None):
-        return top(True) is not None
-    try:  # older releases tell only by refusing to turn such hooks off
-        with torch.autograd.graph.disable_saved_tensors_hooks(""):
-            return False
-    except RuntimeError:
-        return True
 
 
 def _values_on_host(tensor: Tensor) -> Hashable:

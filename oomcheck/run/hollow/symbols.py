@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import SymInt, Tensor
+from torch import SymFloat, SymInt, Tensor
 
 from oomcheck.meta.layouts import Layout, dense_strides
 from oomcheck.meta.state import Tracing
@@ -25,6 +25,7 @@ from oomcheck.trace.format import SCALAR
 from oomcheck.trace.labels import Category
 from oomcheck.trace.symbols import BATCH, Shape
 from oomcheck.tracing.compiler.state import compilation
+from oomcheck.tracing.variables.model_state import ModelState
 
 OWN = "size"
 """Starts the name of a symbol that is none of the batch's dims."""
@@ -245,6 +246,16 @@ class Door:
 
 def _is_integer(value: Any) -> bool:
     return type(value) is int or isinstance(value, np.integer)
+
+
+def drop_from(state: ModelState) -> None:
+    """What a model keeps must not follow the next step's batch, as it would if the two shared a symbol."""
+    for tensor in state.other_tensors:
+        make_plain(tensor)
+    for holder in state.holders:
+        for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+            if type(value) in (SymInt, SymFloat):
+                holder[key] = hint(value)
 
 
 def make_plain(tensor: Tensor) -> None:

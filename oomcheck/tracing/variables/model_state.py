@@ -9,7 +9,7 @@ import dis
 import functools
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import filterfalse
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -22,8 +22,7 @@ from oomcheck.locations import PACKAGE, is_users
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import really
-from oomcheck.run.hollow import symbols
-from oomcheck.run.hollow.trees import ATOMS
+from oomcheck.tracing.variables.trees import ATOMS
 
 Names = frozenset[str]
 
@@ -32,6 +31,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 identity = object.__hash__
 """Serves as `id`, each call of which goes through the worker's audit hooks and so takes several times as long."""
 _SYMBOLIC = frozenset({SymInt, SymFloat})
+_CALLABLES = frozenset({FunctionType, MethodType, functools.partial})
 _DEEPEST = 7
 _LONGEST = 256
 """A longer container is known by its length and its ends."""
@@ -62,6 +62,15 @@ def _functions_behind(part: Any) -> Iterator[FunctionType]:
         if not part.__code__.co_filename.startswith(PACKAGE):
             yield part
         part = getattr(part, "__wrapped__", None)
+
+
+def _mentioned_by_user(part: Any) -> Names:
+    codes = (
+        (each.__code__ for each in _functions_behind(part.func if type(part) is functools.partial else part))
+        if type(part) in _CALLABLES
+        else ()
+    )
+    return frozenset().union(*(_mentioned(code) for code in codes if is_users(code.co_filename)))
 
 
 @functools.cache
@@ -95,34 +104,35 @@ def _is_stateless(hook: Any) -> bool:
 class ModelState:
     """`description` is equal at two times only if a call at one would read what it reads at the other."""
 
-    def __init__(self, model: object, method: str) -> None:
-        """`model` may be a list of models, optimizers and functions too. `method` is called beside `forward`."""
+    def __init__(self, model: object, method: str, left_out: Collection[str] = ()) -> None:
+        """`model` may be a list of models, optimizers and functions too. `method` is called beside `forward`.
+
+        `left_out` names attributes of its modules that the description is to do without.
+        """
+        self._skipped = _OF_EVERY_MODULE.union(left_out).__contains__
         self.weights: list[Tensor] = []
         self.other_tensors: list[Tensor] = []
         self.holders: list[Any] = []
         """The dicts and lists that hold a symbolic number."""
+        self.abridged: list[object] = []
+        """The arrays and containers that are too long for all their values to be described."""
         self.has_symbols = False
         self._seen: set[int] = set()
         self._found: list[Any] = []
         self._value(model, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
 
-    def drop_symbols(self) -> None:
-        """What a model keeps must not follow the next step's batch, as it would if the two shared a symbol."""
-        for tensor in self.other_tensors:
-            symbols.make_plain(tensor)
-        for holder in self.holders:
-            for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-                if type(value) in _SYMBOLIC:
-                    holder[key] = hint(value)
-
     def _module(self, module: nn.Module, names: Names, depth: int) -> None:
         if identity(module) in self._seen:
             return
         self._seen.add(identity(module))
         attributes, found = vars(module), self._found
+        hooked = [attributes[hooks] for hooks in _HOOKS if attributes[hooks]]
+        for holder in (attributes, *hooked):  # a function that it holds may be given the module
+            if not _CALLABLES.isdisjoint(map(type, holder.values())):
+                names = names.union(*map(_mentioned_by_user, holder.values()))
         names = self._class(type(module), names, depth)
-        for name in filterfalse(_OF_EVERY_MODULE.__contains__, attributes):
+        for name in filterfalse(self._skipped, attributes):
             if type(value := attributes[name]) in ATOMS:
                 found.append(value)
             elif name in names or isinstance(value, Tensor):
@@ -137,9 +147,8 @@ class ModelState:
                     found += len(weight._backward_hooks or ()), len(weight._post_accumulate_grad_hooks or ())
         for buffer in attributes["_buffers"].values():
             self._value(buffer, names, depth + 1)
-        for hooks in _HOOKS:
-            if attributes[hooks]:
-                self._hooks(attributes[hooks], names, depth)
+        for hooks in hooked:
+            self._hooks(hooks, names, depth)
         for child in attributes["_modules"].values():
             if child is not None:
                 self._module(child, names, depth)
@@ -173,6 +182,7 @@ class ModelState:
             found.append(hint(value) if kind in _SYMBOLIC else repr(value))
         elif isinstance(value, np.ndarray):
             found.append((value.shape, value.tobytes() if value.size <= _MOST_VALUES else None))
+            self.abridged += [value] * (value.size > _MOST_VALUES)
         elif isinstance(value, nn.Module):
             self._module(value, names, depth)
         elif depth > _DEEPEST or identity(value) in self._seen:
@@ -189,7 +199,11 @@ class ModelState:
         if SymInt in map(type, shape):
             self.has_symbols, shape = True, tuple(map(hint, shape))
         self._found.append((tensor.dtype, tensor.requires_grad, shape))
-        if not is_meta(tensor) and tensor.numel() <= _MOST_VALUES:
+        if is_meta(tensor):
+            return
+        if tensor.numel() > _MOST_VALUES:
+            self.abridged.append(tensor)
+        else:
             with really():
                 self._found.append(tuple(tensor.flatten().tolist()))
 
@@ -198,7 +212,9 @@ class ModelState:
         if isinstance(value, dict | list | tuple | deque | set | frozenset):
             self._found.append(len(value))
             parts = list(value.values() if isinstance(value, dict) else value)
-            parts = parts if len(parts) <= _LONGEST else [parts[0], parts[-1]]
+            if len(parts) > _LONGEST:
+                parts = [parts[0], parts[-1]]
+                self.abridged.append(value)
             self.holders += [value] if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)) else []
         elif hasattr(type(value), "__next__"):  # nothing tells how far it has come
             self._found.append(object())
