@@ -46,7 +46,7 @@ class Unknowns:
     marks_numbers: bool = True
     """Whether the user's own loop gets unknown numbers that notice a branch on them, and not plain ones."""
     parsed: Any = None
-    """The unknown integer whose type was last asked for, with the place that asked, until the next operator."""
+    """The unknown integers whose types were last asked for, with the place that asked, until the next operator."""
     sizing_lines: set[str] = field(default_factory=set)
     """Those that have read an integer which the user's own loop then gave to an operator, perhaps as a size."""
 

@@ -4,35 +4,38 @@ A jump can then try it on the steps that it means to skip. It is only ever given
 """
 
 import ast
+import bisect
+import builtins
 import copy
+import fractions
+import hashlib
 import math
+import operator
+import zlib
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FrameType, MappingProxyType, SimpleNamespace
+from types import CodeType, FrameType, MappingProxyType
 from typing import Any, NamedTuple, cast
 
-import numpy as np
-
-from oomcheck.tracing.hook_calls import called_name
+from oomcheck.tracing.hook_calls import called_name, is_remainder
 from oomcheck.tracing.variables.holders import locals_of
 
-OPAQUE = object()
-"""Stands for an input that a formula must not be given."""
 _PREDICATES = ("is_integer", "endswith", "startswith")
 """Methods of numbers and texts whose call is a test by itself."""
-_UNEVEN_BUILTINS = (abs, bin, format, hex, int, pow, repr, round, str)
-_BUILTINS = {each.__name__: each for each in (*_UNEVEN_BUILTINS, bool, float, len, max, min, range)}
-_UNEVEN_CALLS = {*(each.__name__ for each in _UNEVEN_BUILTINS), *vars(math), *_PREDICATES, "bit_count", "bit_length"}
+_UNEVEN_BUILTINS = (abs, bin, divmod, format, hash, hex, int, pow, repr, round, str)
+BUILTINS = {each.__name__: each for each in (*_UNEVEN_BUILTINS, bool, float, len, max, min, range)}
+PURE_MODULES = (bisect, fractions, hashlib, math, operator, zlib)
+"""Their functions touch nothing but their arguments."""
+_UNEVEN_METHODS = {*(name for each in PURE_MODULES for name in vars(each)), *_PREDICATES, "bit_count", "bit_length"}
+_EVEN_FUNCTIONS = vars(builtins).keys() - {each.__name__ for each in _UNEVEN_BUILTINS}
 _UNEVEN_OPERATORS = (ast.FloorDiv, ast.Pow, ast.BitAnd, ast.BitXor, ast.LShift, ast.RShift)
 _PARTS = (
     *(ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Attribute, ast.Subscript, ast.Slice, ast.Name, ast.Constant),
     *(ast.JoinedStr, ast.FormattedValue, ast.Tuple, ast.List, ast.Set, ast.Dict),
 )
 """What a plain expression is made of. None of these binds a name or has a scope of its own."""
-_UFUNCS = SimpleNamespace(**{name: each for name, each in vars(np).items() if isinstance(each, np.ufunc)})
-_SCALARS = (int, float, bool, str, range, type(None))
 _STATEMENTS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_MOST_ITEMS, _MOST_PARTS = 64, 64
+_MOST_PARTS = 64
 
 
 class Formula(NamedTuple):
@@ -81,21 +84,20 @@ def _own_formulas(
     for test in _tests_in(statement):
         whole = _spelt_out(test, defined)
         before = [*beats, *(own_beats[: own_beats.index(test)] if test in own_beats else ())]
-        if before and any(_is_uneven(part) or _is_remainder(part) for part in ast.walk(whole)):
+        if before and any(_is_uneven(part) or is_remainder(part) for part in ast.walk(whole)):
             yield before[0], _formula_of(ast.copy_location(ast.BoolOp(ast.And(), [*before, whole]), whole))
-        if _is_uneven_and_plain(whole) and (formula := _formula_of(whole)).uneven:
-            yield test, formula
+        # A function that answers the whole test has its own tests watched. What is spelt out may not be pure.
+        is_answered = isinstance(test, ast.Call) and isinstance(test.func, ast.Name)
+        for form in () if is_answered else {test: None, whole: None}:
+            if _is_uneven_and_plain(form) and (formula := _formula_of(form)).uneven:
+                yield test, formula
 
 
 def _beats_in(test: ast.expr) -> list[ast.expr]:
     """The parts of a test that must hold, and that take a remainder."""
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
         return [beat for part in test.values for beat in _beats_in(part)]
-    return [test] if _is_plain(test) and any(map(_is_remainder, ast.walk(test))) else []
-
-
-def _is_remainder(node: ast.AST) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+    return [test] if _is_plain(test) and any(map(is_remainder, ast.walk(test))) else []
 
 
 def _defined_by(statement: ast.AST, known: Mapping[str, ast.expr]) -> dict[str, ast.expr]:
@@ -150,28 +152,18 @@ def _formula_of(test: ast.expr) -> Formula:
     uneven = frozenset(place for place, name in enumerate(names) if name in moved)
     tree: Any = ast.parse(f"lambda {', '.join(names)}: 0", mode="eval")
     tree.body.body = body
-    function = eval(compile(ast.fix_missing_locations(tree), "<formula>", "eval"), {"__builtins__": _BUILTINS})
+    function = eval(compile(ast.fix_missing_locations(tree), "<formula>", "eval"), {"__builtins__": BUILTINS})
     return Formula(function, [compile(text, "<formula>", "eval") for text in inputs.found], uneven)
-
-
-def frozen(value: Any) -> Any:
-    """An input that is no number, in a form that no call can change or do harm through. Otherwise `OPAQUE`."""
-    kind = type(value)
-    if kind in _SCALARS or value is math or kind is np.ufunc:
-        return value
-    if kind is type(math.log) and value.__self__ is math:
-        return value
-    if kind in (tuple, list, set, frozenset, dict) and len(value) <= _MOST_ITEMS:
-        items = [*value, *value.values()] if kind is dict else value
-        if all(type(each) in _SCALARS for each in items):
-            return MappingProxyType(dict(value)) if kind is dict else tuple(value)
-    return _UFUNCS if value is np else OPAQUE
 
 
 def _is_uneven(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
         return isinstance(node.op, _UNEVEN_OPERATORS)
-    return isinstance(node, ast.JoinedStr) or called_name(node) in _UNEVEN_CALLS
+    if isinstance(node, ast.Compare):  # as in `(epoch, batch) == (3, 7)`
+        return isinstance(node.left, ast.Tuple)
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        return node.func.id not in _EVEN_FUNCTIONS
+    return isinstance(node, ast.JoinedStr) or called_name(node) in _UNEVEN_METHODS
 
 
 def _names(node: ast.AST) -> set[str]:
@@ -201,7 +193,7 @@ class _Inputs(ast.NodeTransformer):
             return self.generic_visit(node)
         if isinstance(node.func, ast.Attribute):  # a method's owner is the input, since it may be what moves
             node.func.value = self.visit(node.func.value)
-        elif getattr(node.func, "id", "") not in _BUILTINS:
+        elif getattr(node.func, "id", "") not in BUILTINS:
             node.func = self.visit(node.func)
         node.args, node.keywords = [*map(self.visit, node.args)], [*map(self.visit, node.keywords)]
         return node

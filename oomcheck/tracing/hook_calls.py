@@ -1,4 +1,4 @@
-"""How rewritten source calls the tracer."""
+"""What all that rewrite source share: how it calls the tracer, and the kinds of node that they look for."""
 
 import ast
 from types import CodeType
@@ -23,3 +23,13 @@ def hook_call(hook: str, place: ast.AST | None, *arguments: ast.expr | int) -> a
         function = ast.Attribute(function, name, ast.Load())
     call = ast.Call(function, [ast.Constant(each) if isinstance(each, int) else each for each in arguments], [])
     return ast.copy_location(call, place) if place else call
+
+
+def could_be_number(node: ast.expr) -> bool:
+    return not isinstance(node, ast.JoinedStr) and (
+        not isinstance(node, ast.Constant) or type(node.value) in (int, float)
+    )
+
+
+def is_remainder(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and could_be_number(node.left)

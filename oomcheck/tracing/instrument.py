@@ -40,7 +40,7 @@ from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, 
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
 from oomcheck.tracing.formulas import Formula, formulas_in
-from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
+from oomcheck.tracing.hook_calls import HOOKS, called_name, could_be_number, hook_call, is_remainder
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
 _RELATIONS = {
@@ -229,16 +229,6 @@ def _reads(comparison: Comparison, sides: list[ast.expr]) -> list[ast.expr]:
     return [_call("read", number, side) for number, side in enumerate(sides, first)]
 
 
-def _could_be_number(node: ast.expr) -> bool:
-    return not isinstance(node, ast.JoinedStr) and (
-        not isinstance(node, ast.Constant) or type(node.value) in (int, float)
-    )
-
-
-def _is_remainder(node: ast.expr) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _could_be_number(node.left)
-
-
 def _is_plain_read(node: ast.expr | None) -> bool:
     """Whether it can be evaluated once more with no effect."""
     return isinstance(node, ast.Name | ast.Constant) or (isinstance(node, ast.Attribute) and _is_plain_read(node.value))
@@ -303,12 +293,12 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        is_remainder = _is_remainder(node)
+        takes_remainder = is_remainder(node)
         # A true division by anything more is seldom of a count, and `len` in a mean has to stay as it is written.
         is_quotient = isinstance(node.op, ast.FloorDiv) or (isinstance(node.op, ast.Div) and _is_plain_read(node.right))
         self.generic_visit(node)
-        if (is_remainder or is_quotient) and self._is_in_users_loop:
-            relation = Relation.REMAINDER if is_remainder else Relation.QUOTIENT
+        if (takes_remainder or is_quotient) and self._is_in_users_loop:
+            relation = Relation.REMAINDER if takes_remainder else Relation.QUOTIENT
             division = Comparison(f"{self._path}:{node.left.lineno}", relation)
             node.left, node.right = _reads(division, [node.left, node.right])
         return node
@@ -353,7 +343,7 @@ class _Rewriter(ast.NodeTransformer):
             node.values = [self._as_test(value) for value in node.values]
         elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             node.operand = self._as_test(node.operand)
-        elif _is_remainder(node):
+        elif is_remainder(node):
             test = ast.copy_location(ast.Compare(node, [ast.NotEq()], [ast.Constant(0)]), node)
             self._formulas[test] = self._formulas.pop(node, [])
             return test
@@ -380,17 +370,17 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         sides = [node.left, *node.comparators]
         relations = [_RELATIONS.get(type(each)) for each in node.ops]
-        if None in relations or not all(map(_could_be_number, sides)):
+        if None in relations or not all(map(could_be_number, sides)):
             return self.generic_visit(node)
         line = f"{self._path}:{node.lineno}"
         if (
             len(sides) == 2
-            and _is_remainder(sides[1])
-            and not _is_remainder(sides[0])
+            and is_remainder(sides[1])
+            and not is_remainder(sides[0])
             and isinstance(node.ops[0], ast.Eq | ast.NotEq)
         ):
             sides.reverse()
-        if len(sides) == 2 and isinstance(remainder := sides[0], ast.BinOp) and _is_remainder(remainder):
+        if len(sides) == 2 and isinstance(remainder := sides[0], ast.BinOp) and is_remainder(remainder):
             comparison = Comparison(line, Relation.PERIOD)
             remainder.left, remainder.right, wanted = self._read(
                 comparison, [remainder.left, remainder.right, sides[1]]

@@ -151,3 +151,17 @@ def test_a_tensor_of_numbers_that_a_model_has_read_is_unknown_too(check_script):
         model(torch.randn(8, 64, device="cuda")).sum().backward()
     """
     assert check_script(code).verdict == "fits"
+
+
+@pytest.mark.parametrize(
+    ("window", "verdict"),
+    [("data[at : at + 16]", "fits"), ("data[at + 1 : 16 + at + 1]", "fits"), ("data[: at + 16]", "unknown")],
+)
+def test_a_window_at_an_unknown_place_has_a_known_size(check_script, window, verdict):
+    code = f"""
+    data = torch.zeros(1000, 64)
+    for _ in range(9):
+        at = model(data[:8].cuda()).sum(1).argmax().item()
+        train({window})
+    """
+    assert check_script(code).verdict == verdict

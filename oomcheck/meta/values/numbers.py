@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from oomcheck.meta.values.choices import decide
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _TESTS = dis.opmap["COMPARE_OP"], dis.opmap["CONTAINS_OP"]
+_SHIFTS = ("__add__", "__radd__", "__sub__")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
 
@@ -131,6 +132,8 @@ class UnknownInteger(_Unknown, int):
     __hash__ = int.__hash__
     line = ""
     """Where it, or a number that it was computed from, was read."""
+    anchor: "UnknownInteger | None" = None
+    """The one that it is a known distance from, as `start + 16` is from `start`."""
 
     @classmethod
     def read_at(cls, line: str, value: int) -> "UnknownInteger":
@@ -142,7 +145,9 @@ class UnknownInteger(_Unknown, int):
     def __class__(self) -> type:
         """PyTorch's parser asks each argument whether it is a `SymInt`, and then passes on a plain integer."""
         if slot.tracing is not None:
-            slot.tracing.unknowns.parsed = self, _place(sys._getframe(1))
+            unknowns, place = slot.tracing.unknowns, _place(sys._getframe(1))
+            earlier = unknowns.parsed.numbers if unknowns.parsed and unknowns.parsed.place == place else ()
+            unknowns.parsed = _Parsed((*(each for each in earlier[-2:] if each is not self), self), place)
         return UnknownInteger
 
     def __reduce__(self) -> Any:
@@ -152,14 +157,34 @@ class UnknownInteger(_Unknown, int):
         return decide(int.__bool__(self)) if _asked_by_job() else int.__bool__(self)
 
 
+class _Parsed(NamedTuple):
+    numbers: tuple[UnknownInteger, ...]
+    """The latest few."""
+    place: tuple[CodeType, int]
+
+
+def _anchor_of(number: UnknownInteger) -> UnknownInteger:
+    return number if number.anchor is None else number.anchor
+
+
+def _is_window(operator: str, arguments: Sequence[Any], numbers: Sequence[UnknownInteger]) -> bool:
+    """Whether a slice goes from one unknown place to another at a known distance, so that its size is known."""
+    ends = numbers[-2:]
+    is_between = operator == "slice" and list(arguments[2:4]) == [int.__int__(each) for each in ends]
+    return is_between and len(ends) == 2 and _anchor_of(ends[0]) is _anchor_of(ends[1])
+
+
 def _place(frame: FrameType) -> tuple[CodeType, int]:
     return frame.f_code, frame.f_lasti
 
 
-def note_if_size(arguments: Sequence[Any], caller: FrameType) -> None:
+def note_if_size(operator: str, arguments: Sequence[Any], caller: FrameType) -> None:
     """Takes an operator's arguments, and notes the unknown integer that was parsed last if it is among them."""
     unknowns = current().unknowns
-    (number, place), unknowns.parsed = unknowns.parsed, None
+    (numbers, place), unknowns.parsed = unknowns.parsed, None
+    if _is_window(operator, arguments, numbers):
+        return
+    number = numbers[-1]
     integers = [
         each for value in arguments for each in (value if type(value) is list else [value]) if type(each) is int
     ]
@@ -199,8 +224,12 @@ def _on_plain(name: str, number: float, other: Any) -> Any:
 def _arithmetic(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any]:
     def method(self: UnknownFloat | UnknownInteger, other: Any) -> Any:
         if self.scalar is not None and isinstance(other, int | float):  # NumPy divides by zero without an error
-            return self.derived(getattr(self.scalar, name)(other), other)
-        return self.derived(_on_plain(name, self, other), other)
+            result = self.derived(getattr(self.scalar, name)(other), other)
+        else:
+            result = self.derived(_on_plain(name, self, other), other)
+        if name in _SHIFTS and type(self) is type(result) is UnknownInteger and type(other) is int:
+            result.anchor = _anchor_of(self)
+        return result
 
     return method
 

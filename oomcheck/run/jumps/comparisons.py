@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from oomcheck.locations import is_users
 from oomcheck.meta.state import current
+from oomcheck.run.jumps.formula_inputs import frozen
 from oomcheck.run.jumps.formula_turns import cycles_to_turn
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.members import Members
@@ -15,7 +16,6 @@ from oomcheck.run.jumps.rates import STILL, Motion, Rates
 from oomcheck.run.jumps.stairs import Stairs
 from oomcheck.run.jumps.tables import Tables, indexed_by, is_dataset, is_table
 from oomcheck.tracing.comparisons import DIVISIONS, Comparison, Operand, Relation
-from oomcheck.tracing.formulas import frozen
 from oomcheck.tracing.sample_tables import SampleTables
 from oomcheck.tracing.variables.measures import number_in
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from oomcheck.run.jumps.formula_inputs import OPAQUE
 from oomcheck.run.jumps.rates import STILL, Motion
-from oomcheck.tracing.formulas import OPAQUE, Formula
+from oomcheck.tracing.formulas import Formula
 
 
 def cycles_to_turn(formula: Formula, inputs: list[Any], motions: list[Motion], most: int, *, is_sample: bool) -> float:

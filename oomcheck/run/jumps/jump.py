@@ -158,7 +158,7 @@ class Jumper:
         reached = {side.comparison for side in progress.thresholds() if values.get(side) != before.values.get(side)}
         self.landings.note_hits(site, progress, comparisons.hits() | restarts | reached, before.values, outer_movers)
         self.landings.check_landing(site, progress, before.values)
-        unsettled = site.rates.learn(before.values, values, after_jump=bool(progress.jumped))
+        unsettled = site.rates.learn(before.values, values, jumped=progress.jumped)
         progress.learn_stairs(before, loop.index, site.rates)
         rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
         site.marks.note_rare({(key.comparison, key.time, key.number): values[key] for key in rare if is_the_users(key)})

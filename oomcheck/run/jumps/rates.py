@@ -61,12 +61,11 @@ class Rates:
         self.cyclic: set[Hashable] = set()
         """The numbers that have a period in an inner loop, and so no rate in this one."""
 
-    def learn(
-        self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, after_jump: bool
-    ) -> list[Any]:
+    def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, jumped: int) -> list[Any]:
         """Takes one cycle, and gives the numbers that have only just begun to move, or have left their usual rate.
 
-        In the cycle after a jump, a number that is worked out from others leaps, which says nothing of its rate.
+        After `jumped` cycles, a number that is worked out from others leaps. That says nothing of an even rate, but it
+        keeps a drift up to date, as that of a root or a logarithm.
         """
         unsettled = []
         for key, value in after.items():
@@ -76,12 +75,18 @@ class Rates:
             if key not in self._moves and old == value:
                 self._still.add(key)
                 continue
-            if not (after_jump and old != value and len(self._moves.get(key, ())) > 1):
+            if not (jumped and old != value and len(self._moves.get(key, ())) > 1):
                 self._note_move(key, old, value)
+            elif self._has_drifted_along(key, old, value):
+                self._note_move(key, value - (value - old) / (jumped + 1), value)
             if _is_unsettled([new - old for old, new in self._moves[key]]) and not self._is_noise(key):
                 self.waits[key] += 1
                 unsettled += [key] if self.waits[key] <= self._patience(key) else []
         return unsettled
+
+    def _has_drifted_along(self, key: Hashable, old: float, new: float) -> bool:
+        is_smooth = type(new) is float and self.of(key) is None and self.drift(key) * (new - old) > 0
+        return is_smooth and not self.is_behind(key, old, new)
 
     def _note_move(self, key: Hashable, old: float, new: float) -> None:
         if new < old:

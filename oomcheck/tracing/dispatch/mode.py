@@ -172,7 +172,7 @@ class MemoryMode(TorchDispatchMode):
                     if (joined := shortening.joined_whole(tracing, operator.name, *args, **kwargs)) is not None:
                         return joined
         if tracing.unknowns.parsed:
-            numbers.note_if_size(() if torch.Tag.pointwise in function.tags else args, sys._getframe(1))
+            numbers.note_if_size(operator.name, () if torch.Tag.pointwise in function.tags else args, sys._getframe(1))
         if operator.communicates:
             collectives.note_group(args)
         if operator.collective:

@@ -28,6 +28,12 @@ ONCE = {
     "two periods": "step and step % 125 == 0 and step % (3 * 37) == 0",
     "a period in a period": "step and step % 125 == 0 and not step // 125 % (3 * 37)",
     "a stage that is searched for": "np.searchsorted(stages, step) == 1",
+    "a checksum": "zlib.crc32(str(step).encode()) == checksum",
+    "an operator as a function": "operator.eq(step, 3 * 4001)",
+    "exact fractions": "Fraction(step, 20_000) == Fraction(3, 5) + Fraction(3, 20_000)",
+    "a pair": "divmod(step, 1000) == (3 * 4, 7 * 11)",
+    "a pair in a set": "(step // 1000, step % 1000) in pairs",
+    "a function of the script's": "level_of(step) == 27.0",
     "an array of flags": "flags[step]",
     "a list of flags": "not others[step]",
     "an array of floats": "scales[step] > 2",
@@ -37,7 +43,12 @@ ONCE = {
 @pytest.mark.parametrize("kind", ONCE)
 def test_a_jump_lands_where_a_test_comes_true(check_script, kind):
     code = f"""
-        import collections, math
+        import collections, math, operator, zlib
+        from fractions import Fraction
+        checksum, pairs, base = zlib.crc32(b'12' + b'003'), {{(3 * 4, 7 * 11)}}, 23.0
+        def level_of(count):
+            root = math.sqrt(count + 1)
+            return root / 4 - base / 23 if root > 10 else 0
         import numpy as np
         large, late = {{3 * 4001, *range(10**6, 10**6 + 90_000)}}, np.array([3 * 4001, 10**6])
         flags, stages = np.arange(20_000) == late[0], np.cumsum([7 * 2001, 3])
@@ -120,3 +131,16 @@ def test_a_loop_over_flags_runs_each_value(check_script):
             train(torch.zeros(2**18 if is_due else 8, 64))
     """
     assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize("test", ["math.sqrt(step) > 400", "math.log(step) > 12", "(step + 1) ** -0.5 < 0.0025"])
+def test_a_number_that_moves_ever_more_slowly_is_no_doubt(check_script, test):
+    code = f"""
+        import math
+        for step in range(1, 200_000):
+            train(torch.zeros(8, 64))
+            if {test}:
+                torch.empty(2**30, dtype=torch.uint8, device="cuda")
+    """
+    result = check_script(code, rehearse=20)
+    assert result.verdict == "fits" and result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
