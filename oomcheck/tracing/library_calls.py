@@ -24,10 +24,6 @@ class LibraryCalls:
     """What the rewritten calls call. A marked argument counts as a guess, as a library's read of a tensor does."""
 
     @staticmethod
-    def guesses() -> int:
-        return slot.tracing.unknowns.guess_count if slot.tracing else 0
-
-    @staticmethod
     def counts() -> tuple[int, int]:
         """Of the guesses, and of the draws among them."""
         return (slot.tracing.unknowns.guess_count, slot.tracing.unknowns.draw_count) if slot.tracing else (0, 0)

@@ -37,16 +37,12 @@ class _Loops:
         return None if is_dynamo_compiling() else listening[0].loops.leave(number)
 
     @staticmethod
-    def stay(number: int, stays_on: bool, guesses: int, test: Any) -> Any:
-        return test if is_dynamo_compiling() else listening[0].loops.stay(number, stays_on, guesses, test)
+    def stay(number: int, stays_on: bool, counts: Any, test: Any) -> Any:
+        return test if is_dynamo_compiling() else listening[0].loops.stay(number, stays_on, counts, test)
 
 
 class _Calls:
     """Takes the place of `tracing/library_calls.py`'s."""
-
-    @staticmethod
-    def guesses() -> Any:
-        return 0 if is_dynamo_compiling() else listening[0].calls.guesses()
 
     @staticmethod
     def counts() -> Any:

@@ -5,7 +5,7 @@
 | `for t in range(n)`       | `for t in loops.turns(1, loops.span(1, range, n))`                   |
 | `while test`              | `try: while loops.turn(2) and test ...`, `finally: loops.leave(2)`   |
 | `len(items)`              | `len(loops.counted(items))`                                          |
-| `if done: break` in those | `if loops.stay(1, False, calls.guesses(), done): break`              |
+| `if done: break` in those | `if loops.stay(1, False, calls.counts(), done): break`               |
 """
 
 import ast
@@ -108,7 +108,7 @@ class LoopRewriter(ast.NodeTransformer):
         elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test.operand = self._staying(test.operand, number, not stays_on)
         elif not isinstance(test, ast.Constant) and not self._is_hook(test, "turn"):
-            return self._call("stay", test, number, stays_on, hook_call("calls.guesses", test), test)
+            return self._call("stay", test, number, stays_on, hook_call("calls.counts", test), test)
         return test
 
     def _is_hook(self, node: ast.expr, name: str) -> bool:

@@ -136,9 +136,9 @@ class UserLoops:
         if self._listens() and (run := self._runs.pop((id(caller()), number), None)):
             run.end()
 
-    def stay(self, number: int, stays_on: bool, guesses_before: int, value: Any) -> Any:
+    def stay(self, number: int, stays_on: bool, counts: tuple[int, int], value: Any) -> Any:
         run = self._runs.get((id(caller()), number)) if self._listens() else None
-        return run.stay(stays_on, guesses_before, value) if run else value
+        return run.stay(stays_on, counts[0], value) if run else value
 
     def compare(self, operand: Operand, value: Any) -> None:
         if not slot.tracing:
