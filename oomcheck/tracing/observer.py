@@ -113,10 +113,14 @@ class Observer(Annotator):
             return run(*args, **kwargs)
         self.enter(Phase.BACKWARD)
         self.had_backward(len(self.recorder.programs) - 1)
+        start = len(self.recorder.events)
         try:
             return run(*args, **kwargs)
         finally:
             self._label_gradients()
+            for allocation in made_in(self.recorder.events[start:]):  # such as FSDP's whole gradients under `no_sync`
+                if allocation.freed_in is None and allocation.category is Category.ACTIVATIONS:
+                    allocation.category = Category.GRADIENTS
             self.enter(Phase.OPTIMIZER)
 
     def had_backward(self, program: int) -> None:

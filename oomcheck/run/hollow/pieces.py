@@ -50,7 +50,7 @@ class Pieces:
     def __init__(self, tracing: Tracing) -> None:
         self._tracing, self._recorder = tracing, tracing.recorder
         self._templates: dict[Hashable, list[Template]] = defaultdict(list)
-        """By the key of their first call."""
+        """By the key of their first call, and by `Piece.left`."""
         self.closed: list[Piece] = []
         """Those of the running step."""
         self.is_contradicted = False
@@ -60,6 +60,8 @@ class Pieces:
         self._open: Piece | None = None
         self._first_guards: dict[frozenset[str], list[tuple[Expr, bool]]] = {}
         self._guards_before = 0
+        self._left: list[RecordedAllocation] = []
+        """What models' calls have left where no `ModelState` sees it, as FSDP does with gradients under `no_sync`."""
         self._reset()
         self._recorder.on_use = self._note_use
         tracing.algebra.ignores_guards = self.in_own_code
@@ -110,8 +112,10 @@ class Pieces:
     ) -> Any:
         """The result of `run`, or a hollow one. `enter` readies the arguments for a trace."""
         if self._open is None:
-            matches = list(self._starting(arguments.key, batch))
-            self._open = Piece(len(self._recorder.events), batch, False, matches)
+            self._left = [each for each in self._left if each.freed_in is None]
+            left = len(self._left) if weights else 0
+            matches = list(self._starting(arguments.key, batch, left))
+            self._open = Piece(len(self._recorder.events), batch, left, False, matches)
             self._position, self._guards_before = self._open.start, len(self._tracing.algebra.guards)
         else:
             self._pass_own_operators()
@@ -163,8 +167,8 @@ class Pieces:
         """The end of the step's latest call or backward pass."""
         return self._position if self._open else self.closed[-1].end if self.closed else 0
 
-    def _starting(self, key: Hashable, batch: Shape) -> Iterator[Match]:
-        for template in reversed(self._templates.get(key, ())):
+    def _starting(self, key: Hashable, batch: Shape, left: int) -> Iterator[Match]:
+        for template in reversed(self._templates.get((key, left), ())):
             if template.is_valid and (values := template.values_for(self._tracing, batch)) is not None:
                 yield Match(template, values)
 
@@ -358,6 +362,8 @@ class Pieces:
             piece.short_loops = {count: ran for count, ran in rounds_run.items() if count.symbols <= piece.symbols}
             if is_repeatable:
                 self._add_template(piece, replaced or {})
+        if self._weights and not self._graphs:
+            self._left += [each for each in self._inner if each.is_inner and each.freed_in is None]
         piece.matches = []
         self.closed.append(piece)
         self._reset()
@@ -397,12 +403,12 @@ class Pieces:
             )
             self.is_contradicted |= abs(own - expected) > _SPOT_CHECK_GAP * max(own, expected) and self.has_run_hollow
         else:
-            self._templates[piece.seen[0].key].append(template)
+            self._templates[piece.seen[0].key, piece.left].append(template)
         piece.is_template = True
 
     def find_match(self, piece: Piece) -> Match | None:
         """A template for a hollow piece that had none while it ran, from among those that were traced later."""
-        for match in () if piece.has_traced_call else self._starting(piece.seen[0].key, piece.batch):
+        for match in () if piece.has_traced_call else self._starting(piece.seen[0].key, piece.batch, piece.left):
             if len(match.template.points) == len(piece.seen) and all(
                 self._agrees(match, at, seen, with_values=False) for at, seen in enumerate(piece.seen)
             ):

@@ -98,7 +98,7 @@ class Rehearsal:
         for count, piece in self._missed:
             piece.match = self.pieces.find_match(piece)
             if not piece.match:
-                wanted[count if piece.has_traced_call else tuple(piece.seen)].append(count)
+                wanted[count if piece.has_traced_call else (piece.left, *piece.seen)].append(count)
         # The first of a kind may set something up, and so be no template.
         return {count for counts in wanted.values() for count in counts[:2]}
 

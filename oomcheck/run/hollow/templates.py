@@ -91,6 +91,8 @@ class Piece:
     start: int
     """Its first event among those of the step."""
     batch: Shape
+    left: int
+    """How many tensors that earlier calls made inside themselves were alive when it began."""
     is_hollow: bool
     matches: list[Match]
     """The templates that it has followed so far."""
@@ -118,4 +120,4 @@ class Piece:
     @property
     def signature(self) -> Hashable:
         """What happened in it, but for the sizes."""
-        return tuple(each.key if type(each) is Arguments else each for each in self.seen)
+        return self.left, *(each.key if type(each) is Arguments else each for each in self.seen)
