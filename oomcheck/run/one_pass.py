@@ -128,6 +128,7 @@ class ScriptPass(ABC):
         observer.on_step, observer.on_backward = self._on_step, self._on_backward
         self._listener = ScriptListener(observer, self._jumper, self._steering, settings.survey_timeout)
         self._budget.expected_steps = self._listener.loops.iterations
+        self._rehearsal.is_near_the_end = self._listener.loops.is_one_iteration_left
         self._loaders = Loaders(tracing, observer, settings.survey_timeout, isolation.report, shelf)
 
     @abstractmethod

@@ -1,4 +1,7 @@
-"""A call is not made hollow if what earlier calls left out of sight is not as it was for its trace."""
+"""A call is not made hollow if what it reads, or what earlier calls left, is not as it was for its trace."""
+
+import pytest
+from checking import GIB, MIB
 
 LOOP = """
 for step in range(48):
@@ -41,3 +44,90 @@ def test_the_whole_gradients_that_fsdp_keeps_between_updates_count_as_gradients(
     hollow, traced = (check_script(SHARDED + LOOP, hollow_calls=each, **keys) for each in (True, False))
     assert hollow.peak_allocated_bytes == traced.peak_allocated_bytes
     assert hollow.breakdown["gradients"] >= 4 * 2**20  # the larger layer, unsharded
+
+
+READER = """
+import collections, contextvars, ctypes, threading, weakref
+import numpy as np
+
+class Settings:
+    times, _only = 1, None
+
+    @classmethod
+    def get(cls):
+        cls._only = cls._only or cls()
+        return cls._only
+
+class Repeated(torch.autograd.Function):
+    times = 1
+    forward = staticmethod(lambda _, x: x * 1)
+    backward = staticmethod(lambda _, gradient: gradient.repeat(Repeated.times, 1)[:64] * 1)
+
+class Last(nn.Linear):
+    def forward(self, x):
+        return Repeated.apply(x).repeat({read}, 1)
+
+def helper(*, options={{"times": 1}}):
+    return options["times"]
+
+model.append(Last(1, 1).cuda())
+local, variable, settings, number = threading.local(), contextvars.ContextVar("times"), Settings(), ctypes.c_int()
+reference, table, array, tensor = weakref.ref(settings), [1] * 999, np.ones(999, int), torch.ones(999).long()
+nested, names = {{"a": {{"b": {{"c": {{"d": {{"e": {{"f": {{"g": {{"h": {{}}}}}}}}}}}}}}}}}}, {{}}
+for step in range(50):
+    times = 90 if step == 40 else 1
+    {write}
+    train(torch.ones(64, 64))
+"""
+DEEP = "nested['a']['b']['c']['d']['e']['f']['g']['h']['times']"
+PLACES = {
+    "a thread's own variable": ("local.times", "{} = times"),
+    "a context variable": ("variable.get()", "variable.set(times)"),
+    "a field in C": ("number.value", "{} = times"),
+    "an attribute of a weight": ("self.weight.times", "model[-1].weight.times = times"),
+    "an attribute of a function": ("helper.times", "{} = times"),
+    "a default": ("helper()", "helper.__kwdefaults__['options']['times'] = times"),
+    "a singleton": ("Settings.get().times", "{} = times"),
+    "a weak reference": ("reference().times", "{} = times"),
+    "a long list": ("table[500]", "{} = times"),
+    "a long array": ("int(array[500])", "array[500] = times"),
+    "a long tensor": ("int(tensor[500])", "tensor[500] = times"),
+    "a deep config": (DEEP, "{} = times"),
+    "a key": ("next(iter(names))", "names = {{times: None}}"),
+    "a class that backward reads": ("1", "Repeated.times = times"),
+    "a hook on all modules": (
+        "1",
+        "hook = nn.modules.module.register_module_forward_hook(lambda *seen: seen[2].repeat(90, 1).sum() * 0 + seen[2])"
+        " if step == 40 else step == 41 and hook.remove()",
+    ),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_setting_that_changes_for_one_step_is_seen_wherever_it_is_kept(check_script, place):
+    read, write = PLACES[place]
+    result = check_script(READER.format(read=read, write=write.format(read)))
+    usual = check_script(READER.format(read="1", write="pass"))
+    assert result.peak_allocated_bytes > usual.peak_allocated_bytes + 10 * MIB and result.loop.batches_traced < 12
+
+
+def test_a_lasting_change_that_no_description_shows_is_seen_at_the_end(check_script):
+    code = """
+        linear = nn.functional.linear
+        for step in range(120):
+            if step == 80:
+                nn.functional.linear = lambda x, *weights: linear(x.repeat(4096, 1), *weights)[: len(x)]
+            train(torch.ones(64, 64))
+    """
+    assert check_script(code).peak_allocated_bytes > GIB
+
+
+def test_an_optimizer_makes_its_state_again_once_that_is_emptied(check_script):
+    code = """
+        optimizer = torch.optim.Adam(model.parameters())
+        for step in range(50):
+            train(torch.ones(3000 if step == 42 else 64, 64))
+            if step % 10 == 9:
+                optimizer.state.update({weight: {} for weight in model.parameters()})
+    """
+    assert check_script(code).peak_allocated_bytes == check_script(code, hollow_calls=False).peak_allocated_bytes

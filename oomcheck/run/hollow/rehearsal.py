@@ -31,7 +31,7 @@ from oomcheck.tracing.patches.sparse import Sparse
 from oomcheck.tracing.variables.model_state import ModelState
 from oomcheck.tracing.variables.trees import Tree, rebuilt, with_arguments
 
-_FIRST_SPOT_CHECK = 64
+_FIRST_SPOT_CHECK, _CLOSEST_SPOT_CHECKS = 64, 16
 _TRACED_AFTER_MISS = 2
 _MOST_KEYS = 4096
 
@@ -44,7 +44,8 @@ class Rehearsal:
         self._may_ever_be_hollow, self.traced_steps = traced_steps is not None, set(traced_steps or ())
         self._may_be_hollow = False
         self._step: Step | None = None
-        self._spot_check = _FIRST_SPOT_CHECK
+        self._spot_check, self._latest_spot_check = _FIRST_SPOT_CHECK, 0
+        self.is_near_the_end: Callable[[], bool] = lambda: False
         self._misses: dict[Hashable, list[int]] = defaultdict(list)
         """For each signature of a hollow piece that had no template, the steps in which it came."""
         self._recurring: dict[Hashable, tuple[int, int]] = {}
@@ -60,6 +61,9 @@ class Rehearsal:
     def begin_step(self, step: Step, count: int, rehearsed: int) -> None:
         is_spot_check = rehearsed == self._spot_check
         self._spot_check *= 2 if is_spot_check else 1
+        # Whatever changed unseen after the last of those, and stayed so, shows at the end.
+        is_spot_check |= rehearsed - self._latest_spot_check >= _CLOSEST_SPOT_CHECKS and self.is_near_the_end()
+        self._latest_spot_check = rehearsed if is_spot_check else self._latest_spot_check
         self._step, self._count = step, count
         if any((count - start) % gap == 0 for start, gap in self._recurring.values()):
             self.traced_steps.add(count)
@@ -225,7 +229,11 @@ class Rehearsal:
             if type(value) in (bool, int, float)
         )
         weights = [weight for group in groups for weight in group["params"]]
-        what = id(optimizer), len(optimizer.state), tuple(each for each in settings if each[0] != "lr")
+        what = (
+            id(optimizer),
+            sum(map(_size_of_state, optimizer.state.values())),
+            tuple(each for each in settings if each[0] != "lr"),
+        )
         self.call_on_weights(what, weights, lambda: step(optimizer))
         return loss
 
@@ -239,6 +247,10 @@ class Rehearsal:
         result = step(optimizer, counted)
         self._calls_closure_once.setdefault(optimizer, len(calls) == 1 and not isinstance(optimizer, torch.optim.LBFGS))
         return result
+
+
+def _size_of_state(state: Any) -> int:
+    return len(state) if isinstance(state, dict) else 1
 
 
 def _values_on_host(tensor: Tensor) -> Hashable:

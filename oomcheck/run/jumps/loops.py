@@ -228,6 +228,11 @@ class Loops:
             return math.inf
         return math.prod(loop.index + loop.remaining for loop in self.running if math.isfinite(loop.remaining))
 
+    def is_one_iteration_left(self) -> bool:
+        """Whether the running loops have just one after this. That last one may have a short batch."""
+        left = [loop.remaining for loop in self.running if loop.index + loop.remaining > 1]
+        return not self.whiles and left[-1:] == [1] and not any(left[:-1])
+
     def turn_of(self, loop: Loop) -> None:
         before, loop.steps_at_turn = loop.steps_at_turn, self._steps()
         if before is None:

@@ -5,96 +5,54 @@ among them. Of any other object, it is the flags and the attributes that the cod
 """
 
 import contextlib
-import dis
 import functools
 import inspect
+import sys
+import threading
+import weakref
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
+from contextvars import ContextVar
 from itertools import filterfalse
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
 
 import numpy as np
 from torch import SymFloat, SymInt, Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from oomcheck.locations import PACKAGE, is_users
+from oomcheck.locations import is_users
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import really
+from oomcheck.tracing.variables.mentions import (
+    Names,
+    Reach,
+    functions_behind,
+    is_users_class,
+    mentioned,
+    mentioned_by_user,
+    reach,
+    read_by,
+)
 from oomcheck.tracing.variables.trees import ATOMS
 
-Names = frozenset[str]
-
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"training"}
-_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 identity = object.__hash__
 """Serves as `id`, each call of which goes through the worker's audit hooks and so takes several times as long."""
 _SYMBOLIC = frozenset({SymInt, SymFloat})
 _CALLABLES = frozenset({FunctionType, MethodType, functools.partial})
 _DEEPEST = 7
-_LONGEST = 256
-"""A longer container is known by its length and its ends."""
+_NEAR = 2
+"""The depth from which it counts anew behind a name that the user's code spells out, as in `cfg.model.size`."""
+_LONGEST, _LONGEST_PLAIN = 256, 4096
+"""A longer container is known by its length and its ends. The second is for one of plain values, or of integers."""
 _MOST_VALUES = 16
-"""A tensor or an array on the host that is no larger may be a counter or a setting, so its values count."""
-
-
-class _Reach(NamedTuple):
-    """What can run when some names are looked up on an instance of a class."""
-
-    names: Names
-    """Those, and all that the code behind them mentions."""
-    users_parts: tuple[tuple[type, str], ...]
-    """The methods and class attributes among them that the user wrote."""
-
-
-@functools.cache
-def _mentioned(code: CodeType) -> Names:
-    """Texts count too, since `getattr` takes one."""
-    inner = (_mentioned(each) for each in code.co_consts if isinstance(each, CodeType))
-    texts = (each for each in code.co_consts if isinstance(each, str) and each.isidentifier())
-    return frozenset((*code.co_names, *texts)).union(*inner)
-
-
-def _functions_behind(part: Any) -> Iterator[FunctionType]:
-    part = getattr(part, "fget", None) if isinstance(part, property) else getattr(part, "__func__", part)
-    while isinstance(part, FunctionType):
-        if not part.__code__.co_filename.startswith(PACKAGE):
-            yield part
-        part = getattr(part, "__wrapped__", None)
-
-
-def _mentioned_by_user(part: Any) -> Names:
-    codes = (
-        (each.__code__ for each in _functions_behind(part.func if type(part) is functools.partial else part))
-        if type(part) in _CALLABLES
-        else ()
-    )
-    return frozenset().union(*(_mentioned(code) for code in codes if is_users(code.co_filename)))
-
-
-@functools.cache
-def _is_users_class(kind: type) -> bool:
-    files = (function.__code__.co_filename for part in vars(kind).values() for function in _functions_behind(part))
-    return kind.__module__ == "__main__" or any(map(is_users, files))
-
-
-@functools.cache
-def _reach(kind: type, wanted: Names) -> _Reach:
-    names, waiting, parts = set(wanted), list(wanted), []
-    owners = [owner for owner in kind.__mro__ if owner not in (nn.Module, object)]
-    while waiting:
-        name = waiting.pop()
-        for owner in (owner for owner in owners if name in vars(owner)):
-            if _is_users_class(owner):
-                parts.append((owner, name))
-            for function in _functions_behind(vars(owner)[name]):
-                mentioned = _mentioned(function.__code__)
-                helpers = (function.__globals__.get(each) for each in mentioned)
-                more = mentioned.union(*(_mentioned(each.__code__) for each in helpers if type(each) is FunctionType))
-                waiting += more - names
-                names |= more
-    return _Reach(frozenset(names), tuple(sorted(parts, key=lambda part: (part[0].__qualname__, part[1]))))
+"""A tensor or an array of floats on the host that is no larger may be a setting, so its values count."""
+_ANY_OBJECT = frozenset({"__call__", "__getitem__", "__getattr__"})
+_ANY_FUNCTION = frozenset({"forward", "backward"})
+"""What `apply` runs of an `autograd.Function`."""
 
 
 def _is_stateless(hook: Any) -> bool:
@@ -118,6 +76,10 @@ class ModelState:
         """The arrays and containers that are too long for all their values to be described."""
         self.has_symbols = False
         self._seen: set[int] = set()
+        self._seen_parts: set[tuple[type, str]] = set()
+        self._users_names: set[str] = set()
+        """Those that the user's functions mention, as far as they have been met."""
+        self._path: set[str] = set()
         self._found: list[Any] = []
         self._value(model, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
@@ -127,11 +89,12 @@ class ModelState:
             return
         self._seen.add(identity(module))
         attributes, found = vars(module), self._found
-        hooked = [attributes[hooks] for hooks in _HOOKS if attributes[hooks]]
+        hooked = [attributes[hooks] for hooks in HOOKS if attributes[hooks]]
         for holder in (attributes, *hooked):  # a function that it holds may be given the module
             if not _CALLABLES.isdisjoint(map(type, holder.values())):
-                names = names.union(*map(_mentioned_by_user, holder.values()))
-        names = self._class(type(module), names, depth)
+                names = names.union(*(mentioned_by_user(each) for each in holder.values() if type(each) in _CALLABLES))
+        names = self._class(type(module), names, depth).names
+        found.append(type(module).forward)
         for name in filterfalse(self._skipped, attributes):
             if type(value := attributes[name]) in ATOMS:
                 found.append(value)
@@ -143,6 +106,8 @@ class ModelState:
                 self._seen.add(identity(weight))
                 self.weights.append(weight)
                 found.append(None if is_lazy(weight) else (weight.requires_grad, weight.dtype, weight.shape))
+                if weight.__dict__:
+                    self._attached(weight, names, depth + 1)
                 if weight._backward_hooks or weight._post_accumulate_grad_hooks:
                     found += len(weight._backward_hooks or ()), len(weight._post_accumulate_grad_hooks or ())
         for buffer in attributes["_buffers"].values():
@@ -160,16 +125,15 @@ class ModelState:
         for hook in distinct.values():
             self._value(hook, names, depth + 1)
 
-    def _class(self, kind: type, names: Names, depth: int) -> Names:
-        reach = _reach(kind, names)
+    def _class(self, kind: type, names: Names, depth: int) -> Reach:
+        reached = reach(kind, names)
         self._found.append(kind)
-        if reach.users_parts and identity(kind) not in self._seen:
-            self._seen.add(identity(kind))
-            for owner, name in reach.users_parts:
-                part = vars(owner)[name]
-                for each in list(_functions_behind(part)) or [part]:
-                    self._value(each, reach.names, depth + 1)
-        return reach.names
+        for owner, name in filterfalse(self._seen_parts.__contains__, reached.users_parts):
+            self._seen_parts.add((owner, name))
+            part = vars(owner)[name]
+            for each in list(functions_behind(part)) or [part]:
+                self._value(each, reached.names, depth + 1)
+        return reached
 
     def _value(self, value: Any, names: Names, depth: int) -> None:
         kind, found = type(value), self._found
@@ -181,8 +145,7 @@ class ModelState:
             self.has_symbols |= kind in _SYMBOLIC
             found.append(hint(value) if kind in _SYMBOLIC else repr(value))
         elif isinstance(value, np.ndarray):
-            found.append((value.shape, value.tobytes() if value.size <= _MOST_VALUES else None))
-            self.abridged += [value] * (value.size > _MOST_VALUES)
+            self._array(value)
         elif isinstance(value, nn.Module):
             self._module(value, names, depth)
         elif depth > _DEEPEST or identity(value) in self._seen:
@@ -201,38 +164,78 @@ class ModelState:
         self._found.append((tensor.dtype, tensor.requires_grad, shape))
         if is_meta(tensor):
             return
-        if tensor.numel() > _MOST_VALUES:
+        if tensor.numel() > (_MOST_VALUES if tensor.is_floating_point() else _LONGEST_PLAIN):
             self.abridged.append(tensor)
         else:
             with really():
                 self._found.append(tuple(tensor.flatten().tolist()))
 
+    def _array(self, array: np.ndarray) -> None:
+        is_short = array.size <= (_LONGEST_PLAIN if array.dtype.kind in "biu" else _MOST_VALUES)
+        self._found.append((array.shape, is_short and array.tobytes()))
+        self.abridged += [] if is_short else [array]
+
+    def _named(self, parts: Iterable[tuple[Any, Any]], names: Names, depth: int) -> None:
+        """Each name helps only once on a path, so that a linked list is not followed to its end."""
+        for name, part in parts:
+            if depth > _NEAR and type(name) is str and name in self._users_names and name not in self._path:
+                self._path.add(name)
+                self._value(part, names, _NEAR)
+                self._path.remove(name)
+            else:
+                self._value(part, names, depth)
+
+    def _container(self, value: Any, names: Names, depth: int) -> None:
+        self._found.append(len(value))
+        parts = list(value.values() if isinstance(value, dict) else value)
+        keys = list(value) if isinstance(value, dict) else [None] * len(parts)
+        if len(parts) <= _LONGEST_PLAIN and ATOMS.issuperset(map(type, keys)):
+            self._found.append(tuple(keys))
+            if ATOMS.issuperset(map(type, parts)):
+                return self._found.append(tuple(parts))
+        if len(parts) > _LONGEST:
+            keys, parts = [keys[0], keys[-1]], [parts[0], parts[-1]]
+            self.abridged.append(value)
+        self.holders += [value] if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)) else []
+        self._named(zip(keys, parts, strict=True), names, depth)
+
+    def _object(self, value: Any, names: Names, depth: int) -> None:
+        names, _, fields = self._class(type(value), names | _ANY_OBJECT, depth)
+        has_attributes = isinstance(value, threading.local) or inspect.getattr_static(value, "__dict__", None)
+        attributes = vars(value) if has_attributes else {}
+        parts = [(name, part) for name, part in attributes.items() if name in names or type(part) is bool]
+        for name in fields:
+            with contextlib.suppress(Exception):  # it has no value yet, or no longer
+                parts.append((name, getattr(value, name)))
+        self._named(parts, names, depth)
+
+    def _attached(self, value: Any, names: Names, depth: int) -> None:
+        """What the user's code may have put on a weight or a function."""
+        self._named([each for each in vars(value).items() if each[0] in self._users_names], names, depth)
+
     def _parts(self, value: Any, names: Names, depth: int) -> None:
         parts: list[Any] = []
         if isinstance(value, dict | list | tuple | deque | set | frozenset):
-            self._found.append(len(value))
-            parts = list(value.values() if isinstance(value, dict) else value)
-            if len(parts) > _LONGEST:
-                parts = [parts[0], parts[-1]]
-                self.abridged.append(value)
-            self.holders += [value] if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)) else []
+            self._container(value, names, depth)
         elif hasattr(type(value), "__next__"):  # nothing tells how far it has come
             self._found.append(object())
         elif isinstance(value, MethodType):
             names, parts = names | {value.__name__}, [value.__func__, value.__self__]
         elif isinstance(value, functools.partial):
             parts = [value.func, *value.args, *value.keywords.values()]
+        elif isinstance(value, weakref.ref | ContextVar):
+            parts = [value.get(None) if isinstance(value, ContextVar) else value()]
         elif isinstance(value, FunctionType):
             names, parts = self._function(value, names)
-        elif isinstance(value, ModuleType | type):
-            is_own = _is_users_class(value) if isinstance(value, type) else is_users(vars(value).get("__file__") or "<")
+            self._attached(value, names, depth)
+        elif isinstance(value, type):
+            self._class(value, names | _ANY_FUNCTION if is_users_class(value) else frozenset(), depth)
+        elif isinstance(value, ModuleType):
             self._found.append(value)
+            is_own = is_users(vars(value).get("__file__") or "<")
             parts = [part for name, part in vars(value).items() if name in names] if is_own else []
         elif not type(value).__module__.startswith(("oomcheck.", "logging")):
-            names = self._class(type(value), names | {"__call__", "__getitem__", "__getattr__"}, depth)
-            attributes = inspect.getattr_static(value, "__dict__", None) and vars(value)
-            parts = [part for name, part in (attributes or {}).items() if name in names or type(part) is bool]
-            parts += [getattr(value, name, None) for name in getattr(type(value), "__slots__", ()) if name in names]
+            self._object(value, names, depth)
         for part in parts:
             self._value(part, names, depth)
 
@@ -245,13 +248,8 @@ class ModelState:
                 cells.append(cell.cell_contents)
         if not is_users(code.co_filename):  # a library's wrapper, which may hold one of the user's
             return names, [each for each in cells if isinstance(each, FunctionType | MethodType)]
-        read = [function.__globals__[name] for name in _globals_read(code) if name in function.__globals__]
-        return names | _mentioned(code), [*cells, *read, function.__defaults__]
-
-
-@functools.cache
-def _globals_read(code: CodeType) -> tuple[str, ...]:
-    """The globals that a function, or one that is defined in it, may read."""
-    own = (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _globals_read(each))
-    return tuple(dict.fromkeys((*own, *inner)))
+        self._users_names |= mentioned(code)
+        scope, read = function.__globals__, read_by(code, "LOAD_GLOBAL", "LOAD_NAME")
+        parts = [scope[name] for name in read if name in scope]
+        parts += [sys.modules.get(name) for name in read_by(code, "IMPORT_NAME")]
+        return names | mentioned(code), [*cells, *parts, function.__defaults__, function.__kwdefaults__]
