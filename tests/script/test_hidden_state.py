@@ -95,6 +95,10 @@ PLACES = {
     "a deep config": (DEEP, "{} = times"),
     "a key": ("next(iter(names))", "names = {{times: None}}"),
     "a class that backward reads": ("1", "Repeated.times = times"),
+    "a global that a weight's hook reads": (
+        "1",
+        "step or model[0].weight.register_hook(lambda gradient: gradient.repeat(4 * times, 1)[:1024] * 1)",
+    ),
     "a hook on all modules": (
         "1",
         "hook = nn.modules.module.register_module_forward_hook(lambda *seen: seen[2].repeat(90, 1).sum() * 0 + seen[2])"

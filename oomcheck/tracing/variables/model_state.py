@@ -109,7 +109,8 @@ class ModelState:
                 if weight.__dict__:
                     self._attached(weight, names, depth + 1)
                 if weight._backward_hooks or weight._post_accumulate_grad_hooks:
-                    found += len(weight._backward_hooks or ()), len(weight._post_accumulate_grad_hooks or ())
+                    self._hooks(weight._backward_hooks or {}, names, depth)
+                    self._hooks(weight._post_accumulate_grad_hooks or {}, names, depth)
         for buffer in attributes["_buffers"].values():
             self._value(buffer, names, depth + 1)
         for hooks in hooked:
