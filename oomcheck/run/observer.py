@@ -100,6 +100,10 @@ class ScriptObserver(Observer):
         return Annotator.lengths(self, sizes, dim)
 
     def epoch_starts(self, feed: Feed) -> None:
+        """A script that fetches nothing ahead has passed over whatever still waits from the loader's last epoch."""
+        for earlier in self.feeds:
+            if earlier.loader is feed.loader and earlier.ended and earlier.depth == 0:
+                earlier.waiting.clear()
         self.feeds = [each for each in self.feeds if not each.abandoned and (each.waiting or not each.ended)]
         self.feeds.append(feed)
 

@@ -520,3 +520,15 @@ def test_a_collator_that_seeds_itself_is_not_surveyed_in_each_epoch(check_script
         assert next(seeds) < 4 * 3000
     """
     assert check_script(code).verdict == "fits"
+
+
+def test_epochs_that_pass_over_their_last_batch_are_counted_and_jumped(check_script):
+    code = """
+        for epoch in range(3000):
+            for index, (x,) in enumerate(loader):
+                if index >= 99:
+                    continue
+                train(x)
+    """
+    result = check_script(code, rehearse=20)
+    assert result.verdict == "fits" and result.loop.epochs == 3000 and result.loop.steps_rehearsed < 5000
