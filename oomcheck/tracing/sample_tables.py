@@ -5,6 +5,7 @@ An index then says how large its sample is, so that a jump can land on the large
 
 import math
 from collections.abc import Hashable, Iterable
+from itertools import repeat
 from numbers import Integral, Number
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ class _Table(NamedTuple):
 
     def sizes_at(self, names: Any) -> np.ndarray:
         """0 for a name that is none of its own."""
-        places = np.asarray(names if self.places is None else [self.places.get(each, -1) for each in names])
+        places = np.asarray(names) if self.places is None else np.fromiter(map(self.places.get, names, repeat(-1)), int)
         if places.dtype.kind not in "iu":
             return np.zeros(len(places), np.int64)
         is_inside = (places >= 0) & (places < len(self.sizes))

@@ -258,5 +258,5 @@ class Loops:
         return not loop.is_cut_off
 
     def leave(self, line: str) -> None:
-        if loop := self.whiles.pop((id(caller()), line), None):
+        if self.whiles and (loop := self.whiles.pop((id(caller()), line), None)):
             self.on_end(loop, False)
