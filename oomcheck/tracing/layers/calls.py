@@ -26,7 +26,7 @@ class Call:
         self._outline, self._tensors = tree.outline, [weakref.ref(each) for each in tree.tensors]
         self._setting = form_of(tree.tensors[0]), modes(tracing)
         self.likeness = Likeness(layer, stack.labels)
-        require(self.likeness.is_plain)
+        require(self.likeness.is_plain and all(each is not None for each in self.likeness.other_tensors))
 
     @property
     def tensors(self) -> list[Any]:

@@ -13,11 +13,12 @@ import weakref
 from collections import deque
 from collections.abc import Collection, Iterable
 from contextvars import ContextVar
-from itertools import filterfalse
+from itertools import filterfalse, zip_longest
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import SymFloat, SymInt, Tensor, nn
 from torch.nn.parameter import is_lazy
 
@@ -73,7 +74,7 @@ class ModelState:
         self.holders: list[Any] = []
         """The dicts and lists that hold a symbolic number."""
         self.abridged: list[object] = []
-        """The arrays and containers that are too long for all their values to be described."""
+        """What is too long, or lies too deep, for all its values to be described."""
         self.has_symbols = False
         self._seen: set[int] = set()
         self._seen_parts: set[tuple[type, str]] = set()
@@ -149,8 +150,11 @@ class ModelState:
             self._array(value)
         elif isinstance(value, nn.Module):
             self._module(value, names, depth)
-        elif depth > _DEEPEST or identity(value) in self._seen:
+        elif identity(value) in self._seen:
             found.append(kind)
+        elif depth > _DEEPEST:
+            found.append(kind)
+            self.abridged.append(value)
         else:
             self._seen.add(identity(value))
             self._parts(value, names, depth + 1)
@@ -165,7 +169,8 @@ class ModelState:
         self._found.append((tensor.dtype, tensor.requires_grad, shape))
         if is_meta(tensor):
             return
-        if tensor.numel() > (_MOST_VALUES if tensor.is_floating_point() else _LONGEST_PLAIN):
+        most = _MOST_VALUES if tensor.is_floating_point() or tensor.is_quantized else _LONGEST_PLAIN
+        if tensor.layout != torch.strided or tensor.numel() > most:
             self.abridged.append(tensor)
         else:
             with really():
@@ -189,16 +194,16 @@ class ModelState:
     def _container(self, value: Any, names: Names, depth: int) -> None:
         self._found.append(len(value))
         parts = list(value.values() if isinstance(value, dict) else value)
-        keys = list(value) if isinstance(value, dict) else [None] * len(parts)
-        if len(parts) <= _LONGEST_PLAIN and ATOMS.issuperset(map(type, keys)):
-            self._found.append(tuple(keys))
-            if ATOMS.issuperset(map(type, parts)):
-                return self._found.append(tuple(parts))
+        keys = tuple(value) if isinstance(value, dict) and len(value) <= _LONGEST_PLAIN else ()
+        self._found.append(ATOMS.issuperset(map(type, keys)) and keys)
+        if len(parts) <= _LONGEST_PLAIN and ATOMS.issuperset(map(type, parts)):
+            self._found.append(tuple(parts))
+            return
         if len(parts) > _LONGEST:
-            keys, parts = [keys[0], keys[-1]], [parts[0], parts[-1]]
+            keys, parts = (), [parts[0], parts[-1]]
             self.abridged.append(value)
         self.holders += [value] if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)) else []
-        self._named(zip(keys, parts, strict=True), names, depth)
+        self._named(zip_longest(keys, parts), names, depth)
 
     def _object(self, value: Any, names: Names, depth: int) -> None:
         names, _, fields = self._class(type(value), names | _ANY_OBJECT, depth)
