@@ -18,8 +18,9 @@ def test_hollow_layers_change_no_event(apart, case):
 
 @pytest.mark.parametrize("case", stacks.OF_TRANSFORMERS)
 def test_the_layers_of_transformers_run_hollow_unless_they_fill_a_cache(apart, case):
-    pytest.importorskip("transformers")
-    assert ran_hollow(apart, case) == ("cache" not in case)
+    layer = pytest.importorskip("transformers.modeling_layers").GradientCheckpointingLayer
+    is_checkpointed_outside = "checkpointed" in case and "__call__" in vars(layer)  # as in older releases
+    assert ran_hollow(apart, case) == ("cache" not in case and not is_checkpointed_outside)
 
 
 @pytest.mark.parametrize("case", stacks.TRACED)
