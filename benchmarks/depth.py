@@ -3,9 +3,9 @@
 import sys
 from functools import partial
 
-from benchmarks.bench import Bench, Row
+from benchmarks.bench import JOBS, Bench, Row
 from benchmarks.processes import measure
-from benchmarks.scripts import cost_of_a_step, verdict_of
+from benchmarks.scripts import config_for, cost_of_a_step, verdict_of
 from tools.reference.real.case import case_named
 
 _SCRIPT = "layers.py"
@@ -31,4 +31,17 @@ def over_imports(bench: Bench) -> list[Row]:
     return [
         Row.of("Importing torch and transformers' Llama", alone),
         Row.of("`large-llama-8b-full`: first run", check, f"{ratio:.2f} times as long", "at most 1.3", ratio <= 1.3),
+    ]
+
+
+def sharded(bench: Bench) -> list[Row]:
+    script = JOBS / "scripts" / "sharded.py"
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node", "4", str(script)]
+    config = config_for(bench, script, command=command, gpu="4xa100-80gb")
+    set_up = partial(measure, [sys.executable, str(script), "--set-up-only"])
+    alone, check = bench.medians(set_up, partial(bench.oomcheck, config, "--no-search", "--no-remedies"))
+    ratio = check.wall / alone.wall
+    return [
+        Row.of("Llama 7B under the Trainer and FSDP: its imports and set-up", alone),
+        Row.of("Its verdict", check, f"{ratio:.1f} times as long", "at most 3", ratio <= 3),
     ]

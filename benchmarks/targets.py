@@ -174,6 +174,7 @@ BENCHMARKS: dict[str, Callable[[Bench], list[Row]]] = {
     "traced": depth.traced_step,
     "layers": depth.more_layers,
     "imports": depth.over_imports,
+    "sharded": depth.sharded,
     "long": long_runs.long_run,
     "corpus": long_runs.corpus,
     "million-clips": long_runs.million_clips,
