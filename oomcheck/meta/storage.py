@@ -130,6 +130,11 @@ def local_part(tensor: Tensor) -> Tensor:
     return getattr(tensor, "_local_tensor", tensor)
 
 
+def allocation_of(tensor: Tensor) -> RecordedAllocation | None:
+    held = storage_of(local_part(tensor)).allocation if is_meta(tensor) else None
+    return held and held.actual
+
+
 def is_static(layout: Layout) -> bool:
     return not any(type(size) is SymInt for size in (*layout.shape, *layout.strides, layout.offset))
 

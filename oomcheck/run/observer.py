@@ -23,6 +23,7 @@ from oomcheck.integrations.install import running_framework
 from oomcheck.meta.backward import in_backward
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
+from oomcheck.meta.storage import allocation_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.run.batches.feeds import Fed, Feed
 from oomcheck.run.hollow.rehearsal import Rehearsal
@@ -37,7 +38,7 @@ from oomcheck.tracing import failures
 from oomcheck.tracing.annotator import Annotator, SymbolValues
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.garbage import Garbage
-from oomcheck.tracing.observer import Observer, allocation_of, wrapped_by
+from oomcheck.tracing.observer import Observer, wrapped_by
 from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 _SETTLED = 2

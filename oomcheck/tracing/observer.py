@@ -28,9 +28,9 @@ from torch.nn.parameter import is_lazy
 from oomcheck.cuda import engine
 from oomcheck.guesses import Guess
 from oomcheck.meta.backward import in_backward
-from oomcheck.meta.recorder import RecordedAllocation, made_in
+from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing, slot
-from oomcheck.meta.storage import is_meta, local_part, storage_of
+from oomcheck.meta.storage import allocation_of, is_meta, local_part, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, Scenario, define, made_up
@@ -41,11 +41,6 @@ from oomcheck.trace.symbols import Suffix
 from oomcheck.tracing.annotator import Annotator, SymbolValues, annotator
 from oomcheck.tracing.layers.sharing import Layers
 from oomcheck.tracing.patches import random_draws
-
-
-def allocation_of(tensor: Tensor) -> RecordedAllocation | None:
-    held = storage_of(local_part(tensor)).allocation if is_meta(tensor) else None
-    return held and held.actual
 
 
 def _fvcore() -> Any:

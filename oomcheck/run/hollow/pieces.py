@@ -21,7 +21,7 @@ from oomcheck.meta.backward import in_backward
 from oomcheck.meta.layouts import Layout
 from oomcheck.meta.recorder import Events, RecordedAllocation, made_in
 from oomcheck.meta.state import Tracing
-from oomcheck.meta.storage import is_meta, is_static
+from oomcheck.meta.storage import allocation_of, is_meta, is_static
 from oomcheck.meta.symbolic.algebra import Expr
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
@@ -34,7 +34,6 @@ from oomcheck.run.precedents import Precedents
 from oomcheck.trace.format import Action
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.long_loops.state import LongLoops
-from oomcheck.tracing.observer import allocation_of
 from oomcheck.tracing.patches.sparse import Sparse
 from oomcheck.tracing.variables.model_state import identity
 from oomcheck.tracing.variables.trees import Tree
