@@ -86,8 +86,8 @@ def _own_formulas(
         before = [*beats, *(own_beats[: own_beats.index(test)] if test in own_beats else ())]
         if before and any(_is_uneven(part) or is_remainder(part) for part in ast.walk(whole)):
             yield before[0], _formula_of(ast.copy_location(ast.BoolOp(ast.And(), [*before, whole]), whole))
-        # A function that answers the whole test has its own tests watched. What is spelt out may not be pure.
-        is_answered = isinstance(test, ast.Call) and isinstance(test.func, ast.Name)
+        # A user's function that answers the whole test has its own tests watched. What is spelt out may not be pure.
+        is_answered = isinstance(test, ast.Call) and isinstance(test.func, ast.Name) and test.func.id not in BUILTINS
         for form in () if is_answered else {test: None, whole: None}:
             if _is_uneven_and_plain(form) and (formula := _formula_of(form)).uneven:
                 yield test, formula

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from oomcheck.tracing import instrument
 
+_POWERS_OF_TWO = frozenset(1 << bit for bit in range(1, 40))
+"""A test of a count's bits first turns at one of them. Inside a model, no formula foresees that."""
 _ENDS = frozenset({ast.Assert, ast.Name, ast.Constant, ast.Load})
 
 
 class Literals(NamedTuple):
     listed: set[int]
-    """The items of a list, a tuple or a set, the keys of a dictionary, and the cases of a `match`."""
+    """The items of a list, a tuple or a set, the keys of a dictionary, the cases of a `match`, and bits."""
     single: set[int]
     searched: set[str]
     """The names that are read as a whole, as `bisect(milestones, step)` does, and not item by item."""
@@ -61,6 +63,8 @@ def _by_place(source: bytes) -> dict[_Place, Literals]:
             is_key = isinstance(parent, ast.Dict) and node in parent.keys
             is_item = is_key or isinstance(parent, ast.List | ast.Tuple | ast.Set | ast.MatchValue)
             (found[place].listed if is_item else found[place].single).add(node.value)
+        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.RShift):
+            found[place].listed.update(_POWERS_OF_TWO)
         elif (name := _name_of(node)) and not _is_read_by_item(node, parent):
             found[place].searched.add(name)
     return found

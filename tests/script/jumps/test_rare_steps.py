@@ -28,6 +28,7 @@ ONCE = {
     "two periods": "step and step % 125 == 0 and step % (3 * 37) == 0",
     "a period in a period": "step and step % 125 == 0 and not step // 125 % (3 * 37)",
     "a stage that is searched for": "np.searchsorted(stages, step) == 1",
+    "a builtin's result": "int(math.exp(-abs(step - 3 * 4001)))",
     "a checksum": "zlib.crc32(str(step).encode()) == checksum",
     "an operator as a function": "operator.eq(step, 3 * 4001)",
     "exact fractions": "Fraction(step, 20_000) == Fraction(3, 5) + Fraction(3, 20_000)",
@@ -144,3 +145,18 @@ def test_a_number_that_moves_ever_more_slowly_is_no_doubt(check_script, test):
     """
     result = check_script(code, rehearse=20)
     assert result.verdict == "fits" and result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 1000
+
+
+def test_a_test_of_bits_inside_a_model_is_met(check_script):
+    code = """
+        class Net(nn.Linear):
+            def forward(self, x, step):
+                if step & (step - 1) == 0 and step > 3 * 3001:
+                    torch.empty(2**30, dtype=torch.uint8, device="cuda")
+                return super().forward(x)
+
+        net = Net(64, 8).cuda()
+        for step in range(1, 20_000):
+            net(torch.zeros(8, 64, device="cuda"), step).mean().backward()
+    """
+    assert check_script(code, rehearse=20).peak_allocated_bytes > GIB
