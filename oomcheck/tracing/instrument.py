@@ -89,7 +89,7 @@ class _Hooks:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
         self.reads: dict[int, int] = defaultdict(int)
-        """How often each has been read in the present step."""
+        """How often each has been read in the present step. A lookup counts under the complement of its number."""
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
@@ -107,7 +107,8 @@ class _Hooks:
         return self.listener.read(operand, value) if self.listener and slot.tracing else value
 
     def watch(self, number: int, table: Any, index: Any) -> Any:
-        if self.listener and slot.tracing:
+        self.reads[~number] += 1
+        if self.listener and slot.tracing and self.reads[~number] <= _MOST_HEARD:
             self.listener.watch(self.uses[number], table, index)
         is_guess = type(index) is UnknownInteger and not index.is_drawn and type(table) in (list, tuple, dict)
         return LookedUp(table, index.line) if is_guess else table

@@ -102,7 +102,8 @@ def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bo
     symbols = {
         name: tracing.algebra.symbol(name, tracing.shape[name]) for name in source.symbols & tracing.shape.keys()
     }
-    names = sorted(symbols)
+    if not (names := sorted(symbols)) and not only_linear:
+        return value
     for name in names:
         if suffix_of(name) is Suffix.PADDED or tracing.algebra.is_pinned(symbols[name]):
             symbols.pop(name).int_()

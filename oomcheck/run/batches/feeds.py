@@ -168,7 +168,8 @@ class SurveyedFeed(Feed):
     def __init__(self, source: DataLoader[Any], loader: Loader, epoch: Epoch) -> None:
         super().__init__(source, loader)
         self.epoch = epoch
-        self._heaviest_left = -1
+        self.wanted: set[int] = set()
+        """The places of the batches that have to be run, though they set no record."""
         epoch.times_fed += 1
         if epoch.times_fed == 1:
             loader.thrift = min(loader.thrift, Thrift.LARGEST)
@@ -186,8 +187,8 @@ class SurveyedFeed(Feed):
             raise StopIteration
         if worst := self._due_worst(self.next_place):
             return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
-        may_repeat = self.loader.thrift and (self.remaining > 1 or self._passes_records)
-        is_spare = may_repeat and self.room(coarse=True) > 0
+        # The last may be short, and the script's counters follow that.
+        is_spare = self.loader.thrift and self.remaining > 1 and self.room(coarse=True) > 0
         try:
             described, batch = self.epoch.batch_at(self.source, self.epoch.usual if is_spare else self.next_place)
         except Exception as error:
@@ -205,19 +206,20 @@ class SurveyedFeed(Feed):
     def note_change(self) -> None:
         """The steps have changed, so the epoch's earlier records no longer stand for the batches that are left."""
         if len(weights := weight(self.epoch.shapes)[self.next_place : self.epoch.listed]):
-            self._heaviest_left = self.next_place + int(weights.argmax())
+            self.wanted.add(self.next_place + int(weights.argmax()))
 
     def room(self, *, coarse: bool) -> float:
         """How many batches lie before the next that has to be run.
 
-        `coarse` passes over slightly larger ones, and over all but the largest once the same epoch has come twice.
+        `coarse` passes over slightly larger ones. It leaves only the largest of an evaluation, and of an epoch that has
+        come twice.
         """
         epoch = self.epoch
-        only_largest = epoch.times_fed > 2 or self.loader.thrift >= Thrift.LARGEST
+        only_largest = epoch.times_fed > 2 or self.loader.thrift >= Thrift.LARGEST or self.loader.trains is False
         places = epoch.records if not coarse else epoch.largest if only_largest else epoch.large_records
         later = [] if self._passes_records else places[np.searchsorted(places, self.next_place) :][:1].tolist()
         later += [place for place in epoch.worst_at if place >= self.next_place and self._due_worst(place)]
-        later += [place for place in (*self.epoch.found.unreadable, self._heaviest_left) if place >= self.next_place]
+        later += [place for place in (*self.epoch.found.unreadable, *self.wanted) if place >= self.next_place]
         return min(later, default=math.inf) - self.next_place
 
 

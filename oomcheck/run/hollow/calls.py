@@ -1,7 +1,11 @@
 """One call of a model or an optimizer: what a traced one was given and gave back, and how to repeat it hollow."""
 
 import copy
+import ctypes
+import functools
+import hashlib
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,10 +19,12 @@ from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Storage, is_meta, is_static, local_part, new_tensor, storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import Origin, Recipe, Scenario, UnknownValue, known_tensor, really
+from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.run.hollow.symbols import Values
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.variables.trees import Tree, rebuilt
+
+_MOST_AGREED = 8
 
 
 class Arguments(NamedTuple):
@@ -108,6 +114,8 @@ class TracedCall:
     outputs: list[_Output] = field(default_factory=list)
     held: int = 0
     """The bytes that it left for its backward pass, beyond its outputs."""
+    _agreed: deque[Hashable] = field(default_factory=lambda: deque(maxlen=_MOST_AGREED))
+    """The latest data at which all the readings held. One batch may be fed many times, and have thousands."""
 
     @classmethod
     def begin(cls, key: Hashable, pattern: list[Size], tensors: Sequence[Tensor]) -> "TracedCall":
@@ -135,11 +143,20 @@ class TracedCall:
             return False
         if not self.readings:
             return True
+        if _values_in(arguments.state()) != self.state_values:
+            return False
         scenario = self._scenario(tracing, arguments, values)
-        tracing.part(Dispatch).operators += len(self.readings)
-        return _values_in(arguments.state()) == self.state_values and all(
-            each.holds_at(scenario) for each in self.readings if each.is_data
-        )
+        data = scenario.shape, tuple(_digest(source, scenario) for source in self._sources)
+        if data not in self._agreed:
+            tracing.part(Dispatch).operators += len(self.readings)
+            if not all(each.holds_at(scenario) for each in self.readings if each.is_data):
+                return False
+            self._agreed.append(data)
+        return True
+
+    @functools.cached_property
+    def _sources(self) -> set[Recipe]:
+        return {each.source.recipe for each in self.readings if each.is_data}
 
     @property
     def _needs_values(self) -> bool:
@@ -190,6 +207,15 @@ def _as_data(tensor: Tensor) -> Recipe | None:
 
     buffer.value = recipe = Recipe(compute, own.symbols, own.origin | Origin.DATA, own.depth + 1)
     return recipe
+
+
+def _digest(source: Recipe, scenario: Scenario) -> Hashable:
+    """Of all its values. Where they cannot be known, it equals no other."""
+    try:
+        values = KnownTensor(source, Layout((), (), 0, torch.uint8)).at(scenario).untyped_storage()
+    except UnknownValue:
+        return object()
+    return hashlib.sha1(ctypes.string_at(values.data_ptr(), values.nbytes())).digest()
 
 
 def _values_in(tensors: Sequence[Tensor]) -> list[Any]:

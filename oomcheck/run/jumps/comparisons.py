@@ -55,12 +55,11 @@ class Comparisons:
         index = number_in(index)
         table = indexed_by(table)
         self.reads_a_dataset |= type(index) is int and is_dataset(table)
-        if type(index) is int and is_table(table) and len(table) > _MOST_TIMES:
+        is_long = type(index) is int and is_table(table) and len(table) > _MOST_TIMES
+        if is_long and len(times := self._made.setdefault(use, [])) < _MOST_TIMES:
+            times.append([index, functools.partial(tables.until_record, table, index)])
             if current().part(SampleTables).leads_to_samples(table, index):
                 self._of_samples.add(use)
-            times = self._made.setdefault(use, [])
-            if len(times) < _MOST_TIMES:
-                times.append([index, functools.partial(tables.until_record, table, index)])
 
     def note(self, operand: Operand, value: Any) -> None:
         comparison, seen = operand.comparison, number_in(value)

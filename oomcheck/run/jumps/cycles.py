@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -83,8 +83,8 @@ class Site:
     own_paths: list[Path] = field(default_factory=list)
     shortest: dict[Path, float] = field(default_factory=dict)
     """The least length so far of each list that the loop takes items from."""
-    cyclic_tests: set[Comparison] = field(default_factory=set)
-    """Those of a number that keeps starting again in an inner loop."""
+    sides_without_rate: set[tuple[Comparison, int]] = field(default_factory=set)
+    """The operands that go round or go up and down in an inner loop."""
     has_filled_lists: bool = False
     added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
     """The bytes that each of the latest cycles which piled something up left behind."""
@@ -97,6 +97,20 @@ class Site:
     def paths(self) -> set[Path]:
         """The user's own, and those of libraries that have been seen to move."""
         return {*self.own_paths, *self.moved_paths}
+
+    def deny_rates(self, keys: Iterable[Hashable]) -> None:
+        """Takes numbers that an inner loop has shown to have none here."""
+        for key in keys:
+            if type(key) is Side:  # it may come at another time in this loop's cycle
+                self.sides_without_rate.add((key.comparison, key.number))
+            else:
+                self.rates.without_rate.add(key)
+
+    def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:
+        """As `Rates.learn`."""
+        sides = (key for key in after.values if type(key) is Side)
+        self.rates.without_rate.update(key for key in sides if (key.comparison, key.number) in self.sides_without_rate)
+        return self.rates.learn(before.values, after.values, jumped=jumped)
 
 
 @dataclass

@@ -152,13 +152,11 @@ class Jumper:
         outer_movers = set[Path]()
         for outer in (self._sites[each.line] for each in self.measuring if each is not loop):
             outer_movers.update(path for path in outer.moved_paths if outer.rates.is_a_count(path))
-            outer.rates.cyclic.update(key for key in restarted if type(key) is Path)
-            outer.cyclic_tests |= restarts
-        site.rates.cyclic.update(key for key in values if type(key) is Side and key.comparison in site.cyclic_tests)
+            outer.deny_rates([*restarted, *site.rates.noise])
         reached = {side.comparison for side in progress.thresholds() if values.get(side) != before.values.get(side)}
         self.landings.note_hits(site, progress, comparisons.hits() | restarts | reached, before.values, outer_movers)
         self.landings.check_landing(site, progress, before.values)
-        unsettled = site.rates.learn(before.values, values, jumped=progress.jumped)
+        unsettled = site.learn_rates(before, progress.now, jumped=progress.jumped)
         progress.learn_stairs(before, loop.index, site.rates)
         rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
         site.marks.note_rare({(key.comparison, key.time, key.number): values[key] for key in rare if is_the_users(key)})

@@ -85,6 +85,9 @@ class Landings:
         carried = progress.stairs.carried()
         for comparison in progress.hits:
             self._periodic[comparison].note_work(self._steps, progress, carried)
+            # Where the batch decides how many tensors a step makes, hits seem to do more at random.
+            if self._budget.is_overdrawn:
+                self._periodic[comparison].note_batches(self._steps, progress.cycles[-1])
         began = self._steps.count - progress.cycles[-1].steps
         hits = {each for each in hits if self._periodic[each].latest <= began}  # an inner loop has noted the others
         new, progress.hits = hits - progress.hits, hits
@@ -280,6 +283,9 @@ class Landings:
             if not period and 0 < cycles <= 1 and is_users(comparison.line):
                 self._steps.input_sizes.since_change = 0
             periodic = self._periodic[comparison]
+            periodic.steps_apart = min(periodic.steps_apart, period * progress.cycles[-1].steps or math.inf)
+            if period and self._budget.is_overdrawn and 2 * periodic.steps_apart <= progress.cycles[-1].steps:
+                continue  # every cycle has several hits, and the loop inside it lands on those
             landings = periodic.hits if period else progress.landings[comparison]
             if landings < _MOST_LANDINGS // 2:
                 periodic.peak_halfway = self._tracing.recorder.most_held[0]
@@ -320,6 +326,8 @@ class Landings:
         return left / rise / 2 if rise > 0 and left > 0 else math.inf
 
     def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
+        if self._budget.is_exhausted and not site.updates:  # a table of milestones is about the training
+            return
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
         emptying = self.emptying(site, made)

@@ -43,6 +43,8 @@ class Periodic:
     """The latest hits that changed none of the user's counters and left no tensor behind."""
     latest: int = 0
     """The steps of the run at the latest one."""
+    steps_apart: float = math.inf
+    """From one to the next, as the innermost loop has foreseen it."""
     alive: int = -1
     """The tensors that had outlived their steps when a hit last added to them."""
     peak_halfway: int = 0
@@ -76,9 +78,13 @@ class Periodic:
         self.freed |= {name for name, gain in progress.gains.items() if gain < 0}
         if self.usual and cycle.tensors > self.usual.tensors:
             self.does_more, self.has_more_steps = True, self.has_more_steps or cycle.steps > self.usual.steps
-            latest = islice((each for each in reversed(steps.timeline) if isinstance(each, Ran)), cycle.entries)
-            weights = (math.prod(each.fed.shape.values()) for each in latest if each.fed)
-            self.heaviest_batch = max([self.heaviest_batch, *weights])
+            self.note_batches(steps, cycle)
+
+    def note_batches(self, steps: Steps, cycle: Counts) -> None:
+        """Takes those of the latest cycle as met by a hit."""
+        latest = islice((each for each in reversed(steps.timeline) if isinstance(each, Ran)), cycle.entries)
+        weights = (math.prod(each.fed.shape.values()) for each in latest if each.fed)
+        self.heaviest_batch = max([self.heaviest_batch, *weights])
 
     def until_higher_pile(self, first: float, period: float, piled: int, rate: int, slack: float) -> float:
         """The cycles until a hit that does more, and meets a pile that is by `slack` higher than at any before it.
@@ -91,11 +97,13 @@ class Periodic:
         return first + max(math.ceil((missing - first) / period), 0) * period
 
     def until_heavier_batch(self, first: float, period: float, feed: Feed, rate: int) -> float:
-        """The same for a batch."""
+        """The same for a batch. The feed is asked for it, since a thrifty one would give a usual batch there."""
         if not self.does_more or self.has_more_steps or not (isinstance(feed, SurveyedFeed) and feed.epoch.varies):
             return math.inf
         start, listed = feed.next_place - len(feed.waiting), feed.epoch.listed
         cycles = np.arange(first, (listed - start) // rate + 1, period)
         places = start + (cycles.astype(int)[:, None] - 1) * rate + np.arange(rate)
         weights = weight(feed.epoch.shapes)[places.clip(0, listed - 1)].max(1, initial=0)
-        return min(cycles[weights > self.heaviest_batch * LARGE_RECORD].tolist(), default=math.inf)
+        heavier = np.flatnonzero(weights > self.heaviest_batch * LARGE_RECORD)[:1]
+        feed.wanted.update(places[heavier].ravel().tolist())
+        return min(cycles[heavier].tolist(), default=math.inf)

@@ -58,8 +58,8 @@ class Rates:
         self._still: set[Hashable] = set()
         self._rises: dict[Hashable, deque[bool]] = defaultdict(partial(deque, maxlen=_CHANGES_REMEMBERED))
         self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_RESTARTS))
-        self.cyclic: set[Hashable] = set()
-        """The numbers that have a period in an inner loop, and so no rate in this one."""
+        self.without_rate: set[Hashable] = set()
+        """The numbers that go round or go up and down in an inner loop, and so have no rate in this one."""
 
     def learn(self, before: Mapping[Hashable, float], after: Mapping[Hashable, float], *, jumped: int) -> list[Any]:
         """Takes one cycle, and gives the numbers that have only just begun to move, or have left their usual rate.
@@ -100,7 +100,11 @@ class Rates:
     def _is_noise(self, key: Hashable) -> bool:
         """Whether it has often gone both up and down of late, as a sample's length does."""
         rises = self._rises.get(key, ())
-        return key in self.cyclic or _OFTEN <= sum(rises) <= len(rises) - _OFTEN
+        return key in self.without_rate or _OFTEN <= sum(rises) <= len(rises) - _OFTEN
+
+    @property
+    def noise(self) -> list[Hashable]:
+        return list(filter(self._is_noise, self._rises))
 
     def period(self, key: Hashable) -> int:
         """In cycles, for a number that rises steadily and always starts again at one height. For any other, 0.
