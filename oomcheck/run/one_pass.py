@@ -183,10 +183,18 @@ class ScriptPass(ABC):
             self._isolation.report("Rehearsing the script's steps", steps.count, None, untimed=True)
         if self._rehearsal.pieces.is_contradicted or self._observer.layers.is_contradicted:
             self._stop()
+        is_early = not (self._plan.traced_steps or self._budget.is_overdrawn)
+        if is_early and self._rehearsal.has_lost_a_piece and (plan := self._plan_for_misses()):
+            self._isolation.finish(plan)
         sides = (*self._choices.other_sides, self._choices.flipped)  # the first updates train the weights of each
         self.tracing.unknowns.flipped = sides[min(self._observer.updates, len(sides) - 1)]
         self._watch_loops_that_are_not_jumped()
         self._stop_if_time_is_up()
+
+    def _plan_for_misses(self) -> Plan | None:
+        """The one that traces the hollow pieces which no template stands for, if there are any."""
+        unmatched, traced = self._rehearsal.unmatched_steps(), self._rehearsal.traced_steps
+        return self._plan._replace(traced_steps=frozenset(unmatched | traced)) if unmatched else None
 
     def _watch_loops_that_are_not_jumped(self) -> None:
         """A loop in a library can be moved only once it is rewritten, which takes another pass."""
@@ -230,8 +238,8 @@ class ScriptPass(ABC):
             return Idle(on_cpu=bool(observer.optimizers and not observer.seen_models))
         if self._rehearsal.pieces.is_contradicted:
             return plan._replace(traced_steps=None)
-        if unmatched := self._rehearsal.unmatched_steps():
-            return plan._replace(traced_steps=frozenset(unmatched | self._rehearsal.traced_steps))
+        if retracing := self._plan_for_misses():
+            return retracing
         self._loaders.finish()
         self._jumper.landings.check_run()
         for guess in self._steering.guesses():

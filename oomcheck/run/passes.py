@@ -17,7 +17,7 @@ from oomcheck.tracing.long_loops.passes import with_short_loops
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _LINES_KEPT = 200
-_MOST_RETRACES, _MOST_RUNS = 2, 4
+_MOST_RETRACES, _MOST_RUNS = 3, 4
 _SAME_PEAK = 0.001
 """Of two runs whose peaks are so close, the longer one is reported, unless it has no end."""
 

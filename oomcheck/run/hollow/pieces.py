@@ -120,7 +120,8 @@ class Pieces:
             self._pass_own_operators()
         piece = self._open
         self._follow(piece, arguments)
-        piece.is_hollow |= len(piece.seen) == 1 and may_be_hollow and bool(piece.matches)
+        if len(piece.seen) == 1 and piece.matches:
+            piece.starts_as_a_template, piece.is_hollow = True, may_be_hollow
         leaves = {identity(weight): weakref.ref(weight) for weight in weights if weight.is_leaf}
         self._weights.update(leaves)
         self._can_repeat &= len(leaves) == len(weights)  # a hollow call has no way back to weights that were computed

@@ -43,6 +43,10 @@ class Rehearsal:
         self.pieces, self.door = Pieces(tracing), Door(tracing)
         self._may_ever_be_hollow, self.traced_steps = traced_steps is not None, set(traced_steps or ())
         self._may_be_hollow = False
+        self._misleading: set[Hashable] = set()
+        """The keys of the calls that have a template, but last began a piece which could not be repeated."""
+        self.has_lost_a_piece = False
+        """Whether one has run hollow that no trace of this pass is likely to stand for."""
         self._step: Step | None = None
         self._spot_check, self._latest_spot_check = _FIRST_SPOT_CHECK, 0
         self.is_near_the_end: Callable[[], bool] = lambda: False
@@ -82,15 +86,23 @@ class Rehearsal:
                 self._note_miss(piece)
             elif self._recurring and piece.is_template:
                 self._recurring.pop(piece.signature, None)
+        self._note_misleading([piece for piece in step.pieces if piece.starts_as_a_template and not piece.is_hollow])
         if step.fed and step.pieces:
             step.fed.feed.loader.holds_at = functools.partial(self._holds_at, step)
             step.fed.feed.loader.reads_counts |= step.reads_counts
+
+    def _note_misleading(self, traced: Sequence[Piece]) -> None:
+        """Takes those of a step that might have run hollow."""
+        self._misleading -= {piece.seen[0].key for piece in traced}
+        self._misleading |= (keys := {piece.seen[0].key for piece in traced if not piece.is_template})
+        self.has_lost_a_piece |= bool(keys) and any(piece.seen[0].key in keys for _, piece in self._missed)
 
     def _note_miss(self, piece: Piece) -> None:
         """Something new has begun, or comes again after as many steps. Either way a later trace can stand for it."""
         steps = self._misses[piece.signature]
         steps.append(self._count)
         self._missed.append((self._count, piece))
+        self.has_lost_a_piece |= piece.has_traced_call
         if len(steps) == 1:
             self.traced_steps.update(range(self._count + 1, self._count + 1 + _TRACED_AFTER_MISS))
         elif not self.pieces.find_match(piece):
@@ -142,8 +154,11 @@ class Rehearsal:
         varying = self.door.note((id(model), forms), numbers)
         gradients = tuple(weight.grad is None for weight in state.weights) if torch.is_grad_enabled() else ()
         on_host = () if self._symbolic and tree.is_whole else tuple(map(_values_on_host, tree.tensors))
+        # An evaluation that leaves the gradients on starts as training does, and has no backward pass.
+        trains = self._step.fed.feed.loader.trains if self._step.fed and torch.is_grad_enabled() else None
         key = self._key(
             id(model),
+            trains,
             self._tracing.unknowns.flipped,
             method,
             state.description,
@@ -198,7 +213,7 @@ class Rehearsal:
         return self.pieces.call(
             arguments,
             batch,
-            may_be_hollow=self._may_be_hollow,
+            may_be_hollow=self._may_be_hollow and key not in self._misleading,
             can_repeat=can_repeat,
             enter=enter,
             run=run,

@@ -107,6 +107,7 @@ class Piece:
     short_loops: dict[Expr, int] = field(default_factory=dict)
     """The true count of each loop over time that was ended early, with the rounds that it ran."""
     reads_counts: bool = False
+    starts_as_a_template: bool = False
     has_traced_call: bool = False
     is_template: bool = False
     given: list[RecordedAllocation | None] = field(default_factory=list)

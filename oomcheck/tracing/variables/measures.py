@@ -127,7 +127,7 @@ def moved(value: Any, target: Any, rate: float) -> Any:
             value[...] = round(target) if type(number_in(value)) is int else target
     elif _recipe_of_number(value):  # it becomes unknown, as it would have in the steps that are skipped
         storage_of(value).value = None
-    elif isinstance(value, Tensor):
+    elif isinstance(value, Tensor) and measure(value) is not None:  # a number may have been moved under another name
         _join_more(value, round(target))
     elif plain(value) is not None:
         kind = int if type(value) is SymInt else type(value)
