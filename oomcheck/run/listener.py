@@ -62,10 +62,18 @@ class ScriptListener(Listener):
         """The table is held only until its index has been worked out."""
         if operand.number and operand.comparison in self._tables:
             self.watch(operand.comparison, self._tables.pop(operand.comparison), value)
-        elif not operand.number and not (isinstance(value, Tensor) and is_meta(value)):
-            self._tables[operand.comparison] = value
+        elif not operand.number and (table := self._on_host(value)) is not None:
+            self._tables[operand.comparison] = table
+
+    def _on_host(self, table: Any) -> Any:
+        """None for a table on the card whose values are of no use."""
+        if not (isinstance(table, Tensor) and is_meta(table)):
+            return table
+        return self._samples.from_card(table) if self._observer.runs_own_code else None
 
     def watch(self, use: Comparison, table: Any, index: Any) -> None:
+        if (table := self._on_host(table)) is None:
+            return
         if is_long_table(table) and self._observer.runs_own_code:
             self._samples.note(table)
         if self._jumper.measuring and self._observer.runs_own_code:

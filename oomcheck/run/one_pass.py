@@ -27,7 +27,7 @@ from oomcheck.run.listener import ScriptListener
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steering import Steering
-from oomcheck.run.writing import summary, whole
+from oomcheck.run.writing import peaks, summary, whole
 from oomcheck.trace.format import Trace
 from oomcheck.tracing import instrument
 from oomcheck.tracing.compiler import entry as compiler
@@ -248,7 +248,7 @@ class ScriptPass(ABC):
         ranks = max(tracing.ranks.launched, tracing.ranks.count)
         trace, guess_doubts = whole.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
         trace = self._completed(trace)
-        rank, peers = whole.rank_of(trace), frozenset(tracing.ranks.peers)
+        rank, peers = peaks.rank_of(trace), frozenset(tracing.ranks.peers) | self._ranks_with_unseen_lengths()
         done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
         done = done._replace(
             siblings=tracing.ranks.siblings, trained=frozenset(observer.trained), loops=short_loops(observer)
@@ -261,6 +261,13 @@ class ScriptPass(ABC):
             to_repeat,
             tracing.part(Precedents).taken,
         )
+
+    def _ranks_with_unseen_lengths(self) -> set[int]:
+        """All of them, if the script cuts batches of one shape to lengths whose longest another rank may hold."""
+        epochs = [epoch for loader in self._loaders.loaders if loader.trains for epoch in loader.surveys]
+        count, sizes = self.tracing.ranks.count, self._observer.steps.input_sizes
+        has_one_shape = epochs and not any(epoch.varies for epoch in epochs)
+        return set(range(count)) if count > 1 and has_one_shape and sizes.has_open_tail() else set()
 
     def _completed(self, trace: Trace) -> Trace:
         """Adds what only this kind of pass knows."""

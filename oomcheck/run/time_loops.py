@@ -1,11 +1,10 @@
 """Gives the steps of a script their whole loops over time, from two passes in which those were ended early."""
 
 from dataclasses import replace
-from itertools import accumulate
 
-from oomcheck.run.writing.whole import rank_of
+from oomcheck.run.writing.peaks import own_rise, rank_of
 from oomcheck.trace.evaluate import Expressions
-from oomcheck.trace.format import Action, Certainty, Trace
+from oomcheck.trace.format import Trace
 from oomcheck.trace.script import Entry, ScriptStep
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing.long_loops.lengthening import Counts, Irregular, lengthened
@@ -21,7 +20,7 @@ def lengthen_steps(first: Pass, second: Pass) -> Pass:
     # Each step gets room for the longest batch of any loader, so no guard is needed.
     whole, _ = lengthened(short, second.trace, [_counts(short, step) for step in script.steps])
     steps = [
-        step._replace(rise=step.rise + _rise(whole, number) - _rise(short, number)) if step.short_loops else step
+        step._replace(rise=step.rise + own_rise(whole, number) - own_rise(short, number)) if step.short_loops else step
         for number, step in enumerate(script.steps)
     ]
     whole = replace(whole, script=replace(script, steps=steps))
@@ -47,14 +46,3 @@ def _counts(trace: Trace, step: ScriptStep) -> Counts:
     longest = ({name: max(column) for name, column in survey.shapes.items()} for survey in trace.script.surveys)
     shapes += [{**shapes[0], **each} for each in longest]
     return Counts(rounds_run, max((count for shape in shapes for count in counts.at(shape)), default=0))
-
-
-def _rise(trace: Trace, number: int) -> int:
-    """The most bytes that a step's own tensors take at its first shape."""
-    assert trace.script
-    program = trace.programs[number]
-    nodes = list({tensor.size for tensor in program.tensors})
-    values = dict(zip(nodes, Expressions(trace.nodes, nodes).at(_shapes(trace.script.steps[number])[0]), strict=True))
-    sizes = [0 if tensor.certainty == Certainty.TRIAL else values[tensor.size] for tensor in program.tensors]
-    own = ((action, at) for action, at in program.events if action <= Action.FREE)
-    return max(accumulate((-sizes[at] if action else sizes[at] for action, at in own), initial=0))

@@ -12,7 +12,7 @@ from oomcheck.guesses import Guess, as_clause, doubt, stated
 from oomcheck.run.children.board import Key, Use
 from oomcheck.run.children.root import Gathered
 from oomcheck.run.one_pass import Plan
-from oomcheck.run.writing.whole import rank_of
+from oomcheck.run.writing.peaks import rank_of
 from oomcheck.trace.format import Trace
 from oomcheck.tracing.single_pass import Choices
 from oomcheck.units import format_bytes

@@ -45,7 +45,7 @@ class LibraryCalls:
         is_wanted = tracing.unknowns.marks_numbers if tracing.is_steered else isinstance(value, float)
         is_drawn = tracing.unknowns.guess_count - before[0] == tracing.unknowns.draw_count - before[1]
         if is_drawn and type(value) is not np.ndarray:  # the ends of an array are not tried
-            return as_drawn(value) if is_wanted else value
+            return as_drawn(value) if is_wanted and type(value) is not int else value
         return marked(value) if is_wanted else value
 
 

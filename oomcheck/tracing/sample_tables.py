@@ -13,14 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oomcheck.meta.storage import is_meta
+from oomcheck.meta.storage import allocation_of, is_meta
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.meta.values.recipes import really
+from oomcheck.meta.values.recipes import KnownTensor, as_numbers, data_in, known_tensor, really
 
 FEWEST_SAMPLES = 256
 """A shorter table is gone through long before any jump, or is a batch."""
 _MOST_LENGTHS = 2_000_000
 """A longer row of integers holds tokens."""
+MOST_COLUMNS, _MOST_TOKENS = 16, 2**28
+"""A matrix of integers with more columns holds sequences, and no records."""
 _MOST_TABLES, _MOST_FIELDS, _DEEPEST = 8, 16, 2
 _NUMBERS = (int, float, bool, type(None))
 
@@ -61,6 +63,17 @@ class SampleTables:
         """Of each table that has been measured, by its `id`."""
         self._tables: list[_Table] = []
         """Those whose samples differ in size. A new one takes the place of the shortest."""
+        self._from_card: dict[KnownTensor, Tensor | None] = {}
+
+    def from_card(self, table: Tensor) -> Tensor | None:
+        """A real tensor for one on the card, if that holds integers which the set-up has put there."""
+        allocation = allocation_of(table) if type(table) is Tensor and not table.is_floating_point() else None
+        if allocation is None or allocation.made_in or not (known := known_tensor(table)) or known.symbols:
+            return None
+        is_wanted = not known.layout.offset and table.numel() >= FEWEST_SAMPLES and len(self._from_card) < _MOST_TABLES
+        if is_wanted and known not in self._from_card:
+            self._from_card[known] = data_in(table)
+        return self._from_card.get(known)
 
     def note(self, table: Any) -> None:
         """Takes a long one that is looked into. One that grows, as a replay buffer does, is measured as it doubles."""
@@ -101,10 +114,33 @@ class SampleTables:
 
 def is_long_table(value: Any) -> bool:
     is_row = (type(value) is np.ndarray or (type(value) is Tensor and not is_meta(value))) and value.ndim == 1
-    return (is_row or type(value) in (list, tuple, dict)) and len(value) >= FEWEST_SAMPLES
+    return (is_row or type(value) in (list, tuple, dict) or holds_sequences(value)) and len(value) >= FEWEST_SAMPLES
+
+
+def holds_sequences(value: Any) -> bool:
+    """Whether it is a real matrix with the tokens or the mask of one sample in each row, padded to one length."""
+    is_real = type(value) is np.ndarray or (type(value) is Tensor and not is_meta(value))
+    rows = as_numbers(value) if is_real and value.ndim == 2 and value.shape[1] > MOST_COLUMNS else None
+    return rows is not None and 0 < rows.size <= _MOST_TOKENS and (rows.dtype.kind != "f" or _is_mask(rows[0]))
+
+
+def _is_mask(values: np.ndarray) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
+
+
+def unpadded_lengths(sequences: Any) -> np.ndarray:
+    """Tokens are taken to be padded with the commonest first or last one, whichever fills more of the matrix."""
+    rows = as_numbers(sequences)
+    assert rows is not None
+    edges = [np.unique(rows[:, at], return_counts=True) for at in (0, -1)]
+    pads = {0} if _is_mask(rows) else {values[counts.argmax()] for values, counts in edges}
+    lengths: np.ndarray = min(((rows != pad).sum(1) for pad in pads), key=np.sum)
+    return lengths
 
 
 def _measured(table: Any) -> _Table | None:
+    if holds_sequences(table):
+        return _Table(id(table), unpadded_lengths(table), None, holds_samples=True)
     items: Iterable[Any] = table.values() if type(table) is dict else table
     if type(table) is Tensor:
         with really():

@@ -269,3 +269,32 @@ def test_a_token_that_a_test_has_found_is_found_by_a_search_too(check_script, cu
                     {LARGE}
     """)
     assert (result.verdict, result.doubts, result.peak_allocated_bytes > GIB) == ("fits", [], True)
+
+
+SHORT_FIRST = """
+    class Net(nn.Linear):
+        def forward(self, x):
+            x = super().forward(x)
+            {inside}
+            return x
+
+    net = Net(64, 64).cuda()
+    optimizer = torch.optim.SGD(net.parameters(), 0.1)
+    for x in DataLoader([torch.zeros(20_000 if index == 30 else 10 + index, 64) for index in range(40)], None):
+        loss = net(x.cuda()).sum()
+        loss.backward()
+        optimizer.step()
+"""
+HEAVY_ONLY_WHEN_LONG = {
+    "in a model": SHORT_FIRST.format(
+        inside="x = x + (torch.zeros(2**20, device='cuda') if x.sum() > 0 else x @ x.T).mean()"
+    ),
+    "in a model, the other way round": SHORT_FIRST.format(
+        inside="x = x + (x @ x.T if x.sum() > 0 else torch.zeros(2**20, device='cuda')).mean()"
+    ),
+}
+
+
+@pytest.mark.parametrize("place", HEAVY_ONLY_WHEN_LONG)
+def test_the_side_that_needs_more_at_the_longest_batch_is_taken(check_script, place):
+    assert check_script(HEAVY_ONLY_WHEN_LONG[place]).peak_allocated_bytes > GIB

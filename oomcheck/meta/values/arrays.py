@@ -20,7 +20,7 @@ _SPREAD = 0.01
 
 
 @dataclass
-class _Noise:
+class Noise:
     """Apart from the script's own random numbers."""
 
     generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
@@ -39,7 +39,7 @@ def made_up_array(shape: list[int], dtype: torch.dtype, guess: float, classes: i
             return _chances(shape, dtype, is_even=not fill)
         values = torch.full(shape, int(fill), dtype=dtype)
         if current().is_steered and dtype.is_floating_point and 1 < count <= _LARGEST_VARIED:
-            values *= 1 - _SPREAD * torch.from_numpy(current().part(_Noise).generator.random(shape, np.float32))
+            values *= 1 - _SPREAD * torch.from_numpy(current().part(Noise).generator.random(shape, np.float32))
         return values
 
 

@@ -44,7 +44,7 @@ def _whole(number: Any, usual: int) -> Any:
 
 def as_drawn(value: Any) -> Any:
     """A random number of the script's own loop. A test of it is a branch, but a size from it is real."""
-    if type(value) is int or not isinstance(number := UnknownFloat().derived(value), _Unknown):
+    if not isinstance(number := UnknownFloat().derived(value), _Unknown):
         return value
     number.is_drawn = True
     return number

@@ -24,7 +24,7 @@ from oomcheck.meta.values.arrays import made_up_array
 from oomcheck.meta.values.choices import MOST_OUTCOMES, bound_key, decide, pick
 from oomcheck.meta.values.history import at_any_step
 from oomcheck.meta.values.marking import marked_for_user, wants_marks
-from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, guessed_integer
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, as_drawn, guessed_integer
 from oomcheck.meta.values.recipes import KnownTensor, Origin, Recipe, Scenario, UnknownValue, known_tensor, really
 from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
@@ -171,6 +171,15 @@ def _made_up(value: Any) -> Any:
     return kinds[type(value)](value) if type(value) in kinds else value
 
 
+def _drawn(value: Any) -> Any:
+    """The same for a number that the loop has drawn. A test of it is a branch, but a size from it is real."""
+    unknowns = current().unknowns
+    unknowns.guess_count, unknowns.draw_count = unknowns.guess_count + 1, unknowns.draw_count + 1
+    if not wants_marks():
+        return value
+    return decide(value) if type(value) is bool else as_drawn(value)
+
+
 def _plain(value: Any) -> Any:
     """A reading that `==` can compare."""
     if not isinstance(value, Tensor):
@@ -227,6 +236,8 @@ def read(source: KnownTensor, reader: Reader, *, pin: bool = False, only_linear:
     if (value := _read_at(source, reader, _scenario())) is None:
         return None
     tracing, origin = current(), source.recipe.origin
+    if Origin.DRAWN in origin:
+        return _drawn(value) if origin is Origin.DRAWN and tracing.is_steered else None
     if tracing.unknowns.readings is not None:
         if origin & (Origin.DATA | Origin.ORDINARY) == Origin.DATA and type(value) is int and not pin:
             value = tracing.unknowns.lengths_given.get(value, value)  # as `lengths.max()` is; a hollow call checks it
@@ -329,7 +340,7 @@ def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple
     The second result says whether it is the true one.
     """
     tracing, source = current(), known_tensor(tensor)
-    varies = Origin.STAND_IN | Origin.RANDOM | Origin.ORDINARY
+    varies = Origin.STAND_IN | Origin.RANDOM | Origin.DRAWN | Origin.ORDINARY
     if reader and source is not None and (tracing.unknowns.literal_counts or not source.recipe.origin & varies):
         value = known(tensor, reader)
         if value is not None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from enum import Flag, auto
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import SymFloat, SymInt, Tensor
 from torch.utils._pytree import tree_leaves
@@ -27,6 +28,7 @@ _LARGEST_COPY = 1 << 24
 _DEEPEST = 150
 _DISTINCT_FILLS = 127
 """As many as the narrowest integer holds."""
+_IN_NUMPY = (torch.bool, torch.uint8, torch.int8, torch.short, torch.int, torch.long, torch.float, torch.double)
 _LEFT_OUT = ("device", "generator", "pin_memory")
 _UNFILLED = {f"aten::{name}" for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")}
 
@@ -38,6 +40,8 @@ class Origin(Flag):
     STAND_IN = auto()
     """Integer inputs, which are taken to be all ones."""
     RANDOM = auto()
+    DRAWN = auto()
+    """One number that a script's own loop drew on the card. Only that loop is told its value."""
     ROUTING = auto()
     DATA = auto()
     """A real batch of a script. Its values are known at its own shape alone."""
@@ -160,6 +164,27 @@ def known_tensor(tensor: Tensor) -> KnownTensor | None:
     with really():
         copy = tensor.detach().clone()
     return KnownTensor(Recipe(lambda _: copy, frozenset(), Origin.CONSTANT), Layout.of(copy))
+
+
+def data_in(tensor: Tensor) -> Tensor | None:
+    """A real tensor with its values, if it holds data that was put on the card. The trace takes no note of this."""
+    known = known_tensor(tensor)
+    if known is None or known.symbols or known.recipe.origin & ~Origin.DATA:
+        return None
+    try:
+        return known.at(Scenario(()))
+    except UnknownValue:
+        return None
+
+
+def as_numbers(array: Tensor | np.ndarray) -> np.ndarray | None:
+    """NumPy's view of a plain array of real numbers or flags, or of such data on the card."""
+    if isinstance(array, np.ndarray):
+        return np.asarray(array) if array.dtype.kind in "biuf" else None
+    is_plain = type(array) is Tensor and array.layout is torch.strided and array.dtype in _IN_NUMPY
+    real = data_in(array) if is_plain and is_meta(array) else array if is_plain else None
+    with really():
+        return None if real is None else real.detach().numpy()
 
 
 def _unknown(tensor: Tensor) -> KnownTensor:

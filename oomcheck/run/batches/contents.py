@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from oomcheck.meta.storage import is_meta
+from oomcheck.run.batches import values
 
 _DEEPEST, _FEW_PARTS = 4, 32
 _LARGE = 4096
 _ones: dict[torch.dtype, list[Tensor]] = {}
-_IGNORED_LABEL = -100
-"""The default `ignore_index` of PyTorch's losses."""
+
+Fields = list[tuple[str, Any]]
+"""The parts of a batch, each with its path."""
 
 
 class Description(NamedTuple):
@@ -29,27 +31,33 @@ class Description(NamedTuple):
     largest: int
     is_padded: bool
     """Whether a mask among them holds a zero."""
-    contents: tuple[int, ...]
-    """What a size may follow in its integers: how many are no padding, the longest row, the largest and their sum."""
+    contents: tuple[float, ...]
+    """What a size may follow in its texts and its values."""
 
     @property
-    def measures(self) -> tuple[int, ...]:
+    def measures(self) -> tuple[float, ...]:
         """Every respect in which it may be larger than another batch."""
         return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.contents
 
 
-def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:
+def map_arrays(
+    batch: Any, function: Callable[[str, Any], Any], numbers: Fields | None = None, path: str = "", depth: int = 0
+) -> Any:
     """A copy of the batch's containers, with `function` applied to each tensor, array and text.
 
-    A sample's list of words or letters counts as one text, as long as the list or its longest item.
+    A sample's list of words or letters counts as one text, as long as the list or its longest item. Integers, and
+    lists of numbers, are added to `numbers`.
     """
     if isinstance(batch, Tensor | np.ndarray | str):
         return function(path, batch)
+    are_numbers = isinstance(batch, list | tuple) and bool(batch) and isinstance(batch[0], int | float)
+    if numbers is not None and (are_numbers or isinstance(batch, int | np.integer)):
+        numbers.append((path, batch))
     if depth == _DEEPEST:
         return batch
 
     def inner(key: object, value: Any) -> Any:
-        return map_arrays(value, function, f"{path}.{key}", depth + 1)
+        return map_arrays(value, function, numbers, f"{path}.{key}", depth + 1)
 
     if isinstance(batch, MutableMapping):
         made: Any = copy.copy(batch)
@@ -60,7 +68,7 @@ def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", 
         is_text = depth > 1 and type(batch) is list and set(map(type, batch)) == {str}
         if is_text:
             function(path, max(batch, key=len).ljust(len(batch)))
-        if is_text or (batch and isinstance(batch[0], int | float)):
+        if is_text or are_numbers:
             return batch if not isinstance(batch, list) else list(batch)
         items = [inner(index, value) for index, value in enumerate(batch)]
         return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
@@ -71,50 +79,34 @@ def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", 
     return batch
 
 
-def arrays_in(batch: Any) -> list[tuple[str, Any]]:
-    found: list[tuple[str, Any]] = []
+def arrays_in(batch: Any, numbers: Fields | None = None) -> Fields:
+    found: Fields = []
 
     def note(path: str, value: Any) -> Any:
         found.append((path, value))
         return value
 
-    map_arrays(batch, note)
+    map_arrays(batch, note, numbers)
     return found
 
 
 def describe(batch: Any, samples: int | None) -> Description:
     """`samples` is None where only the batch itself can tell."""
-    found = arrays_in(batch)
+    numbers: Fields = []
+    found = arrays_in(batch, numbers)
     arrays = [(path, value) for path, value in found if not isinstance(value, str)]
     texts = [len(value) for _, value in found if isinstance(value, str)]
     # A script that tokenizes in its loop pads every text to the longest.
     counts = [math.prod(value.shape) for _, value in arrays] or [max(texts, default=1)] * max(len(texts), 1)
-    # NumPy is several times as quick on such small arrays.
-    integers = [value.numpy() for _, value in arrays if _holds_integers(value)]
-    masks = [value for value in integers if value.ndim == 2 and value.min() >= 0 and value.max() <= 1]
     return Description(
         samples=samples or next((value.shape[0] for _, value in arrays if value.ndim), len(texts) or 1),
         structure=tuple((path, value.ndim) for path, value in arrays),
         sizes=tuple(size for _, value in arrays for size in value.shape),
         elements=sum(counts),
         largest=max(counts),
-        is_padded=any(bool(mask.any()) and not bool(mask.all()) for mask in masks),
-        contents=(max(texts, default=0), *(number for value in integers for number in _contents(value))),
+        is_padded=any(values.holds_a_padded_mask(value) for _, value in arrays),
+        contents=(max(texts, default=0), *values.measures_of([*arrays, *numbers])),
     )
-
-
-def _holds_integers(value: Any) -> bool:
-    """Ids, labels, masks and lengths. Bytes are pixels."""
-    kinds = (torch.int64, torch.int32, torch.bool)
-    is_real = type(value) is Tensor and not is_meta(value) and value.layout == torch.strided
-    return is_real and value.ndim in (1, 2) and value.dtype in kinds and value.numel() > 0
-
-
-def _contents(values: np.ndarray) -> tuple[int, int]:
-    if values.ndim == 1:
-        return int(values.max()), int(values.sum())
-    rows = ((values != 0) & (values != _IGNORED_LABEL)).sum(1)
-    return int(rows.max()), int(rows.sum())
 
 
 def sample_shapes(sample: Any, depth: int = 0) -> list[tuple[int, ...]]:

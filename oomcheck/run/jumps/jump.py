@@ -157,7 +157,6 @@ class Jumper:
         self.landings.note_hits(site, progress, comparisons.hits() | restarts | reached, before.values, outer_movers)
         self.landings.check_landing(site, progress, before.values)
         unsettled = site.learn_rates(before, progress.now, jumped=progress.jumped)
-        progress.stairs.are_landings_costly = self._budget.is_exhausted
         progress.learn_stairs(before, loop.index, site.rates)
         rare = [key for key in values if type(key) is Side and not site.rates.knows(key)]
         site.marks.note_rare({(key.comparison, key.time, key.number): values[key] for key in rare if is_the_users(key)})

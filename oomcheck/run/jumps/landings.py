@@ -326,8 +326,6 @@ class Landings:
         return left / rise / 2 if rise > 0 and left > 0 else math.inf
 
     def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
-        if self._budget.is_exhausted and not site.updates:  # a table of milestones is about the training
-            return
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
         emptying = self.emptying(site, made)

@@ -9,7 +9,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 _MOVES_TO_LEARN, _MOST_TRIMMED = 4, 8
-MOVES_LANDED_ON, _COSTLY_MOVES_LANDED_ON = 32, 8
+MOVES_LANDED_ON = 32
+"""As many as the longest table has whose lookups are not watched, since a count may go round one."""
 
 
 @dataclass
@@ -58,7 +59,6 @@ class Stairs:
         self._stairs: dict[Hashable, Stair] = {}
         self.learned: dict[Hashable, Stair] = {}
         """Those that are known by now, and that stand still for several cycles at a time."""
-        self.are_landings_costly = False
         self._now, self._cycle = 0, 1
         self._usual_steps = sys.maxsize
         """Those of an iteration. Time is counted by them, since a jump skips the further steps of a periodic test."""
@@ -91,8 +91,7 @@ class Stairs:
 
     def carried(self) -> set[Hashable]:
         """Those that have kept their beat for so long that their moves need no more landings."""
-        most = _COSTLY_MOVES_LANDED_ON if self.are_landings_costly else MOVES_LANDED_ON
-        return {key for key, stair in self.learned.items() if stair.moves > most}
+        return {key for key, stair in self.learned.items() if stair.moves > MOVES_LANDED_ON}
 
     def trimmed(self, room: int) -> int:
         """The longest jump that does not end in the cycle before a beat, in which the move may really come."""

@@ -15,9 +15,9 @@ import torch
 from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.run.jumps.loops import COUNTS_STEP, measure
-from oomcheck.tracing.sample_tables import SampleTables, bulk
+from oomcheck.tracing.sample_tables import MOST_COLUMNS, SampleTables, bulk, holds_sequences, unpadded_lengths
 
-_MOST_ITEMS, _MOST_COLUMNS = 2_000_000, 16
+_MOST_ITEMS = 2_000_000
 
 
 def indexed_by(value: Any) -> Any:
@@ -31,7 +31,9 @@ def _is_of_pandas(value: Any) -> bool:
 
 
 def is_table(value: Any) -> bool:
-    """The rows of an array are alike, so only one of single numbers, or of a few integers each, can say a size."""
+    """Only an array of single numbers, of a few integers in each row, or of padded sequences can say a size."""
+    if holds_sequences(value):
+        return True
     if type(value) is torch.Tensor and not is_meta(value):
         is_row, holds_integers = value.dtype is not torch.bfloat16, value.dtype in (torch.int32, torch.int64)
     elif isinstance(value, np.memmap) and value.size > _MOST_ITEMS:  # a corpus's tokens, which would have to be read
@@ -40,7 +42,7 @@ def is_table(value: Any) -> bool:
         is_row, holds_integers = value.dtype.kind in "biufO", value.dtype.kind in "iu"
     else:
         return isinstance(value, list | tuple | dict | array.array | Set | ValuesView) or _is_of_pandas(value)
-    return is_row if value.ndim == 1 else holds_integers and value.ndim == 2 and value.shape[1] <= _MOST_COLUMNS
+    return is_row if value.ndim == 1 else holds_integers and value.ndim == 2 and value.shape[1] <= MOST_COLUMNS
 
 
 def is_dataset(value: Any) -> bool:
@@ -69,6 +71,8 @@ def _identity(table: Any) -> Hashable:
 
 
 def _columns(table: Any) -> list[Any]:
+    if holds_sequences(table):
+        return [unpadded_lengths(table)]
     if _is_of_pandas(table):
         columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
         rows = filter(is_table, (each.to_numpy() for each in columns))

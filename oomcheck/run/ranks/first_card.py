@@ -21,7 +21,7 @@ from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.patching import patch, wrap
-from oomcheck.run.writing.whole import rank_of
+from oomcheck.run.writing.peaks import rank_of
 from oomcheck.trace.format import Action, Trace
 from oomcheck.tracing.single_pass import needed_bytes
 from oomcheck.units import format_bytes

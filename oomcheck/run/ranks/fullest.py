@@ -55,7 +55,7 @@ def fullest_rank(trace_rank: Callable[[int], Pass]) -> Trace:
             what = f"Rank {rank} may run other code than rank 0, and could not be traced: {as_clause(error.reason)}"
             doubts.append(doubt(what, error.remedy))
     if waiting:
-        what = f"The ranks run different code, and {len(waiting):,} of those that differ were not traced."
+        what = f"The ranks differ in their code or their batches, and {len(waiting):,} of them were not traced."
         doubts.append(doubt(what, MEASURE_IT))
     if len(tried) == 1:
         return first.trace

@@ -112,13 +112,6 @@ def write_trace(
     return trace, [guess_doubt(line) for line in table.guesses - in_sizes]
 
 
-def rank_of(trace: Trace) -> tuple[int, int]:
-    """About the bytes at the run's peak, and the sum of each kind of step's rise."""
-    assert trace.script
-    steps, entries = trace.script.steps, (each for each in trace.script.timeline if isinstance(each, Entry))
-    return max(each.held + steps[each.step].rise for each in entries), sum(step.rise for step in steps)
-
-
 def _kind_of_step(kind: Kind) -> StepKind:
     step = kind.first
     if not step.trains:

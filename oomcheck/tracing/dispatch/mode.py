@@ -48,7 +48,7 @@ from oomcheck.tracing.dispatch.views import VIEWS
 from oomcheck.tracing.long_loops import shortening
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.patches.picked_samples import with_largest_sample
-from oomcheck.tracing.patches.random_draws import end_in_turn
+from oomcheck.tracing.patches.random_draws import draws_for_the_loop, end_in_turn, give_drawn_value
 
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
@@ -226,6 +226,8 @@ class MemoryMode(TorchDispatchMode):
             if operator.draws and self._is_draw(operator, args) and is_meta(result) and not result._is_view():
                 draws.give_values(result, operator.name, function, args, kwargs)
                 storage_of(result).value = self._own.recipes.setdefault(key, storage_of(result).value)
+            elif operator.draws and draws_for_the_loop() and is_meta(result) and hint(result.numel()) == 1:
+                give_drawn_value(result, operator.name, function, args, kwargs)
             elif operator.written:
                 self._follow_writes(operator, args, kwargs, written, is_known=is_known)
             elif (is_known or not operator.reads_values) and not self._noise(operator):

@@ -17,11 +17,14 @@ import torch
 from oomcheck.guesses import stated
 from oomcheck.meta.call_sites import asked_by_user, is_foreign
 from oomcheck.meta.state import current, slot
+from oomcheck.meta.storage import storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
+from oomcheck.meta.values.arrays import Noise
 from oomcheck.meta.values.choices import MOST_OUTCOMES, pick, visit
-from oomcheck.meta.values.draws import HIGH, LARGEST_DRAW, LOW
+from oomcheck.meta.values.draws import HIGH, LARGEST_DRAW, LOW, values_at
 from oomcheck.meta.values.numbers import DrawnFloat
+from oomcheck.meta.values.recipes import Origin, define
 from oomcheck.patching import patch, require, wrap
 from oomcheck.tracing.patches.picked_samples import with_largest_sample
 
@@ -173,11 +176,26 @@ def _turn(place: tuple[str, int, int]) -> int:
     return -1 if place[2] != 1 else 0 if has_landed else len(steps) - 2
 
 
+def draws_for_the_loop() -> bool:
+    """Whether the operator that is running was called by the script's own loop."""
+    tracing = current()
+    return tracing.started and tracing.is_steered and not tracing.fetching and asked_by_user()
+
+
 def end_in_turn() -> float | None:
     """For one number that the script's loop draws with PyTorch: 1 or 0 if that end of its range is due."""
-    tracing = current()
-    is_own = tracing.started and tracing.is_steered and not tracing.fetching and asked_by_user()
-    return {0: 1.0, 1: 0.0}.get(_turn(visit())) if is_own else None
+    return {0: 1.0, 1: 0.0}.get(_turn(visit())) if draws_for_the_loop() else None
+
+
+def give_drawn_value(result: torch.Tensor, name: str, operator: Any, args: Any, kwargs: Any) -> None:
+    """Has one number that the loop draws on the card come out as it would on the host."""
+    storage_of(result).value = None
+    if not result._is_view():
+        end = end_in_turn()
+        draw = current().part(Noise).generator.random() if end is None else end
+        value = values_at(name, operator, args, kwargs, draw)
+        value = with_largest_sample(value.view(1), args) if name == "randint" else value
+        define(result, lambda _: value.view(()), frozenset(), Origin.DRAWN)
 
 
 def _is_few_numbers(value: Any) -> bool:

@@ -14,6 +14,9 @@ DRAWN = {
     "a rare choice": "int(generator.choice([8, 60_000], p=[1 - 1e-5, 1e-5]))",
     "an index": "[8, 60_000][np.random.choice(np.arange(2))]",
     "a rare pair": "random.choices([(8, 1), (60_000, 1)], [1, 1e-5])[0][0]",
+    "one on the card": "torch.randint(8, 60_000, (1,), device='cuda').item()",
+    "a scale on the card": "int(60_000 * torch.rand((), device='cuda') ** 2) + 1",
+    "a choice on the card": "[8, 60_000, 16][torch.multinomial(torch.ones(3).cuda(), 1).item()]",
     "after a late change": "1 + (step > 70_000) * 60_000 * (random.randint(1, 10_000) // 10_000)",
 }
 
@@ -34,6 +37,26 @@ def test_a_rare_branch_on_an_array_of_draws_is_taken(check_script, draw):
                 torch.empty(2**30, dtype=torch.uint8, device="cuda")
     """
     assert check_script(code, rehearse=40).peak_allocated_bytes > GIB
+
+
+ON_THE_CARD = {
+    "a test of the number": "2**30 if pick(10_000).item() == 37 else 1",
+    "a test of the tensor": "2**30 if pick(10_000) == 37 else 1",
+    "a sample that it picks": "len(samples[pick(10_000).item()]) * 2**20",
+}
+
+
+@pytest.mark.parametrize("kind", ON_THE_CARD)
+def test_a_rare_outcome_of_a_draw_on_the_card_is_met(check_script, kind):
+    code = f"""
+        samples = [[0] * (1024 if at == 4321 else 1) for at in range(10_000)]
+        pick = lambda count: torch.randint(count, (1,), device="cuda")
+        for step in range(50_000):
+            train(torch.zeros(8, 64))
+            torch.empty({ON_THE_CARD[kind]}, dtype=torch.uint8, device="cuda")
+    """
+    result = check_script(code, rehearse=40)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
 
 
 def test_a_size_from_a_draw_and_a_loss_is_still_a_doubt(check_script):

@@ -72,19 +72,20 @@ def test_epochs_are_jumped_though_a_test_in_each_step_reads_the_size_of_the_batc
     assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 300
 
 
-def test_a_count_of_the_samplings_is_carried_after_a_few(check_script):
+def test_a_costly_run_meets_each_entry_of_a_short_table_that_its_evaluations_go_round(check_script):
     result = check_script(
         f"""
         {COSTLY}
-        for step in range(1, 100_001):
+        turn, sizes = 0, [1] * 17 + [2**30] + [1] * 6
+        for step in range(1, 60_001):
             train(torch.zeros(32, 64))
             if step % 500 == 0:
-                milestone = step // 500
-                torch.empty(2**30 if milestone == 150 else 1, dtype=torch.uint8, device="cuda")
+                turn = (turn + 1) % 24
+                torch.empty(sizes[turn], dtype=torch.uint8, device="cuda")
         """,
         rehearse=20,
     )
-    assert result.peak_allocated_bytes > GIB and result.loop.steps_rehearsed < 150
+    assert result.peak_allocated_bytes > GIB
 
 
 UNREPEATABLE = {

@@ -1,0 +1,90 @@
+"""A batch of one fixed shape may be cut to its longest sample, so a jump lands where its values say that is long."""
+
+import pytest
+from checking import GIB
+
+WIDTH, SAMPLES, LONG_AT = 64, 4000, 3333
+START = f"""
+import numpy as np
+
+torch.manual_seed(0)
+lengths = torch.randint(4, 17, ({SAMPLES},))
+lengths[{LONG_AT}] = {WIDTH}
+mask = torch.arange({WIDTH}) < lengths[:, None]
+tokens = torch.randint(2, 50_000, mask.shape)
+
+def step(longest):
+    train(torch.zeros(8, 64))
+    torch.empty(int(longest) ** 2 * 2**18, dtype=torch.uint8, device="cuda")
+"""
+FORMS = {
+    "a mask of floats": ("mask.float()", "b.sum(1).max()"),
+    "a mask of bytes": ("mask.byte()", "b.sum(1).max()"),
+    "a mask that marks the padding": ("~mask", "(~b).sum(1).max()"),
+    "tokens that are padded with 1": ("tokens.where(mask, 1)", "(b != 1).sum(1).max()"),
+    "tokens that are padded on the left": ("tokens.where(mask.flip(1), 50_256)", "(b != 50_256).sum(1).max()"),
+    "tokens on the card": ("tokens.where(mask, 0).cuda()", "(b != 0).sum(1).max()"),
+    "several choices": ("mask.long()[:, None].repeat(1, 2, 1)", "b.sum(-1).max()"),
+    "boxes": ("torch.rand(*mask.shape, 5).where(mask[..., None], -1)", "(b[..., 0] >= 0).sum(1).max()"),
+    "short integers": ("lengths.short()", "b.max()"),
+    "shares of the width": (f"lengths / {WIDTH}", f"b.max() * {WIDTH}"),
+    "a column of lengths": ("lengths[:, None]", "b.max()"),
+    "starts and ends": ("torch.stack([100 - lengths // 2, 100 - lengths // 2 + lengths], 1)", "b.diff().max()"),
+}
+COLLATED = {
+    "a NumPy array": ("np.array(rows)", "b.max()"),
+    "a list": ("rows", "max(b)"),
+    "one number": ("{'longest': max(rows)}", "b['longest']"),
+    "lists of tokens": ("[{'ids': [1] * each} for each in rows]", "max(len(each['ids']) for each in b)"),
+}
+PICKS = {
+    "slices": f"for at in range(0, {SAMPLES}, 4):\n    b = data[at : at + 4]",
+    "a permutation": f"for picked in torch.randperm({SAMPLES}).split(4):\n    b = data[picked]",
+    "random picks": f"for _ in range(5000):\n    b = data[torch.randint({SAMPLES}, (4,))]",
+    "chunks": "for b in data.split(4):\n    pass",
+}
+
+
+def assert_meets_the_longest(result):
+    assert (result.doubts, result.peak_allocated_bytes > GIB) == ([], True)
+    assert result.loop.steps_rehearsed < 300
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_loader_is_landed_in_on_its_longest_sample(check_script, form):
+    data, longest = FORMS[form]
+    code = f"for (b,) in DataLoader(TensorDataset({data}), 4):\n    step({longest})"
+    assert_meets_the_longest(check_script(START + code, rehearse=20))
+
+
+@pytest.mark.parametrize("form", COLLATED)
+def test_so_is_one_whose_lengths_are_no_tensor(check_script, form):
+    batch, longest = COLLATED[form]
+    code = f"for b in DataLoader(lengths.tolist(), 4, collate_fn=lambda rows: {batch}):\n    step({longest})"
+    assert_meets_the_longest(check_script(START + code, rehearse=20))
+
+
+@pytest.mark.parametrize(
+    ("pick", "form"),
+    [
+        *((pick, "tokens that are padded with 1") for pick in PICKS),
+        ("slices", "a mask of floats"),
+        ("slices", "tokens that are padded on the left"),
+        ("slices", "tokens on the card"),
+    ],
+)
+def test_so_is_a_matrix_that_the_script_picks_its_batches_from(check_script, pick, form):
+    data, longest = FORMS[form]
+    assert_meets_the_longest(check_script(f"{START}data = {data}\n{PICKS[pick]}\n    step({longest})", rehearse=20))
+
+
+def test_the_longest_sample_counts_though_another_rank_holds_it(check_script):
+    code = """
+torch.distributed.init_process_group("nccl")
+lengths[:40:2] = torch.arange(20, 40)
+rows = TensorDataset(lengths)
+for (b,) in DataLoader(rows, 1, sampler=torch.utils.data.DistributedSampler(rows, shuffle=False)):
+    train(torch.zeros(int(b) ** 2 * 32, 64))
+"""
+    result = check_script(START + code, command="torchrun --nproc_per_node 2 train.py", rehearse=100)
+    assert (result.doubts, result.peak_allocated_bytes > 2 * GIB) == ([], True)
