@@ -151,7 +151,13 @@ def _measured(table: Any) -> _Table | None:
     if not isinstance(first, Integral) or len(table) > _MOST_LENGTHS or places is not None:
         return None
     lengths = items if isinstance(items, np.ndarray) else [each if type(each) is int else 0 for each in items]
-    return _Table(id(table), np.array(lengths, float).clip(0, 2**62).astype(np.int64), None, holds_samples=False)
+    sizes = np.array(lengths, float).clip(0, 2**62).astype(np.int64)
+    return _Table(id(table), np.diff(sizes) if are_offsets(sizes) else sizes, None, holds_samples=False)
+
+
+def are_offsets(numbers: np.ndarray) -> bool:
+    """Whether they start at 0 and never fall, as those do that say where each sample of a packed corpus starts."""
+    return len(numbers) > 1 and numbers[0] == 0 and bool((numbers[1:] >= numbers[:-1]).all())
 
 
 def _as_names(item: Any) -> Any:

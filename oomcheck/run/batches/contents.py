@@ -17,9 +17,6 @@ _DEEPEST, _FEW_PARTS = 4, 32
 _LARGE = 4096
 _ones: dict[torch.dtype, list[Tensor]] = {}
 
-Fields = list[tuple[str, Any]]
-"""The parts of a batch, each with its path."""
-
 
 class Description(NamedTuple):
     samples: int
@@ -32,32 +29,28 @@ class Description(NamedTuple):
     is_padded: bool
     """Whether a mask among them holds a zero."""
     contents: tuple[float, ...]
-    """What a size may follow in its texts and its values."""
+    """What a size may follow in all its parts, as `values.py` measures that."""
+    numbers: tuple[float, ...] = ()
+    """Those that stand in it by themselves. One may be a length, or only a count."""
 
     @property
     def measures(self) -> tuple[float, ...]:
         """Every respect in which it may be larger than another batch."""
-        return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.contents
+        return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.contents, *self.numbers
 
 
-def map_arrays(
-    batch: Any, function: Callable[[str, Any], Any], numbers: Fields | None = None, path: str = "", depth: int = 0
-) -> Any:
+def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:
     """A copy of the batch's containers, with `function` applied to each tensor, array and text.
 
-    A sample's list of words or letters counts as one text, as long as the list or its longest item. Integers, and
-    lists of numbers, are added to `numbers`.
+    A sample's list of words or letters counts as one text, as long as the list or its longest item.
     """
     if isinstance(batch, Tensor | np.ndarray | str):
         return function(path, batch)
-    are_numbers = isinstance(batch, list | tuple) and bool(batch) and isinstance(batch[0], int | float)
-    if numbers is not None and (are_numbers or isinstance(batch, int | np.integer)):
-        numbers.append((path, batch))
     if depth == _DEEPEST:
         return batch
 
     def inner(key: object, value: Any) -> Any:
-        return map_arrays(value, function, numbers, f"{path}.{key}", depth + 1)
+        return map_arrays(value, function, f"{path}.{key}", depth + 1)
 
     if isinstance(batch, MutableMapping):
         made: Any = copy.copy(batch)
@@ -68,7 +61,7 @@ def map_arrays(
         is_text = depth > 1 and type(batch) is list and set(map(type, batch)) == {str}
         if is_text:
             function(path, max(batch, key=len).ljust(len(batch)))
-        if is_text or are_numbers:
+        if is_text or (batch and isinstance(batch[0], int | float)):
             return batch if not isinstance(batch, list) else list(batch)
         items = [inner(index, value) for index, value in enumerate(batch)]
         return type(batch)(*items) if hasattr(batch, "_fields") else type(batch)(items)
@@ -79,33 +72,34 @@ def map_arrays(
     return batch
 
 
-def arrays_in(batch: Any, numbers: Fields | None = None) -> Fields:
-    found: Fields = []
+def arrays_in(batch: Any) -> list[tuple[str, Any]]:
+    found: list[tuple[str, Any]] = []
 
     def note(path: str, value: Any) -> Any:
         found.append((path, value))
         return value
 
-    map_arrays(batch, note, numbers)
+    map_arrays(batch, note)
     return found
 
 
 def describe(batch: Any, samples: int | None) -> Description:
     """`samples` is None where only the batch itself can tell."""
-    numbers: Fields = []
-    found = arrays_in(batch, numbers)
+    found = arrays_in(batch)
     arrays = [(path, value) for path, value in found if not isinstance(value, str)]
     texts = [len(value) for _, value in found if isinstance(value, str)]
     # A script that tokenizes in its loop pads every text to the longest.
     counts = [math.prod(value.shape) for _, value in arrays] or [max(texts, default=1)] * max(len(texts), 1)
+    contents, numbers = values.measures_of(batch)
     return Description(
         samples=samples or next((value.shape[0] for _, value in arrays if value.ndim), len(texts) or 1),
         structure=tuple((path, value.ndim) for path, value in arrays),
         sizes=tuple(size for _, value in arrays for size in value.shape),
         elements=sum(counts),
         largest=max(counts),
-        is_padded=any(values.holds_a_padded_mask(value) for _, value in arrays),
-        contents=(max(texts, default=0), *values.measures_of([*arrays, *numbers])),
+        is_padded=any(values.is_padded_mask(value) for _, value in arrays),
+        contents=contents,
+        numbers=numbers,
     )
 
 

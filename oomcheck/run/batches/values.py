@@ -1,64 +1,123 @@
-"""Measures what a size may follow in a batch's values: the lengths that it names, and how far its padding leaves it.
+"""Measures all that a size may follow in a batch: how long its parts are, the lengths that it names, and its padding.
 
 A batch of one fixed shape is often cut down by the script, as in `x[:, : mask.sum(1).max()]`. No measure is negative.
 """
 
-import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, zip_longest
+import itertools
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+from numbers import Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from oomcheck.meta.values.recipes import as_numbers
+from oomcheck.meta.storage import is_meta
+from oomcheck.meta.symbolic.sizes import hint
+from oomcheck.meta.values.recipes import as_numbers, really
 
 _IGNORED_LABEL = -100
 """The default `ignore_index` of PyTorch's losses."""
+_DEEPEST, _MOST_PARTS, _MOST_FIELDS = 8, 8192, 64
+"""A sample may hold a reference to its whole dataset. A mapping with more keys is a table, and no record."""
 _MOST_AXES, _MOST_FLOATS = 3, 2**18
 """An array with more holds pictures or sound."""
-_FEW_COLUMNS = 4
-"""A row of so few integers is a record, such as a height and a width, and no sequence."""
-_PLACE_IN_A_LIST = re.compile(r"(?<=.)\.\d+")
+_LONGEST_RECORD = 8
+"""A tuple or a row of integers with no more items is a record, such as a height and a width, and no sequence."""
+_WITHOUT_PARTS = (Tensor, Real, str, bytes, Set, type, type(None), ModuleType, torch.nn.Module)
+_Field = tuple[Hashable, ...]
+"""The keys that lead to a part. The items of one list have the same."""
 
 
-def measures_of(fields: Iterable[tuple[str, Any]]) -> tuple[float, ...]:
-    """Takes arrays, lists of numbers and integers by their paths. Of those in one list, the largest count."""
-    found: dict[str, list[float]] = {}
-    for path, value in fields:
-        own, name = (max(0, each) for each in _measures(value)), _PLACE_IN_A_LIST.sub("", path)
-        found[name] = list(map(max, zip_longest(own, found.get(name, ()), fillvalue=0)))
-    return tuple(chain.from_iterable(found.values()))
+def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Of each field, the total size of its parts and the most in each measure; and the largest of each number."""
+    measures: dict[_Field, list[float]] = {}
+    numbers: dict[_Field, float] = {}
+    for field, part in itertools.islice(_parts(batch, ()), _MOST_PARTS):
+        if isinstance(part, Real):
+            numbers[field] = max(numbers.get(field, 0), float(part))
+        elif own := list(_measures(part)):
+            total, *most = measures.get(field, [0])
+            pairs = itertools.zip_longest(most, own, fillvalue=0)
+            measures[field] = [total + own[0], *(max(0, *pair) for pair in pairs)]
+    return tuple(itertools.chain.from_iterable(measures.values())), tuple(numbers.values())
 
 
-def holds_a_padded_mask(value: Any) -> bool:
-    """Whether it is a matrix of integers that are all 0 or 1, with some of each."""
-    values = _readable(value) if isinstance(value, Tensor) and value.ndim == 2 else None
-    return values is not None and values.dtype.kind in "bi" and bool(values.min() == 0 and values.max() == 1)
+def _parts(value: Any, field: _Field) -> Iterator[tuple[_Field, Any]]:
+    """The value and all that it holds, whatever kind of object it is."""
+    yield field, value
+    if len(field) < _DEEPEST and not isinstance(value, _WITHOUT_PARTS):
+        for key, part in _held_by(value, is_batch=not field):
+            yield from _parts(part, (*field, key))
 
 
-def _readable(value: Any) -> np.ndarray | None:
-    """NumPy is several times as quick as PyTorch on such small arrays."""
-    values = as_numbers(value) if value.ndim <= _MOST_AXES else None
-    if values is None or not values.size or (values.dtype.kind in "fu" and values.size > _MOST_FLOATS):
-        return None
-    return values
-
-
-def _measures(value: Any) -> Iterator[float]:
+def _held_by(value: Any, *, is_batch: bool) -> Iterable[tuple[Hashable, Any]]:
+    if isinstance(value, np.ndarray):
+        return _alike(value.flat if value.dtype == object else ())
     if isinstance(value, list | tuple):
-        numbers = [each for each in value if isinstance(each, int | float)]
-        yield from (len(value), max(numbers), sum(numbers))
-    elif isinstance(value, int | np.integer):
-        yield int(value)
-    elif (values := _readable(value)) is None:
+        is_short = len(value) <= _LONGEST_RECORD
+        if set(map(type, value)) <= {int, float, bool}:  # tokens, lengths or a record, with the same keys for each
+            places = itertools.zip_longest(range(_LONGEST_RECORD), value if is_short else (), fillvalue=0)
+            return [("largest", max(value, default=0)), ("sum", sum(value)), *places]
+        # PyTorch's collator makes a list of a sample's tuple.
+        return enumerate(value) if is_short and (is_batch or isinstance(value, tuple)) else _alike(value)
+    if hasattr(type(value), "iloc") and (value.ndim > 1 or len(value) > _MOST_FIELDS):  # one of pandas'
+        return ((name, each.to_numpy()) for name, each in value.items()) if value.ndim > 1 else _alike([value.values])
+    if isinstance(value, Mapping) or hasattr(type(value), "iloc"):
+        return value.items() if len(value) <= _MOST_FIELDS else _alike(value.values())
+    slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()) if name[:2] != "__")
+    return [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name, None)) for name in slots)]
+
+
+def _alike(items: Iterable[Any]) -> Iterable[tuple[Hashable, Any]]:
+    return zip(itertools.repeat(None), items)
+
+
+def _measures(part: Any) -> Iterator[float]:
+    """Its size first."""
+    if isinstance(part, Tensor | np.ndarray):
+        yield from _of_array(part)
+    elif isinstance(part, str):
+        yield from (len(part), part.count(" "))
+    elif isinstance(part, list | tuple | bytes | Set | Mapping):
+        yield len(part)
+    elif hasattr(type(part), "getbands"):  # one of Pillow's
+        yield from (part.height * part.width, part.height, part.width)
+
+
+def _of_array(array: Any) -> Iterator[float]:
+    if type(array) is Tensor and array.layout is not torch.strided:
+        yield 0 if is_meta(array) or array.is_nested else array._nnz()
         return
-    elif values.ndim < 2 or values.shape[1:] == (1,):
+    yield math.prod(sizes := list(map(hint, array.shape)))
+    yield from sizes
+    if (values := _readable(array)) is not None and values.ndim < 2:
         yield from (values.max().item(), values.sum().item())
-    else:
-        yield from _extents(values, -1)
-        yield from _extents(values, 0)
-        yield from _counts(values)
+    elif values is not None:
+        yield from itertools.chain(_extents(values, -1), _extents(values, 0), _counts(values))
+
+
+def _readable(array: Any) -> np.ndarray | None:
+    """Without its inner axes of one entry. NumPy is several times as quick as PyTorch on such small arrays."""
+    sizes = list(map(hint, array.shape))
+    shape = sizes[:1] + [size for size in sizes[1:] if size != 1]
+    is_small = math.prod(sizes) <= _MOST_FLOATS
+    if len(shape) > _MOST_AXES or 0 in shape:
+        return None
+    if is_small and type(array) is Tensor and array.dtype in (torch.half, torch.bfloat16) and not is_meta(array):
+        with really():
+            array = array.float()
+    values = as_numbers(array)
+    return values.reshape(shape) if values is not None and (is_small or values.dtype.kind in "bi") else None
+
+
+def is_padded_mask(array: Any) -> bool:
+    """Whether it is a matrix of integers that are all 0 or 1, with some of each."""
+    is_matrix = isinstance(array, Tensor) and array.ndim == 2 and not array.is_floating_point()
+    values = as_numbers(array) if is_matrix else None
+    return values is not None and values.size > 0 and bool(values.min() == 0 and values.max() == 1)
 
 
 def _extents(values: np.ndarray, corner: int) -> Iterator[int]:
@@ -76,5 +135,5 @@ def _counts(values: np.ndarray) -> Iterator[int]:
         yield from (int(rows.max()), int(rows.sum()))
     if values.dtype.kind == "i":
         yield int(np.count_nonzero(values[..., 1:] != values[..., :-1]))  # the tokens, whichever pads them
-    if values.dtype.kind == "i" and values.ndim == 2 and values.shape[1] <= _FEW_COLUMNS:
+    if values.dtype.kind == "i" and values.ndim == 2 and values.shape[1] <= _LONGEST_RECORD:
         yield from (*values.max(0).tolist(), int(np.ptp(values, 1).max()))

@@ -86,6 +86,8 @@ class Site:
     sides_without_rate: set[tuple[Comparison, int]] = field(default_factory=set)
     """The operands that go round or go up and down in an inner loop."""
     has_filled_lists: bool = False
+    holds_a_stream: bool = False
+    """Whether the script has in hand an open file or a library's generator, which no jump moves on."""
     added: deque[int] = field(default_factory=lambda: deque(maxlen=_PILE_SAMPLES))
     """The bytes that each of the latest cycles which piled something up left behind."""
 

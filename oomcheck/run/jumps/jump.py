@@ -204,7 +204,8 @@ class Jumper:
         drawn += [(feed.items, rate) for feed, rate in feeds.items() if isinstance(feed, StreamFeed)]
         if not all(items.can_skip for items, _ in drawn):
             return
-        if drawn and not (cycles := self._draw(loop, drawn, cycles, LARGE_RECORD if cycle.traced else 1)):
+        step = LARGE_RECORD if cycle.traced or self._budget.is_overdrawn else 1
+        if drawn and not (cycles := self._draw(loop, drawn, cycles, step)):
             return
         carry = Carry(self._tracing.recorder, self._steps.piles, site, progress, cycles, emptying)
         after_drawing = variables.read(site.moved_paths) if drawn else {}

@@ -226,7 +226,7 @@ class Landings:
         return None
 
     def may_skip_own_batches(self, loop: Loop, site: Site, made: Comparisons, *, is_fed: bool, draws: bool) -> bool:
-        """A script that picks its batches by index or by name has its first epoch rehearsed, or else a doubt.
+        """A script that takes its batches by index, by name or from a file has its first epoch rehearsed, or a doubt.
 
         Batches from a loader or an iterator are measured, and so are the samples in a list that it picks from.
         """
@@ -234,7 +234,10 @@ class Landings:
             return True
         is_unmeasured = made.reads_a_dataset or any(part.numbers.are_names for part in loop.parts)
         is_measured = draws or any(part.drawn for part in loop.parts) or made.goes_through_samples(site.rates)
-        sizes, is_short = site.input_sizes, loop.index + loop.remaining <= _LONGEST_OWN_EPOCH
+        reads_on = site.holds_a_stream and not is_measured  # such a loop may end with its file
+        left = 0 if reads_on and loop.has_exit else loop.remaining
+        sizes, is_short = site.input_sizes, loop.index + left <= _LONGEST_OWN_EPOCH
+        is_unmeasured |= reads_on
         if is_unmeasured and (sizes.are_few or (is_short and sizes.vary())):
             return False
         if (is_measured and not is_unmeasured) or not sizes.has_open_tail():

@@ -8,7 +8,7 @@ import numbers
 import operator
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,23 +34,9 @@ def measure(item: Any) -> Sequence[float]:
     named = map(_magnitude, current().part(SampleTables).named_by(item))
     if isinstance(item, numbers.Real):
         return [*named, _magnitude(item)]
-    integers = itertools.islice(itertools.chain(_integers_in(item), itertools.repeat(0)), _MOST_FIELDS)
     with untraced():
-        sizes = *contents.describe(item, None).measures, *contents.sample_sizes(item)
-    return [*named, *map(_magnitude, integers), *sizes]
-
-
-def _integers_in(item: Any, depth: int = 0) -> Iterator[int]:
-    """Those among the fields of a record of any kind, and of the records in it, as in `(index, row)`."""
-    is_container = isinstance(item, tuple | list | dict) or hasattr(type(item), "iloc")  # or a row of pandas'
-    fields = item if is_container else getattr(item, "__dict__", ())
-    if len(fields) > _MOST_FIELDS:
-        return
-    for each in fields.values() if isinstance(fields, Mapping) else fields:
-        if isinstance(each, int | np.integer):
-            yield int(each)
-        elif not depth:
-            yield from _integers_in(each, 1)
+        described = contents.describe(item, None)
+        return [*named, *described._replace(numbers=tuple(map(_magnitude, described.numbers))).measures]
 
 
 def _magnitude(number: Any) -> int:

@@ -1,12 +1,14 @@
 """Finds the variables that a jump follows, and the numbers of the script's that it lands on."""
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from types import CodeType
+from types import CodeType, GeneratorType
 from typing import Any
 
 import numpy as np
 
+from oomcheck.locations import in_library
 from oomcheck.run.jumps import literals
 from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Site
 from oomcheck.run.jumps.rates import STILL
@@ -29,7 +31,7 @@ def read_variables(site: Site, variables: Variables, ran: Collection[CodeType] |
     """
     if site.cycles > CYCLES_TO_LEARN and site.cycles % _SEARCH_EVERY >= 3:
         return variables.read(site.paths)
-    found, tables = _search(variables)
+    found, tables = _search(site, variables)
     own = [path for path in found if path.is_users]
     neighbours = Counter(path.keys[:-1] for path in own if path.has_owner)
     site.own_paths = [path for path in own if neighbours[path.keys[:-1]] <= _MOST_SETTINGS]
@@ -41,13 +43,14 @@ def read_variables(site: Site, variables: Variables, ran: Collection[CodeType] |
     return found
 
 
-def _search(variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]]]:
+def _search(site: Site, variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]]]:
     """Also gives the integers in the user's own lists by the lists' names, and under "" the keys of dictionaries."""
     found, tables = {}, defaultdict[str, set[int]](set)
     for path, value, is_in_tuple in variables.walk():
         is_fixed = is_in_tuple if plain(value) is not None else not (path.is_users or is_followed_in_a_library(value))
         if not is_fixed and (size := measure(value)) is not None:
             found[path] = size
+        site.holds_a_stream |= path.is_users and _is_a_stream(value)
         if type(value) is np.ndarray and value.ndim == 1 and len(value) <= REACH.whole:
             value = value.tolist()
         is_table = isinstance(value, dict | list | tuple) and path.keys[-1] != DEFAULTS
@@ -55,6 +58,12 @@ def _search(variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]
             names = (key for key in reversed(path.keys[1:]) if type(key) is str and not isinstance(value, dict))
             tables[next(names, "")] |= _chosen_numbers(value)
     return found, tables
+
+
+def _is_a_stream(value: Any) -> bool:
+    if type(value) is GeneratorType:
+        return value.gi_frame is not None and in_library(value.gi_code.co_filename)
+    return issubclass(type(value), io.IOBase) and not value.closed and value.readable()
 
 
 def _chosen_numbers(container: Iterable[Any]) -> set[int]:

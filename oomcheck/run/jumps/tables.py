@@ -14,8 +14,16 @@ import torch
 
 from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import is_meta
+from oomcheck.meta.values.recipes import as_numbers
 from oomcheck.run.jumps.loops import COUNTS_STEP, measure
-from oomcheck.tracing.sample_tables import MOST_COLUMNS, SampleTables, bulk, holds_sequences, unpadded_lengths
+from oomcheck.tracing.sample_tables import (
+    MOST_COLUMNS,
+    SampleTables,
+    are_offsets,
+    bulk,
+    holds_sequences,
+    unpadded_lengths,
+)
 
 _MOST_ITEMS = 2_000_000
 
@@ -77,8 +85,13 @@ def _columns(table: Any) -> list[Any]:
         columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
         rows = filter(is_table, (each.to_numpy() for each in columns))
         return [np.fromiter(map(bulk, row), np.int64) if row.dtype == object else row for row in rows]
-    with untraced():
-        return list(table.T) if isinstance(table, torch.Tensor | np.ndarray) and table.ndim == 2 else [table]
+    is_array = isinstance(table, torch.Tensor | np.ndarray)
+    if is_array and table.ndim == 2:
+        with untraced():
+            return list(table.T)
+    holds_integers = type(table) is list and set(map(type, table)) == {int}
+    numbers = as_numbers(table if is_array else np.array(table)) if is_array or holds_integers else None
+    return [table, np.diff(numbers)] if numbers is not None and are_offsets(numbers) else [table]
 
 
 def _records(table: Any, is_backward: bool) -> list[int]:

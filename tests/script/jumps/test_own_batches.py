@@ -128,3 +128,39 @@ def test_the_parts_of_a_zip_stay_in_step(check_script, long_one):
     result = check_script(code, rehearse=20)
     assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
     assert result.loop.steps_rehearsed < 1000
+
+
+LINES = """
+import csv, itertools, pickle
+lengths = [4 + at * 7 % 13 for at in range(600)]
+lengths[444] = 150_000
+with open("lengths.txt", "w") as file:
+    file.writelines(f"{each}\\n" for each in lengths)
+with open("lengths.bin", "wb") as file:
+    for each in lengths:
+        pickle.dump(each, file)
+"""
+READ_BY_HAND = {
+    "lines": "file = open('lengths.txt')\nwhile line := file.readline(): train(torch.zeros(int(line), 64))",
+    "records": "file = open('lengths.bin', 'rb')\nfor _ in range(600): train(torch.zeros(pickle.load(file), 64))",
+    "a generator over a file": """
+def rows():
+    with open("lengths.txt") as file:
+        yield from csv.reader(file)
+source = rows()
+for step in range(600):
+    train(torch.zeros(int(next(source)[0]), 64))
+""",
+}
+
+
+@pytest.mark.parametrize("kind", READ_BY_HAND)
+def test_a_file_of_samples_that_the_loop_reads_by_hand_is_read_to_its_end(check_script, kind):
+    result = check_script(LINES + READ_BY_HAND[kind], rehearse=30)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+
+
+@pytest.mark.parametrize("starts", ["np.r_[0, sizes.cumsum()]", "[0, *sizes.cumsum().tolist()]"])
+def test_the_longest_sample_of_a_packed_corpus_is_run(check_script, starts):
+    code = f"starts = {starts}\nfor at in range(12_000): train(torch.zeros(starts[at + 1] - starts[at], 64))"
+    assert check_script(SAMPLES + code, rehearse=20).peak_allocated_bytes > GIB

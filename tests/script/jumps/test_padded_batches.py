@@ -6,7 +6,10 @@ from checking import GIB
 WIDTH, SAMPLES, LONG_AT = 64, 4000, 3333
 START = f"""
 import numpy as np
+from dataclasses import make_dataclass
+from types import SimpleNamespace as Box
 
+Slots = make_dataclass("Slots", ["x"], slots=True)
 torch.manual_seed(0)
 lengths = torch.randint(4, 17, ({SAMPLES},))
 lengths[{LONG_AT}] = {WIDTH}
@@ -35,6 +38,13 @@ COLLATED = {
     "a NumPy array": ("np.array(rows)", "b.max()"),
     "a list": ("rows", "max(b)"),
     "one number": ("{'longest': max(rows)}", "b['longest']"),
+    "a float among facts": ("[{'id': 7, 'seconds': n / 2} for n in rows]", "2 * max(e['seconds'] for e in b)"),
+    "an object with slots": ("Slots(torch.zeros(max(rows)))", "len(b.x)"),
+    "objects in objects": ("[Box(a=Box(b=Box(c=torch.zeros(n)))) for n in rows]", "max(len(e.a.b.c) for e in b)"),
+    "an array of arrays": ("np.array([*map(np.zeros, rows), None], object)[:-1]", "max(map(len, b))"),
+    "a sparse matrix": ("(torch.arange(99) < max(rows)).diag().to_sparse()", "b._nnz()"),
+    "the words of a text": ("[('a ' * each).ljust(128, 'b') for each in rows]", "max(e.count(' ') for e in b)"),
+    "a mask for attention": ("(torch.arange(64) < max(rows))[None, None, None].bfloat16()", "b.sum()"),
     "lists of tokens": ("[{'ids': [1] * each} for each in rows]", "max(len(each['ids']) for each in b)"),
 }
 PICKS = {
@@ -58,7 +68,7 @@ def test_a_loader_is_landed_in_on_its_longest_sample(check_script, form):
 
 
 @pytest.mark.parametrize("form", COLLATED)
-def test_so_is_one_whose_lengths_are_no_tensor(check_script, form):
+def test_so_is_one_whose_batch_is_any_other_object(check_script, form):
     batch, longest = COLLATED[form]
     code = f"for b in DataLoader(lengths.tolist(), 4, collate_fn=lambda rows: {batch}):\n    step({longest})"
     assert_meets_the_longest(check_script(START + code, rehearse=20))
