@@ -34,9 +34,14 @@ class Description(NamedTuple):
     """Those that stand in it by themselves. One may be a length, or only a count."""
 
     @property
+    def values(self) -> tuple[float, ...]:
+        """The respects in which it may differ from a batch of the same shape."""
+        return *self.contents, *self.numbers
+
+    @property
     def measures(self) -> tuple[float, ...]:
         """Every respect in which it may be larger than another batch."""
-        return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.contents, *self.numbers
+        return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.values
 
 
 def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:

@@ -52,7 +52,7 @@ class Estimates(NamedTuple):
     sizes: np.ndarray
     """As `contents.sample_sizes` would give them."""
     keys: np.ndarray
-    """The columns of the key that vary, if any size does."""
+    """The columns of the key that vary, if any size does, and otherwise those that a value follows."""
     is_unreadable: np.ndarray
     measured: int
     """How many samples were reached in time. The rest are taken to be of the usual size."""
@@ -92,9 +92,9 @@ class Corpus:
         if len(indices) > _MOST_OF_ONE_SIZE and (sizes := _forced_sizes(real)):
             table, is_unreadable = np.tile(np.array(sizes, np.float32), (len(indices), 1)), np.zeros(len(indices), bool)
             return Estimates(indices, table, table[:, :0], is_unreadable, len(indices), is_whole=True)
-        self._draws = self._seen(tried[::_EVERY], Look(Decoding.WHOLE, seed=1)) != real[::_EVERY]
+        self._draws = _shapes(self._seen(tried[::_EVERY], Look(Decoding.WHOLE, seed=1))) != _shapes(real[::_EVERY])
         files = [file_of(self._loader, index) for index in tried[::_EVERY].tolist()]
-        identity = zlib.crc32(indices.tobytes()), real, files
+        identity = zlib.crc32(indices.tobytes()), _shapes(real), files
         for look, keys, is_whole in self._promising(tried, real):
             read = self._read_keys(name_for(OF_HEADERS, identity, look), indices, look, keys.shape[1])
             if found := self._estimate_all(indices, read, keys, is_whole=is_whole):
@@ -147,8 +147,15 @@ class Corpus:
             if len(own) == sizes.shape[1]:
                 sizes[row], is_unreadable[row] = own, False
         if is_whole and not np.ptp(sizes, 0).any():  # the extremes of each key were loaded, and no size follows one
-            varying = varying[:, :0]
+            varying = varying[:, self._followed_by_values(varying[rows], real)]
         return Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
+
+    def _followed_by_values(self, keys: np.ndarray, real: Sequence[Seen | None]) -> list[bool]:
+        """For each column of the keys, whether a value of the samples rises with it, as a padded one's length does."""
+        usable = [row for row, each in enumerate(real) if each]
+        values = list(_varying_values([each for each in real if each]))
+        columns = (keys[usable, column, None] for column in range(keys.shape[1]))
+        return [any(self._follow(column, each, column) is not None for each in values) for column in columns]
 
     def _without_a_file(self, indices: np.ndarray, rows: np.ndarray) -> Iterator[tuple[int, tuple[int, ...]]]:
         """The sizes of the samples in these rows that can be loaded all the same, as those in a dataset's cache can."""
@@ -219,6 +226,17 @@ class Corpus:
             twin = DataLoader(dataset, sampler=chunks, batch_size=None, collate_fn=list, **options)
             with reading.seeded(), reading.iterating(twin) as iterator:
                 yield iterator
+
+
+def _shapes(seen: Sequence[Seen | None]) -> list[Seen | None]:
+    """The same without their values."""
+    return [each and each._replace(values=()) for each in seen]
+
+
+def _varying_values(seen: Sequence[Seen]) -> Iterator[np.ndarray]:
+    """Each measure of their values in which they differ by more than a rounding."""
+    columns = map(np.array, zip(*(each.values for each in seen), strict=False))
+    return (each for each in columns if each.min() < _ROUNDING * each.max())
 
 
 def _forced_sizes(real: Sequence[Seen | None]) -> list[int]:

@@ -17,14 +17,12 @@ from oomcheck.run.batches import contents, reading
 from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings
-from oomcheck.run.batches.shapes import Dims, lengths_vary, records
+from oomcheck.run.batches.shapes import LARGE_RECORD, Dims, lengths_vary, records
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
 UNREADABLE_BATCH = "oomcheck_batch"
 """The attribute of an error that says which batch of an epoch raised it, from 1."""
-LARGE_RECORD = 1.02
-"""Where landings are costly, only a size that is so many times the last record counts as one."""
 _STEPS = 1, LARGE_RECORD, 2.0**64
 _WARM_UP = 3
 """The first batches make the optimizer's state, and show whether a trace holds at other shapes."""

@@ -55,8 +55,9 @@ class Findings:
 
     @property
     def heaviest(self) -> Any:
-        """The indices of the batch with the most elements, of those that were read."""
-        return self.loaded_as[max(self.descriptions, key=lambda place: self.descriptions[place].elements)]
+        """The indices of the batch with the most elements, and then the most in those, of the ones that were read."""
+        weights = {place: (each.elements, each.contents[:1]) for place, each in self.descriptions.items()}
+        return self.loaded_as[max(weights, key=weights.__getitem__)]
 
 
 def size_of(indices: Any) -> int:

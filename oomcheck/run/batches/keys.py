@@ -37,22 +37,26 @@ class Seen(NamedTuple):
     variables: dict[str, int]
     shapes: list[tuple[int, ...]]
     """Those of the sample's fields, if it was really loaded."""
+    values: tuple[float, ...] = ()
+    """What else it may then differ in, such as how far it fills a fixed padding."""
 
 
 def see(dataset: Any, index: int, look: Look) -> Seen | None:
     """None for a sample that raises, or that opens no file with a header."""
-    shapes: list[tuple[int, ...]] = []
+    sample = None
     if look.decoding is not Decoding.NONE:
         random_draws.seed(look.seed)
     try:
         with peeking(look.decoding, keeps_variables=look.variables != ()) as peek:
-            shapes = contents.sample_shapes(dataset[index])
+            sample = dataset[index]
     except Exception:  # its batch is really read later, and then raises where the script can see it
         return None
     if not peek.headers:
         return None
+    shapes = [] if sample is None else contents.sample_shapes(sample)
     if look.decoding is not Decoding.STAND_IN:
-        return Seen(list(peek.headers[0]), _variables(peek, look.variables), shapes)
+        values = contents.describe(sample, 1).values if look.decoding is Decoding.WHOLE else ()
+        return Seen(list(peek.headers[0]), _variables(peek, look.variables), shapes, values)
     first = [*itertools.chain(*peek.headers[:_FILES]), *[0] * _FILES * _HEADER][: _FILES * _HEADER]
     totals = len(peek.headers), sum(header[0] for header in peek.headers)
     return Seen([*first, *totals, *itertools.chain(*shapes)], {}, [])

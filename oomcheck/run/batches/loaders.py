@@ -25,6 +25,7 @@ from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, Surveyed
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings
 from oomcheck.run.batches.listed import Listed
 from oomcheck.run.batches.orders import Tail, list_order
+from oomcheck.run.batches.reading import Change
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
@@ -125,18 +126,19 @@ class Loaders:
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             settings = _settings_of(source)
             call_counts.move(source, rises := self._rises.get(key, {}), 1)  # to where this epoch leaves them
-            is_same = loader is not None and self._is_same_data(loader, source)
+            change = self._change_in(loader, source) if loader else Change.SHAPES
             (found, tail), is_changed = list_order(source), self._settings.get(key) != settings
-            if loader and is_same and not self._is_worth_reading(loader, found, is_changed=is_changed):
+            if loader and change is Change.NONE and not self._is_worth_reading(loader, found, is_changed=is_changed):
                 return self._feed(source, loader, tail, line)
             call_counts.move(source, rises, -1)
             if not found.order:
                 return None
             self._read(key, source, found, line, settings)
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
-            if loader is None or not is_same or loader.dims != dims:
+            if loader is None or change is Change.SHAPES or loader.dims != dims:
                 loader = self._by_key[key] = Loader(dims)
                 self.loaders.append(loader)
+            if loader not in self._telling or change is Change.VALUES:
                 assert found.telling
                 self._telling[loader] = found.telling
         self._add_epoch(loader, source, Epoch(len(self.epochs), found, dims), line, on_gpu=on_gpu)
@@ -152,7 +154,8 @@ class Loaders:
             surveyor.run(None if is_partial else self._shelf, other_ranks=_has_other_ranks(), first=probe)
         else:
             order = zlib.crc32(repr(found.order).encode())
-            name = name_for("epoch", line, len(self.epochs), settings, order, probe, self._tracing.ranks.own)
+            first = probe.sizes, probe.draws
+            name = name_for("epoch", line, len(self.epochs), settings, order, first, self._tracing.ranks.own)
             surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
         self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
         if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
@@ -201,15 +204,15 @@ class Loaders:
         seconds, most = (math.inf, self.samples) if self.samples else (self._seconds, MOST_BATCHES)
         return Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
 
-    def _is_same_data(self, loader: Loader, source: DataLoader[Any]) -> bool:
+    def _change_in(self, loader: Loader, source: DataLoader[Any]) -> Change:
         """The script may have changed its dataset or its transform, as progressive resizing does."""
         length = reading.length_of(source)
         if math.isfinite(length) and length != loader.surveys[-1].found.length:
-            return False
+            return Change.SHAPES
         try:
-            return self._telling[loader].holds_for(source)
+            return self._telling[loader].change_in(source)
         except LookupError:
-            return False
+            return Change.SHAPES
 
     def _has_one_shape(self, loader: Loader) -> bool:
         """A rare draw may not have come up yet in a small dataset."""

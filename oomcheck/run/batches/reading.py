@@ -1,6 +1,7 @@
 """Reads chosen batches of a script's loader on the CPU, as its own workers would."""
 
 import contextlib
+import enum
 import fcntl
 import functools
 import math
@@ -21,6 +22,7 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from oomcheck.run.batches import contents
+from oomcheck.run.batches.shapes import LARGE_RECORD
 from oomcheck.tracing.patches import random_draws
 
 Progress = Callable[[int, int | None], None]
@@ -180,13 +182,23 @@ class Probe(NamedTuple):
     sizes: tuple[int, ...]
     draws: bool
     """Whether making it may have taken random numbers. A worker's cannot be seen from here."""
+    values: tuple[float, ...]
 
 
 def probe(loader: DataLoader[Any], indices: Any) -> Probe:
     with seeded():
         before = random_state(loader)
-        sizes = contents.describe(fetch(loader, indices), None).sizes
-        return Probe(sizes, random_state(loader) != before or workers_for(loader, 0) > 0)
+        described = contents.describe(fetch(loader, indices), None)
+        return Probe(described.sizes, random_state(loader) != before or workers_for(loader, 0) > 0, described.values)
+
+
+class Change(enum.Enum):
+    """What the script has done to a dataset since its survey."""
+
+    NONE = enum.auto()
+    VALUES = enum.auto()
+    """Batches of the same shape hold more, as when a limit on the length rises within a fixed padding."""
+    SHAPES = enum.auto()
 
 
 class Telling(NamedTuple):
@@ -196,14 +208,18 @@ class Telling(NamedTuple):
     probe: Probe
     largest: tuple[int, ...] = ()
     """Each of its sizes at the most that any batch of the survey had."""
+    fullest: tuple[float, ...] = ()
+    """The same of its values."""
 
     @classmethod
     def of(cls, loader: DataLoader[Any], indices: Any) -> "Telling":
         return cls(indices, probe(loader, indices))
 
-    def holds_for(self, loader: DataLoader[Any]) -> bool:
+    def change_in(self, loader: DataLoader[Any]) -> Change:
         """A collator that seeds itself gives other sizes each time, which then only must not be new records."""
-        if (sizes := probe(loader, self.indices).sizes) == self.probe.sizes:
-            return True
-        is_within = len(sizes) == len(self.largest) and all(map(operator.le, sizes, self.largest))
-        return is_within and probe(loader, self.indices).sizes != sizes
+        now = probe(loader, self.indices)
+        if now.sizes != self.probe.sizes:
+            is_within = len(now.sizes) == len(self.largest) and all(map(operator.le, now.sizes, self.largest))
+            return Change.NONE if is_within and probe(loader, self.indices).sizes != now.sizes else Change.SHAPES
+        rows = zip(now.values, self.probe.values, self.fullest, strict=False)
+        return Change.VALUES if any(new > LARGE_RECORD * max(old, most) for new, old, most in rows) else Change.NONE

@@ -9,6 +9,8 @@ import numpy as np
 from oomcheck.run.batches.contents import Description
 from oomcheck.trace.symbols import BATCH, dims_of, weight
 
+LARGE_RECORD = 1.02
+"""Where landings are costly, only a size that is so many times the last record counts as one."""
 _MOST_DIMS = 4
 _ELEMENTS, _LARGEST = "elements", "largest"
 

@@ -37,6 +37,8 @@ _SMALL_CORPUS = 2048
 """With no more samples, reading all takes about as long as learning from the headers."""
 _FEW_ELEMENTS = 2**26
 """With no more, reading a small corpus again in each pass is quick."""
+_SMALL_BATCH = 2**18
+"""Elements. It holds tokens or a table's rows, and is quick to load."""
 _SECONDS_ON_FEW_CORES = 3
 """A survey that is quick on the loader's own workers is not worth more processes."""
 _HEADERS_IN_A_TIMEOUT = 10_000
@@ -100,8 +102,12 @@ class Surveyor:
         """With a `shelf`, a large corpus may be measured by its headers. `first` is the probe of the first batch."""
         self._survey(shelf, other_ranks, first)
         seen = [*self._found.descriptions.values(), *(described for described, _ in self._found.worst)]
-        largest = map(max, itertools.zip_longest(*(each.sizes for each in seen), fillvalue=0))
-        self._found.telling = self._telling_batch()._replace(largest=tuple(largest))
+        largest = tuple(map(max, itertools.zip_longest(*(each.sizes for each in seen), fillvalue=0)))
+        fullest = tuple(map(max, itertools.zip_longest(*(each.values for each in seen), fillvalue=0)))
+        # No sample's sizes say which of them fills a fixed padding, so a small batch of one shape is taken whole.
+        is_whole = len(self._kinds) < 2 and max(each.elements for each in seen) <= _SMALL_BATCH
+        telling = Telling.of(self._loader, self._found.heaviest) if is_whole else self._telling_batch()
+        self._found.telling = telling._replace(largest=largest, fullest=fullest)
 
     def _telling_batch(self) -> Telling:
         """The heaviest. It is loaded in each epoch, so its largest samples stand for it where they can."""

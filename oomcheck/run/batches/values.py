@@ -32,7 +32,10 @@ _Field = tuple[Hashable, ...]
 
 
 def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Of each field, the total size of its parts and the most in each measure; and the largest of each number."""
+    """Of each field, the total size of its parts and the most in each measure; and the largest of each number.
+
+    The very first is the logarithm of the product of the others, since attention or a joiner multiplies two lengths.
+    """
     measures: dict[_Field, list[float]] = {}
     numbers: dict[_Field, float] = {}
     for field, part in itertools.islice(_parts(batch, ()), _MOST_PARTS):
@@ -42,7 +45,8 @@ def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
             total, *most = measures.get(field, [0])
             pairs = itertools.zip_longest(most, own, fillvalue=0)
             measures[field] = [total + own[0], *(max(0, *pair) for pair in pairs)]
-    return tuple(itertools.chain.from_iterable(measures.values())), tuple(numbers.values())
+    found = list(itertools.chain.from_iterable(measures.values()))
+    return (sum(map(math.log1p, found)), *found), tuple(numbers.values())
 
 
 def _parts(value: Any, field: _Field) -> Iterator[tuple[_Field, Any]]:

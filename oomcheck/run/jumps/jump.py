@@ -12,8 +12,9 @@ from oomcheck.guesses import REHEARSE_ALL, doubt, spot_checked
 from oomcheck.meta.recorder import RecordedAllocation
 from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn, skip_together
-from oomcheck.run.batches.feeds import LARGE_RECORD, Feed, StreamFeed, SurveyedFeed, Thrift
+from oomcheck.run.batches.feeds import Feed, StreamFeed, SurveyedFeed, Thrift
 from oomcheck.run.batches.reading import random_state
+from oomcheck.run.batches.shapes import LARGE_RECORD
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.carry import Carry
 from oomcheck.run.jumps.comparisons import Comparisons, Side

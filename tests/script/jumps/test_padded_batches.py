@@ -98,3 +98,61 @@ for (b,) in DataLoader(rows, 1, sampler=torch.utils.data.DistributedSampler(rows
 """
     result = check_script(START + code, command="torchrun --nproc_per_node 2 train.py", rehearse=100)
     assert (result.doubts, result.peak_allocated_bytes > 2 * GIB) == ([], True)
+
+
+CURRICULUM = """
+class Masks:
+    limit = 4
+    def __len__(self):
+        return 3000
+    def __getitem__(self, index):
+        return (torch.arange(64) < min(4 + index * 7 % 61, {limit})).long()
+
+masks = Masks()
+for epoch in range(12):
+    masks.limit, LIMIT = 9 + 5 * epoch, 16 if epoch < 9 else 64
+    for b in DataLoader(masks, 4, shuffle=True):
+        step(b.sum(1).max())
+"""
+
+
+@pytest.mark.parametrize("limit", ["self.limit", "LIMIT"])
+def test_a_limit_that_rises_within_the_padding_is_followed(check_script, limit):
+    result = check_script(START + CURRICULUM.format(limit=limit), rehearse=20)
+    assert (result.doubts, result.peak_allocated_bytes > GIB) == ([], True)
+
+
+FROM_FILES = {
+    "its length": ("len(clip)", "b[1].max()"),
+    "its mask": ("torch.arange(64) < len(clip)", "b[1].sum(1).max()"),
+}
+
+
+@pytest.mark.parametrize("kind", FROM_FILES)
+def test_the_longest_file_is_loaded_though_the_dataset_pads_them_all(check_script, kind):
+    field, longest = FROM_FILES[kind]
+    code = f"""
+for index, length in enumerate(lengths.tolist()):
+    np.save(f"{{index}}.npy", np.ones((length, 8), np.float32))
+
+class Clips:
+    def __len__(self):
+        return len(lengths)
+    def __getitem__(self, index):
+        clip = torch.from_numpy(np.load(f"{{index}}.npy"))
+        return nn.functional.pad(clip, (0, 0, 0, 64 - len(clip))), {field}
+
+for b in DataLoader(Clips(), 4, shuffle=True):
+    step({longest})
+"""
+    assert_meets_the_longest(check_script(START + code, rehearse=20))
+
+
+def test_two_lengths_that_are_long_together_are_met(check_script):
+    code = """
+other = lengths.flip(0).clamp(max=16)
+lengths[100], other[200], lengths[3333], other[3333] = 90, 90, 64, 64
+for first, second in DataLoader(TensorDataset(lengths, other), 4):
+    step((first.max() * second.max()).sqrt())
+"""
+    assert_meets_the_longest(check_script(START + code, rehearse=20))
