@@ -89,6 +89,15 @@ class Tracing:
     def guess(self, guess: Guess, most_bytes: Any = None) -> None:
         self.guesses[guess] = most_bytes
 
+    @contextmanager
+    def making_batches(self) -> Iterator[None]:
+        """Inside it, `fetching` holds."""
+        before, self.fetching = self.fetching, True
+        try:
+            yield
+        finally:
+            self.fetching = before
+
     @property
     def decides_draws(self) -> bool:
         """A script's own loop may be making data, so its draws are real."""

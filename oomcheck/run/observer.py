@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -142,9 +143,8 @@ class ScriptObserver(Observer):
         before, inputs = self.step, tree_leaves((args, kwargs))
         self._begin_if_new(inputs, is_training=module.training)
         if self.step and self.step is not before:
-            self.step.rows = next(
-                (hint(each.shape[0]) for each in inputs if isinstance(each, Tensor) and each.dim()), 1
-            )
+            arrays = (each for each in inputs if isinstance(each, Tensor | np.ndarray) and each.ndim)
+            self.step.rows = next((hint(each.shape[0]) for each in arrays), 1)
         if self.step and self.step.trains and not (module.training or torch.is_grad_enabled()):
             self.step.evaluates_every = self.period or 1
         if self.step:

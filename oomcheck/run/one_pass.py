@@ -80,7 +80,6 @@ class Stopped(NamedTuple):
     failure: FailedPass
     was_symbolic: bool
     ran_hollow: bool
-    shared_layers: bool
     jumped: str
     """The line of the outermost loop that was jumped, or ""."""
     missed_an_item: bool
@@ -279,12 +278,12 @@ class ScriptPass(ABC):
             return self._plan._replace(shares_layers=False)
         failure, is_check = failed_pass(self.tracing, error), is_deliberate(error)
         of_tensors = not isinstance(error, OSError | ImportError)  # no symbol and no hollow call causes those
+        shared_layers = of_tensors and self._observer.layers.has_run_hollow
         has_symbols = self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0
         return Stopped(
-            failure._replace(error=self._explain(error, failure.error)),
+            failure._replace(error=self._explain(error, failure.error), shared_layers=shared_layers),
             of_tensors and self._choices.symbolic and has_symbols,
             of_tensors and self._rehearsal.pieces.has_run_hollow,
-            of_tensors and self._observer.layers.has_run_hollow,
             max(self._jumper.jumped, key=self._jumper.jumped.__getitem__, default=""),
             isinstance(error, LookupError),
             self._steering.turned or (self._steering.latest if is_check else None),

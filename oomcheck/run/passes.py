@@ -83,7 +83,7 @@ class Passes(ABC):
             elif stopped.was_symbolic:
                 choices, self._plan = Choices(symbolic=False), plan._replace(traced_steps=frozenset(), held={})
                 self.guesses = [tracer.needs_concrete_sizes(done.line)]
-            elif stopped.shared_layers:
+            elif done.shared_layers:
                 self._plan = plan._replace(shares_layers=False)
             else:
                 raise done.error

@@ -76,11 +76,8 @@ class Observer(Annotator):
     def fetching(self) -> Iterator[None]:
         self.enter(Phase.INPUTS)
         self.tracing.fetches += 1
-        before, self.tracing.fetching = self.tracing.fetching, True
-        try:
+        with self.tracing.making_batches():
             yield
-        finally:
-            self.tracing.fetching = before
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         name, running = self.module_names.get(id(module)), self.recorder.modules

@@ -265,3 +265,25 @@ def test_an_evaluation_with_no_loader_is_named(check_script):
                 model.train()
     """
     assert list(check_script(code).loop.evaluation) == ["every 40 steps"]
+
+
+def test_the_account_holds_for_numpy_batches_and_an_evaluation_by_epoch_with_no_loader(check_script):
+    result = check_script("""
+        import numpy as np
+
+        class Net(nn.Linear):
+            def forward(self, rows):
+                return super().forward(torch.from_numpy(rows).cuda())
+
+        net = Net(64, 64).cuda()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for epoch in range(1, 10):
+            for step in range(7):
+                net(np.zeros((128, 64), np.float32)).sum().backward()
+                optimizer.step()
+            if epoch % 3 == 0:
+                with torch.no_grad():
+                    net.eval()(np.zeros((1, 64), np.float32))
+                net.train()
+    """)
+    assert result.worst_batch.batch_size == 128 and "every 21 steps" in result.loop.evaluation

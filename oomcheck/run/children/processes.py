@@ -70,13 +70,11 @@ class Processes:
                 _run(process)
             return
         os.environ[joining.STARTED_AT] = line
-        # A fork inherits this, and so runs its loops and draws at full speed, as a loader's worker does.
-        tracing = current()
-        was_fetching, tracing.fetching = tracing.fetching, True
         try:
-            original(process)
+            # A fork inherits this, and so runs its loops and draws at full speed, as a loader's worker does.
+            with current().making_batches():
+                original(process)
         finally:
-            tracing.fetching = was_fetching
             del os.environ[joining.STARTED_AT]
 
     def _join(self, original: Any, process: Any, timeout: float | None = None) -> None:

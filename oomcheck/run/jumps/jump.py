@@ -229,13 +229,10 @@ class Jumper:
     def _draw(self, loop: Loop, drawn: list[tuple[Drawn, int]], cycles: int, step: float) -> int:
         """What the dropped batches took on the card is left out of the trace."""
         tracing = self._tracing
-        events, start, was_fetching = tracing.recorder.events, len(tracing.recorder.events), tracing.fetching
-        tracing.fetching = True
+        events, start = tracing.recorder.events, len(tracing.recorder.events)
         rises = loop.progress.cycles[-1].piles_up or any(part.numbers.are_a_count for part in loop.parts)
-        try:
+        with tracing.making_batches():
             cycles = skip_together(drawn, cycles, step, keeps_last=rises)
-        finally:
-            tracing.fetching = was_fetching
         dropped = {each for action, each in events[start:] if action == Action.ALLOCATE and each.freed_in is not None}
         events[start:] = [event for event in events[start:] if event[1] not in dropped]
         if any(part.drawn.is_too_slow for part in loop.parts if part.drawn):

@@ -78,7 +78,9 @@ def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     within = [ran for before, ran in during if not _ends_epoch(before)]
     found = [] if run[0].kind.first.trains else ["before training"]
     if not during and (period := max(ran.kind.first.evaluates_every for ran in run)):
-        found.append(f"every {period:,} steps" if period > 1 else "during training")
+        positions = (ran.position for ran in run if ran.kind.first.evaluates_every)
+        apart = min((later - earlier for earlier, later in pairwise(positions)), default=0)  # a test may count epochs
+        found.append(f"every {max(period, apart):,} steps" if period > 1 else "during training")
     if len(within) < len(during) and not within:
         epochs = (later.epoch - earlier.epoch for (_, earlier), (_, later) in pairwise(during))
         every = min(epochs, default=during[0][1].epoch)

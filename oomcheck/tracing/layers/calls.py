@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from oomcheck.meta.state import Tracing
-from oomcheck.tracing.layers.patterns import allocation_in, form_of, require
+from oomcheck.tracing.layers.patterns import allocation_in, expect, form_of
 from oomcheck.tracing.layers.stacks import Likeness, Stack
 from oomcheck.tracing.modes import modes
 from oomcheck.tracing.variables.trees import Tree
@@ -21,12 +21,12 @@ class Call:
         self.stack, self.place, self.name = stack, place, stack.names[place]
         self._layer, self._given = layer, (args, kwargs)
         tree = Tree(self._given)
-        require(tree.is_whole and tree.tensors and not any(map(callable, (*args, *kwargs.values()))))
-        require(allocation_in(tree.tensors[0]) and not any(each.requires_grad for each in tree.tensors[1:]))
+        expect(tree.is_whole and tree.tensors and not any(map(callable, (*args, *kwargs.values()))))
+        expect(allocation_in(tree.tensors[0]) and not any(each.requires_grad for each in tree.tensors[1:]))
         self._outline, self._tensors = tree.outline, [weakref.ref(each) for each in tree.tensors]
         self._setting = form_of(tree.tensors[0]), modes(tracing)
         self.likeness = Likeness(layer, stack.labels)
-        require(self.likeness.is_plain and all(each is not None for each in self.likeness.other_tensors))
+        expect(self.likeness.is_plain and all(each is not None for each in self.likeness.other_tensors))
 
     @property
     def tensors(self) -> list[Any]:

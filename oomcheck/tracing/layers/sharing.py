@@ -21,7 +21,7 @@ from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.layers.backward import Backward
 from oomcheck.tracing.layers.calls import Call
 from oomcheck.tracing.layers.forward import Forward
-from oomcheck.tracing.layers.patterns import Unlike, require
+from oomcheck.tracing.layers.patterns import Unlike, expect
 from oomcheck.tracing.layers.stacks import Likeness, Stack, stacks_in
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.modes import saves_through_hooks
@@ -123,7 +123,7 @@ class Layers:
         finally:
             self._is_watching = False
         with contextlib.suppress(Unlike):
-            require(call.has_changed_nothing() and self._marks() == marks and call.hidden.grad_fn is node)
+            expect(call.has_changed_nothing() and self._marks() == marks and call.hidden.grad_fn is node)
             output, labels = forward.end(call, result), frozenset(read)
             is_same = row is not None and (row.forward.outline, row.read) == (forward.outline, labels)
             if row and is_same:
@@ -144,7 +144,7 @@ class Layers:
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def guarded(*args: Any) -> Any:
             try:
-                require(self.is_plain_backward)
+                expect(self.is_plain_backward)
                 return function(*args)
             except Unlike:
                 self.is_contradicted = True
