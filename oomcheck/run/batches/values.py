@@ -23,7 +23,7 @@ _IGNORED_LABEL = -100
 _DEEPEST, _MOST_PARTS, _MOST_FIELDS = 8, 8192, 64
 """A sample may hold a reference to its whole dataset. A mapping with more keys is a table, and no record."""
 _MOST_AXES, _MOST_FLOATS = 3, 2**18
-"""An array with more holds pictures or sound."""
+"""An array with more, or with more bytes, holds pictures or sound."""
 _LONGEST_RECORD = 8
 """A tuple or a row of integers with no more items is a record, such as a height and a width, and no sequence."""
 _WITHOUT_PARTS = (Tensor, Real, str, bytes, Set, type, type(None), ModuleType, torch.nn.Module)
@@ -98,7 +98,7 @@ def _of_array(array: Any) -> Iterator[float]:
     yield math.prod(sizes := list(map(hint, array.shape)))
     yield from sizes
     if (values := _readable(array)) is not None and values.ndim < 2:
-        yield from (values.max().item(), values.sum().item())
+        yield from (values.max().item(), values.sum(dtype=float).item())
     elif values is not None:
         yield from itertools.chain(_extents(values, -1), _extents(values, 0), _counts(values))
 
@@ -107,14 +107,17 @@ def _readable(array: Any) -> np.ndarray | None:
     """Without its inner axes of one entry. NumPy is several times as quick as PyTorch on such small arrays."""
     sizes = list(map(hint, array.shape))
     shape = sizes[:1] + [size for size in sizes[1:] if size != 1]
-    is_small = math.prod(sizes) <= _MOST_FLOATS
-    if len(shape) > _MOST_AXES or 0 in shape:
+    if isinstance(array, Tensor):
+        holds_integers = not array.is_floating_point() and array.dtype is not torch.uint8
+    else:
+        holds_integers = array.dtype.kind in "bi"
+    if len(shape) > _MOST_AXES or 0 in shape or not (holds_integers or math.prod(sizes) <= _MOST_FLOATS):
         return None
-    if is_small and type(array) is Tensor and array.dtype in (torch.half, torch.bfloat16) and not is_meta(array):
+    if type(array) is Tensor and array.dtype in (torch.half, torch.bfloat16) and not is_meta(array):
         with really():
             array = array.float()
     values = as_numbers(array)
-    return values.reshape(shape) if values is not None and (is_small or values.dtype.kind in "bi") else None
+    return None if values is None else values.reshape(shape)
 
 
 def is_padded_mask(array: Any) -> bool:

@@ -109,7 +109,7 @@ class Site:
                 self.rates.without_rate.add(key)
 
     def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:
-        """As `Rates.learn`."""
+        """Takes one cycle, and gives the numbers whose rate is not yet clear."""
         sides = (key for key in after.values if type(key) is Side)
         self.rates.without_rate.update(key for key in sides if (key.comparison, key.number) in self.sides_without_rate)
         return self.rates.learn(before.values, after.values, jumped=jumped)

@@ -63,7 +63,10 @@ def _search(site: Site, variables: Variables) -> tuple[dict[Path, float], dict[s
 def _is_a_stream(value: Any) -> bool:
     if type(value) is GeneratorType:
         return value.gi_frame is not None and in_library(value.gi_code.co_filename)
-    return issubclass(type(value), io.IOBase) and not value.closed and value.readable()
+    try:
+        return issubclass(type(value), io.IOBase) and value.readable() and not value.closed
+    except ValueError:  # it is closed or detached
+        return False
 
 
 def _chosen_numbers(container: Iterable[Any]) -> set[int]:

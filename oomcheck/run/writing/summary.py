@@ -4,6 +4,7 @@ was theirs.
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -70,6 +71,11 @@ def _ends_epoch(ran: Ran) -> bool:
     return ran.fed is not None and epoch is not None and ran.fed.place == epoch.found.length - 1
 
 
+def _gaps(positions: Iterable[int]) -> list[int]:
+    """The steps between evaluations, from the run's start on. A test's own period may count epochs."""
+    return [later - earlier for earlier, later in pairwise([0, *positions])]
+
+
 def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     """When the script runs its model without training it."""
     starts = [(before, ran) for before, ran in pairwise(run) if before.kind.first.trains and not ran.kind.first.trains]
@@ -78,14 +84,13 @@ def _evaluation(run: list[Ran], accumulation: int) -> list[str]:
     within = [ran for before, ran in during if not _ends_epoch(before)]
     found = [] if run[0].kind.first.trains else ["before training"]
     if not during and (period := max(ran.kind.first.evaluates_every for ran in run)):
-        positions = (ran.position for ran in run if ran.kind.first.evaluates_every)
-        apart = min((later - earlier for earlier, later in pairwise(positions)), default=0)  # a test may count epochs
+        apart = min(_gaps(ran.position + 1 for ran in run if ran.kind.first.evaluates_every))
         found.append(f"every {max(period, apart):,} steps" if period > 1 else "during training")
     if len(within) < len(during) and not within:
         epochs = (later.epoch - earlier.epoch for (_, earlier), (_, later) in pairwise(during))
         every = min(epochs, default=during[0][1].epoch)
         return [*found, f"after every {every:,} epochs" if every > 1 else "after each epoch"]
-    gaps = Counter(later.position - earlier.position for (_, earlier), (_, later) in pairwise(during))
+    gaps = Counter(_gaps(ran.position for _, ran in during))
     if gaps and (gap := gaps.most_common(1)[0])[1] > 1:
         found.append(f"every {gap[0]:,} steps")
     elif within:
