@@ -19,7 +19,7 @@ def test_each_part_measures_its_first_point(tmp_path):
     found = json.loads(output.read_text())
     assert (found["card"]["mock"], found["card"]["capacity_bytes"]) == (True, 8000 * 2**20)
     context, recurrent, convolution, attention, ctc = (found["parts"][name]["rows"][0] for name in parts)
-    assert {stage["outside_bytes"] for stage in context["stages"]} == {300 * 2**20}
+    assert context["outside_bytes"] == 300 * 2**20
     # The mock GPU gives cuDNN no scratch memory.
     assert (recurrent["node"], recurrent["reserve_bytes"]) == ("CudnnRnnBackward0", 0)
     assert convolution["forward"]["events"] == [8 * 64 * 56 * 56 * 4]
@@ -28,12 +28,12 @@ def test_each_part_measures_its_first_point(tmp_path):
     assert ctc["node"].startswith("CudnnCtcLoss")
 
 
-def hangs():
+def hangs(share):
     yield {"point": 1}
     time.sleep(600)
 
 
-def dies():
+def dies(share):
     yield {"point": 1}
     os._exit(1)
 
@@ -42,6 +42,15 @@ def test_a_part_that_hangs_or_dies_keeps_its_rows():
     for part, seconds, why in ((hangs, 2, "out of time"), (dies, 60, "its process died")):
         result = isolated(part, seconds)
         assert (result["rows"], result["stopped"]) == ([{"point": 1}], why)
+
+
+def counts(share):
+    return ({"point": point} for point in range(7)[share])
+
+
+def test_workers_share_the_points_of_a_part():
+    result = isolated(counts, 60, workers=3)
+    assert (sorted(row["point"] for row in result["rows"]), result["stopped"]) == ([*range(7)], None)
 
 
 def test_the_sampled_cases_exist():

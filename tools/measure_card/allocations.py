@@ -1,14 +1,14 @@
 """What a forward and a backward pass ask of the allocator, through which cuDNN gets its scratch memory too."""
 
 import itertools
-import random
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from tools.measure_card.isolation import Row, one_line
+from tools.measure_card.isolation import Row, one_line, shuffled
+from tools.operators.case import take_cublas_workspaces
 
 Value = TypeVar("Value")
 _SIGNS = {"alloc": 1, "free_requested": -1}
@@ -41,12 +41,11 @@ def both_passes(forward: Callable[[], Tensor], inspect: Callable[[Tensor], Row] 
     return {**found, "forward": first, "backward": second}
 
 
-def over_grid(measure: Callable[..., Row], **axes: list[Any]) -> Iterator[Row]:
-    """Every combination: that of the first values, then the rest shuffled, so that a run cut short spans the grid."""
-    _take_blas_workspaces()
-    first, *rest = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
-    random.Random(0).shuffle(rest)
-    for point in (first, *rest):
+def over_grid(measure: Callable[..., Row], share: slice, **axes: list[Any]) -> Iterator[Row]:
+    """A row for each combination in the share."""
+    take_cublas_workspaces()
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    for point in shuffled(points)[share]:
         try:
             found = measure(**point)
         except torch.cuda.OutOfMemoryError:
@@ -57,9 +56,9 @@ def over_grid(measure: Callable[..., Row], **axes: list[Any]) -> Iterator[Row]:
         torch.cuda.empty_cache()
 
 
-def _take_blas_workspaces() -> None:
-    """cuBLAS keeps one for each thread, which would otherwise be charged to the first point."""
-    torch.nn.Linear(8, 8, device="cuda")(torch.ones(8, 8, device="cuda")).sum().backward()
+def allow(room: int) -> None:
+    """Lets the allocator reserve this many bytes, as if the card had no more."""
+    torch.cuda.set_per_process_memory_fraction(min(room / torch.cuda.mem_get_info()[1], 1.0))
 
 
 def operand(*shape: int, dtype: str = "float32") -> Tensor:

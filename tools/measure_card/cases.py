@@ -23,8 +23,8 @@ SAMPLE = (
 """In tools/reference. The kinds take turns, so that a run cut short has some of each. None needs the model hub."""
 
 
-def measure() -> Iterator[Row]:
-    for name in SAMPLE:
+def measure(share: slice) -> Iterator[Row]:
+    for name in SAMPLE[share]:
         # The cases leave cuDNN's scratch out for the mock GPU's sake.
         flags = ["--set", "gpu.cudnn_scratch_scale=1", "--format", "json"]
         done = subprocess.run(

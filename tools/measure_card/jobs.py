@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
+import torch
+
 from tools.accuracy.peaks import PUBLISHED
-from tools.measure_card.isolation import Row, one_line
+from tools.measure_card import context
+from tools.measure_card.allocations import allow
+from tools.measure_card.isolation import Row, one_line, shuffled
 from tools.mockcuda.forks import ForkFailed, in_fork
 from tools.reference.real.case import CASES, Case
 from tools.reference.real.trial import preload, run_here
+from tools.zoo import answers, catalogue
+from tools.zoo.preload import preload as preload_zoo
 
 _HALVINGS = 6
 """Of the span from half the reserved peak to all of it, which leaves under 1%."""
@@ -28,31 +35,55 @@ def cases() -> dict[str, Case]:
 
 
 def _run(case: Case, room: int) -> Row:
-    import torch
-
-    torch.cuda.set_per_process_memory_fraction(min(room / torch.cuda.mem_get_info()[1], 1.0))
+    """`crowded` tells that other processes left less than the room, so a failure says nothing of the job."""
+    allow(room)
     # Weights that were never filled may not be numbers, and then a GradScaler would let no optimizer step.
     with mock.patch("torch.amp.GradScaler._maybe_opt_step", lambda _, optimizer, *__: optimizer.step()):
-        return run_here(case)
+        found = run_here(case)
+    return {**found, "crowded": torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < room}
 
 
-def measure_job(name: str) -> Row:
-    case = cases()[name]
-    try:
-        preload(case)
-        found = in_fork(partial(_run, case, _ROOM), resident=16 << 30)
-        if found.pop("failure"):
-            return {"job": name, "skipped": "too large"}
-        fails, runs = found["peak_reserved_bytes"] // 2, found["peak_reserved_bytes"]
-        for _ in range(_HALVINGS):
-            room = (fails + runs) // 2
-            failed = in_fork(partial(_run, case, room), resident=16 << 30)["failure"]
-            fails, runs = (room, runs) if failed else (fails, room)
-    except ForkFailed as error:
-        return {"job": name, "error": one_line(error)}
-    return {"job": name, **found, "fails_in_bytes": fails, "runs_in_bytes": runs}
-
-
-def measure() -> Iterator[Row]:
+def run_in(case: Case, room: int = _ROOM) -> Row:
     """Each run has a process of its own, since PyTorch remembers which of cuDNN's plans it could afford."""
-    return map(measure_job, cases())
+    try:
+        return in_fork(partial(_run, case, room), resident=16 << 30, quiet=True)
+    except ForkFailed as error:
+        return {"failure": one_line(error)}
+
+
+def _least_room(case: Case) -> Row:
+    preload(case)
+    found = run_in(case)
+    if failure := found.pop("failure"):
+        return {"skipped": failure}
+    fails, runs, failure = found["peak_reserved_bytes"] // 2, found["peak_reserved_bytes"], None
+    for _ in range(_HALVINGS):
+        room = (fails + runs) // 2
+        trial = run_in(case, room)
+        fails, runs, failure = (room, runs, trial) if trial["failure"] else (fails, room, failure)
+    return {**found, "fails_in_bytes": fails, "runs_in_bytes": runs, "last_failure": failure}
+
+
+def least_rooms(share: slice) -> Iterator[Row]:
+    for name, case in shuffled(list(cases().items()))[share]:
+        yield {"job": name, **_least_room(case)}
+
+
+def _whole_card(case: Case) -> Row:
+    return {**_run(case, _ROOM), **context.outside()}
+
+
+def contexts(share: slice) -> Iterator[Row]:
+    """The memory outside the allocator after each job. Nothing else may run meanwhile."""
+    for name, case in shuffled(list(cases().items()))[share]:
+        preload(case)
+        yield {"job": name, **in_fork(partial(_whole_card, case), resident=16 << 30, quiet=True)}
+
+
+def zoo(share: slice) -> Iterator[Row]:
+    """The peaks of each job in tools/zoo that its library can run."""
+    Case(catalogue.COMMON, Path.cwd()).set_up_mock()
+    known, configs = answers.load(), catalogue.jobs()
+    preload_zoo("tools.reference.real.loop")
+    for name in shuffled([name for name in configs if known.get(name, {}).get("status") != "invalid"])[share]:
+        yield {"job": name, **run_in(Case(configs[name], Path.cwd()))}

@@ -49,11 +49,12 @@ def _layer(cell: str, dtype: str, layers: int, bidirectional: bool, size: Row, f
     return both_passes(lambda: module(data)[0], _reserve)
 
 
-def measure() -> Iterator[Row]:
+def measure(share: slice) -> Iterator[Row]:
     return over_grid(
         _layer,
+        share,
         cell=["LSTM", "GRU", "RNN"],
-        dtype=["float32", "float16"],
+        dtype=["float32", "float16", "bfloat16"],
         layers=[1, 2, 5],
         bidirectional=[False, True],
         size=[_BASE | change for change in _CHANGES],

@@ -1,4 +1,4 @@
-"""The workspaces of convolutions, attention, the CTC loss and Fourier transforms."""
+"""The workspaces of attention, the CTC loss, Fourier transforms and sparse products."""
 
 from collections.abc import Iterator
 
@@ -9,70 +9,26 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from tools.measure_card.allocations import both_passes, operand, over_grid
 from tools.measure_card.isolation import Row
 
-# Channels in and out, the input's size, kernel, stride and groups: layers of ResNet, VGG, ConvNeXt, ResNeXt, ViT,
-# Whisper and a cost volume.
-_LAYERS = [
-    (64, 64, [56, 56], 3, 1, 1),
-    (3, 64, [224, 224], 7, 2, 1),
-    (64, 256, [56, 56], 1, 1, 1),
-    (256, 512, [56, 56], 1, 2, 1),
-    (512, 512, [7, 7], 3, 1, 1),
-    (64, 64, [224, 224], 3, 1, 1),
-    (96, 96, [56, 56], 7, 1, 96),
-    (256, 256, [28, 28], 3, 1, 32),
-    (3, 768, [224, 224], 16, 16, 1),
-    (384, 384, [3000], 3, 2, 1),
-    (32, 32, [24, 32, 64], 3, 1, 1),
-]
-_LAYER_FIELDS = ("channels", "filters", "size", "kernel", "stride", "groups")
-_CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
-
-def _convolution(layer: Row, batch: int, dtype: str, channels_last: bool) -> Row:
-    channels, filters, size, kernel, stride, groups = (layer[field] for field in _LAYER_FIELDS)
-    if channels_last and len(size) not in _CHANNELS_LAST:
-        return {"skipped": "one dimension has no channels-last format"}
-    layout = _CHANNELS_LAST[len(size)] if channels_last else torch.contiguous_format
-    data, weight = (
-        operand(*shape, dtype=dtype).detach().contiguous(memory_format=layout).requires_grad_()
-        for shape in ([batch, channels, *size], [filters, channels // groups, *[kernel] * len(size)])
-    )
-    convolve = getattr(functional, f"conv{len(size)}d")
-    return both_passes(lambda: convolve(data, weight, None, stride, (kernel - 1) // 2, 1, groups))
-
-
-def convolution() -> Iterator[Row]:
-    return over_grid(
-        _convolution,
-        layer=[dict(zip(_LAYER_FIELDS, layer, strict=True)) for layer in _LAYERS],
-        batch=[8, 64],
-        dtype=["float32", "float16"],
-        channels_last=[False, True],
-    )
-
-
-def benchmarked_convolution() -> Iterator[Row]:
-    """PyTorch remembers the plan for each shape, so the trials show only in a process that has run none."""
-    torch.backends.cudnn.benchmark = True
-    return convolution()
-
-
-def _attention(backend: str, dtype: str, shape: list[int], causal: bool, groups: int) -> Row:
+def _attention(backend: str, dtype: str, shape: list[int], form: str, groups: int) -> Row:
     batch, heads, *rest = shape
     operands = [operand(batch, count, *rest, dtype=dtype) for count in (heads, heads // groups, heads // groups)]
-    settings = {"is_causal": causal, "enable_gqa": groups > 1}
+    settings: Row = {"is_causal": form == "causal", "dropout_p": 0.125 * (form == "dropout"), "enable_gqa": groups > 1}
+    if form == "masked":
+        settings["attn_mask"] = torch.ones(batch, 1, rest[0], rest[0], dtype=torch.bool, device="cuda")
     with sdpa_kernel(getattr(SDPBackend, backend)):
         return both_passes(lambda: functional.scaled_dot_product_attention(*operands, **settings))
 
 
-def attention() -> Iterator[Row]:
+def attention(share: slice) -> Iterator[Row]:
     """A shape is the batch, heads, length and a head's width. `groups` query heads share a key."""
     return over_grid(
         _attention,
+        share,
         backend=["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "CUDNN_ATTENTION"],
         dtype=["float16", "bfloat16"],
         shape=[[4, 12, 512, 64], [32, 12, 197, 64], [2, 32, 2048, 128], [1, 32, 8192, 128], [3, 8, 1001, 256]],
-        causal=[False, True],
+        form=["plain", "causal", "masked", "dropout"],
         groups=[1, 4],
     )
 
@@ -87,8 +43,10 @@ def _ctc(cudnn: bool, batch: int, frames: int, classes: int, tokens: int) -> Row
     )
 
 
-def ctc() -> Iterator[Row]:
-    return over_grid(_ctc, cudnn=[True, False], batch=[8, 32], frames=[400, 1500], classes=[32, 1024], tokens=[50, 250])
+def ctc(share: slice) -> Iterator[Row]:
+    return over_grid(
+        _ctc, share, cudnn=[True, False], batch=[8, 32], frames=[400, 1500], classes=[32, 1024], tokens=[50, 250]
+    )
 
 
 def _fourier(transform: str, shape: list[int]) -> Row:
@@ -96,11 +54,32 @@ def _fourier(transform: str, shape: list[int]) -> Row:
     return both_passes(lambda: getattr(torch.fft, transform)(data))
 
 
-def fourier() -> Iterator[Row]:
+def fourier(share: slice) -> Iterator[Row]:
     """cuFFT has kernels for small prime factors, and takes other lengths through longer transforms."""
     lengths = [257, 400, 512, 1023, 1024, 2048, 4099, 16000, 65536, 100003, 1 << 20]
     return over_grid(
         _fourier,
+        share,
         transform=["rfft", "irfft", "fft", "rfft2", "irfft2", "fft2"],
         shape=[[4, (1 << 20) // length, length] for length in lengths] + [[64, 56, 56], [32, 256, 256], [8, 421, 421]],
+    )
+
+
+def _sparse(layout: str, rows: int, entries: int, width: int) -> Row:
+    """`layout` is `csr`, `coo`, or `uncoalesced` for COO whose entries are in no order."""
+    places = torch.randint(rows, (2, entries), generator=torch.Generator().manual_seed(0))
+    matrix = torch.sparse_coo_tensor(places, torch.ones(entries), (rows, rows))
+    matrix = matrix if layout == "uncoalesced" else matrix.coalesce()
+    matrix, dense = (matrix.to_sparse_csr() if layout == "csr" else matrix).cuda(), operand(rows, width)
+    return {"stored": matrix._nnz(), **both_passes(lambda: torch.sparse.mm(matrix, dense))}
+
+
+def sparse(share: slice) -> Iterator[Row]:
+    return over_grid(
+        _sparse,
+        share,
+        layout=["coo", "uncoalesced", "csr"],
+        rows=[10_007, 200_003],
+        entries=[300_001, 3_000_001],
+        width=[16, 250],
     )

@@ -7,11 +7,14 @@ of it. A function mode does this without changing what autograd or the allocator
 
 import ctypes
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
+
+from tools.mockcuda import is_mock
 
 SIZED_BY_VALUES = {"masked_select", "nonzero", "argwhere", "unique", "unique_consecutive", "bincount"}
 LARGEST, LARGEST_FLOAT = 1 << 24, 1 << 22
@@ -87,3 +90,8 @@ class TrueValues(TorchFunctionMode):
                     on_host(output).copy_(truth)
                     output.untyped_storage().is_true = "empty" not in name
         return result
+
+
+def true_values() -> AbstractContextManager[object]:
+    """A real card computes them itself, and its memory cannot be read from the host."""
+    return TrueValues() if is_mock() else nullcontext()

@@ -17,12 +17,14 @@ from tools.operators import answers
 from tools.reference.real.case import Case
 from tools.zoo.catalogue import matches
 
-_IN_ONE_FORK = 1 if answers.RELEASE == answers.USUAL_RELEASE else 40
+_IS_USUAL = answers.RELEASE == answers.USUAL_RELEASE
+_IN_ONE_FORK = 1 if _IS_USUAL else 40
 """Starting CUDA takes longer than the two variants of a case that other releases record."""
 
 
-def measure_variants(names: list[str]) -> answers.Answers:
-    from tools.mockcuda.values import TrueValues
+def measure_variants(names: list[str], every: bool) -> answers.Answers:
+    """Without `every`, only the variants that the tests run."""
+    from tools.mockcuda.values import true_values
     from tools.operators.case import DTYPES, run
     from tools.operators.cases import CASES
 
@@ -35,15 +37,14 @@ def measure_variants(names: list[str]) -> answers.Answers:
         yield
         spans[variant] = slice(start, event_count())
 
-    usual = answers.RELEASE == answers.USUAL_RELEASE
-    start_history(stacks=usual)
+    start_history(stacks=_IS_USUAL)
     for name, dtype, contiguous in product(names, DTYPES, (True, False)):
         variant = answers.variant_name(name, dtype, contiguous)
-        if not usual and not variant.endswith(answers.TESTED):
+        if not every and not variant.endswith(answers.TESTED):
             continue
         gc.collect()
         try:
-            with TrueValues() if CASES[name].true_values else nullcontext():
+            with true_values() if CASES[name].true_values else nullcontext():
                 run(CASES[name], dtype, contiguous, partial(measure, variant))
         except RuntimeError as error:
             refused[variant] = " ".join(str(error).split())[:120]
@@ -66,7 +67,7 @@ def main() -> None:
     for start in range(0, len(chosen), _IN_ONE_FORK):
         names = chosen[start : start + _IN_ONE_FORK]
         try:
-            variants = in_fork(partial(measure_variants, names), seconds=120)
+            variants = in_fork(partial(measure_variants, names, every=_IS_USUAL), seconds=120)
         except ForkFailed as failure:
             print(f"{', '.join(names)}: the run on the mock GPU {failure}")
             continue

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tools.mockcuda import is_mock
 from tools.mockcuda.forks import ForkFailed, in_fork
 from tools.mockcuda.history import event_count, history, start_history
 from tools.operators.answers import CARD
@@ -68,14 +69,14 @@ def _measure(infos: dict[str, Any]) -> answers.Answers:
     }
 
 
-def _measure_apart(infos: dict[str, Any]) -> answers.Answers:
+def measure_apart(infos: dict[str, Any]) -> answers.Answers:
     """A library that is not mocked may crash the process. Each operator then gets one of its own."""
     try:
-        return in_fork(partial(_measure, infos), seconds=20, quiet=True)
+        return in_fork(partial(_measure, infos), seconds=20 if is_mock() else 120, quiet=True)
     except ForkFailed as failure:
         if len(infos) == 1:
             return dict.fromkeys(infos, f"the run {failure}")
-    return {name: _measure_apart({name: info})[name] for name, info in infos.items()}
+    return {name: measure_apart({name: info})[name] for name, info in infos.items()}
 
 
 def main() -> None:
@@ -94,7 +95,7 @@ def main() -> None:
     gc.freeze()
     known = answers.load() if patterns else {}
     for start in range(0, len(chosen), _IN_ONE_FORK):
-        measured = _measure_apart(dict(chosen[start : start + _IN_ONE_FORK]))
+        measured = measure_apart(dict(chosen[start : start + _IN_ONE_FORK]))
         known |= measured
         for name, entry in measured.items():
             print(f"{name}: {entry if isinstance(entry, str) else f'{len(entry)} calls'}", flush=True)

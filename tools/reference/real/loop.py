@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tools.mockcuda.values import TrueValues
+from tools.mockcuda.values import true_values
 from tools.reference.real.batches import Sizes, evaluation_batches, evaluation_dims, training_epochs
 from tools.reference.real.case import Case
 from tools.reference.real.distributed import distribute
@@ -33,7 +33,7 @@ class Run:
         """Keeps `position` at the epoch and step that is running."""
         evaluation, steps = self.case.config.get("evaluation"), 0
         every = (evaluation or {}).get("every")
-        with TrueValues():
+        with true_values():
             for epoch, batches in enumerate(training_epochs(self.case), 1):
                 for number, sizes in enumerate(batches, 1):
                     position.update(epoch=epoch, step=number)
