@@ -91,8 +91,7 @@ class SampleTables:
     def named_by(self, item: Any) -> list[int]:
         """For each table, the size of the largest sample that an index, a key or a batch of them names."""
         names = _as_names(item) if self._tables else ()
-        sizes = [int(table.sizes_at(names).max(initial=0)) for table in self._tables]
-        return sizes + [0] * (_MOST_TABLES - len(sizes))
+        return [int(table.sizes_at(names).max(initial=0)) for table in self._tables]
 
     def named_by_each(self, indices: np.ndarray) -> list[np.ndarray]:
         return [table.sizes_at(indices) for table in self._tables]

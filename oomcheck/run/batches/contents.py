@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from oomcheck.meta.storage import is_meta
-from oomcheck.run.batches import values
+from oomcheck.run.batches.records import Measures
+from oomcheck.run.batches.values import Kinds, measures_of
 
 _DEEPEST, _FEW_PARTS = 4, 32
 _LARGE = 4096
@@ -26,12 +27,13 @@ class Description(NamedTuple):
     """Those of all of them, one after another."""
     elements: int
     largest: int
-    is_padded: bool
-    """Whether a mask among them holds a zero."""
     contents: tuple[float, ...]
     """What a size may follow in all its parts, as `values.py` measures that."""
-    numbers: tuple[float, ...] = ()
+    numbers: tuple[float, ...]
     """Those that stand in it by themselves. One may be a length, or only a count."""
+    names: tuple[Hashable, ...]
+    """Of each of the `values`."""
+    kinds: Kinds
 
     @property
     def values(self) -> tuple[float, ...]:
@@ -39,9 +41,19 @@ class Description(NamedTuple):
         return *self.contents, *self.numbers
 
     @property
-    def measures(self) -> tuple[float, ...]:
-        """Every respect in which it may be larger than another batch."""
-        return self.samples, self.elements, self.largest, self.is_padded, *self.sizes, *self.values
+    def is_padded(self) -> bool:
+        """Whether a mask in it holds both of its values."""
+        return any(kinds == {0, 1} for _, kinds in self.kinds)
+
+    @property
+    def of_shape(self) -> dict[Hashable, float]:
+        totals = ("samples", self.samples), ("elements", self.elements), ("largest", self.largest)
+        return dict([*totals, *enumerate(self.sizes)])
+
+    def measures_with(self, **more: float) -> Measures:
+        """Every respect in which it may be larger than another batch, or of another kind."""
+        named = zip(self.names, self.values, strict=True)
+        return Measures(dict([*more.items(), *self.of_shape.items(), *named]), self.kinds)
 
 
 def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:
@@ -95,16 +107,17 @@ def describe(batch: Any, samples: int | None) -> Description:
     texts = [len(value) for _, value in found if isinstance(value, str)]
     # A script that tokenizes in its loop pads every text to the longest.
     counts = [math.prod(value.shape) for _, value in arrays] or [max(texts, default=1)] * max(len(texts), 1)
-    contents, numbers = values.measures_of(batch)
+    contents, numbers, names, kinds = measures_of(batch)
     return Description(
         samples=samples or next((value.shape[0] for _, value in arrays if value.ndim), len(texts) or 1),
         structure=tuple((path, value.ndim) for path, value in arrays),
         sizes=tuple(size for _, value in arrays for size in value.shape),
         elements=sum(counts),
         largest=max(counts),
-        is_padded=any(values.is_padded_mask(value) for _, value in arrays),
         contents=contents,
         numbers=numbers,
+        names=names,
+        kinds=kinds,
     )
 
 

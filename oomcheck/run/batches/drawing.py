@@ -1,4 +1,4 @@
-"""Passes over the items of an iterator by really drawing them, and stops at one that is larger than all before it."""
+"""Passes over the items of an iterator by really drawing them, and stops at one that sets a record."""
 
 import itertools
 import math
@@ -7,15 +7,15 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-Measure = Callable[[Any], Sequence[float]]
+from oomcheck.run.batches.records import Measures, Records
 
 
 class Drawn:
-    def __init__(self, items: Iterator[Any], measure: Measure, seconds: float) -> None:
+    def __init__(self, items: Iterator[Any], measure: Callable[[Any], Measures], seconds: float) -> None:
         """`seconds` limits the time that is spent on items which are dropped."""
         self._items, self._measure, self._seconds = items, measure, seconds
         self._ahead: deque[Any] = deque()
-        self._largest: list[float] = []
+        self._records = Records()
         self.is_measured = True
         self.ended = self.is_too_slow = False
         self.on_dropped: Callable[[int], None] = lambda count: None
@@ -37,9 +37,8 @@ class Drawn:
         return item
 
     def _is_record(self, item: Any, step: float) -> bool:
-        pairs = list(itertools.zip_longest(self._measure(item), self._largest, fillvalue=0))
-        if found := any(size > step * largest for size, largest in pairs):
-            self._largest, self.latest_record = [max(pair) for pair in pairs], self._count + len(self._ahead)
+        if found := self._records.is_set_by(self._measure(item), step):
+            self.latest_record = self._count + len(self._ahead)
         return found
 
     @property

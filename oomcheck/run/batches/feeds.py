@@ -17,13 +17,13 @@ from oomcheck.run.batches import contents, reading
 from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings
-from oomcheck.run.batches.shapes import LARGE_RECORD, Dims, lengths_vary, records
+from oomcheck.run.batches.records import EpochRecords
+from oomcheck.run.batches.shapes import Dims, lengths_vary
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
 UNREADABLE_BATCH = "oomcheck_batch"
 """The attribute of an error that says which batch of an epoch raised it, from 1."""
-_STEPS = 1, LARGE_RECORD, 2.0**64
 _WARM_UP = 3
 """The first batches make the optimizer's state, and show whether a trace holds at other shapes."""
 
@@ -73,9 +73,11 @@ class Epoch:
         self.shapes = {name: column[rows] for name, column in table.items()}
         """A row for each listed batch, then one for each of the worst possible."""
         self.varies = lengths_vary(self.shapes)
-        own = {name: column[: len(places)] for name, column in table.items()}
-        self.records, self.large_records, self.largest = (places[records(own, described, step)] for step in _STEPS)
-        """The places of the batches that are larger in some respect than all before them, by 2%, and than all."""
+        weighed = zip(described, weight(table).tolist(), strict=False)
+        measures = (each.measures_with(weight=own) for each, own in weighed)
+        # Where the shapes differ, they say far more than what is in them.
+        exact = {"weight", *described[0].of_shape} if self.varies else None
+        self.records, self.large_records, self.largest = (places[rows] for rows in EpochRecords.of(measures, exact))
         self.times_fed = 0
 
     def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:
@@ -227,7 +229,7 @@ class StreamFeed(Feed):
     def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float, progress: Callable[..., None]) -> None:
         super().__init__(source, loader)
         self.found, self._stream = Findings(reading.length_of(source), None), _stream_of(source)
-        self.items = Drawn(self._stream, lambda item: item[1].measures, seconds)
+        self.items = Drawn(self._stream, lambda item: item[1].measures_with(), seconds)
         total = int(self.found.length) if math.isfinite(self.found.length) else None
         self.items.on_dropped = lambda count: progress("Reading the stream", count, total)
 

@@ -53,4 +53,5 @@ class Listed(Dataset[Shape]):
         is_padded = any(shape[Suffix.PADDED.of(dim)] for dim in self._varying)
         totals = tuple(shape[Suffix.TOTAL.of(dim)] for dim in self._varying)
         elements = shape[BATCH] * math.prod(lengths)
-        return Description(shape[BATCH], (), lengths, elements, elements, is_padded, totals)
+        mask = "mask", frozenset({0, 1} if is_padded else {1})
+        return Description(shape[BATCH], (), lengths, elements, elements, totals, (), tuple(self._varying), (mask,))

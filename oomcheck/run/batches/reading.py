@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader, Dataset
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from oomcheck.run.batches import contents
-from oomcheck.run.batches.shapes import LARGE_RECORD
+from oomcheck.run.batches.records import LARGE_RECORD
 from oomcheck.tracing.patches import random_draws
 
 Progress = Callable[[int, int | None], None]

@@ -1,16 +1,13 @@
 """Turns the descriptions of an epoch's batches into a table of shapes, with a dim for each size that varies."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from oomcheck.run.batches.contents import Description
-from oomcheck.trace.symbols import BATCH, dims_of, weight
+from oomcheck.trace.symbols import BATCH, dims_of
 
-LARGE_RECORD = 1.02
-"""Where landings are costly, only a size that is so many times the last record counts as one."""
 _MOST_DIMS = 4
 _ELEMENTS, _LARGEST = "elements", "largest"
 
@@ -57,20 +54,6 @@ class Dims:
     def table(self, descriptions: Sequence[Description]) -> dict[str, np.ndarray]:
         shapes = [self.shape(each) for each in descriptions]
         return {name: np.array([shape[name] for shape in shapes], np.int64) for name in shapes[0]}
-
-
-def records(table: dict[str, np.ndarray], descriptions: Sequence[Description], step: float) -> np.ndarray:
-    """The rows that are in some respect the largest of all, or `step` times as large as the last such row."""
-    measures = itertools.zip_longest(*(each.measures for each in descriptions), fillvalue=0)
-    found: set[int] = set()
-    for column in (weight(table), *map(np.array, measures)):
-        rising = np.flatnonzero(column[1:] > np.maximum.accumulate(column)[:-1]) + 1
-        largest = column[0]
-        for row in rising.tolist():
-            if column[row] > step * largest or row == rising[-1]:
-                found.add(row)
-                largest = column[row]
-    return np.array(sorted(found), int)
 
 
 def lengths_vary(table: dict[str, np.ndarray]) -> bool:

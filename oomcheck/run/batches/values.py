@@ -3,9 +3,12 @@
 A batch of one fixed shape is often cut down by the script, as in `x[:, : mask.sum(1).max()]`. No measure is negative.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Set
 from numbers import Real
 from types import ModuleType
 from typing import Any
@@ -17,6 +20,7 @@ from torch import Tensor
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import as_numbers, really
+from oomcheck.run.batches.records import MOST_KINDS
 
 _IGNORED_LABEL = -100
 """The default `ignore_index` of PyTorch's losses."""
@@ -29,24 +33,56 @@ _LONGEST_RECORD = 8
 _WITHOUT_PARTS = (Tensor, Real, str, bytes, Set, type, type(None), ModuleType, torch.nn.Module)
 _Field = tuple[Hashable, ...]
 """The keys that lead to a part. The items of one list have the same."""
+Kinds = tuple[tuple[Hashable, frozenset[Hashable]], ...]
 
 
-def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Of each field, the total size of its parts and the most in each measure; and the largest of each number.
+def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...], tuple[Hashable, ...], Kinds]:
+    """Of each field, the total size of its parts and the most in each measure; the largest of each number; the names
+    of all those; and the batch's kinds.
 
     The very first is the logarithm of the product of the others, since attention or a joiner multiplies two lengths.
     """
     measures: dict[_Field, list[float]] = {}
     numbers: dict[_Field, float] = {}
+    kinds: dict[Hashable, set[Hashable]] = defaultdict(set)
     for field, part in itertools.islice(_parts(batch, ()), _MOST_PARTS):
+        values = _readable(part) if isinstance(part, Tensor | np.ndarray) else None
+        distinct = _distinct(values) if values is not None and values.dtype.kind in "biu" else None
+        if own_kinds := _kinds(part, distinct):
+            kinds[field].update(own_kinds if len(kinds[field]) <= MOST_KINDS else ())
         if isinstance(part, Real):
             numbers[field] = max(numbers.get(field, 0), float(part))
-        elif own := list(_measures(part)):
+        elif own := [*_sizes(part), *_of_values(values), *([] if distinct is None else [len(distinct)])]:
             total, *most = measures.get(field, [0])
             pairs = itertools.zip_longest(most, own, fillvalue=0)
             measures[field] = [total + own[0], *(max(0, *pair) for pair in pairs)]
     found = list(itertools.chain.from_iterable(measures.values()))
-    return (sum(map(math.log1p, found)), *found), tuple(numbers.values())
+    names = _names(tuple((field, len(own)) for field, own in measures.items()), tuple(numbers))
+    contents = sum(map(math.log1p, found)), *found
+    return contents, tuple(numbers.values()), names, tuple((field, frozenset(own)) for field, own in kinds.items())
+
+
+@functools.lru_cache(256)
+def _names(counts: tuple[tuple[_Field, int], ...], of_numbers: tuple[_Field, ...]) -> tuple[Hashable, ...]:
+    """Remembered, so that the batches of an epoch share them."""
+    of_contents = ((field, at) for field, count in counts for at in range(count))
+    return "product", *of_contents, *((field, "number") for field in of_numbers)
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values, None)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+
+
+def _kinds(part: Any, distinct: np.ndarray | None) -> Collection[Hashable]:
+    """Of an array of floats, its shape. Of a text, a checksum, since a long one is not worth keeping."""
+    if distinct is not None:
+        return distinct[: MOST_KINDS + 1].tolist()
+    if isinstance(part, Tensor | np.ndarray):
+        return [tuple(_sizes(part))]
+    if isinstance(part, str):
+        return [zlib.crc32(part.encode(errors="replace"))]
+    return [part] if part is None or isinstance(part, int) else []
 
 
 def _parts(value: Any, field: _Field) -> Iterator[tuple[_Field, Any]]:
@@ -79,10 +115,13 @@ def _alike(items: Iterable[Any]) -> Iterable[tuple[Hashable, Any]]:
     return zip(itertools.repeat(None), items)
 
 
-def _measures(part: Any) -> Iterator[float]:
-    """Its size first."""
-    if isinstance(part, Tensor | np.ndarray):
-        yield from _of_array(part)
+def _sizes(part: Any) -> Iterator[float]:
+    """That of the whole first."""
+    if type(part) is Tensor and part.layout is not torch.strided:
+        yield 0 if is_meta(part) or part.is_nested else part._nnz()
+    elif isinstance(part, Tensor | np.ndarray):
+        yield math.prod(sizes := list(map(hint, part.shape)))
+        yield from sizes
     elif isinstance(part, str):
         yield from (len(part), part.count(" "))
     elif isinstance(part, list | tuple | bytes | Set | Mapping):
@@ -91,13 +130,8 @@ def _measures(part: Any) -> Iterator[float]:
         yield from (part.height * part.width, part.height, part.width)
 
 
-def _of_array(array: Any) -> Iterator[float]:
-    if type(array) is Tensor and array.layout is not torch.strided:
-        yield 0 if is_meta(array) or array.is_nested else array._nnz()
-        return
-    yield math.prod(sizes := list(map(hint, array.shape)))
-    yield from sizes
-    if (values := _readable(array)) is not None and values.ndim < 2:
+def _of_values(values: np.ndarray | None) -> Iterator[float]:
+    if values is not None and values.ndim < 2:
         yield from (values.max().item(), values.sum(dtype=float).item())
     elif values is not None:
         yield from itertools.chain(_extents(values, -1), _extents(values, 0), _counts(values))
@@ -105,6 +139,8 @@ def _of_array(array: Any) -> Iterator[float]:
 
 def _readable(array: Any) -> np.ndarray | None:
     """Without its inner axes of one entry. NumPy is several times as quick as PyTorch on such small arrays."""
+    if isinstance(array, Tensor) and array.layout is not torch.strided:
+        return None
     sizes = list(map(hint, array.shape))
     shape = sizes[:1] + [size for size in sizes[1:] if size != 1]
     if isinstance(array, Tensor):
@@ -118,13 +154,6 @@ def _readable(array: Any) -> np.ndarray | None:
             array = array.float()
     values = as_numbers(array)
     return None if values is None else values.reshape(shape)
-
-
-def is_padded_mask(array: Any) -> bool:
-    """Whether it is a matrix of integers that are all 0 or 1, with some of each."""
-    is_matrix = isinstance(array, Tensor) and array.ndim == 2 and not array.is_floating_point()
-    values = as_numbers(array) if is_matrix else None
-    return values is not None and values.size > 0 and bool(values.min() == 0 and values.max() == 1)
 
 
 def _extents(values: np.ndarray, corner: int) -> Iterator[int]:

@@ -166,6 +166,7 @@ class Rehearsal:
             modes(self._tracing),
             bool(self._tracing.part(Autocast).copies) and not self.pieces.is_open,  # a hollow call makes no copies
             tree.outline,
+            state.attached_to(tree.tensors),
             forms,
             on_host,
         )

@@ -14,7 +14,7 @@ from oomcheck.meta.state import Tracing, untraced
 from oomcheck.run.batches.drawing import Drawn, skip_together
 from oomcheck.run.batches.feeds import Feed, StreamFeed, SurveyedFeed, Thrift
 from oomcheck.run.batches.reading import random_state
-from oomcheck.run.batches.shapes import LARGE_RECORD
+from oomcheck.run.batches.records import LARGE_RECORD
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.carry import Carry
 from oomcheck.run.jumps.comparisons import Comparisons, Side

@@ -8,7 +8,7 @@ import numbers
 import operator
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from oomcheck.meta.state import Tracing, current, untraced
 from oomcheck.run.batches import contents
 from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.reading import length_of
+from oomcheck.run.batches.records import Measures
 from oomcheck.tracing.sample_tables import SampleTables
 from oomcheck.tracing.variables import iterators
 
@@ -27,16 +28,16 @@ _MOST_FIELDS = 8
 """A record with no more describes a sample, as by its file and length. A longer one is data."""
 
 
-def measure(item: Any) -> Sequence[float]:
+def measure(item: Any) -> Measures:
     """Every respect in which an item of the script's own may be larger than another."""
-    if isinstance(item, bool | np.bool_):  # either value may be the one that does more
-        return [int(item), int(not item)]
-    named = map(_magnitude, current().part(SampleTables).named_by(item))
+    if isinstance(item, bool | np.bool_):
+        return Measures({}, [("flag", frozenset({item}))])
+    named = {f"table {at}": _magnitude(size) for at, size in enumerate(current().part(SampleTables).named_by(item))}
     if isinstance(item, numbers.Real):
-        return [*named, _magnitude(item)]
+        return Measures(dict([*named.items(), ("number", _magnitude(item))]))
     with untraced():
         described = contents.describe(item, None)
-        return [*named, *described._replace(numbers=tuple(map(_magnitude, described.numbers))).measures]
+        return described._replace(numbers=tuple(map(_magnitude, described.numbers))).measures_with(**named)
 
 
 def _magnitude(number: Any) -> int:
@@ -63,12 +64,12 @@ class _Numbers:
         """Whether the latest items rose by one each, as epochs do. Then none but the last needs a landing."""
         return len(self._latest) == 3 and all(b - a == 1 for a, b in itertools.pairwise(self._latest))
 
-    def measure(self, item: Any) -> Sequence[float]:
+    def measure(self, item: Any) -> Measures:
         if isinstance(item, numbers.Real):
             self._latest.append(float(item))
         is_an_index = any(current().part(SampleTables).named_by(item))
         self.are_names = _is_a_name(item) and not is_an_index
-        return () if self.are_a_count and not is_an_index else measure(item)
+        return Measures({}) if self.are_a_count and not is_an_index else measure(item)
 
 
 class Items:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oomcheck.run.batches.feeds import Feed, SurveyedFeed
-from oomcheck.run.batches.shapes import LARGE_RECORD
+from oomcheck.run.batches.records import LARGE_RECORD
 from oomcheck.run.jumps.cycles import Counts, Progress
 from oomcheck.run.steps import Ran, Steps
 from oomcheck.trace.symbols import weight

@@ -15,6 +15,7 @@ import torch
 from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.values.recipes import as_numbers
+from oomcheck.run.batches.records import Records
 from oomcheck.run.jumps.loops import COUNTS_STEP, measure
 from oomcheck.tracing.sample_tables import (
     MOST_COLUMNS,
@@ -96,13 +97,8 @@ def _columns(table: Any) -> list[Any]:
 
 def _records(table: Any, is_backward: bool) -> list[int]:
     """Going backward, the places are negated, so that they still rise."""
-    places, largest = [], list[float]()
-    for place, item in _candidates(table, is_backward):
-        pairs = list(itertools.zip_longest(measure(item), largest, fillvalue=0))
-        if any(size > most for size, most in pairs):
-            places.append(-place if is_backward else place)
-            largest = [max(pair) for pair in pairs]
-    return places
+    records, way = Records(), -1 if is_backward else 1
+    return [way * place for place, item in _candidates(table, is_backward) if records.is_set_by(measure(item))]
 
 
 def _candidates(table: Any, is_backward: bool) -> Iterable[tuple[int, Any]]:

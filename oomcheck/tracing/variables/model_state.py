@@ -44,6 +44,7 @@ identity = object.__hash__
 """Serves as `id`, each call of which goes through the worker's audit hooks and so takes several times as long."""
 _SYMBOLIC = frozenset({SymInt, SymFloat})
 _CALLABLES = frozenset({FunctionType, MethodType, functools.partial})
+_CACHED_FUNCTION: Any = type(functools.cache(len))
 _DEEPEST = 7
 _NEAR = 2
 """The depth from which it counts anew behind a name that the user's code spells out, as in `cfg.model.size`."""
@@ -84,6 +85,13 @@ class ModelState:
         self._found: list[Any] = []
         self._value(model, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
+
+    def attached_to(self, tensors: Iterable[Tensor]) -> tuple[Any, ...]:
+        """Describes what the script has put on a call's tensors, as far as the model's code names it."""
+        start = len(self._found)
+        for tensor in tensors:
+            self._attached(tensor, frozenset(self._users_names), _NEAR)
+        return tuple(self._found[start:])
 
     def _module(self, module: nn.Module, names: Names, depth: int) -> None:
         if identity(module) in self._seen:
@@ -216,7 +224,7 @@ class ModelState:
         self._named(parts, names, depth)
 
     def _attached(self, value: Any, names: Names, depth: int) -> None:
-        """What the user's code may have put on a weight or a function."""
+        """What the user's code may have put on a tensor or a function."""
         self._named([each for each in vars(value).items() if each[0] in self._users_names], names, depth)
 
     def _parts(self, value: Any, names: Names, depth: int) -> None:
@@ -229,6 +237,8 @@ class ModelState:
             names, parts = names | {value.__name__}, [value.__func__, value.__self__]
         elif isinstance(value, functools.partial):
             parts = [value.func, *value.args, *value.keywords.values()]
+        elif isinstance(value, _CACHED_FUNCTION):
+            parts = [value.__wrapped__]
         elif isinstance(value, weakref.ref | ContextVar):
             parts = [value.get(None) if isinstance(value, ContextVar) else value()]
         elif isinstance(value, FunctionType):

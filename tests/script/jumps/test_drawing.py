@@ -3,10 +3,11 @@
 import itertools
 
 from oomcheck.run.batches.drawing import Drawn, skip_together
+from oomcheck.run.batches.records import Measures
 
 
 def drawn(sizes):
-    items = Drawn(iter(sizes), lambda size: [size], seconds=60)
+    items = Drawn(iter(sizes), lambda size: Measures({"size": size}), seconds=60)
     next(items)
     return items
 
