@@ -5,7 +5,7 @@ from typing import Any
 
 from oomcheck.allocator import expandable, release
 from oomcheck.allocator.blocks import ADDRESS_BITS, ALLOCATED, FREE, Block, Pool
-from oomcheck.allocator.device import Device, SegmentListener
+from oomcheck.allocator.device import DriverMemory, SegmentListener
 from oomcheck.allocator.settings import LARGEST_SMALL_BLOCK, SMALLEST_BLOCK, AllocatorSettings
 from oomcheck.allocator.snapshot import describe_segments
 
@@ -32,7 +32,7 @@ class OutOfMemory(Exception):
         return f"tried to allocate {self.request_bytes} bytes with {self.free_bytes} free"
 
 
-class CachingAllocator(Device):
+class CachingAllocator(DriverMemory):
     """`capacity` is what the driver can give, and `device_total` the whole card, to which a memory fraction refers.
 
     A capacity of None is a card without limit, on which a memory fraction means nothing either.

@@ -12,7 +12,7 @@ SegmentListener = Callable[[str, int, int, int], None]
 FIRST_ADDRESS = 1 << 32
 
 
-class Device:
+class DriverMemory:
     __slots__ = (
         "allowed",
         "capacity",

@@ -1,7 +1,7 @@
 """Expandable segments: a range of addresses for each pool, into which pages are mapped as they are needed."""
 
 from oomcheck.allocator.blocks import ALLOCATED, FREE, UNMAPPED, Block, Pool
-from oomcheck.allocator.device import Device
+from oomcheck.allocator.device import DriverMemory
 from oomcheck.allocator.settings import SMALL_SEGMENT, round_up
 
 ENDLESS_RANGE = 1 << 56
@@ -16,7 +16,7 @@ def least_growable(blocks: list[Block], index: int) -> int:
     return index
 
 
-def grow(device: Device, pool: Pool, size: int) -> Block | None:
+def grow(device: DriverMemory, pool: Pool, size: int) -> Block | None:
     """Maps pages until there is a free block of this size, and takes it out of the pool."""
     block: Block | None = _find_space(pool, size) or _new_range(device, pool, size)
     if block and block.state == UNMAPPED:
@@ -28,7 +28,7 @@ def grow(device: Device, pool: Pool, size: int) -> Block | None:
     return block
 
 
-def unmap_free_pages(device: Device, pool: Pool) -> None:
+def unmap_free_pages(device: DriverMemory, pool: Pool) -> None:
     page = _page(device, pool)
     for block in list(pool.blocks):
         offset = block.address - _range_start(block)
@@ -54,7 +54,7 @@ def _range_start(block: Block) -> int:
     return max(address for address in block.pool.heads if address <= block.address)
 
 
-def _page(device: Device, pool: Pool) -> int:
+def _page(device: DriverMemory, pool: Pool) -> int:
     return SMALL_SEGMENT if pool.small else device.settings.large_segment_size
 
 
@@ -74,7 +74,7 @@ def _find_space(pool: Pool, size: int) -> Block | None:
     return None
 
 
-def _new_range(device: Device, pool: Pool, size: int) -> Block:
+def _new_range(device: DriverMemory, pool: Pool, size: int) -> Block:
     total = device.device_total
     length = round_up(max(ENDLESS_RANGE, size) if total is None else total + total // 8, _page(device, pool))
     block = Block(pool, device.place(length), length, None, None)
@@ -84,7 +84,7 @@ def _new_range(device: Device, pool: Pool, size: int) -> Block:
     return block
 
 
-def _map(device: Device, gap: Block, size: int) -> Block | None:
+def _map(device: DriverMemory, gap: Block, size: int) -> Block | None:
     """Maps the start of a gap, and returns the free block that those pages join."""
     pool = gap.pool
     size = min(round_up(size, _page(device, pool)), gap.size)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from oomcheck.allocator.blocks import Pool
-from oomcheck.allocator.device import Device
+from oomcheck.allocator.device import DriverMemory
 from oomcheck.allocator.expandable import unmap_free_pages
 
 
-def release_all(device: Device, pools: Iterable[Pool]) -> None:
+def release_all(device: DriverMemory, pools: Iterable[Pool]) -> None:
     for pool in pools:
         if device.settings.expandable_segments:
             unmap_free_pages(device, pool)
@@ -16,7 +16,7 @@ def release_all(device: Device, pools: Iterable[Pool]) -> None:
             device.release_segment(block)
 
 
-def release_oversize(device: Device, pool: Pool, size: int) -> bool:
+def release_oversize(device: DriverMemory, pool: Pool, size: int) -> bool:
     """Releases blocks above `max_split_size_mb` to make room for `size`, and says whether enough went."""
     limit = device.settings.max_split_size
     if limit is None or device.settings.expandable_segments:
@@ -32,7 +32,7 @@ def release_oversize(device: Device, pool: Pool, size: int) -> bool:
     return wanted <= 0
 
 
-def collect_garbage(device: Device, large_pools: Iterable[Pool], threshold: int) -> None:
+def collect_garbage(device: DriverMemory, large_pools: Iterable[Pool], threshold: int) -> None:
     """Releases the free segments of at least average age, again and again, until reserved is within the threshold."""
     if device.reserved <= threshold or device.settings.expandable_segments:
         return

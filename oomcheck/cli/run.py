@@ -19,9 +19,9 @@ from oomcheck.report.outcome import Outcome, worst
 
 if TYPE_CHECKING:
     from oomcheck.result import Result
-    from oomcheck.result.baseline import Comparison
+    from oomcheck.result.baseline import BaselineComparison
 
-    Compare = Callable[[Result], Comparison | None]
+    Compare = Callable[[Result], BaselineComparison | None]
 
 
 def run(

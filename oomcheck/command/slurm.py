@@ -22,7 +22,7 @@ _IGNORED = (
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
-class Job(NamedTuple):
+class SlurmJob(NamedTuple):
     flags: argparse.Namespace
     words: list[str]
     """The script or the program, with its arguments."""
@@ -82,7 +82,7 @@ class _Parser(argparse.ArgumentParser):
         raise bad_command(f"Slurm would refuse this job: {message}.", "Correct that flag.")
 
 
-def read_job(words: Sequence[str], earlier: Sequence[str] = ()) -> Job:
+def read_job(words: Sequence[str], earlier: Sequence[str] = ()) -> SlurmJob:
     """Reads the words after `sbatch` or `srun`. They win over the `earlier` flags."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     for name, *others in _COUNTED:
@@ -90,7 +90,7 @@ def read_job(words: Sequence[str], earlier: Sequence[str] = ()) -> Job:
     parser.add_argument(*_IGNORED.split(), dest="ignored")
     parser.add_argument("words", nargs=argparse.REMAINDER)
     flags = parser.parse_known_args(words, parser.parse_known_args(earlier)[0])[0]
-    return Job(flags, flags.words)
+    return SlurmJob(flags, flags.words)
 
 
 def directives(path: str) -> list[str]:

@@ -13,7 +13,7 @@ _OURS = {"command", "model", "_BASE_"}
 _TRL_TRAINERS = ("sft", "dpo", "grpo", "kto", "reward", "rloo")
 
 
-class Recipe(NamedTuple):
+class ForeignConfig(NamedTuple):
     """A training framework's own config file."""
 
     what: str
@@ -27,7 +27,7 @@ class Recipe(NamedTuple):
     """What the file leaves open."""
 
 
-def recipe_of(keys: Mapping[Any, Any], path: Path) -> Recipe | None:
+def recipe_of(keys: Mapping[Any, Any], path: Path) -> ForeignConfig | None:
     """Told by keys that the framework requires, never by the file's name alone."""
     if keys.keys() & _OURS:
         return None
@@ -35,17 +35,17 @@ def recipe_of(keys: Mapping[Any, Any], path: Path) -> Recipe | None:
     if "base_model" in keys and keys.keys() & {"datasets", "pretraining_dataset", "sequence_len", "micro_batch_size"}:
         # `axolotl train` only launches this module in another process.
         program = ("python", "-m", "axolotl.cli.train")
-        return Recipe("an axolotl config", program, "micro_batch_size", "--micro_batch_size={batch_size}")
+        return ForeignConfig("an axolotl config", program, "micro_batch_size", "--micro_batch_size={batch_size}")
     if "model_name_or_path" not in keys:
         return None
     if keys.keys() & {"stage", "finetuning_type", "template", "cutoff_len"}:
-        return Recipe(
+        return ForeignConfig(
             "a LLaMA-Factory config", ("llamafactory-cli", "train"), per_device, f"{per_device}={{batch_size}}"
         )
     if keys.keys() & {"dataset_name", "datasets"}:
         guess = f"the file does not name its trainer: {', '.join(_TRL_TRAINERS)}"
         program = ("trl", _trl_trainer(keys, path), "--config")
-        return Recipe("a TRL config", program, per_device, f"--{per_device} {{batch_size}}", guess)
+        return ForeignConfig("a TRL config", program, per_device, f"--{per_device} {{batch_size}}", guess)
     return None
 
 

@@ -15,7 +15,7 @@ from oomcheck.config.normalize import normalize
 from oomcheck.config.optimizer_names import from_trainer_name
 from oomcheck.config.paths import missing_file, nearest_path
 from oomcheck.config.settings import Settings
-from oomcheck.config.tree import Origin, Tree, assign, drop_nulls, expand_shorthands, from_python, merge
+from oomcheck.config.tree import ConfigTree, KeySource, assign, drop_nulls, expand_shorthands, from_python, merge
 from oomcheck.config.validation import validate
 from oomcheck.errors import InputError
 
@@ -25,7 +25,7 @@ class Config:
     settings: Settings
     path: Path | None
     """The file that was loaded, or None for a dict."""
-    tree: Tree = field(repr=False, compare=False)
+    tree: ConfigTree = field(repr=False, compare=False)
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> "Config":
         """A config with these dotted keys replaced, as `--set` does. None removes a key."""
@@ -39,7 +39,7 @@ class Config:
 def load_config(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
     """Reads a YAML file, or takes a dict of the same keys. Raises InputError for anything wrong in it."""
     if isinstance(source, Mapping):
-        return _build(_with_bases(from_python(source, Origin(Path.cwd())), (), []), None, overrides or {})
+        return _build(_with_bases(from_python(source, KeySource(Path.cwd())), (), []), None, overrides or {})
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
         raise InputError("there is no such config file", missing_file(path), file=str(path))
@@ -60,12 +60,12 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     if value == "None":  # as Python prints a remedy's value
         return key, None
     try:
-        return key, yaml_reader.read_text(value, Origin(Path.cwd())).plain()
+        return key, yaml_reader.read_text(value, KeySource(Path.cwd())).plain()
     except InputError as error:
         raise InputError(error.problem, error.remedy, key=key) from None
 
 
-def _with_bases(tree: Tree, chain: tuple[Path, ...], read: list[Path]) -> Tree:
+def _with_bases(tree: ConfigTree, chain: tuple[Path, ...], read: list[Path]) -> ConfigTree:
     """`chain` holds the files that lead to this one, and `read` every base so far."""
     if not isinstance(tree.value, dict):
         problem = "the config is empty" if tree.value is None else "a config is a mapping of keys to values"
@@ -75,15 +75,15 @@ def _with_bases(tree: Tree, chain: tuple[Path, ...], read: list[Path]) -> Tree:
         )
     own = dict(expand_shorthands(tree).value)
     bases = own.pop("_BASE_", None)
-    merged = Tree({}, tree.origin)
+    merged = ConfigTree({}, tree.origin)
     if bases is not None and bases.value is not None:
         for base in bases.value if isinstance(bases.value, list) else [bases]:
             path = _base_path(base, chain, read)
             merged = merge(merged, _with_bases(yaml_reader.read_file(path), (*chain, path.resolve()), read))
-    return merge(merged, Tree(own, tree.origin))
+    return merge(merged, ConfigTree(own, tree.origin))
 
 
-def _base_path(base: Tree, chain: tuple[Path, ...], read: list[Path]) -> Path:
+def _base_path(base: ConfigTree, chain: tuple[Path, ...], read: list[Path]) -> Path:
     if not isinstance(base.value, str):
         raise base.error("expected the path of a YAML file", "Write `_BASE_: common.yaml`.", "_BASE_")
     path = nearest_path(base.value, base.origin.folder)
@@ -98,10 +98,10 @@ def _base_path(base: Tree, chain: tuple[Path, ...], read: list[Path]) -> Path:
     return path
 
 
-def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Config:
+def _build(tree: ConfigTree, path: Path | None, overrides: Mapping[str, Any]) -> Config:
     tree = drop_nulls(tree)
     for key, value in {**_card_replaced(tree, overrides), **overrides}.items():
-        tree = drop_nulls(assign(tree, key, from_python(value, Origin(Path.cwd()), key)))
+        tree = drop_nulls(assign(tree, key, from_python(value, KeySource(Path.cwd()), key)))
     try:
         keys = with_deepspeed_file(normalize(tree))
         folder = keys.get("folder") or str(tree.nearest("command").origin.folder.absolute())
@@ -116,7 +116,7 @@ def _build(tree: Tree, path: Path | None, overrides: Mapping[str, Any]) -> Confi
     return Config(settings, path, tree)
 
 
-def _card_replaced(tree: Tree, overrides: Mapping[str, Any]) -> dict[str, None]:
+def _card_replaced(tree: ConfigTree, overrides: Mapping[str, Any]) -> dict[str, None]:
     """The keys to unset because an override names a card, and they describe another one."""
     gpu = tree.value.get("gpu")
     if "gpu.name" not in overrides or gpu is None or not isinstance(gpu.value, dict):
@@ -126,7 +126,7 @@ def _card_replaced(tree: Tree, overrides: Mapping[str, Any]) -> dict[str, None]:
     return dict.fromkeys(f"gpu.{key}" for key in ("memory", "capability", "multiprocessors") if key in gpu.value)
 
 
-def _locate(tree: Tree, error: InputError) -> InputError:
+def _locate(tree: ConfigTree, error: InputError) -> InputError:
     if error.key and not error.file:
         found = tree.nearest(error.key)
         error.file, error.line = found.origin.file, None if found is tree else found.origin.line

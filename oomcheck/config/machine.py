@@ -25,7 +25,7 @@ def with_machine(keys: dict[str, Any], folder: str) -> dict[str, Any]:
     return {**keys, **{name: section for name, section in (("gpu", gpu), ("host", host)) if section}}
 
 
-def _slurm_job(keys: dict[str, Any], folder: str) -> slurm.Job | None:
+def _slurm_job(keys: dict[str, Any], folder: str) -> slurm.SlurmJob | None:
     if not re.search("sbatch|srun|slurm", str(keys.get("command"))):
         return None
     with contextlib.suppress(InputError, TypeError):  # the check itself reports what is wrong with the command

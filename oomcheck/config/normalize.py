@@ -7,7 +7,7 @@ from typing import Any
 
 from oomcheck.config import paths
 from oomcheck.config.settings import LOSSES
-from oomcheck.config.tree import Tree
+from oomcheck.config.tree import ConfigTree
 from oomcheck.errors import InputError
 from oomcheck.units import parse_size
 
@@ -130,7 +130,7 @@ _RULES: list[tuple[str, Rule]] = [
 ]
 
 
-def normalize(tree: Tree, key: str = "") -> Any:
+def normalize(tree: ConfigTree, key: str = "") -> Any:
     """Plain data that is ready for validation."""
     prefix = f"{key}." if key else ""
     if isinstance(tree.value, dict):

@@ -14,7 +14,7 @@ _SHORTHANDS = ("gpu", "optimizer")
 _FREE_FORM = ("args", "lora", "sampler_args")
 
 
-class Origin(NamedTuple):
+class KeySource(NamedTuple):
     folder: Path
     """What relative paths start from."""
     file: str | None = None
@@ -22,11 +22,11 @@ class Origin(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Tree:
+class ConfigTree:
     """A scalar, a list of trees or a dict of trees."""
 
     value: Any
-    origin: Origin
+    origin: KeySource
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -35,15 +35,15 @@ class Tree:
             return [child.plain() for child in self.value]
         return self.value
 
-    def child(self, key: object) -> "Tree | None":
+    def child(self, key: object) -> "ConfigTree | None":
         if isinstance(self.value, dict):
             return self.value.get(key)
         if isinstance(self.value, list) and str(key).isdecimal() and int(str(key)) < len(self.value):
-            item: Tree = self.value[int(str(key))]
+            item: ConfigTree = self.value[int(str(key))]
             return item
         return None
 
-    def nearest(self, key: str) -> "Tree":
+    def nearest(self, key: str) -> "ConfigTree":
         """The value at a dotted key, or its closest ancestor that is set."""
         tree = self
         for part in key.replace("[", ".").replace("]", "").split("."):
@@ -56,11 +56,11 @@ class Tree:
         return InputError(problem, remedy, file=self.origin.file, line=self.origin.line, key=key)
 
 
-def from_python(value: Any, origin: Origin, key: str = "") -> Tree:
+def from_python(value: Any, origin: KeySource, key: str = "") -> ConfigTree:
     """Copies plain Python data. Paths, tuples and NumPy numbers become strings, lists and Python numbers."""
     count = 0
 
-    def convert(value: Any, path: tuple[str, ...]) -> Tree:
+    def convert(value: Any, path: tuple[str, ...]) -> ConfigTree:
         nonlocal count
         count += 1
         if len(path) > MAX_DEPTH or count > MAX_VALUES:
@@ -70,15 +70,15 @@ def from_python(value: Any, origin: Origin, key: str = "") -> Tree:
                 key=".".join(path[:2]),
             )
         if isinstance(value, Mapping):
-            return Tree({name: convert(item, (*path, str(name))) for name, item in value.items()}, origin)
+            return ConfigTree({name: convert(item, (*path, str(name))) for name, item in value.items()}, origin)
         if isinstance(value, list | tuple):
-            return Tree([convert(item, (*path, str(index))) for index, item in enumerate(value)], origin)
+            return ConfigTree([convert(item, (*path, str(index))) for index, item in enumerate(value)], origin)
         if value is None or isinstance(value, bool | str):
-            return Tree(value, origin)
+            return ConfigTree(value, origin)
         if isinstance(value, numbers.Real):
-            return Tree(int(value) if isinstance(value, numbers.Integral) else float(value), origin)
+            return ConfigTree(int(value) if isinstance(value, numbers.Integral) else float(value), origin)
         if isinstance(value, os.PathLike):
-            return Tree(os.fspath(value), origin)
+            return ConfigTree(os.fspath(value), origin)
         raise InputError(
             f"a {type(value).__name__} cannot be part of a config",
             "Use numbers, text, lists and dicts, and name code as `file.py:name`.",
@@ -88,25 +88,25 @@ def from_python(value: Any, origin: Origin, key: str = "") -> Tree:
     return convert(value, (key,) if key else ())
 
 
-def expand_shorthands(root: Tree) -> Tree:
+def expand_shorthands(root: ConfigTree) -> ConfigTree:
     """Turns `gpu: h100` into `gpu: {name: h100}`, so that it merges with other keys of the section."""
     expanded = {
-        key: Tree({"name": child}, child.origin)
+        key: ConfigTree({"name": child}, child.origin)
         for key, child in root.value.items()
         if key in _SHORTHANDS and not isinstance(child.value, dict | list | None)
     }
-    return Tree({**root.value, **expanded}, root.origin)
+    return ConfigTree({**root.value, **expanded}, root.origin)
 
 
-def merge(base: Tree, top: Tree) -> Tree:
+def merge(base: ConfigTree, top: ConfigTree) -> ConfigTree:
     """Dicts merge key by key; anything else in `top` replaces what `base` has."""
     if not (isinstance(base.value, dict) and isinstance(top.value, dict)):
         return top
     merged = {key: merge(base.value[key], child) if key in base.value else child for key, child in top.value.items()}
-    return Tree({**base.value, **merged}, top.origin)
+    return ConfigTree({**base.value, **merged}, top.origin)
 
 
-def drop_nulls(tree: Tree) -> Tree:
+def drop_nulls(tree: ConfigTree) -> ConfigTree:
     """A null unsets its key, except among the arguments of the user's code, where it is None."""
     if not isinstance(tree.value, dict):
         return tree
@@ -115,10 +115,10 @@ def drop_nulls(tree: Tree) -> Tree:
         for key, child in tree.value.items()
         if child.value is not None
     }
-    return Tree(kept, tree.origin)
+    return ConfigTree(kept, tree.origin)
 
 
-def assign(root: Tree, key: str, value: Tree) -> Tree:
+def assign(root: ConfigTree, key: str, value: ConfigTree) -> ConfigTree:
     """A copy of `root` with a dotted key set, or removed if the value is None."""
     parts = str(key).split(".")
     if not all(parts) or len(parts) > MAX_DEPTH:
@@ -126,7 +126,7 @@ def assign(root: Tree, key: str, value: Tree) -> Tree:
     if key in _SHORTHANDS and not isinstance(value.value, dict | list | None):
         parts.append("name")
 
-    def put(tree: Tree | None, depth: int) -> Tree | None:
+    def put(tree: ConfigTree | None, depth: int) -> ConfigTree | None:
         if depth == len(parts):
             return None if value.value is None else value
         part = parts[depth]
@@ -138,10 +138,10 @@ def assign(root: Tree, key: str, value: Tree) -> Tree:
                 raise InputError(f"{'.'.join(parts[:depth])} is a list of {len(tree.value)} items", remedy, key=key)
             items, child = list(tree.value), put(tree.child(part), depth + 1)
             items[int(part) : int(part) + 1] = [child] if child else []
-            return Tree(items, tree.origin)
+            return ConfigTree(items, tree.origin)
         if tree is None or not isinstance(tree.value, dict):
-            tree = Tree({}, value.origin)
+            tree = ConfigTree({}, value.origin)
         children = {**tree.value, part: put(tree.child(part), depth + 1)}
-        return Tree({name: child for name, child in children.items() if child is not None}, tree.origin)
+        return ConfigTree({name: child for name, child in children.items() if child is not None}, tree.origin)
 
     return put(root, 0) or root

@@ -8,7 +8,7 @@ import yaml
 
 from oomcheck.config.encoding import detect_encoding, without_fences
 from oomcheck.config.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES
-from oomcheck.config.tree import Origin, Tree
+from oomcheck.config.tree import ConfigTree, KeySource
 from oomcheck.errors import InputError
 
 _TAG = "tag:yaml.org,2002:"
@@ -44,8 +44,8 @@ class _Composer(yaml.SafeLoader):
         return _UNTAGGED
 
 
-def read_file(path: Path) -> Tree:
-    origin = Origin(path.absolute().parent, str(path))
+def read_file(path: Path) -> ConfigTree:
+    origin = KeySource(path.absolute().parent, str(path))
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -63,7 +63,7 @@ def read_file(path: Path) -> Tree:
     return read_text(without_fences(text), origin)
 
 
-def read_text(text: str, origin: Origin) -> Tree:
+def read_text(text: str, origin: KeySource) -> ConfigTree:
     text = text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
     try:
         documents = [node for node in yaml.compose_all(text, _Composer) if node.value != ""]
@@ -85,7 +85,7 @@ def read_text(text: str, origin: Origin) -> Tree:
     if len(documents) > 1:
         line = documents[1].start_mark.line + 1
         raise InputError("a second YAML document starts here", "Keep one job in a file.", file=origin.file, line=line)
-    return _Builder(origin).build(documents[0], ()) if documents else Tree(None, origin)
+    return _Builder(origin).build(documents[0], ()) if documents else ConfigTree(None, origin)
 
 
 def _bare_scalar(text: str) -> Any:
@@ -100,11 +100,11 @@ def _bare_scalar(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: KeySource) -> None:
         self.origin = origin
         self.values = 0
 
-    def build(self, node: yaml.Node, path: tuple[str, ...], named_at: yaml.Node | None = None) -> Tree:
+    def build(self, node: yaml.Node, path: tuple[str, ...], named_at: yaml.Node | None = None) -> ConfigTree:
         self.values += 1
         if self.values > MAX_VALUES or len(path) > MAX_DEPTH:
             problem = f"the config expands to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels"
@@ -112,18 +112,18 @@ class _Builder:
         origin = self.origin._replace(line=(named_at or node).start_mark.line + 1)
         tag = node.tag.removeprefix(_TAG)
         if isinstance(node, yaml.MappingNode) and tag in (_UNTAGGED, "map"):
-            return Tree(self.mapping(node, path), origin)
+            return ConfigTree(self.mapping(node, path), origin)
         if isinstance(node, yaml.SequenceNode) and tag in (_UNTAGGED, "seq", "python/tuple"):
-            return Tree([self.build(item, (*path, str(index))) for index, item in enumerate(node.value)], origin)
+            return ConfigTree([self.build(item, (*path, str(index))) for index, item in enumerate(node.value)], origin)
         if isinstance(node, yaml.ScalarNode) and tag in (_UNTAGGED, "str", "int", "float", "bool", "null"):
             is_text = tag == "str" or (tag == _UNTAGGED and node.style is not None)
             value = node.value if is_text else _bare_scalar(node.value)
-            return Tree(float(value) if tag == "float" and isinstance(value, int) else value, origin)
+            return ConfigTree(float(value) if tag == "float" and isinstance(value, int) else value, origin)
         raise self.error(node, path, f"the YAML tag {tag} is not supported", "Write a plain value.")
 
-    def mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[Any, Tree]:
-        inherited: dict[Any, Tree] = {}
-        own: dict[Any, Tree] = {}
+    def mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[Any, ConfigTree]:
+        inherited: dict[Any, ConfigTree] = {}
+        own: dict[Any, ConfigTree] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self.error(key_node, path, "a key must be a name", "Write `name: value`.")

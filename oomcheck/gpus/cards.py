@@ -10,7 +10,7 @@ FROM_MULTIPROCESSORS = "multiprocessors"
 
 
 @dataclass(frozen=True)
-class Card:
+class ListedCard:
     key: str
     name: str
     label_gb: int
@@ -46,11 +46,11 @@ class Card:
         return (self.label_gb << 30) // 16 if self.ecc else 0
 
 
-def catalogue() -> list[Card]:
+def catalogue() -> list[ListedCard]:
     return list(_cards())
 
 
-def whole_cards() -> list[Card]:
+def whole_cards() -> list[ListedCard]:
     """Those that a job can be moved to: no laptop's, no MIG slice, and none with unified memory."""
     return [card for card in _cards() if card.kind == "card"]
 
@@ -69,7 +69,7 @@ def unmeasured_overhead(capability: tuple[int, int], multiprocessors: int) -> tu
 
 
 @cache
-def _cards() -> list[Card]:
+def _cards() -> list[ListedCard]:
     return [_card(row) for row in _rows()]
 
 
@@ -84,13 +84,13 @@ def _capability(row: dict[str, str]) -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def _card(row: dict[str, str]) -> Card:
+def _card(row: dict[str, str]) -> ListedCard:
     capability, multiprocessors = _capability(row), int(row["multiprocessors"])
     if row["overhead_mib"]:
         overhead, lender = int(row["overhead_mib"]) * MIB, row["key"]
     else:
         overhead, lender = unmeasured_overhead(capability, multiprocessors)
-    return Card(
+    return ListedCard(
         key=row["key"],
         name=row["name"],
         label_gb=int(row["label_gb"]),

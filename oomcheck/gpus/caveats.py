@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from oomcheck.gpus.cards import FROM_MULTIPROCESSORS, MIB, Card
+from oomcheck.gpus.cards import FROM_MULTIPROCESSORS, MIB, ListedCard
 from oomcheck.gpus.names import cards_printed_as
 from oomcheck.guesses import Guess, estimate, stated
 
@@ -23,7 +23,7 @@ UNIFIED = stated(
 )
 
 
-def context_caveat(card: Card) -> Guess:
+def context_caveat(card: ListedCard) -> Guess:
     if card.overhead_measured:
         basis = "the median in public logs from this card"
     elif card.overhead_from == FROM_MULTIPROCESSORS:
@@ -34,7 +34,7 @@ def context_caveat(card: Card) -> Guess:
     return stated(what, key="gpu.overhead")
 
 
-def capacity_caveats(card: Card, written: str) -> Iterator[Guess]:
+def capacity_caveats(card: ListedCard, written: str) -> Iterator[Guess]:
     """Why the card that someone called `written` may have another capacity than the listed one."""
     if larger := cards_printed_as(written)[1:]:
         keys = " or ".join(other.key for other in larger)

@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 from oomcheck.errors import InputError
-from oomcheck.gpus.cards import Card, catalogue
+from oomcheck.gpus.cards import ListedCard, catalogue
 
 BRANDS = frozenset({"nvidia", "geforce", "tesla", "gpu"})
 SERIES = frozenset({"rtx", "gtx"})
@@ -16,7 +16,7 @@ _ADVICE = (
 )
 
 
-def find_card(name: str) -> Card:
+def find_card(name: str) -> ListedCard:
     """The one card that a key, a name from the driver, or some words about it stand for.
 
     Where the driver prints one name for cards of two sizes, that name stands for the smaller.
@@ -34,14 +34,14 @@ def find_card(name: str) -> Card:
     raise InputError(f"the catalogue has no card {name[:80]!r}", remedy, key="gpu.name")
 
 
-def cards_printed_as(name: str) -> list[Card]:
+def cards_printed_as(name: str) -> list[ListedCard]:
     """The cards that have exactly this name among their aliases, smallest first."""
     printed = " ".join(name.lower().split()).removeprefix("nvidia ")
     found = [card for card in catalogue() if printed in map(str.lower, card.aliases)]
     return sorted(found, key=lambda card: card.capacity_bytes)
 
 
-def _unsliced(words: frozenset[str]) -> list[Card]:
+def _unsliced(words: frozenset[str]) -> list[ListedCard]:
     """A key wins. Otherwise the words must hold a card's model, and nothing that is untrue of that card."""
     cards = [card for card in catalogue() if card.kind != "slice"]
     found = [card for card in cards if _words(card.key) == words]
@@ -51,14 +51,14 @@ def _unsliced(words: frozenset[str]) -> list[Card]:
     return [card for card in found if _words(card.key) - SERIES == words - SERIES] or found
 
 
-def _slices(profile: re.Match[str]) -> list[Card]:
+def _slices(profile: re.Match[str]) -> list[ListedCard]:
     rest = _words(f"{profile.string[: profile.start()]} {profile.string[profile.end() :]}") - {"mig"}
     parents = {card.key for card in _unsliced(rest)}
     ending = f"-mig-{profile[1]}.{profile[2]}"
     return [card for card in catalogue() if card.key.endswith(ending) and (not rest or parents & set(card.slice_of))]
 
 
-def _near(name: str, *, sliced: bool) -> list[Card]:
+def _near(name: str, *, sliced: bool) -> list[ListedCard]:
     cards = {card.key: card for card in catalogue() if (card.kind == "slice") == sliced}
     near = [card for card in cards.values() if _model(card) <= _words(name)]
     return near or [cards[key] for key in difflib.get_close_matches("-".join(name.lower().split())[:80], cards)]
@@ -73,14 +73,14 @@ def _words(name: str) -> frozenset[str]:
     return frozenset(re.findall(r"[^\W_]+", text)) - BRANDS
 
 
-def _model(card: Card) -> frozenset[str]:
+def _model(card: ListedCard) -> frozenset[str]:
     """The words that every name of the card must have: its key without the series, size and form factor."""
     return frozenset(word for word in _words(card.key) - SERIES - {"pcie"} if not word.endswith("gb"))
 
 
-def _vocabulary(card: Card) -> frozenset[str]:
+def _vocabulary(card: ListedCard) -> frozenset[str]:
     return _words(" ".join((card.key, card.name, f"{card.label_gb}gb", *card.aliases)))
 
 
-def _listing(cards: list[Card]) -> str:
+def _listing(cards: list[ListedCard]) -> str:
     return ", ".join(f"{card.key} ({card.name})" for card in cards)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from oomcheck.config.settings import GpuSettings
 from oomcheck.errors import InputError
 from oomcheck.gpus import caveats
-from oomcheck.gpus.cards import MIB, Card, unmeasured_overhead
+from oomcheck.gpus.cards import MIB, ListedCard, unmeasured_overhead
 from oomcheck.gpus.gpu import Gpu, Platform
 from oomcheck.gpus.names import cards_printed_as, find_card
 from oomcheck.gpus.query import LocalDevice, local_platform, query_device
@@ -58,7 +58,7 @@ def resolve_gpu(settings: GpuSettings, ranks: OtherRanks = ALONE, variables: Map
 
 
 def _own_overhead(
-    settings: GpuSettings, card: Card, capability: tuple[int, int], communicators: int
+    settings: GpuSettings, card: ListedCard, capability: tuple[int, int], communicators: int
 ) -> tuple[int, list[Guess]]:
     """What the job's own process holds outside the allocator, and the guesses that `gpu.overhead` replaces."""
     if settings.overhead is not None:
@@ -95,7 +95,7 @@ def _capability(settings: GpuSettings) -> tuple[int, int] | None:
     return int(major), int(minor)
 
 
-def _described_card(settings: GpuSettings) -> Card:
+def _described_card(settings: GpuSettings) -> ListedCard:
     """A card that the config gives wholly. Only the overhead comes from the catalogue, if the name is listed there."""
     name = "configured card" if settings.name.strip().lower() == "auto" else settings.name
     try:
@@ -104,12 +104,12 @@ def _described_card(settings: GpuSettings) -> Card:
         return _unlisted_card("custom", name, _capability(settings) or (0, 0), settings.multiprocessors or 0)
 
 
-def _unlisted_card(key: str, name: str, capability: tuple[int, int], multiprocessors: int) -> Card:
+def _unlisted_card(key: str, name: str, capability: tuple[int, int], multiprocessors: int) -> ListedCard:
     overhead, lender = unmeasured_overhead(capability, multiprocessors)
-    return Card(key, name, 0, 0, capability, multiprocessors, overhead, lender, (), "")
+    return ListedCard(key, name, 0, 0, capability, multiprocessors, overhead, lender, (), "")
 
 
-def _local_card(device: LocalDevice) -> tuple[Card, int]:
+def _local_card(device: LocalDevice) -> tuple[ListedCard, int]:
     """The card, with the catalogue's overhead if it is listed there, and what other processes hold of it."""
     capability = (device.major, device.minor)
     try:

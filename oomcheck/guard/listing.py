@@ -6,7 +6,7 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any
 
 
-class Entry:
+class FolderEntry:
     """Stands in for `os.DirEntry`, which cannot be made from Python."""
 
     def __init__(self, name: Any, path: Any, whole_path: str) -> None:
@@ -40,13 +40,13 @@ class Entry:
             return 0
 
 
-class Listing(Iterator[Entry]):
+class Listing(Iterator[FolderEntry]):
     """Stands in for the iterator of `os.scandir`."""
 
-    def __init__(self, entries: list[Entry]) -> None:
+    def __init__(self, entries: list[FolderEntry]) -> None:
         self._entries = iter(entries)
 
-    def __next__(self) -> Entry:
+    def __next__(self) -> FolderEntry:
         return next(self._entries)
 
     def __enter__(self) -> "Listing":

@@ -13,7 +13,7 @@ from typing import Any
 
 from oomcheck.builtin_functions import builtin_like
 from oomcheck.guard.layer import WRITING, Layer, Place, failure, rename_anywhere
-from oomcheck.guard.listing import Entry, Listing
+from oomcheck.guard.listing import FolderEntry, Listing
 
 Function = Callable[..., Any]
 
@@ -211,7 +211,10 @@ class _Routes:
         start = "" if isinstance(path, int) else "." if path is None else os.fsdecode(path)
         names = self._layer.names_in(place)
         return Listing(
-            [Entry(_like(path, name), _like(path, os.path.join(start, name)), f"{place.path}/{name}") for name in names]
+            [
+                FolderEntry(_like(path, name), _like(path, os.path.join(start, name)), f"{place.path}/{name}")
+                for name in names
+            ]
         )
 
     def getcwd(self, real: Function) -> str:

@@ -40,7 +40,7 @@ def _zero_section(model: nn.Module, spec: DistributedSettings) -> dict[str, Any]
     return {**section, **limits, "offload_param": on_cpu if spec.cpu_offload and spec.offload_parameters else None}
 
 
-class Engine:
+class ZeroEngine:
     """Takes the optimizer's place in the loop, as `deepspeed.Zero` does. For stage 3 the model comes on the CPU."""
 
     def __init__(

@@ -16,11 +16,11 @@ from oomcheck.model_script.updates import MODEL_PHASES, Updates
 from oomcheck.run.steps import SMALL
 from oomcheck.trace.format import Action
 from oomcheck.trace.labels import Category
-from oomcheck.trace.schedule import NewLength, Renewal, Step
+from oomcheck.trace.schedule import NewLength, Renewal, ScheduledStep
 from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.assemble import kind_of
 
-Batches = Callable[[Callable[[], SymbolValues]], list[Step]]
+Batches = Callable[[Callable[[], SymbolValues]], list[ScheduledStep]]
 """Runs some batches, and asks for the sizes of each."""
 
 _MOST_LENGTHS, _MOST_EVENTS = 300, 30_000
@@ -109,7 +109,7 @@ class _Probe:
             self._rebuild_in(step.program)
         return Renewal(at, schedule)
 
-    def _until_full(self) -> list[Step]:
+    def _until_full(self) -> list[ScheduledStep]:
         """The first update at which a cache drops as much as it gains, if that comes soon enough."""
         events, caches = 0, {cache: cache.cache_info().currsize for cache in _bounded_caches()}
         while events < _MOST_EVENTS and self._lengths < _MOST_LENGTHS:
@@ -122,7 +122,7 @@ class _Probe:
                 return [step._replace(start=start) for step in steps] if made else []
         return []
 
-    def _at_new_lengths(self, batches: Batches) -> list[Step]:
+    def _at_new_lengths(self, batches: Batches) -> list[ScheduledStep]:
         """Runs each batch at a length of its own, and writes its sizes as if that were the traced one."""
         shifts = {}
 
@@ -147,7 +147,7 @@ class _Probe:
         shifted = {dim: node_of(sizes[dim] - shift) for dim in self._dims if type(sizes[dim]) is SymInt}
         return self._algebra.substitute(node_of(size), shifted).value
 
-    def _count(self, steps: list[Step]) -> tuple[int, int]:
+    def _count(self, steps: list[ScheduledStep]) -> tuple[int, int]:
         """How many kept tensors these steps make, and how many they free."""
         made = freed = 0
         for step in steps:

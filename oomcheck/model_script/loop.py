@@ -16,7 +16,7 @@ from oomcheck.guesses import stated
 from oomcheck.integrations.deepspeed import rule as deepspeed
 from oomcheck.model_script import distributed, generation, losses, models, optimizers
 from oomcheck.model_script.batches import BatchMaker
-from oomcheck.model_script.deepspeed_engine import Engine
+from oomcheck.model_script.deepspeed_engine import ZeroEngine
 from oomcheck.model_script.libraries import DEEPSPEED
 from oomcheck.model_script.task_inputs import usual_inputs
 from oomcheck.tracing.annotator import SymbolValues, annotator
@@ -38,7 +38,7 @@ def _as_fp32(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype in models.HALF.values() else tensor
 
 
-class Job:
+class ModelJob:
     def __init__(self, settings: Settings, libraries: Collection[str] = ()) -> None:
         """The `libraries` that are given run their own code, and the others are counted by rules."""
         strategy = settings.distributed and settings.distributed.strategy
@@ -55,13 +55,13 @@ class Job:
         self.ema = copy.deepcopy(model).requires_grad_(False) if self.training.ema and not sharded else None
         self.model = self.models["model"] = distributed.distribute(model, settings.distributed)
         self.optimizers = optimizers.build(settings.optimizer, model, libraries)
-        self.zero: deepspeed.Zero | Engine | None = None
+        self.zero: deepspeed.Zero | ZeroEngine | None = None
         if settings.distributed and strategy in deepspeed.STRATEGIES:
             if len(self.optimizers) > 1:
                 remedy = "Return one, with a parameter group for each part."
                 raise InputError("DeepSpeed takes only one optimizer", remedy, key="optimizer.factory")
             if DEEPSPEED in libraries:
-                self.zero = Engine(model, self.optimizers[0], settings.distributed, self.training, dtype)
+                self.zero = ZeroEngine(model, self.optimizers[0], settings.distributed, self.training, dtype)
                 self.model = self.zero.model
             else:
                 self.zero = deepspeed.wrap(model, self.optimizers[0], settings.distributed, dtype)
@@ -134,7 +134,7 @@ class Job:
             self._output = None
         self._zero_grad("before_backward")
         accumulation = training.gradient_accumulation
-        if isinstance(self.zero, Engine):
+        if isinstance(self.zero, ZeroEngine):
             self.zero.backward(loss, update)
         else:
             self.scaler.scale(loss / accumulation if accumulation > 1 else loss).backward()

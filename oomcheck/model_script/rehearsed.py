@@ -18,7 +18,7 @@ from oomcheck.integrations import extensions, install
 from oomcheck.locations import is_users
 from oomcheck.meta.call_sites import OUTERMOST
 from oomcheck.model_script import libraries, script
-from oomcheck.model_script.loop import Job
+from oomcheck.model_script.loop import ModelJob
 from oomcheck.model_script.traced import preload, varying_dims
 from oomcheck.run.batches.listed import Listed
 from oomcheck.run.batches.shelf import Shelf
@@ -80,7 +80,7 @@ class _ConfigPass(ScriptPass):
         allocator_settings.follow_environment(self.tracing, allocator_settings.inherited_variables())
 
     def _execute(self) -> None:
-        run, job = self._run, Job(self._settings, self._real)
+        run, job = self._run, ModelJob(self._settings, self._real)
         extensions.apply_declarations()
         lengths = [run.steps] if len(run.epochs) == 1 else list(map(len, run.epochs))
         epochs = [self._loader("training", rows, run.worst, n) for rows, n in zip(run.epochs, lengths, strict=True)]

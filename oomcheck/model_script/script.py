@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.model_script.loop import Job
+from oomcheck.model_script.loop import ModelJob
 from oomcheck.trace.labels import Category
 from oomcheck.trace.listed_run import ListedRun
 from oomcheck.trace.symbols import Shape
@@ -16,7 +16,11 @@ from oomcheck.tracing.annotator import annotator
 
 
 def train(
-    job: Job, state: object, run: ListedRun, epochs: Sequence[DataLoader[Shape]], evaluation: DataLoader[Shape] | None
+    job: ModelJob,
+    state: object,
+    run: ListedRun,
+    epochs: Sequence[DataLoader[Shape]],
+    evaluation: DataLoader[Shape] | None,
 ) -> None:
     """`state` leads a jump to the variables of the job's own code. A long run goes round its `epochs` again."""
     every, accumulation, done = run.evaluate_every, run.accumulation, 0
@@ -30,7 +34,7 @@ def train(
             _evaluate(job, state, evaluation)
 
 
-def _evaluate(job: Job, state: object, loader: DataLoader[Shape]) -> None:
+def _evaluate(job: ModelJob, state: object, loader: DataLoader[Shape]) -> None:
     kept: dict[str, Tensor] = {}
     with job.evaluating():
         for sizes in loader:

@@ -18,11 +18,11 @@ from oomcheck.meta.ledger import Request
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.storage import Device, Storage
 from oomcheck.model_script import kept_tables, libraries
-from oomcheck.model_script.loop import Job
+from oomcheck.model_script.loop import ModelJob
 from oomcheck.model_script.updates import Updates
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.labels import Category
-from oomcheck.trace.schedule import Step, StepKind
+from oomcheck.trace.schedule import ScheduledStep, StepKind
 from oomcheck.trace.symbols import KEPT_ROWS, Shape, kept_length
 from oomcheck.tracing import tracer
 from oomcheck.tracing.annotator import SymbolValues
@@ -99,7 +99,7 @@ def _run(
     tracing.unknowns.draws_shape_batches = True
     entry.expect(settings, isolation.report, at_one_shape=True)
     extensions.load(settings.extensions)
-    job = Job(settings, real)
+    job = ModelJob(settings, real)
     extensions.apply_declarations()
     gc.collect(0)
     progression = _follow(Updates(job, sizes, tracing))
@@ -117,7 +117,7 @@ def _follow(updates: Updates) -> Progression:
     tracing.unknowns.flipped = flipped
     # DDP rebuilds its buckets in the second update.
     is_steady = updates.settle(3 if settings.distributed and settings.distributed.strategy == "ddp" else 2)
-    schedule = [Step(StepKind.SETUP, 0), *(step for update in updates.done for step in update.steps)]
+    schedule = [ScheduledStep(StepKind.SETUP, 0), *(step for update in updates.done for step in update.steps)]
     evaluate = functools.partial(_evaluate, job, tracing) if settings.evaluation else None
     if evaluate:
         schedule += evaluate(lambda: updates.sizes)
@@ -134,7 +134,7 @@ def varying_dims(settings: Settings) -> list[str]:
     return [name for name, dim in settings.dims.items() if not isinstance(dim, int) or name in in_evaluation]
 
 
-def _evaluate(job: Job, tracing: Tracing, next_sizes: Callable[[], SymbolValues]) -> list[Step]:
+def _evaluate(job: ModelJob, tracing: Tracing, next_sizes: Callable[[], SymbolValues]) -> list[ScheduledStep]:
     """Two batches. Kept outputs are joined anew for each, so their size follows the symbols for what is kept."""
     algebra, recorder = tracing.algebra, tracing.recorder
     names = {"batch": KEPT_ROWS, **{name: kept_length(name) for name in job.settings.dims}}
@@ -164,8 +164,8 @@ def _evaluate(job: Job, tracing: Tracing, next_sizes: Callable[[], SymbolValues]
     with job.evaluating():
         for kind in (StepKind.FIRST_EVALUATION, StepKind.NEXT_EVALUATION):
             sizes = next_sizes()
-            steps.append(Step(kind, recorder.begin()))
+            steps.append(ScheduledStep(kind, recorder.begin()))
             job.evaluate(sizes, keep_labelled)
-        steps.append(Step(StepKind.END_OF_EVALUATION, recorder.begin()))
+        steps.append(ScheduledStep(StepKind.END_OF_EVALUATION, recorder.begin()))
         kept.clear()
     return steps

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.meta.symbolic.sizes import hint
-from oomcheck.model_script.loop import Job
+from oomcheck.model_script.loop import ModelJob
 from oomcheck.trace.format import Action
 from oomcheck.trace.labels import Phase
-from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind
+from oomcheck.trace.schedule import TRAINING_KINDS, ScheduledStep, StepKind
 from oomcheck.tracing import failures
 from oomcheck.tracing.annotator import SymbolValues
 from oomcheck.tracing.assemble import kind_of
@@ -28,13 +28,13 @@ _SPARE_UPDATES = 2
 
 
 class Update(NamedTuple):
-    steps: list[Step]
+    steps: list[ScheduledStep]
     programs: range
     changed_state: bool
 
 
 class Updates:
-    def __init__(self, job: Job, sizes: SymbolValues, tracing: Tracing) -> None:
+    def __init__(self, job: ModelJob, sizes: SymbolValues, tracing: Tracing) -> None:
         self.job, self.sizes, self.tracing = job, sizes, tracing
         self.done: list[Update] = []
         self._garbage = Garbage(tracing)
@@ -54,13 +54,13 @@ class Updates:
         steps = [step._replace(start=len(self.done)) for step in self.batches(lambda: self.sizes)]
         self.done.append(Update(steps, range(steps[0].program, steps[-1].program + 1), self._changes > 0))
 
-    def batches(self, next_sizes: Callable[[], SymbolValues]) -> list[Step]:
+    def batches(self, next_sizes: Callable[[], SymbolValues]) -> list[ScheduledStep]:
         """The batches of one update. One stands for any number in the middle."""
         kinds = TRAINING_KINDS if self.job.training.gradient_accumulation > 1 else [StepKind.UPDATE]
         return [self._batch(kind, next_sizes()) for kind in kinds]
 
-    def _batch(self, kind: StepKind, sizes: SymbolValues) -> Step:
-        step = Step(kind, self.tracing.recorder.begin())
+    def _batch(self, kind: StepKind, sizes: SymbolValues) -> ScheduledStep:
+        step = ScheduledStep(kind, self.tracing.recorder.begin())
         random_draws.seed()
         self.job.step(sizes, update=kind is StepKind.UPDATE)
         self._garbage.collect(recurs=bool(self.done))

@@ -10,7 +10,7 @@ from oomcheck.units import counted
 from oomcheck.units import format_bytes as size
 
 if TYPE_CHECKING:
-    from oomcheck.result.baseline import Comparison
+    from oomcheck.result.baseline import BaselineComparison
 
 UNCHECKED = "Changes to the code, not checked"
 PRINTED = "What the script printed (its numbers are made up)"
@@ -207,7 +207,7 @@ def limits(result: Result) -> Iterator[Fact]:
         yield Fact("Smallest card", f"{card.name} ({size(card.capacity_bytes)})")
 
 
-def growth_sentence(comparison: "Comparison") -> str:
+def growth_sentence(comparison: "BaselineComparison") -> str:
     peak = comparison.peak
     if not peak.bytes:
         return f"The allocated peak is unchanged at {size(peak.after)}."
@@ -216,7 +216,7 @@ def growth_sentence(comparison: "Comparison") -> str:
     return f"The allocated peak {change}, from {size(peak.before)} to {size(peak.after)}{beyond}."
 
 
-def growth(comparison: "Comparison | None") -> Iterator[Fact]:
+def growth(comparison: "BaselineComparison | None") -> Iterator[Fact]:
     if comparison is None:
         return
     yield Fact("Baseline", growth_sentence(comparison))
@@ -226,6 +226,6 @@ def growth(comparison: "Comparison | None") -> Iterator[Fact]:
             yield Fact(label, ", ".join(f"{each.name or '(model)'} {signed_bytes(each.bytes)}" for each in largest))
 
 
-def everything(result: Result, comparison: "Comparison | None") -> list[Fact]:
+def everything(result: Result, comparison: "BaselineComparison | None") -> list[Fact]:
     whole_loop = [Fact(first.label, "; ".join(result.loop_summary)) for first in islice(loop(result), 1)]
     return [*memory(result), *loss_buffer(result), *events(result), *limits(result), *growth(comparison), *whole_loop]

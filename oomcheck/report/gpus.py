@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from oomcheck.gpus import Card
+from oomcheck.gpus import ListedCard
 from oomcheck.report.screen import Screen
 from oomcheck.units import format_bytes
 
 
-def render(cards: Sequence[Card], screen: Screen) -> str:
+def render(cards: Sequence[ListedCard], screen: Screen) -> str:
     rows = [
         [
             screen.paint(card.key, "code"),

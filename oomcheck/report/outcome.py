@@ -8,7 +8,7 @@ from oomcheck.errors import InputError
 
 if TYPE_CHECKING:
     from oomcheck.result import Result
-    from oomcheck.result.baseline import Comparison
+    from oomcheck.result.baseline import BaselineComparison
 
 PASSED, FAILED, BAD_INPUT, UNKNOWN, FAULT = range(5)
 _BEST_FIRST = (PASSED, UNKNOWN, FAILED, BAD_INPUT, FAULT)
@@ -22,7 +22,7 @@ class Outcome:
     result: "Result | None" = None
     error: BaseException | None = None
     """Why there is no result, or why it could not be set against the baseline."""
-    comparison: "Comparison | None" = None
+    comparison: "BaselineComparison | None" = None
     strict: bool = False
     is_command: bool = False
     """Whether it came after `--`, and so names no file."""

@@ -50,7 +50,7 @@ class MaxGrowth:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BaselineComparison:
     peak: Difference
     """Of the allocated peak."""
     growth: float
@@ -82,7 +82,7 @@ def load_baseline(path: str | Path) -> list[dict[str, Any]]:
 
 def compare(
     result: Result, baseline: Sequence[Mapping[str, Any]], max_growth: MaxGrowth | None = None
-) -> Comparison | None:
+) -> BaselineComparison | None:
     """With the report of the same config or command, or with the only one. None if the result is `unknown`.
 
     Raises InputError if the baseline has no figures for this config, since a gate must not pass for want of them.
@@ -98,7 +98,7 @@ def compare(
     peak = Difference("peak", old["peak_allocated_bytes"], result.peak_allocated_bytes)
     modules = _differences(_by_kind(old.get("modules", {})), _by_kind(result.modules)) if old.get("modules") else []
     largest = sorted(modules, key=lambda difference: -abs(difference.bytes))[:MOST_MODULES]
-    return Comparison(
+    return BaselineComparison(
         peak=peak,
         growth=peak.bytes / peak.before,
         categories=_differences(old.get("breakdown", {}), result.breakdown),

@@ -8,7 +8,7 @@ from torch import Tensor
 from oomcheck.meta.storage import is_meta
 from oomcheck.run.jumps.comparisons import is_hit
 from oomcheck.run.jumps.jump import Jumper
-from oomcheck.run.jumps.loops import Loop, Loops
+from oomcheck.run.jumps.loops import Loops, RunningLoop
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.plateaus import Plateaus
 from oomcheck.run.ranks.singled_out import FixedTests
@@ -93,12 +93,12 @@ class ScriptListener(Listener):
     def leave(self, line: str) -> None:
         self.loops.leave(line)
 
-    def _iteration_ends(self, loop: Loop) -> None:
+    def _iteration_ends(self, loop: RunningLoop) -> None:
         self._observer.iteration_ends(loop)
         if not self._observer.tracing.decoding:
             self._jumper.turn(loop, self._observer.updates, self._observer.accumulated)
 
-    def _loop_ends(self, loop: Loop, is_exhausted: bool) -> None:
+    def _loop_ends(self, loop: RunningLoop, is_exhausted: bool) -> None:
         self._jumper.end(loop)
         if loop.steps_at_turn is not None and self._observer.updates > loop.updates_at_start:
             self._steering.loop_ends(is_exhausted=is_exhausted)

@@ -30,7 +30,7 @@ from oomcheck.run.batches.feeds import Fed, Feed
 from oomcheck.run.hollow.rehearsal import Rehearsal
 from oomcheck.run.jumps import library_code
 from oomcheck.run.jumps.budget import Budget
-from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.jumps.loops import RunningLoop
 from oomcheck.run.models import SeenModel, seen_model
 from oomcheck.run.precedents import Precedents
 from oomcheck.run.steps import Step, Steps
@@ -126,7 +126,7 @@ class ScriptObserver(Observer):
             self.tracing.started = False
             self.recorder.enter(phase)
 
-    def iteration_ends(self, loop: Loop) -> None:
+    def iteration_ends(self, loop: RunningLoop) -> None:
         """Without a loader, the next step reaches back to here. What follows a loop belongs to its last update."""
         step = self.step
         if self._cut_at is None and step and step.fed is None and (loop.remaining > 0 or not step.trains):

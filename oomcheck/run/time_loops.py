@@ -5,9 +5,9 @@ from dataclasses import replace
 from oomcheck.run.writing.peaks import own_rise, rank_of
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Trace
-from oomcheck.trace.script import Entry, ScriptStep
+from oomcheck.trace.script import RehearsedStep, ScriptStep
 from oomcheck.trace.symbols import Shape
-from oomcheck.tracing.long_loops.lengthening import Counts, Irregular, lengthened
+from oomcheck.tracing.long_loops.lengthening import Irregular, RoundCounts, lengthened
 from oomcheck.tracing.single_pass import Pass
 
 
@@ -29,7 +29,9 @@ def lengthen_steps(first: Pass, second: Pass) -> Pass:
 
 def _order(trace: Trace) -> object:
     assert trace.script
-    entries = [each._replace(held=0, piled=0) if isinstance(each, Entry) else each for each in trace.script.timeline]
+    entries = [
+        each._replace(held=0, piled=0) if isinstance(each, RehearsedStep) else each for each in trace.script.timeline
+    ]
     return entries, [step.shapes for step in trace.script.steps]
 
 
@@ -37,7 +39,7 @@ def _shapes(step: ScriptStep) -> list[Shape]:
     return [dict(zip(step.shapes, row, strict=True)) for row in zip(*step.shapes.values(), strict=True)]
 
 
-def _counts(trace: Trace, step: ScriptStep) -> Counts:
+def _counts(trace: Trace, step: ScriptStep) -> RoundCounts:
     assert trace.script
     rounds_run = dict(step.short_loops)
     if len(set(rounds_run.values())) < len(step.short_loops):  # their events could not be told apart
@@ -45,4 +47,4 @@ def _counts(trace: Trace, step: ScriptStep) -> Counts:
     shapes, counts = _shapes(step), Expressions(trace.nodes, rounds_run)
     longest = ({name: max(column) for name, column in survey.shapes.items()} for survey in trace.script.surveys)
     shapes += [{**shapes[0], **each} for each in longest]
-    return Counts(rounds_run, max((count for shape in shapes for count in counts.at(shape)), default=0))
+    return RoundCounts(rounds_run, max((count for shape in shapes for count in counts.at(shape)), default=0))

@@ -15,7 +15,7 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import TRIFLE, distinct
 from oomcheck.meta.ranks import Siblings
 from oomcheck.run import installing, trainings
-from oomcheck.run.children.board import Key, Request
+from oomcheck.run.children.board import Key, PassRequest
 from oomcheck.run.children.root import Gathered, Root
 from oomcheck.run.one_pass import Finished, Plan
 from oomcheck.run.passes import Passes
@@ -43,7 +43,7 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 
     def trace_next(earlier: Mapping[Key, tuple[Choices, Plan]]) -> trainings.Training:
         with tempfile.TemporaryFile() as output:
-            request = Request(settings, gpu, Choices(symbolic=True), Plan(), earlier, inherited_variables())
+            request = PassRequest(settings, gpu, Choices(symbolic=True), Plan(), earlier, inherited_variables())
             return _CommandPasses(request, command, isolation, output).trace()
 
     trace = trainings.heaviest(trace_next, gpu)
@@ -52,7 +52,7 @@ def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolatio
 
 
 class _CommandPasses(Passes):
-    def __init__(self, request: Request, command: Command, isolation: Isolation, output: IO[bytes]) -> None:
+    def __init__(self, request: PassRequest, command: Command, isolation: Isolation, output: IO[bytes]) -> None:
         # A length file may hold longer samples than the pass meets, and a short loop has room only for those.
         super().__init__(Plan(), shortens_loops=not request.settings.data and request.settings.rehearse != "all")
         self._request, self._command, self._isolation, self._output = request, command, isolation, output

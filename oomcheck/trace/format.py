@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from oomcheck.guesses import Guess
 from oomcheck.trace.labels import Category, Phase
-from oomcheck.trace.schedule import Renewal, Step, StepKind, step_at
+from oomcheck.trace.schedule import Renewal, ScheduledStep, StepKind, step_at
 from oomcheck.trace.script import ScriptTrace
 
 Node = tuple[Any, ...]
@@ -171,7 +171,7 @@ class Trace:
     pinned: list[str]
     """Symbols that the guards tie to their example value (1 aside), so each other value needs its own trace."""
     programs: list[Program]
-    schedule: list[Step]
+    schedule: list[ScheduledStep]
     """When each program runs. An evaluation's may use the symbols for what it has kept, which no guard does."""
     guesses: list[Guess]
     parameters: int
@@ -236,7 +236,7 @@ class Trace:
                 **plain,
                 "nodes": [tuple(node) for node in plain["nodes"]],
                 "programs": [Program.from_plain(program) for program in plain["programs"]],
-                "schedule": [Step.from_plain(step) for step in plain["schedule"]],
+                "schedule": [ScheduledStep.from_plain(step) for step in plain["schedule"]],
                 "renewal": plain["renewal"] and Renewal.from_plain(plain["renewal"]),
                 "script": plain["script"] and ScriptTrace.from_plain(plain["script"]),
                 "risks": [Risk(size, Guess.from_plain(row)) for size, row in plain["risks"]],

@@ -31,7 +31,7 @@ def training_kind(*, fresh: bool, update: bool) -> StepKind:
     return StepKind.UPDATE if update else StepKind.FIRST if fresh else StepKind.MIDDLE
 
 
-class Step(NamedTuple):
+class ScheduledStep(NamedTuple):
     """An entry of a schedule. Time is the number of updates that are done."""
 
     kind: StepKind
@@ -41,12 +41,12 @@ class Step(NamedTuple):
     """The time from which it runs."""
 
     @classmethod
-    def from_plain(cls, plain: Sequence[Any]) -> "Step":
+    def from_plain(cls, plain: Sequence[Any]) -> "ScheduledStep":
         kind, program, start = plain
         return cls(StepKind(kind), program, start)
 
 
-def step_at(schedule: Sequence[Step], kind: StepKind, time: int = 0) -> Step:
+def step_at(schedule: Sequence[ScheduledStep], kind: StepKind, time: int = 0) -> ScheduledStep:
     """The step of this kind that runs at this time. Of several, the last one listed wins."""
     return next(step for step in reversed(schedule) if step.kind is kind and step.start <= time)
 
@@ -66,8 +66,8 @@ class Renewal(NamedTuple):
     """The steps that run in place of the usual ones at a new length. Their time is the number of those so far."""
 
     at: NewLength
-    schedule: list[Step]
+    schedule: list[ScheduledStep]
 
     @classmethod
     def from_plain(cls, plain: Sequence[Any]) -> "Renewal":
-        return cls(NewLength(plain[0]), [Step.from_plain(step) for step in plain[1]])
+        return cls(NewLength(plain[0]), [ScheduledStep.from_plain(step) for step in plain[1]])

@@ -49,7 +49,7 @@ class ScriptStep(NamedTuple):
     """The node of the true count of each loop over time that was ended early, with the rounds that it ran."""
 
 
-class Entry(NamedTuple):
+class RehearsedStep(NamedTuple):
     """A step that was rehearsed."""
 
     step: int
@@ -83,7 +83,7 @@ class Skip(NamedTuple):
     """The bytes that each repeat leaves for good, if all leave the same. The last entry holds them as ballast."""
 
 
-class Leak(NamedTuple):
+class LeakSite(NamedTuple):
     """Memory that keeps growing."""
 
     line: str
@@ -113,13 +113,13 @@ class Sources(NamedTuple):
 @dataclass(frozen=True)
 class ScriptTrace:
     steps: list[ScriptStep]
-    timeline: list[Entry | Skip]
+    timeline: list[RehearsedStep | Skip]
     """The run in order. The set-up comes first."""
     surveys: list[Survey]
     training_steps: int
     endless: bool
     ranks: int
-    leaks: list[Leak] = field(default_factory=list)
+    leaks: list[LeakSite] = field(default_factory=list)
     """Largest first."""
     loop: dict[str, Any] = field(default_factory=dict)
     """The fields of the result's `loop`."""
@@ -137,9 +137,12 @@ class ScriptTrace:
         program, flags, files = plain["sources"]
         rows = {
             "sources": Sources(program, [Flag(*row) for row in flags], files),
-            "leaks": [Leak(*row) for row in plain["leaks"]],
+            "leaks": [LeakSite(*row) for row in plain["leaks"]],
             "steps": [ScriptStep(*row) for row in plain["steps"]],
-            "timeline": [Entry(*row) if len(row) == len(Entry._fields) else Skip(*row) for row in plain["timeline"]],
+            "timeline": [
+                RehearsedStep(*row) if len(row) == len(RehearsedStep._fields) else Skip(*row)
+                for row in plain["timeline"]
+            ],
             "surveys": [
                 Survey(shapes, listed, each and SampleFacts(*each)) for shapes, listed, each in plain["surveys"]
             ],

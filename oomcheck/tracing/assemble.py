@@ -11,7 +11,7 @@ from oomcheck.meta.symbolic.algebra import NodeTable
 from oomcheck.meta.symbolic.sizes import Size, node_of
 from oomcheck.trace.format import Action, Allocation, Program, Survivor
 from oomcheck.trace.labels import Category, Phase
-from oomcheck.trace.schedule import Step
+from oomcheck.trace.schedule import ScheduledStep
 
 
 def kind_of(allocation: RecordedAllocation) -> str:
@@ -101,7 +101,7 @@ class DistinctPrograms:
         self._numbers: dict[int, int] = {}
         self._alike: dict[tuple[int, int], list[int]] = {}
 
-    def numbered(self, schedule: Iterable[Step]) -> list[Step]:
+    def numbered(self, schedule: Iterable[ScheduledStep]) -> list[ScheduledStep]:
         """The same steps, with indices into `programs` in place of the recorder's."""
         return [step._replace(program=self._number(step.program)) for step in schedule]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from oomcheck.tracing.formulas import Formula
+from oomcheck.tracing.formulas import UnevenTest
 
 
 class Relation(Enum):
@@ -39,7 +39,7 @@ class Comparison:
     """Whether it is written with `==` or `!=`."""
     is_of_two_variables: bool = False
     """Whether it is a bound in the user's code with two sides, neither of them written as a number."""
-    formula: Formula | None = None
+    formula: UnevenTest | None = None
     operands: list["Operand"] = field(default_factory=list)
 
     def add_operand(self) -> "Operand":

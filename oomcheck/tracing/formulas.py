@@ -38,7 +38,7 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MOST_PARTS = 64
 
 
-class Formula(NamedTuple):
+class UnevenTest(NamedTuple):
     function: Callable[..., Any]
     inputs: list[CodeType]
     """What gives each of its arguments, in the frame that makes the test."""
@@ -56,7 +56,7 @@ class Formula(NamedTuple):
 
 def formulas_in(
     block: ast.AST, defined: Mapping[str, ast.expr] = MappingProxyType({}), beats: tuple[ast.expr, ...] = ()
-) -> Iterator[tuple[ast.expr, Formula]]:
+) -> Iterator[tuple[ast.expr, UnevenTest]]:
     """Each with the test at which its inputs are read.
 
     `defined` has the variables that are known to hold an uneven expression, which then stands in for them. `beats` are
@@ -78,7 +78,7 @@ def formulas_in(
 
 def _own_formulas(
     statement: ast.AST, defined: Mapping[str, ast.expr], beats: tuple[ast.expr, ...]
-) -> Iterator[tuple[ast.expr, Formula]]:
+) -> Iterator[tuple[ast.expr, UnevenTest]]:
     """A test behind a periodic one is made too seldom to be foreseen, so the two together are a formula."""
     own_beats = _beats_in(statement.test) if isinstance(statement, ast.If) else []
     for test in _tests_in(statement):
@@ -143,7 +143,7 @@ def _is_uneven_and_plain(node: ast.expr) -> bool:
     return any(map(_is_uneven, ast.walk(node))) and _is_plain(node)
 
 
-def _formula_of(test: ast.expr) -> Formula:
+def _formula_of(test: ast.expr) -> UnevenTest:
     inputs = _Inputs()
     body = inputs.visit(copy.deepcopy(test))
     names = [f"_{place}" for place in range(len(inputs.found))]
@@ -153,7 +153,7 @@ def _formula_of(test: ast.expr) -> Formula:
     tree: Any = ast.parse(f"lambda {', '.join(names)}: 0", mode="eval")
     tree.body.body = body
     function = eval(compile(ast.fix_missing_locations(tree), "<formula>", "eval"), {"__builtins__": BUILTINS})
-    return Formula(function, [compile(text, "<formula>", "eval") for text in inputs.found], uneven)
+    return UnevenTest(function, [compile(text, "<formula>", "eval") for text in inputs.found], uneven)
 
 
 def _is_uneven(node: ast.AST) -> bool:

@@ -39,7 +39,7 @@ from oomcheck.tracing import swallowed
 from oomcheck.tracing.comparisons import DIVISIONS, TESTS, Comparison, Operand, Relation
 from oomcheck.tracing.decoding.rewriting import LoopRewriter
 from oomcheck.tracing.decoding.user_loops import UserLoops
-from oomcheck.tracing.formulas import Formula, formulas_in
+from oomcheck.tracing.formulas import UnevenTest, formulas_in
 from oomcheck.tracing.hook_calls import HOOKS, called_name, could_be_number, hook_call, is_remainder
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
 
@@ -239,7 +239,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, path: str, is_library: bool) -> None:
         self._path, self._is_users = path, not is_library
         self._may_repeat = False
-        self._formulas: dict[ast.AST, list[Formula]] = defaultdict(list)
+        self._formulas: dict[ast.AST, list[UnevenTest]] = defaultdict(list)
 
     def visit_Module(self, node: ast.Module) -> ast.AST:
         for test, formula in formulas_in(node) if self._is_users else ():

@@ -27,7 +27,7 @@ _ROW = 4 * _WIDTH
 _SLACK = 1.01
 
 
-class Probe(NamedTuple):
+class SelfCheck(NamedTuple):
     what: str
     run: Callable[[Any, Any], None]
     peak: int
@@ -72,15 +72,15 @@ def _optimizer(measure: Any, batch: Any) -> None:
 
 
 PROBES = (
-    Probe("autocast", _autocast, (3 * _HELD + _WIDTH) * _ROW // 2),
-    Probe("dropout", _dropout, _HELD * _ROW * 5 // 4),
-    Probe("backward", _backward, 3 * _HELD * _ROW),
-    Probe("attention", _attention, _HELD * (_ROW + 16 * 4)),
-    Probe("the optimizer", _optimizer, 3 * 4 * _WIDTH * _ROW),
+    SelfCheck("autocast", _autocast, (3 * _HELD + _WIDTH) * _ROW // 2),
+    SelfCheck("dropout", _dropout, _HELD * _ROW * 5 // 4),
+    SelfCheck("backward", _backward, 3 * _HELD * _ROW),
+    SelfCheck("attention", _attention, _HELD * (_ROW + 16 * 4)),
+    SelfCheck("the optimizer", _optimizer, 3 * 4 * _WIDTH * _ROW),
 )
 
 
-def _peak(probe: Probe, gpu: Gpu, symbolic: bool) -> int:
+def _peak(probe: SelfCheck, gpu: Gpu, symbolic: bool) -> int:
     """The peak of what the probe measures, traced at one batch size and evaluated at the other."""
     observer = Observer(new_tracing(gpu, {"batch": _TRACED}, Choices(symbolic)))
     algebra, recorder, held = observer.tracing.algebra, observer.recorder, {"batch": _HELD}

@@ -24,7 +24,7 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Integer
 from oomcheck.meta.values.choices import bound_key
 from oomcheck.trace.format import Certainty, Program, Risk, Trace
-from oomcheck.trace.schedule import TRAINING_KINDS, Renewal, Step
+from oomcheck.trace.schedule import TRAINING_KINDS, Renewal, ScheduledStep
 from oomcheck.trace.script import ScriptTrace
 from oomcheck.trace.symbols import Shape, Suffix, suffix_of
 from oomcheck.tracing import assemble, failures
@@ -35,7 +35,7 @@ from oomcheck.tracing.dispatch.mode import MemoryMode
 from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.observer import Observer
 from oomcheck.tracing.patches import allocator_settings, random_draws, threads
-from oomcheck.tracing.patches.allocator_settings import AllocatorSettings
+from oomcheck.tracing.patches.allocator_settings import AllocatorCalls
 from oomcheck.tracing.swallowed import Swallowed
 
 _LIBRARIES = ("torch", "torchvision", "transformers", "peft", "timm", "diffusers")
@@ -104,7 +104,7 @@ class FailedPass(NamedTuple):
 class Progression(NamedTuple):
     """What a job tells of the steps that it ran."""
 
-    schedule: list[Step]
+    schedule: list[ScheduledStep]
     renewal: Renewal | None = None
     is_steady: bool = True
     held: object = None
@@ -193,7 +193,7 @@ def new_trace(
     observer: Observer,
     table: NodeTable,
     programs: list[Program],
-    schedule: list[Step],
+    schedule: list[ScheduledStep],
     script: ScriptTrace | None = None,
 ) -> Trace:
     """A trace with no guards of its own."""
@@ -220,8 +220,8 @@ def new_trace(
         compiled=tracing.part(Compilation).graphs > 0,
         uncompiled=tracing.part(Compilation).left_out,
         card=tracing.cards.fields_read,
-        allocator=tracing.part(AllocatorSettings).text,
-        memory_fraction=tracing.part(AllocatorSettings).memory_fraction,
+        allocator=tracing.part(AllocatorCalls).text,
+        memory_fraction=tracing.part(AllocatorCalls).memory_fraction,
         versions={name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules},
     )
 

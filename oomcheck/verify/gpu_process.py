@@ -17,7 +17,7 @@ from oomcheck.guesses import Guess
 from oomcheck.integrations import extensions, weightless
 from oomcheck.integrations.flash_attn import package as flash_attn
 from oomcheck.model_script import libraries
-from oomcheck.model_script.loop import Job
+from oomcheck.model_script.loop import ModelJob
 from oomcheck.tracing.annotator import Annotator, SymbolValues, annotated_by
 from oomcheck.verify.peaks import measured
 
@@ -38,7 +38,7 @@ class _NeverSkipping(torch.amp.GradScaler):
 
 
 @torch.no_grad()
-def _initialise(job: Job) -> None:
+def _initialise(job: ModelJob) -> None:
     """Weights that were never loaded hold whatever was in memory, which may not be numbers."""
     for model in job.models.values():
         for parameter in model.parameters():
@@ -47,7 +47,7 @@ def _initialise(job: Job) -> None:
                 local.uniform_(-0.02, 0.02)
 
 
-def _build(settings: Settings) -> Job:
+def _build(settings: Settings) -> ModelJob:
     """A stand-in serves only for what is not installed. The weights are random, so none are loaded."""
     weightless.install()
     if find_spec("flash_attn") is None:
@@ -55,13 +55,13 @@ def _build(settings: Settings) -> Job:
     for file in settings.extensions:
         import_file(file)
     extensions.apply_declarations(only_missing=True)
-    job = Job(settings, libraries.for_keys(settings))
+    job = ModelJob(settings, libraries.for_keys(settings))
     _initialise(job)
     job.scaler = _NeverSkipping(enabled=job.scaler.is_enabled())
     return job
 
 
-def _evaluate(job: Job, shape: SymbolValues, batches: int) -> None:
+def _evaluate(job: ModelJob, shape: SymbolValues, batches: int) -> None:
     kept: dict[str, torch.Tensor] = {}
 
     def keep(name: str, tensor: torch.Tensor) -> None:

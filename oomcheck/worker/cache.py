@@ -110,7 +110,7 @@ def parse_trace(text: bytes) -> Trace:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedTrace:
     """Enough of a cached trace to tell whether it holds at a shape and on a card."""
 
     path: Path
@@ -127,13 +127,13 @@ class TraceCache:
 
     def __init__(self, folder: Path | None = None, size_limit: int = SIZE_LIMIT) -> None:
         self.folder, self._size_limit = folder or default_folder(), size_limit
-        self._entries: dict[str, list[Entry]] = {}
+        self._entries: dict[str, list[CachedTrace]] = {}
         self._verdicts: dict[str, bool] = {}
 
     def may_hold(self, start_of_key: str) -> bool:
         return any(path.name.startswith(start_of_key) for path in self._files())
 
-    def entries(self, key: str) -> list[Entry]:
+    def entries(self, key: str) -> list[CachedTrace]:
         if key not in self._entries:
             found = (
                 self._read_entry(path)
@@ -143,12 +143,12 @@ class TraceCache:
             self._entries[key] = [entry for entry in found if entry]
         return self._entries[key]
 
-    def holds(self, key: str, holds: Callable[[Entry], bool]) -> bool:
+    def holds(self, key: str, holds: Callable[[CachedTrace], bool]) -> bool:
         with contextlib.suppress(*_DAMAGE, IndexError):
             return any(map(holds, self.entries(key)))
         return False
 
-    def find(self, key: str, holds: Callable[[Entry], bool]) -> Trace | None:
+    def find(self, key: str, holds: Callable[[CachedTrace], bool]) -> Trace | None:
         for entry in self.entries(key):
             with contextlib.suppress(*_DAMAGE, IndexError):
                 if holds(entry) and (trace := self._read_trace(entry)):
@@ -190,7 +190,7 @@ class TraceCache:
         except OSError:
             return []
 
-    def _read_entry(self, path: Path) -> Entry | None:
+    def _read_entry(self, path: Path) -> CachedTrace | None:
         with contextlib.suppress(*_DAMAGE), path.open("rb") as file:
             checksum, head = file.readline(), file.readline()
             if checksum.strip().decode() != digest(head):
@@ -201,7 +201,7 @@ class TraceCache:
                 self._verdicts[shared] = still_true(about["dependencies"])
             if self._verdicts[shared]:
                 nodes = [tuple(node) for node in about["nodes"]]
-                return Entry(
+                return CachedTrace(
                     path,
                     nodes,
                     about["guards"],
@@ -212,7 +212,7 @@ class TraceCache:
                 )
         return None
 
-    def _read_trace(self, entry: Entry) -> Trace | None:
+    def _read_trace(self, entry: CachedTrace) -> Trace | None:
         with entry.path.open("rb") as file:
             file.seek(entry.offset)
             text = file.read()

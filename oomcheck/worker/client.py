@@ -17,7 +17,15 @@ from oomcheck.processes import cores, python_command
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.listed_run import ListedRun
 from oomcheck.trace.symbols import Shape
-from oomcheck.worker.cache import Entry, TraceCache, job_key, key_on_any_card, parse_trace, rehearsal_key, surveys_key
+from oomcheck.worker.cache import (
+    CachedTrace,
+    TraceCache,
+    job_key,
+    key_on_any_card,
+    parse_trace,
+    rehearsal_key,
+    surveys_key,
+)
 from oomcheck.worker.deaths import explain_death
 from oomcheck.worker.guards import guard_for
 
@@ -69,7 +77,7 @@ class Tracer:
         if not (self._cache and self._cache.entries(job_key(settings, gpu))):
             self._started()
 
-    def anticipate(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[Entry], bool]) -> None:
+    def anticipate(self, settings: "Settings", gpu: "Gpu", shape: Shape, holds: Callable[[CachedTrace], bool]) -> None:
         """Has a second worker make a trace that will be wanted soon, if there is a second core for it."""
         key = job_key(settings, gpu)
         if self._ahead or cores() < 2 or (self._cache and self._cache.holds(key, holds)):
@@ -96,7 +104,7 @@ class Tracer:
         settings: "Settings",
         gpu: "Gpu",
         shape: Shape,
-        holds: Callable[[Entry], bool],
+        holds: Callable[[CachedTrace], bool],
         known: Branches | None = None,
     ) -> Trace:
         """A trace that holds at `shape`. `holds` says whether a cached one does. `known` branches are not searched."""
@@ -112,7 +120,7 @@ class Tracer:
             self._cache.store_surveys(surveys_key(settings, gpu), dependencies["surveys"])
         return self._keep(key, dependencies, text)
 
-    def rehearse(self, settings: "Settings", gpu: "Gpu", run: ListedRun, holds: Callable[[Entry], bool]) -> Trace:
+    def rehearse(self, settings: "Settings", gpu: "Gpu", run: ListedRun, holds: Callable[[CachedTrace], bool]) -> Trace:
         """The trace of a config's whole run on these batches."""
         key = rehearsal_key(settings, gpu, run)
         if self._cache and (cached := self._cache.find(key, holds)):

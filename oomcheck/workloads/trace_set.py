@@ -13,7 +13,7 @@ from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Branches, Trace
 from oomcheck.trace.listed_run import ListedRun
 from oomcheck.trace.symbols import Shape
-from oomcheck.worker.cache import Entry
+from oomcheck.worker.cache import CachedTrace
 
 
 class TraceSource(Protocol):
@@ -21,15 +21,15 @@ class TraceSource(Protocol):
 
     def prepare(self, settings: Settings, gpu: Gpu) -> None: ...
 
-    def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool]) -> None: ...
+    def anticipate(self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[CachedTrace], bool]) -> None: ...
 
     def anticipated(self, settings: Settings, gpu: Gpu) -> Trace | None: ...
 
     def trace(
-        self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[Entry], bool], known: Branches | None
+        self, settings: Settings, gpu: Gpu, shape: Shape, holds: Callable[[CachedTrace], bool], known: Branches | None
     ) -> Trace: ...
 
-    def rehearse(self, settings: Settings, gpu: Gpu, run: ListedRun, holds: Callable[[Entry], bool]) -> Trace: ...
+    def rehearse(self, settings: Settings, gpu: Gpu, run: ListedRun, holds: Callable[[CachedTrace], bool]) -> Trace: ...
 
 
 class TraceSet:
@@ -87,6 +87,6 @@ class TraceSet:
         self._rehearsed.append((run, trace))
         return trace
 
-    def _holds(self, gpu: Gpu, shape: Shape, entry: Entry) -> bool:
+    def _holds(self, gpu: Gpu, shape: Shape, entry: CachedTrace) -> bool:
         allowed = self._branches is not None or not entry.borrowed
         return allowed and gpu.has(entry.card) and all(Expressions(entry.nodes, entry.guards).at(shape))

@@ -7,7 +7,7 @@ from oomcheck.errors import TraceError
 from oomcheck.guesses import doubt, stated
 from oomcheck.trace.format import Action, Allocation, Certainty, Program, Survivor, Trace
 from oomcheck.trace.labels import Category, Phase
-from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind
+from oomcheck.trace.schedule import TRAINING_KINDS, ScheduledStep, StepKind
 
 KIB, MIB = 2**10, 2**20
 DEFAULTS = {
@@ -138,7 +138,7 @@ class Builder:
         programs, schedule = [], []
 
         def add(kind, program, start=0):
-            schedule.append(Step(kind, len(programs), start))
+            schedule.append(ScheduledStep(kind, len(programs), start))
             programs.append(program)
 
         add(StepKind.SETUP, self.setup())

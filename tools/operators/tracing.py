@@ -10,7 +10,7 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.integrations import install
 from oomcheck.trace.format import Trace
 from oomcheck.trace.labels import Phase
-from oomcheck.trace.schedule import Step, StepKind
+from oomcheck.trace.schedule import ScheduledStep, StepKind
 from oomcheck.trace.symbols import Shape
 from oomcheck.tracing import observer
 from oomcheck.tracing.annotator import SymbolValues
@@ -24,11 +24,11 @@ def trace_function(
     install.for_tracing()
 
     def job(sizes: SymbolValues, watcher: observer.Observer) -> Progression:
-        schedule = [Step(StepKind.SETUP, 0)]
+        schedule = [ScheduledStep(StepKind.SETUP, 0)]
 
         @contextmanager
         def measure() -> Iterator[None]:
-            schedule.append(Step(StepKind.UPDATE, watcher.recorder.begin()))
+            schedule.append(ScheduledStep(StepKind.UPDATE, watcher.recorder.begin()))
             watcher.enter(Phase.FORWARD)
             yield
             watcher.recorder.begin()

@@ -17,7 +17,7 @@ WINOGRAD_FACTOR = 2 * (6 * 6) / (4 * 4)
 one copy of the input. A public profile of ResNet-50 on a V100 shows it: 110 MiB for an input of 24.5 MiB."""
 
 
-class Reading(NamedTuple):
+class ShownMemory(NamedTuple):
     low: int
     """The tensors and the overhead, with nothing cached."""
     likely: int
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     """What a roomier convolution plan would add. It needs a segment of its own, which then stays cached."""
 
 
-def reading(case: Case[AnyWorkload]) -> Reading:
+def reading(case: Case[AnyWorkload]) -> ShownMemory:
     gpu, replayed = case.gpu, case.reported
     assert replayed.peak
     record = replayed.peak[1]
@@ -46,10 +46,10 @@ def reading(case: Case[AnyWorkload]) -> Reading:
         high = max(min(high, gpu.capacity_bytes), likely)
     # Benchmark trials are in the allocated peak, but are given back at once.
     tensors = int(case.run.highest_peak) if Certainty.TRIAL in case.certainties else replayed.allocated
-    return Reading(min(tensors + gpu.overhead_bytes, likely), likely, high, cache, context, workspace)
+    return ShownMemory(min(tensors + gpu.overhead_bytes, likely), likely, high, cache, context, workspace)
 
 
-def explanation(found: Reading) -> list[str]:
+def explanation(found: ShownMemory) -> list[str]:
     """Why the figure is a range, as one assumption."""
     causes = [
         f"up to {size(extra)} more {cause}"

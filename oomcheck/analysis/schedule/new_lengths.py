@@ -4,7 +4,7 @@ import numpy as np
 
 from oomcheck.analysis.replay.prepared_trace import PreparedProgram, PreparedTrace
 from oomcheck.trace.evaluate import Columns
-from oomcheck.trace.schedule import NewLength, Renewal, Step, StepKind, step_at
+from oomcheck.trace.schedule import NewLength, Renewal, ScheduledStep, StepKind, step_at
 from oomcheck.trace.symbols import Shape, dims_of
 
 
@@ -29,7 +29,7 @@ class LengthsMet:
         step = self._step_for(trace.renewal, kind, shape)
         return traced.prepared(trace.programs[step.program]) if step else usual
 
-    def _step_for(self, renewal: Renewal, kind: StepKind, shape: Shape) -> Step | None:
+    def _step_for(self, renewal: Renewal, kind: StepKind, shape: Shape) -> ScheduledStep | None:
         """The step that runs if this batch's length is a new one."""
         lengths, full = _lengths(shape), self._renewals >= max(step.start for step in renewal.schedule) > 0
         if renewal.at is NewLength.LONGER:

@@ -8,7 +8,7 @@ from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
 from oomcheck.analysis.replay.sequence import RunPosition, StepSequence
 from oomcheck.analysis.schedule.planner import plan
 from oomcheck.analysis.schedule.timeline import Timeline
-from oomcheck.trace.script import Leak
+from oomcheck.trace.script import LeakSite
 
 
 class ScheduledRun(ABC):
@@ -21,7 +21,7 @@ class ScheduledRun(ABC):
     """Whether nothing says when the run ends."""
     rooms: Sequence[int]
     """What the job may take of its card, without the margin and with it."""
-    leaks: Sequence[Leak] = ()
+    leaks: Sequence[LeakSite] = ()
     """What leaves memory behind, largest first."""
 
     @property

@@ -15,7 +15,7 @@ from oomcheck.analysis.schedule.run import ScheduledRun
 from oomcheck.analysis.schedule.script_steps import StepTrace
 from oomcheck.analysis.schedule.timeline import Timeline
 from oomcheck.trace.evaluate import Columns, as_columns, shape_at, take
-from oomcheck.trace.script import NONE, Entry, ScriptTrace, Skip
+from oomcheck.trace.script import NONE, RehearsedStep, ScriptTrace, Skip
 from oomcheck.trace.symbols import BALLAST_COUNTS, BATCH, Shape, dims_of, weight
 
 _RECORDS_OF_A_SKIP = 64
@@ -23,22 +23,22 @@ _LEAD = 2
 """A script's variables can hold a step's tensors through the next step and into the one after it."""
 
 
-class Table(NamedTuple):
+class ShapeTable(NamedTuple):
     """The shapes of a loader's batches. The first `listed` rows are an epoch's own."""
 
     shapes: Columns
     listed: int
 
 
-def surveyed_tables(script: ScriptTrace) -> list[Table]:
+def surveyed_tables(script: ScriptTrace) -> list[ShapeTable]:
     return [
-        Table({name: np.array(column, np.int64) for name, column in each.shapes.items()}, each.listed)
+        ShapeTable({name: np.array(column, np.int64) for name, column in each.shapes.items()}, each.listed)
         for each in script.surveys
     ]
 
 
 class _Placed(NamedTuple):
-    entry: Entry
+    entry: RehearsedStep
     step: StepTrace
     shape: Shape
     """The one that it is replayed at."""
@@ -51,7 +51,7 @@ class ScriptRun(ScheduledRun):
         self,
         script: ScriptTrace,
         steps: Sequence[StepTrace],
-        changed: Mapping[int, Table],
+        changed: Mapping[int, ShapeTable],
         scratch: Scratch,
         rooms: Sequence[int],
     ) -> None:
@@ -72,7 +72,7 @@ class ScriptRun(ScheduledRun):
         self._peaks = self._peaks_of(self._run)
         self._places = {each.entry.position: each.entry for each in self._run if each.step.trains}
 
-    def _lay_out(self, timeline: Sequence[Entry | Skip]) -> None:
+    def _lay_out(self, timeline: Sequence[RehearsedStep | Skip]) -> None:
         latest: dict[tuple[bool, int], _Placed] = {}
         for index, entry in enumerate(timeline):
             if isinstance(entry, Skip):
@@ -92,19 +92,23 @@ class ScriptRun(ScheduledRun):
             latest[role] = placed
             self._run.append(placed)
 
-    def _only_piles_up(self, skip: Skip, cycle: Sequence[Entry | Skip], following: Sequence[Entry | Skip]) -> bool:
+    def _only_piles_up(
+        self, skip: Skip, cycle: Sequence[RehearsedStep | Skip], following: Sequence[RehearsedStep | Skip]
+    ) -> bool:
         """Whether the cycle before a jump does what the one after it does, and leaves what each skipped one does."""
-        if not (skip.piled and following and isinstance(cycle[0], Entry) and isinstance(following[0], Entry)):
+        if not (
+            skip.piled and following and isinstance(cycle[0], RehearsedStep) and isinstance(following[0], RehearsedStep)
+        ):
             return False
         left = following[0].held - cycle[0].held - skip.times * skip.piled
         return abs(left - skip.piled) < skip.piled / 100 and self._work(cycle) == self._work(following)
 
-    def _work(self, cycle: Sequence[Entry | Skip]) -> list[int]:
+    def _work(self, cycle: Sequence[RehearsedStep | Skip]) -> list[int]:
         """How many tensors each step makes, without those that have a note, as ballast does."""
-        programs = (self._steps[each.step].program.program for each in cycle if isinstance(each, Entry))
+        programs = (self._steps[each.step].program.program for each in cycle if isinstance(each, RehearsedStep))
         return [sum(not tensor.note for tensor in program.tensors) for program in programs]
 
-    def _place(self, entry: Entry, batch: Shape | None = None) -> _Placed:
+    def _place(self, entry: RehearsedStep, batch: Shape | None = None) -> _Placed:
         step = self._steps[entry.step]
         shape, table = step.shapes[entry.row], self._changed.get(entry.survey)
         if batch is None and table:
@@ -117,9 +121,9 @@ class ScriptRun(ScheduledRun):
             return _Placed(entry, step, shape, batch)
         return _Placed(entry, step, {**shape, **batch}, batch)
 
-    def _filled_in(self, skip: Skip, cycle: Sequence[Entry | Skip]) -> Iterator[_Placed]:
+    def _filled_in(self, skip: Skip, cycle: Sequence[RehearsedStep | Skip]) -> Iterator[_Placed]:
         """A jump lands on each batch that sets a record, but a changed table has records of its own."""
-        table, entries = self._changed.get(skip.survey), [each for each in cycle if isinstance(each, Entry)]
+        table, entries = self._changed.get(skip.survey), [each for each in cycle if isinstance(each, RehearsedStep)]
         change = sum(self._steps[each.step].about.change for each in entries)
         if not table or len(entries) < len(cycle) or change:
             return
@@ -134,17 +138,17 @@ class ScriptRun(ScheduledRun):
                 yield self._place(entry._replace(position=position, batch=batch if is_fed else entry.batch))
                 position, batch = position + self._steps[entry.step].trains, batch + is_fed
 
-    def _piling_up(self, skip: Skip, cycle: Sequence[Entry | Skip]) -> list[_Placed]:
+    def _piling_up(self, skip: Skip, cycle: Sequence[RehearsedStep | Skip]) -> list[_Placed]:
         """The skipped steps in place of their ballast, while the budget lasts, so that the right one fails."""
         placed = self._run[-len(cycle) :]
         events = skip.times * sum(len(each.step.program.events) + STEP_COST for each in placed)
-        if events > self._spare_events or not all(isinstance(each, Entry) for each in cycle):
+        if events > self._spare_events or not all(isinstance(each, RehearsedStep) for each in cycle):
             return []
         self._spare_events -= events
         self._run[-1] = placed[-1] = placed[-1]._replace(shape={**placed[-1].shape, BALLAST_COUNTS: 0})
         trained = sum(each.step.trains for each in placed)
 
-        def later(entry: Entry, repeats: int) -> Entry:
+        def later(entry: RehearsedStep, repeats: int) -> RehearsedStep:
             more = {"position": trained, "batch": skip.batches, "held": skip.piled, "piled": skip.piled}
             return entry._replace(**{name: getattr(entry, name) + repeats * each for name, each in more.items()})
 
@@ -278,7 +282,7 @@ class ScriptRun(ScheduledRun):
             )
 
 
-def _largest_by_survey(tables: Sequence[Table]) -> list[Shape]:
+def _largest_by_survey(tables: Sequence[ShapeTable]) -> list[Shape]:
     return [{name: int(column.max()) for name, column in table.shapes.items()} for table in tables]
 
 

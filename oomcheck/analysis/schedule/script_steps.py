@@ -12,7 +12,7 @@ from oomcheck.analysis.replay.prepared_trace import PreparedProgram
 from oomcheck.analysis.replay.size_slots import Lean, Scratch
 from oomcheck.trace.evaluate import Columns, as_columns, distinct
 from oomcheck.trace.format import Trace
-from oomcheck.trace.schedule import TRAINING_KINDS, Step, StepKind
+from oomcheck.trace.schedule import TRAINING_KINDS, ScheduledStep, StepKind
 from oomcheck.trace.script import ScriptStep
 from oomcheck.trace.symbols import BATCH
 
@@ -27,7 +27,7 @@ class StepTrace(EstimatedTrace):
         ]
         self.repeats_itself = not self.about.change
         own = {"guards": self.about.guards, "example": self.shapes[0], "programs": [whole.programs[index]]}
-        super().__init__(replace(whole, **own, schedule=[Step(self.kind, 0)], script=None))  # type: ignore[arg-type]
+        super().__init__(replace(whole, **own, schedule=[ScheduledStep(self.kind, 0)], script=None))  # type: ignore[arg-type]
 
     @property
     def trains(self) -> bool:

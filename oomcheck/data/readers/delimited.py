@@ -8,7 +8,7 @@ from typing import Any
 
 from oomcheck.data.limits import MAX_LINE_CHARACTERS
 from oomcheck.data.readers import audio, names
-from oomcheck.data.readers.layout import SPACES, Layout, find_layout, is_blank, is_spaced, is_summary, split
+from oomcheck.data.readers.layout import SPACES, FileLayout, find_layout, is_blank, is_spaced, is_summary, split
 from oomcheck.data.readers.length_file import Chunk, LengthFile, Wanted, chunked
 from oomcheck.data.readers.numbers import decimal_mark, is_number, parse_number
 from oomcheck.data.readers.quoting import TableLines
@@ -50,7 +50,7 @@ def read_delimited(source: LengthFile) -> Iterator[Chunk]:
         csv.field_size_limit(previous_limit)
 
 
-def _check_top(source: LengthFile, layout: Layout, top: list[tuple[int, str]], places: list[int]) -> None:
+def _check_top(source: LengthFile, layout: FileLayout, top: list[tuple[int, str]], places: list[int]) -> None:
     """No sample may be lost among the lines that come before the first row."""
     if layout.row_names:
         source.note(f"The header of {source.path} is one cell short, so each row was taken to start with its name.")
@@ -75,7 +75,7 @@ def _start(lines: Lines) -> list[tuple[int, str]]:
     return start
 
 
-def _places(source: LengthFile, layout: Layout, sample: list[list[str]]) -> tuple[list[int], dict[int, Lookup]]:
+def _places(source: LengthFile, layout: FileLayout, sample: list[list[str]]) -> tuple[list[int], dict[int, Lookup]]:
     places, lookups = [], {}
     for index, wanted in enumerate(source.wanted):
         if located := names.locate(source, layout.names, index):
@@ -96,12 +96,12 @@ def _places(source: LengthFile, layout: Layout, sample: list[list[str]]) -> tupl
     return places, lookups
 
 
-def _check_unique(source: LengthFile, layout: Layout, place: int) -> None:
+def _check_unique(source: LengthFile, layout: FileLayout, place: int) -> None:
     if layout.names.count(layout.names[place]) > 1:
         raise source.error(f"two columns are named `{layout.names[place]}`", "Rename one of them.")
 
 
-def _listed(source: LengthFile, layout: Layout, sample: list[list[str]], column: str) -> tuple[int, Lookup] | None:
+def _listed(source: LengthFile, layout: FileLayout, sample: list[list[str]], column: str) -> tuple[int, Lookup] | None:
     """Where a manifest without lengths names the files that have them."""
     place = next((place for row in sample[:1] for place, cell in enumerate(row) if audio.is_audio(cell)), None)
     if place is None or place >= len(layout.names):
@@ -134,7 +134,7 @@ def _common_voice(source: LengthFile, path: str) -> Lookup:
     return lookup
 
 
-def _rows(source: LengthFile, layout: Layout, lines: TableLines, places: list[int]) -> Iterator[list[Any]]:
+def _rows(source: LengthFile, layout: FileLayout, lines: TableLines, places: list[int]) -> Iterator[list[Any]]:
     delimiter, width = layout.delimiter, len(layout.names)
     separator = None if delimiter == SPACES else delimiter
     id_place = names.id_place(source, layout.names) if layout.headed else 0 if width > 1 and 0 not in places else None
@@ -160,7 +160,7 @@ def _rows(source: LengthFile, layout: Layout, lines: TableLines, places: list[in
         raise source.error("the last row looks like a summary, and not a sample", "Remove it.", last[0])
 
 
-def _looks_like_row(source: LengthFile, line: str, layout: Layout, places: Sequence[int]) -> bool:
+def _looks_like_row(source: LengthFile, line: str, layout: FileLayout, places: Sequence[int]) -> bool:
     cells = split(line, layout.delimiter)
     if len(cells) != len(layout.names) or line.startswith(("#", "sep=")):
         return False

@@ -16,21 +16,21 @@ _WRAPPERS = ("samples", "utts", "data", "rows", "records", "items", "cuts", "exa
 _MOST_HEADER_KEYS = 64
 
 
-class Records(NamedTuple):
+class JsonRecords(NamedTuple):
     rows: Iterator[Record]
     header: dict[str, Any]
     """What an object holds ahead of its list of records."""
 
 
-def read_records(source: LengthFile) -> Records:
+def read_records(source: LengthFile) -> JsonRecords:
     start = [line for line in head(source.path) if not is_comment(line)]
     named = source.data.format in ("jsonl", "nemo") or re.search(r"\.(jsonl|ndjson)(\.\w+)?$", source.path)
     if not start or ((len(start) > 1 or (named and start[0].lstrip()[0] == "{")) and _is_value(start[0])):
-        return Records(_lines(source), {})
+        return JsonRecords(_lines(source), {})
     document = _RecordFinder(source)
     for known_format in (coco_records, split_records):
         if (rows := known_format(document)) is not None:
-            return Records(rows, {})
+            return JsonRecords(rows, {})
         document.move_to(0)
     return document.records()
 
@@ -63,23 +63,23 @@ def _lines(source: LengthFile) -> Iterator[Record]:
 class _RecordFinder(Document):
     """Finds the records in a document of no particular format."""
 
-    def records(self) -> Records:
+    def records(self) -> JsonRecords:
         if self.peek() != "{":
-            return Records(self.sequence(), {})
+            return JsonRecords(self.sequence(), {})
         start = self.at
         header: dict[str, Any] = {}
         keys = self.keys()
         for key in keys:
             if key in _WRAPPERS and self.peek() in ("[", "{") and not self.is_column(key):
-                return Records(self.wrapped(keys), header)
+                return JsonRecords(self.wrapped(keys), header)
             header[key] = self.value()
             if len(header) == _MOST_HEADER_KEYS or (self.is_record(header[key]) and not self.is_column(key)):
                 break
         self.move_to(start)
         if self.is_record(header) and not any(self.is_record(value) for value in header.values()):
-            return Records(self.sequence(), {})
+            return JsonRecords(self.sequence(), {})
         if self.is_record(header) and all(isinstance(value, dict | list) for value in header.values()):
-            return Records(self.sequence(), {})
+            return JsonRecords(self.sequence(), {})
         lists = [
             key
             for key, value in header.items()
@@ -89,10 +89,10 @@ class _RecordFinder(Document):
             keys = self.keys()
             while next(keys) != lists[0]:
                 self.value()
-            return Records(self.wrapped(keys), header)
+            return JsonRecords(self.wrapped(keys), header)
         if lists:
             raise self.source.error(f"it holds several lists: {', '.join(lists)}", "Give each a file of its own.")
-        return Records(self.wrapped(iter(())), {})
+        return JsonRecords(self.wrapped(iter(())), {})
 
     def is_column(self, key: str) -> bool:
         return any(find([key], wanted.column) is not None for wanted in self.source.wanted)

@@ -23,7 +23,7 @@ _LONGEST_NAME = 64
 Rows = list[list[str]]
 
 
-class Layout(NamedTuple):
+class FileLayout(NamedTuple):
     delimiter: str
     names: list[str]
     """Without a header, `0`, `1` and so on."""
@@ -67,7 +67,7 @@ def is_spaced(lines: Sequence[str], delimiter: str) -> bool:
     )
 
 
-def find_layout(source: LengthFile, lines: Sequence[str]) -> Layout:
+def find_layout(source: LengthFile, lines: Sequence[str]) -> FileLayout:
     """What `data.delimiter` and `data.header` say, and for the rest what the lines show."""
     lines = [line[:_LONGEST_SNIFFED] for line in lines[: _MOST_TITLE_LINES + _COMPARED_LINES]]
     delimiters = [source.data.delimiter] if source.data.delimiter else _DELIMITERS
@@ -76,7 +76,7 @@ def find_layout(source: LengthFile, lines: Sequence[str]) -> Layout:
     return named or _by_shape(source, lines, tables)
 
 
-def _by_names(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> Layout | None:
+def _by_names(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> FileLayout | None:
     """The header is the first line that names the wanted columns and is as wide as the lines below it."""
     found = []
     for rank, (delimiter, rows) in enumerate(tables.items()):
@@ -94,7 +94,7 @@ def _by_names(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> 
             fitting = sum(len(_trimmed(cells)) <= len(names) <= len(cells) for cells in below)
             no_number = delimiter == WHOLE_LINE and not any(is_number(cells[0]) for cells in below[:1])
             poor = fitting * 2 < len(below) or no_number
-            found.append((poor, delimiter == SPACES, at, rank, Layout(delimiter, names, at + 1, True, row_names)))
+            found.append((poor, delimiter == SPACES, at, rank, FileLayout(delimiter, names, at + 1, True, row_names)))
             if not poor:
                 break
     if not found:
@@ -103,7 +103,7 @@ def _by_names(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> 
     return _with_one_name(layout, lines, tables) if layout.delimiter == WHOLE_LINE else layout
 
 
-def _with_one_name(layout: Layout, lines: list[str], tables: dict[str, Rows]) -> Layout:
+def _with_one_name(layout: FileLayout, lines: list[str], tables: dict[str, Rows]) -> FileLayout:
     """The header of R's table of one column has no delimiter, so only the rows show it."""
     for delimiter, rows in tables.items():
         below = rows[layout.start : layout.start + _COMPARED_LINES]
@@ -145,14 +145,14 @@ def _numbers_are_names(source: LengthFile, delimiter: str, first: list[str]) -> 
     return False
 
 
-def _by_shape(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> Layout:
+def _by_shape(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> FileLayout:
     """For a file in which no line names the wanted columns."""
     delimiter, width = _delimiter_and_width(source, lines, tables)
     rows, header = tables.get(delimiter) or [[line] for line in lines], source.data.header
-    numbered = Layout(delimiter, [str(place) for place in range(width)], _title_lines(lines, rows), False)
+    numbered = FileLayout(delimiter, [str(place) for place in range(width)], _title_lines(lines, rows), False)
     filled = (at for at, row in enumerate(rows) if len(row) == width and _is_filled(row))
     at = next((at for at in filled if at >= numbered.start), 0)
-    headed = Layout(delimiter, _trimmed(rows[at]), at + 1, True)
+    headed = FileLayout(delimiter, _trimmed(rows[at]), at + 1, True)
     if header is not None:
         return (numbered._replace(start=at + 1) if _by_place(source, width) else headed) if header else numbered
     if any(_has_value(row) for row in rows[: at + 1] if len(row) == width):

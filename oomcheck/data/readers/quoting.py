@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from oomcheck.data.readers.audio import is_audio
-from oomcheck.data.readers.layout import SPACES, WHOLE_LINE, Layout, is_blank, split
+from oomcheck.data.readers.layout import SPACES, WHOLE_LINE, FileLayout, is_blank, split
 from oomcheck.data.readers.length_file import LengthFile
 from oomcheck.data.readers.numbers import is_number
 from oomcheck.errors import InputError
@@ -22,7 +22,7 @@ _SELDOM_QUOTED = "\t|"
 class TableLines:
     """The numbered lines of a table. `cells` may use up further ones, for a cell that goes on over them."""
 
-    def __init__(self, source: LengthFile, layout: Layout, lines: Iterator[Line], sample: Sequence[str]) -> None:
+    def __init__(self, source: LengthFile, layout: FileLayout, lines: Iterator[Line], sample: Sequence[str]) -> None:
         self._source, self._lines = source, lines
         self._ahead: deque[Line] = deque()
         self._width, self._delimiter = len(layout.names), layout.delimiter

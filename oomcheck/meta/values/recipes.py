@@ -228,7 +228,7 @@ def made_up(tensor: Tensor, most: int | None = None) -> Tensor:
     return define(tensor, compute, frozenset(), Origin.STAND_IN)
 
 
-class Call:
+class KnownCall:
     """An operator applied to known values."""
 
     def __init__(self, operator: Any, args: Any, kwargs: Mapping[str, Any], *, reads_values: bool = True) -> None:
@@ -293,4 +293,4 @@ def set_result(tensor: Tensor, operator: Any, args: Any, kwargs: Mapping[str, An
     """Gives a meta tensor the values of one of an operator's results, if those of its arguments are known."""
     given = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
     if all(not is_meta(value) or storage_of(value).value for value in given):
-        storage_of(tensor).value = Call(operator, args, kwargs).result(index, Layout.of(tensor))
+        storage_of(tensor).value = KnownCall(operator, args, kwargs).result(index, Layout.of(tensor))

@@ -5,9 +5,9 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from oomcheck.locations import is_users
-from oomcheck.tracing.variables.paths import Path, Reach, Variables
+from oomcheck.tracing.variables.paths import Path, SearchLimits, Variables
 
-_REACH = Reach(depth=5, whole=16, all_globals=False)
+_REACH = SearchLimits(depth=5, whole=16, all_globals=False)
 
 
 def counts_of(source: DataLoader[Any]) -> dict[Path, int]:

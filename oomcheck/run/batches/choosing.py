@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oomcheck.run.batches.corpus import Estimates
-from oomcheck.run.batches.reading import Repeats
+from oomcheck.run.batches.reading import RepeatedIndices
 
 _FIRST, _SPREAD, _MOST_RECORDS, _MOST_UNREADABLE = 3, 16, 32, 8
 _LEAST_RISE = 0.01
@@ -61,7 +61,7 @@ def in_brief(indices: list[int], estimates: Estimates) -> list[int]:
     ranked = np.argsort(totals, kind="stable")
     spread = ranked[np.linspace(0, len(ranked) - 1, _SPREAD_IN_A_BATCH).astype(int)]
     loaded = {*respects.argmax(0)[np.ptp(respects, 0) > 0].tolist(), *spread.tolist()}
-    rungs, brief, surplus = sorted(loaded, key=totals.__getitem__), Repeats(indices), 0.0
+    rungs, brief, surplus = sorted(loaded, key=totals.__getitem__), RepeatedIndices(indices), 0.0
     for at in (at for at in ranked.tolist() if at not in loaded):
         above = int(np.searchsorted(totals[rungs], totals[at]))
         lower = rungs[max(above - 1, 0)]

@@ -41,7 +41,7 @@ class Thrift(IntEnum):
 
 
 @dataclass(eq=False)
-class Loader:
+class SeenLoader:
     """One of the script's loaders, over all its epochs."""
 
     dims: Dims
@@ -129,7 +129,7 @@ class Fed(NamedTuple):
 class Feed(ABC):
     epoch: Epoch | None = None
 
-    def __init__(self, source: DataLoader[Any], loader: Loader) -> None:
+    def __init__(self, source: DataLoader[Any], loader: SeenLoader) -> None:
         self.source, self.loader = source, loader
         self.next_place = 0
         self.waiting: deque[Fed] = deque()
@@ -165,7 +165,7 @@ class SurveyedFeed(Feed):
 
     epoch: Epoch
 
-    def __init__(self, source: DataLoader[Any], loader: Loader, epoch: Epoch) -> None:
+    def __init__(self, source: DataLoader[Any], loader: SeenLoader, epoch: Epoch) -> None:
         super().__init__(source, loader)
         self.epoch = epoch
         self.wanted: set[int] = set()
@@ -226,7 +226,9 @@ class SurveyedFeed(Feed):
 class StreamFeed(Feed):
     """For an iterable dataset, which is read only as far as the script takes it."""
 
-    def __init__(self, source: DataLoader[Any], loader: Loader, seconds: float, progress: Callable[..., None]) -> None:
+    def __init__(
+        self, source: DataLoader[Any], loader: SeenLoader, seconds: float, progress: Callable[..., None]
+    ) -> None:
         super().__init__(source, loader)
         self.found, self._stream = Findings(reading.length_of(source), None), _stream_of(source)
         self.items = Drawn(self._stream, lambda item: item[1].measures_with(), seconds)

@@ -21,11 +21,11 @@ from oomcheck.meta.state import Tracing, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.processes import cores
 from oomcheck.run.batches import call_counts, contents, reading
-from oomcheck.run.batches.feeds import Epoch, Feed, Loader, StreamFeed, SurveyedFeed
+from oomcheck.run.batches.feeds import Epoch, Feed, SeenLoader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings
 from oomcheck.run.batches.listed import Listed
 from oomcheck.run.batches.orders import Tail, list_order
-from oomcheck.run.batches.reading import Change
+from oomcheck.run.batches.reading import DatasetChange
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
@@ -59,9 +59,9 @@ class Loaders:
         """How many batches are enough, where not all are needed, as when the lengths come from a file."""
         self._progress = functools.partial(progress, untimed=True)
         self._shelf = shelf
-        self._by_key: dict[Hashable, Loader] = {}
+        self._by_key: dict[Hashable, SeenLoader] = {}
         self._on_gpu: set[Hashable] = set()
-        self._telling: dict[Loader, reading.Telling] = {}
+        self._telling: dict[SeenLoader, reading.Telling] = {}
         self._settings: dict[Hashable, Hashable] = {}
         self._rises: dict[Hashable, dict[Path, int]] = {}
         """How far an epoch moves the counts that each keeps of its calls."""
@@ -69,7 +69,7 @@ class Loaders:
         """Held, so that no other takes the `id` of one."""
         self._streams: list[tuple[StreamFeed, str]] = []
         self._tails: list[tuple[Feed, Tail, str]] = []
-        self.loaders: list[Loader] = []
+        self.loaders: list[SeenLoader] = []
         self.epochs: list[Epoch] = []
 
     def iterate(self, source: DataLoader[Any]) -> Iterator[Any]:
@@ -104,7 +104,7 @@ class Loaders:
 
     def _stream(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed:
         if key not in self._by_key:
-            self.loaders.append(self._by_key.setdefault(key, Loader(Dims(None))))
+            self.loaders.append(self._by_key.setdefault(key, SeenLoader(Dims(None))))
         feed = StreamFeed(source, self._by_key[key], self._seconds, self._progress)
         # One that ran out of time in an earlier pass is a doubt in any case, and would take that time again.
         if (latest := self._shelf.find(name_for("stream", line, len(self._streams)))) is not None:
@@ -114,7 +114,7 @@ class Loaders:
 
     def _listed(self, dataset: Listed, source: DataLoader[Any]) -> Feed:
         if dataset.role not in self._by_key:
-            self.loaders.append(self._by_key.setdefault(dataset.role, Loader(dataset.dims)))
+            self.loaders.append(self._by_key.setdefault(dataset.role, SeenLoader(dataset.dims)))
         loader = self._by_key[dataset.role]
         if not loader.surveys or loader.surveys[-1].found is not dataset.found:
             loader.surveys.append(Epoch(len(self.epochs), dataset.found, dataset.dims))
@@ -126,19 +126,23 @@ class Loaders:
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             settings = _settings_of(source)
             call_counts.move(source, rises := self._rises.get(key, {}), 1)  # to where this epoch leaves them
-            change = self._change_in(loader, source) if loader else Change.SHAPES
+            change = self._change_in(loader, source) if loader else DatasetChange.SHAPES
             (found, tail), is_changed = list_order(source), self._settings.get(key) != settings
-            if loader and change is Change.NONE and not self._is_worth_reading(loader, found, is_changed=is_changed):
+            if (
+                loader
+                and change is DatasetChange.NONE
+                and not self._is_worth_reading(loader, found, is_changed=is_changed)
+            ):
                 return self._feed(source, loader, tail, line)
             call_counts.move(source, rises, -1)
             if not found.order:
                 return None
             self._read(key, source, found, line, settings)
             dims = Dims.of([*found.descriptions.values(), *(described for described, _ in found.worst)])
-            if loader is None or change is Change.SHAPES or loader.dims != dims:
-                loader = self._by_key[key] = Loader(dims)
+            if loader is None or change is DatasetChange.SHAPES or loader.dims != dims:
+                loader = self._by_key[key] = SeenLoader(dims)
                 self.loaders.append(loader)
-            if loader not in self._telling or change is Change.VALUES:
+            if loader not in self._telling or change is DatasetChange.VALUES:
                 assert found.telling
                 self._telling[loader] = found.telling
         self._add_epoch(loader, source, Epoch(len(self.epochs), found, dims), line, on_gpu=on_gpu)
@@ -161,7 +165,7 @@ class Loaders:
         if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
             raise _OnGpu
 
-    def _add_epoch(self, loader: Loader, source: DataLoader[Any], epoch: Epoch, line: str, *, on_gpu: bool) -> None:
+    def _add_epoch(self, loader: SeenLoader, source: DataLoader[Any], epoch: Epoch, line: str, *, on_gpu: bool) -> None:
         """Takes one that has just been read, with what that has cost and what it leaves open."""
         found = epoch.found
         if on_gpu:
@@ -195,7 +199,7 @@ class Loaders:
         guess = doubt(what, "Make the batches on the CPU, or set `num_workers` to 0.", line=line)
         self._tracing.guess(guess, source.num_workers * (self._tracing.gpu.overhead_bytes + each))
 
-    def _feed(self, source: DataLoader[Any], loader: Loader, tail: Tail | None, line: str) -> Feed:
+    def _feed(self, source: DataLoader[Any], loader: SeenLoader, tail: Tail | None, line: str) -> Feed:
         feed = SurveyedFeed(source, loader, loader.surveys[-1])
         self._tails += [(feed, tail, line)] if tail else []
         return feed
@@ -204,17 +208,17 @@ class Loaders:
         seconds, most = (math.inf, self.samples) if self.samples else (self._seconds, MOST_BATCHES)
         return Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
 
-    def _change_in(self, loader: Loader, source: DataLoader[Any]) -> Change:
+    def _change_in(self, loader: SeenLoader, source: DataLoader[Any]) -> DatasetChange:
         """The script may have changed its dataset or its transform, as progressive resizing does."""
         length = reading.length_of(source)
         if math.isfinite(length) and length != loader.surveys[-1].found.length:
-            return Change.SHAPES
+            return DatasetChange.SHAPES
         try:
             return self._telling[loader].change_in(source)
         except LookupError:
-            return Change.SHAPES
+            return DatasetChange.SHAPES
 
-    def _has_one_shape(self, loader: Loader) -> bool:
+    def _has_one_shape(self, loader: SeenLoader) -> bool:
         """A rare draw may not have come up yet in a small dataset."""
         if loader.surveys[-1].varies or not self._telling[loader].probe.draws:
             return not loader.surveys[-1].varies
@@ -225,7 +229,7 @@ class Loaders:
         is_enough = is_much or joined[BATCH].sum() >= _SAMPLES_TO_BELIEVE
         return is_enough and not any(np.ptp(joined[name]) for name in dims_of(joined))
 
-    def _is_worth_reading(self, loader: Loader, found: Findings, *, is_changed: bool) -> bool:
+    def _is_worth_reading(self, loader: SeenLoader, found: Findings, *, is_changed: bool) -> bool:
         """Whether an epoch may hold a batch unlike those so far. In any random order, the worst possible bounds all."""
         earlier, has_one_shape = [each.found for each in loader.surveys], self._has_one_shape(loader)
         if found.largest_batch > max(each.largest_batch for each in earlier):

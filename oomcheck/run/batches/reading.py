@@ -30,7 +30,7 @@ OPEN_FILES = "/proc/self/fd"
 _MOST_BYTES_COPIED = 2**19
 
 
-class Repeats(list[int]):
+class RepeatedIndices(list[int]):
     """The indices of a batch in which each sample is loaded once, however often it comes."""
 
 
@@ -48,7 +48,7 @@ class _Repeating(InPlaceOf):
     def __getitems__(self, indices: list[int]) -> Any:
         fetch = _MapDatasetFetcher(self._dataset, True, lambda samples: samples, False).fetch
         distinct = list(dict.fromkeys(indices))
-        if not isinstance(indices, Repeats) or not isinstance(samples := fetch(distinct), list):
+        if not isinstance(indices, RepeatedIndices) or not isinstance(samples := fetch(distinct), list):
             return fetch(list(indices))
         loaded = dict(zip(distinct, samples, strict=True))
         return [contents.fresh_copy(loaded[index]) for index in indices]
@@ -75,7 +75,7 @@ def reading(
     if order is not None:
         options = {"batch_sampler": order} if batched else {"sampler": order, "batch_size": None}
     measuring = _Measuring(collate or loader.collate_fn, batched)
-    dataset = _Repeating(loader.dataset) if Repeats in map(type, order or ()) else loader.dataset
+    dataset = _Repeating(loader.dataset) if RepeatedIndices in map(type, order or ()) else loader.dataset
     options |= worker_options(loader, workers, draws_anew=draws_anew)
     twin = DataLoader(dataset, collate_fn=measuring, **options)
     with iterating(twin) as iterator:
@@ -192,7 +192,7 @@ def probe(loader: DataLoader[Any], indices: Any) -> Probe:
         return Probe(described.sizes, random_state(loader) != before or workers_for(loader, 0) > 0, described.values)
 
 
-class Change(enum.Enum):
+class DatasetChange(enum.Enum):
     """What the script has done to a dataset since its survey."""
 
     NONE = enum.auto()
@@ -215,11 +215,19 @@ class Telling(NamedTuple):
     def of(cls, loader: DataLoader[Any], indices: Any) -> "Telling":
         return cls(indices, probe(loader, indices))
 
-    def change_in(self, loader: DataLoader[Any]) -> Change:
+    def change_in(self, loader: DataLoader[Any]) -> DatasetChange:
         """A collator that seeds itself gives other sizes each time, which then only must not be new records."""
         now = probe(loader, self.indices)
         if now.sizes != self.probe.sizes:
             is_within = len(now.sizes) == len(self.largest) and all(map(operator.le, now.sizes, self.largest))
-            return Change.NONE if is_within and probe(loader, self.indices).sizes != now.sizes else Change.SHAPES
+            return (
+                DatasetChange.NONE
+                if is_within and probe(loader, self.indices).sizes != now.sizes
+                else DatasetChange.SHAPES
+            )
         rows = zip(now.values, self.probe.values, self.fullest, strict=False)
-        return Change.VALUES if any(new > LARGE_RECORD * max(old, most) for new, old, most in rows) else Change.NONE
+        return (
+            DatasetChange.VALUES
+            if any(new > LARGE_RECORD * max(old, most) for new, old, most in rows)
+            else DatasetChange.NONE
+        )

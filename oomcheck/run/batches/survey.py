@@ -23,7 +23,7 @@ from oomcheck.run.batches.reading import (
     OPEN_FILES,
     Probe,
     RandomNumbers,
-    Repeats,
+    RepeatedIndices,
     Telling,
     probe,
     reading,
@@ -112,12 +112,12 @@ class Surveyor:
     def _telling_batch(self) -> Telling:
         """The heaviest. It is loaded in each epoch, so its largest samples stand for it where they can."""
         heaviest = self._found.heaviest
-        if self._has_numbers and type(heaviest) in (list, Repeats) and self._samples.keys() >= set(heaviest):
+        if self._has_numbers and type(heaviest) in (list, RepeatedIndices) and self._samples.keys() >= set(heaviest):
             columns = itertools.zip_longest(*(self._samples[index] for index in heaviest), fillvalue=0)
             largest = list(dict.fromkeys(heaviest[np.argmax(column)] for column in columns))
             # Any collator but PyTorch's may do something to a full batch alone, such as cut it to a budget.
             count = len(largest) + 1 if self._loader.collate_fn is default_collate else len(heaviest)
-            brief = Repeats(itertools.islice(itertools.cycle(largest or heaviest[:1]), count))
+            brief = RepeatedIndices(itertools.islice(itertools.cycle(largest or heaviest[:1]), count))
             with contextlib.suppress(Exception):  # it may also refuse a sample that comes twice
                 return Telling.of(self._loader, brief)
         return Telling.of(self._loader, heaviest)
@@ -167,7 +167,7 @@ class Surveyor:
 
     def _unread(self) -> list[int]:
         """The places whose batches have not been loaded with all their samples."""
-        whole = (place for place, indices in self._found.loaded_as.items() if not isinstance(indices, Repeats))
+        whole = (place for place, indices in self._found.loaded_as.items() if not isinstance(indices, RepeatedIndices))
         done = {*whole, *self._found.unreadable}
         return [place for place in _spread(len(self._order)) if place not in done]
 

@@ -18,7 +18,7 @@ Key = tuple[str, int]
 """A process's CUDA_VISIBLE_DEVICES, and how many traced ones started with the same before it."""
 
 
-class Request(NamedTuple):
+class PassRequest(NamedTuple):
     settings: Settings
     gpu: Gpu
     choices: Choices

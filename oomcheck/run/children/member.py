@@ -12,7 +12,7 @@ from oomcheck.errors import OomcheckError
 from oomcheck.forks import Isolation
 from oomcheck.run.batches.shelf import Shelf
 from oomcheck.run.children import environment, joining
-from oomcheck.run.children.board import Board, Key, Request, Use
+from oomcheck.run.children.board import Board, Key, PassRequest, Use
 from oomcheck.run.command_pass import CommandPass
 from oomcheck.run.one_pass import Finished, Idle, Plan, Stopped
 from oomcheck.tracing.patches.allocator_settings import follow_environment
@@ -38,7 +38,7 @@ class Ended(NamedTuple):
 
 
 class Member(Isolation):
-    def __init__(self, board: Board, request: Request, command: Command) -> None:
+    def __init__(self, board: Board, request: PassRequest, command: Command) -> None:
         self.board, self.request, self._command = board, request, command
         self._key, self._began, self._process = board.enrol(), time.monotonic(), os.getpid()
         self._is_subject = self._trains = False

@@ -14,7 +14,7 @@ from oomcheck.errors import InputError, OomcheckError, TraceError
 from oomcheck.forks import Isolation
 from oomcheck.guesses import Guess, as_clause, doubt
 from oomcheck.run.children import environment, joining
-from oomcheck.run.children.board import Board, Key, Request, Use
+from oomcheck.run.children.board import Board, Key, PassRequest, Use
 from oomcheck.run.children.member import FAILED, LATEST, MORE, REQUEST, SHELVED, STARTED, SUBJECT, USE, Ended, Member
 from oomcheck.run.children.processes import Trainers
 from oomcheck.run.one_pass import Finished, Idle, Plan, Stopped
@@ -36,7 +36,7 @@ class Gathered(NamedTuple):
 
 
 class Root(Member):
-    def __init__(self, request: Request, command: Command, isolation: Isolation) -> None:
+    def __init__(self, request: PassRequest, command: Command, isolation: Isolation) -> None:
         self._isolation, self._gathering = isolation, _thread.allocate_lock()
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         os.environ.update(command.environment)

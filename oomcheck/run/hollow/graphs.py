@@ -9,7 +9,7 @@ _OUTPUTS, _INPUTS, _WEIGHTS = "oomcheck outputs", "oomcheck inputs", "oomcheck w
 """Keys in the metadata of a node, which dies with it."""
 
 
-class Graph:
+class PendingGraph:
     """Lives as long as the autograd nodes of one traced call's outputs."""
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:

@@ -27,7 +27,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values.recipes import symbols_in
 from oomcheck.run.hollow import symbols
 from oomcheck.run.hollow.calls import Arguments, Blank, Maker, TracedCall
-from oomcheck.run.hollow.graphs import Graph, keep_alive, mark_call, new_outputs, reached_from
+from oomcheck.run.hollow.graphs import PendingGraph, keep_alive, mark_call, new_outputs, reached_from
 from oomcheck.run.hollow.symbols import Values
 from oomcheck.run.hollow.templates import Backward, Match, Piece, Point, Template, kind_of
 from oomcheck.run.precedents import Precedents
@@ -76,7 +76,7 @@ class Pieces:
         self._last_own_node = 0
         self._inner: list[RecordedAllocation] = []
         self._replaceable: list[RecordedAllocation] = []
-        self._graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
+        self._graphs: weakref.WeakSet[PendingGraph] = weakref.WeakSet()
         """Those that still wait for their backward pass. One may have saved nothing, as a single layer does."""
         self._can_repeat, self._in_call = True, False
 
@@ -217,7 +217,7 @@ class Pieces:
             symbols.pin_floats(tracing.algebra, output.values.symbols if output.values else ())
             if output.blank and output.blank.allocation:
                 output.blank.allocation.is_inner, output.blank.allocation.escapes = False, None
-        self._graphs.add(Graph(new_outputs(outputs or (), arguments.tensors)))
+        self._graphs.add(PendingGraph(new_outputs(outputs or (), arguments.tensors)))
         for tensor in outputs or ():
             _keep_symbols_in_gradient(tensor)
         call.held = sum(hint(each.request.size) for each in made if each.is_inner and each.freed_in is None)

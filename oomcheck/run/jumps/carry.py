@@ -10,7 +10,7 @@ from torch import Tensor
 from oomcheck.integrations.pytorch import keeping_rates
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
-from oomcheck.run.jumps.cycles import Progress, Site, movers, slow_movers
+from oomcheck.run.jumps.cycles import LoopHistory, Progress, movers, slow_movers
 from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.steps import BALLAST, Pile
 from oomcheck.tracing.variables.measures import is_array
@@ -22,7 +22,7 @@ _BALLAST_PIECES = 8
 class Carry(NamedTuple):
     recorder: Recorder
     piles: Mapping[str, Pile]
-    site: Site
+    site: LoopHistory
     progress: Progress
     cycles: int
     emptying: Emptying | None

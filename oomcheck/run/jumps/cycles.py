@@ -10,7 +10,7 @@ from oomcheck.locations import is_users
 from oomcheck.run.batches.feeds import Feed
 from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.input_sizes import InputSizes
-from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.jumps.loops import RunningLoop
 from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON, Stair, Stairs
@@ -71,7 +71,7 @@ def _patience(key: Path | Side) -> float:
 
 
 @dataclass
-class Site:
+class LoopHistory:
     """What all the runs of one loop in the source have shown."""
 
     rates: Rates = field(default_factory=lambda: Rates(_patience))
@@ -235,7 +235,7 @@ class Progress:
         has_restarted = self.cycles[-1].epochs or has_new_feed
         return feeds >= before and (not has_restarted or sum(bool(each.epochs) for each in self.cycles) > 1)
 
-    def is_in_phase(self, loop: Loop, accumulated: int) -> bool:
+    def is_in_phase(self, loop: RunningLoop, accumulated: int) -> bool:
         """Whether a cycle may end here. It takes several epochs if an accumulation runs on into the next."""
         if self.now is None or loop.index - self.now.counts.iterations > _MOST_EPOCHS_A_CYCLE:
             self.accumulated = accumulated
@@ -252,14 +252,14 @@ def _usual(sizes: list[tuple[int, int, int]]) -> int:
     return updates if steps == min(each[1] for each in sizes) else min(sizes)[0]
 
 
-def movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Any]]:
+def movers(site: LoopHistory, progress: Progress) -> Iterator[tuple[Path, Any]]:
     """The variables that move in a way that can be carried forward, each with its motion."""
     for key in site.rates.moved:
         if type(key) is Path and key in progress.values and (motion := site.rates.of(key)) and motion != STILL:
             yield key, motion
 
 
-def slow_movers(site: Site, progress: Progress) -> Iterator[tuple[Path, Stair]]:
+def slow_movers(site: LoopHistory, progress: Progress) -> Iterator[tuple[Path, Stair]]:
     """The variables that move only once in many cycles, each with its stair."""
     for key, stair in progress.stairs.learned.items():
         if type(key) is Path and key in progress.values and site.rates.of(key) in (STILL, None):

@@ -9,10 +9,12 @@ import numpy as np
 
 from oomcheck.run.jumps.formula_inputs import OPAQUE
 from oomcheck.run.jumps.rates import STILL, Motion
-from oomcheck.tracing.formulas import Formula
+from oomcheck.tracing.formulas import UnevenTest
 
 
-def cycles_to_turn(formula: Formula, inputs: list[Any], motions: list[Motion], most: int, *, is_sample: bool) -> float:
+def cycles_to_turn(
+    formula: UnevenTest, inputs: list[Any], motions: list[Motion], most: int, *, is_sample: bool
+) -> float:
     """Infinite if it does not turn in so many. With `is_sample`, an inner loop makes it for the values between."""
     if any(each is OPAQUE for each in inputs) or all(motions[place] == STILL for place in formula.uneven):
         return math.inf

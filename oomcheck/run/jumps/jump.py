@@ -18,10 +18,10 @@ from oomcheck.run.batches.records import LARGE_RECORD
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.carry import Carry
 from oomcheck.run.jumps.comparisons import Comparisons, Side
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Moment, Progress, Site, is_the_users
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, LoopHistory, Moment, Progress, is_the_users
 from oomcheck.run.jumps.landings import Landings
 from oomcheck.run.jumps.library_code import LibraryCode, unheard
-from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.jumps.loops import RunningLoop
 from oomcheck.run.jumps.periods import Emptying
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.run.jumps.search import REACH, read_variables
@@ -50,9 +50,9 @@ class Jumper:
         unjumped: Collection[str],
     ) -> None:
         self._tracing, self._steps, self._budget, self._library, self._feeds = tracing, steps, budget, library, feeds
-        self._sites: dict[str, Site] = defaultdict(Site)
+        self._sites: dict[str, LoopHistory] = defaultdict(LoopHistory)
         self.landings = Landings(tracing, steps, budget)
-        self.measuring: list[Loop] = []
+        self.measuring: list[RunningLoop] = []
         self._unjumped = unjumped
         self.jumped: dict[str, int] = {}
         """The steps in a cycle of each loop that was, by its line."""
@@ -66,13 +66,13 @@ class Jumper:
         for loop in self.measuring:
             loop.progress.comparisons.note_lookup(use, table, index, self.landings.tables)
 
-    def end(self, loop: Loop) -> None:
+    def end(self, loop: RunningLoop) -> None:
         self.landings.loop_ends(loop)
         if loop in self.measuring:
             self.measuring.remove(loop)
             self._listen_for_innermost()
 
-    def turn(self, loop: Loop, updates: int, accumulated: int) -> None:
+    def turn(self, loop: RunningLoop, updates: int, accumulated: int) -> None:
         """An iteration that held a step is over, after so many updates that really ran and so many batches more."""
         site = self._sites[loop.line]
         progress = loop.progress = loop.progress or Progress(loop.updates_at_start)
@@ -97,7 +97,7 @@ class Jumper:
         """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""
         self._library.listen(bool(self.measuring) and self._sites[self.measuring[-1].line].cycles < 2)
 
-    def _counts(self, loop: Loop) -> Counts:
+    def _counts(self, loop: RunningLoop) -> Counts:
         steps = self._steps
         run = steps.count, steps.position, steps.updates, steps.epochs, len(steps.timeline)
         return Counts(
@@ -110,7 +110,7 @@ class Jumper:
             self._tracing.recorder.most_ever_held,
         )
 
-    def _end_cycle(self, loop: Loop, site: Site, progress: Progress, variables: Variables) -> None:
+    def _end_cycle(self, loop: RunningLoop, site: LoopHistory, progress: Progress, variables: Variables) -> None:
         comparisons, progress.comparisons = progress.comparisons, Comparisons(has_gaps=progress.comparisons.has_gaps)
         ran = self._library.ran if self._budget.is_overdrawn else None
         with unheard():
@@ -143,7 +143,9 @@ class Jumper:
         progress.random_state, progress.files_opened = state, opened
         return draws
 
-    def _learn(self, loop: Loop, site: Site, comparisons: Comparisons, before: Moment, feeds: set[Feed]) -> bool:
+    def _learn(
+        self, loop: RunningLoop, site: LoopHistory, comparisons: Comparisons, before: Moment, feeds: set[Feed]
+    ) -> bool:
         """Takes the cycle that has just ended, in which these feeds moved. Says whether it stands for the next ones."""
         progress = loop.progress
         cycle, values = progress.cycles[-1], progress.values
@@ -192,8 +194,8 @@ class Jumper:
 
     def _jump(
         self,
-        loop: Loop,
-        site: Site,
+        loop: RunningLoop,
+        site: LoopHistory,
         cycles: int,
         feeds: dict[Feed, int],
         variables: Variables,
@@ -226,7 +228,7 @@ class Jumper:
             self.landings.caches[loop.line].note_jump(kept, self._steps.count, cycles * cycle.steps)
         progress.jumped, self.jumped[loop.line], self.steps_at_last_jump = cycles, cycle.steps, self._steps.rehearsed
 
-    def _draw(self, loop: Loop, drawn: list[tuple[Drawn, int]], cycles: int, step: float) -> int:
+    def _draw(self, loop: RunningLoop, drawn: list[tuple[Drawn, int]], cycles: int, step: float) -> int:
         """What the dropped batches took on the card is left out of the trace."""
         tracing = self._tracing
         events, start = tracing.recorder.events, len(tracing.recorder.events)

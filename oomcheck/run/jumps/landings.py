@@ -17,8 +17,8 @@ from oomcheck.run.jumps import variable_limits
 from oomcheck.run.jumps.budget import Budget
 from oomcheck.run.jumps.caches import Caches
 from oomcheck.run.jumps.comparisons import Comparisons, Side, Turn
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, Progress, Site, movers
-from oomcheck.run.jumps.loops import Loop
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Counts, LoopHistory, Progress, movers
+from oomcheck.run.jumps.loops import RunningLoop
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.periods import Emptying, Periodic
 from oomcheck.run.jumps.rates import Rates
@@ -59,7 +59,7 @@ class Landings:
         """Is called when a loop with no end in sight has gone on for long enough."""
         self.on_endless: Callable[[], NoReturn]
 
-    def loop_ends(self, loop: Loop) -> None:
+    def loop_ends(self, loop: RunningLoop) -> None:
         if loop.index > CYCLES_TO_LEARN and not loop.remaining:
             self._ran_through.add(loop.line)
 
@@ -76,7 +76,12 @@ class Landings:
             self._tracing.guess(doubt(what, REHEARSE_ALL, key="rehearse"))
 
     def note_hits(
-        self, site: Site, progress: Progress, hits: set[Comparison], earlier: dict[Hashable, float], outer: set[Path]
+        self,
+        site: LoopHistory,
+        progress: Progress,
+        hits: set[Comparison],
+        earlier: dict[Hashable, float],
+        outer: set[Path],
     ) -> None:
         """A periodic test has to be landed on for as long as its hits change something that a jump would not.
 
@@ -109,7 +114,7 @@ class Landings:
             self._periodic[comparison].set_back = {path: cycles for path, cycles in lost.items() if cycles > 1}
             self._periodic[comparison].note_hit(self._steps, progress, carried, changed_counter=changed)
 
-    def check_landing(self, site: Site, progress: Progress, before: dict[Hashable, float]) -> None:
+    def check_landing(self, site: LoopHistory, progress: Progress, before: dict[Hashable, float]) -> None:
         """A compared number that has not come along is kept where no jump can reach it."""
         sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
         tests = (side for side in sides if side.comparison.relation in TESTS)
@@ -123,7 +128,13 @@ class Landings:
         self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"))
 
     def room(
-        self, loop: Loop, site: Site, progress: Progress, made: Comparisons, feeds: dict[Feed, int], found: Variables
+        self,
+        loop: RunningLoop,
+        site: LoopHistory,
+        progress: Progress,
+        made: Comparisons,
+        feeds: dict[Feed, int],
+        found: Variables,
     ) -> float:
         """How many cycles may be skipped now."""
         cycle, steps = progress.cycles[-1], self._steps
@@ -179,14 +190,14 @@ class Landings:
         """Whether its small records are passed over. Sorted labels, as in a validation set, make one of each batch."""
         return self._budget.is_exhausted or (self._budget.is_overdrawn and feed.epoch.times_fed > 1)
 
-    def _next_may_differ(self, site: Site, cycle: Counts, feeds: dict[Feed, int], queue: int) -> bool:
+    def _next_may_differ(self, site: LoopHistory, cycle: Counts, feeds: dict[Feed, int], queue: int) -> bool:
         """Whether a pile grows unevenly, the inputs have just changed, or a queue takes in batches that vary."""
         varies = any(feed.epoch and feed.epoch.varies for feed in feeds)
         piles_unevenly = (cycle.alive > 0 and len(set(site.added)) > 1) or (varies and cycle.piles_up)
         has_changed = self._steps.input_sizes.since_change < max(queue, _STEPS_AT_A_CHANGE * varies)
         return bool(piles_unevenly or has_changed or (queue and varies))
 
-    def _longest_jump(self, loop: Loop, cycle: Counts, *, needs_traces: bool) -> float:
+    def _longest_jump(self, loop: RunningLoop, cycle: Counts, *, needs_traces: bool) -> float:
         """In cycles. It grows with the run, and leaves several landings in a loop that holds most of the run."""
         is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
         longest = self._steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps
@@ -216,7 +227,7 @@ class Landings:
                 is_far = feed.epoch.times_fed > 1 and next_turn > 2 * feed.epoch.found.length / rate
                 feed.loader.thrift = Thrift.NO_RECORDS if is_far and comes_again else Thrift.LARGEST
 
-    def emptying(self, site: Site, made: Comparisons) -> Emptying | None:
+    def emptying(self, site: LoopHistory, made: Comparisons) -> Emptying | None:
         """The periodic test, if any, that keeps some of the loop's piles from growing."""
         for comparison, cycles, period in made.turns(site.rates, with_restarts=False):
             periodic = self._periodic[comparison]
@@ -225,7 +236,9 @@ class Landings:
                 return Emptying(int(cycles), int(period), lists, periodic.freed)
         return None
 
-    def may_skip_own_batches(self, loop: Loop, site: Site, made: Comparisons, *, is_fed: bool, draws: bool) -> bool:
+    def may_skip_own_batches(
+        self, loop: RunningLoop, site: LoopHistory, made: Comparisons, *, is_fed: bool, draws: bool
+    ) -> bool:
         """A script that takes its batches by index, by name or from a file has its first epoch rehearsed, or a doubt.
 
         Batches from a loader or an iterator are measured, and so are the samples in a list that it picks from.
@@ -248,7 +261,7 @@ class Landings:
         self._tracing.guess(doubt(what, REHEARSE_ALL, line=loop.line, key="rehearse"))
         return True
 
-    def _longest_queue(self, site: Site, variables: Variables) -> int:
+    def _longest_queue(self, site: LoopHistory, variables: Variables) -> int:
         """The steps for which a bounded queue of tensors remembers their sizes, if it holds enough to matter."""
         if self._steps.piled < TRIFLE * self._tracing.recorder.most_held[0]:
             return 0
@@ -256,7 +269,7 @@ class Landings:
         lengths = (*bounds, *(pile.most for pile in self._steps.piles.values() if pile.is_ring))
         return min(max(lengths, default=0), _LONGEST_QUEUE)
 
-    def _goes_on(self, loop: Loop, progress: Progress) -> bool:
+    def _goes_on(self, loop: RunningLoop, progress: Progress) -> bool:
         """Whether a loop with no end in sight is followed further. At the horizon, it is given the chance to end."""
         if self._steps.count < HORIZON:
             return True
@@ -328,7 +341,7 @@ class Landings:
         left = gpu.capacity_bytes - gpu.overhead_bytes - self._tracing.recorder.most_ever_held
         return left / rise / 2 if rise > 0 and left > 0 else math.inf
 
-    def _until_marks(self, site: Site, progress: Progress, made: Comparisons) -> Iterator[float]:
+    def _until_marks(self, site: LoopHistory, progress: Progress, made: Comparisons) -> Iterator[float]:
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
         emptying = self.emptying(site, made)

@@ -124,7 +124,7 @@ def _through(wrapper: Any, item: Any) -> Any:
     return (at, item) if type(wrapper) is enumerate else item[1]
 
 
-class Loop:
+class RunningLoop:
     """One run of a `while` loop, and what a `for` loop has in common with that."""
 
     def __init__(self, line: str, has_exit: bool = False) -> None:
@@ -149,7 +149,7 @@ class Loop:
         self.index += count
 
 
-class ForLoop(Loop):
+class ForLoop(RunningLoop):
     def __init__(self, iterable: Any, line: str, loops: "Loops") -> None:
         super().__init__(line)
         self._iterable, self._loops = iterable, loops
@@ -200,11 +200,11 @@ class Loops:
     def __init__(self, tracing: Tracing, seconds: float, steps: Callable[[], int], updates: Callable[[], int]) -> None:
         """`seconds` limits the drawing of each iterator. `steps` and `updates` say how many there have been."""
         self.tracing, self.seconds, self._steps, self._updates = tracing, seconds, steps, updates
-        self.on_turn: Callable[[Loop], None] = lambda loop: None
+        self.on_turn: Callable[[RunningLoop], None] = lambda loop: None
         """Is called when an iteration that held a step is over."""
-        self.on_end: Callable[[Loop, bool], None] = lambda loop, is_exhausted: None
+        self.on_end: Callable[[RunningLoop, bool], None] = lambda loop, is_exhausted: None
         self.running: list[ForLoop] = []
-        self.whiles: dict[tuple[int, str], Loop] = {}
+        self.whiles: dict[tuple[int, str], RunningLoop] = {}
 
     def iterations(self) -> float:
         """Those of the innermost `for` loop over the whole run, as far as the loops around it say how long they are.
@@ -220,7 +220,7 @@ class Loops:
         left = [loop.remaining for loop in self.running if loop.index + loop.remaining > 1]
         return not self.whiles and left[-1:] == [1] and not any(left[:-1])
 
-    def turn_of(self, loop: Loop) -> None:
+    def turn_of(self, loop: RunningLoop) -> None:
         before, loop.steps_at_turn = loop.steps_at_turn, self._steps()
         if before is None:
             loop.updates_at_start = self._updates()
@@ -239,7 +239,9 @@ class Loops:
         frame = caller()
         if frame.f_code.co_flags & inspect.CO_GENERATOR:
             return True
-        loop = self.whiles.get((id(frame), line)) or self.whiles.setdefault((id(frame), line), Loop(line, has_exit))
+        loop = self.whiles.get((id(frame), line)) or self.whiles.setdefault(
+            (id(frame), line), RunningLoop(line, has_exit)
+        )
         self.turn_of(loop)
         loop.index += 1
         return not loop.is_cut_off

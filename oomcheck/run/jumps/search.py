@@ -10,20 +10,20 @@ import numpy as np
 
 from oomcheck.locations import in_library
 from oomcheck.run.jumps import literals
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Site
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, LoopHistory
 from oomcheck.run.jumps.rates import STILL
 from oomcheck.tracing.variables.holders import DEFAULTS, parts_of
 from oomcheck.tracing.variables.measures import is_followed_in_a_library, measure, plain
-from oomcheck.tracing.variables.paths import Path, Reach, Variables
+from oomcheck.tracing.variables.paths import Path, SearchLimits, Variables
 
-REACH = Reach(depth=9, whole=16, all_globals=True)
+REACH = SearchLimits(depth=9, whole=16, all_globals=True)
 _SEARCH_EVERY = 16
 """Cycles. In between, only the variables that are known to move, and the user's own, are read."""
 _MOST_SETTINGS = 256
 """An object with more numbers is a table, such as the samples' lengths, and is read only in those searches."""
 
 
-def read_variables(site: Site, variables: Variables, ran: Collection[CodeType] | None) -> dict[Any, float]:
+def read_variables(site: LoopHistory, variables: Variables, ran: Collection[CodeType] | None) -> dict[Any, float]:
     """The measure of each, at the end of a cycle.
 
     A large project names most small numbers somewhere. With the functions that `ran`, only theirs become marks, and
@@ -43,7 +43,7 @@ def read_variables(site: Site, variables: Variables, ran: Collection[CodeType] |
     return found
 
 
-def _search(site: Site, variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]]]:
+def _search(site: LoopHistory, variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]]]:
     """Also gives the integers in the user's own lists by the lists' names, and under "" the keys of dictionaries."""
     found, tables = {}, defaultdict[str, set[int]](set)
     for path, value, is_in_tuple in variables.walk():

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, Progress, Site, movers, slow_movers
+from oomcheck.run.jumps.cycles import CYCLES_TO_LEARN, LoopHistory, Progress, movers, slow_movers
 from oomcheck.run.jumps.marks import Count
 from oomcheck.run.jumps.tables import Tables, is_table
 from oomcheck.tracing.variables import iterators
@@ -12,14 +12,16 @@ from oomcheck.tracing.variables.measures import capacity
 from oomcheck.tracing.variables.paths import Variables
 
 
-def ends_of_slow_iterators(site: Site, progress: Progress) -> Iterator[float]:
+def ends_of_slow_iterators(site: LoopHistory, progress: Progress) -> Iterator[float]:
     """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
     for path, stair in slow_movers(site, progress):
         if not path.function and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
             yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
 
 
-def of_slow_movers(site: Site, progress: Progress, variables: Variables, *, only_listed: bool) -> Iterator[float]:
+def of_slow_movers(
+    site: LoopHistory, progress: Progress, variables: Variables, *, only_listed: bool
+) -> Iterator[float]:
     """One that falls may end or start again after zero, one that rises may reach a mark, and a queue its cap."""
     if progress.stairs.is_waiting:
         yield 0
@@ -34,7 +36,7 @@ def of_slow_movers(site: Site, progress: Progress, variables: Variables, *, only
             yield progress.stairs.cycles_to(stair, moves) - 2
 
 
-def of_movers(site: Site, progress: Progress, variables: Variables, tables: Tables) -> Iterator[float]:
+def of_movers(site: LoopHistory, progress: Progress, variables: Variables, tables: Tables) -> Iterator[float]:
     """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
     for path, motion in movers(site, progress):
         value, held = progress.values[path], variables.value(path)

@@ -7,7 +7,7 @@ import numpy as np
 
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Trace
-from oomcheck.trace.script import Entry
+from oomcheck.trace.script import RehearsedStep
 
 _ROWS_WEIGHED = 4
 """Of each program's shapes. The symbols mostly peak together."""
@@ -16,7 +16,7 @@ _ROWS_WEIGHED = 4
 def rank_of(trace: Trace) -> tuple[int, int]:
     """About the bytes at the run's peak, and the sum of each kind of step's rise."""
     assert trace.script
-    steps, entries = trace.script.steps, (each for each in trace.script.timeline if isinstance(each, Entry))
+    steps, entries = trace.script.steps, (each for each in trace.script.timeline if isinstance(each, RehearsedStep))
     more = [_more_at_large_shapes(trace, number) for number in range(len(steps))]
     peak = max(each.held + steps[each.step].rise + more[each.step].get(each.row, 0) for each in entries)
     return peak, sum(step.rise for step in steps)

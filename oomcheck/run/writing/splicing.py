@@ -17,7 +17,7 @@ Given = Sequence[RecordedAllocation | None]
 """The arguments of a piece's calls, in order."""
 
 
-class Event(NamedTuple):
+class SplicedEvent(NamedTuple):
     action: Action
     actual: RecordedAllocation | None
     """None for work inside a call, which only the template has."""
@@ -69,7 +69,7 @@ def _frees_before(
     return found
 
 
-def spliced(template: Template, events: Events, given: Given) -> Iterator[Event]:
+def spliced(template: Template, events: Events, given: Given) -> Iterator[SplicedEvent]:
     """What the template did not free is freed as late as it may be."""
     made = made_in(events)
     unmatched = placed(made)
@@ -85,24 +85,24 @@ def spliced(template: Template, events: Events, given: Given) -> Iterator[Event]
     twins = _twins_of_older(template, older, given) | twins
     early = _frees_before(events, set(older).difference(twins.values(), given))
     inner: dict[RecordedAllocation, None] = {}
-    yield from (Event(Action.ALLOCATE, each) for each in unmatched.values())
+    yield from (SplicedEvent(Action.ALLOCATE, each) for each in unmatched.values())
     for action, traced in template.events:
         twin = twins.get(traced)
         if action == Action.ALLOCATE:
             for before in early.get(twin, ()) if twin else ():
                 del freed[before]
-                yield Event(Action.FREE, before)
+                yield SplicedEvent(Action.FREE, before)
             inner |= {} if twin else {traced: None}
-            yield Event(action, twin, traced)
+            yield SplicedEvent(action, twin, traced)
         elif action == Action.EMPTY_CACHE:
-            yield Event(action, None)
+            yield SplicedEvent(action, None)
         elif twin in freed:
             del freed[twin]
-            yield Event(action, twin)
+            yield SplicedEvent(action, twin)
         elif (gone := template.replaced.get(traced, traced)) in inner:  # a kept tensor stays, and its successor goes
             del inner[gone]
-            yield Event(action, None, gone)
-    yield from (Event(Action.FREE, None, each) for each in inner)
-    yield from (Event(Action.FREE, each) for each in freed)
+            yield SplicedEvent(action, None, gone)
+    yield from (SplicedEvent(Action.FREE, None, each) for each in inner)
+    yield from (SplicedEvent(Action.FREE, each) for each in freed)
     if any(action == Action.EMPTY_CACHE for action, _ in events):
-        yield Event(Action.EMPTY_CACHE, None)
+        yield SplicedEvent(Action.EMPTY_CACHE, None)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from oomcheck.run.batches.feeds import Loader
+from oomcheck.run.batches.feeds import SeenLoader
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.steps import Ran
 from oomcheck.trace.symbols import BATCH, dims_of
@@ -19,7 +19,7 @@ from oomcheck.tracing.compiler.state import Compilation
 _SHORT_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.float64: "fp64"}
 
 
-def summarise(observer: ScriptObserver, loaders: list[Loader]) -> dict[str, Any]:
+def summarise(observer: ScriptObserver, loaders: list[SeenLoader]) -> dict[str, Any]:
     steps = observer.steps
     run = [each for each in steps.timeline[1:] if isinstance(each, Ran)]
     used = {each.fed.feed.loader for each in run if each.fed} | {loader for loader in loaders if loader.secondary}
@@ -52,7 +52,7 @@ def _name(dtype: torch.dtype) -> str:
     return _SHORT_NAMES.get(dtype, str(dtype).removeprefix("torch."))
 
 
-def _loader(loader: Loader) -> dict[str, Any]:
+def _loader(loader: SeenLoader) -> dict[str, Any]:
     epoch = loader.surveys[0]
     own = {name: column[: epoch.listed] for name, column in epoch.shapes.items()}
     endless = math.isinf(epoch.found.length)

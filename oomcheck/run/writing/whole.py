@@ -16,8 +16,8 @@ from oomcheck.run.steps import FEWEST_LEAKED, Kind, Numbers, Ran, Skipped, Steps
 from oomcheck.run.writing.programs import ProgramWriter, Written, formulas_of
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Program, Trace
-from oomcheck.trace.schedule import Step, StepKind, training_kind
-from oomcheck.trace.script import NONE, Entry, Leak, ScriptStep, ScriptTrace, Skip, Survey
+from oomcheck.trace.schedule import ScheduledStep, StepKind, training_kind
+from oomcheck.trace.script import NONE, LeakSite, RehearsedStep, ScriptStep, ScriptTrace, Skip, Survey
 from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.single_pass import guess_doubt, new_trace
 
@@ -32,7 +32,7 @@ class _DistinctSteps:
         self._table = table
         self.programs: list[Program] = []
         self.steps: list[ScriptStep] = []
-        self.schedule: list[Step] = []
+        self.schedule: list[ScheduledStep] = []
         self.places: dict[tuple[Kind, Numbers], tuple[int, int]] = {}
         """The number of each step's program, and its row among that one's shapes."""
         self._numbers: dict[Hashable, int] = {}
@@ -52,7 +52,7 @@ class _DistinctSteps:
         if number == len(self.steps):
             self.programs.append(program)
             self.steps.append(step._replace(shapes={name: [] for name in step.shapes}))
-            self.schedule.append(Step(role, number))
+            self.schedule.append(ScheduledStep(role, number))
         self.steps[number] = self.steps[number]._replace(guards=self._either(self.steps[number].guards, step.guards))
         shapes = self.steps[number].shapes
         self.places |= {(kind, each): (number, row) for row, each in enumerate(kind.numbers, len(shapes[BATCH]))}
@@ -139,10 +139,12 @@ def _survey_of(feed: Feed | None) -> int:
     return feed.epoch.number if feed and feed.epoch else NONE
 
 
-def _entry(ran: Ran, step: int, row: int) -> Entry:
+def _entry(ran: Ran, step: int, row: int) -> RehearsedStep:
     fed = ran.fed
     survey, place = (_survey_of(fed.feed), fed.place) if fed else (NONE, 0)
-    return Entry(step, row, survey, place, ran.position, ran.epoch, ran.held, ran.piled, bool(fed and fed.is_worst))
+    return RehearsedStep(
+        step, row, survey, place, ran.position, ran.epoch, ran.held, ran.piled, bool(fed and fed.is_worst)
+    )
 
 
 def _freed_last(events: Events) -> set[RecordedAllocation]:
@@ -157,13 +159,13 @@ def _skip(skipped: Skipped, freed_last: set[RecordedAllocation]) -> Skip:
     return Skip(entries, times, position, _survey_of(feed), first_batch, batches, piled)
 
 
-def _leaks(steps: Steps) -> list[Leak]:
+def _leaks(steps: Steps) -> list[LeakSite]:
     """The piles that kept growing, largest first."""
     piles = (
         pile for pile in steps.piles.values() if pile.keeps_growing or (pile.most >= FEWEST_LEAKED and not pile.is_ring)
     )
     return [
-        Leak(pile.latest.site.line, pile.latest.site.module)
+        LeakSite(pile.latest.site.line, pile.latest.site.module)
         for pile in sorted(piles, key=lambda pile: -pile.most_bytes)
         if pile.most_bytes >= _LEAST_LEAK and pile.latest
     ]

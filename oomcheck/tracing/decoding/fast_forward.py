@@ -12,16 +12,16 @@ from oomcheck.meta.storage import storage_of
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.trace.labels import Category
 from oomcheck.tracing.assemble import kind_of
-from oomcheck.tracing.decoding.readings import Reading, move_tensor, read, steady_change
-from oomcheck.tracing.decoding.repeats import Iteration, Pattern, Repeats
+from oomcheck.tracing.decoding.readings import VariableState, move_tensor, read, steady_change
+from oomcheck.tracing.decoding.repeats import Iteration, Repeats, RoundPattern
 from oomcheck.tracing.variables.measures import capacity
-from oomcheck.tracing.variables.paths import Path, Reach, Variable, Variables
+from oomcheck.tracing.variables.paths import Path, SearchLimits, Variable, Variables
 
 LAST_TRACED = 2
 """Iterations. Attention pads a mask unless its length is a multiple of 8, so the very last need not be the largest."""
 _FEWEST_SKIPPED = 2
 _MOST_TRIES, _MOST_JUMPS = 24, 16
-_REACH = Reach(depth=16, whole=512, all_globals=False)
+_REACH = SearchLimits(depth=16, whole=512, all_globals=False)
 """A cache may lie deep inside the model, or be a list with a pair of tensors for each layer."""
 
 
@@ -32,7 +32,7 @@ class FastForward:
         self._first_program = max(len(tracing.recorder.programs) - 2, 0)  # a step may take events from the one before
         self._position: int | None = None
         self._iterations: list[Iteration] = []
-        self._readings: list[dict[Path, Reading]] = []
+        self._readings: list[dict[Path, VariableState]] = []
         self._repeats: Repeats | None = None
         self._tries = self._jumps = 0
         self._cache_kinds: set[str] = set()
@@ -73,7 +73,7 @@ class FastForward:
         """Skips up to `room` iterations, and gives how many."""
         if hint(room) < _FEWEST_SKIPPED or len(self._iterations) < 3 or len(self._readings) < 3:
             return 0
-        changes, pattern = self._changes(), Pattern(self._iterations)
+        changes, pattern = self._changes(), RoundPattern(self._iterations)
         if changes is None or not pattern.is_steady or self._jumps == _MOST_JUMPS:
             return 0
         count = min([room, *self._until_bounds(changes)])
@@ -137,7 +137,7 @@ def _owner(path: Path) -> Hashable:
     return path.keys[:-1] if path.has_owner else ()
 
 
-def _can_move(variable: Variable, latest: Reading) -> bool:
+def _can_move(variable: Variable, latest: VariableState) -> bool:
     if isinstance(variable.value, Tensor):
         return latest.layout is not None
     kind = type(variable.value)
@@ -156,7 +156,7 @@ def _from(programs: Iterable[Events], position: int) -> Events:
     return events
 
 
-def _total(reading: Reading) -> int:
+def _total(reading: VariableState) -> int:
     return sum(map(hint, reading.sizes))
 
 

@@ -12,7 +12,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint, node_of, simplest
 from oomcheck.meta.values.recipes import KnownTensor, Scenario, define, known_tensor, symbols_in
 
 
-class Reading(NamedTuple):
+class VariableState(NamedTuple):
     """A variable at one time. It keeps no tensor alive."""
 
     sizes: tuple[Size, ...]
@@ -23,18 +23,20 @@ class Reading(NamedTuple):
     holds_tensors: bool = False
 
 
-def read(value: Any) -> Reading | None:
+def read(value: Any) -> VariableState | None:
     """None for anything but an integer, a list, a tuple or a tensor that is no weight."""
     if issubclass(type(value), list | tuple):
-        return Reading((len(value),), holds_tensors=bool(value) and isinstance(value[-1], Tensor))
+        return VariableState((len(value),), holds_tensors=bool(value) and isinstance(value[-1], Tensor))
     if type(value) in (int, SymInt):
-        return Reading((simplest(value),), is_number=True)
+        return VariableState((simplest(value),), is_number=True)
     if not issubclass(type(value), Tensor) or isinstance(value, nn.Parameter):
         return None
     if type(value) is not Tensor or not is_meta(value):
-        return Reading(tuple(value.shape), holds_tensors=True)
+        return VariableState(tuple(value.shape), holds_tensors=True)
     layout = Layout.of(value)
-    return Reading(layout.shape, layout, None if value.is_floating_point() else known_tensor(value), holds_tensors=True)
+    return VariableState(
+        layout.shape, layout, None if value.is_floating_point() else known_tensor(value), holds_tensors=True
+    )
 
 
 def steady_change(first: Sequence[Size], second: Sequence[Size], third: Sequence[Size]) -> list[Size] | None:
@@ -46,7 +48,7 @@ def steady_change(first: Sequence[Size], second: Sequence[Size], third: Sequence
     return [0 if hint(b) == hint(c) else simplest(c - b) for b, c in zip(second, third, strict=True)]
 
 
-def move_tensor(tensor: Tensor, readings: Sequence[Reading], change: Sequence[Size], iterations: Size) -> None:
+def move_tensor(tensor: Tensor, readings: Sequence[VariableState], change: Sequence[Size], iterations: Size) -> None:
     """Gives it in place the shape and the values that it would have so many iterations later."""
     layouts = [each.layout for each in readings if each.layout]
     if len(layouts) < len(readings):

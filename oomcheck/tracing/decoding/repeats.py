@@ -32,7 +32,7 @@ class Iteration:
             seen[kind] += 1
 
 
-class Pattern:
+class RoundPattern:
     """The latest iteration, with each free naming what it frees by key and by how many iterations ago that was made."""
 
     def __init__(self, iterations: Sequence[Iteration]) -> None:

@@ -21,7 +21,7 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.symbolic.sym_nodes import Real
 from oomcheck.meta.values import draws, history, numbers, reading
 from oomcheck.meta.values.choices import pick
-from oomcheck.meta.values.recipes import Call, Origin, really
+from oomcheck.meta.values.recipes import KnownCall, Origin, really
 from oomcheck.trace.labels import Phase
 from oomcheck.tracing import swallowed
 from oomcheck.tracing.dispatch import (
@@ -385,7 +385,7 @@ class MemoryMode(TorchDispatchMode):
         self, operator: Operator, args: Any, kwargs: Any, written: Sequence[Tensor], *, is_known: bool
     ) -> None:
         simple = is_known and operator.written[0][0] == 0 and len(written) == 1 and not self._noise(operator)
-        recipe = Call(operator.function, args, kwargs).mutated() if simple else None
+        recipe = KnownCall(operator.function, args, kwargs).mutated() if simple else None
         if recipe and operator.communicates:
             return
         if recipe and history.outlives_steps(self.tracing, written[0], since_set_up=True):
@@ -403,9 +403,9 @@ class MemoryMode(TorchDispatchMode):
         recipes = [storage_of(tensor).value if is_meta(tensor) else object() for tensor in tensors]
         key = key, offsets, tuple(recipes) if operator.reads_values else ()
         if key not in self._own.recipes:
-            call = Call(operator.function, args, kwargs, reads_values=operator.reads_values)
+            call = KnownCall(operator.function, args, kwargs, reads_values=operator.reads_values)
             if "c10d" in operator.function.namespace:  # it must not really run; every rank holds the same values
-                call = Call(torch.ops.aten.clone.default, tensors[:1], {})
+                call = KnownCall(torch.ops.aten.clone.default, tensors[:1], {})
             if any(history.outlives_steps(self.tracing, tensor, since_set_up=False) for tensor in tensors):
                 call.origin |= Origin.HISTORY
             self._own.recipes[key] = [call.result(index, Layout.of(each)) for index, each in enumerate(results)]

@@ -11,7 +11,7 @@ from oomcheck.meta.layouts import Layout
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values import reading
-from oomcheck.meta.values.recipes import Call, Origin, define, known_tensor
+from oomcheck.meta.values.recipes import KnownCall, Origin, define, known_tensor
 
 TESTS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "isposinf", "isneginf"})
 
@@ -34,7 +34,7 @@ def answer_test(function: Any, args: Any, kwargs: Any, result: Any, *, in_model:
         return
     ones = {id(each): _ones(each, Origin.CONSTANT if asks_if_finite else Origin.ORDINARY) for each in unknown}
     given = [ones.get(id(each), each) for each in args]
-    storage_of(result).value = Call(function, given, kwargs).result(0, Layout.of(result))
+    storage_of(result).value = KnownCall(function, given, kwargs).result(0, Layout.of(result))
 
 
 def _along(scores: Tensor, dim: int = -1, *_: Any, **__: Any) -> int:

@@ -13,7 +13,7 @@ from oomcheck.tracing.modes import modes
 from oomcheck.tracing.variables.trees import Tree
 
 
-class Call:
+class LayerCall:
     """It holds its tensors weakly, since the layer may take one out of a cache that it is given."""
 
     def __init__(self, tracing: Tracing, stack: Stack, place: int, layer: nn.Module, args: Any, kwargs: Any) -> None:

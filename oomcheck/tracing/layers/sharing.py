@@ -18,8 +18,8 @@ from oomcheck.meta.backward import in_backward
 from oomcheck.meta.state import Tracing
 from oomcheck.tracing.compiler.state import Compilation
 from oomcheck.tracing.dispatch.state import Dispatch
-from oomcheck.tracing.layers.backward import Backward
-from oomcheck.tracing.layers.calls import Call
+from oomcheck.tracing.layers.backward import RowBackward
+from oomcheck.tracing.layers.calls import LayerCall
 from oomcheck.tracing.layers.forward import Forward
 from oomcheck.tracing.layers.patterns import Unlike, expect
 from oomcheck.tracing.layers.stacks import Likeness, Stack, stacks_in
@@ -40,12 +40,12 @@ class _Row:
     key: Hashable
     is_confirmed: bool
     """Whether two layers have been seen to do this. The first may set up workspaces and caches that serve all."""
-    backward: Backward | None = None
+    backward: RowBackward | None = None
     """For hollow layers that still wait for the traced one after them."""
     next_position: Hashable = None
     next_tensors: Sequence[weakref.ref[Tensor]] = ()
 
-    def goes_on_with(self, call: Call, position: Hashable) -> bool:
+    def goes_on_with(self, call: LayerCall, position: Hashable) -> bool:
         is_next = position == self.next_position and call.is_given([each() for each in self.next_tensors])
         return is_next and call.key(self.read) == self.key
 
@@ -77,7 +77,7 @@ class Layers:
         self._tries[stack] += 1
         call = None
         with contextlib.suppress(Unlike):
-            call = Call(self._tracing, stack, place, module, args, kwargs)
+            call = LayerCall(self._tracing, stack, place, module, args, kwargs)
         if call is None:
             return run(module, *args, **kwargs)
         row = row if row and row.goes_on_with(call, self._position(stack, place)) else None
@@ -102,19 +102,19 @@ class Layers:
         """An operator between two layers ends a row."""
         return stack, place, self._tracing.part(Dispatch).operators
 
-    def _expect_next(self, row: _Row, call: Call, output: Tensor) -> None:
+    def _expect_next(self, row: _Row, call: LayerCall, output: Tensor) -> None:
         self._row, row.next_position = row, self._position(call.stack, call.place + 1)
         row.next_tensors = [weakref.ref(each) for each in (output, *call.tensors[1:])]
 
-    def _repeat(self, call: Call, row: _Row) -> Any:
+    def _repeat(self, call: LayerCall, row: _Row) -> Any:
         self.has_run_hollow, self._tries[call.stack] = True, 0
         if row.forward.trains and row.backward is None:
-            row.backward = Backward(self._tracing, self._guarded, call)
+            row.backward = RowBackward(self._tracing, self._guarded, call)
         result, output = row.forward.repeat(call, row.backward)
         self._expect_next(row, call, output)
         return result
 
-    def _trace(self, call: Call, row: _Row | None, run: Callable[[], Any]) -> Any:
+    def _trace(self, call: LayerCall, row: _Row | None, run: Callable[[], Any]) -> Any:
         forward, marks, node = Forward(self._tracing, call), self._marks(), call.hidden.grad_fn
         self._is_watching = True
         try:
@@ -153,7 +153,7 @@ class Layers:
         return guarded
 
 
-def _has_follower(call: Call, read: frozenset[str]) -> bool:
+def _has_follower(call: LayerCall, read: frozenset[str]) -> bool:
     """Whether the next layer can show the backward pass. The last cannot, since it sets up workspaces."""
     stack = call.stack
     follower = stack.layer(call.place + 1) if stack.layer(call.place + 2) is not None else None

@@ -30,7 +30,7 @@ class _Stretch(NamedTuple):
     """How many such rounds follow each other there."""
 
 
-class Counts(NamedTuple):
+class RoundCounts(NamedTuple):
     """The loops of one program that were ended early."""
 
     rounds_run: Mapping[int, int]
@@ -38,7 +38,7 @@ class Counts(NamedTuple):
     most_skipped: int
 
 
-def lengthened(first: Trace, second: Trace, counts: Sequence[Counts]) -> tuple[Trace, list[int]]:
+def lengthened(first: Trace, second: Trace, counts: Sequence[RoundCounts]) -> tuple[Trace, list[int]]:
     """The trace with whole loops, and the guards that say no loop is too long for it. Raises `Irregular`."""
     meanings: dict[object, int] = {}
     ours, theirs = _numbered(first.nodes, meanings), _numbered(second.nodes, meanings)
@@ -113,7 +113,7 @@ class _Copies:
     stretch goes through the rounds from the first, as the forward pass does, or from the last.
     """
 
-    def __init__(self, table: NodeTable, counts: Counts) -> None:
+    def __init__(self, table: NodeTable, counts: RoundCounts) -> None:
         self.table, self._rounds_run = table, counts.rounds_run
         half = [bit for bit in range(1, counts.most_skipped.bit_length()) for _ in range(1 << bit - 1)]
         self.bits = [*reversed(half), 0, *half]

@@ -7,7 +7,7 @@ from oomcheck.guesses import REHEARSE_ALL, spot_checked
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Action, Certainty, Trace
 from oomcheck.tracing.branch_search import RunPass
-from oomcheck.tracing.long_loops.lengthening import FEWEST_ALIKE, Counts, Irregular, lengthened
+from oomcheck.tracing.long_loops.lengthening import FEWEST_ALIKE, Irregular, RoundCounts, lengthened
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _ROUNDS = FEWEST_ALIKE + 5
@@ -54,7 +54,9 @@ def lengthen_at_shape(first: Pass, second: Pass) -> Pass:
     rounds_run = first.loops.rounds_run
     counts = Expressions(first.trace.nodes, rounds_run).at(first.trace.example)
     skipped = max(count - rounds for count, rounds in zip(counts, rounds_run.values(), strict=True))
-    trace, guards = lengthened(first.trace, second.trace, [Counts(rounds_run, skipped)] * len(first.trace.programs))
+    trace, guards = lengthened(
+        first.trace, second.trace, [RoundCounts(rounds_run, skipped)] * len(first.trace.programs)
+    )
     trace = replace(trace, guards=[*trace.guards, *guards])
     held = peak = total = 0
     for change in _changes(trace):

@@ -15,7 +15,7 @@ from oomcheck.patching import patch, patch_all
 
 
 @dataclass
-class AllocatorSettings:
+class AllocatorCalls:
     text: str | None = None
     memory_fraction: float | None = None
 
@@ -25,19 +25,19 @@ def _set_fraction(fraction: float, device: Any = None) -> None:
         raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
     tracing = current()
     earlier = (
-        tracing.part(AllocatorSettings).memory_fraction if tracing.started else None
+        tracing.part(AllocatorCalls).memory_fraction if tracing.started else None
     )  # steps have already run under it
-    tracing.part(AllocatorSettings).memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
+    tracing.part(AllocatorCalls).memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
     if fraction < 1:
         tracing.guess(stated(f"The code at {current_line()} limits the job to {fraction:.0%} of the card."))
 
 
 def _get_fraction(device: Any = None) -> float:
-    return current().part(AllocatorSettings).memory_fraction or 1.0
+    return current().part(AllocatorCalls).memory_fraction or 1.0
 
 
 def _set_text(text: str) -> None:
-    current().part(AllocatorSettings).text = text
+    current().part(AllocatorCalls).text = text
 
 
 def inherited_variables() -> dict[str, str]:
@@ -55,8 +55,8 @@ def follow_environment(tracing: Tracing, inherited: Mapping[str, str]) -> None:
         if os.environ.get(VARIABLES[1]) != inherited.get(VARIABLES[1]):
             for guess in ignored(os.environ):
                 tracing.guess(guess)
-        if (now := exported(os.environ)) != before and tracing.part(AllocatorSettings).text is None:
-            tracing.part(AllocatorSettings).text = now[1]
+        if (now := exported(os.environ)) != before and tracing.part(AllocatorCalls).text is None:
+            tracing.part(AllocatorCalls).text = now[1]
 
     tracing.recorder.at_first_allocation = read
 

@@ -37,7 +37,7 @@ class Variable(NamedTuple):
     is_in_tuple: bool
 
 
-class Reach(NamedTuple):
+class SearchLimits(NamedTuple):
     """How far a search goes."""
 
     depth: int
@@ -51,7 +51,7 @@ class Reach(NamedTuple):
 class Variables:
     """Those of some frames, and those in the loop's `own` iterators. Do not keep it: it keeps tensors alive."""
 
-    def __init__(self, frames: Iterable[FrameType], own: list[Any], reach: Reach) -> None:
+    def __init__(self, frames: Iterable[FrameType], own: list[Any], reach: SearchLimits) -> None:
         """The innermost frame comes first."""
         self._own, self._reach = own, reach
         self._frames: dict[str, FrameType] = {}

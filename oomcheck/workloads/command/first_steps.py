@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from oomcheck.analysis.schedule.script_run import ScriptRun
-from oomcheck.trace.script import Entry, Skip
+from oomcheck.trace.script import RehearsedStep, Skip
 from oomcheck.workloads.command.workload import CommandWorkload
 
 _UPDATES = 4
@@ -15,9 +15,9 @@ class FirstSteps(CommandWorkload):
     """Its first few updates, with the run's own batches in their order."""
 
     @cached_property
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[RehearsedStep]:
         own = takewhile(lambda each: not isinstance(each, Skip) and not each.is_worst, self.script.timeline)
-        entries = [each for each in own if isinstance(each, Entry)]
+        entries = [each for each in own if isinstance(each, RehearsedStep)]
         trained = [at for at, each in enumerate(entries) if self._steps[each.step].trains]
         updates = [at for at in trained if self._steps[entries[at].step].updates]
         return entries[: (updates[:_UPDATES] or trained)[-1] + 1]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oomcheck.analysis.schedule.script_run import Table
+from oomcheck.analysis.schedule.script_run import ShapeTable
 from oomcheck.config.settings import DataSettings
 from oomcheck.data import Samples, make_batches, worst_possible
 from oomcheck.errors import InputError
@@ -10,7 +10,7 @@ from oomcheck.trace.evaluate import Columns
 from oomcheck.trace.symbols import BATCH, dims_of
 
 
-def at_batch_size(given: Table, size: int) -> Table:
+def at_batch_size(given: ShapeTable, size: int) -> ShapeTable:
     """Each batch gets the longest lengths of the batches whose samples it would hold. Their number stays the same."""
     table, listed = given
     own = int(table[BATCH].max())
@@ -23,15 +23,15 @@ def at_batch_size(given: Table, size: int) -> Table:
         starts = np.arange(0, listed, span)
         longest = np.repeat(np.maximum.reduceat(table[name][:listed], starts), span)[:listed]
         changed[name] = np.concatenate([longest, table[name][listed:]])
-    return Table(changed, listed)
+    return ShapeTable(changed, listed)
 
 
-def cut(given: Table, dim: str, most: int) -> Table:
+def cut(given: ShapeTable, dim: str, most: int) -> ShapeTable:
     shapes = {name: np.minimum(column, most) if name == dim else column for name, column in given.shapes.items()}
-    return Table(shapes, given.listed)
+    return ShapeTable(shapes, given.listed)
 
 
-def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> Table:
+def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> ShapeTable:
     """A table like the survey's. Dims are matched in order."""
     surveyed, given, size = dims_of(table), list(samples.lengths), int(table[BATCH].max())
     if len(surveyed) != len(given):
@@ -45,4 +45,4 @@ def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) 
     others = [worst.shapes] if worst else [batches.shapes] if ranks > 1 else []
     joined = {name: np.concatenate([column, *(each[name] for each in others)]) for name, column in own.items()}
     made = {BATCH: joined[BATCH], **{name: joined[dim] for name, dim in zip(surveyed, given, strict=True)}}
-    return Table(made, len(own[BATCH]))
+    return ShapeTable(made, len(own[BATCH]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from oomcheck.analysis.case import Case
 from oomcheck.analysis.replay.estimated_trace import EstimatedTrace
-from oomcheck.analysis.schedule.script_run import ScriptRun, Table, surveyed_tables
+from oomcheck.analysis.schedule.script_run import ScriptRun, ShapeTable, surveyed_tables
 from oomcheck.analysis.schedule.script_steps import StepTrace, steps_of
 from oomcheck.config.limits import MAX_BATCH_SIZE
 from oomcheck.config.settings import Settings
@@ -17,7 +17,7 @@ from oomcheck.errors import InputError
 from oomcheck.gpus import OtherRanks
 from oomcheck.guesses import Guess, doubt
 from oomcheck.result import Loader, Loop, Run
-from oomcheck.trace.script import NONE, Entry, SampleFacts, ScriptTrace
+from oomcheck.trace.script import NONE, RehearsedStep, SampleFacts, ScriptTrace
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.workloads.command import tables
 from oomcheck.workloads.command.seen_loop import seen_loop
@@ -89,13 +89,13 @@ class CommandWorkload(ConfiguredWorkload):
         return _steps_of[self._whole]
 
     @cached_property
-    def _surveyed(self) -> list[Table]:
+    def _surveyed(self) -> list[ShapeTable]:
         return surveyed_tables(self.script)
 
     @cached_property
     def _fed(self) -> list[tuple[int, StepTrace, int]]:
         """Each survey, with each step that took its batches and the shape at which it did."""
-        entries = (each for each in self.script.timeline if isinstance(each, Entry) and each.survey != NONE)
+        entries = (each for each in self.script.timeline if isinstance(each, RehearsedStep) and each.survey != NONE)
         found = dict.fromkeys((each.survey, each.step, each.row) for each in entries)
         return [(survey, self._steps[step], row) for survey, step, row in found]
 
@@ -142,7 +142,7 @@ class CommandWorkload(ConfiguredWorkload):
         return [*self._surveys_of(training=True), *filter(self._follows_batch_size, alike)]
 
     @cached_property
-    def _changed(self) -> dict[int, Table]:
+    def _changed(self) -> dict[int, ShapeTable]:
         """The tables that a length file or another batch size replaces."""
         changed = {}
         data, samples = self.settings.data, self.study.samples(self.settings.dims, self.settings.data, "")
