@@ -47,7 +47,7 @@ def test_the_whole_gradients_that_fsdp_keeps_between_updates_count_as_gradients(
 
 
 READER = """
-import collections, contextvars, ctypes, threading, weakref
+import collections, contextvars, ctypes, functools, threading, weakref
 import numpy as np
 
 class Settings:
@@ -70,6 +70,10 @@ class Last(nn.Linear):
 def helper(*, options={{"times": 1}}):
     return options["times"]
 
+@functools.cache
+def cached():
+    return times
+
 model.append(Last(1, 1).cuda())
 local, variable, settings, number = threading.local(), contextvars.ContextVar("times"), Settings(), ctypes.c_int()
 reference, table, array, tensor = weakref.ref(settings), [1] * 999, np.ones(999, int), torch.ones(999).long()
@@ -87,6 +91,7 @@ PLACES = {
     "an attribute of a weight": ("self.weight.times", "model[-1].weight.times = times"),
     "an attribute of a function": ("helper.times", "{} = times"),
     "a default": ("helper()", "helper.__kwdefaults__['options']['times'] = times"),
+    "a cached function": ("cached()", "cached.cache_clear()"),
     "a singleton": ("Settings.get().times", "{} = times"),
     "a weak reference": ("reference().times", "{} = times"),
     "a long list": ("table[500]", "{} = times"),
@@ -113,6 +118,21 @@ def test_a_setting_that_changes_for_one_step_is_seen_wherever_it_is_kept(check_s
     result = check_script(READER.format(read=read, write=write.format(read)))
     usual = check_script(READER.format(read="1", write="pass"))
     assert result.peak_allocated_bytes > usual.peak_allocated_bytes + 10 * MIB and result.loop.batches_traced < 12
+
+
+def test_so_is_one_that_the_script_puts_on_an_input(check_script):
+    code = """
+        class Repeating(nn.Linear):
+            def forward(self, x):
+                return super().forward(x.repeat(x.times, 1))
+        model.insert(0, Repeating(64, 64).cuda())
+        for step in range(50):
+            x = torch.ones(64, 64, device="cuda")
+            x.times, x.label = 4096 if step == 40 else 1, f"batch {step}"
+            train(x)
+    """
+    result = check_script(code)
+    assert result.peak_allocated_bytes > GIB and result.loop.batches_traced < 12
 
 
 def test_a_lasting_change_that_no_description_shows_is_seen_at_the_end(check_script):

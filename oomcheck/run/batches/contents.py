@@ -12,7 +12,7 @@ from torch import Tensor
 
 from oomcheck.meta.storage import is_meta
 from oomcheck.run.batches.records import Measures
-from oomcheck.run.batches.values import Kinds, measures_of
+from oomcheck.run.batches.values import Measured, measures_of
 
 _DEEPEST, _FEW_PARTS = 4, 32
 _LARGE = 4096
@@ -27,23 +27,17 @@ class Description(NamedTuple):
     """Those of all of them, one after another."""
     elements: int
     largest: int
-    contents: tuple[float, ...]
-    """What a size may follow in all its parts, as `values.py` measures that."""
-    numbers: tuple[float, ...]
-    """Those that stand in it by themselves. One may be a length, or only a count."""
-    names: tuple[Hashable, ...]
-    """Of each of the `values`."""
-    kinds: Kinds
+    parts: Measured
 
     @property
     def values(self) -> tuple[float, ...]:
         """The respects in which it may differ from a batch of the same shape."""
-        return *self.contents, *self.numbers
+        return *self.parts.contents, *self.parts.numbers
 
     @property
     def is_padded(self) -> bool:
         """Whether a mask in it holds both of its values."""
-        return any(kinds == {0, 1} for _, kinds in self.kinds)
+        return any(kinds == {0, 1} for _, kinds in self.parts.kinds)
 
     @property
     def of_shape(self) -> dict[Hashable, float]:
@@ -52,8 +46,8 @@ class Description(NamedTuple):
 
     def measures_with(self, **more: float) -> Measures:
         """Every respect in which it may be larger than another batch, or of another kind."""
-        named = zip(self.names, self.values, strict=True)
-        return Measures(dict([*more.items(), *self.of_shape.items(), *named]), self.kinds)
+        named = zip(self.parts.names, self.values, strict=True)
+        return Measures(dict([*more.items(), *self.of_shape.items(), *named]), self.parts.kinds)
 
 
 def map_arrays(batch: Any, function: Callable[[str, Any], Any], path: str = "", depth: int = 0) -> Any:
@@ -107,17 +101,13 @@ def describe(batch: Any, samples: int | None) -> Description:
     texts = [len(value) for _, value in found if isinstance(value, str)]
     # A script that tokenizes in its loop pads every text to the longest.
     counts = [math.prod(value.shape) for _, value in arrays] or [max(texts, default=1)] * max(len(texts), 1)
-    contents, numbers, names, kinds = measures_of(batch)
     return Description(
         samples=samples or next((value.shape[0] for _, value in arrays if value.ndim), len(texts) or 1),
         structure=tuple((path, value.ndim) for path, value in arrays),
         sizes=tuple(size for _, value in arrays for size in value.shape),
         elements=sum(counts),
         largest=max(counts),
-        contents=contents,
-        numbers=numbers,
-        names=names,
-        kinds=kinds,
+        parts=measures_of(batch),
     )
 
 

@@ -56,7 +56,7 @@ class Findings:
     @property
     def heaviest(self) -> Any:
         """The indices of the batch with the most elements, and then the most in those, of the ones that were read."""
-        weights = {place: (each.elements, each.contents[:1]) for place, each in self.descriptions.items()}
+        weights = {place: (each.elements, each.parts.contents[:1]) for place, each in self.descriptions.items()}
         return self.loaded_as[max(weights, key=weights.__getitem__)]
 
 

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 from oomcheck.run.batches.contents import Description
 from oomcheck.run.batches.findings import Findings
 from oomcheck.run.batches.shapes import Dims
+from oomcheck.run.batches.values import Measured
 from oomcheck.trace.symbols import BATCH, Shape, Suffix
 
 
@@ -54,4 +55,5 @@ class Listed(Dataset[Shape]):
         totals = tuple(shape[Suffix.TOTAL.of(dim)] for dim in self._varying)
         elements = shape[BATCH] * math.prod(lengths)
         mask = "mask", frozenset({0, 1} if is_padded else {1})
-        return Description(shape[BATCH], (), lengths, elements, elements, totals, (), tuple(self._varying), (mask,))
+        parts = Measured(totals, (), tuple(self._varying), (mask,))
+        return Description(shape[BATCH], (), lengths, elements, elements, parts)

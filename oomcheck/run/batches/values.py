@@ -1,4 +1,4 @@
-"""Measures all that a size may follow in a batch: how long its parts are, the lengths that it names, and its padding.
+"""Measures all that a size may follow in a batch: its parts' sizes and kinds, the lengths that it names, its padding.
 
 A batch of one fixed shape is often cut down by the script, as in `x[:, : mask.sum(1).max()]`. No measure is negative.
 """
@@ -8,10 +8,10 @@ import itertools
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from numbers import Real
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,59 +30,83 @@ _MOST_AXES, _MOST_FLOATS = 3, 2**18
 """An array with more, or with more bytes, holds pictures or sound."""
 _LONGEST_RECORD = 8
 """A tuple or a row of integers with no more items is a record, such as a height and a width, and no sequence."""
+_MOST_SHARED = 1024
+"""An epoch has up to a million descriptions, so they share what is equal in them."""
 _WITHOUT_PARTS = (Tensor, Real, str, bytes, Set, type, type(None), ModuleType, torch.nn.Module)
 _Field = tuple[Hashable, ...]
 """The keys that lead to a part. The items of one list have the same."""
-Kinds = tuple[tuple[Hashable, frozenset[Hashable]], ...]
 
 
-def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...], tuple[Hashable, ...], Kinds]:
-    """Of each field, the total size of its parts and the most in each measure; the largest of each number; the names
-    of all those; and the batch's kinds.
+class Measured(NamedTuple):
+    contents: tuple[float, ...]
+    """Of each field, the total size of its parts and the most in each measure.
 
     The very first is the logarithm of the product of the others, since attention or a joiner multiplies two lengths.
     """
+    numbers: tuple[float, ...]
+    """The largest of each number that stands by itself. One may be a length, or only a count."""
+    names: tuple[Hashable, ...]
+    """Of the contents, and then of the numbers."""
+    kinds: tuple[tuple[Hashable, frozenset[Hashable]], ...]
+
+
+def measures_of(batch: Any) -> Measured:
     measures: dict[_Field, list[float]] = {}
     numbers: dict[_Field, float] = {}
     kinds: dict[Hashable, set[Hashable]] = defaultdict(set)
     for field, part in itertools.islice(_parts(batch, ()), _MOST_PARTS):
         values = _readable(part) if isinstance(part, Tensor | np.ndarray) else None
-        distinct = _distinct(values) if values is not None and values.dtype.kind in "biu" else None
-        if own_kinds := _kinds(part, distinct):
-            kinds[field].update(own_kinds if len(kinds[field]) <= MOST_KINDS else ())
+        sizes, distinct = tuple(_sizes(part)), _distinct(values)
+        for respect, found in _kinds(part, sizes, distinct):
+            if len(known := kinds[field, respect]) <= MOST_KINDS:
+                known.update(found)
         if isinstance(part, Real):
             numbers[field] = max(numbers.get(field, 0), float(part))
-        elif own := [*_sizes(part), *_of_values(values), *([] if distinct is None else [len(distinct)])]:
+        elif sizes:
+            own = [*sizes, *_of_values(values, distinct)]
             total, *most = measures.get(field, [0])
             pairs = itertools.zip_longest(most, own, fillvalue=0)
             measures[field] = [total + own[0], *(max(0, *pair) for pair in pairs)]
-    found = list(itertools.chain.from_iterable(measures.values()))
-    names = _names(tuple((field, len(own)) for field, own in measures.items()), tuple(numbers))
-    contents = sum(map(math.log1p, found)), *found
-    return contents, tuple(numbers.values()), names, tuple((field, frozenset(own)) for field, own in kinds.items())
+    contents = list(itertools.chain.from_iterable(measures.values()))
+    return Measured(
+        (sum(map(math.log1p, contents)), *contents),
+        tuple(numbers.values()),
+        _names(tuple((field, len(own)) for field, own in measures.items()), tuple(numbers)),
+        tuple(_shared((field, frozenset(own))) for field, own in kinds.items()),
+    )
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(_MOST_SHARED)
+def _shared(kind: tuple[Hashable, frozenset[Hashable]]) -> tuple[Hashable, frozenset[Hashable]]:
+    """An equal one that an earlier batch holds, if any does."""
+    return kind
+
+
+@functools.lru_cache(_MOST_SHARED)
 def _names(counts: tuple[tuple[_Field, int], ...], of_numbers: tuple[_Field, ...]) -> tuple[Hashable, ...]:
-    """Remembered, so that the batches of an epoch share them."""
     of_contents = ((field, at) for field, count in counts for at in range(count))
     return "product", *of_contents, *((field, "number") for field in of_numbers)
 
 
-def _distinct(values: np.ndarray) -> np.ndarray:
+def _distinct(values: np.ndarray | None) -> np.ndarray | None:
+    """The distinct values of integers, or of one number for each sample. Sorting more floats would take too long."""
+    if values is None or (values.dtype.kind == "f" and values.ndim > 1):
+        return None
     ordered = np.sort(values, None)
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
 
 
-def _kinds(part: Any, distinct: np.ndarray | None) -> Collection[Hashable]:
-    """Of an array of floats, its shape. Of a text, a checksum, since a long one is not worth keeping."""
-    if distinct is not None:
-        return distinct[: MOST_KINDS + 1].tolist()
+def _kinds(part: Any, sizes: Hashable, distinct: np.ndarray | None) -> Iterator[tuple[str, Iterable[Hashable]]]:
+    """The respects in which a part may be of another kind than the same part of another batch, with its values."""
+    yield "type", [type(part).__name__]
     if isinstance(part, Tensor | np.ndarray):
-        return [tuple(_sizes(part))]
-    if isinstance(part, str):
-        return [zlib.crc32(part.encode(errors="replace"))]
-    return [part] if part is None or isinstance(part, int) else []
+        yield "form", [(str(part.dtype), sizes)]
+    if distinct is not None:
+        yield "value", distinct[: MOST_KINDS + 1].tolist()
+    elif isinstance(part, str):  # a long text is not worth keeping
+        yield "value", [zlib.crc32(part.encode(errors="replace"))]
+    elif isinstance(part, int):
+        yield "value", [int(part)]
 
 
 def _parts(value: Any, field: _Field) -> Iterator[tuple[_Field, Any]]:
@@ -130,7 +154,9 @@ def _sizes(part: Any) -> Iterator[float]:
         yield from (part.height * part.width, part.height, part.width)
 
 
-def _of_values(values: np.ndarray | None) -> Iterator[float]:
+def _of_values(values: np.ndarray | None, distinct: np.ndarray | None) -> Iterator[float]:
+    if values is not None and distinct is not None and values.dtype.kind != "f":
+        yield len(distinct)
     if values is not None and values.ndim < 2:
         yield from (values.max().item(), values.sum(dtype=float).item())
     elif values is not None:

@@ -30,14 +30,13 @@ _MOST_FIELDS = 8
 
 def measure(item: Any) -> Measures:
     """Every respect in which an item of the script's own may be larger than another."""
-    if isinstance(item, bool | np.bool_):
-        return Measures({}, [("flag", frozenset({item}))])
     named = {f"table {at}": _magnitude(size) for at, size in enumerate(current().part(SampleTables).named_by(item))}
-    if isinstance(item, numbers.Real):
-        return Measures(dict([*named.items(), ("number", _magnitude(item))]))
+    if isinstance(item, numbers.Real | np.bool_):
+        return Measures(dict([*named.items(), ("number", _magnitude(item))]), [("number", frozenset({float(item)}))])
     with untraced():
         described = contents.describe(item, None)
-        return described._replace(numbers=tuple(map(_magnitude, described.numbers))).measures_with(**named)
+    parts = described.parts._replace(numbers=tuple(map(_magnitude, described.parts.numbers)))
+    return described._replace(parts=parts).measures_with(**named)
 
 
 def _magnitude(number: Any) -> int:

@@ -15,7 +15,7 @@ import torch
 from oomcheck.meta.state import current, untraced
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.values.recipes import as_numbers
-from oomcheck.run.batches.records import Records
+from oomcheck.run.batches.records import MOST_KINDS, Records
 from oomcheck.run.jumps.loops import COUNTS_STEP, measure
 from oomcheck.tracing.sample_tables import (
     MOST_COLUMNS,
@@ -102,7 +102,7 @@ def _records(table: Any, is_backward: bool) -> list[int]:
 
 
 def _candidates(table: Any, is_backward: bool) -> Iterable[tuple[int, Any]]:
-    """Items with their places. Of an array, which may hold a corpus's tokens, only those that rise."""
+    """Items with their places. Of an array, which may hold a corpus's tokens, only those that may set a record."""
     if isinstance(table, dict):
         return ((key, table[key]) for key in sorted((key for key in table if type(key) is int), reverse=is_backward))
     way = -1 if is_backward else 1
@@ -110,12 +110,18 @@ def _candidates(table: Any, is_backward: bool) -> Iterable[tuple[int, Any]]:
         return list(enumerate(itertools.islice(table, _MOST_ITEMS)))[::way]
     with untraced():
         numbers = np.asarray(table.detach() if isinstance(table, torch.Tensor) else table)
-    if numbers.dtype == bool:
-        return sorted((int(place), numbers[place]) for place in (numbers.argmin(), numbers.argmax()))[::way]
     rows = numbers, *current().part(SampleTables).named_by_each(numbers)
-    places = np.unique(np.concatenate([_rising(row[::way]) for row in rows]))
+    places = np.unique(np.concatenate([_first_of_each_kind(numbers[::way]), *(_rising(row[::way]) for row in rows)]))
     places = len(numbers) - 1 - places if is_backward else places
     return zip(places.tolist(), numbers[places].tolist(), strict=True)
+
+
+def _first_of_each_kind(numbers: np.ndarray) -> np.ndarray:
+    """The first place of each value, if there are few values. The start of a corpus's tokens already has many."""
+    for part in (numbers[: MOST_KINDS**2], numbers):
+        if len(places := np.unique(part, return_index=True)[1]) > MOST_KINDS:
+            return places[:0]
+    return places
 
 
 def _rising(numbers: np.ndarray) -> np.ndarray:
