@@ -15,7 +15,10 @@ from oomcheck.tracing.annotator import SymbolValues, annotator
 
 
 def _on_gpu(tensor: Tensor) -> Tensor:
-    """Integers and vectors may be true lengths or masks. The values of images and boxes are made up."""
+    """Moves an input to the card.
+
+    Images and boxes get made-up values; integers and vectors may be true lengths or masks.
+    """
     return annotator().stand_in(tensor.cuda()) if tensor.is_floating_point() and tensor.dim() > 1 else tensor.cuda()
 
 
@@ -24,7 +27,7 @@ class BatchMaker:
         self._settings, self._dtype = settings, dtype
         self._inputs = resolve(inputs, "inputs") if isinstance(inputs, str) else inputs
         self.function = None if isinstance(self._inputs, Mapping) else self._inputs
-        """The user's, if one makes the inputs."""
+        """The user's function that makes the inputs, if there is one."""
 
     def inputs(self, sizes: SymbolValues) -> Any:
         if isinstance(self._inputs, Mapping):
@@ -35,7 +38,7 @@ class BatchMaker:
         return {name: self._tensor(spec, sizes) for name, spec in self._settings.targets.items()}
 
     def _call(self, function: Any, sizes: SymbolValues) -> Any:
-        """The function names the dims that it wants, or takes them all as one mapping."""
+        """Calls the user's input function, which names the dims that it wants or takes them all as one mapping."""
         dims = {name: sizes[name] for name in ("batch", *self._settings.dims)}
         parameters = inspect.signature(function).parameters
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -45,6 +48,7 @@ class BatchMaker:
         return function(**{name: size for name, size in dims.items() if name in parameters})
 
     def _is_fixed(self, dim: str) -> bool:
+        """Whether the dim has a single value in training, and a single value in evaluation."""
         evaluation = self._settings.evaluation
         replaced = evaluation.dims.get(dim, 0) if evaluation else 0
         return isinstance(self._settings.dims.get(dim, 0), int) and isinstance(replaced, int)

@@ -46,6 +46,7 @@ class _ChunkedLoss:
 
 
 def apply(model: Any, chunks: int) -> None:
+    """Makes the model compute its training loss in so many chunks."""
     if not hasattr(model, "loss_function") or model.get_output_embeddings() is None:
         raise InputError("this needs a Hugging Face language model", "Chunk the loss in your own code.", key=_KEY)
     _ChunkedLoss(model, chunks)

@@ -19,7 +19,10 @@ _HALVES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 def _from_file(model: nn.Module, path: str) -> dict[str, Any]:
-    """With `auto` filled in as by transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize`."""
+    """The file's ZeRO section.
+
+    `auto` is filled in as by transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize`.
+    """
     given = deepspeed_file.read(path)["zero_optimization"]
     if "auto" not in given.values():
         return given

@@ -29,6 +29,7 @@ _HYBRID = {"full_shard": "HYBRID_SHARD", "shard_grad_op": "_HYBRID_SHARD_ZERO2"}
 
 
 def _join(world_size: int) -> None:
+    """Makes this process rank 0 of a new fake process group."""
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     if dist.is_initialized():
@@ -37,6 +38,7 @@ def _join(world_size: int) -> None:
 
 
 def _replicate(model: nn.Module, spec: DistributedSettings) -> nn.Module:
+    """Wraps the model in DDP, with no communication."""
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
     for name in ("_verify_param_shape_across_processes", "_sync_module_states"):  # `init_sync=False`, from torch 2.7
@@ -52,6 +54,7 @@ def _replicate(model: nn.Module, spec: DistributedSettings) -> nn.Module:
 
 
 def _units(model: nn.Module, spec: DistributedSettings) -> list[nn.Module]:
+    """The modules that FSDP shards as units: those of `distributed.wrap`, or else of `_no_split_modules`."""
     if spec.wrap:
         return modules_of_classes(model, spec.wrap, "distributed.wrap")
     names = set(getattr(model, "_no_split_modules", None) or ())
@@ -72,7 +75,10 @@ def _mesh(spec: DistributedSettings) -> Any:
 
 
 def _flatten_and_shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
-    """Each unit in turn is made whole on the card, flattened and cut, as when it comes from the CPU."""
+    """Wraps the model in FSDP1.
+
+    Each unit in turn is made whole on the card, flattened and cut, as when it comes from the CPU.
+    """
     from torch.distributed import fsdp
 
     policy: Any = functools.partial(fsdp.wrap.size_based_auto_wrap_policy, min_num_params=spec.wrap_min_parameters or 0)
@@ -92,6 +98,7 @@ def _flatten_and_shard(model: nn.Module, spec: DistributedSettings) -> nn.Module
 
 
 def _shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
+    """Shards the model with `fully_shard`, after any tensor parallelism."""
     from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
 
     mesh = _mesh(spec)
@@ -106,14 +113,15 @@ def _shard(model: nn.Module, spec: DistributedSettings) -> nn.Module:
     for unit in (*reversed(_units(model, spec)), model):
         fully_shard(unit, **options)
     model.to_empty(device="cpu" if spec.cpu_offload else "cuda")
-    for module in model.modules() if spec.cpu_offload else ():
-        for name, buffer in module.named_buffers(recurse=False):
-            setattr(module, name, buffer.cuda())
+    if spec.cpu_offload:
+        for module in model.modules():
+            for name, buffer in module.named_buffers(recurse=False):
+                setattr(module, name, buffer.cuda())
     return model
 
 
 def clip_gradients(model: nn.Module, norm: float) -> None:
-    """FSDP1 has a method of its own. DTensors can only be stacked with those of the same mesh."""
+    """Clips by FSDP1's own method, or else mesh by mesh, since only DTensors of one mesh can be stacked."""
     if hasattr(type(model), "clip_grad_norm_"):
         model.clip_grad_norm_(norm)  # type: ignore[operator]
         return
@@ -122,7 +130,10 @@ def clip_gradients(model: nn.Module, norm: float) -> None:
 
 
 def distribute(model: nn.Module, spec: DistributedSettings | None) -> nn.Module:
-    """ZeRO leaves the model as it is here, and takes it over together with the optimizer."""
+    """Wraps or shards the model as `spec` asks.
+
+    ZeRO leaves it as it is here, and takes it over together with the optimizer.
+    """
     if spec is None:
         return model
     for key in sorted(

@@ -13,7 +13,10 @@ _FOR_THE_LOSS = ("labels", "decoder_input_ids", "decoder_attention_mask")
 
 
 def generate(model: Any, inputs: Any, arguments: Mapping[str, Any]) -> Tensor:
-    """`generate` is not `forward`, so a sharded model has to be told to gather its outermost weights."""
+    """The tokens that the model generates.
+
+    `generate` is not `forward`, so a sharded model has to be told to gather its outermost weights.
+    """
     inner = model.module if isinstance(model, nn.parallel.DistributedDataParallel) else model
     if not hasattr(inner, "generate"):
         raise InputError("the model has no `generate`", "Choose a task that generates, such as causal-lm.", key=_KEY)

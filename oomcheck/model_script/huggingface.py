@@ -32,6 +32,7 @@ TASKS = {
 
 
 def require(library: str, key: str) -> Any:
+    """Imports a library that the config's `key` needs, or raises an InputError that says how to install it."""
     try:
         return import_module(library)
     except ModuleNotFoundError as error:
@@ -79,7 +80,7 @@ def build(spec: ModelSettings, dtype: torch.dtype, key: str) -> nn.Module:
 
 
 def set_attention(model: nn.Module, attention: str, key: str) -> None:
-    """For a model from a factory."""
+    """Sets the attention kernel of each Hugging Face model inside what a factory has built."""
     if () < release_of("transformers") < (4, 54):
         problem = "transformers before 4.54 cannot change the attention of a model that is built"
         raise InputError(problem, "Pass `attn_implementation` in the factory.", key=f"{key}.attention")

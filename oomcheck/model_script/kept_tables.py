@@ -28,11 +28,14 @@ _MOST_LENGTHS, _MOST_EVENTS = 300, 30_000
 _FEW_LENGTHS = 8
 """A cache that keeps more is taken to keep all, unless it is an `lru_cache` with a limit."""
 _STRIDES = (1, 64, -1, -64)
-"""From one length to the next. A model may refuse lengths that are longer, or no multiple of something."""
+"""The steps to try between lengths. A model may refuse lengths that are longer, or no multiple of something."""
 
 
 def renewal(updates: Updates, dims: list[str], evaluate: Batches | None) -> Renewal | None:
-    """`dims` are those that vary. Nothing may be traced after this, since the model is left at other lengths."""
+    """When and how the model remakes its kept tensors at a new length, or None.
+
+    `dims` are the dims that vary. Nothing may be traced after this, since the model is left at other lengths.
+    """
     kept = [each for each in _built_once(updates) if _may_follow(each.request.size, dims, updates)] if dims else []
     if not kept:
         return None
@@ -58,7 +61,10 @@ def renewal(updates: Updates, dims: list[str], evaluate: Batches | None) -> Rene
 
 
 def _may_follow(size: Size, dims: list[str], updates: Updates) -> bool:
-    """A size that is no expression in the dims can still come from one that the job took as a plain int."""
+    """Whether a size may depend on the dims.
+
+    One that is no expression in them can still come from a dim that the job took as a plain int.
+    """
     if type(size) is SymInt and node_of(size).symbols & set(dims):
         return True
     algebra, shape = updates.tracing.algebra, updates.tracing.shape
@@ -66,6 +72,7 @@ def _may_follow(size: Size, dims: list[str], updates: Updates) -> bool:
 
 
 def _built_once(updates: Updates) -> list[RecordedAllocation]:
+    """The tensors that the model made in some step and still keeps, but not those that each update makes anew."""
     programs, last = updates.tracing.recorder.programs, updates.done[-1].programs
     alive = [
         allocation
@@ -79,6 +86,7 @@ def _built_once(updates: Updates) -> list[RecordedAllocation]:
 
 
 def _bounded_caches() -> list[Any]:
+    """The user's `lru_cache` functions that have a limit."""
     kind = type(functools.lru_cache(len))
     caches: list[Any] = [each for each in gc.get_objects() if type(each) is kind]
     return [each for each in caches if each.cache_info().maxsize and is_users(_file_of(each.__wrapped__))]
@@ -104,9 +112,11 @@ class _Probe:
             at = NewLength.CHANGED
         else:
             at = NewLength.LONGER
-        schedule += self._at_new_lengths(evaluate)[:-1] if evaluate else []
-        for step in () if made else schedule:
-            self._rebuild_in(step.program)
+        if evaluate:
+            schedule += self._at_new_lengths(evaluate)[:-1]
+        if not made:
+            for step in schedule:
+                self._rebuild_in(step.program)
         return Renewal(at, schedule)
 
     def _until_full(self) -> list[ScheduledStep]:
@@ -141,6 +151,7 @@ class _Probe:
         return steps
 
     def _back(self, size: Size, shift: int) -> Size:
+        """A size that was traced `shift` past the traced length, rewritten to have that value at the traced length."""
         if type(size) is not SymInt:
             return size
         sizes: Any = self._updates.sizes
@@ -158,7 +169,10 @@ class _Probe:
         return made, freed
 
     def _rebuild_in(self, program: int) -> None:
-        """A table with room to spare is not remade at the next length, but it is at some longer one."""
+        """Has a program free and remake the kept tensors.
+
+        A table with room to spare is not remade at the next length, but it is at some longer one.
+        """
         for old in reversed(self._kept):
             new = copy.copy(old)
             new.made_in, new.freed_in = program, None

@@ -14,7 +14,7 @@ BITSANDBYTES, DEEPSPEED = "bitsandbytes", "deepspeed"
 
 
 def for_keys(settings: Settings) -> list[str]:
-    """Those that the job uses and that are installed."""
+    """The libraries that the job uses and that are installed."""
     quantised = any(spec.quantization for spec in (settings.model, *settings.models.values()))
     used = {
         BITSANDBYTES: quantised or settings.optimizer.name.lower() in bitsandbytes_optim.KINDS,
@@ -24,7 +24,10 @@ def for_keys(settings: Settings) -> list[str]:
 
 
 def real_or_by_rules(settings: Settings, trace_with: Callable[[list[str]], Trace]) -> Trace:
-    """`trace_with` is given the libraries that are to run their own code. If that fails, rules stand in for them."""
+    """Traces the job with the installed libraries, or with rules in their place if that fails.
+
+    `trace_with` is given the libraries that are to run their own code.
+    """
     installed = for_keys(settings)
     try:
         return trace_with(installed)

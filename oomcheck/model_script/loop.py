@@ -23,6 +23,7 @@ from oomcheck.tracing.annotator import SymbolValues, annotator
 
 
 def _as_deepspeed_runs_it(settings: Settings) -> Settings:
+    """The settings with mixed precision turned into half-precision weights and no autocast."""
     precision = settings.training.precision
     if not precision.endswith("-mixed"):
         return settings
@@ -157,7 +158,10 @@ class ModelJob:
         self._zero_grad("after_step")
 
     def _update(self) -> None:
-        """ZeRO clips, steps and drops the gradients by itself."""
+        """Steps the optimizer, and then the average of the weights.
+
+        ZeRO clips, steps and drops the gradients by itself.
+        """
         (self.zero.step if self.zero else self._step_optimizer)()
         if self._average:
             with torch.no_grad():
@@ -172,7 +176,7 @@ class ModelJob:
         self.model.train()
 
     def evaluate(self, sizes: SymbolValues, keep: Any) -> None:
-        """One batch. `keep` is handed the name and value of each tensor that metrics need."""
+        """Evaluates one batch. `keep` is handed the name and value of each tensor that metrics need."""
         inputs, targets = self._fetch(sizes)
         keeps = self.settings.evaluation is not None and self.settings.evaluation.keep_outputs
         generated = self._generate(inputs)
@@ -191,7 +195,10 @@ class ModelJob:
                     keep(name, tensor.detach())
 
     def _generate(self, inputs: Any) -> Tensor | None:
-        """As `Seq2SeqTrainer.prediction_step`: before the forward pass for the loss, and outside autocast."""
+        """The generated tokens, if the config asks for any.
+
+        As in `Seq2SeqTrainer.prediction_step`, this comes before the forward pass for the loss, and outside autocast.
+        """
         arguments = self.settings.evaluation.generate if self.settings.evaluation else None
         if arguments is None:
             return None

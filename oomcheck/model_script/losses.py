@@ -34,6 +34,7 @@ def scores_of(output: Any) -> Tensor:
 
 
 def own_loss(output: Any) -> Tensor:
+    """The scalar loss that an output is or holds. A mapping of scalars with no `loss` is summed."""
     loss = getattr(output, "loss", output)
     if isinstance(loss, Mapping) and "loss" in loss:
         loss = loss["loss"]
@@ -90,5 +91,5 @@ _BUILT_IN: dict[str, Callable[..., Tensor]] = {
 
 
 def loss_function(name: str) -> Callable[..., Any]:
-    """What it gives still goes through `own_loss`."""
+    """The built-in loss of this name, or else the user's. Its result still goes through `own_loss`."""
     return _BUILT_IN.get(name) or resolve(name, "loss")  # type: ignore[no-any-return]

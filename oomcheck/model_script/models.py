@@ -101,7 +101,7 @@ def _add_lora(model: nn.Module, arguments: dict[str, Any]) -> nn.Module:
 
 
 def _load_with_bitsandbytes(model: Any, spec: ModelSettings, training: TrainingSettings) -> None:
-    """transformers' own quantiser swaps the layers, before peft wraps them. Other models are left to `quantize`."""
+    """Has transformers' own quantiser swap the layers, before peft wraps them. Other models are left to `quantize`."""
     all_frozen = spec.lora is not None or spec.frozen is True
     if not (spec.quantization and all_frozen and hasattr(type(model), "from_pretrained")):
         return
@@ -115,9 +115,10 @@ def _load_with_bitsandbytes(model: Any, spec: ModelSettings, training: TrainingS
 
 
 def build_main(settings: Settings, libraries: Collection[str], *, sharded: bool) -> nn.Module:
-    """A model that will be sharded stays on the meta device, as one that is too large for a card must.
+    """Builds the main model.
 
-    One that will be quantised stays on the CPU.
+    A model that will be sharded stays on the meta device, as one that is too large for a card must. One that will be
+    quantised stays on the CPU.
     """
     spec, training = settings.model, settings.training
     if spec.lora is not None:
@@ -143,7 +144,7 @@ def build_main(settings: Settings, libraries: Collection[str], *, sharded: bool)
 
 
 def compiled(model: nn.Module, arguments: bool | dict[str, Any]) -> Any:
-    """As the config asks, or else as the factory did."""
+    """The model, compiled as the config asks, or else as its factory had it."""
     if arguments is False:
         return next((again(model) for part, again in _COMPILERS.items() if part in model.modules()), model)
     arguments = arguments if isinstance(arguments, dict) else {}
@@ -156,6 +157,7 @@ def compiled(model: nn.Module, arguments: bool | dict[str, Any]) -> Any:
 
 
 def build_other(name: str, settings: Settings, libraries: Collection[str]) -> nn.Module:
+    """Builds one of the config's further `models`, on the card unless it will be quantised."""
     spec, key = settings.models[name], f"models.{name}"
     if spec.lora is not None:
         raise InputError("only the main model takes LoRA", "Move it to `model.lora`.", key=f"{key}.lora")

@@ -20,6 +20,7 @@ from oomcheck.suggest import suggest
 
 
 def _kind(name: str) -> Any:
+    """What makes the optimizer of this name: the user's class, PyTorch's, or the rule for one of bitsandbytes'."""
     if ":" in name:
         return resolve(name, "optimizer.name")
     known: dict[str, Any] = {key.lower(): kind for key, kind in vars(torch.optim).items() if inspect.isclass(kind)}
@@ -31,6 +32,7 @@ def _kind(name: str) -> Any:
 
 
 def _with_embeddings_apart(model: nn.Module, parameters: list[Any]) -> list[dict[str, Any]]:
+    """Parameter groups in which the embeddings keep 32 bits of state."""
     embeddings = {id(module.weight) for module in model.modules() if isinstance(module, nn.Embedding)}
     groups: list[dict[str, Any]] = [
         {"params": [parameter for parameter in parameters if id(parameter) not in embeddings]},
@@ -50,7 +52,7 @@ def _from_factory(reference: str, spec: OptimizerSettings, model: nn.Module) -> 
 
 
 def _of_bitsandbytes(model: nn.Module, parameters: list[Any], *, bits: int, paged: bool, **arguments: Any) -> Any:
-    """As the Hugging Face Trainer makes it, with 32 bits for embeddings."""
+    """bitsandbytes' AdamW as the Hugging Face Trainer makes it, with 32 bits for embeddings."""
     optim = import_module("bitsandbytes.optim")
     for module in model.modules():
         if isinstance(module, nn.Embedding):
@@ -59,7 +61,7 @@ def _of_bitsandbytes(model: nn.Module, parameters: list[Any], *, bits: int, page
 
 
 def is_own(spec: OptimizerSettings, optimizer: Optimizer) -> bool:
-    """Whether the config brings its code. PyTorch's and bitsandbytes' count steps, but do the same in each."""
+    """Whether the optimizer's code is the user's. PyTorch's and bitsandbytes' count steps, but do the same in each."""
     is_named = bool(spec.factory) or ":" in spec.name
     return is_named and not type(optimizer).__module__.startswith(("torch.optim.", "bitsandbytes."))
 

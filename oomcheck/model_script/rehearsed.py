@@ -35,7 +35,7 @@ from oomcheck.tracing.single_pass import Choices
 
 
 def rehearse_job(settings: Settings, gpu: Gpu, run: ListedRun, isolation: Isolation) -> Trace:
-    """Raises InputError or TraceError."""
+    """Rehearses the config's whole run, and gives its trace. Raises InputError or TraceError."""
     install.for_tracing()
     untested = tracer.release_warnings(gpu)
     preload(settings, isolation)

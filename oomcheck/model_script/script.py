@@ -22,7 +22,10 @@ def train(
     epochs: Sequence[DataLoader[Shape]],
     evaluation: DataLoader[Shape] | None,
 ) -> None:
-    """`state` leads a jump to the variables of the job's own code. A long run goes round its `epochs` again."""
+    """Trains and evaluates for the whole run.
+
+    `state` leads a jump to the variables of the job's own code. A long run goes round its `epochs` again.
+    """
     every, accumulation, done = run.evaluate_every, run.accumulation, 0
     for epoch in range(-(-run.steps * len(epochs) // sum(map(len, epochs)))):
         for step, sizes in enumerate(epochs[epoch % len(epochs)], 1):
@@ -42,7 +45,10 @@ def _evaluate(job: ModelJob, state: object, loader: DataLoader[Shape]) -> None:
 
 
 def _keep(kept: dict[str, Tensor], name: str, tensor: Tensor) -> None:
-    """As the Trainer's `nested_concat`, which pads both to the wider in the one tensor that it makes."""
+    """Joins a batch's tensor to those kept under its name.
+
+    Like the Trainer's `nested_concat`, it pads both to the wider in the one tensor that it makes.
+    """
     if name in kept:
         widest = [max(hint(old), hint(new)) for old, new in zip(kept[name].shape, tensor.shape, strict=True)][1:]
         tensor = torch.cat(

@@ -21,6 +21,8 @@ def _on_first(move: Move, values: Any) -> Any:
 
 
 def _before(module: nn.Module, move: Move) -> None:
+    """Has `move` applied to the module's first input before each call."""
+
     def hook(_: nn.Module, args: Any, kwargs: Any) -> Any:
         if args:
             return _on_first(move, args), kwargs

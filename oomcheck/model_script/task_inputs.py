@@ -21,7 +21,10 @@ def _integers(*shape: int | str) -> TensorSettings:
 
 
 def _dim(settings: Settings, index: int, default: int, what: str) -> int | str:
-    """The config's dims stand, in order, for the input's length and the labels'."""
+    """The name of the config's dim at `index`, or else the default.
+
+    The dims stand, in order, for the input's length and the labels'.
+    """
     if index < len(settings.dims):
         return list(settings.dims)[index]
     annotator().guess(
@@ -36,7 +39,10 @@ def _mask(settings: Settings, dim: int | str) -> Specs:
 
 
 def _is_padded(settings: Settings) -> bool:
-    """A mask only adds to what PyTorch's attention needs. flash-attn unpads instead, which can go either way."""
+    """Whether batches of a fixed length count as padded.
+
+    A mask only adds to what PyTorch's attention needs. flash-attn unpads instead, which can go either way.
+    """
     if settings.training.padded is not None:
         return settings.training.padded
     annotator().guess(

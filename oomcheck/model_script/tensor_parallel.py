@@ -19,7 +19,7 @@ _KEY = "distributed.tensor_parallel"
 
 
 def _styles() -> dict[str, Any]:
-    """By transformers' names for them."""
+    """What makes each parallel style, by transformers' name for it."""
     from torch.distributed.tensor import Replicate
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel
 
@@ -38,6 +38,7 @@ def _styles() -> dict[str, Any]:
 
 
 def _own_plan(model: Any, ranks: int) -> dict[str, str]:
+    """transformers' plan for the model: the style for each pattern of layer names."""
     # transformers 4 lists each layer twice, once as the model without its head names it.
     names, listed = [name for name, _ in model.named_modules()], getattr(model, "_tp_plan", None) or {}
     base = getattr(getattr(model, "config", None), "base_model_tp_plan", None) or {}  # 4.55 leaves this part out
@@ -58,7 +59,10 @@ def _own_plan(model: Any, ranks: int) -> dict[str, str]:
 
 
 def by_mesh(parameters: Iterable[nn.Parameter]) -> list[list[nn.Parameter]]:
-    """Layers that are split have a mesh of two dimensions, and the others of one. No operator takes both."""
+    """Groups the parameters by mesh, since no operator takes both kinds.
+
+    Layers that are split have a mesh of two dimensions, and the others of one.
+    """
     groups: dict[int, list[nn.Parameter]] = {}
     for parameter in parameters:
         groups.setdefault(len(getattr(parameter, "placements", ())), []).append(parameter)

@@ -42,7 +42,7 @@ def trace_job(
     symbolic: bool = True,
     known: Branches | None = None,
 ) -> Trace:
-    """Raises InputError or TraceError."""
+    """Traces the config's job at this shape. Raises InputError or TraceError."""
     isolation = isolation or Isolation()
     install.for_tracing()
     untested = tracer.release_warnings(gpu)
@@ -73,13 +73,13 @@ def preload(settings: Settings, isolation: Isolation) -> None:
     if settings.extensions:  # a declaration must be in place before a library imports what it replaces
         return
     specs = [settings.model, *settings.models.values()]
-    modules = ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"] * any(
-        spec.huggingface for spec in specs
-    )
-    modules += ["peft"] * (settings.model.lora is not None)
-    modules += ["torch.distributed.fsdp"] * bool(
-        settings.distributed and settings.distributed.strategy in ("fsdp", "fsdp1")
-    )
+    modules: list[str] = []
+    if any(spec.huggingface for spec in specs):
+        modules += ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"]
+    if settings.model.lora is not None:
+        modules.append("peft")
+    if settings.distributed and settings.distributed.strategy in ("fsdp", "fsdp1"):
+        modules.append("torch.distributed.fsdp")
     sources = [spec.factory.rpartition(":")[0] for spec in specs if spec.factory]
     files = [source for source in sources if source.endswith(".py")]
     isolation.preload([*modules, *(source for source in sources if source not in files)], files)
@@ -109,6 +109,7 @@ def _run(
 
 
 def _follow(updates: Updates) -> Progression:
+    """Runs the first updates and an evaluation, and gives their schedule and whether the job is steady."""
     job, tracing, settings = updates.job, updates.tracing, updates.job.settings
     flipped = tracing.unknowns.flipped
     for side in tracing.unknowns.other_sides:
@@ -135,7 +136,10 @@ def varying_dims(settings: Settings) -> list[str]:
 
 
 def _evaluate(job: ModelJob, tracing: Tracing, next_sizes: Callable[[], SymbolValues]) -> list[ScheduledStep]:
-    """Two batches. Kept outputs are joined anew for each, so their size follows the symbols for what is kept."""
+    """Traces an evaluation of two batches.
+
+    Kept outputs are joined anew for each, so their size follows the symbols for what is kept.
+    """
     algebra, recorder = tracing.algebra, tracing.recorder
     names = {"batch": KEPT_ROWS, **{name: kept_length(name) for name in job.settings.dims}}
     wider = {name: algebra.symbol(kept, tracing.shape[name]) for name, kept in names.items()}

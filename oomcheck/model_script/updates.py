@@ -55,7 +55,7 @@ class Updates:
         self.done.append(Update(steps, range(steps[0].program, steps[-1].program + 1), self._changes > 0))
 
     def batches(self, next_sizes: Callable[[], SymbolValues]) -> list[ScheduledStep]:
-        """The batches of one update. One stands for any number in the middle."""
+        """Runs the batches of one update. A single batch stands for any number in the middle."""
         kinds = TRAINING_KINDS if self.job.training.gradient_accumulation > 1 else [StepKind.UPDATE]
         return [self._batch(kind, next_sizes()) for kind in kinds]
 
@@ -75,6 +75,7 @@ class Updates:
         return before != self._state
 
     def _is_steady(self) -> bool:
+        """Whether the last update left the state and the live tensors as they were, and made no more than before."""
         before, last = self.done[-2:]
         middles = (range(step.program, step.program + 1) for step in last.steps if step.kind is StepKind.MIDDLE)
         return not (
