@@ -11,18 +11,22 @@ _REACH = SearchLimits(depth=5, whole=16, all_globals=False)
 
 
 def counts_of(source: DataLoader[Any]) -> dict[Path, int]:
-    """The integers that they hold. Workers that are started anew for each epoch forget theirs."""
+    """The integers that the dataset and the collator hold.
+
+    Workers that are started anew for each epoch forget theirs.
+    """
     if source.num_workers and not source.persistent_workers:
         return {}
     return {each.path: each.value for each in _variables(source).walk() if type(each.value) is int}
 
 
 def rises(before: dict[Path, int], after: dict[Path, int], batches: int) -> dict[Path, int]:
-    """Of those that have counted each of so many batches."""
+    """How far each count has risen, of the counts that rose by at least one for each of so many batches."""
     return {path: rise for path, old in before.items() if (rise := after.get(path, old) - old) >= batches}
 
 
 def move(source: DataLoader[Any], changes: dict[Path, int], sign: int) -> None:
+    """Adds the changes to the counts, or with a `sign` of -1 takes them back."""
     variables = _variables(source)
     for path, value in variables.read(changes).items():
         variables.write(path, value + sign * changes[path], 1)

@@ -12,9 +12,9 @@ from oomcheck.run.batches.reading import RepeatedIndices
 _FIRST, _SPREAD, _MOST_RECORDS, _MOST_UNREADABLE = 3, 16, 32, 8
 _LEAST_RISE = 0.01
 _FEW_BATCHES = 64
-"""An epoch with no more has every batch loaded."""
+"""An epoch with no more batches has every batch loaded."""
 _FEW_SAMPLES, _SPREAD_IN_A_BATCH = 8, 3
-"""A batch with no more has every sample loaded. Of a larger one, so many are besides its largest."""
+"""A batch with no more samples is loaded whole. Of a larger batch, so many are loaded besides its largest."""
 
 
 class Choice(NamedTuple):
@@ -26,7 +26,7 @@ class Choice(NamedTuple):
 
 
 def choose_batches(order: Sequence[Sequence[int]], estimates: Estimates) -> Choice:
-    """The largest in each respect, those that set a record on the way there, and a spread of the rest."""
+    """The batches to load: the largest in each respect, the records on the way there, and a spread of the rest."""
     counts = np.array(list(map(len, order)))
     starts = np.cumsum(counts) - counts
     rows = np.searchsorted(estimates.indices, np.fromiter(itertools.chain.from_iterable(order), np.int64))

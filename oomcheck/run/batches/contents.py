@@ -24,15 +24,15 @@ class Description(NamedTuple):
     structure: tuple[tuple[str, int], ...]
     """The path and rank of each tensor or array."""
     sizes: tuple[int, ...]
-    """Those of all of them, one after another."""
+    """The axes of all those tensors and arrays, one after another."""
     elements: int
     largest: int
     contents: tuple[float, ...]
     """What a size may follow in all its parts, as `values.py` measures that."""
     numbers: tuple[float, ...]
-    """Those that stand in it by themselves. One may be a length, or only a count."""
+    """The plain numbers in the batch. Each may be a length, or only a count."""
     names: tuple[Hashable, ...]
-    """Of each of the `values`."""
+    """The name of each of the `values`."""
     kinds: Kinds
 
     @property
@@ -101,7 +101,7 @@ def arrays_in(batch: Any) -> list[tuple[str, Any]]:
 
 
 def describe(batch: Any, samples: int | None) -> Description:
-    """`samples` is None where only the batch itself can tell."""
+    """Measures a batch. `samples` is None where only the batch itself can tell."""
     found = arrays_in(batch)
     arrays = [(path, value) for path, value in found if not isinstance(value, str)]
     texts = [len(value) for _, value in found if isinstance(value, str)]
@@ -145,6 +145,7 @@ def sample_sizes(sample: Any) -> tuple[int, ...]:
 
 
 def with_product(axes: Sequence[Any]) -> Sequence[Any]:
+    """The axes, led by their product if there are several."""
     return (math.prod(axes), *axes) if len(axes) > 1 else axes
 
 
@@ -154,7 +155,10 @@ def _is_large_float(value: Any) -> bool:
 
 
 def fresh_copy(batch: Any) -> Any:
-    """The script may write to a batch, and the same one may be fed again. What it writes to pixels changes no size."""
+    """A copy that the script may write to, since one batch may be fed again.
+
+    Large floats are shared: what the script writes to pixels changes no size.
+    """
 
     def fresh(_: str, value: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -165,23 +169,30 @@ def fresh_copy(batch: Any) -> Any:
 
 
 def in_own_memory(batch: Any) -> Any:
+    """The batch with each tensor copied out of shared memory."""
     return map_arrays(
         batch, lambda _, value: value.clone() if isinstance(value, Tensor) and value.is_shared() else value
     )
 
 
 def without_large_floats(batch: Any) -> Any:
-    """The batch with ones in their place, which take no memory of their own."""
+    """The batch with shared ones in place of its large floats, so that they take no memory of their own."""
     return map_arrays(batch, lambda _, each: shared_ones(each.shape, each.dtype) if _is_large_float(each) else each)
 
 
 def for_sending(batch: Any) -> Any:
-    """The same with a single one for each, since sending a large tensor from a worker takes as long as making it."""
+    """The batch with each large float tensor as a single expanded 1.
+
+    Sending a large tensor from a worker takes as long as making it.
+    """
     return map_arrays(batch, lambda _, each: each.new_ones(()).expand(each.shape) if _is_large_float(each) else each)
 
 
 def reduce_by_value(tensor: Tensor) -> Any:
-    """For a pickler, or None. PyTorch's own way writes a view's whole storage, and is slow for a small tensor."""
+    """How to pickle only the tensor's own values, or None.
+
+    PyTorch's own way writes a view's whole storage, and is slow for a small tensor.
+    """
     try:
         return _from_array, (tensor.numpy(),)
     except (TypeError, RuntimeError):  # NumPy has no bfloat16, and nothing sparse
@@ -193,6 +204,7 @@ def _from_array(array: np.ndarray) -> Tensor:
 
 
 def shared_ones(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """A tensor of ones that is a view of a buffer which such tensors share."""
     count, buffers = math.prod(shape), _ones.setdefault(dtype, [])
     if (held := len(buffers[-1]) if buffers else 0) < count:
         buffers.append(torch.ones(max(count, 5 * held // 4), dtype=dtype, device="cpu"))
@@ -204,7 +216,7 @@ def is_shared_ones(value: Any) -> bool:
 
 
 def bytes_of(batch: Any) -> int:
-    """About what keeping it takes."""
+    """About how many bytes it takes to keep the batch."""
     arrays = (value for _, value in arrays_in(batch) if not isinstance(value, str) and not is_shared_ones(value))
     return 1024 + sum(math.prod(each.shape) * each.dtype.itemsize for each in arrays)
 

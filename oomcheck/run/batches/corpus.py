@@ -33,7 +33,7 @@ _FEWEST_READERS = 8
 _MOST_OF_ONE_SIZE = 200_000
 """Pictures that are cut to one size are opened only to find a broken file, which takes too long past this."""
 _MOST_WITHOUT_A_FILE = 4096
-"""Samples that open none are loaded one by one. With more, that is no quicker than reading every batch."""
+"""Samples that open no file are loaded one by one. With more, that is no quicker than reading every batch."""
 _ROUNDING = 0.98
 """An axis may fall to this share of an earlier one and still count as rising, since a resize rounds."""
 _FEWEST_UNCUT = 4
@@ -48,7 +48,7 @@ _CHEAPEST_FIRST = (
 
 class Estimates(NamedTuple):
     indices: np.ndarray
-    """In order. The other fields have a row for each."""
+    """The samples' indices, in order. The arrays below have a row for each."""
     sizes: np.ndarray
     """As `contents.sample_sizes` would give them."""
     keys: np.ndarray
@@ -82,7 +82,7 @@ class Corpus:
         """Whether a sample's sizes differ with the seed."""
 
     def estimate(self, indices: np.ndarray) -> Estimates | None:
-        """None if the samples' sizes do not follow their headers."""
+        """Estimates the sizes of these samples. None if their sizes do not follow their headers."""
         tried = indices[np.linspace(0, len(indices) - 1, _TRIED).astype(int)]
         if not any(self._seen(tried[:2], Look(Decoding.NONE))):
             return None
@@ -92,9 +92,10 @@ class Corpus:
         if len(indices) > _MOST_OF_ONE_SIZE and (sizes := _forced_sizes(real)):
             table, is_unreadable = np.tile(np.array(sizes, np.float32), (len(indices), 1)), np.zeros(len(indices), bool)
             return Estimates(indices, table, table[:, :0], is_unreadable, len(indices), is_whole=True)
-        self._draws = _shapes(self._seen(tried[::_EVERY], Look(Decoding.WHOLE, seed=1))) != _shapes(real[::_EVERY])
+        reseeded = self._seen(tried[::_EVERY], Look(Decoding.WHOLE, seed=1))
+        self._draws = _without_values(reseeded) != _without_values(real[::_EVERY])
         files = [file_of(self._loader, index) for index in tried[::_EVERY].tolist()]
-        identity = zlib.crc32(indices.tobytes()), _shapes(real), files
+        identity = zlib.crc32(indices.tobytes()), _without_values(real), files
         for look, keys, is_whole in self._promising(tried, real):
             read = self._read_keys(name_for(OF_HEADERS, identity, look), indices, look, keys.shape[1])
             if found := self._estimate_all(indices, read, keys, is_whole=is_whole):
@@ -114,7 +115,7 @@ class Corpus:
             yield look, keys, False
 
     def _read_keys(self, name: str, indices: np.ndarray, look: Look, width: int) -> np.ndarray:
-        """Those of the first samples, as far as the time allows, and from where an earlier check stopped."""
+        """The keys of the samples in order, as far as the time allows, going on from where an earlier check stopped."""
         if (known := self._shelf.find(name)) is not None:
             return np.asarray(known)
         earlier = self._shelf.find_earlier(name)
@@ -133,6 +134,7 @@ class Corpus:
     def _estimate_all(
         self, indices: np.ndarray, read: np.ndarray, tried: np.ndarray, *, is_whole: bool
     ) -> Estimates | None:
+        """Loads the samples with the most telling keys, and estimates all sizes from them, or gives None."""
         keys, measured = np.tile(np.nanmedian(tried, 0), (len(indices), 1)), len(read)
         keys[:measured] = read
         is_unreadable = np.isnan(keys[:, 0])
@@ -143,9 +145,10 @@ class Corpus:
         sizes = self._sizes_by_key(keys[rows], real, keys, is_whole=is_whole)
         if sizes is None:
             return None
-        for row, own in self._without_a_file(indices, np.flatnonzero(is_unreadable)) if is_whole else ():
-            if len(own) == sizes.shape[1]:
-                sizes[row], is_unreadable[row] = own, False
+        if is_whole:
+            for row, own in self._without_a_file(indices, np.flatnonzero(is_unreadable)):
+                if len(own) == sizes.shape[1]:
+                    sizes[row], is_unreadable[row] = own, False
         if is_whole and not np.ptp(sizes, 0).any():  # the extremes of each key were loaded, and no size follows one
             varying = varying[:, self._followed_by_values(varying[rows], real)]
         return Estimates(indices, sizes, varying, is_unreadable, measured, is_whole)
@@ -201,14 +204,16 @@ class Corpus:
         return np.stack(columns, 1) if columns else None
 
     def _follow(self, keys: np.ndarray, axis: np.ndarray, wanted: np.ndarray) -> np.ndarray | None:
+        """One axis at the `wanted` keys, read off a column of the keys that explains it. None if no column does."""
         for column in range(keys.shape[1]):
             ranked = np.lexsort((-axis, keys[:, column]))
             highest = np.maximum.accumulate(axis[ranked])
             if (axis[ranked] >= _ROUNDING * highest).all():
                 return np.interp(wanted[:, column], keys[ranked, column], highest).astype(np.float32)
-        for column in range(keys.shape[1]) if self._draws else ():  # a random crop drops boxes, and adds none
-            if (axis <= keys[:, column]).all() and len(set(axis[axis == keys[:, column]])) >= _FEWEST_UNCUT:
-                return wanted[:, column].astype(np.float32)
+        if self._draws:  # a random crop drops boxes, and adds none
+            for column in range(keys.shape[1]):
+                if (axis <= keys[:, column]).all() and len(set(axis[axis == keys[:, column]])) >= _FEWEST_UNCUT:
+                    return wanted[:, column].astype(np.float32)
         return None
 
     def _seen(self, indices: np.ndarray, look: Look) -> list[Seen | None]:
@@ -228,19 +233,18 @@ class Corpus:
                 yield iterator
 
 
-def _shapes(seen: Sequence[Seen | None]) -> list[Seen | None]:
-    """The same without their values."""
+def _without_values(seen: Sequence[Seen | None]) -> list[Seen | None]:
     return [each and each._replace(values=()) for each in seen]
 
 
 def _varying_values(seen: Sequence[Seen]) -> Iterator[np.ndarray]:
-    """Each measure of their values in which they differ by more than a rounding."""
+    """Each measure of the samples' values in which they differ by more than a rounding."""
     columns = map(np.array, zip(*(each.values for each in seen), strict=False))
     return (each for each in columns if each.min() < _ROUNDING * each.max())
 
 
 def _forced_sizes(real: Sequence[Seen | None]) -> list[int]:
-    """Those that all samples share, if some picture was wider and taller than that, so that none is merely padded."""
+    """The sizes that all samples share, if some picture was wider and taller, so that none is merely padded."""
     seen = [each for each in real if each]
     if len(seen) < len(real) or any(each.shapes != seen[0].shapes for each in seen):
         return []
@@ -250,14 +254,14 @@ def _forced_sizes(real: Sequence[Seen | None]) -> list[int]:
 
 
 def _table(seen: Sequence[Seen | None], look: Look, width: int | None = None) -> np.ndarray:
-    """The keys. A sample that has none, or one of another length, gets a row of NaN."""
+    """The samples' keys as rows. A sample with no key, or with one of another length, gets a row of NaN."""
     keys = [each and [*each.header, *(each.variables.get(name, 0) for name in look.variables or ())] for each in seen]
     width = width or next((len(key) for key in keys if key), 1)
     return np.array([key if key and len(key) == width else [np.nan] * width for key in keys], np.float32)
 
 
 def _telling_rows(column: np.ndarray) -> np.ndarray:
-    """The largest, and a spread both by rank and by value, since a long tail holds few samples."""
+    """The rows to load: the largest, and a spread both by rank and by value, since a long tail holds few samples."""
     ranked = np.argsort(column, kind="stable")
     by_value = np.searchsorted(column[ranked], np.linspace(column.min(), column.max(), _SPREAD)[:-1])
     return ranked[np.r_[by_value, np.linspace(0, len(ranked) - 1, _SPREAD).astype(int), -_LARGEST:0]]

@@ -58,7 +58,10 @@ class SeenLoader:
 
 
 class Epoch:
-    """The shape of each batch. One that was not read takes that of one like it, or of the nearest before it."""
+    """The shape of each batch of an epoch.
+
+    An unread batch takes that of a batch like it, or of the nearest before it.
+    """
 
     def __init__(self, number: int, found: Findings, dims: Dims) -> None:
         self.number, self.found = number, found
@@ -81,6 +84,7 @@ class Epoch:
         self.times_fed = 0
 
     def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:
+        """The batch for a place in the epoch, with its description: a copy if it was kept, or else read anew."""
         found = self.found
         place = place if place in found.unreadable else int(self._described_at[place % self.listed])
         if place in found.kept:
@@ -146,10 +150,10 @@ class Feed(ABC):
     def _next(self) -> tuple[Fed, Any]: ...
 
     def close(self) -> None:  # noqa: B027 (only a stream has anything to end)
-        """The script has let go of its iterator."""
+        """Is called when the script has let go of its iterator."""
 
     def next(self) -> Any:
-        """Raises StopIteration. Call it with the tracer off, unless the dataset is on the GPU."""
+        """The next batch, or StopIteration. Call it with the tracer off, unless the dataset is on the GPU."""
         try:
             fed, batch = self._next()
         except StopIteration:
@@ -198,13 +202,16 @@ class SurveyedFeed(Feed):
         return Fed(self, self.next_place, self.loader.dims.shape(described)), batch
 
     def _due_worst(self, place: int) -> tuple[Description, Any] | None:
-        """The worst possible batch has to be run only where the replay cannot work it out from a trace."""
+        """The worst possible batch to run at this place, if any.
+
+        It is run only where the replay cannot work it out from a trace.
+        """
         worst = self.epoch.worst_at.get(place)
         is_due = worst and not self._passes_records and not self.loader.holds_at(self.loader.dims.shape(worst[0]))
         return worst if is_due else None
 
     def note_change(self) -> None:
-        """The steps have changed, so the epoch's earlier records no longer stand for the batches that are left."""
+        """Asks for the heaviest batch left: the steps have changed, so earlier records do not stand for it."""
         if len(weights := weight(self.epoch.shapes)[self.next_place : self.epoch.listed]):
             self.wanted.add(self.next_place + int(weights.argmax()))
 

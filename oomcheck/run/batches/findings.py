@@ -33,12 +33,12 @@ class Findings:
     stands_for: np.ndarray | None = None
     """Where the headers have told the sizes: for each place, the one that was loaded and is most like it."""
     unreadable: set[int] = field(default_factory=set)
-    """The places whose batches raise."""
+    """The places of the batches that raise."""
     reached: str = ""
     """How much of it was read, in words."""
     indices: Sequence[Any] = ()
     sizes: np.ndarray | None = None
-    """For each of those samples, what `contents.sample_sizes` gives."""
+    """For each of the `indices`, what `contents.sample_sizes` gives."""
     loaded_as: dict[int, Any] = field(default_factory=dict)
     """For each place that was read, the indices that it was read with."""
     telling: Telling | None = None
@@ -55,7 +55,7 @@ class Findings:
 
     @property
     def heaviest(self) -> Any:
-        """The indices of the batch with the most elements, and then the most in those, of the ones that were read."""
+        """The indices of the heaviest batch that was read: by its elements, and then by what those hold."""
         weights = {place: (each.elements, each.contents[:1]) for place, each in self.descriptions.items()}
         return self.loaded_as[max(weights, key=weights.__getitem__)]
 
@@ -71,6 +71,7 @@ def are_even(batches: Sequence[Any]) -> bool:
 
 
 def hashable(indices: Any) -> list[Any]:
+    """A batch's indices, each in a form that can be a key."""
     return (
         indices.tolist()
         if isinstance(indices, torch.Tensor | np.ndarray)

@@ -29,20 +29,20 @@ class Look(NamedTuple):
     seed: int = 0
     """The same augmentation for all, so that sizes follow the key alone."""
     variables: tuple[str, ...] | None = ()
-    """Those of the dataset's whose sizes are wanted, by the names of `Seen.variables`. None asks for all."""
+    """The dataset's variables whose sizes are wanted, named as in `Seen.variables`. None asks for all."""
 
 
 class Seen(NamedTuple):
     header: list[float]
     variables: dict[str, int]
     shapes: list[tuple[int, ...]]
-    """Those of the sample's fields, if it was really loaded."""
+    """The shapes of the sample's fields, if it was really loaded."""
     values: tuple[float, ...] = ()
     """What else it may then differ in, such as how far it fills a fixed padding."""
 
 
 def see(dataset: Any, index: int, look: Look) -> Seen | None:
-    """None for a sample that raises, or that opens no file with a header."""
+    """Looks at one sample. None if it raises, or opens no file with a header."""
     sample = None
     if look.decoding is not Decoding.NONE:
         random_draws.seed(look.seed)
@@ -63,7 +63,10 @@ def see(dataset: Any, index: int, look: Look) -> Seen | None:
 
 
 def _variables(peek: Peek, wanted: tuple[str, ...] | None) -> dict[str, int]:
-    """A transcript is often in hand before the sound is opened, or the path of its file is."""
+    """The sizes of the dataset's variables, and of the files that they name.
+
+    A transcript is often in hand before the sound is opened, or the path of its file is.
+    """
     sizes, ways = {}, None if wanted is None else _ways_to(wanted)
     for depth, variables in enumerate(peek.variables):
         for name, value in _parts(str(depth), variables, 0, ways):
@@ -78,13 +81,13 @@ def _variables(peek: Peek, wanted: tuple[str, ...] | None) -> dict[str, int]:
 
 @functools.cache
 def _ways_to(names: tuple[str, ...]) -> set[str]:
-    """The names of those variables, and of all that holds them."""
+    """The names of these variables, and of every container on the way to them."""
     parts = (name.removesuffix(_FILE_SIZE).split(".") for name in names)
     return {way for each in parts for way in itertools.accumulate(each, "{}.{}".format)}
 
 
 def _parts(path: str, container: Any, depth: int, ways: set[str] | None) -> Iterator[tuple[str, Any]]:
-    """All in it that has a size or may name a file. With `ways`, only what has one of those names."""
+    """Each part of a container that has a size or may name a file, by name. With `ways`, only the parts named there."""
     for key, value in container.items() if type(container) is dict else enumerate(container):
         name = f"{path}.{key}"
         if ways is not None and name not in ways:

@@ -14,7 +14,7 @@ from oomcheck.trace.symbols import BATCH, Shape, Suffix
 
 
 class Listed(Dataset[Shape]):
-    """It takes a loader with no `batch_size`."""
+    """The shapes of one epoch's batches, for a loader with no `batch_size`."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.variables.paths import Path
 
 _MOST_BATCHES_READ, _MOST_ELEMENTS_READ = 5000, 2**29
-"""Of one loader. Until then each epoch whose shapes vary is read anew, and afterwards the latest serves."""
+"""Limits for one loader. Up to them each epoch whose shapes vary is read anew, and afterwards the latest serves."""
 _SAMPLES_TO_BELIEVE = 4096
 """A dataset that draws random numbers is taken to give one shape once so many samples have had it."""
 _BATCHES_TO_BELIEVE, _ELEMENTS_TO_BELIEVE = 16, 2**26
@@ -64,15 +64,16 @@ class Loaders:
         self._telling: dict[SeenLoader, reading.Telling] = {}
         self._settings: dict[Hashable, Hashable] = {}
         self._rises: dict[Hashable, dict[Path, int]] = {}
-        """How far an epoch moves the counts that each keeps of its calls."""
+        """How far an epoch moves the counts that each loader's dataset and collator keep of their calls."""
         self._datasets: dict[int, object] = {}
-        """Held, so that no other takes the `id` of one."""
+        """The datasets, held so that no other object takes the `id` of one."""
         self._streams: list[tuple[StreamFeed, str]] = []
         self._tails: list[tuple[Feed, Tail, str]] = []
         self.loaders: list[SeenLoader] = []
         self.epochs: list[Epoch] = []
 
     def iterate(self, source: DataLoader[Any]) -> Iterator[Any]:
+        """The iterator that the script gets in place of the loader's own."""
         dataset, line = source.dataset, current_line()
         self._datasets[id(dataset)] = dataset
         # The Trainer wraps a Hugging Face dataset anew for each evaluation, and its fingerprint stays.
@@ -122,6 +123,7 @@ class Loaders:
         return SurveyedFeed(source, loader, loader.surveys[-1])
 
     def _surveyed(self, key: Hashable, source: DataLoader[Any], line: str) -> Feed | None:
+        """The feed of a dataset with indices, after a survey if the epoch needs one. None for an empty epoch."""
         loader, on_gpu = self._by_key.get(key), key in self._on_gpu
         with self._tracing.recorder.forgetting() if on_gpu else _on_cpu():
             settings = _settings_of(source)
@@ -162,11 +164,11 @@ class Loaders:
             name = name_for("epoch", line, len(self.epochs), settings, order, first, self._tracing.ranks.own)
             surveyor.run_or_recall(self._shelf, name, other_ranks=_has_other_ranks(), first=probe)
         self._rises[key] = call_counts.rises(counts, call_counts.counts_of(source), len(found.order))
-        if not on_gpu and any(map(_is_ours, contents.arrays_in(next(iter(found.kept.values()))))):
+        if not on_gpu and any(map(_is_meta_tensor, contents.arrays_in(next(iter(found.kept.values()))))):
             raise _OnGpu
 
     def _add_epoch(self, loader: SeenLoader, source: DataLoader[Any], epoch: Epoch, line: str, *, on_gpu: bool) -> None:
-        """Takes one that has just been read, with what that has cost and what it leaves open."""
+        """Records an epoch that has just been read, with what that has cost and what it leaves open."""
         found = epoch.found
         if on_gpu:
             found.kept = {}  # each batch is made anew, so that what making it takes on the card counts
@@ -188,7 +190,10 @@ class Loaders:
             self._tracing.guess(spot_checked(what, line=line, key="data"))
 
     def _doubt_workers(self, source: DataLoader[Any], found: Findings, line: str) -> None:
-        """A loader that uses the GPU runs in the script's process here. Each real worker has a context and a cache."""
+        """Raises a doubt for the workers of a loader that uses the GPU.
+
+        Here it runs in the script's process, but each real worker has a context and a cache.
+        """
         if not source.num_workers:
             return
         recorder, start = self._tracing.recorder, len(self._tracing.recorder.events)
@@ -201,7 +206,8 @@ class Loaders:
 
     def _feed(self, source: DataLoader[Any], loader: SeenLoader, tail: Tail | None, line: str) -> Feed:
         feed = SurveyedFeed(source, loader, loader.surveys[-1])
-        self._tails += [(feed, tail, line)] if tail else []
+        if tail:
+            self._tails.append((feed, tail, line))
         return feed
 
     def _surveyor(self, source: DataLoader[Any], found: Findings, *, on_gpu: bool) -> Surveyor:
@@ -209,7 +215,7 @@ class Loaders:
         return Surveyor(source, found, seconds, self._progress, workers=0 if on_gpu else cores(), most=most)
 
     def _change_in(self, loader: SeenLoader, source: DataLoader[Any]) -> DatasetChange:
-        """The script may have changed its dataset or its transform, as progressive resizing does."""
+        """How the script has changed its dataset or its transform since the survey, as progressive resizing does."""
         length = reading.length_of(source)
         if math.isfinite(length) and length != loader.surveys[-1].found.length:
             return DatasetChange.SHAPES
@@ -219,7 +225,10 @@ class Loaders:
             return DatasetChange.SHAPES
 
     def _has_one_shape(self, loader: SeenLoader) -> bool:
-        """A rare draw may not have come up yet in a small dataset."""
+        """Whether all the loader's batches are taken to have one shape.
+
+        A rare draw may not have come up yet in a small dataset.
+        """
         if loader.surveys[-1].varies or not self._telling[loader].probe.draws:
             return not loader.surveys[-1].varies
         tables = [epoch.shapes for epoch in loader.surveys]
@@ -273,7 +282,7 @@ def _settings_of(source: DataLoader[Any]) -> Hashable:
 
 
 def _has_same_batches(first: Findings, second: Findings) -> bool:
-    """In any order, as a sampler gives them that sorts into buckets once."""
+    """Whether two epochs hold the same batches in any order, as under a sampler that sorts into buckets once."""
     return first.order == second.order or Counter(map(repr, first.order or ())) == Counter(
         map(repr, second.order or ())
     )
@@ -310,6 +319,7 @@ class _Batches(_BaseDataLoaderIter):
 
 @contextlib.contextmanager
 def _on_cpu() -> Iterator[None]:
+    """Turns the tracer off, and raises `_OnGpu` in place of an error that speaks of the GPU."""
     try:
         with untraced():
             yield
@@ -319,7 +329,7 @@ def _on_cpu() -> Iterator[None]:
         raise
 
 
-def _is_ours(found: tuple[str, Any]) -> bool:
+def _is_meta_tensor(found: tuple[str, Any]) -> bool:
     return isinstance(found[1], torch.Tensor) and is_meta(found[1])
 
 

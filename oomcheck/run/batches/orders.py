@@ -15,7 +15,7 @@ from oomcheck.run.batches.reading import length_of, random_state
 from oomcheck.tracing.instrument import never_returns
 
 _MOST_SAMPLES = 2**20
-"""An order that goes on for so many, and for twice its dataset, may have no end."""
+"""An order that goes on for so many samples, and for twice its dataset, may have no end."""
 _BATCHES_TO_TELL = 16
 
 
@@ -84,7 +84,10 @@ def _is_in_order(order: list[Any]) -> bool:
 
 
 def _shuffles(sampler: Any, depth: int = 0, *, is_in_order: bool) -> bool:
-    """For a sampler with a generator of its own, whose draws cannot be seen. `set_epoch` is there to seed one."""
+    """Whether a sampler, or one inside it, seems to shuffle with a generator of its own, whose draws cannot be seen.
+
+    `set_epoch` is there to seed such a generator.
+    """
     is_seeded = hasattr(sampler, "set_epoch") and not is_in_order
     if getattr(sampler, "shuffle", is_seeded) is True or hasattr(sampler, "generator"):
         return True
@@ -102,7 +105,7 @@ def _stands_for_all(start: list[Any], order: list[Any], samples: float, *, is_ba
 
 
 def _first(batches: Iterable[Any], samples: float) -> list[Any]:
-    """The fewest that hold so many samples."""
+    """The fewest first batches that hold so many samples."""
     found = []
     for indices in batches:
         found.append(indices)

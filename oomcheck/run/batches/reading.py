@@ -103,13 +103,19 @@ def _start_worker(loader: DataLoader[Any], number: int) -> None:
 
 
 def _reduce_for_sending(tensor: Tensor) -> Any:
-    """Shared memory takes a connection for each tensor, which costs more than a copy of a small one."""
+    """Pickles a small tensor by value.
+
+    Shared memory takes a connection for each tensor, which costs more than the copy.
+    """
     is_small = tensor.layout == torch.strided and tensor.nbytes <= _MOST_BYTES_COPIED
     return (is_small and contents.reduce_by_value(tensor)) or reduce_tensor(tensor)
 
 
 def _reopen_files() -> None:
-    """A dataset that was not written for workers may hold a file open, whose position the forks would share."""
+    """Reopens each file that is open for reading.
+
+    A dataset that was not written for workers may hold one open, whose position the forks would share.
+    """
     for number in map(int, os.listdir(OPEN_FILES) if os.path.isdir(OPEN_FILES) else ()):
         with contextlib.suppress(OSError):  # that of the listing is closed by now
             is_read = fcntl.fcntl(number, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
@@ -131,6 +137,7 @@ def iterating(loader: DataLoader[Any]) -> Iterator[Iterator[Any]]:
 
 
 def workers_for(loader: DataLoader[Any], wanted: int) -> int:
+    """How many of the loader's workers to use: at most `wanted`, but one if it has a `worker_init_fn`."""
     return min(loader.num_workers, max(wanted, int(loader.worker_init_fn is not None)))
 
 
@@ -146,7 +153,7 @@ def random_state(loader: DataLoader[Any] | None) -> object:
 
 
 def length_of(items: Any) -> float:
-    """Infinite for what does not say."""
+    """The length, or infinity for what has none."""
     try:
         return len(items)
     except (TypeError, NotImplementedError, OverflowError, ValueError):
@@ -167,7 +174,7 @@ class RandomNumbers:
 
 @contextlib.contextmanager
 def seeded() -> Iterator[None]:
-    """Afterwards the script's own random numbers go on as they were."""
+    """Seeds the random numbers for a while. Afterwards the script's own go on as they were."""
     before = RandomNumbers()
     try:
         random_draws.seed()
@@ -209,14 +216,17 @@ class Telling(NamedTuple):
     largest: tuple[int, ...] = ()
     """Each of its sizes at the most that any batch of the survey had."""
     fullest: tuple[float, ...] = ()
-    """The same of its values."""
+    """Each of its values at the most that any batch of the survey had."""
 
     @classmethod
     def of(cls, loader: DataLoader[Any], indices: Any) -> "Telling":
         return cls(indices, probe(loader, indices))
 
     def change_in(self, loader: DataLoader[Any]) -> DatasetChange:
-        """A collator that seeds itself gives other sizes each time, which then only must not be new records."""
+        """Loads the batch again, and says how it has changed.
+
+        A collator that seeds itself gives other sizes each time, which then only must not be new records.
+        """
         now = probe(loader, self.indices)
         if now.sizes != self.probe.sizes:
             is_within = len(now.sizes) == len(self.largest) and all(map(operator.le, now.sizes, self.largest))

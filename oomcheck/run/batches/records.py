@@ -49,7 +49,10 @@ class EpochRecords(NamedTuple):
 
     @classmethod
     def of(cls, rows: Iterable[Measures], exact: Collection[Hashable] | None) -> "EpochRecords":
-        """If `exact` names some sizes, a row that comes within `LARGE_RECORD` will do for the largest in any other."""
+        """Finds the records among an epoch's rows.
+
+        If `exact` names some sizes, a row that comes within `LARGE_RECORD` will do for the largest in any other.
+        """
         whole = Records()
         candidates = {at: row for at, row in enumerate(rows) if whole.is_set_by(row)}
 

@@ -18,7 +18,7 @@ _MOST_PADDING = 0.1
 
 
 def describe_samples(source: DataLoader[Any], epoch: Epoch) -> SampleFacts | None:
-    """None unless the samples differ in size."""
+    """The samples' lengths, and the longest samples of the large batches. None unless the samples differ in size."""
     found = epoch.found
     if found.sizes is None or found.order is None or not np.ptp(found.sizes, 0).any():
         return None

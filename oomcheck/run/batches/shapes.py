@@ -57,6 +57,6 @@ class Dims:
 
 
 def lengths_vary(table: dict[str, np.ndarray]) -> bool:
-    """A last batch with fewer samples does not count."""
+    """Whether the batches differ in shape. A last batch with fewer samples does not count."""
     full = table[BATCH] == table[BATCH].max()
     return bool((~full).sum() > 1) or any(np.ptp(table[name][full]) for name in dims_of(table))

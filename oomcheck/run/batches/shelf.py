@@ -17,7 +17,7 @@ def name_for(kind: str, *identity: object) -> str:
 
 
 class Shelf:
-    """The items are pickled, since they hold the script's own classes, which only a pass can import."""
+    """Values by name. They are pickled, since they hold the script's own classes, which only a pass can import."""
 
     def __init__(self, items: Mapping[str, bytes], post: Callable[[str, bytes], None]) -> None:
         self._items, self._post = dict(items), post
@@ -31,7 +31,7 @@ class Shelf:
         return self.find(EARLIER + name)
 
     def keep(self, name: str, value: object) -> None:
-        """A value that cannot be pickled is left out, and so is worked out anew."""
+        """Stores a value by name. One that cannot be pickled is left out, and so is worked out anew."""
         writer = _Writer(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         try:
             writer.dump(value)

@@ -36,9 +36,9 @@ _WHOLE_BYTES, _KEPT_BYTES = 32 * 2**20, 384 * 2**20
 _SMALL_CORPUS = 2048
 """With no more samples, reading all takes about as long as learning from the headers."""
 _FEW_ELEMENTS = 2**26
-"""With no more, reading a small corpus again in each pass is quick."""
+"""With no more elements, reading a small corpus again in each pass is quick."""
 _SMALL_BATCH = 2**18
-"""Elements. It holds tokens or a table's rows, and is quick to load."""
+"""A batch with no more elements holds tokens or a table's rows, and is quick to load."""
 _SECONDS_ON_FEW_CORES = 3
 """A survey that is quick on the loader's own workers is not worth more processes."""
 _HEADERS_IN_A_TIMEOUT = 10_000
@@ -92,6 +92,7 @@ class Surveyor:
             shelf.keep(name, ({**vars(self._found), "order": None}, state, RandomNumbers()))
 
     def _recall(self, shelved: Any) -> bool:
+        """Takes up a shelved survey, and says whether there was one."""
         if shelved:
             found, (self._samples, self._lists, self._kinds, self._kept_bytes), random_numbers = shelved
             vars(self._found).update(found, order=self._order)
@@ -99,7 +100,10 @@ class Surveyor:
         return bool(shelved)
 
     def run(self, shelf: Shelf | None, *, other_ranks: bool, first: Probe) -> None:
-        """With a `shelf`, a large corpus may be measured by its headers. `first` is the probe of the first batch."""
+        """Surveys the epoch into the findings.
+
+        With a `shelf`, a large corpus may be measured by its headers. `first` is the probe of the first batch.
+        """
         self._survey(shelf, other_ranks, first)
         seen = [*self._found.descriptions.values(), *(described for described, _ in self._found.worst)]
         largest = tuple(map(max, itertools.zip_longest(*(each.sizes for each in seen), fillvalue=0)))
@@ -110,7 +114,10 @@ class Surveyor:
         self._found.telling = telling._replace(largest=largest, fullest=fullest)
 
     def _telling_batch(self) -> Telling:
-        """The heaviest. It is loaded in each epoch, so its largest samples stand for it where they can."""
+        """The heaviest batch, to show changes to the dataset.
+
+        It is loaded in each epoch, so its largest samples stand for it where they can.
+        """
         heaviest = self._found.heaviest
         if self._has_numbers and type(heaviest) in (list, RepeatedIndices) and self._samples.keys() >= set(heaviest):
             columns = itertools.zip_longest(*(self._samples[index] for index in heaviest), fillvalue=0)
@@ -123,6 +130,7 @@ class Surveyor:
         return Telling.of(self._loader, heaviest)
 
     def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:
+        """Reads the epoch, by its headers or whole, and adds the worst batches of another order or draw."""
         found, order, draws = self._found, self._order, first.draws
         unseen_too = other_ranks or found.repeats or (found.shuffled and self._loader.drop_last)
         # A sampler that fills a budget makes no heavier batch in another order.
@@ -172,7 +180,10 @@ class Surveyor:
         return [place for place in _spread(len(self._order)) if place not in done]
 
     def _is_same_in_a_worker(self) -> bool:
-        """A dataset that was not written for workers may pay no heed to the index, or give what cannot be sent."""
+        """Whether a worker gives the same batches as this process did.
+
+        A dataset that was not written for workers may pay no heed to the index, or give what cannot be sent.
+        """
         places = list(self._found.descriptions)[:_FEWEST_BATCHES][::-1]
         try:
             pickle.dumps(self._found.kept[places[-1]])
@@ -189,6 +200,7 @@ class Surveyor:
 
     @property
     def _has_numbers(self) -> bool:
+        """Whether the loader makes batches of samples whose indices are integers."""
         return bool(self._batches) and all(isinstance(index, int | np.integer) for index in self._order[0])
 
     def _all_indices(self) -> range:
@@ -196,6 +208,7 @@ class Surveyor:
         return range(len(dataset) if hasattr(dataset, "__len__") else 0)
 
     def _estimate(self, shelf: Shelf, unseen_too: bool) -> Estimates | None:
+        """The samples' sizes by their headers. None for a small corpus, and where the headers do not tell."""
         if not self._has_numbers or not all(map(len, self._order)):
             return None
         indices = np.unique(
@@ -233,7 +246,10 @@ class Surveyor:
         return True
 
     def _is_same_in_brief(self, brief: list[int], whole: Probe) -> bool:
-        """A collator may drop a sample that comes twice, or refuse it."""
+        """Whether the batch is as large in brief as it is whole.
+
+        A collator may drop a sample that comes twice, or refuse it.
+        """
         try:
             sizes = probe(self._loader, brief).sizes
         except Exception:
@@ -265,6 +281,7 @@ class Surveyor:
         return contents.for_sending(batch) if self._workers and contents.bytes_of(batch) >= _WHOLE_BYTES else batch
 
     def _note(self, place: int, indices: Any, batch: Any, sizes: list[tuple[int, ...]]) -> None:
+        """Records a batch that was read, and keeps it while there is room."""
         found = self._found
         found.descriptions[place] = described = contents.describe(batch, len(sizes) or None)
         found.loaded_as[place] = indices
@@ -293,7 +310,7 @@ class Surveyor:
                 known.append((described, batch))
 
     def _measure_unseen(self, size: int) -> None:
-        """The samples that went to other ranks, or that the order has left out so far, may come to this rank later."""
+        """Measures the samples that went to other ranks or were left out so far, since they may come here later."""
         unseen = [index for index in self._all_indices() if index not in self._samples]
         groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
         with reading(self._loader, groups, self._workers, collate=len) as reader:

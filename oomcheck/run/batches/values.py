@@ -27,7 +27,7 @@ _IGNORED_LABEL = -100
 _DEEPEST, _MOST_PARTS, _MOST_FIELDS = 8, 8192, 64
 """A sample may hold a reference to its whole dataset. A mapping with more keys is a table, and no record."""
 _MOST_AXES, _MOST_FLOATS = 3, 2**18
-"""An array with more, or with more bytes, holds pictures or sound."""
+"""An array with more axes, or with more floats or bytes, holds pictures or sound."""
 _LONGEST_RECORD = 8
 """A tuple or a row of integers with no more items is a record, such as a height and a width, and no sequence."""
 _WITHOUT_PARTS = (Tensor, Real, str, bytes, Set, type, type(None), ModuleType, torch.nn.Module)
@@ -64,7 +64,7 @@ def measures_of(batch: Any) -> tuple[tuple[float, ...], tuple[float, ...], tuple
 
 @functools.lru_cache(256)
 def _names(counts: tuple[tuple[_Field, int], ...], of_numbers: tuple[_Field, ...]) -> tuple[Hashable, ...]:
-    """Remembered, so that the batches of an epoch share them."""
+    """The names of a batch's measures. They are cached, so that the batches of an epoch share them."""
     of_contents = ((field, at) for field, count in counts for at in range(count))
     return "product", *of_contents, *((field, "number") for field in of_numbers)
 
@@ -75,7 +75,10 @@ def _distinct(values: np.ndarray) -> np.ndarray:
 
 
 def _kinds(part: Any, distinct: np.ndarray | None) -> Collection[Hashable]:
-    """Of an array of floats, its shape. Of a text, a checksum, since a long one is not worth keeping."""
+    """What tells a part's kind: its integers, the shape of an array of floats, or a text's checksum.
+
+    A long text is not worth keeping.
+    """
     if distinct is not None:
         return distinct[: MOST_KINDS + 1].tolist()
     if isinstance(part, Tensor | np.ndarray):
@@ -94,6 +97,7 @@ def _parts(value: Any, field: _Field) -> Iterator[tuple[_Field, Any]]:
 
 
 def _held_by(value: Any, *, is_batch: bool) -> Iterable[tuple[Hashable, Any]]:
+    """The parts directly inside a value, each with its key."""
     if isinstance(value, np.ndarray):
         return _alike(value.flat if value.dtype == object else ())
     if isinstance(value, list | tuple):
@@ -116,7 +120,7 @@ def _alike(items: Iterable[Any]) -> Iterable[tuple[Hashable, Any]]:
 
 
 def _sizes(part: Any) -> Iterator[float]:
-    """That of the whole first."""
+    """The sizes of a part, that of the whole first."""
     if type(part) is Tensor and part.layout is not torch.strided:
         yield 0 if is_meta(part) or part.is_nested else part._nnz()
     elif isinstance(part, Tensor | np.ndarray):
@@ -138,7 +142,11 @@ def _of_values(values: np.ndarray | None) -> Iterator[float]:
 
 
 def _readable(array: Any) -> np.ndarray | None:
-    """Without its inner axes of one entry. NumPy is several times as quick as PyTorch on such small arrays."""
+    """The values in NumPy, without inner axes of one entry.
+
+    None for an array that is too large, empty or unreadable. NumPy is several times as quick as PyTorch on such small
+    arrays.
+    """
     if isinstance(array, Tensor) and array.layout is not torch.strided:
         return None
     sizes = list(map(hint, array.shape))

@@ -60,7 +60,7 @@ def worst_batches(
     count: int,
     in_brief: Callable[[list[Any]], list[Any]],
 ) -> Iterator[Any]:
-    """`count` samples, with the largest in each column of `sizes` among them, and the same once more with padding.
+    """Batches of `count` samples, with the largest in each column of `sizes` among them, and one more with padding.
 
     Where a batch cannot hold all those, several do. The axes come first, since a picture is padded to each by itself.
     """
@@ -77,12 +77,12 @@ def worst_batches(
 
 
 def _varying_columns(sizes: np.ndarray) -> list[int]:
-    """The axes first, and then the products."""
+    """The columns of sizes that vary: the axes first, and then the products."""
     return sorted(np.flatnonzero(np.ptp(sizes, 0)).tolist(), key=lambda column: _is_product(sizes, column))
 
 
 def _is_product(sizes: np.ndarray, column: int) -> bool:
-    """Whether it holds a field's elements, which `contents.with_product` puts before its axes."""
+    """Whether a column holds a field's elements, which `contents.with_product` puts before its axes."""
     products = np.cumprod(sizes[:_ROWS_TO_TELL, column + 1 :], 1, dtype=float)[:, 1:]
     return bool(np.isclose(products, sizes[:_ROWS_TO_TELL, [column]]).all(0).any())
 
