@@ -28,7 +28,7 @@ class PassRequest(NamedTuple):
     inherited: Mapping[str, str]
     """The allocator's variables before the command set any."""
     target: Key | None = None
-    """The one to trace. Until that is known it is the first other one, and the command is run on past it."""
+    """The process to trace. Until that is known it is the first not in `earlier`, and the command is run on past it."""
     rank: int = 0
     host: Siblings | None = None
     """In the pass of a guest, what rank 0 has learnt."""
@@ -59,7 +59,7 @@ class Board:
         os.rename(partial, f"{self.folder}/{name}")
 
     def read(self, name: str) -> Any:
-        """None if nothing was posted by this name."""
+        """What was posted by this name, or None."""
         with contextlib.suppress(FileNotFoundError), open(f"{self.folder}/{name}", "rb") as file:
             return pickle.load(file)
         return None
@@ -70,7 +70,7 @@ class Board:
         return None
 
     def claim(self, name: str) -> bool:
-        """True for the first process that asks."""
+        """Creates a name, and says whether this process was the first to do so."""
         try:
             os.close(os.open(f"{self.folder}/{name}", os.O_CREAT | os.O_EXCL))
         except FileExistsError:
@@ -78,7 +78,10 @@ class Board:
         return True
 
     def enrol(self) -> Key:
-        """Processes that run side by side on different cards get the same keys in every pass."""
+        """Gives this process its key.
+
+        Processes that run side by side on different cards get the same keys in every pass.
+        """
         cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         return next((cards, n) for n in itertools.count() if self.claim(f"process {cards.encode().hex()[:99]} {n}"))
 
@@ -88,11 +91,11 @@ class Board:
         return {name.removeprefix(start): self.read(name) for name in names}
 
     def tell(self, *message: object) -> None:
-        """To the pass's first process, at once."""
+        """Sends a message to the pass's first process at once."""
         with open(self._news, "w") as pipe:
             pipe.write(json.dumps(message) + "\n")
 
     def news(self) -> Iterator[list[Any]]:
-        """Has no end."""
+        """Yields the messages as they come, with no end."""
         with open(os.open(self._news, os.O_RDWR)) as pipe:
             yield from map(json.loads, pipe)

@@ -29,7 +29,7 @@ class _Child(Member):
             self.board.tell(stage, done, total, untimed)
 
     def leave(self, status: int, *, ends_pass: bool) -> NoReturn:
-        """What follows in the command may read what this process wrote, so its files are closed first."""
+        """Ends this process. What follows in the command may read what it wrote, so its files are closed first."""
         atexit._run_exitfuncs()
         vars(sys.modules["__main__"]).clear()
         gc.collect()
@@ -44,6 +44,7 @@ class _Child(Member):
 
 
 def _own_command() -> Command:
+    """The command that this Python was started with."""
     words = sys.argv[1:]
     if "-" in words or all(word.startswith("-") for word in words):
         options = words[: words.index("-")] if "-" in words else words

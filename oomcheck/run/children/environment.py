@@ -56,7 +56,7 @@ def prepare(folder: str, *, has_shell: bool) -> None:
 
 
 def describe_cards(name: str, capacity: int, count: int | None) -> None:
-    """For the stand-in of `nvidia-smi`."""
+    """Tells the stand-in of `nvidia-smi` which cards to report."""
     os.environ[CARD] = json.dumps([name, capacity // 2**20, count])
 
 

@@ -24,7 +24,7 @@ class Untraced(NamedTuple):
 
 
 def join_guard() -> None:
-    """The kernel's part of the guard is inherited. This adds the part that lets saves seem to succeed."""
+    """Joins the part of the guard that lets saves seem to succeed. The kernel's part is inherited."""
     with open(os.path.join(os.environ[FOLDER], GUARD), "rb") as file:
         if redirect := pickle.load(file):
             redirect.join()
@@ -38,7 +38,7 @@ def note_untraced() -> None:
 
 
 def untraced() -> Untraced | None:
-    """The first process that said so."""
+    """The first process that called `note_untraced`, if any."""
     with contextlib.suppress(FileNotFoundError), open(os.path.join(os.environ[FOLDER], UNTRACED)) as file:
         if len(words := file.read().split("\0")) > 2:
             return Untraced(*words[:2])
@@ -59,7 +59,10 @@ def note_traced(*, has_ended: bool) -> None:
 
 
 def report_any_use_of_cards() -> None:
-    """A backward pass counts too, since a process that finds no card may train on the CPU in its place."""
+    """Has any use of the GPU in this process noted as untraced.
+
+    A backward pass counts too, since a process that finds no card may train on the CPU in its place.
+    """
 
     def noting(original: Any, *args: Any, **kwargs: Any) -> Any:
         note_untraced()

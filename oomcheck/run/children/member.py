@@ -26,7 +26,7 @@ MORE = "a further training began"
 FAILED = "another process failed"
 STARTED = "the processes that each line started"
 USE, SHELVED = "use ", "shelved "
-"""Each starts many names."""
+"""Prefixes that many names on the board share."""
 _CHOSEN, _OVER = "the subject is chosen", "the subject is over"
 
 
@@ -52,9 +52,10 @@ class Member(Isolation):
 
     @abstractmethod
     def leave(self, status: int, *, ends_pass: bool) -> NoReturn:
-        """This process has no more to do."""
+        """Ends this process's part in the pass, or with `ends_pass` the whole pass."""
 
     def take_part(self) -> NoReturn:
+        """Runs this process's command under the tracer, and finishes with its outcome."""
         request, script = self.request, self._script
         environment.keep_this_process()
         if environment.IN_PYTHON in os.environ:
@@ -74,6 +75,7 @@ class Member(Isolation):
         self.finish(outcome)
 
     def _note_training(self) -> None:
+        """Is called after each backward pass. A process that trains becomes the subject, or leaves for a later pass."""
         if os.getpid() != self._process:  # a fork, whose trace nobody would read
             joining.note_untraced()
         elif not self._trains:
@@ -83,10 +85,12 @@ class Member(Isolation):
                 self.leave(1, ends_pass=self.board.text(_OVER) is not None)
 
     def _claim(self) -> bool:
+        """Makes this process the subject if it may be and no other is, and says whether it is."""
         self._is_subject = self._is_subject or (self._may_be_subject and self.board.claim(_CHOSEN))
         return self._is_subject
 
     def finish(self, result: object) -> NoReturn:
+        """Posts this process's result and its use of the card, and leaves."""
         if os.getpid() != self._process:
             os._exit(0)
         line = shlex.join([os.path.basename(sys.argv[0]), *sys.argv[1:]])

@@ -78,7 +78,7 @@ class Processes:
             del os.environ[joining.STARTED_AT]
 
     def _join(self, original: Any, process: Any, timeout: float | None = None) -> None:
-        """One that has turned to the GPU is ended, since it may go on to train on the CPU."""
+        """Waits for a process. One that has turned to the GPU is killed, since it may go on to train on the CPU."""
         if process not in self._places:
             original(process, timeout)
             return
@@ -94,7 +94,7 @@ class Processes:
             self._taken[line].remove(rank)
 
     def wait_for_all(self, seconds: float) -> None:
-        """As Python does before it exits."""
+        """Waits for the script's processes, as Python does before it exits. One that outlasts `seconds` is a doubt."""
         deadline = time.monotonic() + seconds
         for process in (each for each in active_children() if each in self._places and not each.daemon):
             line = self._places[process][0]

@@ -24,10 +24,10 @@ _OWN_LINE = "Give the training's own command, or mend that step; `--verbose` sho
 
 class Gathered(NamedTuple):
     outcome: object
-    """The subject's."""
+    """What came of the subject."""
     key: Key | None = None
     command: str = ""
-    """The subject's own, if it is not the first process."""
+    """The subject's command line, if the subject is not the first process."""
     has_more: bool = False
     uses: tuple[Use, ...] = ()
     guesses: tuple[Guess, ...] = ()
@@ -81,13 +81,14 @@ class Root(Member):
         return Gathered(ended.outcome, ended.key, command, has_more, tuple(self.board.all_under(USE).values()), guesses)
 
     def _with_trainers_in_place(self) -> Plan | None:
-        """For another pass, if only the processes that the script started have used the GPU."""
+        """The plan for another pass, if only the processes that the script started have used the GPU."""
         untraced, started = joining.untraced(), self.board.read(STARTED) or {}
         if not untraced or untraced.line not in started or self.request.plan.trainers:
             return None
         return self.request.plan._replace(trainers=Trainers(untraced.line, started[untraced.line]))
 
     def _refusal(self) -> OomcheckError | None:
+        """The error for a part of the command that could not be run or traced, if there was one."""
         if (python := self.board.text(joining.FOREIGN)) is not None:
             return InputError(
                 f"the command uses PyTorch in {python}, which has no oomcheck",
@@ -102,16 +103,17 @@ class Root(Member):
         return refusal
 
     def _without_training(self) -> object:
+        """The outcome of a pass with no subject: the latest process's failure, or an error that nothing trained."""
         latest = self.board.read(LATEST)
         if not isinstance(latest, Idle):
             return latest
-        return TraceError(
-            f"The script ended without a backward pass on the GPU.{' Its model stayed on the CPU.' * latest.on_cpu}",
-            "Give the command that trains, with the arguments that make it use the GPU.",
-        )
+        what = "The script ended without a backward pass on the GPU."
+        if latest.on_cpu:
+            what += " Its model stayed on the CPU."
+        return TraceError(what, "Give the command that trains, with the arguments that make it use the GPU.")
 
     def _unseen(self) -> Iterator[Guess]:
-        """The parts of the command that may have used the card, and that were not traced."""
+        """A doubt for the parts of the command that may have used the card, and that were not traced."""
         if isinstance(refusal := self._refusal(), TraceError):
             yield doubt(refusal.reason, refusal.remedy)
         elif isinstance(refusal, InputError):

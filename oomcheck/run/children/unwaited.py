@@ -29,6 +29,7 @@ class Unwaited:
             self._started.append((program, line))
 
     def wait(self, seconds: float) -> None:
+        """Waits until each program ends, is idle or runs out of time. Out of time with PyTorch in use is a doubt."""
         began = time.monotonic()
         for program, line in self._started:
             busy_at = began

@@ -19,7 +19,7 @@ _HAS_OOMCHECK = sys.version_info >= (3, 10)
 
 
 def _load_oomcheck() -> None:
-    """By its place, since the folder around it may hold another environment's libraries."""
+    """Imports oomcheck by its path, since the folder around it may hold another environment's libraries."""
     spec = importlib.util.spec_from_file_location("oomcheck", os.path.join(_PACKAGE, "__init__.py"))
     assert spec and spec.loader
     sys.modules["oomcheck"] = importlib.util.module_from_spec(spec)
@@ -32,7 +32,7 @@ def _leave_note(name: str, text: str) -> None:
 
 
 class _AtTorch:
-    """A finder that finds nothing."""
+    """A finder that finds nothing, and restarts this Python under the tracer when torch is imported."""
 
     def __init__(self) -> None:
         self._folder, self._variables = os.getcwd(), dict(os.environ)
@@ -62,12 +62,12 @@ def _is_install(words: "list[str]") -> bool:
 
 
 def _is_another_rank() -> bool:
-    """As a loop in a shell starts them. The first stands for all."""
+    """Whether this is a later rank of those that a loop in a shell starts. The first stands for all."""
     return os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ and "OOMCHECK_IN_PYTHON" not in os.environ
 
 
 def _run_the_hidden_one() -> None:
-    """Python takes only the first `sitecustomize`, and the environment may have one of its own."""
+    """Runs the environment's own `sitecustomize`, if any, since Python takes only the first."""
     sys.path[:] = [entry for entry in sys.path if entry != _HERE]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize")
     if spec and spec.loader:
