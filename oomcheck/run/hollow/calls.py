@@ -31,7 +31,7 @@ class Arguments(NamedTuple):
     """What decides whether a traced call stands for this one."""
 
     key: Hashable
-    """Must be equal."""
+    """What must be equal in the two calls."""
     numbers: tuple[int, ...]
     """The sizes of its tensors and its numbers that vary, which must fit the traced call's symbols and guards."""
     tensors: Sequence[Tensor]
@@ -68,7 +68,7 @@ class Maker:
         self._buffers: dict[RecordedAllocation, Storage] = {}
 
     def make(self, blank: Blank, buffer: Storage | None = None) -> Tensor:
-        """Call it with the dispatch mode off."""
+        """A tensor like the blank, with nothing computed. Call this with the dispatch mode off."""
         layout = blank.layout if blank.is_static else self._values.layout(blank.layout)
         tensor = new_tensor(layout, buffer or self._buffer(blank), not layout.offset)
         return blank.wrapper[0](tensor, blank.wrapper[1], requires_grad=False) if blank.wrapper else tensor
@@ -192,6 +192,10 @@ class TracedCall:
 
 
 def _as_data(tensor: Tensor) -> Recipe | None:
+    """Marks an argument's known values as data, in a recipe that a scenario can give other values.
+
+    None if it has none.
+    """
     buffer = storage_of(tensor) if type(tensor) is Tensor and is_meta(tensor) else None
     if buffer is None:
         return None
@@ -210,7 +214,7 @@ def _as_data(tensor: Tensor) -> Recipe | None:
 
 
 def _digest(source: Recipe, scenario: Scenario) -> Hashable:
-    """Of all its values. Where they cannot be known, it equals no other."""
+    """A hash of all the recipe's values. Where they cannot be known, it equals no other."""
     try:
         values = KnownTensor(source, Layout((), (), 0, torch.uint8)).at(scenario).untyped_storage()
     except UnknownValue:
@@ -219,12 +223,16 @@ def _digest(source: Recipe, scenario: Scenario) -> Hashable:
 
 
 def _values_in(tensors: Sequence[Tensor]) -> list[Any]:
-    """A model's own counter, such as BatchNorm's, is left out, since what it reads from one is a guess in any case."""
+    """The recipes of a model's tensors.
+
+    Its own counter, such as BatchNorm's, is left out, since what it reads from one is a guess in any case.
+    """
     recipes = (storage_of(tensor).value for tensor in tensors if type(tensor) is Tensor and is_meta(tensor))
     return [None if each and Origin.HISTORY in each.origin else each for each in recipes]
 
 
 def _output(tensor: Tensor, arguments: Sequence[Tensor], made: set[RecordedAllocation]) -> _Output:
+    """How a hollow call is to make or find this output of a traced one."""
     if (same := next((at for at, each in enumerate(arguments) if each is tensor), None)) is not None:
         return _Output(argument=same)
     if not is_meta(tensor):

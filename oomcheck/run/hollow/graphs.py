@@ -22,7 +22,7 @@ class PendingGraph:
 
 
 def new_outputs(results: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
-    """Those of a call's results that it has put into the graph."""
+    """The results that a call has put into the graph, without the arguments that it only handed back."""
     given = set(map(id, arguments))
     return [each for each in results if each.grad_fn is not None and id(each) not in given]
 
@@ -37,7 +37,10 @@ def mark_call(number: int, outputs: Sequence[Tensor], arguments: Sequence[Tensor
 
 
 def keep_alive(weights: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """A real graph holds its weights, and so their gradients, even after its backward pass and the model's end."""
+    """Has the outputs' nodes hold the trained weights.
+
+    A real graph holds its weights, and so their gradients, even after its backward pass and the model's end.
+    """
     trained = [weight for weight in weights if weight.requires_grad]
     for output in outputs:
         metadata: Any = output.grad_fn and output.grad_fn.metadata

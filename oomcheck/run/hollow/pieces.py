@@ -51,11 +51,11 @@ class Pieces:
         self._templates: dict[Hashable, list[Template]] = defaultdict(list)
         """By the key of their first call, and by `Piece.left`."""
         self.closed: list[Piece] = []
-        """Those of the running step."""
+        """The pieces of the running step that have ended."""
         self.is_contradicted = False
         """Whether a piece that would have run hollow, and was traced as a spot check, differed from its template."""
         self.has_run_hollow = self.was_hollow = False
-        """Whether any call has, and whether the latest call or backward pass repeated a template's."""
+        """Whether any call has run hollow, and whether the latest call or backward pass repeated a template's."""
         self._open: Piece | None = None
         self._first_guards: dict[frozenset[str], list[tuple[Expr, bool]]] = {}
         self._guards_before = 0
@@ -69,7 +69,7 @@ class Pieces:
         self._open, self._position, self._hidden_bytes = None, 0, 0
         self._points: list[Point] = []
         self._weights: dict[int, weakref.ref[Tensor]] = {}
-        """The script may drop those that it has put into a model for one call, as with `functional_call`."""
+        """Held weakly, since the script may drop weights that it put in for one call, as with `functional_call`."""
         self._unchanged: list[Callable[[], bool]] = []
         self._nodes: list[range] = []
         """The autograd nodes that its calls made."""
@@ -77,7 +77,7 @@ class Pieces:
         self._inner: list[RecordedAllocation] = []
         self._replaceable: list[RecordedAllocation] = []
         self._graphs: weakref.WeakSet[PendingGraph] = weakref.WeakSet()
-        """Those that still wait for their backward pass. One may have saved nothing, as a single layer does."""
+        """The graphs that still wait for their backward pass. One may have saved nothing, as a single layer does."""
         self._can_repeat, self._in_call = True, False
 
     def in_own_code(self) -> bool:
@@ -93,7 +93,10 @@ class Pieces:
         return 0 <= number < self._last_own_node and not any(number in nodes for nodes in self._nodes)
 
     def _note_use(self, allocation: RecordedAllocation) -> None:
-        """A tensor that left a model by a side door, such as a hook, would be missing after a hollow call."""
+        """Notes the script's use of a tensor that left a model by a side door, such as a hook.
+
+        That tensor would be missing after a hollow call.
+        """
         if allocation.escapes and self.in_own_code() and not in_backward():
             allocation.escapes()
 
@@ -136,7 +139,8 @@ class Pieces:
                 piece.has_traced_call = True
                 tensors, integers = enter()
                 result = self._trace(piece, arguments._replace(tensors=tensors), integers, run)
-                self._unchanged += [] if is_unchanged() else [is_unchanged]  # its backward pass may yet undo that
+                if not is_unchanged():  # its backward pass may yet undo the change
+                    self._unchanged.append(is_unchanged)
         except BaseException:
             self._can_repeat, piece.matches = False, []
             raise
@@ -168,6 +172,7 @@ class Pieces:
         return self._position if self._open else self.closed[-1].end if self.closed else 0
 
     def _starting(self, key: Hashable, batch: Shape, left: int) -> Iterator[Match]:
+        """The valid templates that start with this call and can take this batch, the latest first."""
         for template in reversed(self._templates.get((key, left), ())):
             if template.is_valid and (values := template.values_for(self._tracing, batch)) is not None:
                 yield Match(template, values)
@@ -178,6 +183,7 @@ class Pieces:
         piece.seen.append(seen._replace(tensors=(), state=tuple) if type(seen) is Arguments else seen)
 
     def _agrees(self, match: Match, at: int, seen: Any, *, with_values: bool = True) -> bool:
+        """Whether a template has at point `at` what was seen there. It binds further symbols in the match's values."""
         template, values = match
         point = template.points[at] if at < len(template.points) else None
         if type(seen) is not Arguments:
@@ -241,6 +247,7 @@ class Pieces:
         self._can_repeat &= piece is not self._open
 
     def _pass_own_operators(self, is_own: Callable[[RecordedAllocation], bool] = lambda _: True) -> None:
+        """Adds a point for what the script itself has allocated since the last one."""
         assert self._open
         own = [each for each in made_in(self._recorder.events[self._position :]) if is_own(each)]
         self._position = len(self._recorder.events)
@@ -250,7 +257,10 @@ class Pieces:
         self._points.append(kinds)
 
     def backward(self, run: Callable[[], Any], roots: Sequence[Any], *, keeps_graph: bool, is_plain: bool) -> Any:
-        """A plain backward pass accumulates into every weight's `.grad`, and builds no graph of its own."""
+        """Runs a backward pass as a part of the open piece.
+
+        A plain one accumulates into every weight's `.grad`, and builds no graph of its own.
+        """
         piece = self._open
         self._last_own_node = torch._C._autograd._get_sequence_nr()
         self.was_hollow = False
@@ -282,6 +292,7 @@ class Pieces:
         return [weight for reference in self._weights.values() if (weight := reference()) is not None]
 
     def _gradients(self, weights: Sequence[Tensor], made: set[RecordedAllocation]) -> list[tuple[Any, Blank]]:
+        """Blanks for the gradients that a traced backward pass gave these weights. They are no inner work."""
         self._can_repeat &= not any(type(each.grad) is Sparse for each in self._living_weights())
         found = [
             (weakref.ref(each), Blank.of(each.grad, made))
@@ -294,6 +305,7 @@ class Pieces:
         return found
 
     def _make_gradients(self, piece: Piece, at: int, lacking: Sequence[Tensor]) -> None:
+        """Gives the weights the gradients that the template's backward pass made."""
         if not piece.matches:  # nothing is counted for this piece, but the script goes on and may need them
             for weight in (weight for weight in lacking if weight.grad is None):
                 weight.grad = torch.empty_like(weight)
@@ -308,7 +320,7 @@ class Pieces:
         self._position = len(self._recorder.events)
 
     def autocast_ends(self) -> None:
-        """Autocast has dropped its copies of the weights, which may be all that was left of a call."""
+        """Notes that autocast has dropped its copies of the weights, which may be all that was left of a call."""
         if self._open and not self._in_call and not in_backward():
             self._pass_own_operators()
             self._follow(self._open, ("autocast ends",))
@@ -369,9 +381,10 @@ class Pieces:
         self._reset()
 
     def _guards_of(self, piece: Piece, *, every: bool) -> list[tuple[Expr, bool]]:
-        """A guard is noted only the first time that it is met, so those of earlier pieces count too.
+        """The guards on a piece's symbols.
 
-        A piece that will never run hollow makes do with its own and the first one's, or they would keep adding up.
+        A guard is noted only the first time that it is met, so those of earlier pieces count too. A piece that will
+        never run hollow makes do with its own and the first one's, or they would keep adding up.
         """
         if not piece.symbols:
             return []
@@ -381,6 +394,7 @@ class Pieces:
         return found if (first := self._first_guards.setdefault(key, found)) is found or every else [*first, *found]
 
     def _add_template(self, piece: Piece, replaced: dict[RecordedAllocation, RecordedAllocation]) -> None:
+        """Keeps a traced piece as a template, or compares it with the template that it has followed to the end."""
         events = self._recorder.events[piece.start : piece.end]
         template = Template(
             (len(self._recorder.programs), len(self.closed)),
@@ -408,7 +422,9 @@ class Pieces:
 
     def find_match(self, piece: Piece) -> Match | None:
         """A template for a hollow piece that had none while it ran, from among those that were traced later."""
-        for match in () if piece.has_traced_call else self._starting(piece.seen[0].key, piece.batch, piece.left):
+        if piece.has_traced_call:
+            return None
+        for match in self._starting(piece.seen[0].key, piece.batch, piece.left):
             if len(match.template.points) == len(piece.seen) and all(
                 self._agrees(match, at, seen, with_values=False) for at, seen in enumerate(piece.seen)
             ):
@@ -417,7 +433,10 @@ class Pieces:
 
 
 def _keep_symbols_in_gradient(output: Tensor) -> None:
-    """The script's own operators may mix in plain sizes, which must not go back into the model."""
+    """Gives an output's gradient the output's symbolic sizes.
+
+    The script's own operators may mix in plain sizes, which must not go back into the model.
+    """
     if not (output.requires_grad and output.grad_fn and is_meta(output)) or is_static(Layout.of(output)):
         return
     shape = tuple(output.shape)

@@ -46,14 +46,14 @@ class Rehearsal:
         self._misleading: set[Hashable] = set()
         """The keys of the calls that have a template, but last began a piece which could not be repeated."""
         self.has_lost_a_piece = False
-        """Whether one has run hollow that no trace of this pass is likely to stand for."""
+        """Whether a piece has run hollow that no trace of this pass is likely to stand for."""
         self._step: Step | None = None
         self._spot_check, self._latest_spot_check = _FIRST_SPOT_CHECK, 0
         self.is_near_the_end: Callable[[], bool] = lambda: False
         self._misses: dict[Hashable, list[int]] = defaultdict(list)
         """For each signature of a hollow piece that had no template, the steps in which it came."""
         self._recurring: dict[Hashable, tuple[int, int]] = {}
-        """For those that came twice and still have none, a step and the distance to the next."""
+        """For the signatures that came twice and still have no template, a step and the distance to the next."""
         self._missed: list[tuple[int, Piece]] = []
         self._count = 0
         self._keep_symbols: list[tuple[weakref.ref[nn.Module], str]] = []
@@ -63,6 +63,10 @@ class Rehearsal:
         tracing.part(Autocast).on_end = self.pieces.autocast_ends
 
     def begin_step(self, step: Step, count: int, rehearsed: int) -> None:
+        """Decides whether the step's calls may run hollow.
+
+        `count` includes the skipped steps, and `rehearsed` does not.
+        """
         is_spot_check = rehearsed == self._spot_check
         self._spot_check *= 2 if is_spot_check else 1
         # Whatever changed unseen after the last of those, and stayed so, shows at the end.
@@ -92,13 +96,16 @@ class Rehearsal:
             step.fed.feed.loader.reads_counts |= step.reads_counts
 
     def _note_misleading(self, traced: Sequence[Piece]) -> None:
-        """Takes those of a step that might have run hollow."""
+        """Updates `_misleading` from the traced pieces of a step that might have run hollow."""
         self._misleading -= {piece.seen[0].key for piece in traced}
         self._misleading |= (keys := {piece.seen[0].key for piece in traced if not piece.is_template})
         self.has_lost_a_piece |= bool(keys) and any(piece.seen[0].key in keys for _, piece in self._missed)
 
     def _note_miss(self, piece: Piece) -> None:
-        """Something new has begun, or comes again after as many steps. Either way a later trace can stand for it."""
+        """Notes a hollow piece with no template, and chooses later steps to trace.
+
+        Something new has begun, or comes again after as many steps. Either way a later trace can stand for it.
+        """
         steps = self._misses[piece.signature]
         steps.append(self._count)
         self._missed.append((self._count, piece))
@@ -140,6 +147,7 @@ class Rehearsal:
         return self._keys.setdefault(parts, object())
 
     def call_model(self, call: Callable[..., Any], model: nn.Module, args: Any, kwargs: Any) -> Any:
+        """Calls a model, traced or hollow, under a key of all that could change what the call allocates."""
         if self._step is None or self._tracing.decoding or torch._C._are_functorch_transforms_active():
             return call(model, *args, **kwargs)
         method = getattr(call, "__name__", "")
@@ -200,7 +208,8 @@ class Rehearsal:
 
         def is_unchanged() -> bool:
             after = None if (now := reference()) is None else ModelState(now, method)
-            self._keep_symbols += [(reference, method)] if after and after.has_symbols else []
+            if after and after.has_symbols:
+                self._keep_symbols.append((reference, method))
             return after is not None and after.description == described
 
         def other_tensors() -> Sequence[Tensor]:
@@ -223,7 +232,7 @@ class Rehearsal:
         )
 
     def call_on_weights(self, what: Hashable, weights: Sequence[Tensor], run: Callable[[], Any]) -> Any:
-        """For a function of PyTorch's whose memory follows from the weights that have a gradient."""
+        """Runs, traced or hollow, a PyTorch function whose memory follows from the weights that have a gradient."""
         gradients: Any = tuple([type(each.grad) if each.is_leaf else Tensor for each in weights])
         if self._step is None or Sparse in gradients:
             return run()
@@ -232,7 +241,10 @@ class Rehearsal:
         return self.pieces.call(arguments, {}, may_be_hollow=self._may_be_hollow, enter=lambda: ((), ()), run=run)
 
     def step_optimizer(self, step: Callable[..., Any], optimizer: Optimizer, closure: Any) -> Any:
-        """Only for PyTorch's own optimizers, since another may count its steps and do more in some."""
+        """Steps one of PyTorch's own optimizers, traced or hollow.
+
+        Any other may count its steps and do more in some.
+        """
         if closure is not None and not self._calls_closure_once.get(optimizer):
             return self._learn_closure(step, optimizer, closure)
         with torch.enable_grad():
@@ -254,6 +266,7 @@ class Rehearsal:
         return loss
 
     def _learn_closure(self, step: Callable[..., Any], optimizer: Optimizer, closure: Callable[[], Any]) -> Any:
+        """Steps the optimizer as it is, and notes whether it calls its closure just once."""
         calls: list[None] = []
 
         def counted() -> Any:
@@ -270,7 +283,10 @@ def _size_of_state(state: Any) -> int:
 
 
 def _values_on_host(tensor: Tensor) -> Hashable:
-    """Nothing notes what a model reads from a real tensor, so all of it counts."""
+    """A hash of a real tensor's values, or None for floats of several axes and for a tensor with no plain values.
+
+    Nothing notes what a model reads from a real tensor, so all of it counts.
+    """
     if is_meta(tensor) or tensor.layout != torch.strided or (tensor.is_floating_point() and tensor.dim() > 1):
         return None
     with really():

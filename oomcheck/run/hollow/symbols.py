@@ -74,7 +74,7 @@ def _has_order(shape: Sequence[int], strides: Sequence[int], order: Sequence[int
 
 
 def numbers_of(tensor: Tensor, form: Form) -> tuple[Size, ...]:
-    """Its sizes, and its strides too if they do not follow from those."""
+    """A tensor's sizes, and its strides too if they do not follow from those."""
     return tuple(tensor.shape) if form.order is not None else (*tensor.shape, *tensor.stride())
 
 
@@ -100,7 +100,10 @@ class Values(dict[str, int]):
         return sum(factor * math.prod(map(self._atom, atoms)) for atoms, factor in expression.terms.items())
 
     def _atom(self, atom: Atom) -> int:
-        """Remembered, since a rule's choices nest, and each would be worked out anew for every use."""
+        """An atom's value.
+
+        It is cached, since a rule's choices nest, and each would be worked out anew for every use.
+        """
         if atom not in self._atoms:
             self._atoms[atom] = (
                 int(SCALAR[atom.name](*map(self.evaluate, atom.operands))) if atom.operands else self[atom.name]
@@ -119,7 +122,10 @@ def dim_named(symbol: str) -> str | None:
 
 
 def pin_floats(algebra: Algebra, names: Iterable[str]) -> None:
-    """Those among these symbols. A value that follows from a float cannot be worked out at another one."""
+    """Pins the symbols among these that stand for floats.
+
+    A value that follows from a float cannot be worked out at another one.
+    """
     for name in names:
         if name.startswith(f"{OWN}@") and (symbol := algebra.symbol(name, 0)).hint >= _FIRST_CODE:
             algebra.pin(symbol)
@@ -170,12 +176,15 @@ class Door:
         return {place: value for at, (place, value) in enumerate(numbers.items()) if at in varying and codes[at] > 1}
 
     def code_of(self, number: Any) -> int:
-        """The value of its symbol. That of a float only tells it from others."""
+        """The value of a number's symbol. That of a float only tells it from other floats."""
         is_float = isinstance(number, float)
         return self._codes.setdefault(number, _FIRST_CODE + len(self._codes)) if is_float else int(number)
 
     def enter_number(self, number: Any, batch: Shape) -> tuple[Any, Size]:
-        """What the model is given, and its symbol. A float pins that unless it is only an operator's scalar."""
+        """What the model is given for a number, and its symbol.
+
+        A float pins the symbol unless it is only an operator's scalar.
+        """
         code = self.code_of(number)
         symbol = self._symbol(next((dim for dim, size in batch.items() if size == code and dim != BATCH), OWN), code)
         if isinstance(number, float):
@@ -213,7 +222,7 @@ class Door:
                 yield self._symbol(OWN, number) if at in varying else number
 
     def _symbol(self, dim: str, value: int) -> Size:
-        """Each value has a symbol of its own, since one pass meets many shapes."""
+        """The symbol of a dim at this value. Each value has its own, since one pass meets many shapes."""
         name, algebra = f"{dim}@{value}", self._tracing.algebra
         self._tracing.shape[name], self.used = value, True
         symbol = algebra.symbol(name, value)
@@ -249,7 +258,10 @@ def _is_integer(value: Any) -> bool:
 
 
 def drop_from(state: ModelState) -> None:
-    """What a model keeps must not follow the next step's batch, as it would if the two shared a symbol."""
+    """Makes the symbolic sizes and numbers that a model keeps plain.
+
+    They must not follow the next step's batch, as they would if the two shared a symbol.
+    """
     for tensor in state.other_tensors:
         make_plain(tensor)
     for holder in state.holders:
@@ -265,7 +277,10 @@ def make_plain(tensor: Tensor) -> None:
 
 
 def _can_change(tensor: Tensor) -> bool:
-    """Autograd remembers the sizes of a tensor that needs a gradient, and a model's own tensors are no input."""
+    """Whether a tensor may be given symbolic sizes.
+
+    Autograd remembers the sizes of a tensor that needs a gradient, and a model's own tensors are no input.
+    """
     if type(tensor) is not Tensor or tensor.requires_grad or tensor.layout != torch.strided:
         return False
     allocation = storage_of(tensor).allocation if is_meta(tensor) else None

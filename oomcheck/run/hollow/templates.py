@@ -21,7 +21,7 @@ from oomcheck.trace.symbols import Shape
 class Backward(NamedTuple):
     key: Hashable
     gradients: list[tuple["weakref.ref[Tensor]", Blank]]
-    """Those that it made for weights that had none."""
+    """The gradients that the backward pass made for weights that had none."""
 
 
 Point = TracedCall | Backward | tuple[Hashable, ...]
@@ -33,14 +33,14 @@ def kind_of(allocation: RecordedAllocation) -> Hashable:
 
 
 def count_tensors(allocations: Iterable[RecordedAllocation]) -> int:
-    """Those that take more than the smallest block, as a logged number does not."""
+    """How many of the allocations take more than the smallest block, as a logged number does not."""
     return sum(hint(each.request.size) > 512 for each in allocations)
 
 
 @dataclass(eq=False)
 class Template:
     number: tuple[int, int]
-    """Of its step, and of its piece in that."""
+    """The number of its step, and of its piece in that step."""
     points: list[Point]
     events: Events
     own: list[RecordedAllocation]
@@ -55,14 +55,17 @@ class Template:
     _holds: dict[Hashable, bool] = field(default_factory=dict)
 
     def values_for(self, tracing: Tracing, batch: Shape) -> Values | None:
-        """Those of its symbols that stand for dims of the batch. None if this batch lacks one."""
+        """The values of its symbols that stand for dims of the batch. None if this batch lacks such a dim."""
         dims = {name: dim for name in self.symbols if (dim := symbols.dim_named(name))}
         if not batch.keys() >= set(dims.values()):
             return None
         return Values(tracing.algebra, {name: batch[dim] for name, dim in dims.items()})
 
     def holds_at(self, values: Values) -> bool:
-        """Guards on a symbol that only a later call gives a value are left until then."""
+        """Whether its guards hold at these values.
+
+        Guards on a symbol that only a later call gives a value are left until then.
+        """
         key = tuple(values.items())
         if key not in self._holds:
             unset = self.symbols - values.keys()
@@ -115,7 +118,7 @@ class Piece:
 
     @property
     def traced(self) -> "Template | Piece":
-        """The one whose symbols and guards count for it."""
+        """The template or piece whose symbols and guards count for this piece."""
         return self.match.template if self.match else self
 
     @property
