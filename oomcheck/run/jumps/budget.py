@@ -9,7 +9,7 @@ _LANDED_STEPS, _LANDED_OPERATORS = 1000, 150_000
 _FEW_STEPS, _FEW_OPERATORS = 32, 75_000
 """What a run gets whose steps are costly, and which is far too long to be rehearsed whole in any case."""
 _SETTLED = 4
-"""Steps. The first are traced in any case."""
+"""The steps before their cost is judged, since the first are traced in any case."""
 _TRACED_WEIGHT = 5
 """An operator of a step that cannot be made hollow counts for so many, since such steps seldom get cheaper."""
 
@@ -27,7 +27,7 @@ class Budget:
         self._latest: list[float] = []
         """The costs of the last two steps."""
         self.expected_steps: Callable[[], float] = lambda: 0
-        """About how many the whole run has."""
+        """About how many steps the whole run has."""
         self._when_spent: tuple[int, float] | None = None
         """The steps and their cost at that time."""
 
@@ -41,6 +41,7 @@ class Budget:
             self._when_spent = self._spent_steps, self._cost
 
     def _is_hopeless(self) -> bool:
+        """Whether the steps are so costly that the budget counts as spent after a few."""
         if self._spent_steps < _FEW_STEPS or self._cost < _FEW_OPERATORS:
             return False
         whole = self._cost / self._spent_steps * min(self._steps, self.expected_steps() / 2)
@@ -68,7 +69,7 @@ class Budget:
 
     @property
     def is_exhausted(self) -> bool:
-        """Whether they have cost so much again, so that the run goes straight to where something turns or ends."""
+        """Whether landings have cost twice their limit, so that the run goes straight to the next turn or end."""
         return self._cost_of_landings >= 2 * _LANDED_OPERATORS
 
     @property

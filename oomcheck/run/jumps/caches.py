@@ -12,7 +12,7 @@ from oomcheck.run.steps import PileSize
 class Caches:
     def __init__(self) -> None:
         self.most_bytes = 0
-        """What the skipped steps may have added to all of them."""
+        """What the skipped steps may have added to all such piles."""
         self._first: tuple[Mapping[str, PileSize], int] | None = None
         """The piles at the first jump, and the steps that had made them."""
         self._before: Mapping[str, PileSize] = {}
@@ -26,7 +26,10 @@ class Caches:
         self._before, self._skipped = kept, skipped
 
     def note_landing(self, kept: Mapping[str, PileSize]) -> None:
-        """One addition may be chance. After two in a row, the pile is taken to have kept its pace from the start."""
+        """Bounds what the skipped steps added to each pile that has grown at this landing.
+
+        One addition may be chance. After two in a row, the pile is taken to have kept its pace from the start.
+        """
         assert self._first
         first, steps = self._first
         grown = [name for name, pile in kept.items() if pile.tensors > self._before.get(name, pile).tensors]

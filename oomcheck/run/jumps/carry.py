@@ -59,7 +59,7 @@ class Carry(NamedTuple):
         return lengthened
 
     def add_ballast(self, *, lengthened: bool) -> list[RecordedAllocation]:
-        """Stands for what each pile would have gained. Gives that ballast if each cycle would have added the same."""
+        """Allocates what each pile would have gained. Gives that ballast if each cycle would have added the same."""
         site, cycle = self.site, self.progress.cycles[-1]
         self._add_to_slow_piles()
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
@@ -71,7 +71,10 @@ class Carry(NamedTuple):
         return ballast if is_even else []
 
     def _add_to_steady_piles(self) -> list[RecordedAllocation]:
-        """Where many grow, as in a graph that is kept, those that gain the most stand for all."""
+        """Adds ballast to the piles that grow in each cycle, and gives it.
+
+        Where many grow, as in a graph that is kept, those that gain the most stand for all.
+        """
         added, progress = self.site.added, self.progress
         rate = max(sum(added) // len(added), progress.cycles[-1].added)
         lasts = {name: last for name in progress.gains if (last := self._last_of(name))}
@@ -96,7 +99,7 @@ class Carry(NamedTuple):
         return last if last and last.freed_in is None else None
 
     def _ballast(self, last: RecordedAllocation, size: float, count: int) -> list[RecordedAllocation]:
-        """So many bytes in so many pieces, which are freed with the `last` tensor of their pile."""
+        """Allocates so many bytes in so many pieces, which are freed with the `last` tensor of their pile."""
         request = Request(math.ceil(size / count), note=BALLAST)
         pieces = [self.recorder.repeat(last, request) for _ in range(count if size else 0)]
         last.followers = [*last.followers, *pieces]

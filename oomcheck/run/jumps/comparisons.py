@@ -25,7 +25,7 @@ _PERIODIC = (Relation.PERIOD, Relation.REMAINDER)
 
 
 class Side(NamedTuple):
-    """One operand, the so-manieth time that its comparison is made in a cycle."""
+    """One operand of a comparison, at one of the times that the comparison is made in a cycle."""
 
     comparison: Comparison
     time: int
@@ -51,7 +51,7 @@ class Comparisons:
         """Whether an inner loop has jumped in this cycle or an earlier one. A side would else keep changing its key."""
 
     def note_lookup(self, use: Comparison, table: Any, index: Any, tables: Tables) -> None:
-        """Takes it down as a comparison with the index first."""
+        """Records a lookup in a long table as a comparison, with the index first."""
         index = number_in(index)
         table = indexed_by(table)
         self.reads_a_dataset |= type(index) is int and is_dataset(table)
@@ -96,7 +96,7 @@ class Comparisons:
         return {each for each, times in self._made.items() if any(is_hit(each, sides) for sides in times)}
 
     def quotients(self, rates: Rates) -> Iterator[Count]:
-        """Those that rise."""
+        """The quotients by a fixed divisor that rise."""
         for comparison, times in self._made.items():
             pairs = enumerate(times) if comparison.relation is Relation.QUOTIENT else ()
             for time, (value, divisor) in ((time, sides) for time, sides in pairs if len(sides) == 2):
@@ -106,7 +106,10 @@ class Comparisons:
                     yield Count(moving, value / divisor, motion.step / divisor)
 
     def turns(self, rates: Rates, *, with_restarts: bool) -> Iterator[Turn]:
-        """`with_restarts` takes a test of a number that keeps starting again for a periodic one."""
+        """The coming turns of the tests whose numbers move evenly.
+
+        `with_restarts` takes a test of a number that keeps starting again for a periodic one.
+        """
         for comparison, times in self._made.items():
             for time, sides in enumerate(() if comparison.relation in _NO_EVEN_TURNS else times):
                 keys = [self._side(comparison, time, number) for number in range(len(sides))]
@@ -125,7 +128,7 @@ class Comparisons:
                     yield from (turn._replace(period=turn.period or period) for turn in found)
 
     def formula_turns(self, rates: Rates, most: int) -> Iterator[Turn]:
-        """Those that come within so many cycles, of the tests that have to be tried on each."""
+        """The turns within so many cycles of the tests that have to be tried on each cycle."""
         for comparison, times in self._made.items():
             if not (comparison.formula and times):
                 continue
@@ -134,10 +137,11 @@ class Comparisons:
                 found = [rates.of(self._side(comparison, time, number)) for number in range(len(inputs))]
                 if len(motions := [each for each in found if each is not None]) == len(comparison.operands):
                     cycles = cycles_to_turn(comparison.formula, inputs, motions, most, is_sample=is_sample)
-                    yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
+                    if math.isfinite(cycles):
+                        yield Turn(comparison, cycles)
 
     def slow_turns(self, rates: Rates, stairs: Stairs) -> Iterator[Turn]:
-        """Those of the tests with a number that moves only once in many cycles."""
+        """The turns of the tests with a number that moves only once in many cycles."""
         for key, stair in stairs.learned.items():
             if type(key) is not Side or key.is_sample or key.comparison.relation in _NO_EVEN_TURNS:
                 continue
@@ -154,6 +158,7 @@ def is_hit(comparison: Comparison, sides: list[Any]) -> bool:
 
 
 def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, is_sample: bool) -> Iterator[Turn]:
+    """The coming turns of one comparison whose sides move so."""
     if comparison.relation is Relation.TABLE:
         if (step := motions[0].step) and math.isfinite(distance := sides[1](step < 0)):
             yield Turn(comparison, distance // abs(step))
@@ -167,7 +172,8 @@ def _turns(comparison: Comparison, sides: list[Any], motions: list[Motion], *, i
         for members, sought, motion in zip(sides, sides[::-1], motions[::-1], strict=True):
             if type(members) is Members and type(sought) in (int, float) and motion != STILL:
                 cycles = min((motion.cycles_to(sought, each) for each in members.next_to(sought)), default=math.inf)
-                yield from [Turn(comparison, cycles)] if math.isfinite(cycles) else []
+                if math.isfinite(cycles):
+                    yield Turn(comparison, cycles)
     else:
         for (left, moves_left), (right, moves_right) in pairwise(zip(sides, motions, strict=True)):
             if left is None or right is None or not math.isfinite(left + right):

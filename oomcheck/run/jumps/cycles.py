@@ -66,7 +66,10 @@ def is_the_users(key: Path | Side) -> bool:
 
 
 def _patience(key: Path | Side) -> float:
-    """A library's number that keeps changing its rate, as the length of a game's episode does, is no schedule."""
+    """The cycles for which a number with no clear rate may put jumps off.
+
+    A library's number that keeps changing its rate, as the length of a game's episode does, is no schedule.
+    """
     return math.inf if is_the_users(key) else 0 if isinstance(key, Side) and key.is_sample else _WAITS_FOR_A_LIBRARY
 
 
@@ -79,7 +82,7 @@ class LoopHistory:
     updates: bool = False
     input_sizes: InputSizes = field(default_factory=InputSizes)
     cycles: int = 0
-    """Those that were measured since any more code came to be watched."""
+    """The cycles that were measured since any more code came to be watched."""
     own_paths: list[Path] = field(default_factory=list)
     shortest: dict[Path, float] = field(default_factory=dict)
     """The least length so far of each list that the loop takes items from."""
@@ -97,11 +100,11 @@ class LoopHistory:
 
     @property
     def paths(self) -> set[Path]:
-        """The user's own, and those of libraries that have been seen to move."""
+        """The paths of the user's own variables, and of the libraries' that have been seen to move."""
         return {*self.own_paths, *self.moved_paths}
 
     def deny_rates(self, keys: Iterable[Hashable]) -> None:
-        """Takes numbers that an inner loop has shown to have none here."""
+        """Marks numbers that an inner loop has shown to have no rate in this loop."""
         for key in keys:
             if type(key) is Side:  # it may come at another time in this loop's cycle
                 self.sides_without_rate.add((key.comparison, key.number))
@@ -117,18 +120,18 @@ class LoopHistory:
 
 @dataclass
 class Progress:
-    """The same for one run of it."""
+    """What one run of a loop has shown."""
 
     updates: int
     now: Moment | None = None
     """The end of the latest cycle, or of the jump after it."""
     feeds: set[Feed] = field(default_factory=set)
-    """Those that moved in the latest cycle."""
+    """The feeds that moved in the latest cycle."""
     comparisons: Comparisons = field(default_factory=Comparisons)
     stairs: Stairs = field(default_factory=Stairs)
-    """Those of the `values`, and under each pile's name that of its number of tensors."""
+    """The stairs of the `values`, and under each pile's name that of its number of tensors."""
     cycles: list[Counts] = field(default_factory=list)
-    """The latest two."""
+    """The latest two cycles."""
     gains: dict[str, int] = field(default_factory=dict)
     """How far the bytes of each pile changed in the latest cycle."""
     hits: set[Comparison] = field(default_factory=set)
@@ -143,7 +146,7 @@ class Progress:
     accumulated: int = 0
     """The batches that were waiting for their update when the latest cycle ended."""
     epoch_sizes: Counter[tuple[int, int, int]] = field(default_factory=Counter)
-    """Those of the cycles in which a loader started."""
+    """The sizes of the cycles in which a loader started."""
     at_restart: dict[Path | Side, float] = field(default_factory=dict)
     restless: list[Path | Side] = field(default_factory=list)
     """The user's numbers that no jump moves, as they were at the latest restart; and those that were new then."""
@@ -159,6 +162,7 @@ class Progress:
         return self.now.piles if self.now else {}
 
     def note_restart(self, rates: Rates) -> None:
+        """Notes which of the user's numbers a loader's restart has changed, of those that no jump moves."""
         learned, before = self.stairs.learned, self.at_restart
         own = (key for key in self.values if isinstance(key, Path | Side) and is_the_users(key))
         self.at_restart = {key: self.values[key] for key in own if rates.of(key) == STILL and key not in learned}
@@ -190,7 +194,10 @@ class Progress:
         }
 
     def learn_stairs(self, before: Moment, index: int, rates: Rates) -> None:
-        """Takes the latest cycle. If a count of the user's has lost its beat, the restarts are landed on again."""
+        """Learns the stairs from the latest cycle.
+
+        If a count of the user's has lost its beat, the restarts are landed on again.
+        """
         carried, cycle = self.stairs.carried(), self.cycles[-1]
         rises = {
             key: value - old for key, value in self.values.items() if value != (old := before.values.get(key, value))

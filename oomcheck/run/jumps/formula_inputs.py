@@ -21,7 +21,7 @@ _MOST_ITEMS, _DEEPEST = 64, 3
 
 
 def frozen(value: Any, depth: int = 0) -> Any:
-    """Such a form of a value, or `OPAQUE`."""
+    """The value in a form that no call can change or do harm through, or `OPAQUE`."""
     kind = type(value)
     if kind in _SCALARS or kind is np.ufunc or id(value) in _PURE:
         return value

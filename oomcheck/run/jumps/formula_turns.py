@@ -15,7 +15,10 @@ from oomcheck.tracing.formulas import UnevenTest
 def cycles_to_turn(
     formula: UnevenTest, inputs: list[Any], motions: list[Motion], most: int, *, is_sample: bool
 ) -> float:
-    """Infinite if it does not turn in so many. With `is_sample`, an inner loop makes it for the values between."""
+    """The cycles until a test turns, or infinity if it does not within `most`.
+
+    With `is_sample`, an inner loop makes the test for the values between.
+    """
     if any(each is OPAQUE for each in inputs) or all(motions[place] == STILL for place in formula.uneven):
         return math.inf
     strides = [abs(motion.step) for value, motion in zip(inputs, motions, strict=True) if type(value) is int]
@@ -38,7 +41,7 @@ def cycles_to_turn(
 
 
 def _values(value: Any, motion: Motion, times: int) -> Iterator[Any]:
-    """An input from now on, so many times in each cycle."""
+    """The values of an input in the cycles to come, so many in each cycle."""
     if motion == STILL:
         return itertools.repeat(value)
     if type(value) is int and motion.step % times == 0:

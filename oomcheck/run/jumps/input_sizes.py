@@ -21,7 +21,7 @@ class InputSizes:
         """`since_change` counts the rehearsed steps since the inputs were larger than ever before, or a test turned."""
 
     def note(self, elements: int, skipped: int) -> None:
-        """For a step that was rehearsed."""
+        """Records the input size of a step that was rehearsed."""
         self._sizes.append(_Size(elements, skipped))
         self.since_change += 1
         if elements > _VARIES * self._record:
@@ -39,7 +39,7 @@ class InputSizes:
         )
 
     def has_open_tail(self) -> bool:
-        """Whether they do, and the largest has been so rare that a larger one may well come."""
+        """Whether the sizes vary, and the largest has been so rare that a larger one may well come."""
         sizes = [each.elements for each in self._sizes]
         return self.vary() and sizes.count(max(sizes)) < _OFTEN
 

@@ -33,7 +33,7 @@ from oomcheck.tracing.comparisons import Comparison, Operand
 from oomcheck.tracing.variables.paths import Path, Variables, running_frames
 
 _MOST_WAITS = 16
-"""Cycles. A number that has been waited for so often, as a count of random outcomes may be, is no schedule."""
+"""A number that has been waited for in so many cycles, as a count of random outcomes may be, is no schedule."""
 _LIKE_THE_LANDINGS = spot_checked(
     "The steps that were skipped are taken to be like those at which the jumps landed.", REHEARSE_ALL, key="rehearse"
 )
@@ -55,7 +55,7 @@ class Jumper:
         self.measuring: list[RunningLoop] = []
         self._unjumped = unjumped
         self.jumped: dict[str, int] = {}
-        """The steps in a cycle of each loop that was, by its line."""
+        """The steps in a cycle of each loop that was jumped, by its line."""
         self.steps_at_last_jump = 0
 
     def read(self, operand: Operand, value: Any) -> None:
@@ -73,7 +73,10 @@ class Jumper:
             self._listen_for_innermost()
 
     def turn(self, loop: RunningLoop, updates: int, accumulated: int) -> None:
-        """An iteration that held a step is over, after so many updates that really ran and so many batches more."""
+        """Takes the end of an iteration that held a step, and may jump from there.
+
+        So many `updates` have really run, and `accumulated` batches since the last.
+        """
         site = self._sites[loop.line]
         progress = loop.progress = loop.progress or Progress(loop.updates_at_start)
         has_updated, progress.updates = updates != progress.updates, updates
@@ -94,7 +97,10 @@ class Jumper:
         self._end_cycle(loop, site, progress, Variables(running_frames(sys._getframe()), own, REACH))
 
     def _listen_for_innermost(self) -> None:
-        """The first cycles of a loop show what it calls. For an outer loop, that is all but its inner ones."""
+        """Listens for calls during the first cycles of the innermost measured loop, which show what it calls.
+
+        For an outer loop, that is all but its inner ones.
+        """
         self._library.listen(bool(self.measuring) and self._sites[self.measuring[-1].line].cycles < 2)
 
     def _counts(self, loop: RunningLoop) -> Counts:
@@ -111,6 +117,7 @@ class Jumper:
         )
 
     def _end_cycle(self, loop: RunningLoop, site: LoopHistory, progress: Progress, variables: Variables) -> None:
+        """Measures the cycle that has ended, learns from it, and jumps if there is room."""
         comparisons, progress.comparisons = progress.comparisons, Comparisons(has_gaps=progress.comparisons.has_gaps)
         ran = self._library.ran if self._budget.is_overdrawn else None
         with unheard():
@@ -149,7 +156,8 @@ class Jumper:
         """Takes the cycle that has just ended, in which these feeds moved. Says whether it stands for the next ones."""
         progress = loop.progress
         cycle, values = progress.cycles[-1], progress.values
-        site.added += [cycle.added] if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1 else []
+        if progress.cycles[0].alive == cycle.alive > 0 and len(progress.cycles) > 1:
+            site.added.append(cycle.added)
         restarted = site.rates.restarts(before.values, values)
         restarts = {key.comparison for key in restarted if type(key) is Side}
         outer_movers = set[Path]()
@@ -181,9 +189,10 @@ class Jumper:
         return bool(is_usual and has_work and not is_learning and site.cycles >= CYCLES_TO_LEARN)
 
     def _spare_traces(self, feeds: list[Feed], cycle: Counts) -> None:
-        """A landing is made for the script's counters. Its batch would have been skipped, unless it sets a record.
+        """Sets the loaders' thrift.
 
-        What a pile takes in follows the batches, so they are all the run's own while one grows.
+        A landing is made for the script's counters. Its batch would have been skipped, unless it sets a record. What a
+        pile takes in follows the batches, so they are all the run's own while one grows.
         """
         for loader in (feed.loader for feed in feeds):
             if cycle.alive > 0 and cycle.added > SMALL:
@@ -201,6 +210,7 @@ class Jumper:
         variables: Variables,
         emptying: Emptying | None,
     ) -> None:
+        """Skips up to so many cycles: moves the iterators, variables and feeds on, and adds to the piles."""
         progress = loop.progress
         cycle = progress.cycles[-1]
         drawn = [(part.drawn, cycle.iterations) for part in loop.parts if part.drawn]
@@ -229,7 +239,10 @@ class Jumper:
         progress.jumped, self.jumped[loop.line], self.steps_at_last_jump = cycles, cycle.steps, self._steps.rehearsed
 
     def _draw(self, loop: RunningLoop, drawn: list[tuple[Drawn, int]], cycles: int, step: float) -> int:
-        """What the dropped batches took on the card is left out of the trace."""
+        """Draws and drops the items of up to so many cycles, and says how many.
+
+        What the dropped batches took on the card is left out of the trace.
+        """
         tracing = self._tracing
         events, start = tracing.recorder.events, len(tracing.recorder.events)
         rises = loop.progress.cycles[-1].piles_up or any(part.numbers.are_a_count for part in loop.parts)
@@ -245,6 +258,7 @@ class Jumper:
     def _record(
         self, progress: Progress, cycles: int, feeds: dict[Feed, int], ballast: list[RecordedAllocation]
     ) -> None:
+        """Moves the feeds past the skipped cycles, and enters those in the run's steps."""
         cycle, wraps = progress.cycles[-1], 0
         main = next((feed for feed in feeds if not feed.loader.secondary), None)
         first, batches = (main.next_place, feeds[main]) if main else (0, 0)

@@ -33,15 +33,15 @@ from oomcheck.tracing.variables.paths import Path, Variables
 _FINE, _COARSE = 0.06, 3.0
 """The longest jump as a share of the steps so far: while steps are cheap, and once they have cost too much."""
 _FEWEST_LANDINGS = 8
-"""In a loop whose length is known."""
+"""The landings that a loop of known length gets."""
 _EPOCHS_LANDED_IN, _CYCLES_TO_END = 1000, 32
 _MOST_LANDINGS = 200
-"""For one comparison that keeps turning, and keeps changing the script's variables."""
+"""The landings for one comparison that keeps turning, and keeps changing the script's variables."""
 _STEPS_AT_A_CHANGE, _LONGEST_QUEUE = 16, 512
 """After a change, the run stays until it has met several of the batches that vary, and has refilled its queues."""
 _LONGEST_OWN_EPOCH = 20_000
 _FEW_TURNS = 4
-"""Those of a formula that comes true twice."""
+"""The turns of a formula that comes true twice."""
 _MOST_TRIED = 10 * HORIZON
 """The cycles of one jump on which a formula is tried, at under a microsecond each."""
 
@@ -64,6 +64,7 @@ class Landings:
             self._ran_through.add(loop.line)
 
     def check_run(self) -> None:
+        """Raises the doubts that only the whole run can show."""
         # Only the whole run tells a count from a number of the data's, which may rise evenly for a few steps.
         for side in (side for side, rates in self._behind if not rates.has_gone_round(side)):
             self._doubt_test(side)
@@ -83,9 +84,10 @@ class Landings:
         earlier: dict[Hashable, float],
         outer: set[Path],
     ) -> None:
-        """A periodic test has to be landed on for as long as its hits change something that a jump would not.
+        """Notes what the hits of periodic tests in the latest cycle have changed.
 
-        `outer` holds the variables that move in the loops around this one.
+        A periodic test has to be landed on for as long as its hits change something that a jump would not. `outer`
+        holds the variables that move in the loops around this one.
         """
         carried = progress.stairs.carried()
         for comparison in progress.hits:
@@ -115,7 +117,7 @@ class Landings:
             self._periodic[comparison].note_hit(self._steps, progress, carried, changed_counter=changed)
 
     def check_landing(self, site: LoopHistory, progress: Progress, before: dict[Hashable, float]) -> None:
-        """A compared number that has not come along is kept where no jump can reach it."""
+        """Notes each compared number that has not come along with a jump, and so is kept where no jump can reach it."""
         sides = (key for key in progress.values if type(key) is Side and key in before and progress.jumped > 4)
         tests = (side for side in sides if side.comparison.relation in TESTS)
         for side in (side for side in tests if side.comparison in progress.landings and is_users(side.comparison.line)):
@@ -144,15 +146,17 @@ class Landings:
             for turn in made.turns(site.rates, with_restarts=not cycle.alive)  # a pile must meet each restart
         ]
         turns += made.slow_turns(site.rates, progress.stairs)
-        for feed in feeds if steps.input_sizes.since_change < _STEPS_AT_A_CHANGE else ():
-            if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
-                feed.note_change()
+        if steps.input_sizes.since_change < _STEPS_AT_A_CHANGE:
+            for feed in feeds:
+                if isinstance(feed, SurveyedFeed) and feed.epoch.varies:
+                    feed.note_change()
         ends = [loop.remaining / cycle.iterations - 1]
         ends += variable_limits.ends_of_slow_iterators(site, progress)
         once = (each for each in turns if not each.period and each.comparison.relation is not Relation.TABLE)
         next_turn = min((each.cycles - 2 for each in once), default=math.inf)
         wraps = self._is_endless(progress, feeds, min(*ends, next_turn)) or self._may_pass_restarts(progress)
-        ends += [] if wraps else [feed.remaining / rate - 2 for feed, rate in feeds.items()]
+        if not wraps:
+            ends += [feed.remaining / rate - 2 for feed, rate in feeds.items()]
         end = min(*ends, next_turn)
         if math.isinf(end) and not self._goes_on(loop, progress):
             return 0
@@ -187,7 +191,10 @@ class Landings:
         return min([room, *self._until_formulas_turn(tried)])
 
     def _is_thrifty_with(self, feed: SurveyedFeed) -> bool:
-        """Whether its small records are passed over. Sorted labels, as in a validation set, make one of each batch."""
+        """Whether a feed's small records are passed over.
+
+        Sorted labels, as in a validation set, make a record of each batch.
+        """
         return self._budget.is_exhausted or (self._budget.is_overdrawn and feed.epoch.times_fed > 1)
 
     def _next_may_differ(self, site: LoopHistory, cycle: Counts, feeds: dict[Feed, int], queue: int) -> bool:
@@ -198,7 +205,10 @@ class Landings:
         return bool(piles_unevenly or has_changed or (queue and varies))
 
     def _longest_jump(self, loop: RunningLoop, cycle: Counts, *, needs_traces: bool) -> float:
-        """In cycles. It grows with the run, and leaves several landings in a loop that holds most of the run."""
+        """The most cycles for one jump.
+
+        That grows with the run, and leaves several landings in a loop that holds most of the run.
+        """
         is_cheap = not (self._budget.is_overdrawn if needs_traces else self._budget.are_landings_costly)
         longest = self._steps.count * (_FINE if is_cheap else _COARSE) / cycle.steps
         if math.isfinite(loop.remaining) and self._steps.count < 2 * loop.index * cycle.steps / cycle.iterations:
@@ -211,7 +221,10 @@ class Landings:
         return is_long and math.isinf(end) and bool(progress.epoch_sizes)
 
     def _may_pass_restarts(self, progress: Progress) -> bool:
-        """The first are landed on, and so are those that change a number in a way that no jump would."""
+        """Whether a jump may pass a loader's restarts.
+
+        The first are landed on, and so are those that change a number in a way that no jump would.
+        """
         is_early = progress.epoch_sizes.total() <= MOVES_LANDED_ON + 1
         if is_early or (progress.restless and not self._budget.is_overdrawn):
             return False
@@ -221,7 +234,7 @@ class Landings:
         return True
 
     def _pass_known_records(self, feeds: dict[Feed, int], next_turn: float, *, comes_again: bool) -> None:
-        """Large batches that each need a trace are run in their first epoch, after a change, and near the end."""
+        """Runs large batches that each need a trace only in their first epoch, after a change, and near the end."""
         for feed, rate in feeds.items():
             if isinstance(feed, SurveyedFeed) and feed.loader.thrift:
                 is_far = feed.epoch.times_fed > 1 and next_turn > 2 * feed.epoch.found.length / rate
@@ -239,8 +252,9 @@ class Landings:
     def may_skip_own_batches(
         self, loop: RunningLoop, site: LoopHistory, made: Comparisons, *, is_fed: bool, draws: bool
     ) -> bool:
-        """A script that takes its batches by index, by name or from a file has its first epoch rehearsed, or a doubt.
+        """Whether a jump may pass batches that the script makes itself.
 
+        A script that takes its batches by index, by name or from a file has its first epoch rehearsed, or a doubt.
         Batches from a loader or an iterator are measured, and so are the samples in a list that it picks from.
         """
         if is_fed or loop.line in self._ran_through or loop.progress.cycles[-1].updates > 1:
@@ -289,7 +303,10 @@ class Landings:
     def _until_turns(
         self, progress: Progress, turns: list[Turn], feeds: dict[Feed, int], end: float
     ) -> Iterator[float]:
-        """A periodic test that changes nothing is landed on at doubling steps, at records, and before the `end`."""
+        """The limits that the tests' turns set on a jump, in cycles.
+
+        A periodic test that changes nothing is landed on at doubling steps, at records, and before the `end`.
+        """
         steps = self._steps.count
         # A pile may be at its highest before a test that has not yet hit, since that may empty it.
         unmet = (each for each in turns if each.period and not self._periodic[each.comparison].hits)
@@ -326,7 +343,10 @@ class Landings:
                 self._tracing.guess(doubt(what, REHEARSE_ALL, line=comparison.line, key="rehearse"))
 
     def _until_formulas_turn(self, turns: Iterable[Turn]) -> Iterator[float]:
-        """One that keeps turning, as `step // 1000 > last` does, is later landed on only at doubling steps."""
+        """The limits that the formulas' turns set on a jump, in cycles.
+
+        A formula that keeps turning, as `step // 1000 > last` does, is later landed on only at doubling steps.
+        """
         steps, most = self._steps.count, _FEW_TURNS if self._budget.is_overdrawn else MOVES_LANDED_ON
         for comparison, cycles, _ in turns:
             landed = self._periodic[comparison]
@@ -336,12 +356,13 @@ class Landings:
                 yield cycles - 2
 
     def _towards_overflow(self, progress: Progress) -> float:
-        """While something grows, a jump goes only half of the way to where the card is full, to find that step."""
+        """Half the cycles until the card is full, while something grows, so that the jumps find that step."""
         gpu, rise = self._tracing.gpu, min(cycle.peak if cycle.added > 0 else 0 for cycle in progress.cycles)
         left = gpu.capacity_bytes - gpu.overhead_bytes - self._tracing.recorder.most_ever_held
         return left / rise / 2 if rise > 0 and left > 0 else math.inf
 
     def _until_marks(self, site: LoopHistory, progress: Progress, made: Comparisons) -> Iterator[float]:
+        """For each rising count of the script's, the cycles that may be skipped before its next mark."""
         rising = ((path, motion.step) for path, motion in movers(site, progress) if path.is_users and motion.step > 0)
         counts = [Count(path, progress.values[path], step) for path, step in rising if type(step) is int]
         emptying = self.emptying(site, made)

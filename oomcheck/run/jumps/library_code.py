@@ -52,7 +52,7 @@ def _functions(namespace: Iterable[Any], depth: int = 0) -> Iterator[FunctionTyp
 
 
 def _rewrite(namespace: dict[str, Any], path: str, only: Collection[CodeType] | None = None) -> bool:
-    """Whether any function of this module got new code."""
+    """Gives a module's functions their rewritten code, and says whether any changed."""
     changed = False
     for function in _functions(namespace.values()):
         code = function.__code__
@@ -96,7 +96,10 @@ def _loops_in(path: str) -> list[range]:
 
 @contextlib.contextmanager
 def unheard() -> Iterator[None]:
-    """For long work whose functions no jump needs to watch. The script's own profiler could not be put back."""
+    """Stops listening for calls during long work whose functions no jump needs to watch.
+
+    The script's own profiler is left on, since it could not be put back.
+    """
     if type(getattr(listener := sys.getprofile(), "__self__", None)) is not LibraryCode:
         yield
         return
@@ -131,7 +134,7 @@ class LibraryCode:
                 self._new.setdefault(code.co_filename, (frame.f_globals, set()))[1].add(code)
 
     def watch_what_ran(self) -> bool:
-        """Whether any function is newly watched."""
+        """Rewrites the functions that were newly heard to run, and says whether any changed."""
         new, self._new = self._new, {}
         with unheard():
             changed = [_rewrite(namespace, path, codes) for path, (namespace, codes) in new.items()]

@@ -24,7 +24,7 @@ class Literals(NamedTuple):
 
 class _Place(NamedTuple):
     first_line: int
-    """That of its function."""
+    """The first line of the function that holds the place."""
     is_in_loop: bool
 
 
@@ -33,7 +33,7 @@ def of_all_code() -> Literals:
 
 
 def of_loop(called: Collection[CodeType], running: Collection[CodeType]) -> Literals:
-    """Those in the functions that a loop calls, and in the loops of the functions that it runs in."""
+    """The literals in the functions that a loop calls, and in the loops of the functions that it runs in."""
     sources = instrument.users_sources()
     parts = [(code, False) for code in called] + [(code, True) for code in (*called, *running)]
     return _joined(
@@ -71,7 +71,7 @@ def _by_place(source: bytes) -> dict[_Place, Literals]:
 
 
 def _repeated_nodes(module: ast.Module) -> Iterator[tuple[ast.AST, ast.AST, _Place]]:
-    """Those that may run more than once, each with its parent."""
+    """The nodes that may run more than once, each with its parent and its place."""
     waiting: list[tuple[ast.AST, _Place | None]] = [(module, None)]
     while waiting:
         parent, place = waiting.pop()
@@ -87,7 +87,7 @@ def _repeated_nodes(module: ast.Module) -> Iterator[tuple[ast.AST, ast.AST, _Pla
 
 
 def _name_of(node: ast.AST) -> str | None:
-    """A text may be the key of a setting."""
+    """The name or attribute that a node reads, or its text, which may be the key of a setting."""
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, str) else None
     is_read = isinstance(getattr(node, "ctx", None), ast.Load)
@@ -95,7 +95,10 @@ def _name_of(node: ast.AST) -> str | None:
 
 
 def _is_read_by_item(node: ast.AST, parent: ast.AST) -> bool:
-    """A test against such an item is watched as any other is."""
+    """Whether a name is only indexed, counted or looped over.
+
+    A test against such an item is watched as any other is.
+    """
     if isinstance(parent, ast.Call):
         return isinstance(parent.func, ast.Name) and parent.func.id in ("len", "enumerate", "zip", "reversed")
     is_indexed = isinstance(parent, ast.Subscript) and node is parent.value and not isinstance(parent.slice, ast.Slice)

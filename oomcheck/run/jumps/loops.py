@@ -25,7 +25,7 @@ from oomcheck.tracing.variables import iterators
 COUNTS_STEP = 1.06
 """A number that an iterator gives may be a length, or only a count. It is a record if it is so much larger."""
 _MOST_FIELDS = 8
-"""A record with no more describes a sample, as by its file and length. A longer one is data."""
+"""A record with no more fields describes a sample, as by its file and length. A longer one is data."""
 
 
 def measure(item: Any) -> Measures:
@@ -111,7 +111,10 @@ class Items:
         return None if self.drawn or self._is_range else self._iterator
 
     def move(self, count: int) -> None:
-        """Whatever is drawn has been drawn already, and a loader's feed is moved by itself."""
+        """Moves past so many items.
+
+        Whatever is drawn has been drawn already, and a loader's feed is moved by itself.
+        """
         if self._is_range:
             iterators.move_on(self._iterator, count)
         self._index += count
@@ -207,7 +210,7 @@ class Loops:
         self.whiles: dict[tuple[int, str], RunningLoop] = {}
 
     def iterations(self) -> float:
-        """Those of the innermost `for` loop over the whole run, as far as the loops around it say how long they are.
+        """The iterations of the innermost `for` loop over the whole run, as far as the loops around it tell.
 
         A `while` loop that holds steps says nothing, and is taken to be long.
         """
@@ -216,11 +219,12 @@ class Loops:
         return math.prod(loop.index + loop.remaining for loop in self.running if math.isfinite(loop.remaining))
 
     def is_one_iteration_left(self) -> bool:
-        """Whether the running loops have just one after this. That last one may have a short batch."""
+        """Whether the running loops have just one iteration after this. That last one may have a short batch."""
         left = [loop.remaining for loop in self.running if loop.index + loop.remaining > 1]
         return not self.whiles and left[-1:] == [1] and not any(left[:-1])
 
     def turn_of(self, loop: RunningLoop) -> None:
+        """Begins an iteration of a loop, and calls `on_turn` if the last one held a step."""
         before, loop.steps_at_turn = loop.steps_at_turn, self._steps()
         if before is None:
             loop.updates_at_start = self._updates()
@@ -231,7 +235,10 @@ class Loops:
             self.on_turn(loop)
 
     def follow(self, iterable: Any, line: str) -> Any:
-        """A loop in a generator makes batches, and is moved with the loop that draws on that generator."""
+        """Wraps a `for` loop's iterable, unless the loop is in a generator.
+
+        Such a loop makes batches, and is moved with the loop that draws on that generator.
+        """
         return iterable if caller().f_code.co_flags & inspect.CO_GENERATOR else ForLoop(iterable, line, self)
 
     def turn(self, line: str, has_exit: bool) -> bool:

@@ -31,7 +31,7 @@ class Marks:
         """How far each count has been. One that starts again in each epoch meets each mark only once."""
 
     def note_rare(self, operands: Mapping[tuple[Hashable, ...], float]) -> None:
-        """Takes those of the tests that are made only now and then, and so foretell no turn, by test and side.
+        """Takes the operands, by test and side, of the tests that are made only now and then, and so foretell no turn.
 
         A fixed one is a mark if another side has moved.
         """
@@ -51,7 +51,10 @@ class Marks:
         self._listed, self._single = sorted(listed), sorted(single)
 
     def until_next(self, count: Count, *, only_listed: bool) -> float:
-        """The cycles before it reaches a mark. The script may have counted on already, so it stays for one more."""
+        """The cycles before a count reaches a mark.
+
+        The script may have counted on already, so a mark stays for one more.
+        """
         passed = self._passed[count.key] = max(self._passed.get(count.key, -math.inf), count.value - count.step)
         # A test of a variable against a single number is watched anyway. That of a quotient is not.
         singles = self._single if not only_listed else [] if type(count.key) is Path else self._tested

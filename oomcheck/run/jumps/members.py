@@ -18,12 +18,16 @@ _CONTAINERS = (list, tuple, deque, dict, range, Set, ValuesView)
 
 class Members:
     def __init__(self, container: Any) -> None:
-        """A long one is searched only if the other side moves. A short one may hold tensors, and is let go at once."""
+        """A long container is searched only if the other side moves.
+
+        A short one may hold tensors, and is let go at once.
+        """
         is_short = type(container) is not range and len(container) <= _FEW
         self._container = _numbers_in(container) if is_short else container
 
     @classmethod
     def among(cls, value: Any, operand: Operand) -> "Members | None":
+        """An operand's value as `Members`, or None if its comparison does not take it as many numbers."""
         relation = operand.comparison.relation
         if relation is Relation.MEMBER and operand.number and isinstance(value, _CONTAINERS):
             return cls(value)
@@ -36,7 +40,7 @@ class Members:
         return np.sort(_numbers_in(self._container))
 
     def next_to(self, sought: float) -> list[float]:
-        """Those that this number would reach first, going either way."""
+        """The members that this number would reach first, going either way."""
         if type(numbers := self._container) is range:
             at = int(sought - numbers.start) // numbers.step
             return list(numbers[max(at - 1, 0) : max(at + 2, 1)] or numbers[-1:])

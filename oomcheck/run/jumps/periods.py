@@ -20,7 +20,7 @@ class Emptying(NamedTuple):
     """A periodic test that empties lists of tensors. Over a whole period they gain nothing."""
 
     cycles: int
-    """Until its next hit."""
+    """The cycles until its next hit."""
     period: int
     lists: frozenset[Path]
     piles: frozenset[str]
@@ -45,7 +45,7 @@ class Periodic:
     latest: int = 0
     """The steps of the run at the latest one."""
     steps_apart: float = math.inf
-    """From one to the next, as the innermost loop has foreseen it."""
+    """The steps from one hit to the next, as the innermost loop has foreseen them."""
     alive: int = -1
     """The tensors that had outlived their steps when a hit last added to them."""
     peak_halfway: int = 0
@@ -82,7 +82,7 @@ class Periodic:
             self.note_batches(steps, cycle)
 
     def note_batches(self, steps: Steps, cycle: Counts) -> None:
-        """Takes those of the latest cycle as met by a hit."""
+        """Counts the batches of the latest cycle as met by a hit."""
         latest = islice((each for each in reversed(steps.timeline) if isinstance(each, Ran)), cycle.entries)
         weights = (math.prod(each.fed.shape.values()) for each in latest if each.fed)
         self.heaviest_batch = max([self.heaviest_batch, *weights])
@@ -98,7 +98,10 @@ class Periodic:
         return first + max(math.ceil((missing - first) / period), 0) * period
 
     def until_heavier_batch(self, first: float, period: float, feed: Feed, rate: int) -> float:
-        """The same for a batch. The feed is asked for it, since a thrifty one would give a usual batch there."""
+        """The cycles until a hit that does more, and meets a heavier batch than any hit before it.
+
+        The feed is asked for that batch, since a thrifty one would give a usual batch there.
+        """
         if not self.does_more or self.has_more_steps or not (isinstance(feed, SurveyedFeed) and feed.epoch.varies):
             return math.inf
         start, listed = feed.next_place - len(feed.waiting), feed.epoch.listed

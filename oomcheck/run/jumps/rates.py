@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 _REMEMBERED = 5
 _RESTARTS = 4
-"""So many at one height give a number a period."""
+"""So many restarts at one height give a number a period."""
 _CHANGES_REMEMBERED, _OFTEN = 12, 4
 _UNEVEN = 1.5
 
@@ -25,7 +25,7 @@ class Motion(NamedTuple):
         return value * math.exp(min(math.log(self.ratio) * cycles, 500))
 
     def cycles_to(self, value: float, bound: float) -> float:
-        """Infinite if it never gets there."""
+        """The cycles until a value reaches the bound, or infinity if it never does."""
         if self.ratio != 1:
             cycles = math.log(bound / value) / math.log(self.ratio) if value * bound > 0 else -1
         else:
@@ -37,13 +37,16 @@ STILL = Motion()
 
 
 def _is_unsettled(steps: list[float]) -> bool:
-    """For two cycles after a run of equal steps ends, it cannot be told whether that was once or for good."""
+    """Whether a number's rate is not yet clear.
+
+    For two cycles after a run of equal steps ends, it cannot be told whether that was once or for good.
+    """
     same = [_are_equal(*pair) for pair in pairwise(steps[-4:])]
     return not same or (not same[-1] and (len(same) == 1 or any(same)))
 
 
 def _are_equal(step: float, other: float) -> bool:
-    """A rate that is worked out from the step's number is rounded anew each time."""
+    """Whether two steps are equal but for rounding, since a rate may be worked out anew from each step's number."""
     return math.isclose(step, other, rel_tol=1e-6)
 
 
@@ -54,7 +57,7 @@ class Rates:
         self.waits = Counter[Hashable]()
         """For each number, the cycles in which its rate was not clear."""
         self._moves: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
-        """Only for numbers that have changed at some time."""
+        """The latest moves of each number that has changed at some time."""
         self._still: set[Hashable] = set()
         self._rises: dict[Hashable, deque[bool]] = defaultdict(partial(deque, maxlen=_CHANGES_REMEMBERED))
         self._falls: dict[Hashable, deque[tuple[float, float]]] = defaultdict(partial(deque, maxlen=_RESTARTS))
@@ -81,7 +84,8 @@ class Rates:
                 self._note_move(key, value - (value - old) / (jumped + 1), value)
             if _is_unsettled([new - old for old, new in self._moves[key]]) and not self._is_noise(key):
                 self.waits[key] += 1
-                unsettled += [key] if self.waits[key] <= self._patience(key) else []
+                if self.waits[key] <= self._patience(key):
+                    unsettled.append(key)
         return unsettled
 
     def _has_drifted_along(self, key: Hashable, old: float, new: float) -> bool:
@@ -107,7 +111,7 @@ class Rates:
         return list(filter(self._is_noise, self._rises))
 
     def period(self, key: Hashable) -> int:
-        """In cycles, for a number that rises steadily and always starts again at one height. For any other, 0.
+        """The cycles between the restarts of a number that rises steadily and always starts again at one height, or 0.
 
         A place in a file of tokens does so.
         """
@@ -170,7 +174,7 @@ class Rates:
         return list(self._moves)
 
     def of(self, key: Hashable) -> Motion | None:
-        """None for a number that moves in no way that can be carried forward."""
+        """A number's motion, or None if it moves in no way that can be carried forward."""
         if key not in self._moves:
             return STILL
         moves = self._moves[key]

@@ -18,16 +18,16 @@ from oomcheck.tracing.variables.paths import Path, SearchLimits, Variables
 
 REACH = SearchLimits(depth=9, whole=16, all_globals=True)
 _SEARCH_EVERY = 16
-"""Cycles. In between, only the variables that are known to move, and the user's own, are read."""
+"""The cycles between searches. In between, only the variables that are known to move, and the user's own, are read."""
 _MOST_SETTINGS = 256
 """An object with more numbers is a table, such as the samples' lengths, and is read only in those searches."""
 
 
 def read_variables(site: LoopHistory, variables: Variables, ran: Collection[CodeType] | None) -> dict[Any, float]:
-    """The measure of each, at the end of a cycle.
+    """The measure of each variable at the end of a cycle. A search also updates the loop's marks.
 
-    A large project names most small numbers somewhere. With the functions that `ran`, only theirs become marks, and
-    a list counts as a table only if they may search it.
+    A large project names most small numbers somewhere. With the functions that `ran`, only theirs become marks, and a
+    list counts as a table only if they may search it.
     """
     if site.cycles > CYCLES_TO_LEARN and site.cycles % _SEARCH_EVERY >= 3:
         return variables.read(site.paths)
@@ -44,7 +44,10 @@ def read_variables(site: LoopHistory, variables: Variables, ran: Collection[Code
 
 
 def _search(site: LoopHistory, variables: Variables) -> tuple[dict[Path, float], dict[str, set[int]]]:
-    """Also gives the integers in the user's own lists by the lists' names, and under "" the keys of dictionaries."""
+    """The variables' measures, and the integers in the user's own lists by the lists' names.
+
+    The keys of dictionaries go under the empty name.
+    """
     found, tables = {}, defaultdict[str, set[int]](set)
     for path, value, is_in_tuple in variables.walk():
         is_fixed = is_in_tuple if plain(value) is not None else not (path.is_users or is_followed_in_a_library(value))
@@ -70,6 +73,6 @@ def _is_a_stream(value: Any) -> bool:
 
 
 def _chosen_numbers(container: Iterable[Any]) -> set[int]:
-    """Its integers, unless they only count from 0, as the keys of a vocabulary do."""
+    """A container's integers, unless they only count from 0, as the keys of a vocabulary do."""
     found = {each for each in container if type(each) is int}
     return set() if found == set(range(len(found))) else found

@@ -15,7 +15,7 @@ MOVES_LANDED_ON = 32
 
 @dataclass
 class Stair:
-    """Its times are counted in the loop's usual steps."""
+    """The beat of a number that moves once in many steps. Its times are counted in the loop's usual steps."""
 
     rise: float
     first: int
@@ -38,7 +38,7 @@ class Stair:
         return self.moves > 1 and self.moves_between(self.watched_since, time) > 0
 
     def steps_to(self, moves: float, now: int) -> int:
-        """Until it has made so many more moves, and one at least."""
+        """The steps until it has made so many more moves, and one at least."""
         return max(math.ceil(moves), 1) * self.interval - (now - self.latest) % self.interval
 
     def note(self, rise: float, now: int, slack: int) -> bool:
@@ -53,15 +53,18 @@ class Stair:
 
 
 class Stairs:
-    """Those of one run of a loop."""
+    """The stairs of one run of a loop."""
 
     def __init__(self) -> None:
         self._stairs: dict[Hashable, Stair] = {}
         self.learned: dict[Hashable, Stair] = {}
-        """Those that are known by now, and that stand still for several cycles at a time."""
+        """The stairs that are known, and that stand still for several cycles at a time."""
         self._now, self._cycle = 0, 1
         self._usual_steps = sys.maxsize
-        """Those of an iteration. Time is counted by them, since a jump skips the further steps of a periodic test."""
+        """The steps of a usual iteration.
+
+        Time is counted by them, since a jump skips a periodic test's further steps.
+        """
 
     def move_clock(self, index: int, iterations: int, steps: int) -> None:
         """Takes a cycle of so many iterations and steps, which ends at this iteration."""
@@ -86,11 +89,11 @@ class Stairs:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether one has missed its beat, and may still come late."""
+        """Whether a stair has missed its beat, and may still come late."""
         return any(stair.is_due(self._now) for stair in self.learned.values())
 
     def carried(self) -> set[Hashable]:
-        """Those that have kept their beat for so long that their moves need no more landings."""
+        """The numbers that have kept their beat for so long that their moves need no more landings."""
         return {key for key, stair in self.learned.items() if stair.moves > MOVES_LANDED_ON}
 
     def trimmed(self, room: int) -> int:
@@ -105,7 +108,7 @@ class Stairs:
         return stair.steps_to(moves, self._now) / self._cycle if math.isfinite(moves) else math.inf
 
     def period(self, stair: Stair, moves: float) -> float:
-        """So many of its moves, in cycles."""
+        """The cycles that so many of a stair's moves take."""
         return moves * stair.interval / self._cycle
 
     def gain(self, stair: Stair, cycles: int) -> float:

@@ -40,7 +40,10 @@ def _is_of_pandas(value: Any) -> bool:
 
 
 def is_table(value: Any) -> bool:
-    """Only an array of single numbers, of a few integers in each row, or of padded sequences can say a size."""
+    """Whether a value is a container whose items may tell sizes.
+
+    An array must hold single numbers, a few integers in each row, or padded sequences.
+    """
     if holds_sequences(value):
         return True
     if type(value) is torch.Tensor and not is_meta(value):
@@ -73,13 +76,17 @@ class Tables:
 
 
 def _identity(table: Any) -> Hashable:
-    """A dict's view and a DataFrame's column are made anew each time."""
+    """What identifies a table.
+
+    A dict's view and a DataFrame's column are made anew each time, so their own `id` does not.
+    """
     if _is_of_pandas(table) and table.ndim == 1:
         return values.ctypes.data if isinstance(values := table.values, np.ndarray) else id(values)
     return id(gc.get_referents(table)[0] if isinstance(table, MappingView) else table)
 
 
 def _columns(table: Any) -> list[Any]:
+    """The sequences in a table that may each set records. Offsets come with their differences."""
     if holds_sequences(table):
         return [unpadded_lengths(table)]
     if _is_of_pandas(table):
@@ -96,7 +103,7 @@ def _columns(table: Any) -> list[Any]:
 
 
 def _records(table: Any, is_backward: bool) -> list[int]:
-    """Going backward, the places are negated, so that they still rise."""
+    """The places of the items that set a record. Going backward, they are negated, so that they still rise."""
     records, way = Records(), -1 if is_backward else 1
     return [way * place for place, item in _candidates(table, is_backward) if records.is_set_by(measure(item))]
 
@@ -119,7 +126,7 @@ def _candidates(table: Any, is_backward: bool) -> Iterable[tuple[int, Any]]:
 
 
 def _rising(numbers: np.ndarray) -> np.ndarray:
-    """The places of those that pass all before them by a step."""
+    """The places of the numbers that pass all before them by a step."""
     highest = np.fmax.accumulate(numbers)
     places = np.flatnonzero(np.r_[True, highest[1:] > highest[:-1]][: len(numbers)])
     steps = np.floor(np.log(np.maximum(numbers[places].astype(float), 1)) / math.log(COUNTS_STEP))

@@ -13,7 +13,10 @@ from oomcheck.tracing.variables.paths import Variables
 
 
 def ends_of_slow_iterators(site: LoopHistory, progress: Progress) -> Iterator[float]:
-    """A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again."""
+    """The cycles until each slow iterator runs out.
+
+    A generator's loop over the epochs ends the loop that draws on it, unless it has been seen to start again.
+    """
     for path, stair in slow_movers(site, progress):
         if not path.function and stair.rise < 0 <= progress.values[path] and not stair.has_started_again:
             yield progress.stairs.cycles_to(stair, progress.values[path] / -stair.rise + 1) - 2
@@ -22,7 +25,10 @@ def ends_of_slow_iterators(site: LoopHistory, progress: Progress) -> Iterator[fl
 def of_slow_movers(
     site: LoopHistory, progress: Progress, variables: Variables, *, only_listed: bool
 ) -> Iterator[float]:
-    """One that falls may end or start again after zero, one that rises may reach a mark, and a queue its cap."""
+    """The limits that the variables which seldom move set on a jump, in cycles.
+
+    One that falls may end or start again after zero, one that rises may reach a mark, and a queue its cap.
+    """
     if progress.stairs.is_waiting:
         yield 0
     for path, stair in slow_movers(site, progress):
@@ -37,7 +43,10 @@ def of_slow_movers(
 
 
 def of_movers(site: LoopHistory, progress: Progress, variables: Variables, tables: Tables) -> Iterator[float]:
-    """A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger."""
+    """The limits that the variables which move in each cycle set on a jump, in cycles.
+
+    A number that falls may be held at zero, a queue that fills lets its oldest go, and an item may be larger.
+    """
     for path, motion in movers(site, progress):
         value, held = progress.values[path], variables.value(path)
         is_list = type(held) in (list, deque)
