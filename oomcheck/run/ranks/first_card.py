@@ -35,7 +35,7 @@ class Visit(NamedTuple):
     """What the guest's allocator reserves on the first card."""
 
     in_set_up: int = 0
-    """At the most."""
+    """The most bytes during its set-up."""
     in_steps: Sequence[int] = (0,)
     """At the start of the first step, and then the most in each."""
     line: str = ""
@@ -46,7 +46,7 @@ class Visit(NamedTuple):
     peak: int = 0
     """The most bytes that its tensors have taken on any card."""
     same_tests: frozenset[str] = frozenset()
-    """Those of `Siblings.singled_out` that have read 0 in its pass too, and so do not read the rank."""
+    """The tests in `Siblings.singled_out` that have read 0 in the guest's pass too, and so do not read the rank."""
 
 
 def become_guest(tracing: Tracing, of_rank_zero: Siblings) -> None:
@@ -126,7 +126,10 @@ def with_guests(trace: Trace, gpu: Gpu, siblings: Siblings, visit: Visit) -> Tra
 
 
 def with_parent(trace: Trace, siblings: Siblings) -> Trace:
-    """The same, with the context of the process that spawned the ranks. Its tensors are in the trace already."""
+    """Rank 0's trace, with the context of the process that spawned the ranks.
+
+    That one's tensors are in the trace already.
+    """
     if not (line := siblings.parent_line):
         return trace
     what = f"The process that starts the ranks keeps a CUDA context on cuda:0, because of the code at {line}."
@@ -141,6 +144,7 @@ def _beyond(trace: Trace, guests: int, visit: Visit, held: int) -> int:
 
 
 def _unseen_loads(siblings: Siblings, visit: Visit) -> Iterator[Guess]:
+    """If the guest failed: a note of that, and a doubt for each load with no `map_location` that it did not reach."""
     if not visit.failed:
         return
     yield stated("Rank 1 could not be run without the others, so what it does later is taken to stay on its own card.")

@@ -16,7 +16,7 @@ _MOST_MEMBERS = 16
 class FixedTests:
     def __init__(self) -> None:
         self._values: dict[Operand, Any] = {}
-        """None for an operand that has had several, or one that is no integer."""
+        """The one value of each operand. None if it has had several, or one that is no integer."""
 
     def note(self, operand: Operand, value: Any) -> None:
         if type(value) is not int:
@@ -40,9 +40,13 @@ class FixedTests:
 
 
 def _others(comparison: Comparison, sides: list[Any], count: int) -> Iterator[int]:
-    """A test against 0 parts the first rank from all others, and for those rank 1 stands."""
+    """The ranks for which a test would turn out otherwise, if its 0 is the rank.
+
+    A test against 0 parts the first rank from all others, and for those rank 1 stands.
+    """
     if comparison.relation is Relation.MEMBER and sides[0] == 0 and type(sides[-1]) is tuple:
-        yield from () if 0 in sides[-1] else sides[-1]
+        if 0 not in sides[-1]:
+            yield from sides[-1]
     elif tuple in map(type, sides):
         return
     elif comparison.relation is Relation.PERIOD and sides[0] == 0:
