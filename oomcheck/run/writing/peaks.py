@@ -10,7 +10,7 @@ from oomcheck.trace.format import Action, Certainty, Trace
 from oomcheck.trace.script import RehearsedStep
 
 _ROWS_WEIGHED = 4
-"""Of each program's shapes. The symbols mostly peak together."""
+"""How many of each program's shapes are weighed. The symbols mostly peak together."""
 
 
 def rank_of(trace: Trace) -> tuple[int, int]:

@@ -46,7 +46,10 @@ def formulas_of(kinds: Sequence[Kind]) -> Formulas:
 
 
 class ProgramWriter:
-    """A size of the script's own making is written as a formula, so that it follows the batch, and what that lacks."""
+    """Writes one kind of step.
+
+    A size of the script's own making is written as a formula, so that it follows the batch, plus what that lacks.
+    """
 
     def __init__(self, kind: Kind, table: NodeTable, formulas: Formulas) -> None:
         self._step, self._table, self._formulas = kind.first, table, formulas
@@ -156,7 +159,7 @@ class ProgramWriter:
         return tensor._replace(size=self._table.node("mul", tensor.size, self._table.node("symbol", BALLAST_COUNTS)))
 
     def _sized(self, allocation: RecordedAllocation, traced: RecordedAllocation | None) -> Allocation:
-        """Of the formulas that may give its size in every step, the first that does, or else the first with a rest."""
+        """The tensor with the first formula that gives its size in every step, or else with the first plus a rest."""
         tensor = self._tensor(allocation)
         if allocation not in self._columns:
             return tensor
@@ -177,6 +180,7 @@ class ProgramWriter:
         return [expression.at(shape)[0] for shape in self._shapes]
 
     def _difference(self, differences: tuple[int, ...]) -> int:
+        """The node of a symbol that has these values in the steps."""
         if differences not in self._differences:
             name = f"rest.{len(self._differences)}"
             self._differences[differences] = self._table.node("symbol", name)
@@ -213,7 +217,7 @@ class ProgramWriter:
         return node
 
     def _axes(self, shape: list[int]) -> tuple[int, ...]:
-        """An axis that equals a dim of the batch is taken to be that dim."""
+        """The nodes of a shape's axes. An axis that equals a dim of the batch is taken to be that dim."""
         batch, table = self._step.batch, self._table
         dims = {value: dim for dim, value in batch.items() if dim != BATCH and value > 1}
         batch_axis = shape[:2].index(batch[BATCH]) if batch[BATCH] in shape[:2] else None

@@ -25,7 +25,7 @@ class SplicedEvent(NamedTuple):
 
 
 def placed(allocations: Sequence[RecordedAllocation]) -> dict[Place, RecordedAllocation]:
-    """Those that the script can see."""
+    """The allocations that the script can see, by their places."""
     seen = Counter[Hashable]()
     found: dict[Place, RecordedAllocation] = {}
     for allocation in allocations:
@@ -70,7 +70,10 @@ def _frees_before(
 
 
 def spliced(template: Template, events: Events, given: Given) -> Iterator[SplicedEvent]:
-    """What the template did not free is freed as late as it may be."""
+    """The template's events, with the hollow piece's own allocations in their places.
+
+    What the template did not free is freed as late as it may be.
+    """
     made = made_in(events)
     unmatched = placed(made)
     twins = {
@@ -92,7 +95,8 @@ def spliced(template: Template, events: Events, given: Given) -> Iterator[Splice
             for before in early.get(twin, ()) if twin else ():
                 del freed[before]
                 yield SplicedEvent(Action.FREE, before)
-            inner |= {} if twin else {traced: None}
+            if not twin:
+                inner[traced] = None
             yield SplicedEvent(action, twin, traced)
         elif action == Action.EMPTY_CACHE:
             yield SplicedEvent(action, None)
