@@ -25,6 +25,7 @@ def is_check(branch: str) -> bool:
 
 
 def has_no_code(branch: str, outcome: bool) -> bool:
+    """Whether this side is the missing `else` of an `if` on a single comparison."""
     node = _statement_at(line_of(branch))
     return not outcome and isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
 
@@ -46,7 +47,10 @@ def _is_harmless(node: ast.AST) -> bool:
 
 
 def _formats(node: ast.expr | None) -> bool:
-    """A fixed text may be a name that later code tests, so only one with a value in it counts."""
+    """Whether an expression formats a value into a text.
+
+    A fixed text does not count: later code may test it as a name.
+    """
     if isinstance(node, ast.JoinedStr):
         return any(isinstance(part, ast.FormattedValue) for part in node.values)
     method = node.func if isinstance(node, ast.Call) else None
@@ -54,6 +58,7 @@ def _formats(node: ast.expr | None) -> bool:
 
 
 def _builds_up(statement: ast.AST) -> bool:
+    """Whether a statement is a further test, or sets a variable from its own value."""
     if isinstance(statement, ast.Assign):
         read = set(map(ast.unparse, ast.walk(statement.value)))
         return any(ast.unparse(target) in read for target in statement.targets)

@@ -26,7 +26,7 @@ from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.single_pass import Choices
 
 _BATCHES_FOR_STRUCTURE, _BATCHES_OF_A_GUEST = 64, 2
-"""So many are read where the lengths come from a file, and by a rank that runs only a few steps."""
+"""So many batches are read where the lengths come from a file, and by a rank that runs only a few steps."""
 
 
 class CommandPass(ScriptPass):

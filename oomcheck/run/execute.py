@@ -31,7 +31,10 @@ class Executor:
         launchers.install(self.execute)
 
     def execute(self, command: Command) -> None:
-        """Returns or raises as the command's code does. A launcher comes back here with its rank's command."""
+        """Runs a command, and returns or raises as its code does.
+
+        A launcher comes back here with its rank's command.
+        """
         if command.needs_own_process:
             python = [] if command.kind == "program" else [sys.executable, *command.python_options]
             sys.exit(subprocess.run([*python, *command.words]).returncode)
@@ -40,7 +43,9 @@ class Executor:
         sys.argv = [command.program, *command.arguments]
         first = os.path.dirname(os.path.realpath(command.target)) if command.kind == "file" else os.getcwd()
         given = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        sys.path[:] = [*[first] * (command.kind != "function"), *given, *self._path]
+        sys.path[:] = [*given, *self._path]
+        if command.kind != "function":
+            sys.path.insert(0, first)
         if command.kind == "function" or command.target in _AS_MODULES:
             module, _, name = _AS_MODULES.get(command.target, command.target).partition(":")
             status = require(import_module(module), name)()

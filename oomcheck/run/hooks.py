@@ -24,7 +24,7 @@ _CLIPPING = ("get_total_norm", "clip_grads_with_norm_")
 
 
 def install(observer: ScriptObserver, loaders: Loaders) -> None:
-    """For the rest of this process, which is the pass's own."""
+    """Puts the hooks in for the rest of this process, which is the pass's own."""
 
     def iterate(original: Any, loader: DataLoader[Any]) -> Any:
         if not slot.tracing or slot.tracing.fetching:
@@ -38,7 +38,7 @@ def install(observer: ScriptObserver, loaders: Loaders) -> None:
         original(optimizer, *args, **kwargs)
 
     def add_hooks(original: Any, step: Callable[..., Any]) -> Any:
-        """PyTorch wraps the `step` of each class of optimizer in this, once."""
+        """Has PyTorch's own optimizers rehearsed. PyTorch wraps the `step` of each class of optimizer in this, once."""
         return original(_rehearsed_step(observer, step) if step.__module__.startswith("torch.optim.") else step)
 
     wrap(DataLoader, "__iter__", iterate)

@@ -27,7 +27,7 @@ def is_building_a_module() -> bool:
 
 
 def of_machine(tracing: Tracing) -> int:
-    """The least bytes that the ranks of one machine take there, who all reach their most at about the same time."""
+    """The least bytes of host memory that one machine's ranks take, who all reach their most at about the same time."""
     host, others = tracing.host, tracing.ranks.siblings.count
     loads_alone = os.environ.get("FSDP_CPU_RAM_EFFICIENT_LOADING", "").lower() in ("1", "true")
     in_training = host.held + host.queued

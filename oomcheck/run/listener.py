@@ -59,14 +59,14 @@ class ScriptListener(Listener):
         return self._plateaus.read(operand, value) if may_tie else value
 
     def _read_lookup(self, operand: Operand, value: Any) -> None:
-        """The table is held only until its index has been worked out."""
+        """Takes a lookup's table and then its index. The table is held only until the index has been worked out."""
         if operand.number and operand.comparison in self._tables:
             self.watch(operand.comparison, self._tables.pop(operand.comparison), value)
         elif not operand.number and (table := self._on_host(value)) is not None:
             self._tables[operand.comparison] = table
 
     def _on_host(self, table: Any) -> Any:
-        """None for a table on the card whose values are of no use."""
+        """The table with its values on the host. None for a table on the card whose values are of no use."""
         if not (isinstance(table, Tensor) and is_meta(table)):
             return table
         return self._samples.from_card(table) if self._observer.runs_own_code else None

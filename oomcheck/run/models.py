@@ -19,7 +19,7 @@ class SeenModel(NamedTuple):
     computes_in: torch.dtype | None
     """The dtype to which FSDP casts them."""
     identities: frozenset[int]
-    """Those of the weights, which tell that one model is a part of another."""
+    """The `id` of each weight, which tells that one model is a part of another."""
 
 
 def seen_model(model: nn.Module, wrappers: Sequence[nn.Module]) -> SeenModel:

@@ -23,7 +23,8 @@ def cells(path: str, main: ModuleType) -> Iterator[tuple[bytes, str]]:
     texts, shell = _code_cells(path), _shell(main)
     vars(main)[_SHOWN] = {}
     for number, text in enumerate(texts, 1):
-        text = _AROUND_PYTHON.sub(lambda found: found[2] or "pass" * bool(found[1]), _INSTALLS.sub(r"\1pass", text))
+        text = _INSTALLS.sub(r"\1pass", text)
+        text = _AROUND_PYTHON.sub(lambda found: "pass" if found[1] else found[2], text)
         blank = len(text) - len(text.lstrip("\n"))  # IPython drops such lines
         source = _keeping_last_value("\n" * blank + shell.transform_cell(text)).encode()
         with open(name := f"{path} cell {number}", "wb") as file:  # the guard keeps it in scratch
@@ -52,7 +53,7 @@ def _shell(main: ModuleType) -> Any:
 
 
 def _keeping_last_value(source: str) -> str:
-    """Jupyter keeps the value that a cell shows, and so any tensor in it."""
+    """A cell's source, changed to keep the value that it shows, and so any tensor in that, as Jupyter does."""
     try:
         last = ast.parse(source).body[-1:]
     except SyntaxError:  # it is reported with its cell when that is compiled

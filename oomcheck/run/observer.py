@@ -43,9 +43,9 @@ from oomcheck.tracing.observer import Observer, wrapped_by
 from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 _SETTLED = 2
-"""Updates. The first leave reference cycles as they import and set up."""
+"""The first so many updates leave reference cycles as they import and set up."""
 OWNERS = WeakIdKeyDictionary()  # by identity, since a module may overload `==`, as a torchmetrics `Metric` does
-"""The module that each was first made a part of."""
+"""For each module, the module that it was first made a part of."""
 
 
 class ScriptObserver(Observer):
@@ -63,10 +63,10 @@ class ScriptObserver(Observer):
         self.recomputes = False
         self._batches_of_updates = Counter[int]()
         self.batches_queued = 0
-        """How many the workers of a loader make ahead."""
+        """How many batches the workers of a loader make ahead."""
         self.feeds: list[Feed] = []
         self._fetched: list[Feed] = []
-        """Those that were asked for a batch since the step began."""
+        """The feeds that were asked for a batch since the step began."""
         self._cut_at: int | None = None
         """Where among the step's events the next one would begin."""
         self._accumulated, self._returned_at, self._operators = 0, 0, 0.0
@@ -98,11 +98,14 @@ class ScriptObserver(Observer):
         return self.outside_models and not is_inside and threading.current_thread() is self._thread
 
     def lengths(self, sizes: SymbolValues, dim: str) -> Tensor:
-        """A rehearsal's batches are plain until they enter a model."""
+        """The samples' lengths as plain values, since a rehearsal's batches are plain until they enter a model."""
         return Annotator.lengths(self, sizes, dim)
 
     def epoch_starts(self, feed: Feed) -> None:
-        """A script that fetches nothing ahead has passed over whatever still waits from the loader's last epoch."""
+        """Takes a new feed, and drops those that are done with.
+
+        A script that fetches nothing ahead has passed over whatever still waits from the loader's last epoch.
+        """
         for earlier in self.feeds:
             if earlier.loader is feed.loader and earlier.ended and earlier.depth == 0:
                 earlier.waiting.clear()
@@ -127,7 +130,10 @@ class ScriptObserver(Observer):
             self.recorder.enter(phase)
 
     def iteration_ends(self, loop: RunningLoop) -> None:
-        """Without a loader, the next step reaches back to here. What follows a loop belongs to its last update."""
+        """Marks where the next step of a loop with no loader reaches back to.
+
+        What follows a loop belongs to its last update.
+        """
         step = self.step
         if self._cut_at is None and step and step.fed is None and (loop.remaining > 0 or not step.trains):
             self._cut_at = len(self.recorder.events)
@@ -207,17 +213,21 @@ class ScriptObserver(Observer):
         return [each for wrapper in self._wrappers if (each := wrapper()) is not None]
 
     def _count_trained(self) -> None:
-        """A model may have been frozen when it was first called, as in an evaluation with its adapters off."""
+        """Counts anew the trained weights of each model that had none.
+
+        It may have been frozen when it was first called, as in an evaluation with its adapters off.
+        """
         for name, seen in self.seen_models.items():
             if not seen.trained and (model := self.models.get(name)) is not None:
                 self.seen_models[name] = seen._replace(trained=seen_model(model, self._living_wrappers()).trained)
 
     def _forget(self, identities: list[int]) -> None:
-        """A model is gone, and a later module may get the `id` of one of its own."""
+        """Drops the names of a dead model's modules, since a later module may get the `id` of one."""
         for identity in identities:
             self.module_names.pop(identity, None)
 
     def _begin_if_new(self, inputs: list[Any], *, is_training: bool) -> None:
+        """Begins a step if this call of a model is the first on a new batch."""
         if self.tracing.decoding:
             return
         step, gradients = self.step, torch.is_grad_enabled()
@@ -272,6 +282,7 @@ class ScriptObserver(Observer):
         return fed
 
     def _begin(self, fed: Fed | None, gradients: bool) -> None:
+        """Ends the running step, and begins the next with this batch."""
         self._garbage.collect(recurs=self.updates > _SETTLED)
         cut = self._cut_at
         if self.step is None:
@@ -297,13 +308,14 @@ class ScriptObserver(Observer):
         return any(allocation is not None and allocation.category is Category.PARAMETERS for _, allocation in events)
 
     def finish(self) -> None:
-        """The script has ended, or is left where it stands."""
+        """Ends the last step, when the script has ended or is left where it stands."""
         ended = self.step or Step(0, self.recorder.events)
         self.rehearsal.finish_step(ended, None)
         self.recorder.begin()  # whatever is freed from now on is no part of the run
         self._add(ended)
 
     def _add(self, step: Step) -> None:
+        """Counts a step that has ended, and charges the budget for it."""
         if step.trains and not self.optimizers:  # the script updates the weights by hand
             step.updates = 1
         if step.trains:
@@ -323,7 +335,10 @@ class ScriptObserver(Observer):
         self.recorder.forget_sites()
 
     def run_backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """Takes the arguments of `_engine_run_backward`: outputs, gradients, `keep_graph`, `create_graph`, inputs."""
+        """Runs a backward pass as a part of its step.
+
+        It takes the arguments of `_engine_run_backward`: outputs, gradients, `keep_graph`, `create_graph`, inputs.
+        """
         if not self.outside_models or self.rehearsal.pieces.is_in_call:
             return super().run_backward(run, args, kwargs)
         accumulates = kwargs.get("accumulate_grad")
@@ -362,9 +377,10 @@ class ScriptObserver(Observer):
     def optimizer_stepped(self, optimizer: Optimizer) -> None:
         self._refuse_native_calls()
         self.updates += 1
-        for value in () if self.rehearsal.pieces.was_hollow else tree_leaves(list(optimizer.state.values())):
-            if isinstance(value, Tensor) and (allocation := allocation_of(value)):
-                allocation.category = Category.OPTIMIZER
+        if not self.rehearsal.pieces.was_hollow:
+            for value in tree_leaves(list(optimizer.state.values())):
+                if isinstance(value, Tensor) and (allocation := allocation_of(value)):
+                    allocation.category = Category.OPTIMIZER
         if self.step:
             self.step.updates += 1
             self._returned_at = len(self.recorder.events)

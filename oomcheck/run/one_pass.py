@@ -37,14 +37,14 @@ _FEWEST_UPDATES = 3
 _TIMEOUTS = 4
 """`trace_timeout` is for a script that hangs. Steps that keep coming may take so many times as long."""
 _STEPS_WITHOUT_JUMP = 256
-"""Past the budget. By then a loop that is watched has been jumped."""
+"""Within so many steps past the budget, a loop that is watched has been jumped."""
 
 
 class Plan(NamedTuple):
     """What earlier passes have shown that this one must do."""
 
     traced_steps: frozenset[int] | None = frozenset()
-    """Those that may not run hollow. None says that none may."""
+    """The steps that may not run hollow. None says that none may."""
     shares_layers: bool = True
     """Whether layers that are alike may share one trace."""
     held: Mapping[str, bool] = {}
@@ -67,7 +67,7 @@ class Plan(NamedTuple):
 class Finished(NamedTuple):
     done: Pass
     steps: int
-    """Those that train. How many others are counted depends on where the jumps land."""
+    """The steps that train. How many others are counted depends on where the jumps land."""
     to_hold: Mapping[str, bool]
     """The other sides of branches, for a further pass."""
     to_repeat: Mapping[str, bool]
@@ -101,7 +101,7 @@ class ScriptPass(ABC):
     """The loop is a command's own, or the one that a config means."""
 
     usual_steps = DEFAULT_STEPS
-    """How many are rehearsed before any is jumped over, unless the settings say."""
+    """How many steps are rehearsed before any is jumped over, unless the settings say."""
 
     def __init__(
         self, settings: Settings, gpu: Gpu, isolation: Isolation, shelf: Shelf, choices: Choices, plan: Plan
@@ -191,12 +191,12 @@ class ScriptPass(ABC):
         self._stop_if_time_is_up()
 
     def _plan_for_misses(self) -> Plan | None:
-        """The one that traces the hollow pieces which no template stands for, if there are any."""
+        """The plan that traces the hollow pieces which no template stands for, if there are any."""
         unmatched, traced = self._rehearsal.unmatched_steps(), self._rehearsal.traced_steps
         return self._plan._replace(traced_steps=frozenset(unmatched | traced)) if unmatched else None
 
     def _watch_loops_that_are_not_jumped(self) -> None:
-        """A loop in a library can be moved only once it is rewritten, which takes another pass."""
+        """Asks for another pass if a library holds the loop, since a loop can be moved only once it is rewritten."""
         steps = self._observer.steps
         self._looked_at = (
             max(self._looked_at, self._jumper.steps_at_last_jump) if self._budget.is_spent else steps.rehearsed
@@ -217,7 +217,10 @@ class ScriptPass(ABC):
             self._stop()
 
     def _left_mid_loop(self) -> bool:
-        """An exit with no error ends a run, unless it comes before the first updates are over."""
+        """Whether the script is leaving with batches left, before its first updates are over.
+
+        Any other exit with no error ends a run.
+        """
         step = self._observer.step
         has_batches = step is not None and step.trains and step.fed is not None and step.fed.feed.remaining > 0
         return has_batches and self._observer.updates < _FEWEST_UPDATES
@@ -227,7 +230,7 @@ class ScriptPass(ABC):
         self._isolation.finish(self._finish(endless=endless))
 
     def _finish(self, *, endless: bool = False) -> Finished | Plan | Idle:
-        """A plan says that the pass must be run again."""
+        """Ends the run, and gives what came of it. A plan says that the pass must be run again."""
         observer, tracing, plan = self._observer, self.tracing, self._plan
         sys.setprofile(None)
         if observer.layers.is_contradicted:
@@ -247,8 +250,8 @@ class ScriptPass(ABC):
         ranks = max(tracing.ranks.launched, tracing.ranks.count)
         trace, guess_doubts = whole.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
         trace = self._completed(trace)
-        rank, peers = peaks.rank_of(trace), frozenset(tracing.ranks.peers) | self._ranks_with_unseen_lengths()
-        done = Pass(trace, self._choices, rank, list(tracing.unknowns.branches), guess_doubts, peers=peers)
+        need, peers = peaks.rank_of(trace), frozenset(tracing.ranks.peers) | self._ranks_with_unseen_lengths()
+        done = Pass(trace, self._choices, need, list(tracing.unknowns.branches), guess_doubts, peers=peers)
         done = done._replace(
             siblings=tracing.ranks.siblings, trained=frozenset(observer.trained), loops=short_loops(observer)
         )
@@ -262,7 +265,7 @@ class ScriptPass(ABC):
         )
 
     def _ranks_with_unseen_lengths(self) -> set[int]:
-        """All of them, if the script cuts batches of one shape to lengths whose longest another rank may hold."""
+        """All the ranks, if the script cuts batches of one shape to lengths whose longest another rank may hold."""
         epochs = [epoch for loader in self._loaders.loaders if loader.trains for epoch in loader.surveys]
         count, sizes = self.tracing.ranks.count, self._observer.steps.input_sizes
         has_one_shape = epochs and not any(epoch.varies for epoch in epochs)

@@ -23,7 +23,7 @@ _SAME_PEAK = 0.001
 
 
 class Passes(ABC):
-    """Those of one training."""
+    """The passes of one training."""
 
     def __init__(self, plan: Plan, *, shortens_loops: bool) -> None:
         self._plan = plan
@@ -58,7 +58,7 @@ class Passes(ABC):
         return ended.failure if isinstance(ended, Stopped) else ended.done
 
     def first(self) -> Pass:
-        """The heaviest that gets through, before the branches inside the models are searched."""
+        """The heaviest pass that gets through, before the branches inside the models are searched."""
         return self._with_other_sides(self._first_that_works(Choices(symbolic=True)))
 
     def _first_that_works(self, choices: Choices) -> Finished:
@@ -69,7 +69,8 @@ class Passes(ABC):
             if stopped.branch and stopped.branch[0] not in plan.held:
                 name, outcome = stopped.branch
                 self._plan = plan._replace(held={**plan.held, name: not outcome})
-                self.guesses += [] if stopped.is_check else [_never_ran(name)]
+                if not stopped.is_check:
+                    self.guesses.append(_never_ran(name))
             elif not plan.has_flash_attn and flash_attn.is_missed_in(" ".join(self._last_output(4))):
                 self._plan = plan._replace(has_flash_attn=True)
             elif not plan.raises_missing_files and NoWeights.__name__ in done.error.reason:
@@ -102,7 +103,8 @@ class Passes(ABC):
             self._hold(latest.to_hold)
             if isinstance(self.run(first.done.choices), FailedPass):
                 assert isinstance(self._latest, Stopped)
-                self.guesses += [] if self._latest.is_check else map(_never_ran, latest.to_hold)
+                if not self._latest.is_check:
+                    self.guesses += map(_never_ran, latest.to_hold)
                 break
             assert isinstance(self._latest, Finished)
             runs.append((latest := self._latest, self._plan))

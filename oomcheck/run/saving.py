@@ -62,7 +62,10 @@ def _tag(original: Any, storage: Any) -> str:
 
 
 def _address(original: Any, storage: Any) -> int:
-    """Every meta storage is at 0, which would make all weights of one size look tied."""
+    """A distinct address for each of our storages.
+
+    Every meta storage is at 0, which would make all weights of one size look tied.
+    """
     return (1 << 62) + (id(storage.buffer) << 12) if hasattr(storage, "buffer") else original(storage)
 
 

@@ -23,7 +23,7 @@ from oomcheck.patching import patch
 from oomcheck.run.branch_sources import has_no_code, is_check, may_do_more_later, only_makes_text
 
 _WARM_UP = 2
-"""Updates. By then the optimizer has its state."""
+"""After so many updates the optimizer has its state."""
 _TICK = 1e-6
 """Seconds from one look at the clock to the next, so that no difference is zero."""
 
@@ -47,6 +47,7 @@ class Steering:
         self._turned_at = 0
 
     def decide(self, name: str, usual: bool) -> bool:
+        """The side that a branch takes this time. `usual` is the side that the made-up value gives."""
         if not self._tracing.started or self._tracing.decoding or not asked_by_user():
             return usual
         branch, outcome = self._branches.setdefault(name, _Branch()), usual
@@ -107,7 +108,7 @@ class Steering:
 
 
 def _clock(real: Callable[[], float], unknown: type = UnknownFloat, ticks: int = 1) -> Callable[[], float]:
-    """The user's code sees a clock that only its own sleep moves, so that no verdict follows the machine's speed."""
+    """Wraps a clock so that for the user's code only sleep moves it, and no verdict follows the machine's speed."""
 
     @functools.wraps(real)
     def read() -> Any:

@@ -28,9 +28,9 @@ FEWEST_LEAKED = 4
 """The tensors of a pile that is worth calling a leak."""
 _MOST_NAMESAKES = 3
 _MOVES = 1, -1, 64, -64
-"""Of a length. The larger keep it aligned."""
+"""The changes of a length at which `is_exact` tries the guards. The larger keep it aligned."""
 _RECENT = 8
-"""Steps. A decoding loop looks back at the events of its first rounds, each of which may be a step."""
+"""So many repeated steps keep their events. A decoding loop looks back at its first rounds, each perhaps a step."""
 
 
 @dataclass(eq=False)
@@ -45,7 +45,7 @@ class Step:
     rows: int = 1
     """The first size of that model's first input, which stands for the batch size where there is no loader."""
     input_elements: int = 0
-    """Those of the tensors that its models were given."""
+    """The elements of the tensors that its models were given."""
     accumulated: int = 0
     """The training steps since the last update."""
     backward_passes: int = 0
@@ -79,7 +79,7 @@ class Step:
 
     @property
     def dims(self) -> set[str | None]:
-        """Those of the batch that its calls took as symbols. None stands for any symbol of a call's own."""
+        """The dims of the batch that its calls took as symbols. None stands for any symbol of a call's own."""
         return {dim_named(name) for piece in self.pieces for name in piece.traced.symbols}
 
     def is_exact(self, shape: Shape, guards_hold: Callable[[Shape], bool]) -> bool:
@@ -135,7 +135,7 @@ class Skipped(NamedTuple):
     """The loader whose batches were passed over, if they were of one epoch."""
     first_batch: int
     batches: int
-    """For each repeat."""
+    """The batches of each repeat."""
     ballast: Sequence[RecordedAllocation] = ()
     """What stands for all that the repeats leave, if each leaves the same."""
 
@@ -175,14 +175,14 @@ class Steps:
         self._recorder = recorder
         self.timeline: list[Ran | Skipped] = []
         self.input_sizes, self.latest_input = InputSizes(), 0
-        """Those of the training steps, and the elements that the models were given in the latest step of any kind."""
+        """The training steps' input sizes, and the elements given to the models in the latest step of any kind."""
         self.kinds: dict[Hashable, Kind] = {}
         self.piles: dict[str, Pile] = defaultdict(Pile)
         self.count = self.position = self.updates = self.epochs = 0
         """Steps of any kind, training steps, updates and epochs, with those that were skipped."""
         self.rehearsed = self.traced = self.skipped = 0
         self.tensors = 0
-        """How many the rehearsed steps have made, with those inside hollow calls. It tells a step that does more."""
+        """How many tensors the rehearsed steps have made, hollow calls included. It tells a step that does more."""
         self.alive = self.added = 0
         """The number and the bytes of the tensors that have outlived their step, without ballast."""
         self.piled = self._held = 0
@@ -232,13 +232,13 @@ class Steps:
         return any(pile.was_emptied for pile in self.piles.values())
 
     def pile_sizes(self) -> dict[str, PileSize]:
-        """Of those that have had several tensors at once, without ballast."""
+        """The sizes of the piles that have had several tensors at once, without ballast."""
         piles = ((name, pile) for name, pile in self.piles.items() if pile.most > 1 and pile.latest)
         own = ((name, pile) for name, pile in piles if pile.latest and pile.latest.request.note != BALLAST)
         return {name: PileSize(pile.count, pile.bytes) for name, pile in own}
 
     def piles_with_running_step(self) -> dict[str, PileSize]:
-        """Those of more than trifles, each with what the step that has not yet ended has made for it."""
+        """The sizes of the piles of more than trifles, each with what the running step has made for it."""
         piles = {name: pile for name, pile in self.pile_sizes().items() if pile.bytes > SMALL * pile.tensors}
         for each in made_in(self._recorder.events if piles else []):
             is_new = each.freed_in is None and not each.name and each.request.note != BALLAST
@@ -247,6 +247,7 @@ class Steps:
         return piles
 
     def after_skips(self) -> dict[str, int]:
+        """The run's counts as they will be once the pending skips are entered."""
         now = self.count, self.position, self.updates, self.epochs
         counts = dict(zip(("steps", "position", "updates", "epochs"), map(operator.add, now, self._ahead), strict=True))
         return {**counts, "entries": len(self.timeline) + len(self._skips)}
@@ -264,9 +265,10 @@ class Steps:
         for action, allocation in step.events:
             if action == Action.ALLOCATE:
                 own[allocation], size = len(tokens), allocation.request.size
-                is_free = not allocation.is_inner and (type(size) is int or not has_symbols)
-                sizes += [hint(size)] if is_free else []
-                tokens.append((allocation.site, allocation.operator, None if is_free else _identity(size)))
+                is_plain = not allocation.is_inner and (type(size) is int or not has_symbols)
+                if is_plain:
+                    sizes.append(hint(size))
+                tokens.append((allocation.site, allocation.operator, None if is_plain else _identity(size)))
             elif action == Action.EMPTY_CACHE:
                 tokens.append(None)
             elif allocation in own:
@@ -286,7 +288,10 @@ class Steps:
         return (facts, tuple(tokens)), tuple(sizes), change
 
     def _keep(self, allocation: RecordedAllocation, name: str, weight_of_batch: int) -> int:
-        """The replay frees the oldest tensor of a name, so one that is kept for good must not share a smaller one's."""
+        """Puts a tensor that outlives its step on a pile, and gives its part of the step's `change`.
+
+        The replay frees the oldest tensor of a name, so one that is kept for good must not share a smaller one's.
+        """
         size = block_bytes(allocation)
         for _ in range(_MOST_NAMESAKES):
             if not (pile := self.piles[name]).count or size in pile.sizes:
@@ -309,6 +314,7 @@ class Steps:
         return _hash_of(name) if size > SMALL else 0
 
     def _let_go(self, allocation: RecordedAllocation) -> int:
+        """Takes a freed tensor off its pile, and gives its part of the step's `change`."""
         pile, size = self.piles[allocation.name], block_bytes(allocation)
         pile.sizes[size] -= 1
         if not pile.sizes[size]:

@@ -22,7 +22,7 @@ _TRY_ON_CPU = (
 
 
 def print_traceback(error: BaseException) -> None:
-    """As Python would have printed it: without the frames that run the script, and for an exit only its message."""
+    """Prints an error as Python would: without the frames that run the script, and for an exit only its message."""
     if isinstance(error, SystemExit):
         print(error.code if isinstance(error.code, str) else "", file=sys.stderr)
         return
@@ -51,7 +51,7 @@ def _seen(observer: ScriptObserver) -> str:
 
 
 def _wanted_network(error: BaseException | None) -> bool:
-    """Libraries wrap the socket's error in their own."""
+    """Whether the error's chain holds a network error, since libraries wrap the socket's error in their own."""
     seen: list[BaseException] = []
     while error and error not in seen:
         seen.append(error)

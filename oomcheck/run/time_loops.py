@@ -12,7 +12,10 @@ from oomcheck.tracing.single_pass import Pass
 
 
 def lengthen_steps(first: Pass, second: Pass) -> Pass:
-    """Raises `Irregular` unless the two passes ran the same steps in the same order."""
+    """The first pass with its loops over time at their whole length.
+
+    Raises `Irregular` unless the two passes ran the same steps in the same order.
+    """
     short, script = first.trace, first.trace.script
     assert script
     if _order(short) != _order(second.trace):
@@ -40,6 +43,7 @@ def _shapes(step: ScriptStep) -> list[Shape]:
 
 
 def _counts(trace: Trace, step: ScriptStep) -> RoundCounts:
+    """The rounds that a step's short loops ran, and the most that any batch would need."""
     assert trace.script
     rounds_run = dict(step.short_loops)
     if len(set(rounds_run.values())) < len(step.short_loops):  # their events could not be told apart

@@ -32,12 +32,15 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def trace_script(settings: Settings, gpu: Gpu, shape: Shape, isolation: Isolation) -> Trace:
-    """Raises InputError or TraceError. A script decides its own shapes, so `shape` is not used."""
+    """Traces the command, or raises InputError or TraceError.
+
+    A script decides its own shapes, so `shape` is not used.
+    """
     installing.install()
     untested = tracer.release_warnings(gpu)
     command = settings.parsed_command()
     if not (settings.extensions or command.environment or command.needs_own_process):
-        modules = [command.target.partition(":")[0]] * (command.kind in ("module", "function"))
+        modules = [command.target.partition(":")[0]] if command.kind in ("module", "function") else []
         launched = [os.path.abspath(word) for word in command.arguments if word.endswith(".py")][:1]
         isolation.preload(modules, [command.target] if command.kind == "file" else launched)
 
@@ -57,7 +60,7 @@ class _CommandPasses(Passes):
         super().__init__(Plan(), shortens_loops=not request.settings.data and request.settings.rehearse != "all")
         self._request, self._command, self._isolation, self._output = request, command, isolation, output
         self._whole: tuple[Gathered, Choices, Plan] | None = None
-        """Of the first pass that got through, which alone runs the command on past this training."""
+        """The results of the first pass that got through, which alone runs the command on past this training."""
         self.rank = 0
 
     def trace(self) -> trainings.Training:
@@ -96,6 +99,7 @@ class _CommandPasses(Passes):
         return gathered.outcome
 
     def of_rank(self, rank: int) -> Pass:
+        """The heaviest pass of one rank. That of rank 0 includes what other processes put on its card."""
         self.rank = rank
         first = self.first()
         trace = largest_branches(self.run, first, Branches())
@@ -117,7 +121,7 @@ class _CommandPasses(Passes):
         return visit if isinstance(visit, first_card.Visit) else first_card.Visit(failed=True)
 
     def _last_output(self, count: int) -> list[str]:
-        """Of a progress bar that redraws its line, only the last state."""
+        """The last lines that the latest pass printed. Of a progress bar that redraws its line, only the last state."""
         self._output.seek(max(self._output.seek(0, os.SEEK_END) - _BYTES_READ, 0))
         text = _ESCAPES.sub("", self._output.read().decode(errors="replace"))
         lines = (line.rstrip("\r").rpartition("\r")[2].rstrip()[:300] for line in text.split("\n"))

@@ -18,9 +18,9 @@ from oomcheck.tracing.single_pass import Choices
 from oomcheck.units import format_bytes
 
 _MOST_TRAININGS = 16
-"""Each is traced after those before it have run again, so the time grows with the square."""
+"""Each training is traced after those before it have run again, so the time grows with the square."""
 _CACHED = 1 + CACHE_TOLERANCE
-"""For a process that is not replayed."""
+"""The ratio of reserved bytes to tensors that is allowed for in a process that is not replayed."""
 _ONE_BY_ONE = "Check each as a command of its own."
 
 
@@ -29,11 +29,14 @@ class Training(NamedTuple):
     gathered: Gathered
     choices: Choices
     plan: Plan
-    """With these it runs through, for the sake of what follows it."""
+    """With these choices and this plan the training runs through, for the sake of what follows it."""
 
 
 def heaviest(trace_next: Callable[[Mapping[Key, tuple[Choices, Plan]]], Training], gpu: Gpu) -> Trace:
-    """`trace_next` traces the first training that is none of those given. The trace gets the doubts of them all."""
+    """The trace of the training that needs the most, with the doubts of them all.
+
+    `trace_next` traces the first training that is none of those given.
+    """
     found, guesses = [trace_next({})], list[Guess]()
     while found[-1].gathered.has_more and not guesses:
         if len(found) == _MOST_TRAININGS:
@@ -59,7 +62,7 @@ def heaviest(trace_next: Callable[[Mapping[Key, tuple[Choices, Plan]]], Training
 
 
 def _of_other_processes(uses: Sequence[Use], peak: int, gpu: Gpu) -> Iterator[Guess]:
-    """Bounds what those that only evaluate need, and what those need together that share a card at one time."""
+    """Doubts that bound the processes which only evaluate, and those that share a card at one time."""
     for use in uses:
         if not use.trains and (more := int(_CACHED * use.peak) - peak) > 0:
             what = f"`{use.command}` trains nothing, and its tensors take {format_bytes(use.peak)} of the card."
