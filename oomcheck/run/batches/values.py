@@ -27,7 +27,7 @@ _IGNORED_LABEL = -100
 _DEEPEST, _MOST_PARTS, _MOST_FIELDS = 8, 8192, 64
 """A sample may hold a reference to its whole dataset. A mapping with more keys is a table, and no record."""
 _MOST_AXES, _MOST_FLOATS = 3, 2**18
-"""An array with more, or with more bytes, holds pictures or sound."""
+"""An array with more axes, or with more floats or bytes, holds pictures or sound."""
 _LONGEST_RECORD = 8
 """A tuple or a row of integers with no more items is a record, such as a height and a width, and no sequence."""
 _MOST_SHARED = 1024
@@ -78,7 +78,7 @@ def measures_of(batch: Any) -> Measured:
 
 @functools.lru_cache(_MOST_SHARED)
 def _shared(kind: tuple[Hashable, frozenset[Hashable]]) -> tuple[Hashable, frozenset[Hashable]]:
-    """An equal one that an earlier batch holds, if any does."""
+    """The equal kind that an earlier batch holds, or else this one."""
     return kind
 
 
@@ -118,6 +118,7 @@ def _parts(value: Any, field: _Field) -> Iterator[tuple[_Field, Any]]:
 
 
 def _held_by(value: Any, *, is_batch: bool) -> Iterable[tuple[Hashable, Any]]:
+    """The parts directly inside a value, each with its key."""
     if isinstance(value, np.ndarray):
         return _alike(value.flat if value.dtype == object else ())
     if isinstance(value, list | tuple):
@@ -140,7 +141,7 @@ def _alike(items: Iterable[Any]) -> Iterable[tuple[Hashable, Any]]:
 
 
 def _sizes(part: Any) -> Iterator[float]:
-    """That of the whole first."""
+    """The sizes of a part, that of the whole first."""
     if type(part) is Tensor and part.layout is not torch.strided:
         yield 0 if is_meta(part) or part.is_nested else part._nnz()
     elif isinstance(part, Tensor | np.ndarray):
@@ -164,7 +165,11 @@ def _of_values(values: np.ndarray | None, distinct: np.ndarray | None) -> Iterat
 
 
 def _readable(array: Any) -> np.ndarray | None:
-    """Without its inner axes of one entry. NumPy is several times as quick as PyTorch on such small arrays."""
+    """The values in NumPy, without inner axes of one entry.
+
+    None for an array that is too large, empty or unreadable. NumPy is several times as quick as PyTorch on such small
+    arrays.
+    """
     if isinstance(array, Tensor) and array.layout is not torch.strided:
         return None
     sizes = list(map(hint, array.shape))
