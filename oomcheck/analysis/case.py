@@ -35,7 +35,7 @@ class Case(Generic[AnyWorkload]):
     _replays: dict[tuple[StepSequence, Lean, int | None], Replay] = field(default_factory=dict, init=False)
     _peaks: dict[tuple[StepSequence, Lean, int], int | None] = field(default_factory=dict, init=False)
     _calm: dict[tuple[StepSequence, Lean], _Peaks] = field(default_factory=dict, init=False)
-    """Of replays that never met their limit, and so go the same way in any room that holds them."""
+    """The peaks of replays that never met their limit, and so go the same way in any room that holds them."""
 
     @property
     def gpu(self) -> Gpu:
@@ -47,7 +47,7 @@ class Case(Generic[AnyWorkload]):
 
     @cached_property
     def sequences(self) -> list[StepSequence]:
-        """One for each allocator."""
+        """The run's step sequences, one for each allocator: that is, for each replayed rank and each of its cards."""
         return [part for sequence in self.run.sequences for part in by_card(sequence)]
 
     @cached_property
@@ -55,6 +55,7 @@ class Case(Generic[AnyWorkload]):
         return by_card(self.run.other_orders) if self.run.other_orders else []
 
     def instead(self, workload: AnyWorkload) -> "Case[AnyWorkload]":
+        """A new case for another workload, which reports its progress in the same way."""
         return Case(workload, self.tick)
 
     @cached_property
@@ -95,13 +96,14 @@ class Case(Generic[AnyWorkload]):
         return self.passes(safe_room(card), self.leans, card)
 
     def passes(self, room: int, leans: list[Lean], card: Gpu | None = None) -> bool:
+        """Whether no allocation fails in this room, at each lean, in the run or in another order of the data."""
         if any(self._peak(early, room, lean, card) is None for early in self._other_orders for lean in leans):
             return False
         return all(self._peak(run, room, lean, card) is not None for run in self.sequences for lean in leans)
 
     @property
     def surviving_peak(self) -> int:
-        """`reported.allocated` of a case that survives, without the records."""
+        """The same figure as `reported.allocated` for a case that survives, found without making step records."""
         return max(self._peak(run, full_room(self.gpu), Lean.EXPECTED, None) or 0 for run in self.sequences)
 
     def _peak(self, sequence: StepSequence, room: int, lean: Lean, card: Gpu | None) -> int | None:
@@ -114,6 +116,7 @@ class Case(Generic[AnyWorkload]):
         return self._peaks[key]
 
     def _find_peak(self, sequence: StepSequence, room: int, lean: Lean, card: Gpu | None) -> int | None:
+        """Works out `_peak`, by the loop in C unless an earlier replay serves or that loop does not cover the case."""
         like, outcomes = self.memory(room, card).allocator, None
         if not ((sequence, lean, room) in self._replays or self._alike(sequence, lean, room)):
             outcomes = self.workload.native.outcomes(sequence.steps, like, self.workload.scratch(lean), self.tick)
@@ -153,17 +156,19 @@ class Case(Generic[AnyWorkload]):
         return None
 
     def memory(self, room: int | None, card: Gpu | None = None, listener: SegmentListener | None = None) -> LiveTensors:
+        """An empty allocator with this room and the job's settings, ready for a replay."""
         card = card or self.gpu
         settings = self.workload.allocator
         return LiveTensors(CachingAllocator(room, settings, card.least_capacity_bytes, listener), full_room(card))
 
     @property
     def reported_room(self) -> int | None:
-        """The card on which the peaks are given."""
+        """The room in which the reported peaks are found: the whole card, or None (no limit) if the run fails there."""
         return None if self.stop else full_room(self.gpu)
 
     @property
     def reported_run(self) -> StepSequence:
+        """The sequence with the highest allocated peak, which the report describes."""
         return max(self.sequences, key=lambda run: self.replayed(run, self.reported_room).allocated)
 
     @property
@@ -184,6 +189,7 @@ class Case(Generic[AnyWorkload]):
 
     @property
     def spread(self) -> float:
+        """The most times its estimate that one of cuDNN's buffers may take; 1 if no size is estimated."""
         estimated = Certainty.ESTIMATE in self.certainties
         return max(traced.sizes.spread for traced in self.run.traces) if estimated else 1
 
@@ -194,5 +200,6 @@ class Case(Generic[AnyWorkload]):
 
 
 def _lateness(stop: Stop) -> float:
+    """A key that orders failures: the set-up first, then by step, then those in other orders of the data."""
     where = stop.where
     return -1 if where.kind is Stage.SETUP else math.inf if where.position is None else where.position

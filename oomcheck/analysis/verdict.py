@@ -21,9 +21,15 @@ if TYPE_CHECKING:
     from oomcheck.analysis.case import Case
 
 _COMPILED_EXCESS = 0.21
-"""Of twelve jobs on the mock GPU, the worst reserved 6,140 MiB compiled and 5,100 MiB eagerly."""
+"""The share by which a compiled job may need more than its eager trace.
+
+Of twelve jobs on the mock GPU, the worst reserved 6,140 MiB compiled and 5,100 MiB eagerly.
+"""
 _MOST_GRADIENTS = 4
-"""Times the weights. A `.grad` may be alive beside the one that replaces it, and each may be in double precision."""
+"""The most bytes of gradients for each byte of weights.
+
+A `.grad` may be alive beside the one that replaces it, and each may be in double precision.
+"""
 
 
 def guesses_of(case: Case[Any]) -> list[Guess]:
@@ -32,7 +38,10 @@ def guesses_of(case: Case[Any]) -> list[Guess]:
 
 
 def _of_uncompiled_code(case: Case[Any]) -> Iterator[Guess]:
-    """A compiled backward returns all gradients at once, so it may also hold a second copy of those that are kept."""
+    """A bounded guess for each reason that compiled code was traced eagerly.
+
+    A compiled backward returns all gradients at once, so it may also hold a second copy of those that are kept.
+    """
     for reason in {traced.trace.uncompiled for traced in case.run.traces} - {""}:
         most = max(int(_COMPILED_EXCESS * case.reported.allocated), _held_at_peak(case, Category.GRADIENTS))
         yield either_way(traced_eagerly(reason), MEASURE_IT)._replace(most_bytes=most)
@@ -106,7 +115,10 @@ def _impossible_figures(case: Case[Any]) -> list[Guess]:
 
 
 def _overflows_on_state_alone(case: Case[Any]) -> bool:
-    """No guess about what a step computes changes the weights, their gradients or the optimizer's state."""
+    """Whether the job fails in its set-up, or its weights, gradients and optimizer state alone overflow the card.
+
+    No guess about what a step computes changes those.
+    """
     assert case.stop
     if case.stop.where.kind is Stage.SETUP:
         return True
@@ -119,12 +131,13 @@ def _overflows_on_state_alone(case: Case[Any]) -> bool:
 
 
 def _gradients_at_update(record: StepRecord) -> int:
-    """The bytes of those that a step has made and still holds when its optimizer first allocates, or else 0."""
+    """The bytes of gradients that a step has made and still holds when its optimizer first allocates, or else 0."""
     total = 0
     for _, held, sign in (each for each in changes_of(record) if not isinstance(each.key, Resident)):
         if held.tensor.phase is Phase.OPTIMIZER:
             return total
-        total += sign * held.bytes * (held.tensor.category is Category.GRADIENTS)
+        if held.tensor.category is Category.GRADIENTS:
+            total += sign * held.bytes
     return 0
 
 
@@ -137,4 +150,5 @@ def verdict_of(case: Case[Any]) -> Verdict:
 
 
 def in_doubt(case: Case[Any]) -> Verdict:
+    """The verdict of a case that has a doubt."""
     return "tight" if case.workload.allows_doubts else "unknown"

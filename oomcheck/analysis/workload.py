@@ -39,7 +39,7 @@ class Workload(ABC):
     gpu_settings: GpuSettings
     allows_doubts = False
     native: NativeReplay
-    """Shared by the workloads that share traces."""
+    """The replay in C, shared by the workloads that share traces."""
 
     @property
     @abstractmethod
@@ -72,15 +72,15 @@ class Workload(ABC):
     @property
     @abstractmethod
     def epochs(self) -> int | None:
-        """None if the loop has no epochs."""
+        """The number of epochs, or None if the loop has none."""
 
     @property
     def guesses(self) -> list[Guess]:
-        """Those of the traces, and of whatever else the workload has read."""
+        """The guesses of the traces, and of whatever else the workload has read."""
         return [*(guess for traced in self.run.traces for guess in traced.trace.guesses), *self._risks()]
 
     def _risks(self) -> list[Guess]:
-        """Each with the most bytes that it could add at any step."""
+        """The guesses of the traces' risks, each with the most bytes that it could add at any step."""
         found: dict[Guess, float] = {}
         for traced in (traced for traced in self.run.traces if traced.trace.risks):
             steps = (step for sequence in self.run.sequences for step in sequence.steps)
@@ -97,7 +97,7 @@ class Workload(ABC):
 
     @property
     def known_traces(self) -> list[Trace]:
-        """Those that have been made so far. Asking makes none."""
+        """The traces that have been made so far. Asking makes none."""
         return []
 
     @property
@@ -119,7 +119,7 @@ class Workload(ABC):
         return None
 
     def chance_of_failure(self, stop: Stop | None, *, certain: bool) -> Chance | None:
-        """Of meeting a batch that is too large. None where the order is fixed, or the chance is not known."""
+        """The chance of meeting a batch that is too large. None where the order is fixed, or it is not known."""
         return None
 
     @property
@@ -129,7 +129,7 @@ class Workload(ABC):
 
     @property
     def allocator(self) -> AllocatorSettings:
-        """What the job's code sets wins, so this is final only once the job has been traced."""
+        """The allocator's settings. What the job's code sets wins, so they are final only once it has been traced."""
         text = self.own_allocator
         fractions = (trace.memory_fraction for trace in self.known_traces if trace.memory_fraction is not None)
         given = parse_settings(

@@ -44,6 +44,7 @@ def explain(case: Case[AnyWorkload]) -> Details:
 
 
 def _tree(path: list[str], tensors: list[tuple[list[str], Held]], counts: Mapping[str, int]) -> ModuleMemory:
+    """The bytes of the module at `path` and of those below it. `counts` has the parameters of each module."""
     sums: Counter[str] = Counter()
     below = defaultdict(list)
     for parts, held in tensors:
@@ -60,6 +61,7 @@ def _tree(path: list[str], tensors: list[tuple[list[str], Held]], counts: Mappin
 
 
 def _step_timeline(step_peak: StepPeak) -> StepTimeline:
+    """The live bytes of each category through a step, thinned so that the highest points stay."""
     changes = np.zeros((len(step_peak.changes) + 1, len(_CATEGORIES)), object)
     for held in step_peak.before.values():
         changes[0, _CATEGORIES.index(held.tensor.category)] += held.bytes

@@ -32,6 +32,7 @@ def weights_dtype(step_peak: StepPeak) -> str:
 
 
 def worst_batch(case: Case[AnyWorkload]) -> Batch:
+    """The run's own batch with the highest allocated peak."""
     assert case.reported.peak
     where, record = case.reported.peak
     if any(record.shape.get(name) != value for name, value in where.shape.items()):
@@ -43,6 +44,7 @@ def worst_batch(case: Case[AnyWorkload]) -> Batch:
 
 
 def worst_possible_batch(case: Case[AnyWorkload]) -> Batch | None:
+    """The heaviest batch that only another order of the data would make, or None."""
     found = [(point, record) for point, record in case.in_other_orders if point.where.batch >= 0]
     if not found:
         return None
@@ -68,7 +70,7 @@ def needed(case: Case[AnyWorkload]) -> int:
 
 
 def loss_workspaces(case: Case[AnyWorkload]) -> list[Buffer]:
-    """The largest that the worst step makes, whether or not they are alive at its peak."""
+    """The largest loss buffers that the worst step makes, whether or not they are alive at its peak."""
     assert case.reported.peak
     record = case.reported.peak[1]
     large = (

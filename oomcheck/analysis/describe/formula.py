@@ -54,7 +54,10 @@ def peak_formula(step_peak: StepPeak, scratch: Scratch, *, evaluation: bool) -> 
 
 
 class _Expansion:
-    """Near one shape: a choice takes the branch that it takes there, and rounding is ignored."""
+    """A trace's sizes as polynomials near one shape.
+
+    A choice takes the branch that it takes at that shape, and rounding is ignored.
+    """
 
     def __init__(self, traced: PreparedTrace, shape: Shape) -> None:
         self._traced, self._shape = traced, shape
@@ -107,6 +110,7 @@ def _value(polynomial: Polynomial, shape: Mapping[str, float]) -> float:
 def _range(
     polynomial: Polynomial, traced: EstimatedTrace, shape: Shape, name: str, scratch: Scratch, evaluation: bool
 ) -> tuple[int, int]:
+    """The lowest and highest value of `name` between which the trace holds and the polynomial is within tolerance."""
     if not any(kind == "symbol" and operands[0] == name for kind, *operands in traced.trace.nodes):
         return shape[name], shape[name]  # a script that makes its own batches is traced at their size alone
     values = np.unique([*np.geomspace(1, shape[name] * _REACH, _PROBES).round().astype(np.int64), shape[name]])
@@ -120,7 +124,10 @@ def _range(
 
 
 def _varied(shape: Shape, name: str, values: np.ndarray) -> Columns:
-    """Totals go along, so that the share of padding stays the same."""
+    """Copies of a shape with `name` at each of these values.
+
+    Totals go along, so that the share of padding stays the same.
+    """
     columns = {symbol: np.full(len(values), value) for symbol, value in shape.items()} | {name: values}
     for dim in (dim for dim in dims_of(shape) if Suffix.TOTAL.of(dim) in shape):
         filled = shape[Suffix.TOTAL.of(dim)] / (shape["batch"] * shape[dim])

@@ -12,7 +12,7 @@ MOST_POINTS = 600
 
 
 def run_timeline(case: Case[AnyWorkload]) -> list[RunPoint]:
-    """The whole run: on a card without limit if it fails on its own."""
+    """The points of the whole run, on a card without limit if the run fails on its own card."""
     return _thinned(case, case.reported.points)
 
 
@@ -31,7 +31,7 @@ def card_timeline(case: Case[AnyWorkload]) -> list[RunPoint]:
 
 
 def _thinned(case: Case[AnyWorkload], points: Sequence[PeakPoint]) -> list[RunPoint]:
-    """The set-up keeps a point of its own."""
+    """Merges neighbouring points until about `MOST_POINTS` are left. The set-up keeps a point of its own."""
     width = -(-(len(points) - 1) // MOST_POINTS) or 1
     groups = [points[:1], *(points[start : start + width] for start in range(1, len(points), width))]
     return [_point(case, group) for group in groups if group]

@@ -83,10 +83,11 @@ def _failure_reason(case: Case[AnyWorkload], failure: Failure, leak: Leak | None
 
 
 def caught_failure(case: Case[AnyWorkload], failure: Failure | None) -> list[Guess]:
+    """A guess that the job may go on, if a `try` of its own catches the failing allocation."""
     record = case.stop.record if failure and case.stop else None
     line = record.prepared.program.tensors[record.failed].caught_at if record and record.failed is not None else ""
     what = f"The `try` at {line} catches this failure, so the job may go on without that work."
-    return [upper_bound(what, line=line)] * bool(line)
+    return [upper_bound(what, line=line)] if line else []
 
 
 def describe_shape(batch_size: int, dims: dict[str, int]) -> str:
@@ -167,6 +168,7 @@ def assumptions(case: Case[AnyWorkload]) -> list[Guess]:
 
 
 def _of_scale(case: Case[AnyWorkload]) -> Iterator[str]:
+    """A sentence on `gpu.cudnn_scratch_scale`, if that setting changes any size."""
     scale = case.workload.scratch_scale
     if scale != 1 and any(traced.sizes.certainties - {Certainty.EXACT} for traced in case.run.traces):
         done = f"multiplied by {scale:g}" if scale else "left out"

@@ -12,7 +12,7 @@ from oomcheck.trace.format import Allocation
 
 
 class _Logging(CachingAllocator):
-    """Takes down what it does while it has a `log`."""
+    """An allocator that writes each of its actions to `log`, unless that is None."""
 
     __slots__ = ("log",)
     log: list[dict[str, Any]] | None
@@ -33,7 +33,7 @@ class _Logging(CachingAllocator):
 
 
 def snapshot(case: Case[AnyWorkload]) -> dict[str, Any]:
-    """The segments as the step leaves them, and its events. After `oom`, on a card without limit."""
+    """The worst step's events, and the segments as it leaves them. After `oom`, on a card without limit."""
     assert case.reported.peak
     where, steps = case.reported.peak[0], case.reported_run.steps
     last = next(index for index, step in enumerate(steps) if step.where is where)

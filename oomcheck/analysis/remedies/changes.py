@@ -26,6 +26,7 @@ def combine(*changes: Change) -> Change:
 
 
 def expandable_segments(case: Case[AnyWorkload]) -> Change | None:
+    """The change that turns expandable segments on, or None if they are on or the card has none."""
     text = case.workload.gpu_settings.allocator
     if parse_settings(text).expandable_segments or not has_expandable_segments(case.gpu):
         return None

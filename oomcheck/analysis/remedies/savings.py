@@ -29,10 +29,10 @@ _PART_OF = {
 
 
 class Savings:
-    """Made from a step in the steady state, on a card without limit."""
+    """The live bytes of each part through one step in the steady state, on a card without limit."""
 
     def __init__(self, case: Case[AnyWorkload], steps: Sequence[tuple[PreparedProgram, Shape]]) -> None:
-        """The last of `steps` is that step, and the others lead up to it."""
+        """The last of `steps` is the step in the steady state, and the others lead up to it."""
         memory = case.memory(None)
         for prepared, shape in steps:
             record = memory.run(prepared, shape, prepared.traced.sizes.at(shape, case.workload.scratch(Lean.LOW)))
@@ -58,8 +58,10 @@ class Savings:
         self.batch_size = shape["batch"]
 
     def peak(self, *changes: Shares) -> float:
+        """The lowest peak that these changes could give together."""
         shares = np.prod([[change.get(name, 1) for name in PARTS] for change in ({}, *changes)], 0)
         return float((self._bytes @ shares).max())
 
     def most(self, part: str) -> float:
+        """The most bytes that a part holds at any moment of the step."""
         return float(self._bytes[:, PARTS.index(part)].max())

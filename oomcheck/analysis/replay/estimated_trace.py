@@ -14,6 +14,7 @@ from oomcheck.trace.symbols import symbol_value
 
 class EstimatedTrace(PreparedTrace):
     def peaks_over(self, columns: Columns, scratch: Scratch, *, elastic: bool, evaluation: bool = False) -> np.ndarray:
+        """The estimated allocated peak of training, or of the evaluation, at each shape."""
         estimate = self._evaluation if evaluation else self._training
         used = {"batch", *self.sizes.expressions.symbols.values()}
         shapes, rows = distinct({name: symbol_value(columns, name) for name in sorted(used)})

@@ -10,7 +10,7 @@ FAILS = -1
 
 
 class GivenBlocks(CachingAllocator):
-    """Each block has just the size that is asked for."""
+    """An allocator whose blocks have no address, and just the size that is asked for."""
 
     __slots__ = ("_blocks", "_failure")
 

@@ -115,19 +115,21 @@ class LiveTensors:
         return record
 
     def residents_before(self, record: StepRecord) -> list[Resident]:
+        """The residents that were alive when a step began. `record` must be the latest or the watched one."""
         return [*record.gone, *(resident for resident in self.residents() if resident.born < record.number)]
 
     def residents(self) -> Iterator[Resident]:
         return (resident for named in self._residents.values() for resident in named)
 
     def state(self) -> Hashable:
-        """Equal at two moments between steps only if all that follows will be equal too."""
+        """A key that is equal at two moments between steps only if all that follows will be equal too."""
         blocks = tuple(
             (resident.name, resident.block and resident.block.address, resident.bytes) for resident in self.residents()
         )
         return self.allocator.segment_changes, len(self._tried), self.latest and self.latest.prepared, blocks
 
     def _settle(self, record: StepRecord, blocks: list[Block | None], lane: Lane) -> None:
+        """Makes residents of a step's survivors, and frees the transient ones that another trace left in its lane."""
         traced, program = record.prepared.traced, record.prepared.program
         for resident in self._transient.get(lane, ()):
             if resident.traced is not traced and resident in self._residents[resident.name]:
@@ -149,12 +151,14 @@ class LiveTensors:
                 record.gone.append(resident)
 
     def _attempt(self, tensor: Allocation, size: int) -> Block | None:
+        """Allocates a workspace that cuDNN can do without, or returns None if there is no room."""
         try:
             return self.allocator.malloc(size, tensor.stream) if size > 0 else None
         except OutOfMemory:
             return None
 
     def _trial(self, tensor: Allocation, size: int) -> Block | None:
+        """Allocates as much of a benchmark trial's workspace as there is room for, once for each operator and size."""
         if (tensor.operator, size) in self._tried:
             return None
         self._tried.add((tensor.operator, size))

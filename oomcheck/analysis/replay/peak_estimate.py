@@ -12,7 +12,7 @@ from oomcheck.trace.evaluate import Columns, take
 
 FOLLOWED_SHAPES, _FEWEST_FOLLOWED = 48, 6
 _MOST_EVENTS = 2**21
-"""Over all the shapes that are followed, so that a very long program is followed at fewer."""
+"""The budget of events over all the followed shapes, so that a very long program is followed at fewer shapes."""
 _CHUNK = 2**21
 
 
@@ -32,7 +32,10 @@ class PeakEstimate:
         self._slots, self._signs = np.abs(signed) - 1, np.sign(signed).astype(float)
 
     def peaks(self, columns: Columns, weights: np.ndarray) -> np.ndarray:
-        """Follows every event for some shapes, and looks at the others only at the events where those peak."""
+        """The estimated peak at each shape.
+
+        Some shapes are followed through every event. The others are looked at only at the events where those peak.
+        """
         count = len(columns["batch"])
         if len(self._slots) == self._start:
             return np.zeros(count)
@@ -57,6 +60,7 @@ class PeakEstimate:
         }
 
     def _live(self, event: int) -> np.ndarray:
+        """How many tensors of each slot are alive after an event."""
         return np.bincount(self._slots[: event + 1], self._signs[: event + 1], len(self._sizes.kinds))
 
     def _highest(self, columns: Columns, weights: np.ndarray, events: set[int]) -> np.ndarray:

@@ -28,7 +28,7 @@ class RunPosition(NamedTuple):
     position: int | None = None
     """The index of the training step, or of the one that the evaluation follows. None in another order of the data."""
     batch: int = 0
-    """The index of an evaluation batch; in another order, that of the worst possible batch."""
+    """The index of an evaluation batch; in another order of the data, the index of the worst possible batch."""
 
     @property
     def in_run(self) -> bool:
@@ -76,7 +76,7 @@ class Stop(NamedTuple):
 
 @dataclass(eq=False)
 class Replay:
-    """The peaks and points are those of the run itself, without the batches of other orders."""
+    """What a replay found. The peaks and points are those of the run itself, without the batches of other orders."""
 
     memory: LiveTensors
     allocated: int = 0
@@ -86,7 +86,7 @@ class Replay:
     other_orders: list[tuple[PeakPoint, StepRecord]] = field(default_factory=list)
     stop: Stop | None = None
     most_reserved: int = 0
-    """With the batches of other orders."""
+    """The reserved peak, counting the batches of other orders too."""
 
 
 def replay(
@@ -95,6 +95,7 @@ def replay(
     scratch: Scratch,
     tick: Callable[[int, int], None] = lambda done, total: None,
 ) -> Replay:
+    """Runs the steps until one fails. Rounds that are sure to repeat earlier ones are skipped."""
     replayed, allocator = Replay(memory), memory.allocator
     seen: dict[Hashable, int] = {}
     sizes: list[int] = []
@@ -141,7 +142,10 @@ def take_down(replayed: Replay, where: RunPosition, record: StepRecord) -> None:
 
 
 def _repeats(steps: Sequence[RunStep], earlier: int, index: int) -> int:
-    """The memory is now as it was before `earlier`. Gives how many steps only repeat those since, in whole rounds."""
+    """How many steps from `index` on only repeat those since `earlier`, in whole rounds.
+
+    The memory must be as it was before step `earlier`.
+    """
     period, end = index - earlier, index
     while end < len(steps) and _same(steps[end], steps[end - period]):
         end += 1

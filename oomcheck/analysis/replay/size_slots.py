@@ -28,6 +28,7 @@ class Scratch(NamedTuple):
     lean: Lean = Lean.EXPECTED
 
     def factor(self, certainty: int, spread: float) -> float:
+        """What a size of this certainty is multiplied by."""
         if certainty == Certainty.EXACT:
             return 1
         if certainty == Certainty.ESTIMATE:
@@ -36,7 +37,7 @@ class Scratch(NamedTuple):
 
 
 class SizeSlots:
-    """Tensors with the same size node, certainty and spread share a slot."""
+    """The distinct sizes of a trace. Tensors with the same size node, certainty and spread share a slot."""
 
     def __init__(self, trace: Trace) -> None:
         tensors = (tensor for program in trace.programs for tensor in program.tensors)
@@ -51,6 +52,7 @@ class SizeSlots:
         return [self._slots[tensor.size, tensor.certainty, tensor.spread] for tensor in tensors]
 
     def at(self, shape: Shape, scratch: Scratch) -> list[int]:
+        """The bytes of each slot at one shape."""
         sizes = [max(size, 0) for size in self.expressions.at(shape)]
         for slot, kind in self._inexact:
             sizes[slot] = math.ceil(sizes[slot] * scratch.factor(*kind))

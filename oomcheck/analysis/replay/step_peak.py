@@ -51,7 +51,7 @@ class StepPeak:
 
     @cached_property
     def at_peak(self) -> dict[int | Resident, Held]:
-        """A number stands for a tensor of the step's own, and a resident for one that it found."""
+        """The tensors alive at the peak, keyed by index if the step made them, and by resident if it found them."""
         alive: dict[int | Resident, Held] = {**self.before}  # type: ignore[dict-item]
         for key, held, sign in self.changes[: self.peak_after]:
             if sign > 0:

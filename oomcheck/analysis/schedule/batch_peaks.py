@@ -13,14 +13,14 @@ from oomcheck.trace.symbols import KEPT_ROWS, dims_of, kept_length
 
 @dataclass(frozen=True, eq=False)
 class BatchPeaks:
-    """Workspaces that cuDNN can do without are left out."""
+    """The estimated peaks of a run's batches, without the workspaces that cuDNN can do without."""
 
     training: np.ndarray
-    """For each of the table's shapes."""
+    """The training peak at each of the table's shapes."""
     evaluation: np.ndarray
-    """For each batch of the evaluation, followed by each of its worst possible ones."""
+    """The peak of each batch of the evaluation, followed by those of its worst possible batches."""
     kept: Columns
-    """What the evaluation has kept by each of those."""
+    """The rows and lengths that the evaluation has kept by each batch in `evaluation`."""
 
 
 def estimate_peaks(batch_table: BatchTable, coverage: Coverage, scratch: Scratch) -> BatchPeaks:

@@ -15,7 +15,7 @@ class BatchRows:
 
     rows: np.ndarray
     worst_rows: np.ndarray
-    """The heaviest that another order could make."""
+    """The heaviest batches that another order could make."""
     batches: Batches | None
     worst: Candidates | None
 
@@ -23,19 +23,19 @@ class BatchRows:
 @dataclass(frozen=True, eq=False)
 class BatchTable:
     shapes: Columns
-    """All different."""
+    """Each distinct shape, once."""
     training: BatchRows
     evaluation: BatchRows | None
     ranks: int
     epoch: np.ndarray
-    """With `step`, one for each step of a rank."""
+    """The epoch of each step of a rank. `step` has each one's number within that epoch."""
     step: np.ndarray
     run_steps: int
-    """More than there are in `step` when the run is too long to list."""
+    """The steps of the whole run, which are more than `step` holds when the run is too long to list."""
     assumptions: tuple[str, ...]
     accumulation: int
     evaluate_every: int | None
-    """In training steps. None is after each epoch."""
+    """The training steps between evaluations. None means after each epoch."""
     endless: bool
     """Whether nothing says when the run ends."""
 
@@ -43,7 +43,7 @@ class BatchTable:
         return self.training.rows[rank :: self.ranks]
 
     def lasting(self, steps: int) -> "BatchTable":
-        """A run without data, taken further."""
+        """The table of a run without data, with its one batch repeated for so many steps."""
         training = replace(self.training, rows=np.full(steps, self.training.rows[0]))
         return replace(self, training=training, epoch=np.ones(steps, int), step=np.arange(steps) + 1, run_steps=steps)
 

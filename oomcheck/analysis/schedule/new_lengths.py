@@ -22,7 +22,7 @@ class LengthsMet:
         self._seen, self._renewals = {self._last}, 0
 
     def program(self, traced: PreparedTrace, kind: StepKind, time: int, shape: Shape) -> PreparedProgram:
-        """What the next step runs, after so many updates."""
+        """The program that the next step runs, after `time` updates."""
         trace, usual = traced.trace, traced.step(kind, time)
         if trace.renewal is None or usual is not traced.step(kind, trace.warm_up):
             return usual

@@ -80,7 +80,7 @@ def spaced(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _without_repeats(timeline: Timeline) -> tuple[np.ndarray, np.ndarray]:
-    """The run's own steps, but for those whose like has often run, once their kind has had time to settle.
+    """The indices of the run's own steps, less those that repeat many earlier ones of a kind that has settled.
 
     Also gives the steps of the kinds with several shapes or peaks, whose order may go on fragmenting the memory.
     """
@@ -102,7 +102,7 @@ def _earlier_equals(values: np.ndarray) -> np.ndarray:
 
 
 def _first_and_heaviest(kinds: np.ndarray, peaks: np.ndarray) -> list[int]:
-    """The indices of these two steps of each kind."""
+    """The indices of the first and of the heaviest step of each kind."""
     by_weight = np.argsort(-peaks, kind="stable")
     first, heaviest = (np.unique(each, return_index=True)[1] for each in (kinds, kinds[by_weight]))
     return [*first, *by_weight[heaviest]]

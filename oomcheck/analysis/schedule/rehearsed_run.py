@@ -52,7 +52,7 @@ class RehearsedRun(ScriptRun):
         super().__init__(whole.script, steps_of(whole), {}, scratch, rooms)
 
     def _where(self, kind: Stage, batch: Shape, position: int | None) -> RunPosition:
-        """A step knows only the dims that vary."""
+        """A step's place in the run, with the fixed dims added, since a step knows only those that vary."""
         return RunPosition(kind, {BATCH: batch[BATCH], **self._dims, **batch}, self._rank, position)
 
     def sample_ids(self, where: RunPosition) -> list[str]:
@@ -63,7 +63,7 @@ class RehearsedRun(ScriptRun):
         return self._table.sample_ids(where) if where.position < len(self._table.step) else []
 
     def _place_among_worst(self, shape: Shape) -> int:
-        """That of the worst possible batch with this shape, or -1."""
+        """The index of the worst possible batch with this shape, or -1."""
         shapes = (shape_at(self._table.shapes, row) for row in self._table.training.worst_rows)
         return next((at for at, each in enumerate(shapes) if shape.items() <= each.items()), -1)
 

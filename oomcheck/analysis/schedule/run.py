@@ -12,7 +12,7 @@ from oomcheck.trace.script import LeakSite
 
 
 class ScheduledRun(ABC):
-    """Figures in bytes are estimates that take no replay, and so leave fragmentation out."""
+    """The steps of a run. Figures in bytes are estimates that take no replay, and so leave fragmentation out."""
 
     traces: Sequence[EstimatedTrace]
     steps: int

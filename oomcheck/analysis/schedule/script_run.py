@@ -41,9 +41,9 @@ class _Placed(NamedTuple):
     entry: RehearsedStep
     step: StepTrace
     shape: Shape
-    """The one that it is replayed at."""
+    """The shape that the step is replayed at."""
     batch: Shape
-    """That of its batch, which differs if the step holds at its own shapes alone."""
+    """The shape of its batch, which differs from `shape` if the step holds at its own shapes alone."""
 
 
 class ScriptRun(ScheduledRun):
@@ -73,6 +73,7 @@ class ScriptRun(ScheduledRun):
         self._places = {each.entry.position: each.entry for each in self._run if each.step.trains}
 
     def _lay_out(self, timeline: Sequence[RehearsedStep | Skip]) -> None:
+        """Fills `_run` and `_worst` from the rehearsed steps and the jumps between them."""
         latest: dict[tuple[bool, int], _Placed] = {}
         for index, entry in enumerate(timeline):
             if isinstance(entry, Skip):
@@ -104,11 +105,12 @@ class ScriptRun(ScheduledRun):
         return abs(left - skip.piled) < skip.piled / 100 and self._work(cycle) == self._work(following)
 
     def _work(self, cycle: Sequence[RehearsedStep | Skip]) -> list[int]:
-        """How many tensors each step makes, without those that have a note, as ballast does."""
+        """How many tensors each step makes. Tensors with a note, such as ballast, are not counted."""
         programs = (self._steps[each.step].program.program for each in cycle if isinstance(each, RehearsedStep))
         return [sum(not tensor.note for tensor in program.tensors) for program in programs]
 
     def _place(self, entry: RehearsedStep, batch: Shape | None = None) -> _Placed:
+        """A rehearsed step with the shape to replay it at: that of `batch`, of a changed table, or its own."""
         step = self._steps[entry.step]
         shape, table = step.shapes[entry.row], self._changed.get(entry.survey)
         if batch is None and table:
@@ -122,7 +124,10 @@ class ScriptRun(ScheduledRun):
         return _Placed(entry, step, {**shape, **batch}, batch)
 
     def _filled_in(self, skip: Skip, cycle: Sequence[RehearsedStep | Skip]) -> Iterator[_Placed]:
-        """A jump lands on each batch that sets a record, but a changed table has records of its own."""
+        """The skipped steps whose batches set a record in a changed table.
+
+        A jump lands on each batch that sets a record, but a changed table has records of its own.
+        """
         table, entries = self._changed.get(skip.survey), [each for each in cycle if isinstance(each, RehearsedStep)]
         change = sum(self._steps[each.step].about.change for each in entries)
         if not table or len(entries) < len(cycle) or change:
@@ -240,7 +245,7 @@ class ScriptRun(ScheduledRun):
         return (1, entry.position + 1) if entry.survey == NONE else (max(entry.epoch, 1), entry.batch + 1)
 
     def sample_ids(self, where: RunPosition) -> list[str]:
-        """Only for the run's own training batches, and for the worst possible one."""
+        """The samples of one of the run's own training batches or of the worst possible one; none for any other."""
         entry = (
             self._places.get(where.position) if where.position is not None else next(iter(self._places.values()), None)
         )

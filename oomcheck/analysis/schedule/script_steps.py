@@ -42,7 +42,10 @@ class StepTrace(EstimatedTrace):
         return self.step(self.kind)
 
     def peaks_over(self, columns: Columns, scratch: Scratch, *, elastic: bool, evaluation: bool = False) -> np.ndarray:
-        """How far its peak lies above its start. What it frees of earlier steps is taken to be as when it first ran."""
+        """How far the step's peak lies above its start, at each shape.
+
+        What it frees of earlier steps is taken to be as when it first ran.
+        """
         return np.asarray(self._own_peaks(columns, scratch, elastic) - self._freed_before_peak)
 
     def _own_peaks(self, columns: Columns, scratch: Scratch, elastic: bool) -> np.ndarray:
@@ -54,7 +57,7 @@ class StepTrace(EstimatedTrace):
 
     @property
     def _used_nodes(self) -> Iterable[int]:
-        """The other kinds of step have symbols of their own."""
+        """The nodes of this step's tensors alone, since the other kinds of step have symbols of their own."""
         return {node for tensor in self.trace.programs[0].tensors for node in (tensor.size, *tensor.shape)}
 
     @cached_property

@@ -31,7 +31,10 @@ _SETUP, _FIRST, _MIDDLE, _UPDATE, _FIRST_EVALUATION, _NEXT_EVALUATION, _END_OF_E
 
 @dataclass(frozen=True, eq=False)
 class SteadyLoop:
-    """Its parts of a run are columns: each step's `kind`, its `row` of the table, and a `position` and `batch`."""
+    """Builds the timelines of a steady job.
+
+    A part of a run is held as columns: each step's `kind`, its `row` of the table, and a `position` and `batch`.
+    """
 
     table: BatchTable
     coverage: Coverage
@@ -53,7 +56,7 @@ class SteadyLoop:
 
     @functools.cached_property
     def _events(self) -> np.ndarray:
-        """For each kind of step."""
+        """The number of events in each kind of step."""
         trace = self.coverage.traces[0].trace
         return np.array([len(trace.program(kind, trace.warm_up).events) if trace.has(kind) else 0 for kind in _KINDS])
 
@@ -61,14 +64,17 @@ class SteadyLoop:
         return _part(kind=np.where(updates, _UPDATE, _MIDDLE), row=rows, position=position, batch=NONE)
 
     def _evaluation(self, batches: np.ndarray, position: int) -> Columns:
-        """`batches` count through the evaluation's own and on into its worst possible ones."""
+        """The steps of one evaluation. `batches` index its own batches and, after those, its worst possible ones."""
         assert self.table.evaluation
         kinds = np.r_[_FIRST_EVALUATION, np.full(len(batches) - 1, _NEXT_EVALUATION), _END_OF_EVALUATION]
         rows, batches = np.r_[self.table.evaluation.rows, self.table.evaluation.worst_rows], np.r_[batches, batches[-1]]
         return _part(kind=kinds, row=rows[batches], position=position, batch=batches)
 
     def _evaluations(self, updates: np.ndarray) -> list[Columns]:
-        """As many as a third of the budget pays for, and the last that finds gradients. Others repeat those."""
+        """The evaluations to replay: as many as a third of the budget pays for, and the last that finds gradients.
+
+        The others only repeat those.
+        """
         if self.table.evaluation is None:
             return []
         every, batches = self.table.evaluate_every, np.arange(len(self.table.evaluation.rows))
@@ -92,6 +98,7 @@ class SteadyLoop:
         return int(rows[np.argsort(self.peaks.training[rows], kind="stable")[-2:][0]])
 
     def _worst_batches(self) -> list[Columns]:
+        """The steps of the heaviest batches of other orders, each after a step with the runner-up."""
         rows, parts = self.table.training.worst_rows, []
         for index in np.argsort(-self.peaks.training[rows], kind="stable")[:WORST_BATCHES]:
             if self.table.run_steps > 1:
@@ -107,6 +114,7 @@ class SteadyLoop:
         return [self._evaluation(np.r_[max(count - 2, 0), worst], NONE)]
 
     def _timeline(self, rank: int, parts: list[Columns]) -> Timeline:
+        """The timeline of the set-up followed by these parts."""
         steps = _joined(parts)
         steps = _joined([_part(kind=_SETUP, row=steps["row"][:1], position=NONE, batch=0), steps])
         steps = _accumulating(steps) if self.table.accumulation > 1 else steps

@@ -30,7 +30,7 @@ class TableRun(ScheduledRun):
         rooms_of_card: Callable[[], Sequence[int]],
         coverage: Coverage | None = None,
     ) -> None:
-        """The rooms are asked for after the traces, which may lower them."""
+        """`rooms_of_card` is called once the traces are made, since they may lower the rooms."""
         self.coverage = coverage or cover(table.shapes, trace_at)
         self.rooms = rooms_of_card()
         self.peaks = estimate_peaks(table, self.coverage, scratch)
@@ -44,7 +44,7 @@ class TableRun(ScheduledRun):
 
     @cached_property
     def ranks(self) -> list[int]:
-        """The first to pass the card, the heaviest, and as many of the next heaviest as the budget allows."""
+        """The ranks to replay: the first to overflow, the heaviest, and as many of the next as the budget allows."""
         rows, trace = self.table.training.rows.reshape(-1, self.table.ranks), self.traces[0].trace
         peaks = self.peaks.training[rows]
         first_over = [int(np.argmax(peaks > room)) % self.table.ranks for room in self.rooms if peaks.max() > room]

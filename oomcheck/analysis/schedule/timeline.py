@@ -10,7 +10,10 @@ from oomcheck.analysis.replay.sequence import RunStep
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Each array has an entry for each step, so that a million steps cost no objects. The set-up comes first."""
+    """The steps of one rank, as arrays.
+
+    Each array has an entry for each step, so that a million steps cost no objects. The set-up comes first.
+    """
 
     rank: int
     kinds: np.ndarray
@@ -21,9 +24,9 @@ class Timeline:
     """A number that steps share if the same tensors are alive at their start, whatever their sizes."""
     trains: np.ndarray
     events: np.ndarray
-    """How many allocations and frees it has."""
+    """How many allocations and frees each step has."""
     peaks: np.ndarray
-    """Its allocated peak, estimated without the allocator."""
+    """Each step's allocated peak, estimated without the allocator."""
     own: int
     """How many steps are the run's own. Any after those stand for other orders of the data."""
     lead: int

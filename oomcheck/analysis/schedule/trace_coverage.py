@@ -22,7 +22,7 @@ RUNGS, RUNGS_WITH_BATCH = 6, 14
 @dataclass(frozen=True)
 class Coverage:
     shapes: Columns
-    """As they are replayed."""
+    """The shapes as they are replayed, which may be rounded up."""
     traces: list[EstimatedTrace]
     trace_of: np.ndarray
     rounded: np.ndarray
@@ -46,7 +46,7 @@ class Coverage:
 
 
 def volume(columns: Columns, power: int = 1) -> np.ndarray:
-    """What stands for a batch's weight before there is a trace."""
+    """The batch size times each length to this power, which stands for a batch's weight before there is a trace."""
     product = columns["batch"].astype(float)
     for name in dims_of(columns):
         product = product * columns[name].astype(float) ** power
@@ -54,6 +54,7 @@ def volume(columns: Columns, power: int = 1) -> np.ndarray:
 
 
 def cover(columns: Columns, trace_at: Callable[[Shape], EstimatedTrace]) -> Coverage:
+    """Traces the heaviest shape that is left until every shape has a trace, rounding up if that takes too many."""
     shapes = {name: column.copy() for name, column in columns.items()}
     traces: list[EstimatedTrace] = []
     trace_of = np.full(len(shapes["batch"]), -1)
@@ -120,7 +121,7 @@ def sharpen(
 
 
 def heaviest(shapes: Columns, rows: np.ndarray) -> int:
-    """Among equals the one with the most real content, and then one with padding."""
+    """The row with the largest volume. Among equals, that with the most real content, and then one with padding."""
     ties = [shapes[part.of(name)][rows] for part in (Suffix.PADDED, Suffix.TOTAL) for name in dims_of(shapes)]
     return int(rows[np.lexsort([*ties, volume(shapes)[rows]])[-1]])
 
@@ -132,7 +133,10 @@ def _extremes(shapes: Columns) -> list[int]:
 
 
 def _round_up(shapes: Columns, symbols: Collection[str], tops: dict[str, int]) -> dict[str, np.ndarray]:
-    """Lengths go up to a ladder that hangs from the longest, so runs at other batch sizes can share its traces."""
+    """The shapes with these symbols rounded up.
+
+    Lengths go up to a ladder that hangs from the longest, so runs at other batch sizes can share its traces.
+    """
     lengths = [name for name in tops if name in symbols]
     ranked = lengths or list(tops)
     batch_too = "batch" in symbols and len(np.unique(shapes["batch"])) > 2

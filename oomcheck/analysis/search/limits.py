@@ -41,7 +41,7 @@ class Search(Generic[AnyWorkload]):
         return self.passes(number) and self.case_at(number).survives()
 
     def passes(self, number: int) -> bool:
-        """Whether the job keeps its margin at this number. One that cannot be formed or traced there fails."""
+        """Whether the job keeps its margin at this number. False if it cannot be formed or traced there."""
         try:
             case = self.case_at(number)
             if not case.keeps_margin() or (case.doubts and not is_open_ended(self._known)):
@@ -66,7 +66,10 @@ class Search(Generic[AnyWorkload]):
 
 class BatchSearch(Search[AnyWorkload]):
     def passes(self, number: int) -> bool:
-        """A batch of 1 needs a trace of its own, which is spared when the sizes above it show it to be hopeless."""
+        """Whether the job keeps its margin at this batch size.
+
+        A batch of 1 needs a trace of its own, which is spared when the sizes above it show it to be hopeless.
+        """
         if number == 1 < self._at and self.room * _CLEARLY_OVER < 2 * self.estimate(2) - self.estimate(3) < math.inf:
             return False
         return super().passes(number)

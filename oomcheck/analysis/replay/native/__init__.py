@@ -68,7 +68,7 @@ class NativeReplay:
         *,
         with_blocks: bool = False,
     ) -> list[StepOutcome] | None:
-        """Of each step up to and with the first that fails, or None if this replay is not covered."""
+        """The outcome of each step, ending with the first that fails, or None if C does not cover this replay."""
         settings, total = like.settings, like.device_total
         covered = replace(settings, expandable_segments=False, memory_fraction=None) == AllocatorSettings()
         if not (BUILT and covered) or total is None or total > _LARGEST_CARD:
@@ -113,7 +113,7 @@ class NativeReplay:
 
 
 def _sizes(steps: Sequence[RunStep], scratch: Scratch) -> list[bytes]:
-    """Steps with the same trace and symbols are worked out together."""
+    """Each step's slot sizes, as int64. Steps with the same trace and symbols are worked out together."""
     groups: dict[tuple[PreparedTrace, int], list[int]] = {}
     for index, step in enumerate(steps):
         groups.setdefault((step.prepared.traced, len(step.shape)), []).append(index)

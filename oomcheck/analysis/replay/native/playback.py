@@ -20,7 +20,10 @@ from oomcheck.analysis.replay.size_slots import Scratch
 def played_back(
     steps: Sequence[RunStep], outcomes: Sequence[StepOutcome], like: CachingAllocator, scratch: Scratch
 ) -> Replay:
-    """`like` is an unused allocator with the settings and the card of the replay."""
+    """The replay that these outcomes describe.
+
+    `like` is an unused allocator with the settings and the card of the replay.
+    """
     ran = list(zip(steps, outcomes, strict=False))
     allocator = GivenBlocks(_failure(*ran[-1], like, scratch))
     replayed, whole, lasting = Replay(LiveTensors(allocator, 0)), cache(_whole), cache(_lasting)
@@ -53,12 +56,13 @@ def _failure(step: RunStep, outcome: StepOutcome, like: CachingAllocator, scratc
 
 
 def _whole(prepared: PreparedProgram) -> PreparedProgram:
-    """Each tensor is a slot of its own."""
+    """The program with a slot for each tensor, so that each can be given its own block's size."""
     events = [(ALLOCATE if action == ALLOCATE_ELASTIC else action, at, at, 0) for action, at, _, _ in prepared.events]
     return PreparedProgram(prepared.traced, prepared.program, events)
 
 
 def _lasting(prepared: PreparedProgram) -> PreparedProgram:
+    """The program cut down to the residents that it frees and the tensors that outlive it."""
     made = [(ALLOCATE, survivor.tensor, survivor.tensor, 0) for survivor in prepared.program.survivors]
     freed = [event for event in prepared.events if event[0] == FREE_EARLIER]
     return PreparedProgram(prepared.traced, prepared.program, [*freed, *made])
