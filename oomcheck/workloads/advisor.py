@@ -16,13 +16,13 @@ from oomcheck.workloads.study import OutOfTime, Study
 
 
 class Advisor(ABC, Generic[AnyWorkload]):
-    """Each kind of workload has its own, since each has other knobs."""
+    """The searches and remedies for a case. Each kind of workload has its own advisor, since each has other knobs."""
 
     def __init__(self, study: Study, case: Case[AnyWorkload]) -> None:
         self.study, self.case = study, case
 
     def expect_search(self) -> None:
-        """Is called before the first trace if a search will follow."""
+        """Prepares for a search that will follow. It is called before the first trace."""
 
     def with_host(self, result: Result) -> Result:
         """Adds what the job needs of main memory, if that is known."""
@@ -36,7 +36,7 @@ class Advisor(ABC, Generic[AnyWorkload]):
         return replace(result, smallest_card=smallest_card(self.case))
 
     def with_batch_limit(self, result: Result, *, buckets: bool = True) -> Result:
-        """`buckets` asks for a limit for each bucket of a sampler that has them."""
+        """Adds the largest safe batch. `buckets` asks for a limit for each bucket of a sampler that has them."""
         self.study.begin("Searching for the largest safe batch")
         size = self.largest_batch()
         safe, likely = (0, size) if size is not None and is_open_ended(self.case) else (size, None)
@@ -59,4 +59,4 @@ class Advisor(ABC, Generic[AnyWorkload]):
 
     @abstractmethod
     def with_remedies(self, config: Config, result: Result, most: int | None = None) -> Result:
-        """With `most`, it may stop once it has so many."""
+        """Adds the changes that make the job fit. With `most`, it may stop once it has so many."""

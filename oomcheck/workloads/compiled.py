@@ -18,9 +18,9 @@ def is_compiled(case: Case[AnyWorkload]) -> bool:
 
 
 def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], AnyWorkload | None]) -> int | None:
-    """Searches on one trace that is compiled for any size, and confirms the answer with the job's own options.
+    """The largest safe batch, or None if the job cannot be compiled for any size.
 
-    None if there is no such trace.
+    It searches on the one trace that is compiled so, and confirms the answer with the job's own options.
     """
     workload = case.workload
     try:
@@ -54,6 +54,7 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
 
 
 def _least_room(case: Case[AnyWorkload], enough: int) -> int:
+    """About the smallest room in which the case passes, given one that is `enough`."""
     too_little = int(case.workload.estimate())
     while enough - too_little > enough * _CLOSE / 20:
         middle = (too_little + enough) // 2

@@ -54,7 +54,7 @@ class ConfiguredWorkload(Workload):
             yield doubt(what, "Leave out `least_sizes`.", key="least_sizes")
 
     def loop_summary(self, weights: str) -> list[str]:
-        """The one setting that neither the config nor the command shows."""
+        """A line for allocator settings from the environment, which neither the config nor the command shows."""
         text = self.gpu_settings.allocator
         inherited = self._variable and text and self.own_allocator is None
         return [f"{self._variable}={text}, from the environment"] if inherited else []

@@ -17,7 +17,10 @@ Progress = Callable[[str, int, int | None], None]
 """Gets what is being done, and how many of how many steps are over. The total is None when there is no count."""
 
 _SAMPLES_KEPT = 2
-"""The first ones are the config's own, for training and evaluation. Of a remedy's, only the latest are kept."""
+"""How many sets of samples always stay: the config's own, for training and evaluation.
+
+Of a remedy's sets, only the latest is kept.
+"""
 
 
 class OutOfTime(Exception):
@@ -33,7 +36,7 @@ class Study:
         self._tables: Tables = {}
         self._gpus: dict[str, Gpu] = {}
         self.branches: Branches | None = None
-        """Once set, jobs that are met for the first time take these sides of their unknown branches."""
+        """Sides of unknown branches. Once they are set, jobs that are met for the first time take them."""
 
     def begin_check(self) -> None:
         self._source.begin_check()
@@ -44,7 +47,7 @@ class Study:
 
     @contextlib.contextmanager
     def within(self, seconds: float) -> Iterator[None]:
-        """Inside, the first trace that would start after so long raises `OutOfTime`."""
+        """Sets a deadline: inside, the first trace that would start after so long raises `OutOfTime`."""
         self._deadline = time.monotonic() + seconds
         try:
             yield
@@ -52,7 +55,7 @@ class Study:
             self._deadline = math.inf
 
     def gpu(self, settings: GpuSettings, ranks: OtherRanks, variables: Mapping[str, str]) -> Gpu:
-        """A local card is asked once, so that every case meets the same one."""
+        """The card that these settings name. A local card is asked once, so that every case meets the same one."""
         key = settings.model_dump_json(exclude={"allocator", "memory_fraction", "cudnn_scratch_scale"})
         key += repr((ranks, variables))
         if key not in self._gpus:
@@ -60,7 +63,7 @@ class Study:
         return self._gpus[key]
 
     def traces(self, settings: Settings, gpu: Gpu) -> TraceSet:
-        """Shared by all the settings that differ in nothing that a trace depends on."""
+        """The job's set of traces, shared by all the settings that differ in nothing that a trace depends on."""
         key = job_key(settings, gpu)
         if key not in self._trace_sets:
             self._source.prepare(settings, gpu)

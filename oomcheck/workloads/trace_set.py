@@ -55,6 +55,7 @@ class TraceSet:
             self._anticipated = shape
 
     def at(self, settings: Settings, gpu: Gpu, shape: Shape) -> EstimatedTrace:
+        """A trace that holds at this shape, which is fetched unless a known one does. A failure is remembered."""
         if traced := self.known_at(gpu, shape):
             return traced
         key = (gpu.name, gpu.capacity_bytes, *shape.values())

@@ -83,14 +83,15 @@ class CommandAdvisor(Advisor[CommandWorkload]):
         )
 
     def _cures(self, trials: Trials[CommandWorkload]) -> Iterator[Remedy]:
-        """With no knob for it, a smaller batch is still named if the trace can be resized."""
+        """The remedies that the script's knobs give; failing any, a smaller batch if the trace can be resized."""
         job, has_cure = self.case.workload, False
         for remedy in Cures(trials, self.case, self._levers, self._batch_knob):
             has_cure = True
             yield remedy
         if not has_cure and job.is_resizable and (size := largest_batch(self.case.instead(job.resizable()))):
             cure = trials.attempt(Change(f"use batch size {size:,}", {"batch_size": size}, keeps_training=False))
-            yield from [with_command(cure.remedy, job.with_batch_size(size))] if cure else []
+            if cure:
+                yield with_command(cure.remedy, job.with_batch_size(size))
 
 
 def _workload(study: Study, settings: Settings) -> CommandWorkload:

@@ -20,7 +20,7 @@ _NOTABLE, _HUGE = 0.1, 0.2
 _PILE = 4
 """So many tensors from one line have been kept from several steps."""
 STATE = (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER, Category.WORKSPACE)
-"""What is held whatever the batch is."""
+"""The categories that are held whatever the batch is."""
 _PACKED = ("uint8", "int8")
 
 Cause = tuple[int, str]
@@ -28,7 +28,7 @@ Cause = tuple[int, str]
 
 
 def causes(case: CommandCase, length: SafeLength | None, *, is_cured: bool) -> list[str]:
-    """Those that would save the most come first. A job that a setting cures is told only of waste."""
+    """Sentences on what holds the peak, the largest saving first. A job that a setting cures is told only of waste."""
     peak = worst_step(case)
     total = sum(held.bytes for held in peak.alive)
     kinds = (_saving, _kept, _evaluation_with_gradients, _first_card, _unquantised)
@@ -65,6 +65,7 @@ def _named(group: list[Held]) -> str:
 
 
 def _saving(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
+    """Finds the state dicts that saving puts on the card."""
     for line, group, held in _by_line(peak.alive, lambda held: held.tensor.phase is Phase.SAVE):
         how = "`FullStateDictConfig(offload_to_cpu=True, rank0_only=True)`, or `cpu_offload=True` for FSDP2"
         remedy = f"Gather it on the CPU, with {how}" if case.workload.script.ranks > 1 else "Copy it to the CPU"
@@ -72,7 +73,7 @@ def _saving(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
 
 
 def _kept(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
-    """What the step with the peak found on the card, and what is neither weights nor their state."""
+    """Finds what the step with the peak inherited on the card, apart from the weights and their state."""
     before = (held for key, held in peak.at_peak.items() if not isinstance(key, int))
     for line, group, held in _by_line(
         before, lambda held: held.tensor.category not in STATE and held.tensor.phase is not Phase.SAVE
@@ -104,6 +105,7 @@ def _evaluation_with_gradients(case: CommandCase, peak: StepPeak) -> Iterator[Ca
 
 
 def _first_card(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
+    """Finds the outputs that `DataParallel` gathers on the first card."""
     peaks = sorted(case.replayed(run, case.reported_room).allocated for run in case.sequences if run.card is not None)
     made = (change.held for change in peak.changes if change.sign > 0)
     for line, group, _ in _by_line(made, lambda held: held.tensor.operator == GATHER) if len(peaks) > 1 else ():
@@ -116,6 +118,7 @@ def _first_card(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
 
 
 def _unquantised(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
+    """Finds the largest weights that a quantised model has left unquantised."""
     weights = [held for held in peak.alive if held.tensor.category is Category.PARAMETERS]
     if any(held.tensor.dtype in _PACKED for held in weights):
         by_module = Counter[str]()
@@ -129,6 +132,7 @@ def _unquantised(case: CommandCase, peak: StepPeak) -> Iterator[Cause]:
 
 
 def _huge_tensor(peak: StepPeak, total: int) -> Iterator[Cause]:
+    """Finds the line that makes the most bytes in tensors that each take much of the peak."""
     own = [held for key, held in peak.at_peak.items() if isinstance(key, int)]
     large = _by_line(own, lambda held: held.bytes > _HUGE * total and held.tensor.category not in STATE)
     for line, group, held in sorted(large, key=lambda each: -each[2])[:1]:

@@ -35,7 +35,7 @@ class Attempt:
 
     case: CommandCase
     changes: tuple[Change, ...] = ()
-    """Each with its keys, but for those of the knobs."""
+    """The changes so far. Their keys leave out those of the knobs, which come from `turns`."""
     turns: Turns = field(default_factory=dict)
 
     @property
@@ -61,7 +61,10 @@ class Cures:
         self._trials, self._start, self._levers, self._batch = trials, Attempt(case), levers, batch
 
     def __iter__(self) -> Iterator[Remedy]:
-        """By harm: what keeps the training the same, alone or together; then what changes it; then more cards."""
+        """Yields the remedies, the least harmful first.
+
+        Those that keep the training the same come first, alone or together; then those that change it; then more cards.
+        """
         start, is_cured = self._start, False
         combined = start
         for lever, keeps_training in self._in_order():
@@ -80,6 +83,7 @@ class Cures:
             yield self.remedy(more)
 
     def _in_order(self) -> Iterator[tuple[Lever, bool]]:
+        """Each lever and whether it keeps the training the same, the least harmful first."""
         in_evaluation = self._start.peak_phase is Phase.EVALUATION
         found = list(switches(self._start.job, fails_in_evaluation=in_evaluation))
         yield from ((each, True) for each in (self._evaluation_batch, self._micro_batch, self._expandable_segments))
@@ -89,7 +93,7 @@ class Cures:
         yield self._shorter, False
 
     def remedy(self, attempt: Attempt) -> Remedy:
-        """For one that fits."""
+        """The remedy, with its command, for an attempt that fits."""
         change, own, job = self._as_one(attempt.changes, attempt.turns), self._start.job, attempt.job
         # The last update of each epoch may be short of batches, and so come or go.
         is_same = self._effective_batch(job) == self._effective_batch(own) and abs(
@@ -103,6 +107,7 @@ class Cures:
         return self._batch.size_of(job) * job.loop.accumulation * job.script.ranks
 
     def _as_one(self, changes: Iterable[Change], turns: Turns) -> Change:
+        """The changes as one, with the config's keys that turn these knobs."""
         change = combine(*changes)
         keys = self._levers.panel.keys_for(turns)
         if keys and not self._start.job.settings.command_takes_batch_size and self._start.job.settings.given_batch_size:
@@ -110,7 +115,7 @@ class Cures:
         return change._replace(set={**keys, **change.set})
 
     def _try(self, before: Attempt, change: Change, turns: Turns) -> Attempt | None:
-        """None if the job cannot be run so, or if that brings a doubt."""
+        """The job with one more change, or None if it cannot be run so, or if the change brings a doubt."""
         changes, turns = (*before.changes, change), {**before.turns, **turns}
         try:
             case = self._trials.changed(self._as_one(changes, turns))
@@ -121,7 +126,7 @@ class Cures:
             return None
 
     def _sizes(self, before: Attempt, own: int, allowed: Iterable[int], most: int | None = None) -> list[int]:
-        """A few of the allowed sizes below its own: from the largest that may fit, down to the smallest."""
+        """A few of the allowed sizes below `own`: from the largest that may fit, down to the smallest."""
         if most is None:
             parts = before.parts
             fixed, room = sum(parts[each] for each in STATE), before.job.usable(safe_room(before.case.gpu))
@@ -130,6 +135,7 @@ class Cures:
         return list(dict.fromkeys([*[size for size in sizes if size <= most][: TRIES - 1], *sizes[-1:]]))
 
     def _mildest(self, sizes: Iterable[int], attempt_at: Callable[[int], Attempt | None]) -> Attempt | None:
+        """The attempt at the first size that fits, or else the last that could be made."""
         latest = None
         for size in sizes:
             if (attempt := attempt_at(size)) is None or attempt.case.survives():
@@ -147,6 +153,7 @@ class Cures:
         )
 
     def _at_batch_size(self, before: Attempt, action: str, size: int, more: Turns, *, keeps: bool) -> Attempt | None:
+        """The job at this batch size, with `more` knobs turned, by the first way that really gives that size."""
         for keys, turns in self._batch.ways_to(size):
             where = _places({**turns, **more})
             attempt = self._try(before, Change(action + where, keys, keeps_training=keeps), {**turns, **more})
@@ -155,10 +162,15 @@ class Cures:
         return None
 
     def _micro_batch(self, before: Attempt) -> Attempt | None:
-        """The script may work the accumulation out by itself, from a total that it is given."""
+        """Tries smaller batches with more accumulation, which keeps the effective batch.
+
+        The script may work the accumulation out by itself, from a total that it is given.
+        """
         job = before.job
         whole, steps = self._batch.size_of(job) * job.loop.accumulation, job.loop.accumulation
-        knobs: list[Knob | None] = [*self._levers.accumulation(), *[None] * (steps > 1)]
+        knobs: list[Knob | None] = [*self._levers.accumulation()]
+        if steps > 1:
+            knobs.append(None)
 
         def attempt_at(size: int) -> Attempt | None:
             while knobs:
@@ -200,12 +212,14 @@ class Cures:
         return self._mildest(self._sizes(before, own, _halvings(own, 1)), attempt_at)
 
     def _expandable_segments(self, before: Attempt) -> Attempt | None:
-        """It lowers no peak, so it counts only where it cures."""
+        """The job with expandable segments, but only if it then fits, since they lower no peak."""
         change = None if before.job.own_allocator is not None else expandable_segments(before.case)
         attempt = change and self._try(before, change, {})
         return attempt if attempt and attempt.case.survives() else None
 
     def _switching(self, switch: Switch) -> Lever:
+        """The lever that tries a switch's knobs until one lowers the peak."""
+
         def lever(before: Attempt) -> Attempt | None:
             parts = before.parts
             if sum(parts[each] for each in switch.bears_on) < _WORTH_TRYING * sum(parts.values()):
@@ -234,7 +248,7 @@ class Cures:
         return None
 
     def _more_cards(self, before: Attempt) -> Attempt | None:
-        """The fewest of this kind, in doublings, for as long as each lowers the peak."""
+        """The job on the fewest cards of its kind that are enough, doubling for as long as that lowers the peak."""
         job, latest = before.job, before
         knobs, count = self._levers.ranks(), job.settings.gpu.count
         if job.script.ranks == 1 or not (knobs or count):
@@ -260,10 +274,11 @@ def with_command(remedy: Remedy, job: CommandWorkload) -> Remedy:
     if allocator := remedy.set.get("gpu.allocator"):
         is_one_program = settings.parsed_command().words[:2] != ["bash", "-c"] or text.startswith("bash ")
         text = _OWN_VARIABLE.sub("", text)
-        text = (
-            command_text([f"{VARIABLES[0]}={allocator}", *([] if is_one_program else ["bash", "-c", text])])
-            + f" {text}" * is_one_program
-        )
+        assignment = f"{VARIABLES[0]}={allocator}"
+        if is_one_program:
+            text = f"{command_text([assignment])} {text}"
+        else:
+            text = command_text([assignment, "bash", "-c", text])
     return replace(remedy, command=text, patch=settings.patch)
 
 

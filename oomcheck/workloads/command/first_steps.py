@@ -12,7 +12,7 @@ _UPDATES = 4
 
 
 class FirstSteps(CommandWorkload):
-    """Its first few updates, with the run's own batches in their order."""
+    """A script's first few updates, with the run's own batches in their order."""
 
     @cached_property
     def _entries(self) -> list[RehearsedStep]:

@@ -10,7 +10,10 @@ from oomcheck.workloads.command.workload import CommandWorkload
 
 
 def with_host(result: Result, job: CommandWorkload) -> Result:
-    """The figure is a lower bound, so it can make the verdict `oom`, and never `fits`."""
+    """Adds the main memory that the script needs.
+
+    The figure is a lower bound, so it can make the verdict `oom`, and never `fits`.
+    """
     need, line, limit = job.script.host_bytes, job.script.host_line, _limit(job)
     result = replace(result, host_bytes=need)
     if limit is None or need <= limit or result.verdict == "oom":
@@ -41,14 +44,13 @@ def with_host(result: Result, job: CommandWorkload) -> Result:
         device="host",
     )
     whose = "The tensors of a machine's ranks take" if job.script.ranks > 1 else "The job's tensors take"
-    reason = (
-        f"{whose} at least {size(need)} of main memory{f' at {line}' * bool(line)}, and the host has {size(limit)}."
-    )
+    place = f" at {line}" if line else ""
+    reason = f"{whose} at least {size(need)} of main memory{place}, and the host has {size(limit)}."
     return replace(result, verdict="oom", reason=reason, failure=failure, fault=None)
 
 
 def _limit(job: CommandWorkload) -> int | None:
-    """A job that is held against the local card runs on this machine."""
+    """The host's memory in bytes, or None if unknown. A job held against the local card runs on this machine."""
     if job.settings.host.memory or job.gpu.platform == "unknown":
         return job.settings.host.memory
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

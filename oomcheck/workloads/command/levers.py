@@ -14,7 +14,7 @@ from oomcheck.workloads.command.knobs.panel import Panel
 from oomcheck.workloads.command.workload import CommandWorkload
 
 TRIES = 3
-"""Knobs for one kind of change, and strengths of it."""
+"""How many knobs are tried for one kind of change, and how many strengths of that change."""
 _BATCH = r"batch|bsz|(^|_)m?bs($|_)|^b$"
 _EVALUATION = r"(?<![a-z])(eval|val|test|dev_|infer|predict)"
 _ACCUMULATION = r"accum|grad_?acc|(^|_)(gas|acc)($|_)|update_(freq|every)|micro_?(steps|batches)"
@@ -32,11 +32,11 @@ class Switch(NamedTuple):
     action: str
     names: str
     wanted: Callable[[Knob], Value]
-    """The value for a knob of such a name. It is the one that the knob has, if that cannot do this."""
+    """Gives the value for a knob of such a name, or the knob's own value if that knob cannot make the change."""
     bears_on: Sequence[Category]
     keeps_training: bool = True
     of_trainer: str = ""
-    """Its name among the Trainer's arguments."""
+    """The setting's name among the Trainer's arguments."""
 
 
 def _turned_on(knob: Knob) -> Value:
@@ -74,7 +74,7 @@ def _fully_sharded(knob: Knob) -> Value:
 
 
 def switches(job: CommandWorkload, *, fails_in_evaluation: bool) -> Iterator[Switch]:
-    """Those that the job does not have on already, and that its card can run. The least harmful come first."""
+    """The switches that the job does not have on already, and that its card can run. The least harmful come first."""
     loop, state = job.loop, (Category.PARAMETERS, Category.GRADIENTS, Category.OPTIMIZER)
     if fails_in_evaluation:
         name = "eval_accumulation_steps"
@@ -116,15 +116,18 @@ class Levers:
         return hinted, [knob for knob in found if knob not in hinted and knob.value == values[0] > 2]
 
     def batch(self) -> list[Knob]:
-        """It may count the samples of one card or of all, and of one batch or of an update."""
+        """The knobs that may set the batch size.
+
+        Such a knob may count the samples of one card or of all, and of one batch or of an update.
+        """
         size, ranks = self._job.traced_batch_size, self._job.script.ranks
         values = [size * each * more for each in (1, self._job.loop.accumulation) for more in (1, ranks)]
         hinted, others = self._counting(values, _BATCH, f"{_EVALUATION}|{_ACCUMULATION}")
-        added = self._of_trainer("per_device_train_batch_size")[: size > 1]
+        added = self._of_trainer("per_device_train_batch_size")[:1] if size > 1 else ()
         return [*hinted[:TRIES], *(knob._replace(value=size) for knob in added), *others[:TRIES]]
 
     def packed_batch(self) -> list[Knob]:
-        """For batches of a single row, which may hold as many packed sequences as such a knob says."""
+        """For batches of a single row, the knob that may say how many sequences are packed into that row."""
         if self._job.traced_batch_size > 1 or not self._job.longest:
             return []
         hinted = (knob for knob in self.panel.named(_BATCH) if not re.search(_EVALUATION, knob.name.lower()))
@@ -151,6 +154,7 @@ class Levers:
         return [knob for knob in self.panel.named(_RANKS) if knob.value == self._job.script.ranks][:1]
 
     def turns_for(self, switch: Switch) -> Iterator[tuple[Knob, Value]]:
+        """The first few knobs that a switch would change, each with its new value."""
         knobs = [*self.panel.named(switch.names), *self._of_trainer(switch.of_trainer)]
         turns = ((knob, switch.wanted(knob)) for knob in knobs)
         return islice(((knob, value) for knob, value in turns if value != knob.value), TRIES)

@@ -21,7 +21,10 @@ _SAME_PEAK = 0.002
 
 
 def scaled(knob: Knob, own: int, wanted: int) -> int:
-    """The knob's value for a figure that is `own` now. It may be a multiple of that, as a total over the ranks is."""
+    """The value that a knob needs for a figure to go from `own` to `wanted`.
+
+    The knob may hold a multiple of that figure, as a total over the ranks is.
+    """
     assert isinstance(knob.value, int)
     return max(knob.value * wanted // own, 1)
 
@@ -39,6 +42,7 @@ class BatchKnob:
         """What the script calls its batch size. One that packs its samples may put them all into a single row."""
 
     def size_of(self, job: CommandWorkload) -> int:
+        """What the script would call the batch size of this changed job."""
         if self.own_size == self._job.traced_batch_size:
             return job.batch_size
         return round(self.own_size * job.longest / self._job.longest)
@@ -60,7 +64,7 @@ class BatchKnob:
         return works
 
     def run_at(self, job: CommandWorkload, size: int) -> CommandWorkload:
-        """Raises InputError if no knob gives that size, or TraceError if the script fails with it."""
+        """The job at this batch size. Raises InputError if no knob gives it, or TraceError if the script fails."""
         for keys, turns in self.ways_to(size):
             try:
                 changed = job.changed(None, **keys, **self._panel.keys_for(turns))
@@ -86,6 +90,7 @@ def _in_brief(case: CommandCase) -> CommandWorkload:
 
 
 def _for_any_size(workload: CommandWorkload) -> CommandWorkload | None:
+    """The script compiled for any batch size, or None if its trace cannot be resized even so."""
     if not workload.script.surveys:  # only a loader's batches have symbolic sizes
         return None
     scout = CommandWorkload(workload.study, workload.settings.model_copy(update={"compile_any_size": True}))
@@ -94,7 +99,7 @@ def _for_any_size(workload: CommandWorkload) -> CommandWorkload | None:
 
 
 def largest_batch_by_running(case: CommandCase, knob: BatchKnob) -> int | None:
-    """Runs the script again at each size that it tries. None if no knob sets the size.
+    """The largest safe batch, found by running the script at each size that is tried. None if no knob sets the size.
 
     The trace's symbols aim the search, or a line through two runs.
     """
@@ -135,7 +140,7 @@ def largest_batch_by_running(case: CommandCase, knob: BatchKnob) -> int | None:
 
 
 def longest_length(case: CommandCase) -> SafeLength | None:
-    """None unless the samples' lengths are known."""
+    """The longest sample length at which the run fits, or None unless the samples' lengths are known."""
     if (samples := case.workload.training_samples) is None:
         return None
     dim, lengths, counts, _ = samples

@@ -11,7 +11,10 @@ from oomcheck.trace.symbols import BATCH, dims_of
 
 
 def at_batch_size(given: ShapeTable, size: int) -> ShapeTable:
-    """Each batch gets the longest lengths of the batches whose samples it would hold. Their number stays the same."""
+    """The table at another batch size, with as many batches as before.
+
+    Each batch gets the longest lengths of the batches whose samples it would hold.
+    """
     table, listed = given
     own = int(table[BATCH].max())
     span = -(-size // own)
@@ -32,7 +35,7 @@ def cut(given: ShapeTable, dim: str, most: int) -> ShapeTable:
 
 
 def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) -> ShapeTable:
-    """A table like the survey's. Dims are matched in order."""
+    """A table like the survey's, made from a length file's samples. Dims are matched in order."""
     surveyed, given, size = dims_of(table), list(samples.lengths), int(table[BATCH].max())
     if len(surveyed) != len(given):
         problem = f"{len(given)} of these vary, and {len(surveyed)} sizes of the script's batches do"

@@ -33,7 +33,7 @@ class CommandWorkload(ConfiguredWorkload):
         self.command = settings.parsed_command()
         super().__init__(study, settings, OtherRanks(), self.command.environment)
         self._cut: tuple[str, int] | None = None
-        """A dim of the training batches, and the most that it is let be."""
+        """A dim of the training batches, and the length that it is cut to."""
         self._resized_to = resized_to or (None if settings.command_takes_batch_size else settings.given_batch_size)
 
     def learn_ranks(self) -> None:
@@ -59,14 +59,14 @@ class CommandWorkload(ConfiguredWorkload):
         return self.changed(self.batch_size)
 
     def without_longer(self, dim: str, length: int) -> "CommandWorkload":
-        """At least as heavy as the run without its longer samples: each batch that held one has just this length."""
+        """The job with each batch cut to this length: at least as heavy as the run without its longer samples."""
         other = self.changed(self._resized_to)
         other._cut = dim, length
         return other
 
     @property
     def training_samples(self) -> SampleFacts | None:
-        """None unless their lengths are known, and the steps can be replayed at others."""
+        """The training samples' lengths, or None unless they are known and the steps can be replayed at others."""
         surveys = self._surveys_of(training=True)
         if not surveys or self.settings.data or any(step.about.is_exact and step.trains for _, step, _ in self._fed):
             return None
@@ -125,12 +125,15 @@ class CommandWorkload(ConfiguredWorkload):
 
     @property
     def is_resizable(self) -> bool:
+        """Whether the trace can be replayed at another batch size, without running the script again."""
         surveys = self._surveys_of(training=True)
         return bool(surveys) and self.loop.trainings == 1 and all(map(self._follows_batch_size, surveys))
 
     @cached_property
     def _resized(self) -> list[int]:
-        """The training loader, and an evaluation's whose batch size is the same, and so most likely the same
+        """The surveys that take the new batch size.
+
+        They are the training loaders, and any evaluation's whose batch size is the same, and so most likely the same
         setting.
         """
         if self._resized_to in (None, self.traced_batch_size):
@@ -146,14 +149,14 @@ class CommandWorkload(ConfiguredWorkload):
         """The tables that a length file or another batch size replaces."""
         changed = {}
         data, samples = self.settings.data, self.study.samples(self.settings.dims, self.settings.data, "")
-        for survey in self._surveys_of(training=True) if data and samples else ():
-            assert data and samples
-            changed[survey] = tables.from_file(self._surveyed[survey].shapes, samples, data, self.script.ranks)
+        if data and samples:
+            for survey in self._surveys_of(training=True):
+                changed[survey] = tables.from_file(self._surveyed[survey].shapes, samples, data, self.script.ranks)
         for survey in self._resized:
             changed[survey] = tables.at_batch_size(changed.get(survey, self._surveyed[survey]), self.batch_size)
-        for survey in self._surveys_of(training=True) if self._cut else ():
-            assert self._cut
-            changed[survey] = tables.cut(changed.get(survey, self._surveyed[survey]), *self._cut)
+        if self._cut:
+            for survey in self._surveys_of(training=True):
+                changed[survey] = tables.cut(changed.get(survey, self._surveyed[survey]), *self._cut)
         return changed
 
     @cached_property
@@ -171,7 +174,10 @@ class CommandWorkload(ConfiguredWorkload):
             "Write `{batch_size}` in the command, so that the script runs at each size.",
             key="command",
         )
-        return [*self._whole.trace.guesses, *super().guesses, *[beyond] * self.run.beyond]
+        guesses = [*self._whole.trace.guesses, *super().guesses]
+        if self.run.beyond:
+            guesses.append(beyond)
+        return guesses
 
     def at_least(self) -> "CommandWorkload":
         return self.changed(self._resized_to, least_sizes=True)

@@ -22,7 +22,7 @@ class ModelAdvisor(Advisor[ModelWorkload]):
         self._dynamic = is_dynamic(settings.data)
 
     def expect_search(self) -> None:
-        """A trace of a batch of 1 holds for no other size, so the one that the search needs is made beside it."""
+        """At batch 1, starts the search's trace at batch 2 as well, since a trace at 1 holds for no other size."""
         if self.case.workload.batch_size == 1 and not self._dynamic:
             with contextlib.suppress(InputError):
                 self.case.workload.with_batch_size(2).anticipate()
@@ -38,7 +38,7 @@ class ModelAdvisor(Advisor[ModelWorkload]):
 
     @property
     def _seconds(self) -> float:
-        """Only a job that is rehearsed anew for each try needs a limit."""
+        """The time that a search may take. Only a job that is rehearsed anew for each try needs a limit."""
         return math.inf if self.case.workload.is_steady else self.case.workload.settings.advice_timeout
 
     def largest_batch(self) -> int:

@@ -8,7 +8,10 @@ _NEVER_PADDED = ("image-classification", "semantic-segmentation", "ctc", "speech
 
 
 def assumed_loop(settings: Settings, weights: str) -> list[str]:
-    """`weights` is the dtype that the trace found, since a factory may choose its own."""
+    """Two lines that describe the loop.
+
+    `weights` is the dtype that the trace found, since a factory may choose its own.
+    """
     return [f"{_precision(settings, weights)}; {_updates(settings)}", f"{_padding(settings)}; {_evaluation(settings)}"]
 
 
@@ -19,9 +22,9 @@ def _precision(settings: Settings, traced: str) -> str:
         return f"{half} weights with fp32 masters"
     configured = model.dtype or ("fp32" if mixed else precision)
     dtype = traced if model.factory and not settings.distributed and traced in _SHORT_NAMES else configured
-    weights = f"{model.quantization or _SHORT_NAMES.get(dtype, dtype)} weights" + " with LoRA" * (
-        model.lora is not None
-    )
+    weights = f"{model.quantization or _SHORT_NAMES.get(dtype, dtype)} weights"
+    if model.lora is not None:
+        weights += " with LoRA"
     if mixed:
         return f"{weights}, autocast to {half}"
     if precision == "fp32":
@@ -35,8 +38,10 @@ def _updates(settings: Settings) -> str:
     text = f"the optimizer of {text}()" if optimizer.factory else text
     if training.gradient_accumulation > 1:
         text += f" after every {training.gradient_accumulation:,} batches"
-    text += "; gradient checkpointing" * bool(training.gradient_checkpointing)
-    text += "; compiled" * (training.compile is not False)
+    if training.gradient_checkpointing:
+        text += "; gradient checkpointing"
+    if training.compile is not False:
+        text += "; compiled"
     return text + (f"; {settings.distributed.strategy}" if settings.distributed else "")
 
 
@@ -62,4 +67,8 @@ def _evaluation(settings: Settings) -> str:
         f"{'evaluates' if evaluation.generate is None else 'generates'} {when} at batch "
         f"{evaluation.batch_size or settings.batch_size:,}"
     )
-    return text + ", with gradients" * (not evaluation.no_grad) + ", keeping the outputs" * evaluation.keep_outputs
+    if not evaluation.no_grad:
+        text += ", with gradients"
+    if evaluation.keep_outputs:
+        text += ", keeping the outputs"
+    return text

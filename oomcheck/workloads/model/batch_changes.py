@@ -15,7 +15,7 @@ _WASTEFUL = 4
 
 
 def smaller_batches(case: ModelCase, safe: int) -> Iterator[Change]:
-    """Up to `safe`, with the accumulation that keeps the effective batch."""
+    """Ever smaller batch sizes from `safe` down, each with the accumulation that about keeps the effective batch."""
     effective = case.workload.settings.batch_size * case.workload.settings.training.gradient_accumulation
     while safe > 0:
         size = next((size for size in range(safe, safe // _WASTEFUL, -1) if effective % size == 0), 0)
@@ -57,6 +57,7 @@ def cutting(case: ModelCase, safe: SafeLength) -> Iterator[Change]:
 
 
 def _limits(case: ModelCase, safe: SafeLength) -> Iterator[tuple[int, str]]:
+    """The safe length and two below it, each with words for the samples above it, while those are few."""
     assert case.workload.datasets.training
     lengths = case.workload.datasets.training.lengths[safe.dim]
     for length in (int(safe.length * share) for share in (1, 0.95, 0.85)):

@@ -20,7 +20,7 @@ UPDATES_WITHOUT_DATA = 3
 class Datasets(NamedTuple):
     training: Samples | None
     evaluation: Samples | None
-    """Without `evaluation.data`, the training data in the evaluation's dims."""
+    """The evaluation's samples. Without `evaluation.data`, they are the training data in the evaluation's dims."""
 
 
 class _Formed(NamedTuple):

@@ -8,11 +8,15 @@ from oomcheck.workloads.model.workload import ModelCase
 
 SHARDED = ("fsdp", "fsdp1", "zero3")
 MACHINE = 8
-"""Cards. Tensor parallelism stays within one machine, and a larger job takes whole machines."""
+"""The cards of one machine. Tensor parallelism stays within a machine, and a larger job takes whole machines."""
 
 
 def card_counts(fewest: int, most: int) -> Iterator[int]:
-    """Powers of two up to one machine, every number of machines up to eight, and then a half more each time."""
+    """The numbers of cards to try.
+
+    They are powers of two up to one machine, every number of machines up to eight, and then up to a half more each
+    time.
+    """
     count = 2
     while count <= most:
         if count >= fewest:
@@ -21,7 +25,7 @@ def card_counts(fewest: int, most: int) -> Iterator[int]:
 
 
 def layouts(case: ModelCase, cards: int) -> Iterator[Change]:
-    """FSDP alone, and then with as much tensor parallelism as may be had, and with less."""
+    """The changes that use so many cards: FSDP alone, then with the most tensor parallelism, then with less."""
     settings = case.workload.settings
     given = settings.distributed
     values: dict[str, Any] = {"distributed.strategy": "fsdp", "distributed.world_size": cards}

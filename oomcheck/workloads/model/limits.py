@@ -37,7 +37,7 @@ def largest_evaluation_batch(case: ModelCase) -> int:
 
 
 def longest_length(case: ModelCase) -> SafeLength | None:
-    """In the dim that weighs most. None when no dim varies."""
+    """The longest safe length in the dim that weighs most. None when no dim varies."""
     samples = case.workload.datasets.training
     if samples is None or not samples.lengths:
         return None
@@ -54,6 +54,7 @@ def longest_length(case: ModelCase) -> SafeLength | None:
 
 
 def _weightiest_dim(case: ModelCase, samples: Samples) -> str:
+    """The first dim that the trace pins, or else the dim whose halving lowers the peak most."""
     row = int(case.workload.start.peaks.training.argmax())
     traced, shape = case.workload.start.coverage.traced_at(row), shape_at(case.workload.start.coverage.shapes, row)
     halved = [
@@ -66,7 +67,7 @@ def _weightiest_dim(case: ModelCase, samples: Samples) -> str:
 
 
 def largest_budget(case: ModelCase, *, buckets: bool = True) -> SafeBudget:
-    """For a dynamic sampler. The budget is found to a hundredth of its leading digit."""
+    """The largest safe budget of a dynamic sampler, found to a hundredth of its leading digit."""
     data, samples = case.workload.settings.data, case.workload.datasets.training
     assert data and data.budget and samples
     digits = 2 - math.floor(math.log10(data.budget))
@@ -88,7 +89,10 @@ def largest_budget(case: ModelCase, *, buckets: bool = True) -> SafeBudget:
 
 
 def _bucket_sizes(case: ModelCase, data: DataSettings, samples: Samples) -> Iterator[Bucket]:
-    """Each bucket is taken alone, as a few steps in which every batch is padded to the bucket's longest samples."""
+    """The largest safe batch of each bucket, the longest bucket first.
+
+    Each bucket is taken alone, as a few steps in which every batch is padded to the bucket's longest samples.
+    """
     bucket = bucket_of(samples, data)
     steps = 3 * case.workload.settings.training.gradient_accumulation
     training = case.workload.settings.training.model_copy(update={"max_steps": steps})
@@ -113,5 +117,6 @@ def _longest_copies(samples: Samples, count: int) -> Samples:
     """So many samples of the longest lengths. The last is shorter if the lengths differ, so that there is padding."""
     lengths = {name: np.full(count, column.max()) for name, column in samples.lengths.items()}
     for name, column in lengths.items():
-        column[-1] -= count > 1 and np.ptp(samples.lengths[name]) > 0
+        if count > 1 and np.ptp(samples.lengths[name]) > 0:
+            column[-1] -= 1
     return replace(samples, lengths=lengths, values=np.ones(count), rows=np.zeros(count, int), memo={})

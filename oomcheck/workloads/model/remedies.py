@@ -85,7 +85,7 @@ class _Finder(Trials[ModelWorkload]):
             yield from map(self.attempt, lighter_evaluations(case))
 
     def smallest_combination(self) -> Cure | None:
-        """Where the evaluation is too large, every combination starts with a lighter one."""
+        """The cure with the fewest changes. Where the evaluation is too large, every try starts with a lighter one."""
         evaluation = self._case.workload.settings.evaluation
         if evaluation is None or not self._evaluation_fails():
             return self.combination([])
@@ -108,7 +108,7 @@ class _Finder(Trials[ModelWorkload]):
         """The sets of techniques that may be enough on top of `base`, the least intrusive first."""
         sets = [
             [*base, *chosen]
-            for count in range(not base, len(self._techniques) + 1)
+            for count in range(0 if base else 1, len(self._techniques) + 1)
             for chosen in combinations(self._techniques, count)
         ]
         hopeful = [
@@ -135,7 +135,10 @@ class _Finder(Trials[ModelWorkload]):
         return None
 
     def _can_run(self, layout: Change) -> bool:
-        """A model may have no plan for tensor parallelism, or too few heads for it. The trace is needed anyway."""
+        """Whether the job can be traced in this layout.
+
+        A model may have no plan for tensor parallelism, or too few heads for it. The trace is needed anyway.
+        """
         case = self.changed(combine(layout, *self._techniques))
         try:
             return case is not None and case.workload.estimate() > 0
@@ -185,13 +188,14 @@ class _Finder(Trials[ModelWorkload]):
         traced, shape = stop.record.prepared.traced, stop.record.shape
         node = stop.record.prepared.program.tensors[stop.record.failed].size
         doubled = {
-            name: value * (1 + (name == "batch" or suffix_of(name) is Suffix.TOTAL)) for name, value in shape.items()
+            name: 2 * value if name == "batch" or suffix_of(name) is Suffix.TOTAL else value
+            for name, value in shape.items()
         }
         same = traced.holds_at(doubled) and traced.values_at(doubled)[node] == traced.values_at(shape)[node]
         return stop.error.requested if same else 0
 
     def _complete(self, changes: Sequence[Change]) -> Cure | None:
-        """These changes, or failing that with smaller batches, or with expandable segments."""
+        """A cure from these changes alone, or failing that with smaller batches, or with expandable segments."""
         if (case := self.changed(combine(*changes))) is None:
             return None
         try:
@@ -220,13 +224,14 @@ class _Finder(Trials[ModelWorkload]):
         return batch_changes.smaller_batches(case, int(safe))
 
     def _one_sample(self) -> Shares:
+        """The share of each part that is left at a batch of one sample."""
         return dict.fromkeys(("activations", "output", "batch"), 1 / self._savings.batch_size)
 
     def _may_fit(self, *shares: Shares) -> bool:
         return self._savings.peak(*shares) <= self._room
 
     def _saves(self, change: Change) -> bool:
-        """Whether the part that it shrinks is more than a trifle, at the peak or away from it."""
+        """Whether the part that a change shrinks is more than a trifle, at the peak or away from it."""
         parts = sum(self._savings.most(part) * (1 - left) for part, left in change.at_best.items())
         if self._may_fit():
             return self._savings.peak(change.at_best) < self._savings.peak() * _REAL_SAVING

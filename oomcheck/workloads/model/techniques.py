@@ -25,7 +25,7 @@ def _loss_is_large(case: ModelCase) -> bool:
 
 
 def techniques(case: ModelCase) -> Iterator[Change]:
-    """Those that the job does not use yet, least intrusive first."""
+    """The techniques that the job does not use yet, least intrusive first."""
     settings = case.workload.settings
     optimizer, training = settings.optimizer, settings.training
     if optimizer.factory is None and optimizer.name.lower() in _FUSED and not optimizer.args.get("fused"):

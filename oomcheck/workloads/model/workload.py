@@ -128,7 +128,10 @@ class ModelWorkload(ConfiguredWorkload):
         return self.datasets.training.lengths if self.datasets.training else {}
 
     def chance_of_failure(self, stop: Stop | None, *, certain: bool) -> Chance | None:
-        """A batch is taken to fail if its peak passes the card, or is as high as that of the one that did fail."""
+        """The chance that a random order meets a batch that is too large.
+
+        A batch is taken to fail if its peak passes the card, or is as high as that of the one that did fail.
+        """
         data, samples = self.settings.data, self.datasets.training
         if not (data and samples and len(self._table.training.worst_rows)):
             return None

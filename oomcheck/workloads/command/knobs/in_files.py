@@ -18,7 +18,7 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {ast.Mult: operator.mul, as
 
 
 def knobs_in_file(name: str, text: str) -> list[Knob]:
-    """A file that cannot be parsed has none."""
+    """The knobs in a file, read as its suffix says. A file that cannot be parsed has none."""
     suffix = name.rpartition(".")[2]
     try:
         if suffix in ("yaml", "yml", "json"):
@@ -56,7 +56,10 @@ def _in_mapping(node: Any, path: str, text: str, spelling: Spelling) -> Iterator
 
 
 class _PythonKnobs:
-    """Each constant that has a name: that of a variable, a keyword, a key or a parameter. Other integers have none."""
+    """The constants of a Python file, each named for its variable, keyword, key or parameter.
+
+    An integer that is a call's positional argument may have no name.
+    """
 
     def __init__(self, text: str) -> None:
         self._lines = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
@@ -73,7 +76,7 @@ class _PythonKnobs:
                     yield Knob(name, constant, start, end, as_python, gap=Gap(end, form) if form else None)
 
     def _place(self, line: int, column: int) -> int:
-        """Python counts columns in bytes, and not a byte order mark."""
+        """The index in the text of an `ast` position. Python counts columns in bytes, and not a byte order mark."""
         column += 3 * (self._has_mark and line == 1)
         return self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
 
@@ -105,7 +108,7 @@ def _named_parts(node: ast.AST) -> Iterator[tuple[str, ast.expr, str]]:
 
 
 def _constant(node: ast.expr) -> Any:
-    """Its value if it is one that a knob can have, and else `...`."""
+    """An expression's value if a knob can have that value, and else `...`."""
     if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
         left, right = _constant(node.left), _constant(node.right)
         return _ARITHMETIC[type(node.op)](left, right) if type(left) is type(right) is int and right else ...

@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 
 
 def knobs_in_shell(text: str) -> Iterator[Knob]:
-    """Later ones win in a shell, so they come first."""
+    """The flags and then the assignments in a shell's text, each last first, since later ones win."""
     text = _COMMENT.sub(lambda comment: " " * len(comment[0]), text)
     for found in reversed(list(_FLAG.finditer(text))):
         joint = "=" if found["joint"] == "=" else " "
@@ -40,10 +40,10 @@ def end_of_command(text: str, start: int) -> int:
 
 
 def absent_flags(text: str, start: int, flags: Sequence[Flag]) -> Iterator[Knob]:
-    """Those that were left at their defaults. They are added to the command that goes on at `start`."""
+    """Knobs for the flags that were left at their defaults. They are added to the command that goes on at `start`."""
     end = end_of_command(text, start)
     words = {word.partition("=")[0] for word in text[start:end].split()}
     for flag in flags:
         if words.isdisjoint(flag.spellings):
-            form = f" {flag.option}" + " {value}" * (not flag.is_switch)
+            form = f" {flag.option}" if flag.is_switch else f" {flag.option} {{value}}"
             yield Knob(flag.option, flag.value, end, end, as_word, form)

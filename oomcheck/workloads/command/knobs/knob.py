@@ -9,7 +9,7 @@ Spelling = Callable[[Value], str]
 
 
 def as_word(value: Value) -> str:
-    """For a shell. Python's spelling of a truth value is the one that all parsers take."""
+    """A value as a shell's word. Python's spelling of a truth value is the one that all parsers take."""
     return str(value)
 
 
@@ -30,27 +30,27 @@ class Gap(NamedTuple):
 
 class Knob(NamedTuple):
     name: str
-    """As the user knows it, such as `--bs` or `train.micro_batch`. It is "" for a bare number."""
+    """The name that the user knows, such as `--bs` or `train.micro_batch`. It is "" for a bare number."""
     value: Value
     start: int
     end: int
     spelling: Spelling
     form: str = "{value}"
     gap: Gap | None = None
-    """The place beside it."""
+    """Where a further setting can go beside this one."""
     file: str = ""
-    """From the working folder, or "" for the command itself."""
+    """The file's path from the working folder, or "" for the command itself."""
 
     @property
     def key(self) -> str:
-        """Its own name, as a Python identifier would spell it."""
+        """The last part of the name, as a Python identifier would spell it."""
         return self.name.rpartition(".")[2].lstrip("-+").replace("-", "_").lower()
 
     def written(self, value: Value) -> str:
         return self.form.replace("{value}", self.spelling(value))
 
     def beside(self, key: str) -> "Knob | None":
-        """A setting of this name that is not there yet."""
+        """A knob that adds a setting of this name beside this one, or None if there is no place for it."""
         if self.gap is None:
             return None
         prefix = self.name[: len(self.name) - len(self.key)]

@@ -30,9 +30,15 @@ class Panel:
 
     @cached_property
     def _texts(self) -> dict[str, str]:
-        """The command, its shell scripts, the settings that it names, then what the script read, the latest first."""
+        """The texts that may hold knobs, by path.
+
+        First comes the command, then its shell scripts, the settings that it names, and what the script read, the
+        latest first.
+        """
         texts = {"": self._command}
-        names = [*_SHELL_SCRIPT.findall(self._command), *["Makefile"] * bool(re.search(r"\bmake\b", self._command))]
+        names = _SHELL_SCRIPT.findall(self._command)
+        if re.search(r"\bmake\b", self._command):
+            names.append("Makefile")
         for name in names:  # it grows by the scripts that these name
             if (path := self._inside(name)) and path not in texts and (text := self._text(path)):
                 texts[path] = text
@@ -45,7 +51,7 @@ class Panel:
         return texts
 
     def _inside(self, name: str) -> str | None:
-        """`patch` changes only the files below its working folder."""
+        """A file's path from the working folder, or None if it is outside, where `patch` changes nothing."""
         path = os.path.relpath(os.path.realpath(os.path.join(self._folder, name)), os.path.realpath(self._folder))
         return None if path.startswith(os.pardir) or not path.isprintable() else path
 
@@ -57,7 +63,7 @@ class Panel:
 
     @cached_property
     def knobs(self) -> list[Knob]:
-        """Those that are likelier to be in force, and easier to turn, come first."""
+        """All the knobs. Those that are likelier to be in force, and easier to turn, come first."""
         in_files = [
             knob._replace(file=path) for path, text in self._texts.items() if path for knob in knobs_in_file(path, text)
         ]
@@ -97,7 +103,7 @@ class Panel:
         return [knob for knob in self.knobs if re.search(pattern, knob.key)]
 
     def new(self, key: str, anchors: str) -> Sequence[Knob]:
-        """A setting that is written nowhere yet, beside those whose names match `anchors`."""
+        """Knobs that add the setting `key` to each text that lacks it, beside one whose name matches `anchors`."""
         taken = {knob.file for knob in self.knobs if knob.key == key}
         found = (knob.beside(key) for knob in self.named(anchors) if knob.file not in taken)
         return list({knob.file: knob for knob in reversed(list(found)) if knob}.values())[::-1]
