@@ -28,11 +28,11 @@ from oomcheck.tracing.annotator import annotator
 _HOLLOW = " without its bytes: "
 _CPU = torch.device("cpu")
 _LARGEST_SHARED = 64 << 20
-"""A file of the script's own is handed to the pass of another rank up to this size. Its weights take none of it."""
+"""The largest file of the script's own that is handed to another rank's pass. Its weights take none of that size."""
 
 
 def hollow_tag(device: torch.device, size: int) -> str:
-    """Stands in a file where PyTorch would name the device."""
+    """The tag of a storage that is saved without its bytes. It stands where PyTorch would name the device."""
     return f"{device}{_HOLLOW}{size}"
 
 
@@ -70,7 +70,7 @@ class _Placer:
         self.card_bytes, self.met_hollow = 0, False
 
     def _destination(self, tag: str) -> torch.device:
-        """Follows `_get_restore_location` in torch/serialization.py."""
+        """The device that the job sends a storage to, as `_get_restore_location` in torch/serialization.py does."""
         if isinstance(self._wanted, Mapping):
             return torch.device(self._wanted.get(tag, tag))
         if not callable(self._wanted):
@@ -86,12 +86,14 @@ class _Placer:
         self.met_hollow |= bool(hollow)
         if hollow or device.type in ("cuda", "meta"):
             storage.stand_in = _without_values(int(size) if hollow else storage.nbytes(), device)
-            self.card_bytes += storage.stand_in.numel() * (device.type == "cuda")
-            self._with_values += [(storage, storage.stand_in)] * (not hollow)
+            if device.type == "cuda":
+                self.card_bytes += storage.stand_in.numel()
+            if not hollow:
+                self._with_values.append((storage, storage.stand_in))
         return storage
 
     def give_values(self) -> None:
-        """Small tensors keep their values. The old format fills its storages last, so this cannot come earlier."""
+        """Gives small stand-ins their real values. It must follow loading: the old format fills its storages last."""
         for storage, stand_in in self._with_values:
             with untraced():
                 known = known_tensor(torch.empty(0, dtype=torch.uint8).set_(storage))
@@ -133,10 +135,14 @@ def _records(path: str) -> list[str]:
 @dataclass
 class MissingFiles:
     are_raised: bool = False
-    """For a script that reads more than weights from its checkpoint, and may well start afresh without one."""
+    """Whether a missing checkpoint raises FileNotFoundError.
+
+    That is for a script that reads more than weights from its checkpoint, and may well start afresh without one.
+    """
 
 
 def missing(path: str, map_location: Any) -> NoWeights:
+    """A stand-in for a checkpoint that is not there, unless the pass has such files raise FileNotFoundError."""
     if slot.tracing and slot.tracing.part(MissingFiles).are_raised:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
     named = torch.device(map_location) if isinstance(map_location, str | torch.device) else _CPU
@@ -165,7 +171,10 @@ def exists(path: str) -> bool:
 
 
 def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:
-    """A large file is mapped, not skipped, since the job may need the settings that it holds."""
+    """Wraps `torch.load`, so that storages for a card get stand-ins.
+
+    A large file is mapped, not skipped, since the job may need the settings that it holds.
+    """
     tracing = slot.tracing
     path = os.fspath(f) if isinstance(f, str | os.PathLike) else ""
     if path and not exists(path):

@@ -11,7 +11,7 @@ from oomcheck.meta.state import current
 from oomcheck.patching import patch_on_import, wrap, wrap_on_import
 
 _DENOISING_STEPS = 6
-"""They all allocate alike, once a multistep scheduler has its history of up to four."""
+"""The steps that are traced. All allocate alike, once a multistep scheduler has its history of up to four."""
 
 
 def _from_config(cls: Any, name: str, **options: Any) -> Any:
@@ -38,7 +38,10 @@ def _shorten(kind: type) -> None:
 
 
 def _register_modules(original: Any, pipeline: Any, **modules: Any) -> Any:
-    """Every pipeline calls this as it is made. Each has a loop of its own, over a tensor, so none can be moved on."""
+    """Shortens the sampling of a pipeline's class.
+
+    Every pipeline calls this as it is made. Each has a loop of its own, over a tensor, so none can be moved on.
+    """
     _shorten(pipeline.__class__)
     return original(pipeline, **modules)
 

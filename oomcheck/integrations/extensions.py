@@ -46,7 +46,7 @@ class Memory:
 
 
 class _Call(torch.autograd.Function):
-    """Backward makes a gradient for each argument that needs one."""
+    """Runs a declaration under autograd. Backward makes a gradient for each argument that needs one."""
 
     @staticmethod
     def forward(context: Any, declaration: Any, structure: Any, *leaves: Any) -> Any:
@@ -134,7 +134,10 @@ def load(files: Sequence[str]) -> None:
 
 
 def apply_declarations(*, only_missing: bool = False) -> None:
-    """Call it before the models are built, and again after, since their imports may define operators."""
+    """Puts each declared stand-in in its target's place.
+
+    Call it before the models are built, and again after, since their imports may define operators.
+    """
     for target, stand_in in _declared.items():
         if not (only_missing and _exists(target)):
             (_replace_operator if "::" in target else _replace_function)(target, stand_in)

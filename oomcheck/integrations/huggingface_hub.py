@@ -8,7 +8,10 @@ from oomcheck.patching import wrap_on_import
 
 
 def _download(original: Any, repo_id: str, filename: str, **options: Any) -> Any:
-    """Weights that are not in the cache become a missing file, which the loaders take to hold weights."""
+    """Wraps `hf_hub_download`, so that no weights are fetched.
+
+    Weights that are not in the cache become a missing file, which the loaders take to hold weights.
+    """
     if options.get("repo_type") in (None, "model") and is_weights(filename):
         try:
             return original(repo_id, filename, **{**options, "local_files_only": True, "force_download": False})

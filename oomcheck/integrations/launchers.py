@@ -53,7 +53,10 @@ def _every_card(launcher: str) -> int:
 
 
 def _launch_agent(start: Start, config: Any, entrypoint: Any, arguments: Sequence[Any], *_: Any, **__: Any) -> Any:
-    """Sets what `LocalElasticAgent` sets. Of an elastic range, the fewest machines leave the largest shards."""
+    """Runs one rank, with the variables that `LocalElasticAgent` sets.
+
+    Of an elastic range it takes the fewest machines, which leave the largest shards.
+    """
     variables = _ranks(config.min_nodes, config.nproc_per_node) | {
         "GROUP_RANK": "0",
         "GROUP_WORLD_SIZE": str(config.min_nodes),
@@ -78,7 +81,10 @@ def _local_world_size(original: Any, given: Any) -> Any:
 
 
 def _validate_accelerate(original: Any, arguments: Any) -> Any:
-    """Without a config file, it counts the cards to choose between one process and several."""
+    """Settles the number of cards, and then lets `accelerate launch` check its flags.
+
+    Without a config file, it counts the cards to choose between one process and several.
+    """
     has_config = arguments.config_file or os.path.isfile(original.__globals__["default_config_file"])
     if slot.tracing and not (slot.tracing.cards.is_count_known or has_config or arguments.cpu):
         named = arguments.gpu_ids not in (None, "all") and len(arguments.gpu_ids.split(","))
@@ -96,14 +102,14 @@ def _accelerate_alone(start: Start, original: Any, arguments: Any) -> None:
 
 
 def _accelerate_with_deepspeed(original: Any, arguments: Any) -> None:
-    """Over several machines it would go by ssh. `standard` has it start the same ranks through torchrun."""
+    """Has accelerate start DeepSpeed's ranks through torchrun. Over several machines it would go by ssh."""
     arguments.deepspeed_multinode_launcher = "standard"
     arguments.main_process_ip = _MEETING["MASTER_ADDR"]
     original(arguments)
 
 
 def _deepspeed(start: Start, original: Any, words: Sequence[str] | None = None) -> None:
-    """Sets what `deepspeed/launcher/launch.py` sets."""
+    """Starts one rank of a `deepspeed` command, with the variables that `deepspeed/launcher/launch.py` sets."""
     runner = sys.modules[original.__module__]
     flags = runner.parse_args(words)
     if not (pool := runner.fetch_hostfile(flags.hostfile)):
@@ -114,7 +120,7 @@ def _deepspeed(start: Start, original: Any, words: Sequence[str] | None = None) 
     cards = list(runner.parse_inclusion_exclusion(pool, flags.include, flags.exclude).values())
     machines = flags.num_nodes if flags.num_nodes > 0 else len(cards)
     local = flags.num_gpus if flags.num_gpus > 0 else len(cards[0])
-    python = [] if flags.no_python else [sys.executable, *["-m"] * flags.module]
+    python = [] if flags.no_python else [sys.executable, "-m"] if flags.module else [sys.executable]
     added = [] if flags.no_local_rank else ["--local_rank=${local_rank}"]
     variables = _ranks(machines, local) | {"CROSS_RANK": "0", "CROSS_SIZE": str(machines), "LOCAL_SIZE": str(local)}
     if flags.num_nodes <= 0 and flags.num_gpus <= 0:
@@ -123,7 +129,7 @@ def _deepspeed(start: Start, original: Any, words: Sequence[str] | None = None) 
 
 
 def install(run: Callable[[Command], None]) -> None:
-    """`run` is given the rank's command, once the variables are that rank's."""
+    """Patches the launchers. `run` is given the rank's command, once the variables are that rank's."""
 
     def start(words: Sequence[str], variables: Mapping[str, str]) -> None:
         os.environ.update({name: str(value) for name, value in variables.items()})

@@ -11,10 +11,11 @@ LOOPS = dict.fromkeys(("lightning.pytorch", "pytorch_lightning"), "Lightning")
 
 
 def _never_stop(*_: Any, **__: Any) -> None:
-    """The metric is made up, and would never improve."""
+    """Skips the check for an early stop, since the metric is made up and would never improve."""
 
 
 def _as_rank_zero(launcher: Any) -> None:
+    """Sets rank 0's variables and notes the other ranks, where the launcher would start them."""
     os.environ.update(LOCAL_RANK="0", NODE_RANK="0", WORLD_SIZE=str(launcher.num_processes * launcher.num_nodes))
     siblings = current().ranks.siblings
     siblings.count = launcher.num_processes - 1

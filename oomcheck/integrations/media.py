@@ -29,6 +29,8 @@ _SHORT_SECONDS, _SMALL_SIDE = 0.15, 64
 
 
 class Decoding(enum.Enum):
+    """How much of a sample's files is really decoded."""
+
     WHOLE = enum.auto()
     STAND_IN = enum.auto()
     """The dataset gets a short sound or a small picture, and goes on to the sample's other fields."""
@@ -48,13 +50,14 @@ class Peek:
     headers: list[Header] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     variables: list[dict[str, Any]] = field(default_factory=list)
-    """Those of each of the dataset's functions that was running when it was left."""
+    """The local variables of each of the dataset's functions that was running when it was left."""
 
     def wants_stand_in(self, file: Any, header: Header) -> bool:
-        """Takes note of a file. Raises `Left` if that is all that was wanted."""
+        """Notes a file, and says whether a stand-in will do. Raises `Left` if its header is all that is wanted."""
         self.headers.append(header)
         name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
-        self.files += [os.fspath(name)] if isinstance(name, str | os.PathLike) else []
+        if isinstance(name, str | os.PathLike):
+            self.files.append(os.fspath(name))
         if self.decoding is Decoding.NONE and len(self.headers) == 1:
             raise Left
         return self.decoding is not Decoding.WHOLE
@@ -65,6 +68,7 @@ _peeks: list[Peek] = []
 
 @contextlib.contextmanager
 def peeking(decoding: Decoding, *, keeps_variables: bool = False) -> Iterator[Peek]:
+    """Collects the headers of the files that are opened inside, and catches `Left`."""
     _peeks.append(Peek(decoding))
     try:
         yield _peeks[-1]
@@ -80,17 +84,21 @@ def _is_foreign(frame: FrameType) -> bool:
 
 
 def _frames_to_read(file: Any, frames: int, rate: int, channels: int) -> int:
+    """Notes a sound's header, and returns how many of its frames to decode."""
     wants_stand_in = _peeks[-1].wants_stand_in(file, (frames * channels, frames, frames / rate, channels, 0))
     return min(frames, int(_SHORT_SECONDS * rate)) if wants_stand_in else frames
 
 
 def _wants_small_picture(file: Any, width: int, height: int) -> bool:
-    """A picture that is resized by one side follows its aspect ratio."""
+    """Notes a picture's header, and says whether a stand-in will do for it.
+
+    The header holds the aspect ratios too, since the size of a picture that is resized by one side follows them.
+    """
     return _peeks[-1].wants_stand_in(file, (width * height, width, height, width / height, height / width))
 
 
 def _open_sound(original: Any, sound: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
-    """Python opens the file in libsndfile's place, so that `guard/bulk.py` covers it."""
+    """Opens a `SoundFile`. For a header alone, Python opens it in libsndfile's place, so `guard/bulk.py` covers it."""
     is_peeked = _peeks and _peeks[-1].decoding is Decoding.NONE and mode == "r" and isinstance(file, str | os.PathLike)
     original(sound, os.open(file, os.O_RDONLY) if is_peeked else file, mode, *args, **kwargs)
     if is_peeked:
@@ -98,7 +106,7 @@ def _open_sound(original: Any, sound: Any, file: Any, mode: str = "r", *args: An
 
 
 def _soundfile(original: Any, sound: Any, frames: int = -1, *args: Any, **kwargs: Any) -> Any:
-    """librosa, and torchaudio up to 2.8, read through this too."""
+    """Wraps `SoundFile.read`. librosa, and torchaudio up to 2.8, read through this too."""
     if _peeks and sound.seekable() and kwargs.get("out") is None:
         wanted = sound.frames - sound.tell() if frames < 0 else frames
         frames = _frames_to_read(sound.name, wanted, sound.samplerate, sound.channels)
@@ -120,7 +128,10 @@ def _scipy(original: Any, filename: Any, mmap: bool = False) -> Any:
 
 
 def _torchcodec(original: Any, decoder: Any, start_seconds: float = 0.0, stop_seconds: float | None = None) -> Any:
-    """torchaudio from 2.9, and the audio columns of `datasets`, read through this too."""
+    """Wraps the decoding of a range of samples.
+
+    torchaudio from 2.9, and the audio columns of `datasets`, read through this too.
+    """
     about = decoder.metadata
     if _peeks and (end := stop_seconds or about.duration_seconds_from_header):
         wanted = int((end - start_seconds) * about.sample_rate)
@@ -130,7 +141,7 @@ def _torchcodec(original: Any, decoder: Any, start_seconds: float = 0.0, stop_se
 
 
 def _pillow(original: Any, fp: Any, *args: Any, **kwargs: Any) -> Any:
-    """Opening reads only the header. The image columns of `datasets` go through this too."""
+    """Wraps `Image.open`. Opening reads only the header. The image columns of `datasets` go through this too."""
     picture = original(fp, *args, **kwargs)
     if not (_peeks and _wants_small_picture(fp, *picture.size)):
         return picture
@@ -148,7 +159,10 @@ def _resize(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _by_pillow(file: Any) -> bool:
-    """For OpenCV and torchvision, which have no header call. Says whether a small picture is wanted."""
+    """Notes a picture's header through Pillow, and says whether a small picture is wanted.
+
+    It serves OpenCV and torchvision, which have no header call.
+    """
     if not _peeks or not find_spec("PIL"):
         return False
     from PIL import Image
@@ -175,7 +189,7 @@ def _opencv(original: Any, filename: Any, flags: int = 1) -> Any:
 
 
 def _opencv_from_bytes(original: Any, buf: Any, flags: int) -> Any:
-    """OpenMMLab and BasicSR read a file's bytes first, and decode those."""
+    """Wraps `cv2.imdecode`. OpenMMLab and BasicSR read a file's bytes first, and decode those."""
     wants_small = _peeks and _by_pillow(io.BytesIO(buf))
     return original(np.frombuffer(_small_png(), np.uint8) if wants_small else buf, flags)
 
@@ -187,14 +201,14 @@ def _torchvision(original: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _read_file(original: Any, path: Any) -> Any:
-    """torchvision reads a file's bytes first, and decodes those."""
+    """Notes a file's name, since torchvision reads the bytes first and decodes those without it."""
     if _peeks:
         _peeks[-1].files.append(os.fspath(path))
     return original(path)
 
 
 def _numpy(original: Any, file: Any, *args: Any, **kwargs: Any) -> Any:
-    """A mapped array is its own stand-in, since nothing is read of it until it is used."""
+    """Wraps `numpy.load`. A mapped array is its own stand-in, since nothing is read of it until it is used."""
     if not (_peeks and isinstance(file, str | os.PathLike) and os.fspath(file).endswith(".npy")):
         return original(file, *args, **kwargs)
     mapped = original(file, mmap_mode="c")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class NoWeights(OrderedDict[str, Any]):
-    """It has every entry, and each is such a stand-in too."""
+    """A state dict that has every entry, each of which is such a stand-in too."""
 
     def __init__(self, device: torch.device | None = None, held: list[Tensor] | None = None) -> None:
         super().__init__()
@@ -18,7 +18,7 @@ class NoWeights(OrderedDict[str, Any]):
         return NoWeights(self._device, self._held)
 
     def stand_for(self, module: nn.Module) -> None:
-        """A checkpoint on the card is as large as the weights that it is loaded into, for as long as it is kept."""
+        """Allocates a copy of the module's weights if this checkpoint is on the card, for as long as it is kept."""
         if self._device is not None and self._device.type == "cuda":
             weights = (*module.parameters(), *module.buffers())
             self._held += [torch.empty(each.shape, dtype=each.dtype, device=self._device) for each in weights]

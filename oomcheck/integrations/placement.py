@@ -11,7 +11,7 @@ from oomcheck.tracing.annotator import annotator
 
 
 def _checkpoint_order(name: str) -> list[tuple[int, Any]]:
-    """As transformers' `dot_natural_key`."""
+    """The key by which weights are loaded in turn, as transformers' `dot_natural_key`."""
     return [(0, int(part)) if part.isdigit() else (1, part) for part in name.split(".")]
 
 
@@ -25,10 +25,11 @@ def load_onto_card(
 def load_weights(
     state: Mapping[str, Any], quantised: Mapping[int, Callable[[], None]] | None = None, quantised_bytes: float = 1
 ) -> None:
-    """`quantised` has, by the id of a weight, what puts it on the card with so many bytes for each element.
+    """Moves the weights to the card, in the order and with the blocks of `from_pretrained`.
 
-    transformers' `caching_allocator_warmup` first takes and frees one block for all that a card gets. The weights are
-    then cut from that segment, so one that is dropped later, as by an upcast, leaves a hole that is never released.
+    `quantised` has, by the id of a weight, what puts it on the card with so many bytes for each element. transformers'
+    `caching_allocator_warmup` first takes and frees one block for all that a card gets. The weights are then cut from
+    that segment, so one that is dropped later, as by an upcast, leaves a hole that is never released.
     """
     quantised = quantised or {}
     weights: dict[int, tuple[str, Tensor]] = {}

@@ -23,7 +23,7 @@ from oomcheck.tracing.annotator import annotator
 def _load_state_dict(
     original: Any, module: nn.Module, state_dict: Any, strict: bool = True, assign: bool = False
 ) -> Any:
-    """Copying into the weights allocates nothing, so that is left out. With `assign` they are replaced."""
+    """Loads a state dict only with `assign`, which replaces the weights. Copying into them allocates nothing."""
     if isinstance(state_dict, NoWeights):
         state_dict.stand_for(module)
     elif assign:
@@ -36,7 +36,7 @@ def _save(module: nn.Module, f: Any, **_: Any) -> None:
 
 
 def _script(obj: Any, *args: Any, **kwargs: Any) -> Any:
-    """TorchScript cannot take symbolic sizes, so the Python that it would compile runs in its place."""
+    """Takes the place of `torch.jit.script`, and runs the Python as it is: TorchScript cannot take symbolic sizes."""
     if isinstance(obj, nn.Module):  # a class of its own, so that a copy of the module does not call the original
         kind, obj = type(obj), copy.copy(obj)
         obj.__class__ = type(kind.__name__, (kind,), {"forward": _script(kind.forward), "save": _save})
@@ -56,13 +56,19 @@ def _call(model: Any, args: Any, kwargs: Any) -> None:
 
 
 def _trace(func: Any, example_inputs: Any = None, *_: Any, example_kwarg_inputs: Any = None, **__: Any) -> Any:
-    """PyTorch's tracer would turn every size that oomcheck reads into a tensor."""
+    """Takes the place of `torch.jit.trace`, and calls the function once.
+
+    PyTorch's tracer would turn every size that oomcheck reads into a tensor.
+    """
     _call(func, example_inputs, example_kwarg_inputs)
     return _script(func)
 
 
 def _run_as_exported(model: Any, args: Any = None, kwargs: Any = None) -> None:
-    """An exporter calls the model in evaluation mode. The rest of its work needs real weights, and is on the host."""
+    """Calls the model in evaluation mode, as an exporter does.
+
+    The rest of an exporter's work needs real weights, and is on the host.
+    """
     if isinstance(model, nn.Module) and args is not None:
         modes = [(module, module.training) for module in model.modules()]
         try:
@@ -81,7 +87,7 @@ def _export_onnx(model: Any, args: Any = (), f: Any = None, *_: Any, kwargs: Any
 
 
 def _add_graph(writer: Any, model: Any, input_to_model: Any = None, *_: Any, **__: Any) -> None:
-    """A model that has been traced already is given no input."""
+    """Calls the model as TensorBoard's `add_graph` would. A model that has been traced already is given no input."""
     _run_as_exported(model, None if isinstance(input_to_model, list) and not input_to_model else input_to_model)
 
 
@@ -107,7 +113,10 @@ def keeping_rates(owners: Iterable[Any]) -> Iterator[None]:
 
 
 def _reduce_on_plateau(original: Any, scheduler: Any, *args: Any, **kwargs: Any) -> None:
-    """The rates that it sets follow a score, so a script that stops at a low rate branches on an unknown value."""
+    """Steps `ReduceLROnPlateau`, and marks the learning rates as unknown.
+
+    They follow a score, so a script that stops at a low rate branches on an unknown value.
+    """
     original(scheduler, *args, **kwargs)
     if wants_marks():
         for group in scheduler.optimizer.param_groups:
@@ -116,7 +125,10 @@ def _reduce_on_plateau(original: Any, scheduler: Any, *args: Any, **kwargs: Any)
 
 
 def _validate(original: Any, *args: Any, **kwargs: Any) -> None:
-    """An older torch checks a distribution's values with `all()`, where a newer one has an operator for checks."""
+    """Runs a distribution's checks of values so that they pass.
+
+    An older torch checks a distribution's values with `all()`, where a newer one has an operator for checks.
+    """
     all_along = torch.Tensor.all
 
     def passes(tensor: torch.Tensor, *dims: Any, **options: Any) -> torch.Tensor:

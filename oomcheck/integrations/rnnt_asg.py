@@ -18,7 +18,7 @@ _ASG = (
 
 
 class _Rnnt(torch.autograd.Function):
-    """As torchaudio's: the gradient is computed in forward, and scaled out of place in backward."""
+    """Allocates as torchaudio's loss does: the gradient is computed in forward, and scaled out of place in backward."""
 
     @staticmethod
     def forward(context: Any, logits: Tensor) -> Tensor:
@@ -39,14 +39,14 @@ def _reduced(costs: Tensor, reduction: str) -> Tensor:
 
 
 def rnnt_loss(logits: Tensor, *args: Any, reduction: str = "mean", **kwargs: Any) -> Tensor:
-    """Takes the arguments of `torchaudio.functional.rnnt_loss`."""
+    """Allocates what `torchaudio.functional.rnnt_loss` does, and takes the same arguments."""
     annotator().guess(stated("The RNN-T loss is counted by a rule that follows torchaudio's kernel."))
     with annotator().section("rnnt_loss", Category.LOSS):
         return _reduced(_Rnnt.apply(logits), args[5] if len(args) > 5 else reduction)
 
 
 def _one_frame(emissions: Tensor, sums: int) -> None:
-    """Every frame makes and frees the same temporaries: broadcast sums, and one inside logsumexp."""
+    """Makes and frees one frame's temporaries, the same in every frame: broadcast sums, and one inside logsumexp."""
     _, batch, classes = emissions.shape
     _held = [annotator().note(emissions.new_empty((batch, classes, classes)), _ASG) for _ in range(sums + 1)]
 
@@ -59,7 +59,7 @@ def _normalised(scores: Tensor, note: str = "") -> Tensor:
 
 
 class _Asg(torch.autograd.Function):
-    """As torch-asg's, for a batch whose lengths differ. Emissions are [time, batch, classes]."""
+    """Allocates as torch-asg's loss does, for a batch whose lengths differ. Emissions are [time, batch, classes]."""
 
     @staticmethod
     def forward(context: Any, emissions: Tensor, transitions: Tensor, labels: Any) -> Tensor:

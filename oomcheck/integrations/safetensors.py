@@ -18,13 +18,16 @@ from oomcheck.meta.values.reading import on_cpu
 from oomcheck.patching import patch, patch_on_import, when_imported, wrap_on_import
 
 _LISTED = "tensors without their bytes"
-"""The key of the metadata that has the dtype and shape of each."""
+"""The key of the metadata that has the dtype and shape of each tensor that was saved without its bytes."""
 _LARGEST_READ = 1 << 20
 """A floating-point tensor with more elements is taken for weights, and is not read."""
 
 
 def _save(original: Any, tensors: Mapping[str, Tensor], metadata: Mapping[str, str] | None = None) -> bytes:
-    """The real writer would hand our made-up addresses to Rust."""
+    """A file's bytes, which only list the tensors if any is traced.
+
+    The real writer would hand our made-up addresses to Rust.
+    """
     if not any(is_meta(local_part(tensor)) for tensor in tensors.values()):
         return original(tensors, metadata)
     listed = {name: [str(each.dtype).removeprefix("torch."), *map(hint, each.shape)] for name, each in tensors.items()}
@@ -40,7 +43,7 @@ def _save_file(tensors: Mapping[str, Tensor], filename: Any, metadata: Any = Non
 
 
 def _save_model(model: nn.Module, filename: Any, metadata: Any = None, **_: Any) -> None:
-    """Tied weights are written once."""
+    """Saves a model's state dict, with tied weights written once."""
     once = {id(tensor): (name, tensor.detach()) for name, tensor in model.state_dict(keep_vars=True).items()}
     _save_file(dict(once.values()), filename, metadata)
 

@@ -10,7 +10,7 @@ from oomcheck.patching import patch_on_import
 from oomcheck.tracing.annotator import annotator
 
 _DEFAULT_TOKENS = 16
-"""`SamplingParams.max_tokens`."""
+"""The default of `SamplingParams.max_tokens`."""
 
 
 class _Anything:

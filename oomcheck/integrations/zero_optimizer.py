@@ -16,7 +16,7 @@ _incoming: list[Iterator[dict[str, Any]]] = []
 
 
 def _state_of_rank(optimizer: Any, rank: int) -> dict[str, Any]:
-    """The state that this rank has for one weight, for each weight of another rank."""
+    """The state dict that another rank would send, with each weight's state modelled on one of this rank's."""
     own, example = next(iter(optimizer.optim.state.items()), (None, {}))
     weights, groups = list[Tensor](), []
     for group in optimizer._partition_parameters()[rank]:
@@ -41,6 +41,7 @@ def _consolidate(original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> No
 
 
 def _broadcast_object(original: Any, obj: Any, src_rank: int, **options: Any) -> Any:
+    """Receives another rank's state, and allocates the bytes in which it would arrive."""
     if src_rank == torch.distributed.get_rank() or not _incoming:
         return original(obj, src_rank, **options)
     received = next(_incoming[-1])

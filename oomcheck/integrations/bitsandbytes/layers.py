@@ -24,7 +24,7 @@ _SENTENCES = {
 
 
 class _Dequantising(torch.autograd.Function):
-    """Backward dequantises the weight again, and gives it no gradient."""
+    """A product with a quantised weight. Backward dequantises the weight again, and gives it no gradient."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
@@ -67,13 +67,13 @@ class Linear8bit(nn.Linear):
 
 
 def _is_linear(module: nn.Module) -> bool:
-    """GPT-2's Conv1D is a linear layer with its weight transposed."""
+    """Whether this is an `nn.Linear`, or GPT-2's Conv1D, which is one with its weight transposed."""
     kind = type(module)
     return kind is nn.Linear or (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D")
 
 
 def eligible_layers(model: Any) -> list[Any]:
-    """As transformers chooses them: every linear layer but the head, the last one and those with a shared weight."""
+    """The layers that transformers quantises: all linear ones but the head, the last and those sharing a weight."""
     uses = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
     head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
     layers = [module for module in model.modules() if _is_linear(module)][:-1]
@@ -81,7 +81,10 @@ def eligible_layers(model: Any) -> list[Any]:
 
 
 def _convert(layer: Any, kind: str, compute_dtype: torch.dtype, double: bool) -> None:
-    """Each weight visits the GPU in half precision to be quantised, unless the model waits to be sharded."""
+    """Turns a linear layer into a quantised one, in place.
+
+    Each weight visits the GPU in half precision to be quantised, unless the model waits to be sharded.
+    """
     weight = layer.weight.detach()
     if not isinstance(layer, nn.Linear):
         layer.in_features, layer.out_features = weight.shape
@@ -116,8 +119,11 @@ def load_quantised(model: nn.Module, layers: list[Any], kind: str, compute_dtype
 
 @contextmanager
 def stored_in_half(weights: Iterable[Tensor]) -> Iterator[None]:
-    """For a model that is built in its final dtypes. These fp32 weights are loaded in half precision, as they are
-    stored, and are then widened, as by peft's `prepare_model_for_kbit_training`."""
+    """Holds these fp32 weights in half precision inside the block, and widens them after it.
+
+    It is for a model that is built in its final dtypes. The weights are loaded in half precision, as they are stored,
+    and are then widened, as by peft's `prepare_model_for_kbit_training`.
+    """
     widened = [each for each in weights if each.dtype == torch.float32]
     for parameter in widened:
         parameter.data = parameter.data.half()

@@ -44,6 +44,7 @@ class SmallAdamW(Optimizer):
             annotator().guess(stated(PAGED))
 
     def _moment(self, weight: Tensor, bits: int) -> list[Tensor]:
+        """The values and the block scales of one of a weight's moments. Paged values take no room."""
         count = weight.numel()
         quantised = bits == 8 and count >= _LEAST_QUANTISED
         resident = 0 if self.paged and count >= _LEAST_PAGED else count

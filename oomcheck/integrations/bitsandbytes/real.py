@@ -26,7 +26,7 @@ from oomcheck.tracing.patches.data_ptr import NativeCalls
 
 
 class _NoLibrary:
-    """Each function succeeds at once."""
+    """Stands for the C library. Each of its functions succeeds at once."""
 
     compiled_with_cuda = True
 
@@ -39,7 +39,11 @@ _NO_OUTLIERS = doubt("LLM.int8() is taken to find no outlier columns, of which r
 
 def _as_rule(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def rule(*args: Any, **kwargs: Any) -> Any:
-        """The addresses that it takes go to a library that allocates nothing. Its one branch looks for outliers."""
+        """Runs the kernel's Python, and forgets the native calls and unknown branches that it makes.
+
+        The addresses that it takes go to a library that allocates nothing. Its one branch looks for outliers, and
+        becomes a bounded doubt.
+        """
         tracing = current()
         calls, branches = len(tracing.part(NativeCalls)), dict(tracing.unknowns.branches)
         try:
@@ -56,7 +60,10 @@ def _as_rule(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _register(register: Callable[..., Any], name: str, device: Any, *args: Any, **kwargs: Any) -> Any:
-    """bitsandbytes uses this only as a decorator. A kernel for CUDA takes the place of the default one."""
+    """Wraps the decorator `register_kernel`, so that a kernel becomes its operator's rule.
+
+    bitsandbytes uses it only as a decorator. A kernel for CUDA takes the place of the default one.
+    """
 
     def note(kernel: Callable[..., Any]) -> Any:
         if device == "cuda" or (device == "default" and name not in KERNELS):
@@ -67,7 +74,7 @@ def _register(register: Callable[..., Any], name: str, device: Any, *args: Any, 
 
 
 def _paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) -> Tensor:
-    """Managed memory is outside PyTorch's allocator."""
+    """A paged tensor that takes no room, since managed memory is outside PyTorch's allocator."""
     annotator().guess(stated(PAGED))
     with torch._C._DisableTorchDispatch():
         tensor = new_tensor(Layout(shape, dense_strides(shape), 0, dtype), Storage(None, None, Device.GPU), False)
@@ -76,7 +83,10 @@ def _paged(*shape: int, dtype: torch.dtype = torch.float32, device: Any = None) 
 
 
 def _fuses(choose: Callable[..., bool], *args: Any) -> bool:
-    """The choice between the fused 4-bit product and dequantising first is tuned by size. The second needs more."""
+    """Whether the fused 4-bit product is used, which is never at symbolic sizes.
+
+    The choice between that and dequantising first is tuned by size, and dequantising needs more.
+    """
     return not any(type(value) is torch.SymInt for value in args) and choose(*args)
 
 

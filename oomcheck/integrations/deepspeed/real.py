@@ -29,19 +29,23 @@ class _NoKernels:
 
 
 def _no_overflow(check: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
-    """The check still runs, since it makes a mask of every gradient."""
+    """Reports that no gradient overflowed. The check still runs, since it makes a mask of every gradient."""
     check(*args, **kwargs)
     return False
 
 
 def _available_memory(accelerator: Any, device_index: Any = None) -> int:
-    """ZeRO 1 and 2 flatten the weights on the card if there is room for a second copy, and else on the CPU."""
+    """The bytes that the traced job leaves free on its card.
+
+    ZeRO 1 and 2 flatten the weights on the card if there is room for a second copy, and else on the CPU.
+    """
     tracing = current()
     held = tracing.recorder.held[tracing.cards.current]
     return tracing.read_card("capacity_bytes") - tracing.gpu.overhead_bytes - held
 
 
 def _step(step: Callable[..., Any], engine: Any, *args: Any, **kwargs: Any) -> Any:
+    """Takes the engine's step, and raises a doubt if DeepSpeed skipped the update."""
     result = step(engine, *args, **kwargs)
     if not engine.was_step_applied():
         annotator().guess(

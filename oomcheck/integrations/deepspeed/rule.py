@@ -56,7 +56,7 @@ class Zero:
         )
 
     def after_backward(self, update: bool) -> None:
-        """Backward is over. With `update`, a step follows."""
+        """Finishes the reduction of gradients once backward is over. With `update`, a step follows."""
 
     def step(self) -> None:
         raise NotImplementedError
@@ -72,7 +72,7 @@ class Zero:
             self._owners.append(group)
 
     def _widen_gradient(self, master: Tensor) -> None:
-        """The partition's gradients are joined, and then cast to fp32."""
+        """Gives a master its gradient: the partition's gradients are joined, and then cast to fp32."""
         master.grad = _buffer(master.numel(), self._dtype, Category.GRADIENTS, "flat gradients").float()
         annotator().label(master.grad, Category.GRADIENTS, "fp32 gradients")
 
@@ -82,7 +82,7 @@ class Zero:
         group["params"], master.grad = [], None
 
     def _take_norm(self, largest: int) -> None:
-        """The gradient norm is taken in fp64, one tensor at a time."""
+        """Allocates and frees the workspace of the gradient norm, which is taken in fp64, one tensor at a time."""
         if self.masters:
             _buffer(largest, torch.float64, Category.WORKSPACE, "gradient norm")
 
@@ -97,7 +97,8 @@ class PartitionedOptimizer(Zero):
         for parameters, size, group in zip(self._groups, self._sizes, optimizer.param_groups, strict=True):
             self._flatten(parameters, size)
             self._add_master(self._share(size), group)
-        self._staging = _buffer(self._largest * spec.cpu_offload, dtype, Category.GRADIENTS, "offload buffer")
+        staged = self._largest if spec.cpu_offload else 0
+        self._staging = _buffer(staged, dtype, Category.GRADIENTS, "offload buffer")
         self._buckets: list[Tensor] = []
         self._largest_waiting = 0
         self._arriving: Tensor | None = None
@@ -106,7 +107,7 @@ class PartitionedOptimizer(Zero):
             parameter.register_post_accumulate_grad_hook(self._to_bucket)
 
     def _flatten(self, parameters: Sequence[Tensor], size: int) -> None:
-        """The weights are joined on the CPU, so the card never holds them twice."""
+        """Moves the weights into one flat buffer. They are joined on the CPU, so the card never holds them twice."""
         for parameter in parameters:
             torch.utils.swap_tensors(parameter, nn.Parameter(parameter.new_empty(()).expand(parameter.shape)))
         torch.cuda.empty_cache()
@@ -133,7 +134,7 @@ class PartitionedOptimizer(Zero):
         parameter.grad = None
 
     def _reduce(self) -> None:
-        """The bucket's slices are joined for one all-reduce, and the rank keeps those of its own partition."""
+        """Empties the bucket: its slices are joined for one all-reduce, and the rank keeps its own partition's."""
         if not self._filled:
             return
         _buffer(self._filled, self._dtype, Category.GRADIENTS, "copy of the reduce bucket")
@@ -202,6 +203,7 @@ class PartitionedWeights(Zero):
         )
 
     def _window_bytes(self, parameters: Sequence[Tensor]) -> int:
+        """The most bytes of weights that may be gathered at once, rounded up to 8 so that any dtype can view them."""
         sizes = [parameter.numel() * parameter.element_size() for parameter in parameters]
         whole = sum(size for size, p in zip(sizes, parameters, strict=True) if p.numel() < _PERSISTENT_BELOW)
         live = int(self._spec.max_live_parameters) * self._dtype.itemsize
@@ -226,7 +228,7 @@ class PartitionedWeights(Zero):
         parameter.grad = None
 
     def _reduce(self) -> None:
-        """As `__reduce_and_partition_ipg_grads` in stage3.py, which works on a copy of the gradients that wait."""
+        """Empties the bucket through a copy, as `__reduce_and_partition_ipg_grads` in stage3.py does."""
         with torch.cuda.stream(self._reducing):
             _buffer(self._filled, self._dtype, Category.GRADIENTS, "copy of the reduce bucket")
         self._filled = 0
@@ -251,7 +253,7 @@ class PartitionedWeights(Zero):
 
 
 def hidden_size(model: nn.Module) -> int:
-    """As transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize` finds it."""
+    """The model's hidden size, as transformers' `HfTrainerDeepSpeedConfig.trainer_config_finalize` finds it."""
     config = getattr(model, "config", None)
     parts = (config, getattr(config, "text_config", None))
     sizes = (getattr(part, "hidden_size", None) or max(getattr(part, "hidden_sizes", [0])) for part in parts)

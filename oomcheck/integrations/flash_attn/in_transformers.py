@@ -26,7 +26,10 @@ def _attend(
     target_dtype: torch.dtype | None = None,
     **kwargs: Any,
 ) -> Tensor:
-    """Tensors are [batch, length, heads, width]. Causality and windows change no allocation."""
+    """Takes the place of `_flash_attention_forward`.
+
+    Tensors are [batch, length, heads, width]. Causality and windows change no allocation.
+    """
     parts = [query_states, key_states, value_states]
     if target_dtype and query_states.dtype == torch.float32:
         parts = [part.to(target_dtype) for part in parts]
@@ -45,12 +48,12 @@ def _attend(
 
 
 def replace_kernel(module: Any) -> None:
-    """For `transformers.modeling_flash_attention_utils`."""
+    """Makes `transformers.modeling_flash_attention_utils` call PyTorch's kernel."""
     patch(module, "_flash_attention_forward", _attend)
 
 
 def _accept(model_class: type, is_supported: bool) -> str:
-    """The model and the card must be able to run it, though the package may be missing."""
+    """The implementation's name, if the model and the card can run it. The package may be missing."""
     if not is_supported:
         raise InputError(f"{model_class.__name__} does not support {NAME}", "Use sdpa or eager.", key=_KEY)
     if torch.cuda.get_device_capability() < (8, 0):
@@ -71,7 +74,7 @@ def _enable(model_class: Any, config: Any, **_: Any) -> Any:
 
 
 def skip_package_check(module: Any) -> None:
-    """For `transformers.modeling_utils`."""
+    """Makes `transformers.modeling_utils` accept `flash_attention_2` without the package."""
     if release_of("transformers") >= (4, 54):
         wrap(module, "PreTrainedModel._check_and_adjust_attn_implementation", _choose)
     else:

@@ -26,7 +26,10 @@ _VERSION = "2.8.3"
 
 
 def flash_attn_func(q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0.0, *args: Any, **options: Any) -> Tensor:
-    """Tensors are [batch, length, heads, width]. Scales, causality, windows and ALiBi change no allocation."""
+    """Attends with PyTorch's flash kernel.
+
+    Tensors are [batch, length, heads, width]. Scales, causality, windows and ALiBi change no allocation.
+    """
     if q.dtype not in (torch.float16, torch.bfloat16):
         raise RuntimeError("FlashAttention only support fp16 and bf16 data type")
     if torch.cuda.get_device_capability() < (8, 0):
@@ -65,7 +68,7 @@ def flash_attn_varlen_func(
     *args: Any,
     **options: Any,
 ) -> Tensor:
-    """Its buffers follow the total length, as those of one long sequence do."""
+    """Attends over packed sequences as over one long one, since the buffers follow the total length."""
     return flash_attn_func(q.unsqueeze(0), k.unsqueeze(0), v.unsqueeze(0), *args, **options).squeeze(0)
 
 
@@ -98,7 +101,10 @@ _MODULES: dict[str, dict[str, Any]] = {
 
 
 def _is_required_by_the_user() -> bool:
-    """An import in a `try`, or a library's, has another path for a missing package, which the real run may take."""
+    """Whether the running import is a statement of the user's, outside any `try` or `with`.
+
+    An import in a `try`, or a library's, has another path for a missing package, which the real run may take.
+    """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith((PACKAGE, "<frozen importlib._bootstrap")):
         frame = frame.f_back
@@ -113,7 +119,7 @@ def _is_required_by_the_user() -> bool:
 
 
 class _Missing(MetaPathFinder, Loader):
-    """Is asked last, and so only where the package is not installed."""
+    """Supplies the package's modules. It is asked last, and so only where the package is not installed."""
 
     is_for_all = False
 
@@ -131,7 +137,10 @@ def is_missed_in(output: str) -> bool:
 
 
 def supply_to_all() -> None:
-    """For the rest of this process. Libraries then take the path that they take where the package is installed."""
+    """Lets every import find the package, for the rest of this process.
+
+    Libraries then take the path that they take where the package is installed.
+    """
     _Missing.is_for_all = True
     for module in ("transformers.utils.import_utils", "transformers.utils"):
         patch_on_import(module, "is_flash_attn_2_available", lambda *_, **__: True)

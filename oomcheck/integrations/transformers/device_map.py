@@ -27,6 +27,7 @@ def only_card(device_map: Any) -> Any:
 
 
 def spread(model: nn.Module, device_map: Any, max_memory: dict[Any, Any] | None) -> None:
+    """Loads each part of the model onto the card that the map, or the strategy that it names, gives that part."""
     if isinstance(device_map, str):
         capacity = torch.cuda.get_device_properties(0).total_memory
         room = max_memory or {**dict.fromkeys(range(torch.cuda.device_count()), capacity), "cpu": 2**50}

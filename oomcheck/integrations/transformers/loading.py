@@ -35,7 +35,7 @@ def remote_code(allowed: bool) -> Iterator[None]:
 
 
 def _guard_remote_code(fetch: Any, name: Any, *args: Any, **kwargs: Any) -> Any:
-    """A factory's own `trust_remote_code=True` is not enough: the config must ask for it too."""
+    """Fetches a model's own code only if the config allows it. A factory's `trust_remote_code=True` is not enough."""
     if not _remote_code_allowed[-1]:
         remedy = "If you trust that code, set `trust_remote_code: true` beside it."
         raise InputError(f"{name} needs code of its own to run", remedy, key="model")
@@ -55,7 +55,7 @@ def dtype_key() -> str:
 
 
 def override_config(config: Any, changes: dict[str, Any]) -> None:
-    """A mapping given for a part's config changes that part, key by key."""
+    """Sets these attributes of a config. A mapping given for a part's config changes that part, key by key."""
     for name, value in changes.items():
         part = getattr(config, name, None)
         if isinstance(value, dict) and hasattr(part, "to_dict"):
@@ -65,7 +65,7 @@ def override_config(config: Any, changes: dict[str, Any]) -> None:
 
 
 def _quantize_as_asked(model: Any, asked: dict[str, Any]) -> None:
-    """`asked` holds the fields of a `BitsAndBytesConfig`."""
+    """Quantises the model's linear layers. `asked` holds the fields of a `BitsAndBytesConfig`."""
     if not (asked.get("load_in_4bit") or asked.get("load_in_8bit")):
         reason = (
             f"The factory loads a model quantised with {asked.get('quant_method')}, whose kernels cannot be traced."
@@ -96,6 +96,7 @@ def from_pretrained(cls: Any, name: Any, *args: Any, **options: Any) -> Any:
 
 
 def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
+    """Builds the model from its config, then quantises and places it as the options ask."""
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
     if hasattr(config, "to_dict"):
         config = copy.deepcopy(config)
@@ -133,7 +134,7 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
 
 
 def _is_own_argument(cls: Any, config: Any, name: str) -> bool:
-    """Such as BERT's `add_pooling_layer`."""
+    """Whether an option belongs to the model's constructor and not its config, as BERT's `add_pooling_layer` does."""
     return name in inspect.signature(cls.__init__).parameters and not hasattr(config, name)
 
 
