@@ -19,19 +19,21 @@ class Command:
     """`sys.argv[0]`. For a module it is `-m`, until `runpy` puts the module's file there."""
     arguments: tuple[str, ...] = ()
     python_options: tuple[str, ...] = ()
-    """Each as one word, such as `-O` or `-Wignore`."""
+    """The interpreter's options, each as one word, such as `-O` or `-Wignore`."""
     environment: dict[str, str] = field(default_factory=dict)
-    """From leading `NAME=value`."""
+    """The variables that leading `NAME=value` words set."""
 
     @property
     def needs_own_process(self) -> bool:
-        """Whether an interpreter that is already running cannot stand for it."""
+        """Whether an interpreter that is already running cannot run this command."""
         return self.kind == "program" or not _IDLE_OPTIONS.issuperset(self.python_options)
 
     @property
     def words(self) -> list[str]:
         """What follows `python` and its options, or the whole line of another program."""
-        return [self.program, *[self.target] * (self.kind in ("module", "code")), *self.arguments]
+        if self.kind in ("module", "code"):
+            return [self.program, self.target, *self.arguments]
+        return [self.program, *self.arguments]
 
 
 def bad_command(problem: str, remedy: str) -> InputError:

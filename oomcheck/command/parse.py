@@ -22,6 +22,7 @@ def parse_command(command: str | Sequence[str], folder: str, *, batch_size: int 
 
 
 def _take_assignments(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Splits off the leading `NAME=value` words, and drops wrappers such as `env` and `nohup`."""
     assigned, rest = {}, list(words)
     while rest and (_ASSIGNMENT.match(rest[0]) or os.path.basename(rest[0]) in _TRANSPARENT):
         name, is_assignment, value = rest[0].partition("=")

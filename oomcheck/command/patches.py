@@ -13,7 +13,7 @@ _HUNK = re.compile(r"^@@ -(\d+).*\n", re.MULTILINE)
 
 
 def read_text(path: str) -> str:
-    """With every byte and line end kept."""
+    """A file's text, with every byte and line end kept."""
     with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
         return file.read()
 
@@ -23,12 +23,12 @@ def _lines(text: str) -> list[str]:
 
 
 def diff_of(changes: Mapping[str, tuple[str, str]]) -> str:
-    """`changes` has the old and the new text of each file, by its path from the working folder."""
+    """A unified diff. `changes` has the old and the new text of each file, by its path from the working folder."""
     lines = (
         line
         for path, (old, new) in changes.items()
         # A tab ends a name that has spaces in it.
-        for end in ["\t" * (" " in path)]
+        for end in ["\t" if " " in path else ""]
         for line in difflib.unified_diff(_lines(old), _lines(new), f"a/{path}{end}", f"b/{path}{end}")
     )
     return "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
@@ -47,7 +47,7 @@ def patched(diff: str, folder: str = ".") -> dict[str, str]:
         hunks = _HUNK.split(body)[1:]
         for start, hunk in reversed(list(zip(hunks[::2], hunks[1::2], strict=True))):
             marked = [
-                (mark, text + end * (not cut))
+                (mark, text if cut else text + end)
                 for mark, text, end, cut in re.findall(r"^([ +-])(.*)(\n)(\\.*\n)?", hunk, re.M)
             ]
             old, at = [text for mark, text in marked if mark != "+"], max(int(start) - 1, 0)
@@ -59,7 +59,7 @@ def patched(diff: str, folder: str = ".") -> dict[str, str]:
 
 
 def apply_patch(diff: str) -> None:
-    """Call it only under a guard, which keeps the real files as they are."""
+    """Writes the patched files. Call it only under a guard, which keeps the real files as they are."""
     for path, text in patched(diff).items():
         with open(path, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
             file.write(text)

@@ -37,7 +37,7 @@ class SlurmJob(NamedTuple):
 
     @property
     def cards(self) -> tuple[str, int] | None:
-        """Their kind, or "" for any, and how many a node has."""
+        """The kind of card, or "" for any, and how many a node has. None if the job asks for no card."""
         flags = self.flags
         generic = next((each[4:] or "1" for each in (flags.gres or "").split(",") if each.startswith("gpu")), None)
         shares = (generic, 1), (flags.gpus_per_node, 1), (flags.gpus_per_task, self.tasks_per_node)
@@ -49,7 +49,7 @@ class SlurmJob(NamedTuple):
 
     @property
     def memory(self) -> int | None:
-        """The bytes of a node. `--mem=0` asks for all that it has, which is not known."""
+        """The bytes of main memory on a node, or None if not known, as with `--mem=0`, which asks for all of it."""
         processors = self.tasks_per_node * (_number(self.flags.cpus_per_task) or 1)
         shares = (self.flags.mem, 1), (self.flags.mem_per_gpu, self.cards[1] if self.cards else 1)
         for text, share in (*shares, (self.flags.mem_per_cpu, processors)):
@@ -59,7 +59,10 @@ class SlurmJob(NamedTuple):
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those of the first node. All nodes are called `localhost`, so that nothing looks for another machine."""
+        """The `SLURM_*` variables of the first node.
+
+        All nodes are called `localhost`, so that nothing looks for another machine.
+        """
         tasks, flags = self.nodes * self.tasks_per_node, self.flags
         variables = {
             **dict.fromkeys(("JOB_ID", "JOBID", "ARRAY_JOB_ID"), 1),
@@ -101,13 +104,14 @@ def directives(path: str) -> list[str]:
             for line in file:
                 if line.strip() and not line.lstrip().startswith("#"):
                     break
-                with contextlib.suppress(ValueError):  # an open quote
-                    flags += shlex.split(line[7:], comments=True) if line.startswith("#SBATCH") else []
+                if line.startswith("#SBATCH"):
+                    with contextlib.suppress(ValueError):  # an open quote
+                        flags += shlex.split(line[7:], comments=True)
     except OSError as error:
         raise bad_command(f"The job script {path} cannot be read: {error.strerror}.", "Correct the path.") from None
     return flags
 
 
 def _number(text: str | None) -> int | None:
-    """Of a range such as `2-4`, the first. The fewest nodes leave the largest shards."""
+    """The number that a flag starts with, as 2 for `2-4`. The fewest nodes leave the largest shards."""
     return int(found[0]) if (found := re.match(r"\d+", text or "")) else None

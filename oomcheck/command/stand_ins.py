@@ -27,6 +27,7 @@ def acts_elsewhere(name: str) -> InputError:
 
 
 def _sbatch(words: list[str]) -> None:
+    """Runs the job's script here and at once, with Slurm's variables set."""
     job = slurm.read_job(words)
     if not (job.words or job.flags.wrap):
         raise bad_command("`sbatch` is given no script.", "Name the script after its flags.")

@@ -48,7 +48,10 @@ def filled(text: str, batch_size: int | None) -> str:
 
 
 def _joined(words: Sequence[str]) -> str:
-    """An operator stays one, but after a flag, whose value it may be. So does the name of a variable that is set."""
+    """Quotes and joins words for a shell.
+
+    The name of a variable that is set stays bare. So does an operator, except after a flag, whose value it may be.
+    """
 
     def quoted(before: str, word: str) -> str:
         if assignment := re.fullmatch(r"(\w+=)(.+)", word, re.DOTALL):
@@ -60,6 +63,7 @@ def _joined(words: Sequence[str]) -> str:
 
 
 def _split(text: str) -> list[str]:
+    """The words of a command, with its variables expanded. Raises `_NeedsShell` unless it is one plain command."""
     text = text.strip()
     words: list[str] = []
     in_word, position = False, 0
