@@ -67,22 +67,26 @@ def job_settings(settings: "Settings") -> dict[str, Any]:
 
 
 def job_key(settings: "Settings", gpu: "Gpu") -> str:
+    """The key of a job's traces on cards of this kind."""
     return key_on_any_card(settings) + digest(json.dumps([gpu.capability, gpu.multiprocessors]).encode())[:_CARD_DIGITS]
 
 
 def rehearsal_key(settings: "Settings", gpu: "Gpu", run: ListedRun) -> str:
-    """Unlike a config's other traces, a rehearsal holds for its own batches alone, and may end at the time limit."""
+    """The key of a config's rehearsal on these batches.
+
+    Unlike a config's other traces, a rehearsal holds for its own batches alone, and may end at the time limit.
+    """
     job = job_key(settings, gpu)
     return digest(json.dumps([job, run, settings.trace_timeout]).encode()) + job[-_CARD_DIGITS:]
 
 
 def surveys_key(settings: "Settings", gpu: "Gpu") -> str:
-    """A survey goes on where it stopped, whatever time it is given now."""
+    """The job's key without its time limits, since a survey goes on where it stopped, whatever time it is given."""
     return job_key(settings.model_copy(update={"survey_timeout": 0, "trace_timeout": 0}), gpu)
 
 
 def key_on_any_card(settings: "Settings") -> str:
-    """The start of `job_key`."""
+    """The start of `job_key`, which covers the settings, the interpreter and oomcheck's own source."""
     variables = sorted(
         item for item in os.environ.items() if item[0].startswith(_NATIVE_VARIABLES) and item[0] not in VARIABLES
     )
@@ -92,6 +96,7 @@ def key_on_any_card(settings: "Settings") -> str:
 
 @cache
 def _own_source() -> str:
+    """A digest of the sizes and times of oomcheck's own files that can change a trace."""
     found = []
     for folder, below, names in os.walk(PACKAGE):
         below[:] = sorted(set(below) - {"__pycache__", *(_READERS_OF_TRACES if folder == PACKAGE else ())})
@@ -123,12 +128,12 @@ class CachedTrace:
 
 
 class TraceCache:
-    """Checks an entry's dependencies once in its lifetime, so make one for each check."""
+    """The folder of traces. It checks an entry's dependencies only once, so make a new one for each check."""
 
     def __init__(self, folder: Path | None = None, size_limit: int = SIZE_LIMIT) -> None:
         self.folder, self._size_limit = folder or default_folder(), size_limit
         self._entries: dict[str, list[CachedTrace]] = {}
-        self._verdicts: dict[str, bool] = {}
+        self._still_true: dict[str, bool] = {}
 
     def may_hold(self, start_of_key: str) -> bool:
         return any(path.name.startswith(start_of_key) for path in self._files())
@@ -191,15 +196,16 @@ class TraceCache:
             return []
 
     def _read_entry(self, path: Path) -> CachedTrace | None:
+        """The head of a cached trace, or None if it is damaged or anything that it depends on has changed."""
         with contextlib.suppress(*_DAMAGE), path.open("rb") as file:
             checksum, head = file.readline(), file.readline()
             if checksum.strip().decode() != digest(head):
                 return None
             about = json.loads(head)
             shared = digest(head[head.index(b'"dependencies":') :])
-            if shared not in self._verdicts:
-                self._verdicts[shared] = still_true(about["dependencies"])
-            if self._verdicts[shared]:
+            if shared not in self._still_true:
+                self._still_true[shared] = still_true(about["dependencies"])
+            if self._still_true[shared]:
                 nodes = [tuple(node) for node in about["nodes"]]
                 return CachedTrace(
                     path,

@@ -42,7 +42,7 @@ GRACE_SECONDS = 5
 
 
 class Tracer:
-    """Use it in a `with` block, which ends the worker."""
+    """Gets traces from the cache or from a worker. Use it in a `with` block, which ends the worker."""
 
     def __init__(self, cache: TraceCache | None = None, entry: str = TRACER, progress: Progress | None = None) -> None:
         self._cache, self._entry, self._progress = cache, entry, progress
@@ -64,12 +64,12 @@ class Tracer:
         self._wrapped = False
 
     def expect(self, settings: "Settings | None" = None) -> None:
-        """Like `prepare`, before the card or even the config is known."""
+        """Starts the worker unless the cache may have the trace, before the card or even the config is known."""
         if not (self._cache and self._cache.may_hold(key_on_any_card(settings) if settings else "")):
             self._started()
 
     def begin_check(self) -> None:
-        """The traces from now on are of another job, whose data is surveyed anew."""
+        """Notes that the next traces are of another job, whose data is surveyed anew."""
         self._checks += 1
 
     def prepare(self, settings: "Settings", gpu: "Gpu") -> None:
@@ -87,7 +87,7 @@ class Tracer:
         self._ahead[1].send(request)
 
     def anticipated(self, settings: "Settings", gpu: "Gpu") -> Trace | None:
-        """That trace, once. If it failed, asking for it with `trace` says why."""
+        """The trace that `anticipate` started, given only once. None if it failed; `trace` then says why."""
         if not self._ahead or self._ahead[0] != job_key(settings, gpu):
             return None
         key, worker = self._ahead
@@ -148,9 +148,10 @@ class Tracer:
         return self._worker
 
     def _started_for(self, request: dict[str, Any]) -> "_Worker":
-        """Scripts and `model` configs share no worker: a script's patches must come before the libraries' imports.
+        """A worker that can serve this request.
 
-        macOS guards a whole process from its start, so a script gets a new worker there.
+        Scripts and `model` configs share no worker: a script's patches must come before the libraries' imports. macOS
+        guards a whole process from its start, so a script gets a new worker there.
         """
         guard, is_script = request["guard"], request["is_script"]
         if self._ran_a_script is not None and self._ran_a_script != is_script:
@@ -235,7 +236,10 @@ class _Worker:
                     self._process.kill()
 
     def end(self) -> None:
-        """The worker ends its own forks. Giving its memory back takes a while, which nobody need wait for."""
+        """Tells the worker to end, which ends its own forks.
+
+        Giving its memory back takes a while, which nobody need wait for.
+        """
         self._process.terminate()
         for pipe in (self._requests, self._answers):
             with contextlib.suppress(OSError):
@@ -271,7 +275,10 @@ class _Worker:
         return cast(dict[str, Any], answer)
 
     def _death(self, timeout: float) -> TraceError:
-        """For the worker's own end, as in a library that it imports. It reports the end of a pass itself."""
+        """The error for a worker that has itself ended, as in a library that it imports.
+
+        The end of a pass is reported by the worker.
+        """
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self.kill()

@@ -36,7 +36,7 @@ def explain_death(death: ForkDied, timeout: float) -> TraceError:
 
 
 def _place(frames: Frames) -> str:
-    """The user's own line among the frames; failing that, a library's."""
+    """ " at FILE:LINE" for the user's own line among the frames; failing that, for a library's."""
     outside = [frame for frame in frames if not frame[0].startswith(("<", PACKAGE))]
     chosen = [frame for frame in outside if not in_library(frame[0])] or outside or frames
     return f" at {chosen[0][0]}:{chosen[0][1]}" if chosen else ""

@@ -17,7 +17,7 @@ _MOST_HASHED, _MOST_BYTES_HASHED = 500, fingerprints.LARGEST_HASHED
 
 
 class FilesRead:
-    """Leaves out what is below the `ignored` folders, and the temporary files that the job made itself."""
+    """The fingerprints of the files read, but for those below `ignored` and the job's own temporary files."""
 
     def __init__(self, ignored: tuple[str, ...] = ()) -> None:
         self.seen: dict[str, dict[str, str]] = {kind: {} for kind in KINDS}
@@ -43,7 +43,7 @@ class FilesRead:
             self._made.add(path)
 
     def lasting(self, found: dict[str, Any]) -> dict[str, Any]:
-        """Those of some paths that outlive the job."""
+        """The entries whose paths outlive the job."""
         return {path: value for path, value in dict(found).items() if self._counts(path)}
 
     def report(self) -> dict[str, dict[str, str]]:
@@ -60,9 +60,11 @@ class FilesRead:
         return not path
 
     def _is_hashed(self, path: str) -> bool:
+        """Whether a file is known by its content and not its status. If so, it is charged to the budget for hashing."""
         if self._candidates > _MOST_HASHED or path.startswith(_PROGRAMS) or in_library(path):
             return False
-        self._candidates += path not in self.seen["status"]
+        if path not in self.seen["status"]:
+            self._candidates += 1
         size = fingerprints.size_of(path)
         if fits := self._bytes_hashed + size <= _MOST_BYTES_HASHED:
             self._bytes_hashed += size

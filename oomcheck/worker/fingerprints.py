@@ -17,7 +17,7 @@ ABSENT = "absent"
 EVERY_VARIABLE = "="
 """Stands for the environment as a whole. No variable can have this name."""
 SHELL_VARIABLES = ("_", "OLDPWD", "SHLVL")
-"""They differ from one command to the next, and are only read by code that goes through every variable."""
+"""Variables that differ from one command to the next, and are only read by code that goes through all of them."""
 _stat, _listdir, _readlink = os.stat, os.listdir, os.readlink  # the worker wraps these to see what the job looks at
 
 
@@ -26,7 +26,7 @@ def digest(data: bytes) -> str:
 
 
 def of_text(text: str | None) -> str:
-    """Hashed, because the environment holds secrets."""
+    """The fingerprint of a text. It is hashed, because the environment holds secrets."""
     return ABSENT if text is None else digest(text.encode(errors="surrogateescape"))
 
 
@@ -109,6 +109,7 @@ NOTHING: Mapping[str, Any] = {
 
 
 def still_true(dependencies: Mapping[str, Any]) -> bool:
+    """Whether nothing that a trace depended on has changed."""
     used_network = dependencies["network"]
     if used_network and not 0 <= time.time() - used_network < NETWORK_LIFETIME_SECONDS:
         return False

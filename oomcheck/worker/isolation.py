@@ -29,7 +29,7 @@ class _Outcome(NamedTuple):
     dependencies: dict[str, Any]
     imported: list[str]
     listed_for_imports: dict[str, int] | None
-    """None if the pass had no witness."""
+    """How often each folder was listed to find modules, or None if the pass had no witness."""
     old_libraries: dict[str, str]
 
 
@@ -51,7 +51,7 @@ class WorkerIsolation(forks.Isolation):
         """
         self._reads, self._send, self._guard, self._supervisor = reads, send, guard, supervisor
         self.witnessed = witnessed
-        """Turns false if the system allows no witness."""
+        """Whether passes get a witness. It turns false if the system allows none."""
         self._deadline = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # shared, so that a pass can move it
         self._deadline.value = time.monotonic() + seconds
         self._imported_by_passes = imported_by_passes
@@ -63,11 +63,13 @@ class WorkerIsolation(forks.Isolation):
         self.old_libraries: dict[str, str] = {}
 
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
+        """Imports the large libraries that the job needs, unless a module of the user's has an installed one's name."""
         self._imports_ahead = not any(self._reads.unnoticed(preload.hides_a_library, file) for file in files)
         if self._imports_ahead:
             preload.import_libraries([*modules, *(name for file in files for name in preload.leading_imports(file))])
 
     def run(self, work: Callable[[], T]) -> T:
+        """Runs one pass in a fork, adds what it read to `dependencies`, and returns its result or raises its error."""
         if self._imports_ahead:
             preload.import_libraries(self._imported_by_passes)
         self._reads.note_modules()
@@ -93,9 +95,11 @@ class WorkerIsolation(forks.Isolation):
         return cast(T, done.result)
 
     def report(self, stage: str, done: int, total: int | None, *, untimed: bool = False) -> None:
+        """Sends a pass's progress now and then. With `untimed`, the stage's time does not count against the limit."""
         now, (last_stage, last_time) = time.monotonic(), self._reported
         if os.getpid() == self._pass and (stage != last_stage or now - last_time > _SECONDS_BETWEEN_REPORTS):
-            self._deadline.value += now - last_time if untimed and stage == last_stage else 0
+            if untimed and stage == last_stage:
+                self._deadline.value += now - last_time
             self._reported = stage, now
             self._send(stage, done, total)
 

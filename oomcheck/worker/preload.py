@@ -18,12 +18,15 @@ LIBRARIES = frozenset({
     "accelerate", "datasets", "diffusers", "lightning", "pandas", "peft", "pytorch_lightning", "scipy", "sklearn",
     "sympy", "timm", "torch", "torchaudio", "torchmetrics", "torchvision", "transformers", "trl",
 })  # fmt: skip
-"""Slow to import, and known to start no process and to write no file as they are imported."""
+"""Libraries that are slow to import, and known to start no process and to write no file as they are imported."""
 _PREPARES_IMPORTS = ("environ", "putenv", "dotenv", "sys.path", "sys.modules")
 
 
 def import_libraries(names: Iterable[str]) -> None:
-    """A name is a module, or `module:attribute` for a library that imports its parts on first use."""
+    """Imports those of the names that belong to `LIBRARIES`.
+
+    A name is a module, or `module:attribute` for a library that imports its parts on first use.
+    """
     wanted = [name for name in names if name not in sys.modules and name.replace(":", ".").split(".")[0] in LIBRARIES]
     if not wanted:
         return
@@ -62,7 +65,7 @@ def leading_imports(file: str) -> list[str]:
 
 
 def _imports(path: Path, seen: set[Path]) -> Iterator[str | None]:
-    """Yields None at a statement that changes the environment or the search path."""
+    """Yields what a file imports at its top level, and None where it changes the environment or the search path."""
     seen.add(path)
     try:
         statements = ast.parse(path.read_bytes()).body

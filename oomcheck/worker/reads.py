@@ -30,7 +30,7 @@ _WRITING = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 
 
 class Reads:
-    """Each thing is noted as it was when first read, so an edit during the trace is not missed."""
+    """What the worker has read, each thing as it was when first read, so an edit during the trace is not missed."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = dict(environment)
@@ -49,11 +49,14 @@ class Reads:
         self._local = threading.local()
 
     def watch(self) -> None:
-        """Lasts as long as the process."""
+        """Installs the hooks that note what is read. They last as long as the process."""
         library_folders()
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            """Every `id()` and every look at a frame comes here, and a plain function is the quickest to call."""
+            """Passes on the events that matter.
+
+            Every `id()` and every look at a frame comes here, and a plain function is the quickest to call.
+            """
             if event in _EVENTS:
                 self._audit(event, arguments)
 
@@ -65,7 +68,10 @@ class Reads:
         _compile_user_code_afresh()
 
     def begin_pass(self) -> None:
-        """Call it in the fork, before the guard. The pass's own forks, such as loader workers, report to it."""
+        """Opens the file through which a pass's own forks, such as loader workers, report the variables they read.
+
+        Call it in the fork, before the guard.
+        """
         self._pass, self._from_forks = os.getpid(), self.unnoticed(tempfile.TemporaryFile, "a+b", 0)
 
     def leave_files_to_a_witness(self) -> None:
@@ -160,7 +166,10 @@ class Reads:
             self._local.busy = before
 
     def _watch_stat(self) -> None:
-        """`os.path.exists` and its kin raise no audit event, and native readers often follow them."""
+        """Notes each path given to `os.stat`.
+
+        `os.path.exists` and its kin raise no audit event, and native readers often follow them.
+        """
         real = os.stat
 
         def stat(path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
@@ -174,7 +183,7 @@ class Reads:
                 supporters.add(os.stat)
 
     def _watch_links(self) -> None:
-        """Code that resolves a path opens the target, and so the link itself shows nowhere else."""
+        """Notes the links that are read. Code that resolves a path opens the target, so the link shows nowhere else."""
 
         def noting(real: Callable[..., Any], path: Any, *, dir_fd: int | None = None) -> Any:
             if dir_fd is None and not in_library(os.fsdecode(path)):
@@ -234,7 +243,7 @@ def _started_by_the_user(innermost: FrameType) -> bool:
 
 
 def _namespace(module: object) -> Mapping[str, Any]:
-    """Without waking a lazy module."""
+    """A module's `__dict__`, read without waking a lazy module."""
     try:
         return cast(Mapping[str, Any], object.__getattribute__(module, "__dict__"))
     except AttributeError:
@@ -242,7 +251,10 @@ def _namespace(module: object) -> Mapping[str, Any]:
 
 
 def _compile_user_code_afresh() -> None:
-    """A .pyc file hides an edit of the same size within the same second, and would litter the user's folders."""
+    """Makes imports of the user's code pass over .pyc files.
+
+    A .pyc file hides an edit of the same size within the same second, and would litter the user's folders.
+    """
     real = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -41,7 +41,7 @@ class _Ended(BaseException):
 
 
 def main(entry: str, parent: int) -> NoReturn:
-    """`entry` is `module:function`, the tracer."""
+    """Serves requests until the worker is told to end. `entry` is `module:function`, the tracer."""
     with contextlib.suppress(_Ended):
         _work(entry, parent)
     os._exit(0)
@@ -101,6 +101,7 @@ class _Server:
             _send(self._answers, message)
 
     def _trace(self, request: dict[str, Any]) -> tuple[dict[str, Any], Trace]:
+        """The dependencies and the trace for a request. A factory that the guard stops is run again without it."""
         from oomcheck.config.settings import Settings
         from oomcheck.gpus.gpu import Gpu
 
@@ -170,7 +171,10 @@ def _explain(error: Exception, timeout: float) -> TraceError:
 
 
 def _take_pipes() -> tuple[TextIO, TextIO]:
-    """Afterwards the model reads nothing from standard input, and all that it prints goes to standard error."""
+    """Takes standard input and output for the requests and the answers.
+
+    Afterwards the model reads nothing from standard input, and all that it prints goes to standard error.
+    """
     requests = os.fdopen(os.dup(0), "r", encoding="utf-8")
     answers = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -198,7 +202,10 @@ def _follow(parent: int) -> None:
 
 
 def _import_quickly(entry: str) -> Callable[..., Any]:
-    """Imports make a great many objects and no garbage, so collecting during or after them only costs time."""
+    """Imports `module:function` with the garbage collector off.
+
+    Imports make a great many objects and no garbage, so collecting during or after them only costs time.
+    """
     gc.disable()
     module, name = entry.split(":")
     tracer = getattr(import_module(module), name)

@@ -13,7 +13,7 @@ class Surveys(NamedTuple):
     dependencies: Mapping[str, Any] = NOTHING
 
     def of_headers(self) -> "Surveys":
-        """The part that also holds for the same command with a setting changed."""
+        """The surveys of headers alone, which also hold for the same command with a setting changed."""
         shelved = {name: item for name, item in self.shelved.items() if name.startswith(OF_HEADERS)}
         return Surveys(shelved, self.dependencies) if shelved else Surveys()
 
@@ -23,7 +23,7 @@ class Surveys(NamedTuple):
         return {"shelved": shelved, "dependencies": self.dependencies}
 
     def with_earlier(self, plain: Mapping[str, Any] | None) -> "Surveys":
-        """Adds those of an earlier check, as `to_plain` gave them."""
+        """Adds the surveys of an earlier check, as `to_plain` gave them."""
         if plain is None:
             return self
         earlier = {EARLIER + name: base64.b64decode(item) for name, item in plain["shelved"].items()}

@@ -19,7 +19,10 @@ _KINDS = {
 
 
 class Witness:
-    """Runs in the supervisor, outside the guard, and so sees the real files and not what the pass wrote over them."""
+    """Collects a pass's dependencies from its system calls.
+
+    It runs in the supervisor, outside the guard, and so sees the real files and not what the pass wrote over them.
+    """
 
     calls: tuple[str, ...] = ("openat", "mkdirat", "connect", *_KINDS)
 
@@ -30,7 +33,7 @@ class Witness:
         self._blind = False
 
     def answer(self, call: Call) -> None:
-        """Never stands in a call's way."""
+        """Notes what a call looks at, and always lets it go ahead."""
         try:
             self._note(call)
         except PermissionError:  # The process lets nobody read its memory.
@@ -61,13 +64,13 @@ class Witness:
             self._files.note_made(call.path)
 
     def _is_server(self, address: str | None) -> bool:
-        """Whether data may come from there. The pass's own sockets are in folders of their own in scratch."""
+        """Whether data may come from this address. The pass's own sockets are in folders of their own in scratch."""
         if address is None or address.startswith("\0"):
             return True
         return os.access(address, os.F_OK) and not os.path.dirname(address).startswith(f"{self._scratch}/")
 
     def _note_file(self, kind: str, path: str, call: Call) -> None:
-        """Where there is none, a link that the pass made in its overlay can lead to a real one."""
+        """Notes a path. If no real file is there, also notes where a link that the pass made in its overlay leads."""
         if not self._files.note(kind, path):
             return
         with contextlib.suppress(OSError):
