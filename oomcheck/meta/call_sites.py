@@ -14,14 +14,15 @@ from oomcheck.locations import PACKAGE, is_users
 
 _OURS = (str(Path(torch.__file__).parent) + os.sep, PACKAGE, "<")
 _DISPATCH = tuple(str(Path(torch.__file__).parent / name) for name in ("_dynamo", "_compile.py", "_tensor.py"))
-"""These stand between a tensor's method and the dispatch mode."""
+"""The files of PyTorch that stand between a tensor's method and the dispatch mode."""
 _STANDARD = os.path.dirname(os.__file__)
 OUTERMOST: list[CodeType] = []
-"""Functions that start a job. The frames above one are the caller's. It is no set, since hashing code is slow."""
+"""The code of the functions that start a job, whose callers are no part of it. A list, since hashing code is slow."""
 
 
 @cache
 def is_foreign(filename: str) -> bool:
+    """Whether a file is the user's or a library's, and not part of torch, oomcheck or the standard library."""
     return not filename.startswith(_OURS) and ("site-packages" in filename or not filename.startswith(_STANDARD))
 
 
@@ -58,6 +59,7 @@ def caller() -> FrameType:
 
 
 def _asking_frame() -> FrameType | None:
+    """The frame that called into oomcheck, past PyTorch's dispatch, or None if it is not the user's own code."""
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith((PACKAGE, *_DISPATCH)) and frame.f_back:
         frame = frame.f_back
@@ -70,19 +72,20 @@ def asked_by_user() -> bool:
 
 
 def asking_line() -> str:
-    """The line of that call, or ""."""
+    """The `file:line` of the user's code that called what is running in oomcheck, or "" if a library did."""
     return f"{frame.f_code.co_filename}:{frame.f_lineno}" if (frame := _asking_frame()) else ""
 
 
 def current_instruction() -> int:
-    """Where in its function that line stands. It tells the two tests of `a > 0 and b < 0` apart."""
+    """The bytecode offset at which `current_line` stands. It tells the two tests of `a > 0 and b < 0` apart."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_foreign(frame.f_code.co_filename):
         frame = frame.f_back
     if frame is None:
         return 0
     # Python 3.11 moves a call into the instruction before it once the code has run a few times.
-    return frame.f_lasti + 4 * (frame.f_code.co_code[frame.f_lasti] == dis.opmap.get("PRECALL"))
+    is_moved = frame.f_code.co_code[frame.f_lasti] == dis.opmap.get("PRECALL")
+    return frame.f_lasti + 4 if is_moved else frame.f_lasti
 
 
 def failing_line(error: BaseException) -> str:
@@ -94,7 +97,7 @@ def failing_line(error: BaseException) -> str:
 
 
 def is_deliberate(error: BaseException) -> bool:
-    """Whether the job's own code raised it, as a check of its data does."""
+    """Whether an error comes from a `raise`, an assertion or an exit in the job, as from a check of its data."""
     frames = traceback.extract_tb(error.__traceback__)
     checked = frames[-1].name in ("_check_with", "_assert") or isinstance(error, AssertionError | SystemExit)
     return checked or (is_foreign(frames[-1].filename) and (frames[-1].line or "").startswith("raise"))

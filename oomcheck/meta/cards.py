@@ -15,24 +15,24 @@ def card_of(tensor: Tensor) -> int:
 
 
 def card_named(device: torch.device | str | int | None) -> int:
-    """`cuda` with no index is the current card."""
+    """The index of the card that a device names. `cuda` with no index is the current card."""
     index = device if device is None or isinstance(device, int) else torch.device(device).index
     return index if index is not None else slot.tracing.cards.current if slot.tracing else 0
 
 
 def note_context(device: torch.device | str | int | None) -> None:
-    """For a call that makes a CUDA context on a card, and no tensor."""
+    """Notes the first line that makes a CUDA context on the first card without making a tensor."""
     if slot.tracing and not card_named(device):
         slot.tracing.cards.context_line = slot.tracing.cards.context_line or current_line()
 
 
 def running_card() -> torch.device:
-    """That of the operator which is being traced."""
+    """The card of the operator that is being traced."""
     return torch.device("cuda", slot.tracing.recorder.card if slot.tracing else 0)
 
 
 def follow(tracing: Tracing, tensors: Sequence[Tensor], device: torch.device | None) -> None:
-    """Tells the recorder where an operator runs. One that C++ gives only the meta device stays on the latest card."""
+    """Tells the recorder which card an operator runs on. If C++ gives only the meta device, the latest card stays."""
     recorder = tracing.recorder
     if device is not None and device.type == "cuda":
         recorder.card = card_named(device)

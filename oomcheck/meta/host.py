@@ -15,7 +15,7 @@ class Host:
     held: int = 0
     most: int = 0
     line: str = ""
-    """The code that brought it to the most."""
+    """The line at which `held` reached `most`."""
     queued: int = 0
     """What the workers of the loaders keep ready."""
 
@@ -26,7 +26,10 @@ class Host:
 
     @contextmanager
     def piecewise(self) -> Iterator[None]:
-        """For work that really holds only a piece at a time of what is traced whole. What it leaves still counts."""
+        """Leaves the peak of a block out of `most`, though what the block leaves behind still counts.
+
+        It is for work that really holds only a piece at a time of what is traced whole.
+        """
         before = self.most, self.line
         yield
         if self.held <= before[0]:

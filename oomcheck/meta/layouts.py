@@ -44,6 +44,7 @@ def dense_strides(shape: Sequence[Size], order: Sequence[int] | None = None) -> 
 
 
 def format_order(rank: int, memory_format: torch.memory_format | None) -> Sequence[int]:
+    """The dimensions from the fastest to the slowest in a memory format."""
     if memory_format in (torch.channels_last, torch.channels_last_3d):
         return (1, *range(rank - 1, 1, -1), 0)
     return range(rank - 1, -1, -1)

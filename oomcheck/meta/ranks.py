@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Siblings:
-    """Those on the same machine."""
+    """The other ranks on the same machine."""
 
     count: int = 0
     """How many other ranks run on this machine."""
     variables: dict[str, str] = field(default_factory=dict)
-    """Those that the second rank starts with, if a framework starts the script again for it."""
+    """The environment variables of the second rank, if a framework starts the script again for it."""
     first_visible: str = ""
     """The first card in `CUDA_VISIBLE_DEVICES` at the end of the pass, since a script may give each rank its own."""
     spawned_at: int = 0
@@ -24,7 +24,7 @@ class Siblings:
     loads_late: bool = False
     """Whether a checkpoint is loaded onto a card once training has begun."""
     singled_out: dict[str, int] = field(default_factory=dict)
-    """By the test that may do so, a rank that is treated otherwise than the first."""
+    """Each rank that a test may treat otherwise than the first, by that test."""
     peak: int = 0
     """The most bytes that the traced rank's tensors have taken."""
 
@@ -33,9 +33,9 @@ class Siblings:
 class Ranks:
     own: int = 0
     count: int = 1
-    """The size of its process group."""
+    """The size of the traced rank's process group."""
     launched: int = 1
-    """How many ranks its launcher starts."""
+    """How many ranks the job's launcher starts."""
     groups: dict[str, bool] = field(default_factory=dict)
     """For each process group that is known, by its name: whether NCCL has a communicator for it."""
     peers: set[int] = field(default_factory=set)

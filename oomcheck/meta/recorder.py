@@ -16,7 +16,7 @@ from oomcheck.trace.format import Action, Certainty
 from oomcheck.trace.labels import Category, Phase
 
 FIRST_NUMBER = "first sequence number"
-"""In the metadata of an autograd node that was given another."""
+"""The key in an autograd node's metadata for its original sequence number, if it was given another."""
 
 
 class Site(NamedTuple):
@@ -49,10 +49,11 @@ class RecordedAllocation:
         """A name that does not depend on the path taken, such as a parameter's for its gradient."""
         self.same_as: RecordedAllocation | None = None
         self.followers: Sequence[RecordedAllocation] = ()
-        """Those of skipped iterations that piled up after this one. They are freed with it."""
+        """The allocations of skipped iterations that piled up after this one. They are freed with it."""
 
     @property
     def actual(self) -> "RecordedAllocation":
+        """The allocation that really holds this one's memory, at the end of the chain of `same_as`."""
         return self.same_as.actual if self.same_as else self
 
 
@@ -80,7 +81,7 @@ def made_in(events: Events) -> list[RecordedAllocation]:
 
 
 def block_bytes(allocation: RecordedAllocation) -> int:
-    """What `torch.cuda.memory_allocated()` counts for it, at the least."""
+    """The bytes that `torch.cuda.memory_allocated()` counts for an allocation, at the least."""
     request = allocation.request
     return 0 if request.certainty == _TRIAL else int(-(-hint(request.size) // 512) * 512)
 
@@ -109,12 +110,12 @@ class Recorder:
         self.held, self.most_held = Counter[int](), Counter[int]()
         """By card: what the tensors that are alive take at the traced shape, and the most so far."""
         self.most_ever_held = 0
-        """On any card. The job can reset `most_held`, and not this."""
+        """The most bytes that any one card has held. The job can reset `most_held`, and not this."""
 
     def begin(self, at: int | None = None) -> int:
         """Starts the next program, and gives its index.
 
-        With `at`, it takes over the present one's events from there.
+        With `at`, the new program takes over the present one's events from that position.
         """
         index, before = len(self.programs), self.events
         self.events = [] if at is None else before[at:]
@@ -135,7 +136,7 @@ class Recorder:
             self.most_held[card], self.most_ever_held = held, max(held, self.most_ever_held)
 
     def repeat(self, earlier: RecordedAllocation, request: Request) -> RecordedAllocation:
-        """Takes down another allocation by the code that made this one."""
+        """Takes down another allocation by the code that made `earlier`."""
         allocation = object.__new__(RecordedAllocation)
         allocation.__dict__ = vars(earlier) | _FRESH
         allocation.request, allocation.made_in = request, len(self.programs) - 1
@@ -188,7 +189,7 @@ class Recorder:
             self._forward_sites[number] = self._site()
 
     def move_newest_node(self, site: Site) -> None:
-        """Takes the newest autograd node to have been made there."""
+        """Takes the newest autograd node to have been made at `site`."""
         self._forward_sites[torch._C._autograd._get_sequence_nr() - 1] = site
 
     def allocate(self, request: Request) -> RecordedAllocation:
@@ -201,6 +202,7 @@ class Recorder:
         return self._enter(RecordedAllocation(request, site or self._site(), self, number))
 
     def free(self, allocation: RecordedAllocation) -> None:
+        """Takes down a free, or merges two allocations if `offer_reuse` has just paired them."""
         allocation = allocation.actual
         self.held[allocation.card] -= block_bytes(allocation)
         if (
@@ -222,7 +224,7 @@ class Recorder:
         self._reusable = old.actual, new
 
     def _handle_of_thread(self) -> int:
-        """cuBLAS's handles are pooled, so a thread gets one that a thread which has ended gave back."""
+        """The number of this thread's cuBLAS handle. Handles are pooled, so that of an ended thread is used again."""
         thread, owners = threading.current_thread(), self._handle_owners
         if thread not in owners:
             free = next((index for index, owner in enumerate(owners) if not owner.is_alive()), len(owners))
@@ -230,7 +232,10 @@ class Recorder:
         return owners.index(thread)
 
     def use_cublas(self, light: bool) -> None:
-        """Each thread keeps workspaces for each stream, and backward runs in a thread of its own."""
+        """Allocates the cuBLAS workspaces that a call needs, unless they exist.
+
+        Each thread keeps workspaces for each stream, and backward runs in a thread of its own.
+        """
         for index, size in enumerate(self._cublas_workspaces(light)):
             handle = (
                 -1 if in_backward() else self._handle_of_thread(),
@@ -250,7 +255,8 @@ class Recorder:
             yield
         finally:
             for allocation in made_in(self.events[start:]):
-                self.held[allocation.card] -= block_bytes(allocation) if allocation.freed_in is None else 0
+                if allocation.freed_in is None:
+                    self.held[allocation.card] -= block_bytes(allocation)
                 allocation.request = allocation.request._replace(size=0)
 
     def empty_cache(self) -> None:

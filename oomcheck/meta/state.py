@@ -30,7 +30,7 @@ class Cards:
     is_count_known: bool = False
     current: int = 0
     is_chosen: bool = False
-    """Whether the job has set the current one."""
+    """Whether the job has set the current card."""
     are_several_used: bool = False
     """Whether any operator has run on another card than the first."""
     context_line: str = ""
@@ -47,7 +47,7 @@ class Tracing:
     ledger: Ledger
     """The recorder, or a ledger of its own while an operator's rule runs."""
     guesses: dict[Guess, Any] = field(default_factory=dict)
-    """Each with the most bytes that it could add, perhaps symbolic, or with None."""
+    """The guesses made so far, each with the most bytes that it could add, perhaps symbolic, or with None."""
     unknowns: Unknowns = field(default_factory=Unknowns)
     cards: Cards = field(default_factory=Cards)
     host: Host = field(default_factory=Host)
@@ -91,7 +91,7 @@ class Tracing:
 
     @contextmanager
     def making_batches(self) -> Iterator[None]:
-        """Inside it, `fetching` holds."""
+        """Sets `fetching` for the length of a block."""
         before, self.fetching = self.fetching, True
         try:
             yield
@@ -100,10 +100,14 @@ class Tracing:
 
     @property
     def decides_draws(self) -> bool:
-        """A script's own loop may be making data, so its draws are real."""
+        """Whether the pass chooses how random draws come out.
+
+        A script's own loop may be making data, so its draws are real.
+        """
         return self.started and (self.unknowns.draws_shape_batches or not self.fetching) and not self.is_steered
 
     def branch(self, line: str, usual: bool) -> bool:
+        """The side that this pass takes of a branch on an unknown value: `usual`, unless flipped or steered."""
         self.unknowns.guess_count += 1
         if self.unknowns.steer and self.is_steered:
             return self.unknowns.steer(line, usual)

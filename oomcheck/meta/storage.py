@@ -27,7 +27,10 @@ _MOST_LAYOUTS = 4096
 
 
 def is_meta(tensor: Tensor) -> bool:
-    """The truth, whatever `Tensor.is_meta` is made to say. A function mode or a subclass would ask that again."""
+    """Whether a tensor is really a meta one, whatever `Tensor.is_meta` is made to say.
+
+    Function modes and subclasses are turned off, since they would ask the patched property again.
+    """
     if not has_torch_function_unary(tensor):
         return _is_meta(tensor)
     with torch._C.DisableTorchFunction():
@@ -71,11 +74,14 @@ class Storage:
         self.selected_from: Any = None
         """A known tensor that holds every value of this one."""
         self.joined_along: int | None = None
-        """The axis, if `cat` made it."""
+        """The axis along which `cat` made this storage, if it did."""
         self.flat_weights, self.host_bytes = False, 0
 
     def note_use(self, recorder: Recorder) -> None:
-        """An operator is about to read it. A global cache may have kept it from an earlier pass in this process."""
+        """Tells the recorder that an operator is about to read this storage.
+
+        If a global cache has kept the storage from an earlier pass in this process, it is allocated anew.
+        """
         if self.ledger is recorder:
             if recorder.on_use and self.allocation is not None and self.allocation.escapes:
                 recorder.on_use(self.allocation)
@@ -85,7 +91,7 @@ class Storage:
             self.ledger, self.allocation = recorder, recorder.allocate(plain)
 
     def take_host_memory(self, layout: Layout) -> "Storage":
-        """For one that the job itself gets, and that stands for a tensor on the CPU."""
+        """Counts this storage as host memory if it stands for a CPU tensor that the job itself gets. Returns it."""
         if self.device is Device.CPU and slot.tracing and slot.tracing.ledger is slot.tracing.recorder:
             self.host_bytes = hint(layout.nbytes)
             slot.tracing.host.hold(self.host_bytes)
@@ -169,6 +175,7 @@ def adopt(tensor: Tensor, donor: Tensor) -> Tensor:
 
 
 def new_view(base: Tensor, layout: Layout) -> Tensor:
+    """A view of the storage of `base` with this layout, whose dtype may differ."""
     if layout.dtype == base.dtype:
         return base.as_strided(layout.shape, layout.strides, layout.offset)
     view = torch.empty(0, dtype=layout.dtype, device=META)

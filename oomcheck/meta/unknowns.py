@@ -30,11 +30,11 @@ class Unknowns:
     guess_count: int = 0
     """How often an unknown value has been given a stand-in."""
     draw_count: int = 0
-    """How many of those were random draws of the user's own loop, whose values are real."""
+    """How many in `guess_count` were random draws of the user's own loop, whose values are real."""
     landed_in: int = -1
     """The program that followed the latest jump."""
     numbers_read: int = 0
-    """How often one has been read out of a tensor."""
+    """How often an unknown number, or a choice among experts, has been read out of a tensor."""
     values_read: int = 0
     """How often the values of a tensor have been looked at, for whatever reason."""
     readings: list[Any] | None = None
@@ -48,8 +48,9 @@ class Unknowns:
     parsed: Any = None
     """The unknown integers whose types were last asked for, with the place that asked, until the next operator."""
     sizing_lines: set[str] = field(default_factory=set)
-    """Those that have read an integer which the user's own loop then gave to an operator, perhaps as a size."""
+    """The lines that read an unknown integer which the user's loop then gave to an operator, perhaps as a size."""
 
     def bound_at(self, line: str) -> Any:
+        """The user's bound for a `file:line`, or None."""
         path = "/" + line.replace("\\", "/")
         return next((bound for end, bound in self.bounds.items() if path.endswith("/" + end.lstrip("./"))), None)

@@ -67,6 +67,7 @@ class Expr:
 
 
 def _add_into(total: Terms, terms: Terms, scale: int = 1, atoms: Monomial = ()) -> Terms:
+    """Adds `terms`, multiplied by `scale` and `atoms`, to `total` in place, and returns `total`."""
     for own, factor in terms.items():
         product = tuple(sorted(own + atoms, key=_by_serial)) if atoms else own
         if summed := total.get(product, 0) + factor * scale:
@@ -81,6 +82,7 @@ def _leading(terms: Terms) -> Monomial:
 
 
 def _divide_exactly(dividend: Terms, divisor: Terms) -> Terms | None:
+    """The quotient of two polynomials, or None if there is a remainder."""
     lead, rest, quotient = _leading(divisor), dict(dividend), {}
     while rest:
         top = _leading(rest)
@@ -135,7 +137,7 @@ class Algebra:
         return self.numbers[value]
 
     def apply(self, name: str, *operands: Expr) -> Any:
-        """`add`, `sub`, `mul`, or one of a trace's other operators."""
+        """The memoised result of `add`, `sub`, `mul`, or one of a trace's other operators."""
         key = (name, *operands)
         if key not in self.results:
             simplify = getattr(self, f"_{name}", None)
@@ -149,6 +151,7 @@ class Algebra:
         return bool(condition.hint)
 
     def pin(self, value: Expr) -> int:
+        """The value of an expression at the traced shape, with a guard that ties it to that value."""
         self.guard(self.apply("eq", value, self.number(value.hint)))
         return value.hint
 
@@ -224,6 +227,7 @@ class NodeTable:
         return self._indices[node]
 
     def index(self, value: Expr | Atom | int) -> int:
+        """The index of an expression's node, which is written out if it is new."""
         if value not in self._written:
             self._written[value] = self._write(value)
         return self._written[value]

@@ -12,7 +12,7 @@ _SYMBOLIC = frozenset({SymInt, SymFloat, SymBool})
 
 
 def node_of(value: Any) -> Any:
-    """Our node, which stands where PyTorch's types promise its own."""
+    """The node behind a symbolic number. It is one of ours, where PyTorch's types promise its own."""
     return value.node
 
 
@@ -22,6 +22,7 @@ def hint(value: Any) -> Any:
 
 
 def simplest(value: Size) -> Size:
+    """A size as a plain int if no symbol is left in it, and otherwise as its one shared `SymInt`."""
     return node_of(value).value if type(value) is SymInt else value
 
 

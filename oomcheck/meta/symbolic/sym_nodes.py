@@ -135,6 +135,7 @@ class Integer(Expr, _Node):  # type: ignore[misc]
         return Real(self.algebra, float(self.hint), (self,), (self, self.wrap_int(1)))
 
     def _dense_in(self, sizes: Sequence[Integer], strides: Sequence[Integer], order: Sequence[int]) -> Truth:
+        """Whether the strides leave no gaps, with the dimensions in `order` from the fastest to the slowest."""
         expected = self.wrap_int(1)
         for dim in order:
             matters = strides[dim] is not expected and sizes[dim].ne(self.wrap_int(1)).bool_()
@@ -226,6 +227,7 @@ class Real(_Node):
         return self.hint
 
     def combine(self, function: Callable[[float, float], float], other: Real) -> Real:
+        """The result of a binary operation, which keeps an exact ratio of integers where it can."""
         ratio = None
         if self.ratio and other.ratio:
             (a, b), (c, d) = self.ratio, other.ratio

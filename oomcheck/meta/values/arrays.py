@@ -21,13 +21,13 @@ _SPREAD = 0.01
 
 @dataclass
 class Noise:
-    """Apart from the script's own random numbers."""
+    """The tracer's own random generator, which leaves the script's random numbers as they are."""
 
     generator: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
 
 def made_up_array(shape: list[int], dtype: torch.dtype, guess: float, classes: int) -> Tensor:
-    """A real tensor. `guess` is what one of its entries would be read as, and `classes` is its storage's."""
+    """A real tensor of made-up values. `guess` is what one entry would be read as, and `classes` is as in `Storage`."""
     count = math.prod(shape)
     fill = pick(_FILLS) if type(guess) is UnknownFloat else int(guess)
     with really():
@@ -45,5 +45,5 @@ def made_up_array(shape: list[int], dtype: torch.dtype, guess: float, classes: i
 
 def _chances(shape: list[int], dtype: torch.dtype, *, is_even: bool) -> Tensor:
     """Rows that add up to 1, as NumPy and scikit-learn demand. Unless even, all is on the class that `argmax` gives."""
-    chances = torch.full(shape, is_even / shape[-1], dtype=dtype)
+    chances = torch.full(shape, (1 if is_even else 0) / shape[-1], dtype=dtype)
     return chances if is_even else chances.index_fill_(-1, torch.tensor(min(1, shape[-1] - 1)), 1)

@@ -20,6 +20,7 @@ _ROUNDS_OF_A_LOOP, _MOST_VISITS = 8, 4096
 
 
 def line_of(branch: str) -> str:
+    """The `file:line` in the name of a branch."""
     line, mark, end = branch.rpartition("#")
     return line if mark and ":" not in end else branch
 
@@ -47,7 +48,7 @@ def visit() -> tuple[str, int, int]:
 
 
 def decide(usual: bool) -> bool:
-    """The outcome of a test. One that would keep a loop going for ever is turned round in the end."""
+    """The outcome of a test of an unknown value. If it would keep a loop going for ever, it is reversed in the end."""
     tracing, (line, number, visits) = current(), visit()
     outcome = tracing.branch(f"{line}#{number}" if number else line, usual)
     if tracing.is_steered and (tracing.decoding or not source_of(line).startswith("while ")):

@@ -15,6 +15,7 @@ NAMES = ("float", "int")
 
 
 def convert(function: Callable[[Any], Any], value: Any) -> Any:
+    """Runs `float(value)` or `int(value)` for the user's code, and keeps an unknown or symbolic number so."""
     if slot.tracing is None:
         return function(value)
     if function is float and type(value) is Tensor and is_meta(value) and value.is_floating_point():

@@ -63,10 +63,12 @@ def is_small(args: Any) -> bool:
 
 
 def values_at(name: str, operator: Any, args: Any, kwargs: Mapping[str, Any], draw: float) -> Tensor:
+    """The values of a random operator whose draw comes out at this share of its range."""
     return _VALUES[name]({key: hint(value) for key, value in _named(operator, args, kwargs).items()}, draw)
 
 
 def give_values(result: Tensor, name: str, operator: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
+    """Gives a random operator's result a recipe that follows the scenario's draw."""
     given = _named(operator, args, kwargs)
 
     def compute(scenario: Scenario) -> Tensor:

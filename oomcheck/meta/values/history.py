@@ -21,18 +21,22 @@ def outlives_steps(tracing: Tracing, tensor: Tensor, *, since_set_up: bool) -> b
     allocation = storage_of(tensor).allocation if is_meta(tensor) and hint(tensor.numel()) == 1 else None
     if allocation is None or not _in_model(tracing):
         return False
-    return (not since_set_up) <= allocation.made_in < len(tracing.recorder.programs) - 1
+    first_program = 0 if since_set_up else 1
+    return first_program <= allocation.made_in < len(tracing.recorder.programs) - 1
 
 
 def at_any_step(value: bool | int | float) -> Any:
-    """What the model is told when it reads such a number."""
+    """What a model is told when it reads a number that it carries from step to step: an unknown one."""
     return (
         decide(value) if type(value) is bool else guessed_integer(value) if type(value) is int else UnknownFloat(value)
     )
 
 
 def on_cpu(tracing: Tracing, operator: str, tensors: list[Tensor], result: Any) -> Any:
-    """The result of real work on the CPU. A number that is added to in two steps counts them, as do its results."""
+    """The result of real work on the CPU, made unknown if a model reads a counter of the steps.
+
+    A number that is added to in two steps is taken for such a counter, and so is all that is computed from it.
+    """
     if not tensors or not _in_model(tracing):
         return result
     program = len(tracing.recorder.programs)

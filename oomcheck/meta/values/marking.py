@@ -36,7 +36,10 @@ class UnknownArray(np.ndarray):
 
 
 def _read(reader: Callable[..., Any], array: UnknownArray, /, *args: Any, **kwargs: Any) -> Any:
-    """A library gets plain numbers, since its own loops may end on them."""
+    """Runs one of NumPy's readers on an unknown array, and marks the result.
+
+    A library gets plain numbers, since its own loops may end on them.
+    """
     value = reader(np.asarray(array), *args, **kwargs)
     return marked(value, integers=True) if isinstance(value, np.ndarray) or wants_marks() else value
 
@@ -56,7 +59,10 @@ for _name in _READERS:
 
 
 def marked(value: Any, *, integers: bool = False) -> Any:
-    """With its floats, NumPy's numbers and arrays made unknown. Plain `integers` may be lengths, so most stay."""
+    """A value with its floats, NumPy's numbers and arrays made unknown.
+
+    Plain ints may be lengths, so they are marked only with `integers`.
+    """
     kind = type(value)
     if kind is np.ndarray:
         return value.view(UnknownArray)
@@ -79,7 +85,7 @@ def marked_for_user(array: np.ndarray) -> np.ndarray:
 
 
 def is_marked(value: Any) -> bool:
-    """A list is judged by its last item, and that of a list within it."""
+    """Whether a value is marked as unknown, and is no draw. A list, nested or not, is judged by its last item."""
     for _ in range(3):
         if type(value) in (list, tuple, deque) and value:
             value = value[-1]

@@ -23,7 +23,7 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
 
 def guessed_integer(usual: int) -> Size:
-    """The user's bound for this line, or else a number that shows where the guess ends up.
+    """What stands for an unknown integer: the user's bound for this line, or a number that shows where it ends up.
 
     That is a symbol, except in a script's own loop, which may hand it to anything.
     """
@@ -31,7 +31,7 @@ def guessed_integer(usual: int) -> Size:
     if (bound := tracing.unknowns.bound_at(line)) is not None:
         tracing.guess(stated(f"The number that the code at {line} reads is taken at its bound."))
         return bound
-    value = usual + tracing.unknowns.guess_offset * tracing.started
+    value = usual + (tracing.unknowns.guess_offset if tracing.started else 0)
     if tracing.is_steered:
         return UnknownInteger.read_at(line, value)
     return tracing.algebra.symbol(f"{GUESS}{value} {line}", value).value if tracing.started else value
@@ -43,7 +43,7 @@ def _whole(number: Any, usual: int) -> Any:
 
 
 def as_drawn(value: Any) -> Any:
-    """A random number of the script's own loop. A test of it is a branch, but a size from it is real."""
+    """Marks a random number of the script's own loop. A test of it is a branch, but a size from it is real."""
     if not isinstance(number := UnknownFloat().derived(value), _Unknown):
         return value
     number.is_drawn = True
@@ -51,7 +51,7 @@ def as_drawn(value: Any) -> Any:
 
 
 def truncated(number: float) -> int:
-    """For `int` of an unknown float, which would give back a plain one."""
+    """`int` of an unknown float. In a script's own loop it stays unknown, where `int` would give a plain one."""
     guessed = _whole(number, float.__int__(number))
     return guessed if type(guessed) is UnknownInteger else int(guessed)
 
@@ -66,6 +66,7 @@ def from_numpy(scalar: np.generic) -> Any:
 
 
 def _asked_by_job() -> bool:
+    """Whether the caller of the calling function is code of the user's or of a library's other than torch."""
     return slot.tracing is not None and is_foreign(sys._getframe(2).f_code.co_filename)
 
 
@@ -133,7 +134,7 @@ class UnknownInteger(_Unknown, int):
     line = ""
     """Where it, or a number that it was computed from, was read."""
     anchor: "UnknownInteger | None" = None
-    """The one that it is a known distance from, as `start + 16` is from `start`."""
+    """The unknown integer that this one is a known distance from, as `start + 16` is from `start`."""
 
     @classmethod
     def read_at(cls, line: str, value: int) -> "UnknownInteger":
@@ -143,7 +144,10 @@ class UnknownInteger(_Unknown, int):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """PyTorch's parser asks each argument whether it is a `SymInt`, and then passes on a plain integer."""
+        """Notes that this integer may be on its way to an operator, and gives its true class.
+
+        PyTorch's parser asks each argument whether it is a `SymInt`, and then passes on a plain integer.
+        """
         if slot.tracing is not None:
             unknowns, place = slot.tracing.unknowns, _place(sys._getframe(1))
             earlier = unknowns.parsed.numbers if unknowns.parsed and unknowns.parsed.place == place else ()
@@ -159,7 +163,7 @@ class UnknownInteger(_Unknown, int):
 
 class _Parsed(NamedTuple):
     numbers: tuple[UnknownInteger, ...]
-    """The latest few."""
+    """The latest few unknown integers whose types were asked for."""
     place: tuple[CodeType, int]
 
 
@@ -243,6 +247,8 @@ def _rounding(function: Callable[[float], int]) -> Callable[[float], Any]:
 
 
 def _unknown_comparison(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any]:
+    """Makes a comparison method whose outcome is a branch where the job's code calls it."""
+
     def method(self: UnknownFloat | UnknownInteger, other: Any) -> Any:
         usual = _on_plain(name, self, other)
         # As with `isnan`, a test for a number that is not finite fails.
@@ -262,6 +268,8 @@ def _unknown_comparison(name: str) -> Callable[[UnknownFloat | UnknownInteger, A
 
 
 def _drawn_comparison(name: str) -> Callable[[DrawnFloat, Any], Any]:
+    """Makes a comparison method for a draw, whose tests within its range are branches, but for the first."""
+
     def method(self: DrawnFloat, other: Any) -> Any:
         usual = getattr(float, name)(self, other)
         if usual is NotImplemented or not _asked_by_job() or not self.low < other < self.high:

@@ -76,6 +76,7 @@ def _neighbours(name: str) -> Iterator[list[int]]:
 
 
 def _candidates(names: list[str]) -> Iterator[tuple[str, ...]]:
+    """The products of up to three symbols that a value may be linear in, the shortest first."""
     sizes = [name for name in names if suffix_of(name) is not Suffix.PADDED]
     for count in range(min(len(sizes), 3) + 1):
         yield from itertools.combinations(sizes, count)
@@ -98,6 +99,7 @@ def _fit(value: int, readings: list[tuple[Scenario, Any]], names: list[str]) -> 
 
 
 def _generalise(source: KnownTensor, reader: Reader, value: Any, only_linear: bool) -> Any:
+    """A reading as it holds around the traced shape, symbolic if it is linear, with guards for that range."""
     tracing = current()
     symbols = {
         name: tracing.algebra.symbol(name, tracing.shape[name]) for name in source.symbols & tracing.shape.keys()
@@ -154,7 +156,7 @@ class Reading(NamedTuple):
 
     @property
     def is_count(self) -> bool:
-        """Whether a size may follow it in a way that no symbol tells."""
+        """Whether a size may follow this value in a way that no symbol tells."""
         return self.is_data and type(self.value) not in (bool, SymInt)
 
     def holds_at(self, scenario: Scenario) -> bool:
@@ -163,7 +165,10 @@ class Reading(NamedTuple):
 
 
 def _made_up(value: Any) -> Any:
-    """What a script's own code gets for an unknown number. The user's gets one that notices a branch on it."""
+    """What a script's loop gets for an unknown number.
+
+    The user's own code gets a marked one, which notices a branch.
+    """
     current().unknowns.guess_count += 1
     if not wants_marks():
         return value
@@ -172,7 +177,10 @@ def _made_up(value: Any) -> Any:
 
 
 def _drawn(value: Any) -> Any:
-    """The same for a number that the loop has drawn. A test of it is a branch, but a size from it is real."""
+    """What a script's loop gets for a number that it has drawn.
+
+    A test of it is a branch, but a size from it is real.
+    """
     unknowns = current().unknowns
     unknowns.guess_count, unknowns.draw_count = unknowns.guess_count + 1, unknowns.draw_count + 1
     if not wants_marks():
@@ -202,7 +210,7 @@ def _at_one_draw(source: KnownTensor, reader: Reader) -> tuple[KnownTensor, list
 
 
 def _is_upper_bound(source: KnownTensor, reader: Reader, value: Any) -> bool:
-    """Whether ones give a reading as high as other inputs do, as a count of the tokens that are no padding."""
+    """Whether inputs of all ones give a reading as high as others do, as for a count of the unpadded tokens."""
     here = np.asarray(_plain(value))
     others = (_plain(_read_at(source, reader, _scenario()._replace(fill=fill))) for fill in _OTHER_FILLS)
     return bool(here.any()) and all(
@@ -280,6 +288,7 @@ _WORST_ROUTING = upper_bound(
 
 
 def _guess(dtype: torch.dtype, usual_integer: int = 1) -> Any:
+    """What stands for one number of this dtype that cannot be known."""
     if dtype == torch.bool:
         return decide(False)
     tracing = current()
@@ -297,6 +306,7 @@ def _guess(dtype: torch.dtype, usual_integer: int = 1) -> Any:
 
 
 def item(tensor: Tensor) -> Any:
+    """`Tensor.item` for a meta tensor: the known value, or else a guess."""
     value = known(tensor, Tensor.item)
     if value is None or Origin.ROUTING in getattr(storage_of(tensor).value, "origin", Origin.CONSTANT):
         current().unknowns.numbers_read += 1
@@ -328,7 +338,7 @@ def as_real(tensor: Tensor) -> Tensor:
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
-    """For `Tensor.numpy`."""
+    """`Tensor.numpy` for a meta tensor. Made-up values are marked as unknown for the user's own loop."""
     guesses = current().unknowns.guess_count
     array = as_real(tensor.detach().as_subclass(Tensor)).numpy()
     return array if current().unknowns.guess_count == guesses else marked_for_user(array)
@@ -353,11 +363,10 @@ def count(tensor: Tensor, reader: Reader | None, most: Size, what: str) -> tuple
     if tracing.unknowns.least_sizes:
         return smaller(most, 2), False  # a size of 0 or 1 would take other paths through the job
     line = current_line()
-    said = (
-        f"The size of what {what} returns{f' at {line}' * bool(line)} depends on values, so its upper bound is assumed."
-    )
+    where = f" at {line}" if line else ""
+    said = f"The size of what {what} returns{where} depends on values, so its upper bound is assumed."
     remedy = f"Give the most that it can be as {bound_key(line)}." if line else MEASURE_IT
-    tracing.guess(upper_bound(said, remedy, line=line, key="bounds" * bool(line)))
+    tracing.guess(upper_bound(said, remedy, line=line, key="bounds" if line else ""))
     return most, False
 
 

@@ -84,6 +84,7 @@ def _number(value: Any, shape: Mapping[str, int]) -> Any:
 
 
 def _window(storage: Tensor, layout: Layout, shape: Mapping[str, int]) -> Tensor:
+    """A real tensor with this layout at this shape, on the memory of `storage`."""
     sizes, strides = ([_number(size, shape) for size in sizes] for sizes in (layout.shape, layout.strides))
     typed = torch.empty(0, dtype=layout.dtype)
     return typed.set_(storage.untyped_storage(), _number(layout.offset, shape), sizes, strides)
@@ -135,7 +136,7 @@ class KnownTensor(NamedTuple):
             return self.really_at(scenario)
 
     def really_at(self, scenario: Scenario) -> Tensor:
-        """For a caller that is inside `really` already."""
+        """The values in a scenario, as `at` gives them, for a caller that is inside `really` already."""
         try:
             return _window(self.recipe.storage(scenario), self.layout, dict(scenario.shape))
         except (RuntimeError, IndexError, ValueError, KeyError) as error:
@@ -156,6 +157,7 @@ def symbols_in(value: Any) -> frozenset[str]:
 
 
 def known_tensor(tensor: Tensor) -> KnownTensor | None:
+    """The recipe and layout of a tensor, or None if its values are unknown or it is real and too large to copy."""
     if is_meta(tensor):
         recipe = storage_of(tensor).value
         return recipe and KnownTensor(recipe, Layout.of(tensor))
@@ -167,7 +169,7 @@ def known_tensor(tensor: Tensor) -> KnownTensor | None:
 
 
 def data_in(tensor: Tensor) -> Tensor | None:
-    """A real tensor with its values, if it holds data that was put on the card. The trace takes no note of this."""
+    """A real tensor with the values of data that was put on the card, or None. The trace takes no note of this."""
     known = known_tensor(tensor)
     if known is None or known.symbols or known.recipe.origin & ~Origin.DATA:
         return None
@@ -201,6 +203,7 @@ def _shape_only(tensor: Tensor) -> KnownTensor:
 
 
 def _stored(values: Tensor, layout: Layout, scenario: Scenario) -> Tensor:
+    """A real storage of bytes that holds these values in this layout."""
     shape = dict(scenario.shape)
     storage = torch.zeros(_number(layout.nbytes, shape), dtype=torch.uint8)
     _window(storage, layout, shape).copy_(values)
@@ -269,6 +272,8 @@ class KnownCall:
         return Recipe(compute, self.symbols, self.origin, self.depth) if self.depth < _DEEPEST else None
 
     def result(self, index: int, layout: Layout) -> Recipe | None:
+        """The recipe of the call's result at `index`, or None if the chain of recipes is too deep."""
+
         def compute(scenario: Scenario) -> Tensor:
             limit = _LARGEST_FLOAT_BYTES if layout.dtype.is_floating_point else _LARGEST_BYTES
             if _number(layout.nbytes, dict(scenario.shape)) > limit:

@@ -33,7 +33,7 @@ def _as_duration(value: Any) -> Any:
 
 
 def marked_if_now(time: datetime) -> datetime:
-    """Any other time, such as a date in the data, is known."""
+    """Marks a time as unknown if it is the present. Any other time, such as a date in the data, is known."""
     is_now = abs(time - datetime.now(time.tzinfo)) < _JUST_NOW
     return UnknownTime.combine(time.date(), time.timetz()) if is_now else time
 
