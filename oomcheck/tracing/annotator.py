@@ -18,21 +18,21 @@ SymbolValues = Mapping[str, Any]
 class Annotator:
     @contextmanager
     def fetching(self) -> Iterator[None]:
-        """A batch is being made inside, as by a loader."""
+        """Marks a block in which a batch is made, as by a loader."""
         yield
 
     def guess(self, guess: Guess) -> None:
-        """Something could not be observed."""
+        """Notes an assumption about something that could not be observed."""
 
     def worse_of_both(self, key: str) -> bool:
-        """For a config key that is left open: true, and false in another pass if this is a trace."""
+        """The value for a config key that is left open: true, and false in another pass if this is a trace."""
         return True
 
     def built(self, models: Mapping[str, nn.Module]) -> None:
-        """The models exist, and are not yet wrapped or sharded."""
+        """Notes that the models exist. They are not yet wrapped or sharded."""
 
     def note(self, tensor: Tensor, sentence: str) -> Tensor:
-        """The report shows the sentence when this tensor fails or dominates."""
+        """Attaches a sentence that the report shows when this tensor fails or dominates. Returns the tensor."""
         return tensor
 
     def label(self, tensor: Tensor, category: Category, name: str = "") -> None:
@@ -44,7 +44,7 @@ class Annotator:
 
     @contextmanager
     def scripted(self, name: str) -> Iterator[None]:
-        """A function runs inside that the job had handed to TorchScript."""
+        """Marks a block that runs a function which the job had handed to TorchScript."""
         yield
 
     def lengths(self, sizes: SymbolValues, dim: str) -> Tensor:

@@ -30,15 +30,19 @@ def peak_and_total_bytes(
         if action != Action.EMPTY_CACHE:
             size = bytes_of(allocation)
             held += size if action == Action.ALLOCATE else -size
-            most, total = max(most, held), total + size * (action == Action.ALLOCATE)
+            most = max(most, held)
+            if action == Action.ALLOCATE:
+                total += size
     return most, total
 
 
 def node(table: NodeTable, size: Size) -> int:
+    """The index of a size's node in the table."""
     return table.index(node_of(size) if type(size) is SymInt else int(size))
 
 
 def described(table: NodeTable, allocation: RecordedAllocation) -> Allocation:
+    """A recorded allocation as a trace holds it, with nodes for its sizes."""
     request, site = allocation.request, allocation.site
     phase = Phase.LOSS if allocation.phase is Phase.FORWARD and site.category is Category.LOSS else allocation.phase
     return Allocation(
@@ -71,6 +75,7 @@ class Assembler:
         return node(self.table, size)
 
     def program(self, events: Events) -> Program:
+        """The program that these events make, with the allocations that outlive it named as survivors."""
         program = Program([], [], [], [])
         own: dict[RecordedAllocation, int] = {}
         for action, allocation in events:
@@ -93,7 +98,7 @@ class Assembler:
 
 
 class DistinctPrograms:
-    """Writes out the programs that are scheduled, and one for all that are alike, as those of a queue that fills."""
+    """Writes out the scheduled programs. Those that are alike, as while a queue fills, are written once."""
 
     def __init__(self, assembler: Assembler) -> None:
         self._assembler = assembler

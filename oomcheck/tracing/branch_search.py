@@ -14,11 +14,14 @@ RunPass = Callable[[Choices], Pass | FailedPass]
 
 MOST_PASSES = 32
 _OFFSETS = 63, 1
-"""From the usual guess. The far one may be no index of a short table, such as an alphabet."""
+"""What is added to the usual guess of an integer, in turn. 63 may be past the end of a short table, as an alphabet."""
 
 
 def largest_branches(run: RunPass, first: Pass, known: Branches) -> Trace:
-    """`first` has taken the sides that are `known`, and those branches are not tried again."""
+    """The trace of the hungriest sides of a job's branches.
+
+    `first` has taken the sides that are `known`, and those branches are not tried again.
+    """
     search = _Search(run, first, known)
     search.flip_each()
     search.train_every_side()
@@ -42,7 +45,10 @@ class _Search:
             return None
 
     def flip_each(self) -> None:
-        """One branch at a time, keeping a flip if the peak rises. A lighter side may hide a hungry branch too."""
+        """Flips one branch at a time, and keeps a flip if the peak rises.
+
+        The branches inside a lighter side are tried too, since one of them may be hungry.
+        """
         tried, passes = self._checks | self._compared, 0
         while (
             passes < MOST_PASSES
@@ -63,7 +69,10 @@ class _Search:
                 self.best = other if other.peak_and_total_bytes > self.best.peak_and_total_bytes else self.best
 
     def train_every_side(self) -> None:
-        """A real run takes every side sooner or later, and the optimizer then keeps state for the weights of each."""
+        """Runs a pass that trains the weights of every side, if the best pass does not.
+
+        A real run takes every side sooner or later, and the optimizer then keeps state for the weights of each.
+        """
         trained, sides = set(self.best.trained), []
         for each in self._passes:
             if each.trained - trained:
@@ -74,7 +83,10 @@ class _Search:
             self.best = both
 
     def try_other_guesses(self) -> None:
-        """An integer that only goes into a log or an index changes no allocation."""
+        """Drops the doubts about guessed integers if another guess needs the same memory.
+
+        An integer that only goes into a log or an index changes no allocation.
+        """
         best = self.best
         others = (self._attempt(best.choices._replace(guess_offset=each)) for each in _OFFSETS if best.guess_doubts)
         other = next((each for each in others if isinstance(each, Pass)), None)
@@ -82,6 +94,7 @@ class _Search:
             best.trace.guesses[:] = [guess for guess in best.trace.guesses if guess not in best.guess_doubts]
 
     def tell(self) -> Trace:
+        """The best pass's trace, with the branches that were searched and the doubts of every pass."""
         trace, choices = self.best.trace, self.best.choices
         # A side that looked lighter is not ruled out if its own trace may be too low.
         doubts = [guess for each in self._passes for guess in each.trace.doubts if guess not in each.guess_doubts]
@@ -98,6 +111,7 @@ class _Search:
         return replace(trace, branches=found, guesses=distinct([*trace.guesses, *doubts, *self._of_branches()]))
 
     def _of_branches(self) -> Iterator[Guess]:
+        """A sentence for each branch whose sides were compared, and a doubt for each that had only one traced."""
         for branch in self._seen_in:
             line = line_of(branch)
             where = f"The code at {line}" if line else "PyTorch"

@@ -11,7 +11,7 @@ _DEFINITION = re.compile(r"\s*(async\s+)?def\s")
 
 
 def _function_around(file: str, number: int) -> tuple[ast.Module, int] | None:
-    """The function's tree, and the number of the line within it. A library's whole file would be slow to parse."""
+    """The tree of the function around a line, and the line's number in it. A library's whole file is slow to parse."""
     lines = linecache.getlines(file)
     for start in reversed(range(min(number, len(lines)))):
         if _DEFINITION.match(lines[start]):
@@ -25,7 +25,10 @@ def _function_around(file: str, number: int) -> tuple[ast.Module, int] | None:
 
 
 def only_checks(line: str) -> bool:
-    """`line` is `file:number`, in a pass that came to its end."""
+    """Whether the test at a `file:line` only guards an error, as an `assert` or an `if` that ends in `raise` does.
+
+    The line must come from a pass that came to its end.
+    """
     file, _, number = line.rpartition(":")
     found = _function_around(file, int(number)) if number.isdigit() else None
     if found is None:

@@ -12,6 +12,7 @@ _COMPILED_NAME = re.compile(r"cuda|(^|[._])(C|ext|cpp|kernels?)$")
 
 
 def declaration(target: str) -> str:
+    """The remedy that shows how to declare the memory of `target` as an extension."""
     return f'''Declare its memory in a file, and list that file under `extensions` in the config:
 
     import oomcheck
@@ -42,6 +43,7 @@ def _missing_module(name: str, where: str) -> TraceError:
 
 
 def explain(error: BaseException) -> TraceError:
+    """The TraceError that says what the job raised, where, and what to do about it."""
     where = _at(failing_line(error))
     if isinstance(error, UntraceableOperator):
         return TraceError(f"The operator {error.name}{where} cannot be traced.", declaration(error.name), "oomcheck")

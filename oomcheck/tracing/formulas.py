@@ -46,7 +46,7 @@ class UnevenTest(NamedTuple):
     """The places of the inputs that pass through something uneven. For the rest, the watched comparisons are enough."""
 
     def arguments(self, frame: FrameType) -> list[Any]:
-        """Empty if one cannot be read yet."""
+        """The values of the formula's inputs in this frame. Empty if one cannot be read yet."""
         with locals_of(frame) as names:
             try:
                 return [eval(each, frame.f_globals, names) for each in self.inputs]
@@ -57,7 +57,7 @@ class UnevenTest(NamedTuple):
 def formulas_in(
     block: ast.AST, defined: Mapping[str, ast.expr] = MappingProxyType({}), beats: tuple[ast.expr, ...] = ()
 ) -> Iterator[tuple[ast.expr, UnevenTest]]:
-    """Each with the test at which its inputs are read.
+    """The formulas of a block's uneven tests, each with the test at which its inputs are read.
 
     `defined` has the variables that are known to hold an uneven expression, which then stands in for them. `beats` are
     the periodic tests that must hold for the block to run.
@@ -79,7 +79,10 @@ def formulas_in(
 def _own_formulas(
     statement: ast.AST, defined: Mapping[str, ast.expr], beats: tuple[ast.expr, ...]
 ) -> Iterator[tuple[ast.expr, UnevenTest]]:
-    """A test behind a periodic one is made too seldom to be foreseen, so the two together are a formula."""
+    """The formulas of a statement's own tests.
+
+    A test behind a periodic one is made too seldom to be foreseen, so the two together are a formula.
+    """
     own_beats = _beats_in(statement.test) if isinstance(statement, ast.If) else []
     for test in _tests_in(statement):
         whole = _spelt_out(test, defined)
@@ -101,6 +104,7 @@ def _beats_in(test: ast.expr) -> list[ast.expr]:
 
 
 def _defined_by(statement: ast.AST, known: Mapping[str, ast.expr]) -> dict[str, ast.expr]:
+    """The variable that a statement sets to an uneven expression, with that expression spelt out. Else empty."""
     if not (isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name)):
         return {}
     value = _spelt_out(statement.value, known)
@@ -124,6 +128,7 @@ def _tests_in(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _spelt_out(node: ast.expr, defined: Mapping[str, ast.expr]) -> ast.expr:
+    """An expression with each variable in `defined` replaced by its definition."""
     if defined.keys().isdisjoint(_names(node)):
         return node
 
@@ -144,6 +149,7 @@ def _is_uneven_and_plain(node: ast.expr) -> bool:
 
 
 def _formula_of(test: ast.expr) -> UnevenTest:
+    """Compiles a test into a function of its inputs."""
     inputs = _Inputs()
     body = inputs.visit(copy.deepcopy(test))
     names = [f"_{place}" for place in range(len(inputs.found))]
@@ -157,6 +163,7 @@ def _formula_of(test: ast.expr) -> UnevenTest:
 
 
 def _is_uneven(node: ast.AST) -> bool:
+    """Whether a node may make a value that does not move evenly with its operands, as `//` or `log2` does."""
     if isinstance(node, ast.BinOp):
         return isinstance(node.op, _UNEVEN_OPERATORS)
     if isinstance(node, ast.Compare):  # as in `(epoch, batch) == (3, 7)`
@@ -171,7 +178,7 @@ def _names(node: ast.AST) -> set[str]:
 
 
 def _is_input(node: ast.AST) -> bool:
-    """A variable, an attribute or a named item of one, or its length."""
+    """Whether a node is a variable, an attribute or a named item of one, or the length of such a thing."""
     if isinstance(node, ast.Call):
         return getattr(node.func, "id", "") == "len" and len(node.args) == 1 and _is_input(node.args[0])
     if isinstance(node, ast.Subscript):

@@ -20,7 +20,10 @@ class Garbage:
         """How many steps in a row each line's tensor was the largest in a cycle."""
 
     def collect(self, *, recurs: bool) -> None:
-        """After a step. `recurs` says that it is none of the first, which leave cycles as they import and set up."""
+        """Frees the cycles that a step has left, with a doubt if one line leaves them in step after step.
+
+        `recurs` says that the step is none of the first, which leave cycles as they import and set up.
+        """
         tracing, events = self._tracing, self._tracing.recorder.events
         job_collects = full_collections() > self._full_collections
         self._full_collections = full_collections()

@@ -1,4 +1,4 @@
-"""What all that rewrite source share: how it calls the tracer, and the kinds of node that they look for."""
+"""What the rewriters of source share: how rewritten code calls the tracer, and the nodes that they look for."""
 
 import ast
 from types import CodeType

@@ -55,41 +55,41 @@ _OPERATORS_AS_FUNCTIONS = {
 }
 """As Python, `math` and NumPy name them."""
 _MOST_HEARD = 4096
-"""Reads of one operand in a step. A script that packs its batches in Python makes millions."""
+"""The most reads of one operand that are passed on in a step. A script that packs batches in Python makes millions."""
 _INCLUSIVE = (ast.LtE, ast.GtE, ast.Eq)
 _LARGE_LIBRARIES = ("torch", "transformers", "diffusers", "peft", "accelerate", "datasets", "lightning", "torchvision")
-"""Not the user's own code, even where they are installed from a checkout."""
+"""Packages that are not the user's own code, even where they are installed from a checkout."""
 
 
 class Listener:
     """What rewritten code calls. This one changes nothing."""
 
     def read(self, operand: Operand, value: Any) -> Any:
-        """One side of a comparison, a division or a lookup has this value. Gives what is to be used."""
+        """Hears the value of one side of a comparison, a division or a lookup, and gives what is to be used."""
         return value
 
     def watch(self, use: Comparison, table: Any, index: Any) -> None:
-        """A table is looked up."""
+        """Hears that a table is looked up at an index."""
 
     def formula(self, comparison: Comparison, frame: FrameType) -> None:
-        """A test that has a formula is about to be made."""
+        """Hears that a test which has a formula is about to be made."""
 
     def iterate(self, iterable: Any, line: str) -> Any:
         return iterable
 
     def turn(self, line: str, has_exit: bool) -> bool:
-        """A `while` loop is about to make its test. Says whether it may go on."""
+        """Whether a `while` loop that is about to make its test may go on."""
         return True
 
     def leave(self, line: str) -> None:
-        """It has ended."""
+        """Hears that a `while` loop has ended."""
 
 
 class _Hooks:
     def __init__(self) -> None:
         self.operands: list[Operand] = []
         self.reads: dict[int, int] = defaultdict(int)
-        """How often each has been read in the present step. A lookup counts under the complement of its number."""
+        """How often each operand was read in this step. A lookup counts under the complement of its number."""
         self.uses: list[Comparison] = []
         self.listener: Listener | None = None
         self.watched_modules: set[str] = set()
@@ -146,14 +146,14 @@ def heard_by(listener: Listener) -> Iterator[None]:
 
 
 def take_reads() -> int:
-    """How many sides of comparisons were read since this was last asked, which it is once in each step."""
+    """How many sides of comparisons were read since the last call. It is called once in each step."""
     reads = sum(_hooks.reads.values())
     _hooks.reads.clear()
     return reads
 
 
 def users_sources() -> dict[str, bytes]:
-    """Those that have been imported, by their paths."""
+    """The source of each of the user's files that has been imported, by its path."""
     return {path: _hooks.sources[path] for path in _hooks.users_files}
 
 
@@ -178,7 +178,7 @@ def as_written(code: CodeType | None) -> CodeType | None:
 
 
 def never_returns(function: Any) -> bool:
-    """Whether its code has no way out but an error, as with a `while True` that has no `break`."""
+    """Whether a function has no way out but an error, as with a `while True` that has no `break`."""
     code = as_written(getattr(function, "__code__", None))
     names = {each.opname for each in dis.get_instructions(code)} if code else None
     return names is not None and names.isdisjoint({"RETURN_VALUE", "RETURN_CONST"})
@@ -195,6 +195,7 @@ def watch_on_import(module: str) -> None:
 
 
 def compile_source(source: bytes, path: str, *, is_library: bool = False) -> CodeType:
+    """Compiles a file's source with the hooks written into it. A library's gets fewer than the user's."""
     _hooks.sources[path] = source
     if not is_library:
         _hooks.users_files.add(path)
@@ -219,19 +220,20 @@ def install() -> None:
 
 
 def _call(hook: str, *arguments: ast.expr | int) -> ast.expr:
-    """It stands where its last argument does."""
+    """A call of a hook, which takes its line and columns from its last argument."""
     last = arguments[-1] if arguments else None
     return hook_call(hook, last if isinstance(last, ast.expr) and hasattr(last, "lineno") else None, *arguments)
 
 
 def _reads(comparison: Comparison, sides: list[ast.expr]) -> list[ast.expr]:
+    """Registers each side as an operand of the comparison, and wraps it in the hook `read`."""
     first = len(_hooks.operands)
     _hooks.operands += [comparison.add_operand() for _ in sides]
     return [_call("read", number, side) for number, side in enumerate(sides, first)]
 
 
 def _is_plain_read(node: ast.expr | None) -> bool:
-    """Whether it can be evaluated once more with no effect."""
+    """Whether an expression can be evaluated once more with no effect."""
     return isinstance(node, ast.Name | ast.Constant) or (isinstance(node, ast.Attribute) and _is_plain_read(node.value))
 
 
@@ -247,6 +249,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit(self, node: ast.AST) -> Any:
+        """Rewrites a node, and puts a call of the hook `formula` before a test that has one."""
         if not (isinstance(node, ast.expr) and self._may_repeat and self._formulas.get(node)):
             return super().visit(node)
         calls = []

@@ -25,7 +25,7 @@ class LibraryCalls:
 
     @staticmethod
     def counts() -> tuple[int, int]:
-        """Of the guesses, and of the draws among them."""
+        """How many guesses have been made, and how many of them were draws."""
         return (slot.tracing.unknowns.guess_count, slot.tracing.unknowns.draw_count) if slot.tracing else (0, 0)
 
     @staticmethod
@@ -36,7 +36,10 @@ class LibraryCalls:
 
     @staticmethod
     def result(owner: Any, before: tuple[int, int], value: Any) -> Any:
-        """`owner` is the function, or the module or object that it was looked up on."""
+        """A call's result, marked as unknown if it is a library's and a guess was made since `before`.
+
+        `owner` is the function, or the module or object that it was looked up on.
+        """
         tracing = slot.tracing
         if type(value) is datetime and tracing and tracing.started and tracing.is_steered:
             return marked_if_now(value) if tracing.unknowns.marks_numbers else value
@@ -50,7 +53,10 @@ class LibraryCalls:
 
 
 def _is_of_a_library(owner: Any) -> bool:
-    """The user's own functions keep the marks by themselves, and so do Python's containers."""
+    """Whether a function, class, module or object is a library's.
+
+    The user's own functions keep the marks by themselves, and so do Python's containers.
+    """
     defined = owner if issubclass(type(owner), type | FunctionType | BuiltinFunctionType) else type(owner)
     module = owner.__name__ if issubclass(type(owner), ModuleType) else defined.__module__
     return module != "builtins" and not is_users_module(module)
@@ -61,7 +67,7 @@ class CallRewriter(ast.NodeTransformer):
         self._skipped = {HOOKS, "self", *vars(builtins)}
         """Names whose calls need no hook. Leaving them out keeps a model's code quick to run and to compile."""
         self._imported: set[str] = set()
-        """Only these are hooked even with no argument, as `datetime.now()` is."""
+        """The imported names, whose calls alone are hooked even with no argument, as `datetime.now()` is."""
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.AST:
         for alias in node.names:
@@ -73,7 +79,7 @@ class CallRewriter(ast.NodeTransformer):
     visit_ImportFrom = visit_Import
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
-        """The result of a call that is a statement is not used."""
+        """Leaves a call that is a statement unhooked, since its result is not used."""
         self.generic_visit(node.value)
         return node
 

@@ -44,7 +44,7 @@ from oomcheck.tracing.patches import random_draws
 
 
 def _fvcore() -> Any:
-    """fvcore compiles TorchScript as it is imported, so it waits until `torch.jit.script` is patched."""
+    """Imports `fvcore.nn`. That compiles TorchScript, so it waits until `torch.jit.script` is patched."""
     return import_module("fvcore.nn")
 
 
@@ -57,7 +57,7 @@ class Observer(Annotator):
     def __init__(self, tracing: Tracing) -> None:
         self.tracing, self.recorder = tracing, tracing.recorder
         self.models: MutableMapping[str, nn.Module] = weakref.WeakValueDictionary()
-        """Held weakly, since a script may drop one."""
+        """The job's models by name. They are held weakly, since a script may drop one."""
         self.module_names: dict[int, str] = {}
         self.parameters = self.trainable = 0
         self.module_parameters: dict[str, int] = {}
@@ -80,6 +80,10 @@ class Observer(Annotator):
             yield
 
     def call_module(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
+        """Runs a module's call under the module's name.
+
+        An outermost call is the forward phase, and the loss follows.
+        """
         name, running = self.module_names.get(id(module)), self.recorder.modules
         if name is None and id(wrapped_by(module)) in self.module_names:
             name = ""  # a wrapper such as DDP
@@ -100,7 +104,10 @@ class Observer(Annotator):
                 self.enter(Phase.LOSS)
 
     def run_backward(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """`autograd.grad`, and a backward pass inside a model or inside another, stay in the phase that runs them."""
+        """Runs autograd's engine as the backward phase, and labels the gradients that it leaves.
+
+        `autograd.grad`, and a backward pass inside a model or inside another, stay in the phase that runs them.
+        """
         if in_backward() or len(self.recorder.modules) > 1 or not kwargs.get("accumulate_grad"):
             return run(*args, **kwargs)
         self.enter(Phase.BACKWARD)
@@ -268,7 +275,10 @@ def install() -> None:
 
 
 def whole_size(weight: Any) -> int:
-    """FSDP1, ZeRO 3 and bitsandbytes each keep the true size beside a tensor that has another."""
+    """A weight's true number of elements.
+
+    FSDP1, ZeRO 3 and bitsandbytes each keep the true size beside a tensor that has another.
+    """
     if hasattr(weight, "_numels"):
         return int(sum(weight._numels))
     if shape := getattr(getattr(weight, "quant_state", None), "shape", None):

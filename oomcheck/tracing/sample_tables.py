@@ -41,15 +41,15 @@ def bulk(item: Any, depth: int = 0) -> int:
 
 class _Table(NamedTuple):
     identity: int
-    """It is not held, since it may hold tensors."""
+    """The table's `id`. The table is not held, since it may hold tensors."""
     sizes: np.ndarray
     places: dict[Hashable, int] | None
-    """Those of a dict's keys."""
+    """For a dict, the place of each key in `sizes`."""
     holds_samples: bool
-    """Integers may be lengths, but as well labels or indices."""
+    """False for a table of integers, which may be lengths, but as well labels or indices."""
 
     def sizes_at(self, names: Any) -> np.ndarray:
-        """0 for a name that is none of its own."""
+        """The size of the sample that each index or key names, or 0 where the table has none such."""
         places = np.asarray(names) if self.places is None else np.fromiter(map(self.places.get, names, repeat(-1)), int)
         if places.dtype.kind not in "iu":
             return np.zeros(len(places), np.int64)
@@ -60,9 +60,9 @@ class _Table(NamedTuple):
 class SampleTables:
     def __init__(self) -> None:
         self._lengths: dict[int, int] = {}
-        """Of each table that has been measured, by its `id`."""
+        """The length of each table when it was last measured, by its `id`."""
         self._tables: list[_Table] = []
-        """Those whose samples differ in size. A new one takes the place of the shortest."""
+        """The tables whose samples differ in size. Once there are too many, a new one replaces the shortest."""
         self._from_card: dict[KnownTensor, Tensor | None] = {}
 
     def from_card(self, table: Tensor) -> Tensor | None:
@@ -76,7 +76,10 @@ class SampleTables:
         return self._from_card.get(known)
 
     def note(self, table: Any) -> None:
-        """Takes a long one that is looked into. One that grows, as a replay buffer does, is measured as it doubles."""
+        """Measures a long table that is looked into.
+
+        One that grows, like a replay buffer, is measured as it doubles.
+        """
         if len(table) < 2 * self._lengths.get(id(table), 0):
             return
         self._lengths[id(table)] = len(table)
@@ -106,7 +109,7 @@ class SampleTables:
         )
 
     def largest_among(self, count: int) -> list[int]:
-        """For each row of so many, the index of its largest."""
+        """For each table of `count` samples that is no dict, the index of its largest sample."""
         rows = (each.sizes for each in self._tables if len(each.sizes) == count and each.places is None)
         return list(dict.fromkeys(int(sizes.argmax()) for sizes in rows))
 
@@ -117,7 +120,7 @@ def is_long_table(value: Any) -> bool:
 
 
 def holds_sequences(value: Any) -> bool:
-    """Whether it is a real matrix with the tokens or the mask of one sample in each row, padded to one length."""
+    """Whether a value is a real matrix with the tokens or the mask of one sample in each row, padded to one length."""
     is_real = type(value) is np.ndarray or (type(value) is Tensor and not is_meta(value))
     rows = as_numbers(value) if is_real and value.ndim == 2 and value.shape[1] > MOST_COLUMNS else None
     return rows is not None and 0 < rows.size <= _MOST_TOKENS and (rows.dtype.kind != "f" or _is_mask(rows[0]))
@@ -128,7 +131,10 @@ def _is_mask(values: np.ndarray) -> bool:
 
 
 def unpadded_lengths(sequences: Any) -> np.ndarray:
-    """Tokens are taken to be padded with the commonest first or last one, whichever fills more of the matrix."""
+    """The length of each row without its padding.
+
+    Tokens are taken to be padded with the commonest first or last one, whichever fills more of the matrix.
+    """
     rows = as_numbers(sequences)
     assert rows is not None
     edges = [np.unique(rows[:, at], return_counts=True) for at in (0, -1)]
@@ -138,6 +144,7 @@ def unpadded_lengths(sequences: Any) -> np.ndarray:
 
 
 def _measured(table: Any) -> _Table | None:
+    """The sizes of a table's samples, or None if it holds neither samples nor integers that may be lengths."""
     if holds_sequences(table):
         return _Table(id(table), unpadded_lengths(table), None, holds_samples=True)
     items: Iterable[Any] = table.values() if type(table) is dict else table
@@ -155,11 +162,12 @@ def _measured(table: Any) -> _Table | None:
 
 
 def are_offsets(numbers: np.ndarray) -> bool:
-    """Whether they start at 0 and never fall, as those do that say where each sample of a packed corpus starts."""
+    """Whether the numbers start at 0 and never fall, as the starts of the samples in a packed corpus do."""
     return len(numbers) > 1 and numbers[0] == 0 and bool((numbers[1:] >= numbers[:-1]).all())
 
 
 def _as_names(item: Any) -> Any:
+    """The indices or keys that an item is or holds, as a flat sequence."""
     if type(item) is Tensor and not is_meta(item) and item.dim() < 2 and not item.is_floating_point():
         with really():
             item = item.tolist()

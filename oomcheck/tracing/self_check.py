@@ -106,6 +106,7 @@ def _peak(probe: SelfCheck, gpu: Gpu, symbolic: bool) -> int:
 
 
 def faults(gpu: Gpu, *, symbolic: bool = True) -> list[str]:
+    """A clause for each probe that cannot be traced, or takes other memory than it should."""
     found = []
     for probe in PROBES:
         try:

@@ -63,7 +63,7 @@ class ShortLoops(NamedTuple):
 
     lines: Sequence[str] = ()
     rounds_run: Mapping[int, int] = {}
-    """For the node of each count."""
+    """The rounds that each loop ran, by the node of its true count."""
     numbers: Sequence[float] = ()
     irregular: bool = False
 
@@ -84,7 +84,7 @@ class Pass(NamedTuple):
     peers: frozenset[int] = frozenset()
     """The ranks that may run other code."""
     singled_out: frozenset[int] = frozenset()
-    """Those that a test may treat otherwise, if the number that it reads is the rank."""
+    """The ranks that a test may treat otherwise, if the number that it reads is the rank."""
     loops: ShortLoops = ShortLoops()
     siblings: Siblings | None = None
 
@@ -158,7 +158,10 @@ def guess_doubt(line: str) -> Guess:
 
 
 def _script_doubts(observer: Observer) -> list[Guess]:
-    """TorchScript differentiates a whole function at once, and keeps other tensors for it than autograd does."""
+    """A doubt for each TorchScript function that allocates a notable share of the peak.
+
+    TorchScript differentiates a whole function at once, and keeps other tensors for it than autograd does.
+    """
     peak = rank_of(observer.recorder)[0] if observer.scripted_bytes else 0
     names = {name: None for (name, _), size in observer.scripted_bytes.items() if size > peak * TRIFLE}
     return [
@@ -231,6 +234,7 @@ def needed_bytes(allocation: RecordedAllocation) -> int:
 
 
 def rank_of(recorder: Recorder) -> tuple[int, int]:
+    """The peak and the total bytes by which a pass is ranked against others."""
     return assemble.peak_and_total_bytes(chain.from_iterable(recorder.programs), needed_bytes)
 
 
@@ -287,7 +291,7 @@ def observed_by(observer: Observer) -> Iterator[None]:
 
 
 def run_pass(job: TracedJob, gpu: Gpu, shape: Shape, choices: Choices) -> Pass | FailedPass:
-    """Raises only oomcheck's own errors, which no other choice would get past."""
+    """Runs a job once under the tracer. Raises only oomcheck's own errors, which no other choice would get past."""
     observer = Observer(new_tracing(gpu, shape, choices))
     allocator_settings.follow_environment(observer.tracing, allocator_settings.inherited_variables())
     with observed_by(observer):

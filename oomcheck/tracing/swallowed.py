@@ -31,6 +31,7 @@ class Swallowed(set[Guess]):
 
 
 def note(error: BaseException) -> None:
+    """Raises the doubt that the job has caught this error of the tracer's."""
     if slot.tracing is not None:
         said = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:100].rstrip('.')}"
         line = vars(error).setdefault("_noted_at", failing_line(error) or current_line())
@@ -41,7 +42,7 @@ def note(error: BaseException) -> None:
 
 
 def caught(error: BaseException | None) -> None:
-    """Is called in each of the user's `except` clauses."""
+    """Raises a doubt if only tracing causes this error. It is called in each of the user's `except` clauses."""
     if error is None or slot.tracing is None or ON_A_CARD_TOO in vars(error):
         return
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -63,7 +64,7 @@ def survives_overflow(handler: ast.ExceptHandler) -> bool:
 
 @contextlib.contextmanager
 def catching(line: str) -> Iterator[None]:
-    """Runs the body of a `try` with such a clause."""
+    """Notes, while its body runs, the line of a `try` that would survive a failed allocation."""
     lines = slot.tracing.recorder.catching if slot.tracing else []
     lines.append(line)
     try:

@@ -58,14 +58,20 @@ def release_warnings(gpu: Gpu) -> list[Guess]:
 
 
 def best_trace(run: RunPass, *, symbolic: bool = True, known: Branches | None = None) -> Trace:
-    """With `known`, the branches that were searched in a job much like this one take the same sides."""
+    """The trace of a job down its hungriest branches.
+
+    With `known`, the branches that were searched in a job much like this one take the same sides.
+    """
     known = known or Branches()
     start = Choices(False, flipped=frozenset(known.flipped), other_sides=tuple(map(frozenset, known.other_sides)))
     return largest_branches(run, _with_fewest_swallowed(run, start, _first_that_works(run, start, symbolic)), known)
 
 
 def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
-    """Real data passes the job's checks, such as `assert loss.isfinite()`, so a branch that fails one is flipped."""
+    """Runs a pass, and again for each check that it fails, or without compiling if that fails.
+
+    Real data passes the job's checks, such as `assert loss.isfinite()`, so a branch that fails one is flipped.
+    """
     first = done = run(choices)
     if isinstance(done, FailedPass) and done.compiler_failure:
         return past_checks(run, choices._replace(compiler_failure=done.compiler_failure))
@@ -78,9 +84,11 @@ def past_checks(run: RunPass, choices: Choices) -> Pass | FailedPass:
 
 
 def _first_that_works(run: RunPass, start: Choices, symbolic: bool) -> Pass:
-    """Tries ever more concrete sizes."""
+    """The first pass that comes to its end, of several with ever more concrete sizes."""
     plain = start._replace(plain_totals=True)
-    ways = [start._replace(symbolic=True)] * symbolic + [start, plain, plain._replace(literal_counts=True)]
+    ways = [start, plain, plain._replace(literal_counts=True)]
+    if symbolic:
+        ways.insert(0, start._replace(symbolic=True))
     failed: list[FailedPass] = []
     for choices in ways:
         done = past_checks(run, choices)
@@ -108,7 +116,10 @@ def needs_concrete_sizes(line: str) -> Guess:
 
 
 def _with_fewest_swallowed(run: RunPass, start: Choices, done: Pass) -> Pass:
-    """Most errors that only tracing causes come from symbols, and so go away with plain numbers."""
+    """`done`, or a pass with plain numbers if the job catches fewer of the tracer's errors there.
+
+    Most errors that only tracing causes come from symbols, and so go away with plain numbers.
+    """
     if done.swallowed and not done.choices.plain_totals:
         plain = past_checks(run, start._replace(plain_totals=True))
         if isinstance(plain, Pass) and plain.swallowed < done.swallowed:

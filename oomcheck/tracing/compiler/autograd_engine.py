@@ -24,7 +24,7 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 def _call(node: Any, gradients: list[Tensor | None]) -> list[Tensor | None]:
-    """One gradient for each edge that leads somewhere."""
+    """Runs a node's backward, and gives one gradient for each edge that leads somewhere."""
     if not isinstance(node, BackwardCFunction):
         results = zip(_as_tuple(node(*gradients)), node.next_functions, strict=True)
         return [result for result, (target, _) in results if target is not None]
@@ -55,7 +55,7 @@ class _Arrived:
         self.at: dict[Any, dict[int, Tensor]] = defaultdict(dict)
 
     def add(self, node: Any, index: int, gradient: Tensor | None) -> None:
-        """As the engine's `validate_outputs` and `InputBuffer::add`."""
+        """Adds a gradient to a node's input, as the engine's `validate_outputs` and `InputBuffer::add` do."""
         if gradient is None:
             return
         wanted, waiting = node._input_metadata[index], self.at[node]
@@ -67,6 +67,7 @@ class _Arrived:
 
 
 def _run(edges: dict[Any, Edges], arrived: _Arrived) -> None:
+    """Runs each node once all its gradients have arrived, the newest ready one first."""
     waiting = Counter(target for targets in edges.values() for target, _ in targets)
     ready = sorted((-node._sequence_nr(), id(node), node) for node in edges if not waiting[node])
     while ready:
@@ -89,6 +90,7 @@ def run_backward(
     *args: Any,
     **kwargs: Any,
 ) -> tuple[Tensor | None, ...]:
+    """Stands for `_engine_run_backward`, and gives the gradient of each of `inputs`."""
     roots, wanted = (
         [each if isinstance(each, GradientEdge) else get_gradient_edge(each) for each in tensors]
         for tensors in (outputs, inputs)

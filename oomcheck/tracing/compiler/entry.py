@@ -33,7 +33,10 @@ _COMPILER_FILES = (
 
 
 def _changes_nothing(options: dict[str, Any]) -> bool:
-    """Dynamo's debugging backends run the same operators. Flex attention outside compiled code uses one."""
+    """Whether `torch.compile` with these options leaves the code as it is.
+
+    Dynamo's debugging backends run the same operators. Flex attention outside compiled code uses one.
+    """
     backend = options.get("backend")
     debugging = backend == "eager" or getattr(backend, "__module__", "") == "torch._dynamo.backends.debugging"
     switched_off = os.environ.get("TORCHDYNAMO_DISABLE") == "1" or torch._dynamo.config.disable
@@ -41,6 +44,7 @@ def _changes_nothing(options: dict[str, Any]) -> bool:
 
 
 def _not_modelled(options: dict[str, Any]) -> str:
+    """Why compiling with these options cannot be traced, or ""."""
     backend, mode = options.get("backend") or "inductor", options.get("mode") or ""
     chosen = {name.replace("-", "_") for name, value in (options.get("options") or {}).items() if value}
     if backend == "cudagraphs" or mode in _GRAPH_MODES or "triton.cudagraphs" in chosen:
@@ -67,7 +71,7 @@ def _prepare() -> str:
 
 
 def _compiled(original: Callable[..., Any], model: Any, options: dict[str, Any]) -> Any:
-    """None where the model runs as it is."""
+    """The model as the real `torch.compile` gives it, or None where the model is to run as it is."""
     if _changes_nothing(options):
         return None
     if reason := _not_modelled(options):  # so how far eager code is from it has not been measured either
@@ -84,6 +88,7 @@ def _compiled(original: Callable[..., Any], model: Any, options: dict[str, Any])
 
 
 def _compile(original: Callable[..., Any], model: Any = None, **options: Any) -> Any:
+    """Stands for `torch.compile`. Whether a function is compiled is decided when each pass first calls it."""
     if model is None:
         return lambda function: _compile(original, function, **options)
     if isinstance(model, nn.Module) and slot.tracing is not None:
@@ -103,7 +108,7 @@ def _compile(original: Callable[..., Any], model: Any = None, **options: Any) ->
 
 
 def expect(settings: Settings, report: Callable[..., None], *, at_one_shape: bool = False) -> None:
-    """Is called as a pass starts. `report` is `Isolation.report`."""
+    """Tells the compiler, as a pass starts, which sizes vary. `report` is `Isolation.report`."""
     state = compilation()
     state.any_size, state.report = settings.compile_any_size, report
     if at_one_shape:  # a rehearsal meets its shapes one after another, as the real run does
@@ -127,7 +132,10 @@ def failure_behind(error: BaseException) -> str:
 
 
 def _load_listed(load: Callable[[str], Any], name: str) -> Any:
-    """Dynamo's table of torch's functions refuses one function under two names, which our patches may be."""
+    """Loads a function for Dynamo's table of torch's functions, and gives a patch of ours a wrapper of its own.
+
+    The table refuses one function under two names, which our patches may be.
+    """
     found = load(name)
     if isinstance(found, FunctionType) and found.__code__.co_filename.startswith(PACKAGE) and "#" not in name:
         module, _, last = name.rpartition(".")

@@ -31,13 +31,13 @@ class _OnHost(TorchDispatchMode):
 
 
 def _fold_on_host(fold: Callable[..., Any], folder: Any) -> Any:
-    """Constant folding really computes, with tensors of one element."""
+    """Runs Inductor's constant folding on the CPU, since it really computes, with tensors of one element."""
     with _OnHost():
         return fold(folder)
 
 
 def _pads(match: Any, first: Tensor, second: Tensor, *args: Any, **kwargs: Any) -> bool:
-    """Inductor pads an unaligned product that is bound by arithmetic, if that times faster."""
+    """Whether a product is padded. Inductor pads an unaligned one that is bound by arithmetic, if that times faster."""
     sizes = (*first.shape[-2:], second.shape[-1])
     alignment = pad_mm.get_alignment_size(first)
     if not any(isinstance(size, int) and alignment and size % alignment for size in sizes):
@@ -72,7 +72,7 @@ def _choose_kernels_as_the_card_would() -> None:
 
 
 def _with_limits(describe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Every card since compute capability 5.0 has these two."""
+    """The card's properties, with two limits that every card since compute capability 5.0 has."""
     card = describe(*args, **kwargs)
     card.regs_per_multiprocessor, card.max_threads_per_block = 65536, 1024
     return card
@@ -89,7 +89,7 @@ def _describe_the_card() -> None:
 
 
 def _write_kernels_without_triton() -> None:
-    """Inductor writes Triton source as text, and only asks whether the package is there."""
+    """Tells Inductor that Triton is there. It writes Triton source as text, and needs no more of the package."""
     patch(torch.utils._triton, "triton_hash_with_backend", lambda: "none")
     patch(scheduler, "has_triton", lambda: True)
     patch(pad_mm, "has_triton" if TORCH < (2, 16) else "has_triton_for_device", lambda *device: True)

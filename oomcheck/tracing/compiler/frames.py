@@ -31,13 +31,16 @@ _STAGE = "Compiling the model"
 
 @contextmanager
 def _own_cache() -> Iterator[None]:
-    """Inductor writes its wrapper to a file even with its caches off, and that must not land in the user's."""
+    """Gives Inductor a temporary cache folder, since it writes its wrapper to a file even with its caches off."""
     with TemporaryDirectory(prefix="oomcheck-inductor-", ignore_cleanup_errors=True) as folder:
         before, os.environ[_CACHE] = os.environ.get(_CACHE), folder
         try:
             yield
         finally:
-            os.environ.pop(_CACHE) if before is None else os.environ.update({_CACHE: before})
+            if before is None:
+                os.environ.pop(_CACHE)
+            else:
+                os.environ[_CACHE] = before
 
 
 @contextmanager
@@ -53,7 +56,10 @@ def _compiling() -> Iterator[None]:
 
 
 def _refuse_needless_compile(frame: Any) -> None:
-    """A guard on something that the tracer replaces would fail at every call, until Dynamo gave the frame up."""
+    """Raises if a frame is about to be compiled again only because a guard fails under the tracer.
+
+    Such a guard, on something that the tracer replaces, would fail at every call until Dynamo gave the frame up.
+    """
     for entry in eval_frame._debug_get_cache_entry_list(frame.f_code):
         with unpatched():
             holds = entry.guard_manager.check(frame.f_locals)
@@ -63,7 +69,10 @@ def _refuse_needless_compile(frame: Any) -> None:
 
 
 def _convert(convert: Callable[..., Any], converter: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
-    """Dynamo raises `Unsupported` to run a frame uncompiled, as it would on a card. Other errors are ours to report."""
+    """Has Dynamo compile a frame, and notes failures and the graph breaks that oomcheck causes.
+
+    Dynamo raises `Unsupported` to run a frame uncompiled, as it would on a card. Other errors are ours to report.
+    """
     breaks = len(utils.graph_break_reasons)
     try:
         _refuse_needless_compile(frame)
@@ -82,7 +91,10 @@ def _convert(convert: Callable[..., Any], converter: Any, frame: Any, *args: Any
 
 
 def _note_own_break(reason: str, stack: Iterable[FrameSummary]) -> None:
-    """A wrapper of PyTorch's own, such as DDP's `forward`, has no graph to split."""
+    """Raises a doubt if a function of oomcheck's splits a graph of the job's.
+
+    A wrapper of PyTorch's own, such as DDP's `forward`, has no graph to split.
+    """
     if (PACKAGE in reason or "oomcheck." in reason) and any(is_foreign(frame.filename) for frame in stack):
         current().guess(
             either_way(
@@ -105,7 +117,7 @@ def _compile_backward(compile_: Callable[..., Any], compiler: Any, **kwargs: Any
 
 
 def _check_file(check: Callable[..., Any], filename: str | None, *args: Any, **kwargs: Any) -> Any:
-    """The tracer's frames are skipped, as those of Python's own library are."""
+    """Has Dynamo skip the tracer's files, as it does those of Python's own library, but for `inlined.py`."""
     ours = filename is not None and filename.startswith(PACKAGE)
     if ours and filename == inlined.__file__:
         return trace_rules.SkipResult(False, "written to be inlined")

@@ -28,13 +28,17 @@ _MODEL = "oomcheck_model"
 
 
 def _varies(size: Any) -> bool:
+    """Whether a size is to be compiled for any value, as it differs between batches or a search asks for that."""
     state = compilation()
     dims = {name.partition("@")[0] for name in symbols_in(size)}  # a script's symbols also hold their value
     return (state.any_size and BATCH in dims) or not dims.isdisjoint(state.varying)
 
 
 def _sizes_seen(record: Callable[..., Any], translator: Any, name: str, tensor: Tensor) -> Any:
-    """Dynamo compiles for any value of a size once it has seen two. A pass sees one, so it is told of the others."""
+    """Marks the sizes and strides that vary as dynamic.
+
+    Dynamo compiles for any value of a size once it has seen two. A pass sees one, so it is told of the others.
+    """
     seen = record(translator, name, tensor)
     if traced_storage(tensor) and isinstance(seen.size, tuple) and isinstance(seen.stride, tuple):
         seen = copy.copy(seen)
@@ -48,6 +52,7 @@ def _sizes_seen(record: Callable[..., Any], translator: Any, name: str, tensor: 
 
 
 def _wrap_value(build: Callable[..., Any], maker: Any, value: Any) -> Any:
+    """Notes the first module with weights that Dynamo meets, and refuses a symbolic size given as a number."""
     if type(value) in (SymInt, SymFloat, SymBool) and isinstance(value.node, Integer | Real | Truth):
         compilation().needs_plain_numbers = True
         raise RuntimeError("compiled code takes a size as a number")
@@ -58,6 +63,7 @@ def _wrap_value(build: Callable[..., Any], maker: Any, value: Any) -> Any:
 
 
 def _unrecorded(test: Callable[[], Any]) -> bool:
+    """The outcome of a test, with any guards that it adds taken out of the trace again."""
     recorded = current().algebra.guards
     count = len(recorded)
     try:
@@ -68,9 +74,10 @@ def _unrecorded(test: Callable[[], Any]) -> bool:
 
 
 def _add_guard(add: Callable[..., Any], guard: Any, parts: list[str], verbose: Any, *args: Any, **kwargs: Any) -> Any:
-    """Most guards on sizes are Inductor's choices of kernel, such as `length % 8 == 0`, and hardly change memory.
+    """Adds one of Dynamo's guards so that it decides when Dynamo compiles again, but does not narrow the trace.
 
-    They decide when Dynamo compiles again, but do not narrow the trace. `_Graph` records those that matter.
+    Most guards on sizes are Inductor's choices of kernel, such as `length % 8 == 0`, and hardly change memory. `_Graph`
+    records those that matter.
     """
     if kwargs.get("closure_vars") is None:
         return add(guard, parts, verbose, *args, **kwargs)
@@ -88,7 +95,7 @@ class _Graph:
         inputs: list[Any] = [node.meta.get("example_value") for node in module.graph.nodes if node.op == "placeholder"]
         self._numbers = [index for index, value in enumerate(inputs) if isinstance(value, SymInt)]
         self._sizes: list[tuple[Any, ...]] = [
-            tuple(value.shape) if isinstance(value, Tensor) else (value,) * isinstance(value, SymInt)
+            tuple(value.shape) if isinstance(value, Tensor) else ((value,) if isinstance(value, SymInt) else ())
             for value in inputs
         ]
         numbers = [inputs[index] for index in self._numbers]
@@ -116,7 +123,7 @@ class _Graph:
             bool(eval(self._condition, dict(SYMPY_INTERP), {"L": given}))
 
     def run(self, compiled: Callable[..., Any], args: Sequence[Any]) -> Any:
-        """Dynamo inlines a module's call, so the observer is told of it here."""
+        """Runs the compiled graph as a call of its model, since Dynamo inlines that call and the observer misses it."""
         observer, model = annotator(), self._model and self._model()
         if model is None or not isinstance(observer, Observer) or len(observer.recorder.modules) > 1 or in_backward():
             return self._confined(compiled, args)
@@ -124,7 +131,7 @@ class _Graph:
         others = [value for at, value in enumerate(args) if not isinstance(value, Tensor) and at not in self._axes]
 
         def call(*_: Any, **__: Any) -> Any:
-            """Dynamo read the sizes before a script's tensors got their symbols, which they have by now."""
+            """Runs the graph with its sizes read anew: Dynamo read them before a script's tensors got their symbols."""
             sizes = {at: args[index].shape[axis] for at, (index, axis) in self._axes.items()}
             return self._confined(compiled, [sizes.get(at, value) for at, value in enumerate(args)])
 

@@ -18,7 +18,10 @@ from oomcheck.tracing.dispatch.mode import MemoryMode
 
 
 def _on_fake_tensors(prepare: Callable[[], Any], function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Flex attention works out its backward with the compiler's tools, even where nothing is compiled."""
+    """Runs a function on fake tensors, with torch unpatched.
+
+    Flex attention works out its backward with the compiler's tools, even where nothing is compiled.
+    """
     if slot.tracing is None or is_unpatched():
         return function(*args, **kwargs)
     if reason := prepare():

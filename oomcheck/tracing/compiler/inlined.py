@@ -14,7 +14,7 @@ listening: list[Any] = []
 
 
 class _Loops:
-    """Takes the place of `tracing/decoding/user_loops.py`'s."""
+    """Takes the place of `UserLoops` in `tracing/decoding/user_loops.py`."""
 
     @staticmethod
     def span(number: int, function: Any, *arguments: Any) -> Any:
@@ -42,7 +42,7 @@ class _Loops:
 
 
 class _Calls:
-    """Takes the place of `tracing/library_calls.py`'s."""
+    """Takes the place of `LibraryCalls` in `tracing/library_calls.py`."""
 
     @staticmethod
     def counts() -> Any:
@@ -58,7 +58,7 @@ class _Calls:
 
 
 class Hooks:
-    """Takes the place of `tracing/instrument.py`'s. Dynamo takes a builtin only if it is callable, as a class is."""
+    """Takes the place of the hooks in `tracing/instrument.py`. It is a class, since Dynamo wants a callable builtin."""
 
     loops, calls = _Loops, _Calls
 
@@ -100,12 +100,12 @@ class Hooks:
 
 
 def unless_compiling(hook: Callable[..., None]) -> Callable[..., None]:
-    """For a global hook of ours that compiled code may set off, as a slice of a `ModuleList` does."""
+    """Silences a global hook of ours under Dynamo, where code such as a slice of a `ModuleList` may set it off."""
     return lambda *args: None if is_dynamo_compiling() else hook(*args)
 
 
 def reading_variables(watched: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """For `os.environ.__getitem__`, which the cache watches. Dynamo has that note the name once, as it compiles."""
+    """Wraps the cache's watch on `os.environ.__getitem__`, so that Dynamo notes a name once, as it compiles."""
     real = inspect.unwrap(watched)
 
     @assume_constant_result  # type: ignore[untyped-decorator]
@@ -123,7 +123,10 @@ def reading_variables(watched: Callable[[Any, Any], Any]) -> Callable[[Any, Any]
 
 
 def chosen_when_called(function: Callable[..., Any], choose: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
-    """A function is often decorated at import, before any pass. Inside other compiled code it is inlined."""
+    """Wraps a function so that each call runs what `choose` gives.
+
+    A function is often decorated at import, before any pass. Inside other compiled code it is inlined.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -25,13 +25,14 @@ from oomcheck.trace.symbols import BATCH
 from oomcheck.tracing.annotator import annotator
 
 _FLUSH_BYTES = 256 << 20
-"""`CudaDriver.get_empty_cache_for_benchmark`."""
+"""The buffer that flushes L2 while a kernel is timed. From Triton's `CudaDriver.get_empty_cache_for_benchmark`."""
 
 
 def forget_values(arguments: Iterable[Any]) -> None:
-    """A kernel may write any tensor, so `torch.zeros(n)` must not go on reading as zeros.
+    """Drops the known values of a kernel's arguments.
 
-    Integers that follow from the batch, such as labels and offsets, are what kernels read, and stay known.
+    A kernel may write any tensor, so `torch.zeros(n)` must not go on reading as zeros. Integers that follow from the
+    batch, such as labels and offsets, are what kernels read, and stay known.
     """
     for value in arguments:
         if isinstance(value, Tensor) and is_meta(value):
@@ -92,7 +93,7 @@ def _limits(index: int = 0) -> dict[str, int]:
 
 
 def _driver() -> Any:
-    """Triton's own, without the C module that needs libcuda."""
+    """Triton's own CUDA driver, without the C module that needs libcuda."""
     kind = require(import_module("triton.backends.nvidia.driver"), "CudaDriver")
     driver = kind.__new__(kind)
     vars(driver).update(
@@ -118,6 +119,7 @@ def install() -> None:
 
 
 def _asks_for_triton(path: str) -> bool:
+    """Whether any name or import in a source file mentions Triton."""
     try:
         source = Path(path).read_bytes()
         nodes = ast.walk(ast.parse(source)) if b"triton" in source.lower() else iter(())
@@ -128,7 +130,10 @@ def _asks_for_triton(path: str) -> bool:
 
 
 def doubts_if_missing(recorder: Recorder) -> list[Guess]:
-    """Triton comes with PyTorch's CUDA builds for Linux. Code that finds none here may run other kernels there."""
+    """A doubt if Triton is not installed and a file that allocates in a step looks for it.
+
+    Triton comes with PyTorch's CUDA builds for Linux. Code that finds none here may run other kernels there.
+    """
     if sys.modules.get("triton") or ("triton" not in sys.modules and find_spec("triton")):
         return []
     lines = {allocation.site.line for events in recorder.programs[1:] for allocation in made_in(events)}

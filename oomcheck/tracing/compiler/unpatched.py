@@ -28,7 +28,7 @@ _depth = [0]
 
 @contextmanager
 def noting_patches() -> Iterator[None]:
-    """What is replaced inside is what `unpatched` puts back."""
+    """Notes the originals of what a block replaces in torch, for `unpatched` to put back."""
     before = [dict(vars(owner)) for owner in _OWNERS]
     yield
     for owner, earlier in zip(_OWNERS, before, strict=True):
@@ -41,7 +41,10 @@ def noting_patches() -> Iterator[None]:
 def _put(owner: Any, name: str, value: Any) -> None:
     if name == "__class__":  # see `symbolic_numbers.install`
         namespace = gc.get_referents(owner.__dict__)[0]
-        namespace.pop(name, None) if value is _ABSENT else namespace.update({name: value})
+        if value is _ABSENT:
+            namespace.pop(name, None)
+        else:
+            namespace[name] = value
         owner.__doc__ = owner.__doc__
     elif value is not _ABSENT:
         setattr(owner, name, value)
@@ -50,7 +53,7 @@ def _put(owner: Any, name: str, value: Any) -> None:
 
 
 def traced_storage(tensor: Tensor) -> Storage | None:
-    """None for a tensor that is not the tracer's, such as one of the compiler's fake ones."""
+    """A tensor's `Storage`, or None if the tensor is not the tracer's, as the compiler's fake ones are not."""
     plain = type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
     if not plain or not is_meta(tensor) or torch._is_functional_tensor(tensor) or not torch._C._has_storage(tensor):
         return None
@@ -58,11 +61,14 @@ def traced_storage(tensor: Tensor) -> Storage | None:
 
 
 def _placed(name: str, answer: Callable[[torch.device], Any]) -> property:
+    """A property that answers from the device which a traced tensor stands for."""
     true = getattr(TensorBase, name).__get__
     return property(lambda self: answer(held.device.value) if (held := traced_storage(self)) else true(self))
 
 
 def _sized(true: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a method so that a traced tensor gives plain sizes, those at the traced shape."""
+
     @functools.wraps(true)  # Dynamo knows a method by its name
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
         result = true(self, *args, **kwargs)
@@ -97,6 +103,7 @@ def is_unpatched() -> bool:
 
 @contextmanager
 def unpatched() -> Iterator[None]:
+    """Runs a block with torch's own functions put back and the dispatch mode off."""
     if is_unpatched():
         yield
         return

@@ -29,7 +29,11 @@ _ALIGNMENT = 16
 
 
 class _Kernel:
-    """Its first launch makes what Inductor's autotuner does: a buffer that flushes L2, and copies of what it writes."""
+    """A kernel that does nothing.
+
+    Its first launch makes what Inductor's autotuner does: a buffer that flushes L2, and copies of what the kernel
+    writes.
+    """
 
     def __init__(self, source: str) -> None:
         signature = re.search(r"^def \w+\((.*)\):", source, re.MULTILINE)
@@ -112,7 +116,10 @@ def _is_supplied(statement: ast.stmt) -> bool:
 
 
 def _load(key: str, path: str, set_sys_modules: bool = True) -> ModuleType:
-    """As `_reload_python_module`. Under this file name, allocations are put down to the user's line that called."""
+    """Stands for `_reload_python_module`: loads a wrapper, with the names of `_SUPPLIED` in place of its own.
+
+    Under the file name `<compiled graph>`, allocations are put down to the user's line that called.
+    """
     source = Path(path).read_bytes()
     tree = ast.parse(source)
     tree.body = [statement for statement in tree.body if not _is_supplied(statement)]

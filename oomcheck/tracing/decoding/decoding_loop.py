@@ -29,7 +29,7 @@ from oomcheck.tracing.decoding.rewriting import SourceLoop
 
 _ROUNDS_WITHOUT_BOUND = 6
 _SHORT = 8
-"""So few iterations are all traced."""
+"""A loop with fewer iterations left than this is traced whole."""
 _SHORT_READ_OUT = 32
 _EXACT = Origin.CONSTANT | Origin.LENGTHS
 
@@ -37,11 +37,12 @@ Compared = dict[Comparison, dict[int, Size]]
 
 
 def _progress(tracing: Tracing) -> tuple[int, int]:
-    """A loop that makes autograd nodes trains, and one that fetches batches evaluates."""
+    """The counts of autograd nodes and of fetches. A loop that raises the first trains, and the second evaluates."""
     return torch._C._autograd._get_sequence_nr(), tracing.fetches
 
 
 def _is_guess(value: Any) -> bool:
+    """Whether a size or a tensor holds a guess, or anything else than constants and lengths."""
     if isinstance(value, SymBool | SymInt):
         node = node_of(value)
         return any(name.startswith(GUESS) for name in getattr(node, "condition", node).symbols)
@@ -70,7 +71,7 @@ class DecodingLoop:
         return self._is_decoding
 
     def turn(self, frame: FrameType, left: int | None) -> Size:
-        """An iteration is about to begin, one of `left`. Gives how many were skipped before it."""
+        """Begins an iteration, one of `left`, and gives how many were skipped before it."""
         tracing, self._rounds = self._tracing, self._rounds + 1
         if self._rounds == 2 and not self._called_a_model():
             self._reads_out = (left or 0) >= _SHORT_READ_OUT and tracing.unknowns.numbers_read > self._read_before
@@ -85,12 +86,15 @@ class DecodingLoop:
             return 0
         forward = self._forward = self._forward or FastForward(tracing, locals_are_bounds=True)
         forward.turn(frame)
-        self._rounds_on_guesses += self._stayed
+        if self._stayed:
+            self._rounds_on_guesses += 1
         self._compared, self._stayed = [*self._compared[-3:], {}], False
         if self._source.is_uniform and forward.carries_growth and not self._holds_step:
             self._holds_step, tracing.decoding = True, tracing.decoding + 1
-        limits = [*self._until_comparisons_turn(), *([] if left is None else [left])]
-        if left is None and (bound := tracing.unknowns.bound_at(self._source.line)) is not None:
+        limits = list(self._until_comparisons_turn())
+        if left is not None:
+            limits.append(left)
+        elif (bound := tracing.unknowns.bound_at(self._source.line)) is not None:
             limits.append(bound - self._rounds + 1)
             self._released = bool(limits[-1] <= 0)
         if not limits:
@@ -129,6 +133,7 @@ class DecodingLoop:
                     yield ahead - 1
 
     def _refuse_if_endless(self, forward: FastForward) -> None:
+        """After a few rounds kept going on guesses, lets the loop end, or raises if its memory grows."""
         if self._rounds_on_guesses < _ROUNDS_WITHOUT_BOUND:
             return
         if forward.carries_growth:
@@ -144,6 +149,7 @@ class DecodingLoop:
             self._compared[-1].setdefault(operand.comparison, {})[operand.number] = value
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
+        """The outcome of a test that may end the loop. If `value` is a guess, the loop goes on until released."""
         tracing = self._tracing
         guessed = tracing.unknowns.guess_count != guesses_before
         if not self.is_decoding or self._reads_out or not (guessed or _is_guess(value)):
@@ -161,5 +167,6 @@ class DecodingLoop:
     def end(self) -> None:
         if self._forward and self._is_decoding:
             self._forward.finish()
-        self._tracing.decoding -= self._holds_step
+        if self._holds_step:
+            self._tracing.decoding -= 1
         self._is_decoding = self._holds_step = False

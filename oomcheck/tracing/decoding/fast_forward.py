@@ -18,7 +18,10 @@ from oomcheck.tracing.variables.measures import capacity
 from oomcheck.tracing.variables.paths import Path, SearchLimits, Variable, Variables
 
 LAST_TRACED = 2
-"""Iterations. Attention pads a mask unless its length is a multiple of 8, so the very last need not be the largest."""
+"""How many iterations are traced at a loop's end.
+
+Attention pads a mask unless its length is a multiple of 8, so the very last need not be the largest.
+"""
 _FEWEST_SKIPPED = 2
 _MOST_TRIES, _MOST_JUMPS = 24, 16
 _REACH = SearchLimits(depth=16, whole=512, all_globals=False)
@@ -38,7 +41,7 @@ class FastForward:
         self._cache_kinds: set[str] = set()
 
     def turn(self, frame: FrameType) -> None:
-        """An iteration is about to begin in this frame."""
+        """Reads the variables of this frame, in which an iteration is about to begin."""
         self.finish()
         if self._tries < _MOST_TRIES:
             self._tries += 1
@@ -49,7 +52,7 @@ class FastForward:
             self._readings = []
 
     def finish(self) -> None:
-        """The iteration that was running has ended."""
+        """Takes down the iteration that has just ended, and sizes the skipped ones before it."""
         if self._tries >= _MOST_TRIES and not self._repeats:
             return
         programs = self._tracing.recorder.programs[self._first_program :]
@@ -86,7 +89,7 @@ class FastForward:
         return count
 
     def _move(self, variables: Variables, changes: dict[Path, list[Size]], count: Size) -> bool:
-        """Gives them what they would hold so many iterations later. If one cannot be moved, none is."""
+        """Gives the variables what they would hold `count` iterations later. If one cannot be moved, none is."""
         found = [each for each in variables.walk() if all(each.path in readings for readings in self._readings)]
         if not all(_can_move(each, self._readings[-1][each.path]) for each in found if each.path in changes):
             return False
@@ -107,7 +110,7 @@ class FastForward:
                 allocation.category = Category.KV_CACHE
 
     def _changes(self) -> dict[Path, list[Size]] | None:
-        """Of what moves, by how much. None if a tensor or a list shrinks, or grows at no steady rate."""
+        """Each moving variable's change per iteration. None if a tensor or a list shrinks, or grows unevenly."""
         changes = {}
         for path, latest in self._readings[-1].items():
             if all(path in readings for readings in self._readings):
@@ -119,7 +122,10 @@ class FastForward:
         return changes
 
     def _until_bounds(self, changes: dict[Path, list[Size]]) -> Iterator[Size]:
-        """Growth may stop at a number that lies beside what grows, as a cache's does at its sliding window."""
+        """For each number that a growing size may stop at, how many iterations can be skipped before it.
+
+        Growth may stop at a number that lies beside what grows, as a cache's does at its sliding window.
+        """
         latest, bounds = self._readings[-1], dict[Hashable, set[int]]()
         for path, reading in latest.items():
             fixed = reading.is_number and path not in changes and type(reading.sizes[0]) is int
@@ -149,6 +155,7 @@ def _can_move(variable: Variable, latest: VariableState) -> bool:
 
 
 def _from(programs: Iterable[Events], position: int) -> Events:
+    """The events of these programs from a position on, counted through all of them."""
     events: Events = []
     for program in programs:
         events += program[max(position, 0) :]
@@ -161,6 +168,6 @@ def _total(reading: VariableState) -> int:
 
 
 def _kind_of_cache(value: object) -> str | None:
-    """In a hand-written loop, the cache is the floats that are joined anew for each token."""
+    """The kind of a tensor's allocation if `cat` made it of floats, as for a hand-written cache. Otherwise None."""
     allocation = storage_of(value).allocation if isinstance(value, Tensor) and value.is_floating_point() else None
     return kind_of(allocation) if allocation and allocation.operator == "cat" else None

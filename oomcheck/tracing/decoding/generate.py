@@ -35,7 +35,7 @@ class _Generation:
         self._branches = set(tracing.unknowns.branches)
 
     def goes_on(self, frame: FrameType) -> bool:
-        """The test of the `while` loop in this frame."""
+        """Stands for the test of the `while` loop in this frame: true until the limit. It skips tokens where it can."""
         with locals_of(frame) as names:
             limit, ids = names["stopping_criteria"].max_length, names["input_ids"]
             if self._length is None:
@@ -58,7 +58,7 @@ class _Generation:
         return True
 
     def _forget_stop_tests(self, file: str) -> None:
-        """Their outcome is not used, so no pass need take their other side."""
+        """Drops the branches that this call has met in `file`. Their outcome is not used, so no pass need flip them."""
         for line in [
             line for line in self._tracing.unknowns.branches if line.startswith(file) and line not in self._branches
         ]:
@@ -94,13 +94,16 @@ def _update_cache(update: Any, cache: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _choose_longest_beams(indices: Any) -> None:
-    """Beam search cuts its result to the longest beam, which it tells by the indices that are no longer -1."""
+    """Gives the beams' indices the value 0, so that no beam is cut.
+
+    Beam search cuts its result to the longest beam, which it tells by the indices that are no longer -1.
+    """
     if isinstance(indices, Tensor) and is_meta(indices):
         define(indices, lambda _: torch.zeros(()), frozenset(), Origin.CONSTANT)
 
 
 def _define_tokens(sequences: Tensor, prompt: KnownTensor | None, token: int) -> None:
-    """Code that looks for the end of a sequence must not find one."""
+    """Gives generated sequences the prompt and then `token`, so that code which looks for their end finds none."""
     sizes, tracing = list(sequences.shape), current()
 
     def compute(scenario: Scenario) -> Tensor:
@@ -115,7 +118,7 @@ def _define_tokens(sequences: Tensor, prompt: KnownTensor | None, token: int) ->
 
 
 def _generate(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    """The whole call counts as one call of the model, so a script's step is not cut at each token."""
+    """Runs `generate` as one call of the model, so that a script's step is not cut at each token."""
     observer = annotator()
     if slot.tracing is None or not isinstance(observer, Observer):
         return original(model, *args, **kwargs)
@@ -156,7 +159,10 @@ def _patch_generation(module: Any) -> None:
 
 
 def _patch_caches(module: Any) -> None:
-    """Before transformers 4.54 each kind of cache has an `update` of its own."""
+    """Has every cache's `update` label its results.
+
+    Before transformers 4.54 each kind of cache has an `update` of its own.
+    """
     for kind in (module.Cache, *module.Cache.__subclasses__()):
         if "update" in vars(kind):
             wrap(kind, "update", _update_cache)

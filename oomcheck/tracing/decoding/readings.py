@@ -24,7 +24,7 @@ class VariableState(NamedTuple):
 
 
 def read(value: Any) -> VariableState | None:
-    """None for anything but an integer, a list, a tuple or a tensor that is no weight."""
+    """The state of a variable. None for anything but an integer, a list, a tuple or a tensor that is no weight."""
     if issubclass(type(value), list | tuple):
         return VariableState((len(value),), holds_tensors=bool(value) and isinstance(value[-1], Tensor))
     if type(value) in (int, SymInt):
@@ -49,7 +49,7 @@ def steady_change(first: Sequence[Size], second: Sequence[Size], third: Sequence
 
 
 def move_tensor(tensor: Tensor, readings: Sequence[VariableState], change: Sequence[Size], iterations: Size) -> None:
-    """Gives it in place the shape and the values that it would have so many iterations later."""
+    """Gives a tensor, in place, the shape and the values that it would have so many iterations later."""
     layouts = [each.layout for each in readings if each.layout]
     if len(layouts) < len(readings):
         return
@@ -76,7 +76,7 @@ def _at(size: Size, scenario: Scenario) -> int:
 
 
 def _extend_values(tensor: Tensor, old: KnownTensor, dim: int) -> None:
-    """A mask goes on as it ends, and positions count on."""
+    """Gives a lengthened tensor its values along `dim`: a mask goes on as it ends, and positions count on."""
     length = tensor.shape[dim]
 
     def compute(scenario: Scenario) -> Tensor:
@@ -89,7 +89,7 @@ def _extend_values(tensor: Tensor, old: KnownTensor, dim: int) -> None:
 
 
 def _count_on(tensor: Tensor, before: KnownTensor, latest: KnownTensor, iterations: Size) -> None:
-    """A position that is kept on the card, as a static cache keeps its length."""
+    """Moves a counter on the card on by so many iterations, such as the length that a static cache keeps."""
 
     def compute(scenario: Scenario) -> Tensor:
         now = latest.at(scenario)

@@ -19,7 +19,10 @@ Key = tuple[str, int]
 _SMALL_POOL = 1 << 20
 """Smaller blocks have segments of their own (`kSmallSize`), so one that does not grow cannot fragment the others."""
 _FEWEST_COPIES, _MOST_COPIES, _MOST_ALLOCATIONS = 64, 256, 1 << 15
-"""For one loop. With more tokens than that allows, the copies are spread evenly over them."""
+"""The limits on the copies of one loop's iteration.
+
+With more tokens than that allows, the copies are spread evenly over them.
+"""
 
 
 class Iteration:
@@ -99,7 +102,7 @@ class Repeats:
         self._lines: dict[tuple[Any, Any], list[Size]] = {}
 
     def reach(self, following: Iteration) -> None:
-        """Sizes run in a straight line from the iteration before the copies to the one after them."""
+        """Gives the copies sizes that run in a straight line from the iteration before them to the one after them."""
         for key in self._copies[0]:
             start, end = self._first[key].request, following.made.get(key, self._first[key]).request
             for made, request in zip(self._copies, self._requests(start, end, key in self._piling), strict=True):
@@ -114,6 +117,7 @@ class Repeats:
         return [start._replace(size=size, shape=tuple(shape)) for size, *shape in zip(sizes, *dims, strict=True)]
 
     def _line(self, start: Size, end: Size) -> list[Size]:
+        """The size of each copy, on a straight line from `start` to `end`."""
         key = _identity(start), _identity(end)
         if key not in self._lines:
             rise = end - start
@@ -130,5 +134,8 @@ def _bytes(allocation: RecordedAllocation) -> int:
 
 
 def _modules(iteration: Iteration) -> set[str]:
-    """A loop over a model's layers is no repetition, however alike they are."""
+    """The modules that allocated in an iteration.
+
+    A loop over a model's layers is no repetition, however alike they are.
+    """
     return {allocation.site.module for allocation in iteration.made.values()}

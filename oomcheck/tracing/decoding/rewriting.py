@@ -33,6 +33,7 @@ def _own_nodes(statements: Sequence[ast.AST], stop_at: tuple[type, ...]) -> Iter
 
 
 def _is_uniform(loop: ast.For | ast.While) -> bool:
+    """Whether no iteration takes an item of its own from a list or an iterator, as far as the source shows."""
     nodes = list(_own_nodes([loop], _SCOPES))
     counters = {ast.unparse(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
     counters |= {ast.unparse(loop.target)} if isinstance(loop, ast.For) else set()
@@ -63,7 +64,7 @@ class LoopRewriter(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        """A mean, as in `sum(losses) / len(losses)`, allocates the same whatever the length."""
+        """Leaves `len` alone in a mean such as `sum(losses) / len(losses)`, which allocates the same at any length."""
         if isinstance(node.op, ast.Div) and called_name(node.right) == "len":
             node.left = self.visit(node.left)
             return node
@@ -91,6 +92,7 @@ class LoopRewriter(ast.NodeTransformer):
         return ast.copy_location(ast.Try([node], [], [], [ast.Expr(self._call("leave", node, number))]), node)
 
     def _register(self, loop: ast.For | ast.While) -> int | None:
+        """Lists a loop, wraps the tests that leave it, and gives its number. None if it yields or awaits."""
         nodes = list(_own_nodes(loop.body, _SCOPES))
         if any(isinstance(node, ast.Yield | ast.YieldFrom | ast.Await) for node in nodes):
             return None

@@ -54,6 +54,7 @@ class _Loop:
             self._decoding.compare(operand, value)
 
     def stay(self, stays_on: bool, guesses_before: int, value: Any) -> Any:
+        """The outcome of a test that may end the loop. A shortened loop's own test ends it after its few rounds."""
         latest, self._latest = self._latest, None
         if latest and not self.short and self._rounds <= 2 and value is stays_on:
             self._try_shortening(latest[0], slack_of(*latest, stays_on))
@@ -63,7 +64,7 @@ class _Loop:
         return stays_on == (self._rounds <= self.short.rounds)
 
     def _try_shortening(self, test: Comparison, slack: Size | None) -> None:
-        """Two rounds of a test show how many there are in all."""
+        """Shortens the loop if its own test, in two rounds, shows that there are many in all."""
         if slack is None:
             return
         if self._rounds == 1 and self._own_test is None:
@@ -102,6 +103,7 @@ class UserLoops:
         return function(*arguments)
 
     def turns(self, number: int, iterable: Any) -> Any:
+        """The items of a `for` loop, without those of the iterations that are skipped."""
         if not self._listens() or not isinstance(iterable, Sized | itertools.count):
             return iterable
         return self._turns(number, iterable, caller())
@@ -149,11 +151,12 @@ class UserLoops:
             self._note(value)
 
     def counted(self, items: Any) -> Any:
-        """Is handed the argument of `len`."""
+        """Notes the length of the argument of `len`, and returns that argument."""
         if type(items) in (list, tuple, deque):
             self._note(len(items))
         return items
 
     def _note(self, number: float) -> None:
+        """Keeps a number that the job reads after a shortened loop, since it may show how short the loop was."""
         if slot.tracing and slot.tracing.part(LongLoops).lines and not any(run.short for run in self._runs.values()):
             slot.tracing.part(LongLoops).numbers.append(number)

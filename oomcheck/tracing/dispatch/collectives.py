@@ -30,7 +30,10 @@ def finished(function: Any, args: Any) -> Any:
 
 
 def note_group(args: Any) -> None:
-    """An operator of `c10d` is given its process group, and a functional one the group's name, last."""
+    """Notes the use of a collective's process group, if a tensor is on the card.
+
+    An operator of `c10d` is given its process group, and a functional one the group's name, last.
+    """
     if not any(isinstance(each, Tensor) and device_of(each) is Device.GPU for each in tree_leaves(args)):
         return
     group = next((each for each in args if isinstance(each, ScriptObject | ProcessGroup)), args[-1])
@@ -61,7 +64,7 @@ def on_shards(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _tell_storages_apart(flat_param: Any) -> None:
-    """FSDP1 goes by the addresses of storages, which are all 0 on the meta device."""
+    """Has FSDP1 compare storages themselves. It goes by their addresses, which are all 0 on the meta device."""
     patch_all(
         flat_param,
         {

@@ -14,7 +14,10 @@ Rule = Callable[[Any, Any], Any]
 
 
 def rule_for(operator: OpOverload, otherwise: Rule) -> Rule:
-    """`otherwise` serves for any other operator, and for a kernel that turns out to need native code."""
+    """The rule that runs a custom operator's own Python kernel.
+
+    `otherwise` serves for any other operator, and for a kernel that turns out to need native code.
+    """
 
     def rule(args: Any, kwargs: Any) -> Any:
         tracing, kernels = current(), definition._backend_fns

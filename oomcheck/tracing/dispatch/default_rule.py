@@ -40,7 +40,7 @@ def has_kernel(operator: OpOverload, key: str) -> bool:
 
 
 def _result_dtype(operator: OpOverload, args: Any, kwargs: Any) -> torch.dtype:
-    """Type promotion has many special cases, so ask PyTorch with one element on the CPU."""
+    """The dtype of a pointwise result. Promotion has many special cases, so PyTorch is asked with one CPU element."""
 
     def tiny(value: Any) -> Any:
         return torch.ones((1,) * min(value.dim(), 1), dtype=value.dtype) if isinstance(value, Tensor) else hint(value)
@@ -61,7 +61,10 @@ def _pointwise(operator: OpOverload, args: Any, kwargs: Any) -> Tensor:
 
 
 def _own_layout(tensor: Tensor, trusted: bool) -> Layout:
-    """A decomposition may return a view or keep its input's strides, where a kernel makes a plain new tensor."""
+    """The layout that a kernel would give this result.
+
+    A decomposition may return a view or keep its input's strides, where a kernel makes a plain new tensor.
+    """
     layout = Layout.of(tensor)._replace(offset=0)
     if trusted and is_dense(tensor):
         return layout
@@ -98,6 +101,7 @@ def allocate_all(layouts: Any) -> Any:
 
 
 def from_meta_kernel(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """Allocates the results that the meta kernel gives, and accounts for the unknown temporaries."""
     result = allocate_all(meta_layouts(operator, args, kwargs))
     unruled.account_for(operator, (args, kwargs, result))
     return result
@@ -146,7 +150,7 @@ def is_refused(operator: OpOverload, args: Any, kwargs: Any) -> bool:
     return False
 
 
-def _is_plain(operator: OpOverload, args: Any, kwargs: Any) -> bool:
+def _has_no_temporaries(operator: OpOverload, args: Any, kwargs: Any) -> bool:
     """Whether, at the traced shape, the operator's C++ allocates its results and nothing else."""
     tracing, rule_ledger = current(), RuleLedger()
     ledger, tracing.ledger = tracing.ledger, rule_ledger
@@ -159,6 +163,7 @@ def _is_plain(operator: OpOverload, args: Any, kwargs: Any) -> bool:
 
 
 def _from_composite(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """Runs an operator's device-independent C++. If that refuses symbols and has no temporaries, makes the results."""
     tracing = current()
     rule_ledger: Any = tracing.ledger
     try:
@@ -166,7 +171,7 @@ def _from_composite(operator: OpOverload, args: Any, kwargs: Any) -> Any:
     except RuntimeError as error:
         if "symbolic" not in str(error).lower() and "symint" not in str(error).lower():
             raise
-    if not _is_plain(operator, args, kwargs):
+    if not _has_no_temporaries(operator, args, kwargs):
         raise NeedsConcreteSizes
     rule_ledger.restart()
     decomposition = torch._decomp.decomposition_table.get(operator)

@@ -14,6 +14,7 @@ from oomcheck.tracing.dispatch.routing import AFTER
 
 
 def _select(result: Tensor, source: Tensor, *_: object, **__: object) -> None:
+    """Notes on a selection of integers the constant tensor that they were selected from, if there is one."""
     if is_meta(result) and is_meta(source) and not source.is_floating_point() and current().started:
         known = known_tensor(source)
         is_fixed = known is not None and known.recipe.origin is Origin.CONSTANT
@@ -24,7 +25,7 @@ AFTER.update(dict.fromkeys(("index", "index_select", "gather"), _select))
 
 
 def bound_of(tensor: Tensor) -> Size:
-    """The most distinct values that it can hold."""
+    """The most distinct values that a tensor can hold."""
     source = storage_of(tensor).selected_from if is_meta(tensor) else None
     count = source and reading.read(source, lambda values: len(values.unique()))
     return tensor.numel() if count is None else smaller(count, tensor.numel())

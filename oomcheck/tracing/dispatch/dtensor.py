@@ -16,13 +16,16 @@ from oomcheck.tracing.dispatch.op_cache import RuleLedger
 
 
 def _sizes_in(schema: Any) -> list[Any]:
-    """Of its arguments, which may be numbers, tensors' specs, or the strategies that stand for those."""
+    """The sizes among an operator's arguments, which may be numbers, tensors' specs, or strategies for those."""
     leaves = tree_leaves((schema.args_schema, schema.kwargs_schema))
     return [size for leaf in leaves for size in getattr(leaf, "shape", [leaf])]
 
 
 def _propagate_untraced(propagate: Any, propagator: Any, schema: Any) -> Any:
-    """DTensor works out the shapes of results on fake tensors, which take no memory but cannot hold our symbols."""
+    """The layouts of an operator's results, worked out with no allocation in the trace.
+
+    DTensor works out the shapes of results on fake tensors, which take no memory but cannot hold our symbols.
+    """
     if any(type(size) is SymInt for size in _sizes_in(schema)):
         return _layouts_of_results(schema)
     with untraced():
@@ -55,7 +58,10 @@ def _layouts_of_results(schema: Any) -> Any:
 
 
 def _choose_strategy(choose: Any, strategies: Any, schema: Any = None) -> Any:
-    """A strategy that sends nothing is the cheapest at any size. Another holds only at the sizes that were priced."""
+    """DTensor's cheapest strategy, with the sizes pinned if it sends anything.
+
+    A strategy that sends nothing is the cheapest at any size. Another holds only at the sizes that were priced.
+    """
     chosen = choose(strategies, schema)
     if len(strategies.strategies) > 1 and schema is not None and any(map(any, chosen.redistribute_cost or ())):
         for size in _sizes_in(schema):

@@ -56,7 +56,10 @@ def written_tensors(written: Written, args: Any, kwargs: Any) -> list[Tensor]:
 
 
 def rule_for(function: OpOverload, written: Written, otherwise: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Without a rule of its own, an operator that returns only what it writes to has its plain form's temporaries."""
+    """The rule of an operator that writes to its arguments.
+
+    Without a rule of its own, an operator that returns only what it writes to has its plain form's temporaries.
+    """
     returns = function._schema.returns
     if function.name() in KERNELS or any(value.alias_info is None for value in returns):
         return otherwise
@@ -97,7 +100,7 @@ def _temporaries_of(rule: Callable[..., Any], args: Any, kwargs: Any) -> None:
 
 
 def _sized_by_meta_kernel(function: OpOverload, args: Any, kwargs: Any, names: Sequence[str]) -> Any:
-    """For an operator whose plain form only calls its `out=` form."""
+    """Allocates the `out=` results by the meta kernel, for an operator whose plain form only calls its `out=` form."""
     args, kwargs = pin_arguments(args, kwargs) or (args, kwargs)
     outs = {name: torch.empty(0, dtype=kwargs[name].dtype, device=running_card()) for name in names}
     results = allocate_all(meta_layouts(function, args, {**kwargs, **outs}))
@@ -106,7 +109,7 @@ def _sized_by_meta_kernel(function: OpOverload, args: Any, kwargs: Any, names: S
 
 
 def fill_empty_outputs(function: OpOverload, written: Written, args: Any, kwargs: Any) -> Any:
-    """An `out=` tensor with no elements is resized, which allocates as the plain operator does."""
+    """Resizes `out=` tensors with no elements, which allocates as the plain operator does. Otherwise NotImplemented."""
     names = [name for _, name in written if isinstance(kwargs.get(name), Tensor)]
     if not names or any(hint(kwargs[name].numel()) for name in names):
         return NotImplemented
@@ -127,7 +130,7 @@ def fill_empty_outputs(function: OpOverload, written: Written, args: Any, kwargs
 
 
 def redo_in_place(function: OpOverload, args: Any, kwargs: Any) -> Any:
-    """A formula of PyTorch's own writes to the tensor that it has just made. Otherwise NotImplemented."""
+    """Runs an operator in place if a backward formula of PyTorch's has just made its target, or else NotImplemented."""
     node, first = torch._C._current_autograd_node(), args[0]
     if node is None or torch.is_grad_enabled() or isinstance(node, BackwardCFunction) or not is_meta(first):
         return NotImplemented

@@ -53,7 +53,7 @@ from oomcheck.tracing.patches.random_draws import draws_for_the_loop, end_in_tur
 LARGEST_REAL = 1 << 20
 """CPU tensors with more elements than this are not really made."""
 _MOST_RECORDINGS = 50_000
-"""Beyond so many, none is kept under a further float."""
+"""Beyond so many recordings, none is filed again under a key that differs only in a float."""
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _SELECT = torch.ops.aten.select.int
 _PLAIN_SIZES: dict[Any, Any] = {torch.ops.aten.size.default: Tensor.size, torch.ops.aten.stride.default: Tensor.stride}
@@ -89,7 +89,10 @@ def _without_floats(key: Any) -> Any:
 
 
 def _is_static_select(base: Any, dim: int, index: Any) -> bool:
-    """A loop over a tensor's items never asks for one view twice, so PyTorch's kernel is quicker than a recording."""
+    """Whether a `select` has plain sizes and an index in range.
+
+    A loop over a tensor's items never asks for one view twice, so PyTorch's kernel is quicker than a recording.
+    """
     return type(index) is int and not base._has_symbolic_sizes_strides and -base.size(dim) <= index < base.size(dim)
 
 
@@ -230,7 +233,7 @@ class MemoryMode(TorchDispatchMode):
                 give_drawn_value(result, operator.name, function, args, kwargs)
             elif operator.written:
                 self._follow_writes(operator, args, kwargs, written, is_known=is_known)
-            elif (is_known or not operator.reads_values) and not self._noise(operator):
+            elif (is_known or not operator.reads_values) and not self._gives_noise(operator):
                 self._follow_values(operator, key, args, kwargs, tensors, result)
             if operator.name in ordinary_values.TESTS:
                 ordinary_values.answer_test(function, args, kwargs, result, in_model=not tracing.is_steered)
@@ -255,17 +258,21 @@ class MemoryMode(TorchDispatchMode):
         try:
             yield
         except (RuntimeError, IndexError) as error:
-            if not self._nested and is_refused(operator.function, args, kwargs):
+            if not self._is_inside_rule and is_refused(operator.function, args, kwargs):
                 vars(error)[swallowed.ON_A_CARD_TOO] = True
             raise
 
     def _plain_sizes(self, query: Any, tensor: Tensor) -> tuple[int, ...]:
-        """C++ that cannot take symbols asks for these. Inside a rule, there are other ways to try first."""
-        if self._nested:
+        """Pins and gives a tensor's sizes or strides, for C++ that cannot take symbols.
+
+        Inside a rule it raises, since there are other ways to try first.
+        """
+        if self._is_inside_rule:
             raise RuntimeError("this kernel cannot take symbolic sizes")
         return tuple(map(int, _PLAIN_SIZES[query](tensor)))
 
     def _without_recording(self, operator: Operator, target: Device, args: Any, kwargs: Any) -> Any:
+        """Runs an operator that no recording can stand for. NotImplemented leaves it to its rule after all."""
         if operator.special:
             return operator.special(target, *args, **kwargs)
         if operator.undone:
@@ -288,10 +295,10 @@ class MemoryMode(TorchDispatchMode):
                 break
         device = kwargs.get("device")
         if device is not None and device.type == "meta":
-            if operator.name.endswith("_like") and not self._nested and asked_for_by_name():
+            if operator.name.endswith("_like") and not self._is_inside_rule and asked_for_by_name():
                 return Device.META
             # C++ passes on the true device of our tensors. Only while building can it be the user's own choice.
-            return target or (Device.META if self.tracing.chose_meta() and not self._nested else Device.GPU)
+            return target or (Device.META if self.tracing.chose_meta() and not self._is_inside_rule else Device.GPU)
         if device is not None and device.type != "cpu":
             return Device.GPU
         if target is not None:
@@ -315,7 +322,7 @@ class MemoryMode(TorchDispatchMode):
         return operator.draws and self.tracing.decides_draws and draws.is_small(args)
 
     @property
-    def _nested(self) -> bool:
+    def _is_inside_rule(self) -> bool:
         return self.tracing.ledger is not self.tracing.recorder
 
     def _view(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
@@ -337,7 +344,10 @@ class MemoryMode(TorchDispatchMode):
         )
 
     def _recording(self, operator: Operator, key: Any, args: Any, kwargs: Any) -> OpRecording:
-        """A rate or a decay is new in each step, and changes nothing that an element-wise operator allocates."""
+        """The recording for a new key, shared among element-wise calls that differ only in floats.
+
+        A rate or a decay is new in each step, and changes nothing that an element-wise operator allocates.
+        """
         general = _without_floats(key) if operator.ignores_floats else key
         if general not in self._recordings:
             with self._blaming(operator, args, kwargs):
@@ -347,14 +357,15 @@ class MemoryMode(TorchDispatchMode):
         return self._recordings.setdefault(key, self._recordings[general])
 
     def _new_recording(self, operator: Operator, args: Any, kwargs: Any) -> OpRecording:
+        """Records an operator's rule on symbols, and again on pinned sizes if that fails."""
         try:
             recording = self._record_rule(operator, *stand_ins(args, kwargs))
         except UntraceableOperator as error:
-            if not self._nested:  # if the pass gets to its end all the same, someone has caught this
+            if not self._is_inside_rule:  # if the pass gets to its end all the same, someone has caught this
                 swallowed.note(error)
             raise
         except Exception:
-            pinned = None if self._nested else pin_arguments(args, kwargs)
+            pinned = None if self._is_inside_rule else pin_arguments(args, kwargs)
             if pinned is None:
                 raise
             recording = self._record_rule(operator, *pinned)
@@ -372,6 +383,8 @@ class MemoryMode(TorchDispatchMode):
         return OpRecording.of_rule(rule_ledger, result, tensors)
 
     def _write_to_real(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Really runs an operator that writes to a real CPU tensor, with known or made-up values for meta ones."""
+
         def real(value: Any) -> Any:
             if isinstance(value, Tensor):
                 return reading.as_real(value) if is_meta(value) else value
@@ -384,7 +397,8 @@ class MemoryMode(TorchDispatchMode):
     def _follow_writes(
         self, operator: Operator, args: Any, kwargs: Any, written: Sequence[Tensor], *, is_known: bool
     ) -> None:
-        simple = is_known and operator.written[0][0] == 0 and len(written) == 1 and not self._noise(operator)
+        """Gives the tensors that an operator wrote to their new recipe, or none if their values are unknown."""
+        simple = is_known and operator.written[0][0] == 0 and len(written) == 1 and not self._gives_noise(operator)
         recipe = KnownCall(operator.function, args, kwargs).mutated() if simple else None
         if recipe and operator.communicates:
             return
@@ -396,6 +410,7 @@ class MemoryMode(TorchDispatchMode):
     def _follow_values(
         self, operator: Operator, key: Any, args: Any, kwargs: Any, tensors: list[Tensor], result: Any
     ) -> None:
+        """Gives the results of an operator on known values their recipes."""
         results = [result] if isinstance(result, Tensor) else result
         if not isinstance(results, list | tuple) or not all(isinstance(each, Tensor) for each in results):
             return
@@ -413,6 +428,9 @@ class MemoryMode(TorchDispatchMode):
             if is_meta(each):
                 storage_of(each).value = recipe
 
-    def _noise(self, operator: Operator) -> bool:
-        """Random numbers drawn while the model is built are constants of the run; later ones are not."""
+    def _gives_noise(self, operator: Operator) -> bool:
+        """Whether an operator's results are random, and so unknown.
+
+        Random numbers drawn while the model is built are constants of the run; later ones are not.
+        """
         return operator.random and self.tracing.started

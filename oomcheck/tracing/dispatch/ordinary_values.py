@@ -38,10 +38,12 @@ def answer_test(function: Any, args: Any, kwargs: Any, result: Any, *, in_model:
 
 
 def _along(scores: Tensor, dim: int = -1, *_: Any, **__: Any) -> int:
+    """The length of the axis that a softmax or a ranking runs along."""
     return hint((scores.shape or [1])[dim])
 
 
 def _of_source(source: Tensor | list[Tensor], *_: Any, **__: Any) -> int:
+    """The `Storage.classes` of an operator's input, or of the last of a list of inputs."""
     last = source[-1] if isinstance(source, list) else source
     return storage_of(last).classes if is_meta(last) else 0
 

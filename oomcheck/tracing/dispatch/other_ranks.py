@@ -18,11 +18,14 @@ _PASSING_ON = ("allgather", "alltoall", "gather", "scatter")
 _MIXING = ("recv", "reduce_scatter")
 """How the names start of the operators that fill their first argument: with copies of their second, or otherwise."""
 _FEW_FLOATS = 64
-"""More are weights or activations, whose values nobody follows."""
+"""The most floats whose values are followed through a collective. More are weights or activations."""
 
 
 def follow_values(function: Any, args: Any) -> None:
-    """Callers exchange sizes in order to pad or to make room. Call it with the dispatch mode on; nothing allocates."""
+    """Fills a collective's results with copies of this rank's values, or makes them unknown.
+
+    Callers exchange sizes in order to pad or to make room. Call it with the dispatch mode on; nothing allocates.
+    """
     name = function._schema.name.removeprefix("c10d::").strip("_")
     if name.startswith((*_PASSING_ON, *_MIXING)):
         own = tree_leaves(args[1]) if name.startswith(_PASSING_ON) else []
@@ -43,6 +46,7 @@ def _reduce(original: Any, group: ProcessGroup, tensors: Any, *args: Any, **kwar
 
 
 def _sum_over(group: ProcessGroup, own: Tensor, result: Tensor) -> None:
+    """Gives `result` the sum of `own` over the group's ranks, if the values of `own` are known and followed."""
     is_followed = own.dtype is not torch.bool and not (own.is_floating_point() and hint(own.numel()) > _FEW_FLOATS)
     if not is_followed or not (source := known_tensor(own)):
         return
@@ -57,7 +61,10 @@ def _sum_over(group: ProcessGroup, own: Tensor, result: Tensor) -> None:
 
 
 def _summed(rank: int, ranks: int, values: Tensor) -> Tensor:
-    """A tensor may have a row for each rank, in which the others hold zero. Summing then gathers them."""
+    """The sum of these values over all ranks.
+
+    A tensor may have a row for each rank, in which the others hold zero. Summing then gathers them.
+    """
     has_rows = values.shape[:1] == (ranks,) and values.count_nonzero() == values[rank].count_nonzero()
     return values[rank].expand_as(values).clone() if has_rows else values * ranks
 
@@ -68,10 +75,11 @@ def _after_functional_sum(result: Tensor, own: Tensor, operation: str, group: An
 
 
 AFTER = dict.fromkeys(("_c10d_functional::all_reduce", "_c10d_functional::all_reduce_"), _after_functional_sum)
-"""By operator. Each is called with the result and then the arguments."""
+"""What gives a collective's result its values, by operator. Each is called with the result and then the arguments."""
 
 
 def _can_repeat(source: Tensor, result: Tensor) -> bool:
+    """Whether `result` can be filled with whole copies of `source`, whose values are worth following."""
     count = hint(source.numel())
     if not count or hint(result.numel()) % count or (source.is_floating_point() and count > _FEW_FLOATS):
         return False

@@ -11,13 +11,13 @@ from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import Origin, define, known_tensor
 
 AFTER: dict[str, Callable[..., None]] = {}
-"""By operator. Each is called with the result and then the arguments."""
+"""What runs after an operator to follow its values, by name. Each is called with the result and then the arguments."""
 
 _MOST_EXPERTS = 1024
 
 
 def _route(indices: Tensor, scores: Tensor, chosen: int, dim: int | None) -> None:
-    """Picks among a few scores are taken for routing: every expert gets one token, and the first ones the rest."""
+    """Gives picks among a few scores the indices of a routing: each expert gets a token, the first ones the rest."""
     if dim is None or scores.dim() < 2 or dim % scores.dim() != scores.dim() - 1 or len(current().recorder.modules) < 2:
         return
     experts = scores.shape[-1]

@@ -17,7 +17,7 @@ from oomcheck.meta.symbolic.sizes import Size, hint, smaller
 
 
 def most_set(tensor: Any) -> Size | None:
-    """None if no bound is known. A view that repeats entries has none."""
+    """The most entries of a tensor that can be set, or None if that is unknown, as for a view that repeats entries."""
     known = storage_of(tensor).most_set if isinstance(tensor, Tensor) and is_meta(tensor) else None
     if known is None or known[0] != len(current().recorder.programs):
         return None
@@ -28,11 +28,13 @@ def most_set(tensor: Any) -> Size | None:
 
 
 def bound_of(tensor: Tensor) -> Size:
+    """The most entries of a tensor that can be other than zero: all of them, unless a lower bound is known."""
     most = most_set(tensor)
     return tensor.numel() if most is None else smaller(most, tensor.numel())
 
 
 def _unbroadcast(result: Tensor, operands: Sequence[Any]) -> list[Size | None]:
+    """The bound of each operand, or None for one that is broadcast to the result."""
     same = (isinstance(each, Tensor) and hint(each.numel()) == hint(result.numel()) for each in operands)
     return [most_set(each) if is_same else None for each, is_same in zip(operands, same, strict=True)]
 
@@ -58,6 +60,8 @@ def _joined(result: Tensor, tensors: Sequence[Tensor], *_: Any) -> Size | None:
 
 
 def _test(holds_at_zero: Callable[[float], bool]) -> Callable[..., Size | None]:
+    """Makes the rule of a comparison with a number, which keeps the bound if it is false for zeros."""
+
     def rule(result: Tensor, tensor: Tensor, other: Any) -> Size | None:
         return most_set(tensor) if type(other) in (int, float, bool) and not holds_at_zero(other) else None
 
@@ -95,7 +99,7 @@ RULES: dict[str, Callable[..., Size | None]] = {
     "gt": _test(lambda other: other < 0),
     "ge": _test(lambda other: other <= 0),
 }
-"""By operator. Each is called with the result and then the arguments."""
+"""What gives the bound of a result, by operator. Each is called with the result and then the arguments."""
 
 
 def after(rule: Callable[..., Size | None], result: Any, args: Any, kwargs: Any) -> tuple[int, Size] | None:

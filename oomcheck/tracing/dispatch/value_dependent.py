@@ -30,6 +30,7 @@ SPECIAL: dict[str, Callable[..., Any]] = {}
 
 
 def special(*names: str) -> Callable[[Any], Any]:
+    """Registers a function in `SPECIAL` for these operators."""
     return registrar(SPECIAL, names)
 
 
@@ -60,11 +61,14 @@ def _allclose(device: Device, first: Tensor, second: Tensor, *args: Any, **kwarg
 @special("_amp_foreach_non_finite_check_and_unscale_", "_assert_async", "_assert_async.msg")
 @special("record_stream", "fsdp::record_grad_output_stream")
 def _nothing(device: Device, /, *args: Any, **kwargs: Any) -> None:
-    """No gradient overflows, so the optimizer steps. Streams finish at once."""
+    """Stands for operators that need do nothing.
+
+    No gradient overflows, so the optimizer steps. Streams finish at once.
+    """
 
 
 def _passes(answer: bool, device: Device, tensor: Tensor) -> Tensor:
-    """PyTorch's own checks of values, as in `torch.distributions` and the detection of anomalies, pass."""
+    """A flag that holds `answer`, so that PyTorch's checks pass, as in `torch.distributions` and anomaly detection."""
     return define(made_at(device, (), torch.bool), lambda _: torch.tensor(answer), frozenset(), Origin.CONSTANT)
 
 
@@ -115,7 +119,10 @@ def _resize(
 
 
 def _scatter_into_copy(function: OpOverload) -> Callable[..., Tensor]:
-    """These copy the whole storage of their first argument. From clone_preserve_strides in TensorShape.cpp."""
+    """Makes the rule of `slice_scatter` and its kin, which copy the whole storage of their first argument.
+
+    From clone_preserve_strides in TensorShape.cpp.
+    """
 
     def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not is_meta(tensor) or 0 in map(hint, tensor.stride()):
@@ -196,6 +203,8 @@ def _repeat(device: Device, repeats: Tensor, output_size: Size = None) -> Tensor
 
 
 def _unique(function: OpOverload) -> Callable[..., Any]:
+    """Makes the rule of one of the forms of `unique`."""
+
     def rule(device: Device, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip((argument.name for argument in function._schema.arguments[1:]), args, strict=False)) | kwargs
         dim: Any = given.get("dim")
@@ -235,7 +244,7 @@ def _masked_select(device: Device, tensor: Tensor, mask: Tensor) -> Tensor:
 
 @special("masked_scatter_backward")
 def _masked_scatter_backward(device: Device, gradient: Tensor, mask: Tensor, sizes: Sequence[Size]) -> Tensor:
-    """Its C++ selects by the mask, and joins zeros to that for any part of the source that was not used."""
+    """Selects the gradient by the mask, and joins zeros for any unused part of the source, as PyTorch's C++ does."""
     selected = gradient.masked_select(mask)
     unused = math.prod(sizes) - selected.numel()
     if hint(unused) > 0:
@@ -248,6 +257,7 @@ def _has_masks(indices: Sequence[Tensor | None]) -> bool:
 
 
 def _positions(indices: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """The indices with each mask replaced by the positions that `nonzero` gives for it."""
     masks = (torch.bool, torch.uint8)
     return [
         each
@@ -273,7 +283,10 @@ def _index_put(
 
 @special("linalg_lstsq")
 def _least_squares(device: Device, matrix: Tensor, sides: Tensor, *_: Any, **__: Any) -> tuple[Tensor, ...]:
-    """A card's one driver, `gels`, gives no rank and no singular values. From the docs of `torch.linalg.lstsq`."""
+    """The results of `linalg.lstsq`.
+
+    A card's one driver, `gels`, gives no rank and no singular values. From the docs of `torch.linalg.lstsq`.
+    """
     *leading, rows, columns = matrix.shape
     count = () if sides.dim() < matrix.dim() else sides.shape[-1:]
     shapes = (*leading, columns, *count), (*leading, *(count or (1,))) if rows > columns else (0,), (0,), (0,)

@@ -10,7 +10,7 @@ from oomcheck.meta.symbolic.sizes import Size, ceil_div, hint
 
 aten = torch.ops.aten
 VIEWS: dict[Any, Callable[..., Layout | list[Layout]]] = {}
-"""By operator. Each takes the base's layout in place of the tensor."""
+"""What gives a view's layout, by operator. Each takes the base's layout in place of the tensor."""
 
 
 def _view(*operators: Any) -> Callable[[Any], Any]:

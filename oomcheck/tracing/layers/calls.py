@@ -14,7 +14,7 @@ from oomcheck.tracing.variables.trees import Tree
 
 
 class LayerCall:
-    """It holds its tensors weakly, since the layer may take one out of a cache that it is given."""
+    """A layer with its arguments. Their tensors are held weakly, since the layer may take one out of a cache."""
 
     def __init__(self, tracing: Tracing, stack: Stack, place: int, layer: nn.Module, args: Any, kwargs: Any) -> None:
         """Raises Unlike if no other layer could repeat such a call."""
@@ -30,7 +30,7 @@ class LayerCall:
 
     @property
     def tensors(self) -> list[Any]:
-        """The first is the hidden one, which is handed from layer to layer."""
+        """The tensors among the arguments. The first is the hidden one, which is handed from layer to layer."""
         return [reference() for reference in self._tensors]
 
     @property
@@ -38,7 +38,10 @@ class LayerCall:
         return self.tensors[0]  # type: ignore[no-any-return]
 
     def key(self, read: frozenset[str]) -> Hashable:
-        """Equal for calls that do the same, if they read only these labels and share all but the hidden tensor."""
+        """A key that is equal for calls that do the same.
+
+        That holds if they read only these labels and share all but the hidden tensor.
+        """
         return self._outline, self._setting, self.likeness.key(read)
 
     def is_given(self, tensors: Sequence[Tensor | None]) -> bool:

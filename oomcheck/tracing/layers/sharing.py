@@ -99,7 +99,10 @@ class Layers:
         )
 
     def _position(self, stack: Stack, place: int) -> Hashable:
-        """An operator between two layers ends a row."""
+        """A key for a layer's place in a row.
+
+        It holds the count of operators, so one between two layers ends the row.
+        """
         return stack, place, self._tracing.part(Dispatch).operators
 
     def _expect_next(self, row: _Row, call: LayerCall, output: Tensor) -> None:
@@ -115,6 +118,7 @@ class Layers:
         return result
 
     def _trace(self, call: LayerCall, row: _Row | None, run: Callable[[], Any]) -> Any:
+        """Really runs a layer, and makes it the end of a row if another layer could repeat it."""
         forward, marks, node = Forward(self._tracing, call), self._marks(), call.hidden.grad_fn
         self._is_watching = True
         try:
@@ -135,13 +139,15 @@ class Layers:
         return result
 
     def _marks(self) -> Hashable:
-        """These change when a layer reads a value, or does other work that only a trace takes down."""
+        """Counts that change when a layer reads a value, or does other work that only a trace takes down."""
         tracing, unknowns = self._tracing, self._tracing.unknowns
         values = unknowns.guess_count, unknowns.draw_count, unknowns.values_read
         others = tracing.part(Compilation).graphs, len(tracing.part(LongLoops).lines), self._scripted.total()
         return *values, *others, tracing.host.held
 
     def _guarded(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Wraps a function that autograd calls, to note if it finds the layers unlike."""
+
         def guarded(*args: Any) -> Any:
             try:
                 expect(self.is_plain_backward)

@@ -69,6 +69,7 @@ def _numbered(nodes: Sequence[Node], meanings: dict[object, int]) -> list[int]:
 
 
 def _outline(trace: Trace, numbers: list[int]) -> object:
+    """All of a trace that must not change when its loops run one round more."""
     sizes = [numbers[risk.size] for risk in trace.risks]
     survivors = [[survivor.name for survivor in program.survivors] for program in trace.programs]
     return trace.schedule, trace.renewal, trace.doubts, trace.is_steady, sizes, survivors
@@ -85,7 +86,10 @@ def _tokens(program: Program, numbers: list[int], meanings: dict[object, int]) -
 
 
 def _stretches(short: list[int], longer: list[int]) -> Iterator[_Stretch]:
-    """The two part where a repetition has ended in `short`, and goes on for one more round in `longer`."""
+    """The stretches of events that `longer` repeats once more than `short`.
+
+    The two part where a repetition has ended in `short`, and goes on for one more round in `longer`.
+    """
     ahead = 0
     for at, token in enumerate(short):
         if at + ahead >= len(longer):
@@ -139,6 +143,7 @@ class _Copies:
 
 
 def _with_copies(short: Program, longer: Program, stretches: list[_Stretch], copies: _Copies) -> Program:
+    """The short program with the copies of each stretch put in, and each free paired with its allocation."""
     times, tensors = len(copies.bits), list(short.tensors)
     sources, freed = _places(_allocated_at(short), _allocated_at(longer), stretches, times)
     actions, operands = np.array(short.events)[sources].T

@@ -14,9 +14,10 @@ _ROUNDS = FEWEST_ALIKE + 5
 
 
 def with_short_loops(run: RunPass, lengthen: Callable[[Pass, Pass], Pass]) -> RunPass:
-    """A job with no long loop takes one pass, as it would anyway. One whose rounds differ runs them all.
+    """Wraps `run` so that long loops are traced for a few rounds, in two passes, and then lengthened.
 
-    The second pass numbers its rounds up to the loop's true end, so whatever follows that number shows as a difference.
+    A job with no long loop takes one pass, as it would anyway. One whose rounds differ runs them all. The second pass
+    numbers its rounds up to the loop's true end, so whatever follows that number shows as a difference.
     """
     regular = True
 
@@ -38,6 +39,7 @@ def with_short_loops(run: RunPass, lengthen: Callable[[Pass, Pass], Pass]) -> Ru
 
 
 def _whole(first: Pass | FailedPass, second: Pass | FailedPass, lengthen: Callable[[Pass, Pass], Pass]) -> Pass:
+    """The pass with whole loops that two shortened ones stand for. Raises `Irregular` if they cannot."""
     if not (isinstance(first, Pass) and isinstance(second, Pass)) or first.loops.irregular or second.loops.irregular:
         raise Irregular
     if first.loops.numbers != second.loops.numbers:  # the job has seen how short the loop was

@@ -36,7 +36,10 @@ class ShortLoop:
 
     @classmethod
     def of(cls, tracing: Tracing, line: str, count: Size) -> "ShortLoop | None":
-        """None for a loop that is to run whole. One without gradients is shortened only if it has also trained."""
+        """The shortened run of a loop, or None if it is to run whole.
+
+        A loop without gradients is shortened only if it has also trained.
+        """
         loops = tracing.part(LongLoops)
         if not (loops.rounds and tracing.started and type(count := simplest(count)) is SymInt) or tracing.is_steered:
             return None
@@ -52,13 +55,14 @@ class ShortLoop:
         return cls(tracing, count, rounds)
 
     def items_of(self, whole: range) -> Sequence[int]:
+        """The items of a range that the few rounds get: the first ones, or a spread over its whole length."""
         if not self._tracing.part(LongLoops).spread:
             return whole[: self.rounds]
         later = self.rounds - _FIRST
         return [*whole[:_FIRST], *(whole[(len(whole) - 1) * place // later] for place in range(1, later + 1))]
 
     def turn(self) -> None:
-        """A round is about to begin."""
+        """Begins a round. The middle one stands for those that are skipped, and the last checks the comparisons."""
         events, self._begun = self._tracing.recorder.events, self._begun + 1
         if self._begun == self.rounds // 2:
             skipped = self._count - self.rounds
@@ -73,7 +77,7 @@ class ShortLoop:
             self._compared[-1].setdefault(operand.comparison, {})[operand.number] = hint(value)
 
     def forget_comparison(self) -> None:
-        """The latest one is the loop's own test."""
+        """Drops the latest comparison, which is the loop's own test."""
         if self._compared[-1]:
             self._compared[-1].popitem()
 
@@ -130,7 +134,7 @@ def joined_whole(tracing: Tracing, name: str, tensors: list[Tensor], dim: int = 
 
 
 def _filler(item: Tensor, dim: int, times: Size) -> Tensor:
-    """So many items side by side, in no memory."""
+    """A tensor with the shape of `times` items side by side along `dim`, which takes no memory."""
     layout, shape = Layout.of(item), list(item.shape)
     shape[dim] = shape[dim] * times
     with torch._C._DisableTorchDispatch():

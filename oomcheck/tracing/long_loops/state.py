@@ -11,7 +11,7 @@ class LongLoops:
     spread: bool = False
     """Whether a `range` gives those rounds numbers from its whole length, and not its first ones."""
     rounds_run: dict[Any, int] = field(default_factory=dict)
-    """For each expression that is the true count of a loop. A script starts afresh in each step."""
+    """The rounds that a loop runs, by the expression of its true count. A script starts afresh in each step."""
     lines: dict[str, None] = field(default_factory=dict)
     stand_for: dict[Any, Any] = field(default_factory=dict)
     """For each allocation of one round in the middle, the number of rounds that were skipped."""

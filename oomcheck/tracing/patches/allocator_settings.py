@@ -24,9 +24,8 @@ def _set_fraction(fraction: float, device: Any = None) -> None:
     if not 0 <= fraction <= 1:
         raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
     tracing = current()
-    earlier = (
-        tracing.part(AllocatorCalls).memory_fraction if tracing.started else None
-    )  # steps have already run under it
+    # Once the loop has begun, steps have already run under the earlier fraction.
+    earlier = tracing.part(AllocatorCalls).memory_fraction if tracing.started else None
     tracing.part(AllocatorCalls).memory_fraction = float(fraction if earlier is None else min(fraction, earlier))
     if fraction < 1:
         tracing.guess(stated(f"The code at {current_line()} limits the job to {fraction:.0%} of the card."))

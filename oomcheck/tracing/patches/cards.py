@@ -16,7 +16,10 @@ from oomcheck.tracing.annotator import annotator
 
 
 class CopyToCard(torch.autograd.Function):
-    """Autograd sees one meta device, so by itself it would leave the gradient on the card of the copy."""
+    """Copies a tensor to another card, and its gradient back.
+
+    Autograd sees one meta device, so by itself it would leave the gradient on the card of the copy.
+    """
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, card: int, dtype: torch.dtype, memory_format: Any) -> Tensor:
@@ -34,7 +37,7 @@ def _current_card() -> int:
 
 
 def _index_of(device: Any) -> int:
-    """-1 for what is no card."""
+    """The index of the card that a device names, or -1 if it is no card."""
     is_card = device >= 0 if isinstance(device, int) else device is not None and torch.device(device).type == "cuda"
     return card_named(device) if is_card else -1
 
@@ -58,7 +61,7 @@ class _OnCard:
 
 
 def _group_by_card(group: Callable[..., Any], lists: Any, with_indices: bool = False) -> Any:
-    """The optimizers group their tensors in C++, which sees only the meta device."""
+    """Groups an optimizer's tensors by card and dtype. PyTorch does that in C++, which sees only the meta device."""
     grouped: dict[Any, Any] = {}
     for (_, dtype), (columns, indices) in group(lists, with_indices).items():
         if not (slot.tracing and slot.tracing.cards.are_several_used):
@@ -114,7 +117,7 @@ def _broadcast_coalesced(
 def _one_after_another(
     parallel: Any, replicas: Sequence[Any], inputs: Sequence[Any], options: Sequence[Any]
 ) -> list[Any]:
-    """Each replica allocates on its own card alone, so the order of the threads changes nothing."""
+    """Runs `DataParallel`'s replicas in turn. Each allocates on its own card alone, so the order changes nothing."""
     outputs = []
     for replica, args, kwargs, card in zip(replicas, inputs, options, parallel.device_ids, strict=False):
         with _OnCard(card):

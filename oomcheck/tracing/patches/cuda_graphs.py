@@ -23,12 +23,13 @@ class Graph:
         self._outer = (0, 0)
 
     def capture_begin(self, pool: Any = None, *_: Any, **__: Any) -> None:
-        """A private pool shares no block with the usual one, just as a stream of its own does not."""
+        """Moves to a stream that stands for the graph's private pool: neither shares a block with the usual one."""
         recorder, self._pool = current().recorder, pool or _new_pool()
         self._outer = recorder.stream, recorder.most_held[recorder.card]
         recorder.stream, recorder.most_held[recorder.card] = self._pool[1], recorder.held[recorder.card]
 
     def capture_end(self) -> None:
+        """Allocates what the capture used and freed, since the graph's pool keeps it, and goes back to the stream."""
         tracing, recorder = current(), current().recorder
         freed = recorder.most_held[recorder.card] - recorder.held[recorder.card]
         kept = tracing.kept.setdefault(("graph pool", self._pool), [0])  # graphs that share a pool share its blocks

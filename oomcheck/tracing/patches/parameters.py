@@ -16,14 +16,17 @@ _INITIALISERS = """
 """
 _DRAWN, _MOST_DRAWN = "initial values drawn", 1 << 23
 _LARGEST_READ = 1 << 16
-"""Elements.
+"""The most elements of a float parameter whose values are kept.
 
 Set-up code may read a small table, but copying the values of every weight would be much of a trace's time.
 """
 
 
 def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Small weights use up their random numbers all the same, so that the job's later draws are the true ones."""
+    """Stands for a function of `nn.init`, and leaves a meta tensor as it is.
+
+    Small weights use up their random numbers all the same, so that the job's later draws are the true ones.
+    """
     if not is_meta(tensor):
         return function(tensor, *args, **kwargs)
     tracing = slot.tracing

@@ -13,21 +13,24 @@ from oomcheck.meta.state import current
 from oomcheck.tracing.sample_tables import FEWEST_SAMPLES, SampleTables, bulk
 
 _FIRST_TURN = 4
-"""The steps in which a line has drawn by then. Its table has been looked into, and its range's ends have been tried."""
+"""In how many steps a line must draw before it is made to pick the largest.
+
+By then its table has been looked into, and its range's ends have been tried.
+"""
 _MOST_PICKS = 64
-"""For a line that is given a new list each time."""
+"""The most picks that one line is made to take, since it may be given a new list each time."""
 
 
 @dataclass
 class _Line:
     steps: set[int] = field(default_factory=set)
-    """The first in which it drew."""
+    """The first few steps in which the line drew."""
     picked: set[Hashable] = field(default_factory=set)
     """The indices that it has been made to draw, and the lists whose largest sample it has."""
 
 
 def with_largest_sample(drawn: Any, args: Sequence[Any]) -> Any:
-    """Once for each line of a script's loop, a draw of samples or of their indices starts with the largest sample."""
+    """A draw of samples or indices, made to start with the largest sample once for each line of a script's loop."""
     population = next((each for each in args[:2] if _count(each) >= FEWEST_SAMPLES - 1), None)
     if population is None or (line := _line_in_turn()) is None:
         return drawn
@@ -49,6 +52,7 @@ def _count(population: Any) -> int:
 
 
 def _line_in_turn() -> _Line | None:
+    """The state of the running line if it is due to pick the largest sample, and otherwise None."""
     tracing = current()
     if not tracing.is_steered or not tracing.started or tracing.fetching:
         return None
@@ -67,7 +71,7 @@ def _largest(population: Any) -> list[int]:
 
 
 def _with_index_first(drawn: Any, index: int) -> Any:
-    """One that is among them already changes places, so that a permutation stays one."""
+    """A draw with `index` first. If it was drawn already, it changes places, so that a permutation stays one."""
     if isinstance(drawn, int | np.integer):
         return type(drawn)(index)
     row: Any = drawn.reshape(-1) if hasattr(drawn, "reshape") else drawn if type(drawn) is list else []

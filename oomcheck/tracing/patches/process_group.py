@@ -19,7 +19,7 @@ from oomcheck.tracing.patches.groups import is_on_host, note_use, own_rank, repl
 
 
 def _note_new(group: Any, backend: Any) -> None:
-    """One of another backend never has a communicator. With `device_id`, each of NCCL's has one at once."""
+    """Notes a new group. Only NCCL's have a communicator, and with `device_id` each has one at once."""
     if slot.tracing and isinstance(group, dist.ProcessGroup):
         if backend and "nccl" not in str(backend).lower() and str(backend) not in ("fake", "undefined"):
             slot.tracing.ranks.groups[group.group_name] = False
@@ -45,7 +45,10 @@ def _new_group(original: Any, *args: Any, backend: Any = None, **options: Any) -
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
-    """Rank 0 is the source of a broadcast, and waits for nobody."""
+    """Stands for a broadcast, a wait or a check among ranks.
+
+    Rank 0 is the source of a broadcast, and waits for nobody.
+    """
 
 
 def _barrier(_: Any, group: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -53,7 +56,10 @@ def _barrier(_: Any, group: Any = None, *args: Any, **kwargs: Any) -> None:
 
 
 def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
-    """DDP's own all-reduce fails on the fake group. It works in place, so one that does nothing allocates the same."""
+    """Gives DDP a communication hook that does nothing, unless it has one.
+
+    DDP's own all-reduce fails on the fake group. It works in place, so this allocates the same.
+    """
     from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
     if not ddp._comm_hooks:
@@ -62,7 +68,7 @@ def _before_forward(original: Any, ddp: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _join_mesh(original: Any, mesh: Any) -> Any:
-    """A mesh takes its rank's card unless CUDA has been started, and PyTorch leaves that out for a fake group."""
+    """Has a mesh take its rank's card unless CUDA has been started, which PyTorch leaves out for a fake group."""
     group, tracing = original(mesh), slot.tracing
     if tracing and mesh.device_type == "cuda" and not (tracing.cards.is_chosen or tracing.recorder.most_ever_held):
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", own_rank() % tracing.cards.count)))
@@ -76,13 +82,19 @@ def _patch_mesh(module: Any) -> None:
 
 
 def _synchronised_forward(original: Any, *args: Any) -> Any:
-    """`SyncBatchNorm` drops the ranks that have no samples, unless a graph is being captured. Here all have some."""
+    """Runs `SyncBatchNorm` as if a graph were being captured, so that it does not look for ranks with no samples.
+
+    Here all have some.
+    """
     with mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
         return original(*args)
 
 
 def _get_backend(original: Any, group: Any = None) -> Any:
-    """A pipeline's stages ask one another for their shapes, unless they know that nobody will answer."""
+    """The backend that a real run would report, but the fake one for a pipeline.
+
+    A pipeline's stages ask one another for their shapes, unless they know that nobody will answer.
+    """
     caller = sys._getframe(2).f_globals.get("__name__", "")
     if caller.startswith("torch.distributed.pipelining"):
         return original(group)
@@ -104,7 +116,7 @@ def _spawn(
 
 
 def note_spawn(processes: int) -> None:
-    """This process is about to run one of so many that it would have started."""
+    """Notes that this process is about to run one of `processes` ranks that it would have started."""
     if tracing := slot.tracing:
         siblings, events = tracing.ranks.siblings, list(chain.from_iterable(tracing.recorder.programs))
         siblings.count, siblings.spawned_at = processes - 1, len(events)

@@ -42,6 +42,7 @@ def _uniform(_: Any, low: Any = 0.0, high: Any = 1.0) -> Sequence[Any]:
 
 
 def _range(_: Any, start: Any, stop: Any = None, step: Any = 1) -> Sequence[Any]:
+    """The outcomes of `randrange`, the highest first: all of them if they are few, and otherwise the two ends."""
     start, stop = (0, start) if stop is None else (start, stop)
     count = -((start - stop) // step)
     if type(count) is not torch.SymInt and count <= MOST_OUTCOMES:
@@ -59,6 +60,7 @@ def _weight(item: Any) -> float:
 
 
 def _choice(_: Any, seq: Sequence[Any]) -> Sequence[Any]:
+    """The outcomes of `choice`, the heaviest first: all the items if they are few, and otherwise the two ends."""
     if len(seq) > LARGEST_DRAW and not isinstance(seq, list | tuple | range):  # a data set, which is slow to read
         return ()
     ranked = sorted(seq, key=_weight, reverse=True) if not isinstance(seq, range) else seq[::-1]
@@ -72,7 +74,7 @@ def _choices(real: Any, population: Sequence[Any], weights: Any = None, *, k: in
 
 
 def _sample(_: Any, population: Sequence[Any], k: int) -> Sequence[Any]:
-    """Each item comes first once."""
+    """The outcomes of `sample` from a small population, in which each item comes first once."""
     if not k <= len(population) <= 2 * MOST_OUTCOMES:
         return ()
     ranked = sorted(population, key=_weight, reverse=True)
@@ -91,7 +93,10 @@ def _sampled(real: Any, *args: Any, **kwargs: Any) -> Sequence[Any]:
 
 
 def _of_arrays(outcomes: Outcomes, place_of_size: int) -> Outcomes:
-    """For a function of NumPy's, which takes a `size`. All the numbers of a small array come out alike."""
+    """Adapts `outcomes` to a function of NumPy's, which takes a `size`.
+
+    All the numbers of a small array come out alike.
+    """
 
     def with_size(real: Any, *args: Any, size: Any = None, dtype: Any = None, **kwargs: Any) -> Sequence[Any]:
         size = args[place_of_size] if len(args) > place_of_size else size
@@ -153,21 +158,27 @@ _LEGACY = {
 
 
 def _is_decided() -> bool:
-    """Only for the job's own call: the standard library draws the names of its temporary files."""
+    """Whether the pass may choose how this draw comes out.
+
+    It counts each draw of the script's own loop as a guess. Only the job's own calls qualify, since the standard
+    library draws the names of its temporary files.
+    """
     tracing = slot.tracing
     if tracing is None or not tracing.started or not is_foreign(sys._getframe(2).f_code.co_filename):
         return False
     is_the_loops = tracing.is_steered and not tracing.fetching
-    tracing.unknowns.guess_count += is_the_loops
-    tracing.unknowns.draw_count += is_the_loops
+    if is_the_loops:
+        tracing.unknowns.guess_count += 1
+        tracing.unknowns.draw_count += 1
     return tracing.decides_draws or is_the_loops
 
 
 def _turn(place: tuple[str, int, int]) -> int:
-    """A script's loop may be making data, so its draws are real, but for the second and next few steps of each line.
+    """The index of the outcome that a draw of a script's loop takes in this step.
 
-    Those take each outcome in turn, at a time when the optimizer has its state. The step after a jump takes the
-    highest again, since what it is multiplied by may have grown.
+    One out of range means a real draw. The loop may be making data, so its draws are real, but for the second and next
+    few steps of each line. Those take each outcome in turn, at a time when the optimizer has its state. The step after
+    a jump takes the highest again, since what it is multiplied by may have grown.
     """
     tracing = current()
     steps = tracing.kept.setdefault(("steps that drew", *place[:2]), set())
@@ -199,12 +210,13 @@ def give_drawn_value(result: torch.Tensor, name: str, operator: Any, args: Any, 
 
 
 def _is_few_numbers(value: Any) -> bool:
-    """Such as a size, or a height and a width. Anything more may be the script's data."""
+    """Whether a value is a number or a few, such as a height and a width. Anything more may be the script's data."""
     is_short = type(value) in (list, tuple) and len(value) <= _MOST_SIZES
     return all(map(_is_few_numbers, value)) if is_short else isinstance(value, Real)
 
 
 def _draw(outcomes: Outcomes, real: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The outcome that this pass or step takes of a draw, or a real draw where it has none to take."""
     place, turn = visit(), 0
     if place[2] > _MOST_REPEATS or (current().is_steered and not 0 <= (turn := _turn(place)) < 2 * MOST_OUTCOMES):
         return real(*args, **kwargs)
@@ -231,7 +243,7 @@ def _function(outcomes: Outcomes, real: Callable[..., Any]) -> Callable[..., Any
 
 
 def _in_place_of(real: Any, method: Callable[..., Any]) -> Callable[..., Any]:
-    """The real one is a method of the global generator, which libraries get at in this way."""
+    """Binds `method` to the global generator under the name of `real`, since libraries get at it through `__self__`."""
     method.__name__, method.__qualname__, method.__doc__ = real.__name__, real.__qualname__, real.__doc__
     return MethodType(method, real.__self__)
 
@@ -257,7 +269,10 @@ def _shuffle(real: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _subclass(original: type, methods: dict[str, Outcomes]) -> type:
-    """NumPy's generators are written in C and cannot be changed. Their instances pass for the subclass's."""
+    """A subclass of one of NumPy's generators, with draws that the pass decides.
+
+    The originals are written in C and cannot be changed. Their instances pass for the subclass's.
+    """
     passes = type("Passes", (type(original),), {"__instancecheck__": lambda _, value: isinstance(value, original)})
     decided = {name: _method(outcomes, require(original, name)) for name, outcomes in methods.items()}
     return passes(original.__name__, (original,), decided)
@@ -283,14 +298,17 @@ def _any_mask(shape: Sequence[Any], *args: Any, **kwargs: Any) -> torch.Tensor:
 
 
 def leave_masks_open(model: torch.nn.Module) -> None:
-    """Each speech model of transformers has a copy of one function that draws masks in NumPy, at concrete sizes."""
+    """Has a speech model's SpecAugment masks be unknown, at symbolic sizes.
+
+    Each speech model of transformers has a copy of one function that draws masks in NumPy, at concrete sizes.
+    """
     for name in {type(module).__module__ for module in model.modules()}:
         if name.startswith("transformers.") and hasattr(sys.modules[name], _DRAWS_MASKS):
             patch(sys.modules[name], _DRAWS_MASKS, _any_mask)
 
 
 def seed(number: int = 0) -> None:
-    """Every step then draws the same numbers, and so does every run."""
+    """Seeds Python, NumPy and PyTorch, so that every step draws the same numbers, and so does every run."""
     random.seed(number)
     np.random.seed(number)
     torch.default_generator.manual_seed(number)

@@ -16,7 +16,10 @@ from oomcheck.tracing.patches.groups import is_on_host, own_rank, replace_functi
 
 
 def _send_object(obj: Any, group: Any, *, is_received: bool) -> None:
-    """NCCL takes each rank's pickle through the card (`_object_to_tensor` in distributed_c10d.py)."""
+    """Allocates what sending an object takes.
+
+    NCCL takes each rank's pickle through the card (`_object_to_tensor` in distributed_c10d.py).
+    """
     tracing, ranks = slot.tracing, dist.get_world_size(group)
     if tracing is None or ranks < 2 or is_on_host(group):
         return

@@ -85,7 +85,10 @@ class Sparse(Tensor):
         return Sparse([starts, whole._places[0][1].clone()], whole._local_tensor, self.shape, True)
 
     def _coalesce(self) -> "Sparse":
-        """Duplicates are taken to be none. From _coalesce_sparse_cuda in SparseCUDATensor.cu."""
+        """A coalesced copy, unless the matrix is coalesced already.
+
+        Duplicates are taken to be none. From _coalesce_sparse_cuda in SparseCUDATensor.cu.
+        """
         if self._is_coalesced:
             return self
         _sorted_flat_indices = [self._places[0].new_empty(self._nnz()) for _ in range(5)]
@@ -123,7 +126,10 @@ for _name, _member in _MEMBERS.items():
 
 
 def _add(first: Tensor, second: Tensor, **_: Any) -> Tensor:
-    """Two sparse ones are joined, entry after entry. From add_out_sparse_cuda in SparseCUDATensorMath.cu."""
+    """The sum of a sparse matrix and another.
+
+    Two sparse ones are joined, entry after entry. From add_out_sparse_cuda in SparseCUDATensorMath.cu.
+    """
     if not (isinstance(first, Sparse) and isinstance(second, Sparse)):
         return (second if isinstance(first, Sparse) else first).clone()
     indices = torch.cat([first._as_coo()._places[0], second._as_coo()._places[0]], 1)
@@ -159,13 +165,16 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 @special("_sparse_coo_tensor_with_dims_and_tensors")
 def _from_parts(device: Any, _: int, __: int, shape: Any, indices: Tensor, values: Tensor, /, **options: Any) -> Sparse:
-    """This is how the backward pass of a sparse embedding makes its gradient."""
+    """A sparse matrix from its indices and values, as the backward pass of a sparse embedding makes its gradient."""
     return Sparse([indices], values, shape, bool(options.get("is_coalesced")))
 
 
 @special("_embedding_bag_backward")
 def _bags_backward(device: Any, gradient: Tensor, indices: Tensor, *rest: Any) -> Any:
-    """Each index gets the gradient of its bag. From _embedding_bag_sparse_backward_symint in EmbeddingBag.cpp."""
+    """The sparse gradient of an embedding bag, in which each index gets the gradient of its bag.
+
+    From _embedding_bag_sparse_backward_symint in EmbeddingBag.cpp.
+    """
     _offsets, owners, sizes, _maxima, rows, by_frequency, mode, is_sparse, _weights, *padding = rest
     if not is_sparse:
         return NotImplemented
@@ -177,7 +186,10 @@ def _bags_backward(device: Any, gradient: Tensor, indices: Tensor, *rest: Any) -
 
 
 def _multiply(matrix: Sparse, dense: Tensor) -> Tensor:
-    """From s_addmm_out_sparse_dense_cuda in SparseCUDATensorMath.cu: cuSPARSE wants 32-bit CSR, and gives columns."""
+    """Allocates the product of a sparse and a dense matrix.
+
+    From s_addmm_out_sparse_dense_cuda in SparseCUDATensorMath.cu: cuSPARSE wants 32-bit CSR, and gives columns.
+    """
     _zeros, result = (dense.new_empty(matrix.shape[0], *dense.shape[1:]) for _ in range(2))
     whole = matrix._coalesce()
     _narrow_indices = dense.new_empty(2 * whole._nnz() + matrix.shape[0] + 1, dtype=torch.int32)
@@ -207,7 +219,10 @@ def _is_traced(parts: Sequence[Any], device: Any) -> bool:
 
 
 def _make(count: int, original: Any, *args: Any, **options: Any) -> Tensor:
-    """`count` arguments hold the indices. The values and the size follow them."""
+    """Stands for `sparse_coo_tensor` and `sparse_csr_tensor`.
+
+    The first `count` arguments hold the indices. The values and the size follow them.
+    """
     size, dtype, device = (
         args[count + 1] if len(args) > count + 1 else options.get("size"),
         options.get("dtype"),

@@ -35,6 +35,8 @@ def _as_real(value: Any, peer: Any) -> Real:
 
 
 def _on_reals(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
+    """Makes an operator that computes in floats. With a guess for an operand, its result is unknown or a branch."""
+
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, _NUMBERS):
             return NotImplemented
@@ -56,6 +58,7 @@ def _on_reals(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
 
 
 def _on_integers(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
+    """Makes an operator of `SymInt`, which stays symbolic with another integer and otherwise works in floats."""
     function, on_reals = getattr(Integer, name), _on_reals(name, reflected)
 
     def method(self: Any, other: Any) -> Any:
@@ -87,6 +90,7 @@ def _on_truths(name: str) -> Callable[[Any, Any], Any]:
 
 
 def _concretely(function: Callable[..., Any], convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Makes an operator that converts its number to a plain one first."""
     return lambda self, *others: function(convert(self), *others)
 
 
@@ -103,7 +107,10 @@ def _truth(self: SymInt) -> bool:
 
 
 def _hash(self: SymInt) -> int:
-    """The job may keep a cache by length. PyTorch's own code relies on the refusal, to pass its caches by."""
+    """Pins and hashes a size for the job, which may keep a cache by length, and refuses to for PyTorch.
+
+    PyTorch's own code relies on the refusal, to pass its caches by.
+    """
     if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.distributed.tensor"):
         return hash(self.node)  # DTensor has no way past its caches, and equal expressions are one object
     if not is_foreign(sys._getframe(1).f_code.co_filename):
@@ -112,7 +119,10 @@ def _hash(self: SymInt) -> int:
 
 
 def _apparent_class(self: SymInt | SymFloat) -> type:
-    """`isinstance(size, int)` must take a model down the branch of a real run. PyTorch and our rules know better."""
+    """The `__class__` of a symbolic number: `int` or `float` to the job's code.
+
+    `isinstance(size, int)` must take a model down the branch of a real run. PyTorch and our rules know better.
+    """
     return node_of(self).pytype if is_foreign(sys._getframe(1).f_code.co_filename) else type(self)
 
 

@@ -54,6 +54,7 @@ def as_meta(tensor: Tensor, *, with_values: bool = True) -> Tensor:
 
 
 def _to(self: Tensor, *args: Any, copy: bool = False, **kwargs: Any) -> Tensor:
+    """`Tensor.to`, between the devices that the job sees."""
     if is_lazy(self):
         _set_data(self, _to(local_part(self), *args, **kwargs))
         return self
@@ -101,7 +102,7 @@ def _type(self: Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
 
 
 def _pass_label_on(old: Tensor, new: Tensor) -> None:
-    """An optimizer may give a weight a new tensor in place of writing to it. That is the weight from then on."""
+    """Passes a weight's label on to the new tensor that an optimizer gives it in place of writing to it."""
     before, after = storage_of(old).allocation, storage_of(new).allocation
     if before and after and before.actual.category is Category.PARAMETERS and not after.actual.label:
         weight, allocation = before.actual, after.actual
@@ -110,6 +111,7 @@ def _pass_label_on(old: Tensor, new: Tensor) -> None:
 
 
 def _set_data(self: Tensor, value: Tensor) -> None:
+    """The setter of `Tensor.data`, which can also turn a real tensor into a meta one."""
     stepping = slot.tracing is not None and slot.tracing.recorder.phase is Phase.OPTIMIZER
     if stepping and type(self) is torch.nn.Parameter and type(value) is Tensor and is_meta(self) and is_meta(value):
         _pass_label_on(self, value)
@@ -130,14 +132,17 @@ def _deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
 
 
 def _format(self: Tensor, spec: str) -> str:
-    """An integer may go into a name, such as an expert's. A float only goes into a log."""
+    """Formats a meta tensor. An integer is read, as it may go into an expert's name; a float only goes into a log."""
     if self.dim():
         return repr(self)
     return format(1.0 if self.is_floating_point() else int(reading.item(self)), spec)
 
 
 def _numbers(data: Any) -> list[Any]:
-    """One stands for a whole list of plain ones, since a collator hands over every token of a dataset."""
+    """The items of nested lists, flattened.
+
+    One stands for a whole list of plain ones, since a collator hands over every token of a dataset.
+    """
     if not isinstance(data, list | tuple):
         return [data]
     if set(map(type, data)) <= {int, float, bool}:
@@ -166,13 +171,17 @@ _tensor = torch.tensor
 
 
 def _default_device() -> torch.device:
-    """PyTorch's own finds the device's index by making a tensor, which would come back here."""
+    """The default device, read from the stack of function modes.
+
+    PyTorch's own finds the device's index by making a tensor, which would come back here.
+    """
     modes = reversed(torch.overrides._get_current_function_mode_stack())
     chosen = next((mode.device for mode in modes if isinstance(mode, DeviceContext)), Device.CPU.value)
     return torch.device("cuda", card_named(chosen)) if chosen.type == "cuda" else chosen
 
 
 def _make_tensor(data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any) -> Tensor:
+    """`torch.tensor`, for data that may hold symbolic sizes, unknown numbers or meta tensors."""
     if device is None and not isinstance(data, Tensor):
         device = _default_device()
         if slot.tracing is None and device.type == "cpu":  # as in a dataset, which makes several for each sample
@@ -209,7 +218,10 @@ def _new_tensor(self: Tensor, data: Any, *, dtype: Any = None, device: Any = Non
 
 
 def _make_wrapper(cls: type, *args: Any, **options: Any) -> Tensor:
-    """A subclass takes the device of the tensor that it wraps, and autograd would ask the driver about a CUDA one."""
+    """Makes a wrapper subclass on the meta device in place of the card.
+
+    A subclass takes the device of the tensor that it wraps, and autograd would ask the driver about a CUDA one.
+    """
     on_card = options.get("device") is not None and torch.device(options["device"]).type == "cuda"
     make: Any = TensorBase._make_wrapper_subclass
     return make(cls, *args, **{**options, "device": "meta"} if on_card else options)
@@ -222,7 +234,10 @@ def _from_dlpack(original: Any, source: Any, *args: Any, copy: bool | None = Non
 
 
 def _for_meta(name: str, replacement: Callable[..., Any], *, subclasses: bool = False) -> None:
-    """With `subclasses`, also for those that only add attributes and hold their own values."""
+    """Replaces a method of `Tensor` for plain meta tensors and parameters.
+
+    With `subclasses`, also for subclasses that only add attributes and hold their own values.
+    """
     original = getattr(Tensor, name)
 
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:

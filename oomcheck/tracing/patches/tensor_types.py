@@ -14,7 +14,7 @@ _NAMES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char",
 
 
 def _on_card(dtype: torch.dtype, *args: Any, device: Any = None) -> Tensor:
-    """Numbers are sizes, and anything else is the values."""
+    """A tensor as `torch.cuda.FloatTensor` and its kin make it. Numbers are sizes, and anything else is the values."""
     device = "cuda" if device is None else device
     if all(isinstance(each, int | SymInt) for each in args) or isinstance(args[0], torch.Size):
         return torch.empty(*args or [0], dtype=dtype, device=device)

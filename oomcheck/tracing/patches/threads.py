@@ -37,7 +37,7 @@ _one_operator_at_a_time = threading.RLock()
 @dataclass
 class _Threads:
     lines: dict[threading.Thread, str] = field(default_factory=dict)
-    """The line that started each."""
+    """The line that started each thread."""
     unjoined: set[threading.Thread] = field(default_factory=set)
     alongside: set[str] = field(default_factory=set)
     """The lines whose threads the job did not wait for."""
@@ -48,6 +48,7 @@ class _Threads:
 
 
 def _dispatch(original: Callable[..., Any], mode: MemoryMode, *args: Any, **kwargs: Any) -> Any:
+    """Runs one operator at a time, and notes what threads allocate and whether the job goes on beside them."""
     with _one_operator_at_a_time:
         tracing = mode.tracing
         threads: _Threads | None = tracing.kept.get(_Threads)
@@ -65,12 +66,15 @@ def _dispatch(original: Callable[..., Any], mode: MemoryMode, *args: Any, **kwar
 
 @functools.cache
 def _take_turns() -> None:
-    """A job with one thread does not pay for the lock."""
+    """Puts the lock around the dispatch mode, once a thread needs it. A job with one thread does not pay for it."""
     wrap(MemoryMode, "__torch_dispatch__", _dispatch)
 
 
 def _started_by_user() -> bool:
-    """Directly, or through the standard library's pools. A library's threads load data or draw progress bars."""
+    """Whether the user's code is starting a thread, directly or through the standard library's pools.
+
+    A library's threads load data or draw progress bars.
+    """
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
         if not file.startswith(PACKAGE) and (is_users(file) or package not in sys.stdlib_module_names):
@@ -79,6 +83,7 @@ def _started_by_user() -> bool:
 
 
 def _start(start: Callable[..., None], thread: threading.Thread) -> None:
+    """Starts a thread, under the dispatch mode and with a head start if it is the user's."""
     tracing, run = slot.tracing, thread.run
     if tracing is None or not _started_by_user():
         return start(thread)
@@ -103,7 +108,10 @@ def _start(start: Callable[..., None], thread: threading.Thread) -> None:
 
 
 def _submit(submit: Callable[..., Any], pool: Any, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A library's pool is traced for a task that is handed a tensor on the card, as a logger's is."""
+    """Submits a task to a pool.
+
+    A library's pool is traced for a task that is handed a tensor on the card, as a logger's is.
+    """
     tracing = slot.tracing
     on_card = (isinstance(each, Tensor) and each.is_cuda for each in tree_leaves((args, kwargs)))
     if tracing and (is_users_pool := _started_by_user()):
@@ -127,7 +135,10 @@ def _joined(join: Callable[..., None], thread: threading.Thread, *args: Any, **k
 
 
 def wait_for_all(tracing: Tracing, seconds: float) -> None:
-    """As Python does before it exits. A thread that cannot return is left once no more operators come."""
+    """Waits for the job's threads, as Python does before it exits.
+
+    A thread that cannot return is left once no more operators come.
+    """
     threads, dispatch = tracing.kept.get(_Threads) or _Threads(), tracing.part(Dispatch)
     deadline = time.monotonic() + seconds
     for pool in threads.pools:
@@ -145,7 +156,10 @@ def wait_for_all(tracing: Tracing, seconds: float) -> None:
 
 
 def note_risks(tracing: Tracing) -> None:
-    """What a thread allocates beside the job may be alive at the job's peak, whenever the trace saw it."""
+    """Raises a doubt for each line whose threads allocate while the job goes on.
+
+    What a thread allocates beside the job may be alive at the job's peak, whenever the trace saw it.
+    """
     threads = tracing.kept.get(_Threads) or _Threads()
     for (line, _), size in sorted(threads.allocated.items(), key=lambda item: hint(item[1])):
         if line in threads.alongside and hint(size):

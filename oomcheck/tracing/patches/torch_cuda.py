@@ -111,7 +111,10 @@ class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
 
 
 class _Generator(torch._C.Generator, metaclass=_AnyGenerator):
-    """One for the card is a CPU generator under another name: a CPU-only build cannot make the real one."""
+    """Stands for `torch.Generator`.
+
+    One for the card is a CPU generator under another name: a CPU-only build cannot make the real one.
+    """
 
     device = Device.GPU.value
 
@@ -121,14 +124,17 @@ class _Generator(torch._C.Generator, metaclass=_AnyGenerator):
 
 
 class _Properties(SimpleNamespace):
-    """Libraries often ask only for the capability, so the name and the capacity count as read when they are used."""
+    """A card's properties.
+
+    Libraries often ask only for the capability, so the name and the capacity count as read when they are used.
+    """
 
     name = gcnArchName = property(lambda self: _name())
     total_memory = property(lambda self: _total())
 
 
 def _properties(device: Any = None) -> SimpleNamespace:
-    """Those that the catalogue lacks tune speed, not memory, and are an A100's."""
+    """The target card's properties. Those that the catalogue lacks tune speed, not memory, and are an A100's."""
     gpu = current().gpu
     return _Properties(
         major=gpu.capability[0],
@@ -183,7 +189,10 @@ def _reset_peak(device: Any = None) -> None:
 
 
 def _memory_stats(device: Any = None) -> dict[str, int]:
-    """Reserved memory is only known to the replay, so the job is told that nothing is cached."""
+    """Stands for `torch.cuda.memory_stats`.
+
+    Reserved memory is only known to the replay, so the job is told that nothing is cached.
+    """
     figures = {"current": _allocated(device), "peak": _most_allocated(device)}
     kinds = ("allocated", "reserved", "active", "requested")
     known = {f"{kind}_bytes.all.{when}": size for kind in kinds for when, size in figures.items()}

@@ -17,7 +17,7 @@ from oomcheck.locations import is_users, is_users_module
 from oomcheck.tracing.variables import iterators
 
 DEFAULTS = "default arguments"
-"""The key of those of a function."""
+"""The key under which a function's default arguments are found."""
 _MOST_ITEMS, _MOST_ENTRIES = 64, 4096
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 _OPAQUE_MODULES = ("oomcheck.", "torch.distributed", "torch._")
@@ -37,15 +37,18 @@ def locals_of(frame: FrameType) -> Iterator[Any]:
 
 
 def belongs_to_user(value: Any) -> bool:
-    """For a plain container too, which belongs to whoever holds it."""
+    """Whether a value's class is or derives from one of the user's.
+
+    A plain container counts too, since it belongs to whoever holds it.
+    """
     if type(value).__module__ in ("builtins", "collections", "argparse", "types"):
         return True
     # `fully_shard` gives a module a new class, which derives from its own.
     return any(is_users_module(each.__module__) for each in type(value).__mro__[:-1])
 
 
-def _is_index(items: Iterable[Any]) -> bool:
-    """Whether they are records, as a dataset's annotations or a sampler's batches are, and so hold no counter."""
+def _are_records(items: Iterable[Any]) -> bool:
+    """Whether the items are records, as a dataset's annotations or a sampler's batches are, and so hold no counter."""
     return set(map(type, items)) in ({dict}, {list})
 
 
@@ -61,11 +64,11 @@ def parts_of(value: Any, whole: int) -> Any:
     """
     if isinstance(value, dict):
         is_small = len(value) <= max(whole, _MOST_ITEMS) or (
-            len(value) <= _MOST_ENTRIES and not _is_index(value.values())
+            len(value) <= _MOST_ENTRIES and not _are_records(value.values())
         )
         return value if is_small else None
     if isinstance(value, list | tuple):
-        return value if len(value) <= whole or (len(value) <= _MOST_ITEMS and not _is_index(value)) else None
+        return value if len(value) <= whole or (len(value) <= _MOST_ITEMS and not _are_records(value)) else None
     kind: type = type(value)
     if isinstance(value, Tensor | numbers.Number | str):
         return None
@@ -95,7 +98,7 @@ def parts_of(value: Any, whole: int) -> Any:
 
 
 class Locals:
-    """Those of a frame by their names, and by numbers those of its `held` iterators that have none."""
+    """A frame's local variables by their names, and by numbers the `held` iterators that have no name."""
 
     def __init__(self, frame: FrameType, held: Sequence[Any] = ()) -> None:
         self._frame, self._held = frame, held
@@ -119,7 +122,7 @@ class Locals:
 
 
 class _Cells:
-    """A function's by their numbers, with its attributes and its defaults."""
+    """A function's closure cells by their numbers, with its attributes and its defaults."""
 
     def __init__(self, function: FunctionType) -> None:
         self._cells = function.__closure__ or ()
@@ -139,7 +142,7 @@ class _Cells:
 
 
 class Attributes:
-    """Those of a class, or the slots of an object."""
+    """The named attributes of a class or an object, as a mapping."""
 
     def __init__(self, owner: Any, names: Iterable[str]) -> None:
         self._owner, self._names = owner, [names] if isinstance(names, str) else names
@@ -155,7 +158,7 @@ class Attributes:
 
 
 def entries(value: Any, parts: Any) -> Iterator[tuple[Hashable, Any]]:
-    """Those whose keys can go into a path."""
+    """The keys and values among a value's parts whose keys can go into a path."""
     is_module = isinstance(value, nn.Module)
     if is_module and type(value).__module__.startswith("torch.nn.modules") and not value._modules:
         return

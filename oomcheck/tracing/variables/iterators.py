@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 _BY_INDEX: type = type(iter(np.empty(0)))
-"""That of anything with only a `__getitem__`, which may be a dataset."""
+"""The type of the iterator over anything with only a `__getitem__`, which may be a dataset."""
 _OF_SEQUENCES: tuple[type, ...] = (_BY_INDEX, type(iter([])), type(iter(())))
 _VIEWS: dict[type, Callable[[Any], Any]] = {
     type(iter(set())): lambda items: items,
@@ -22,7 +22,7 @@ _VIEWS: dict[type, Callable[[Any], Any]] = {
 OF_CONTAINERS = frozenset({*_OF_SEQUENCES, *_VIEWS, type(iter(range(0))), type(reversed([]))})
 OF_RANGES = (type(iter(range(0))), type(iter(range(1 << 64))))
 WRAPPERS: tuple[type, ...] = (enumerate, zip, map, filter, itertools.islice, itertools.chain, itertools.zip_longest)
-"""Those that pass on the items of others and keep none, unlike `cycle` and `tee`."""
+"""The iterators that pass on the items of others and keep none, unlike `cycle` and `tee`."""
 
 
 # Neither count can be set from Python, and to draw on these two would make every batch. The layouts are those of
@@ -36,6 +36,7 @@ class _Slice(ctypes.Structure):
 
 
 def _fields(iterator: Any) -> Any:
+    """A writable view of the C fields of an `enumerate` or an `islice`."""
     return (_Enumerate if type(iterator) is enumerate else _Slice).from_address(id(iterator) + object.__basicsize__)
 
 
@@ -49,12 +50,12 @@ def sources(iterator: Any) -> list[Iterator[Any]]:
 
 
 def _first_pass(iterator: Any) -> Any:
-    """For a `cycle`, what it draws on until it starts to repeat, and then None. Any other is its own."""
+    """What a `cycle` draws on until it starts to repeat, and then None. Any other iterator is returned as it is."""
     return next(iter(sources(iterator)), None) if type(iterator) is itertools.cycle else iterator
 
 
 def container_of(iterator: Any) -> Any:
-    """The list, tuple, array, set or view of a dict that it goes through from the front, or None."""
+    """The list, tuple, array, set or view of a dict that an iterator goes through from the front, or None."""
     kind = type(inner := _first_pass(iterator))
     if kind in _OF_SEQUENCES:
         return inner.__reduce__()[1][0]
@@ -63,7 +64,7 @@ def container_of(iterator: Any) -> Any:
 
 
 def only_ends(iterator: Any) -> bool:
-    """Whether it is an `islice` that leaves out no more items before its end."""
+    """Whether an iterator is an `islice` that leaves out no more items before its end."""
     if type(iterator) is not itertools.islice:
         return False
     fields = _fields(iterator)
@@ -71,7 +72,7 @@ def only_ends(iterator: Any) -> bool:
 
 
 def position(iterator: Any) -> int | None:
-    """The items left in one that ends, or else a number that rises by one with each item. None for any other value."""
+    """The items left in an iterator that ends, or else a number that rises with each item by one. None if unknown."""
     kind = type(iterator)
     if kind is itertools.cycle:  # later passes bring no new item
         return position(inner) if type(inner := _first_pass(iterator)) in OF_CONTAINERS else None
@@ -87,13 +88,13 @@ def position(iterator: Any) -> int | None:
 
 
 def move_to(iterator: Any, target: int) -> None:
-    """Moves it on to a position, never back."""
+    """Moves an iterator on to a position, never back."""
     distance = target - (position(iterator) or 0)
     move_on(iterator, max(distance if type(iterator) in (enumerate, itertools.count) else -distance, 0))
 
 
 def move_on(iterator: Any, count: int) -> None:
-    """As if it had taken so many more items. What a wrapper draws on stays where it is."""
+    """Moves an iterator on as if it had taken `count` more items. What a wrapper draws on stays where it is."""
     kind = type(iterator)
     if kind is enumerate:
         _fields(iterator).count += count

@@ -24,7 +24,7 @@ _OF_CELLS = (torch.int64, torch.int32, torch.float32)
 
 
 def plain(value: Any) -> float | None:
-    """A number that is known, and no flag."""
+    """A value as a plain number, or None if it is a flag, unknown or no number. A symbolic size gives its hint."""
     kind = type(value)
     if kind is int or kind is float:
         return value  # type: ignore[no-any-return]
@@ -32,7 +32,7 @@ def plain(value: Any) -> float | None:
 
 
 def _is_cell(value: Any) -> bool:
-    """An array of one integer, or a real tensor of one number, as trainers keep their step in a buffer."""
+    """Whether a value is an array of one integer or a real tensor of one number, as trainers keep their step in."""
     if type(value) is np.ndarray:
         return value.size == 1 and value.dtype.kind == "i"
     return type(value) is Tensor and not is_meta(value) and value.dtype in _OF_CELLS and value.numel() == 1
@@ -48,12 +48,12 @@ def number_in(value: Any) -> float | None:
 
 
 def _recipe_of_number(value: Any) -> Recipe | None:
-    """For one number on the card that is known, as a count of the steps is."""
+    """The recipe of a meta tensor that holds one known number, as a count of the steps does. Otherwise None."""
     return storage_of(value).value if type(value) is Tensor and is_meta(value) and hint(value.numel()) == 1 else None
 
 
 def is_array(value: Any) -> bool:
-    """One with memory and with rows, as opposed to a cell or a tensor on the card."""
+    """Whether a value is a real array or tensor with rows, as opposed to a cell or a tensor on the card."""
     is_real = type(value) is Tensor and not is_meta(value) and value.layout is torch.strided
     return (is_real or type(value) in (np.ndarray, UnknownArray)) and value.ndim > 0 and not _is_cell(value)
 
@@ -63,14 +63,14 @@ def _items(container: Any) -> Any:
 
 
 def _may_gather(value: Any) -> bool:
-    """Whether it is an array, or a dict or a tuple of arrays or tensors, which the script may add results to."""
+    """Whether a value is an array, or a dict or a tuple of arrays or tensors, which the script may add results to."""
     if isinstance(value, dict) or type(value) is tuple:
         return isinstance(next(reversed(_items(value)), None), Tensor | np.ndarray)
     return is_array(value)
 
 
 def _has_free_slots(value: Any) -> bool:
-    """Whether it is a list that was made at its full length, to be filled from the front."""
+    """Whether a value is a list that was made at its full length, to be filled from the front."""
     return type(value) is list and bool(value) and value[-1] is None
 
 
@@ -84,12 +84,18 @@ def capacity(value: Any) -> int:
 
 
 def is_followed_in_a_library(value: Any) -> bool:
-    """A library's place in a list of its own, and its caches, are left alone."""
+    """Whether a jump follows this value when a library holds it.
+
+    A library's place in a list of its own, and its caches, are left alone.
+    """
     return type(value) not in (*iterators.OF_CONTAINERS, itertools.cycle) and not _may_gather(value)
 
 
 def measure(value: Any) -> float | None:
-    """A number, an iterator's position, or a length. It is an integer if the script may count by it."""
+    """The number that a jump follows of a value: itself, an iterator's position, or a length.
+
+    None if it has none. It is an integer if the script may count by it.
+    """
     if (at := iterators.position(value)) is not None:
         return at
     if type(value) in (list, deque):
@@ -136,6 +142,7 @@ def moved(value: Any, target: Any, rate: float) -> Any:
 
 
 def _lengthened(value: Any, missing: int, rate: int) -> Any:
+    """A container or an array with `missing` more items, which repeat its last `rate`."""
     if not missing or not len(value):
         return value
     if is_array(value):
@@ -149,7 +156,7 @@ def _lengthened(value: Any, missing: int, rate: int) -> Any:
 
 
 def _with_more_rows(array: Any, missing: int, rate: int) -> Any:
-    """A large one repeats its last row throughout, which takes no memory."""
+    """An array with `missing` more rows. A large one repeats its last row throughout, which takes no memory."""
     count = len(array)
     with really():
         if array.nbytes // count * missing <= _LARGEST_COPY:
@@ -159,7 +166,7 @@ def _with_more_rows(array: Any, missing: int, rate: int) -> Any:
 
 
 def _new_keys(table: dict[Any, Any]) -> Iterator[Hashable]:
-    """Of the kind of its last one, so that they can still be sorted."""
+    """Endless new keys for a dict, of the kind of its last one, so that they can still be sorted."""
     last = next(reversed(table))
     if type(last) is int:
         return itertools.count(max(key for key in table if type(key) is int) + 1)
@@ -168,6 +175,7 @@ def _new_keys(table: dict[Any, Any]) -> Iterator[Hashable]:
 
 
 def _join_more(tensor: Tensor, length: int) -> None:
+    """Gives a tensor that `cat` made, in place, this length along the axis that was joined."""
     axis, shape = storage_of(tensor).joined_along or 0, list(tensor.shape)
     shape[axis] = length
     longer = torch.empty(shape, dtype=tensor.dtype, device=tensor.device)

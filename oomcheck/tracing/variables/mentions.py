@@ -17,7 +17,7 @@ class Reach(NamedTuple):
     """What can run when some names are looked up on an instance of a class."""
 
     names: Names
-    """Those, and all that the code behind them mentions."""
+    """The names that were looked up, and all that the code behind them mentions."""
     users_parts: tuple[tuple[type, str], ...]
     """The methods and class attributes among them that the user wrote."""
     fields: tuple[str, ...]
@@ -26,14 +26,17 @@ class Reach(NamedTuple):
 
 @functools.cache
 def mentioned(code: CodeType) -> Names:
-    """Texts count too, since `getattr` takes one."""
+    """The names that a function's code mentions, its inner functions included.
+
+    Texts count, since `getattr` takes one.
+    """
     inner = (mentioned(each) for each in code.co_consts if isinstance(each, CodeType))
     texts = (each for each in code.co_consts if isinstance(each, str) and each.isidentifier())
     return frozenset((*code.co_names, *texts)).union(*inner)
 
 
 def functions_behind(part: Any) -> Iterator[FunctionType]:
-    """Those of a method, a property or a decorated function."""
+    """The functions behind a method, a property or a decorated function, without oomcheck's own."""
     part = part.fget if isinstance(part, property) else getattr(part, "__func__", part)
     while isinstance(part, FunctionType):
         if not part.__code__.co_filename.startswith(PACKAGE):
@@ -55,13 +58,15 @@ def is_users_class(kind: type) -> bool:
 
 @functools.cache
 def reach(kind: type, wanted: Names) -> Reach:
+    """What can run when the `wanted` names are looked up on an instance of `kind`."""
     names, waiting, parts, fields = set(wanted), list(wanted), [], []
     owners = [owner for owner in kind.__mro__ if owner not in (nn.Module, object)]
     while waiting:
         name = waiting.pop()
         for owner in (owner for owner in owners if name in vars(owner)):
             if isinstance(vars(owner)[name], GetSetDescriptorType | MemberDescriptorType):
-                fields += [] if name.startswith("__") else [name]
+                if not name.startswith("__"):
+                    fields.append(name)
             elif is_users_class(owner):
                 parts.append((owner, name))
             for function in functions_behind(vars(owner)[name]):

@@ -47,7 +47,7 @@ _CALLABLES = frozenset({FunctionType, MethodType, functools.partial})
 _CACHED_FUNCTION: Any = type(functools.cache(len))
 _DEEPEST = 7
 _NEAR = 2
-"""The depth from which it counts anew behind a name that the user's code spells out, as in `cfg.model.size`."""
+"""The depth that the count starts from anew behind a name that the user's code spells out, as in `cfg.model.size`."""
 _LONGEST, _LONGEST_PLAIN = 256, 4096
 """A longer container is known by its length and its ends. The second is for one of plain values, or of integers."""
 _MOST_VALUES = 16
@@ -80,7 +80,7 @@ class ModelState:
         self._seen: set[int] = set()
         self._seen_parts: set[tuple[type, str]] = set()
         self._users_names: set[str] = set()
-        """Those that the user's functions mention, as far as they have been met."""
+        """The names that the user's functions mention, as far as they have been met."""
         self._path: set[str] = set()
         self._found: list[Any] = []
         self._value(model, frozenset({"forward", method}), 0)
@@ -108,7 +108,8 @@ class ModelState:
             if type(value := attributes[name]) in ATOMS:
                 found.append(value)
             elif name in names or isinstance(value, Tensor):
-                self.holders += [attributes] if type(value) in _SYMBOLIC else []
+                if type(value) in _SYMBOLIC:
+                    self.holders.append(attributes)
                 self._value(value, names, depth + 1)
         for weight in attributes["_parameters"].values():
             if weight is not None and identity(weight) not in self._seen:
@@ -129,13 +130,17 @@ class ModelState:
                 self._module(child, names, depth)
 
     def _hooks(self, hooks: dict[int, Any], names: Names, depth: int) -> None:
-        """A library may add one hook anew in each step, as TRL's DPO does. Its repeats are left to spot checks."""
+        """Describes a table of hooks, with a library's stateless hook counted once.
+
+        A library may add one hook anew in each step, as TRL's DPO does. Its repeats are left to spot checks.
+        """
         distinct = {hook.__code__ if _is_stateless(hook) else key: hook for key, hook in hooks.items()}
         self._found.append(len(distinct))
         for hook in distinct.values():
             self._value(hook, names, depth + 1)
 
     def _class(self, kind: type, names: Names, depth: int) -> Reach:
+        """Describes the user's parts of a class that these names reach, and returns that reach."""
         reached = reach(kind, names)
         self._found.append(kind)
         for owner, name in filterfalse(self._seen_parts.__contains__, reached.users_parts):
@@ -187,10 +192,14 @@ class ModelState:
     def _array(self, array: np.ndarray) -> None:
         is_short = array.size <= (_LONGEST_PLAIN if array.dtype.kind in "biu" else _MOST_VALUES)
         self._found.append((array.shape, is_short and array.tobytes()))
-        self.abridged += [] if is_short else [array]
+        if not is_short:
+            self.abridged.append(array)
 
     def _named(self, parts: Iterable[tuple[Any, Any]], names: Names, depth: int) -> None:
-        """Each name helps only once on a path, so that a linked list is not followed to its end."""
+        """Describes named parts, and looks deeper behind a name that the user's code mentions.
+
+        Each name helps only once on a path, so that a linked list is not followed to its end.
+        """
         for name, part in parts:
             if depth > _NEAR and type(name) is str and name in self._users_names and name not in self._path:
                 self._path.add(name)
@@ -210,7 +219,8 @@ class ModelState:
         if len(parts) > _LONGEST:
             keys, parts = (), [parts[0], parts[-1]]
             self.abridged.append(value)
-        self.holders += [value] if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)) else []
+        if type(value) in (dict, list) and _SYMBOLIC & set(map(type, parts)):
+            self.holders.append(value)
         self._named(zip_longest(keys, parts), names, depth)
 
     def _object(self, value: Any, names: Names, depth: int) -> None:
@@ -224,7 +234,7 @@ class ModelState:
         self._named(parts, names, depth)
 
     def _attached(self, value: Any, names: Names, depth: int) -> None:
-        """What the user's code may have put on a tensor or a function."""
+        """Describes what the user's code may have put on a tensor or a function."""
         self._named([each for each in vars(value).items() if each[0] in self._users_names], names, depth)
 
     def _parts(self, value: Any, names: Names, depth: int) -> None:
@@ -256,6 +266,7 @@ class ModelState:
             self._value(part, names, depth)
 
     def _function(self, function: FunctionType, names: Names) -> tuple[Names, list[Any]]:
+        """Notes a function's place, and gives the names and the values that it can read."""
         code = function.__code__
         self._found.append((code.co_filename, code.co_firstlineno))
         cells = []

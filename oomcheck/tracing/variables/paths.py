@@ -19,7 +19,7 @@ _Holders = dict[tuple[str, _Keys], Any]
 
 class Path(NamedTuple):
     function: str
-    """That of the frame where it starts, or "" for the iterators of the loop itself."""
+    """The function of the frame where the path starts, or "" for the iterators of the loop itself."""
     keys: _Keys
     """First `locals`, `globals` or `iterators`, and then one for each object on the way."""
     is_users: bool
@@ -49,7 +49,10 @@ class SearchLimits(NamedTuple):
 
 
 class Variables:
-    """Those of some frames, and those in the loop's `own` iterators. Do not keep it: it keeps tensors alive."""
+    """The variables of some frames and of the loop's `own` iterators.
+
+    Do not keep an instance: it keeps tensors alive.
+    """
 
     def __init__(self, frames: Iterable[FrameType], own: list[Any], reach: SearchLimits) -> None:
         """The innermost frame comes first."""
@@ -61,7 +64,7 @@ class Variables:
 
     @property
     def codes(self) -> list[CodeType]:
-        """Those of its frames."""
+        """The code of each frame."""
         return [frame.f_code for frame in self._frames.values()]
 
     def walk(self) -> Iterator[Variable]:
@@ -116,7 +119,7 @@ class Variables:
         return {path: size for path in paths if (size := measure(self._value(path, known))) is not None}
 
     def value(self, path: Path) -> Any:
-        """None if something on the way is gone."""
+        """The value at a path, or None if something on the way is gone."""
         return self._value(path, {})
 
     def owner(self, path: Path) -> Any:
@@ -133,7 +136,7 @@ class Variables:
 
 
 def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """Those of the job and of its libraries, from this one outwards."""
+    """The frames of the job and of its libraries, from this one outwards."""
     while frame is not None and frame.f_code not in OUTERMOST:
         if is_foreign(frame.f_code.co_filename) or is_rewritten(frame.f_code):
             yield frame
@@ -141,7 +144,7 @@ def running_frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _item(parts: Any, key: Hashable) -> Any:
-    """With no side effect, which a `defaultdict` would have."""
+    """`parts[key]`, without the side effect that a `defaultdict` would have."""
     if isinstance(parts, dict) and key not in parts:
         raise KeyError(key)
     return parts[key]

@@ -40,7 +40,10 @@ class _Container(NamedTuple):
 
 
 class Tree:
-    """`outline` is hashable and holds no tensor. Unless `is_whole`, some part of the value could not be described."""
+    """A value taken apart into its tensors and an outline of the rest.
+
+    `outline` is hashable and holds no tensor. Unless `is_whole`, some part of the value could not be described.
+    """
 
     def __init__(self, value: Any, *, pins_floats: bool = False) -> None:
         self._pins_floats = pins_floats
