@@ -16,7 +16,9 @@ _COUNTED = (
 )  # fmt: skip
 _IGNORED = (
     "-A --account -C --constraint -d --dependency -e --error -m --distribution -o --output -p --partition -q --qos "
-    "-t --time -w --nodelist -x --exclude --cpu-bind --cpu_bind --gpu-bind --export --jobid --mpi --wait"
+    "-t --time -w --nodelist -x --exclude --cpu-bind --cpu_bind --gpu-bind --export --jobid --mpi --wait "
+    "-b --begin -i --input -L --licenses -M --clusters --comment --cores-per-socket --cpus-per-gpu --gres-flags --hint "
+    "--mail-type --mail-user --open-mode --reservation --signal --threads-per-core --time-min --tmp"
 )
 """Other flags whose value may be a word of its own."""
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -91,8 +93,9 @@ def read_job(words: Sequence[str], earlier: Sequence[str] = ()) -> SlurmJob:
     for name, *others in _COUNTED:
         parser.add_argument(f"--{name}", *others)
     parser.add_argument(*_IGNORED.split(), dest="ignored")
+    before = parser.parse_known_args(earlier)[0]  # no script is among them, so an unknown flag's value is passed over
     parser.add_argument("words", nargs=argparse.REMAINDER)
-    flags = parser.parse_known_args(words, parser.parse_known_args(earlier)[0])[0]
+    flags = parser.parse_known_args(words, before)[0]
     return SlurmJob(flags, flags.words)
 
 

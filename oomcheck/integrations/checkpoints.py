@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from oomcheck.guesses import stated
-from oomcheck.integrations.no_weights import NoWeights
+from oomcheck.integrations.no_weights import NoWeights, no_weights
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import slot, untraced
 from oomcheck.meta.storage import is_meta, storage_of
@@ -145,10 +145,10 @@ def missing(path: str, map_location: Any) -> NoWeights:
     """A stand-in for a checkpoint that is not there, unless the pass has such files raise FileNotFoundError."""
     if slot.tracing and slot.tracing.part(MissingFiles).are_raised:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-    named = torch.device(map_location) if isinstance(map_location, str | torch.device) else _CPU
-    where = "onto the card" if named.type == "cuda" else "on the CPU"
+    stand_in = no_weights(map_location=map_location)
+    where = "onto the card" if stand_in.is_on_card else "on the CPU"
     annotator().guess(stated(f"The checkpoint {path} is not here. It is taken to hold only weights, loaded {where}."))
-    return NoWeights(named)
+    return stand_in
 
 
 def keep_for_siblings(path: Any) -> None:

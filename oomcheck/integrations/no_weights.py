@@ -13,16 +13,18 @@ class NoWeights(OrderedDict[str, Any]):
     def __init__(self, device: torch.device | None = None, held: list[Tensor] | None = None) -> None:
         super().__init__()
         self._device, self._held = device, [] if held is None else held
+        self.is_on_card = device is not None and device.type == "cuda"
 
     def __missing__(self, key: str) -> "NoWeights":
         return NoWeights(self._device, self._held)
 
     def stand_for(self, module: nn.Module) -> None:
         """Allocates a copy of the module's weights if this checkpoint is on the card, for as long as it is kept."""
-        if self._device is not None and self._device.type == "cuda":
+        if self.is_on_card:
             weights = (*module.parameters(), *module.buffers())
             self._held += [torch.empty(each.shape, dtype=each.dtype, device=self._device) for each in weights]
 
 
-def no_weights(*args: Any, **kwargs: Any) -> NoWeights:
-    return NoWeights()
+def no_weights(*args: Any, map_location: Any = None, **kwargs: Any) -> NoWeights:
+    """Takes the place of a function that loads a checkpoint. It lies on the CPU unless a device is named."""
+    return NoWeights(torch.device(map_location if isinstance(map_location, str | torch.device) else "cpu"))

@@ -99,5 +99,6 @@ def failing_line(error: BaseException) -> str:
 def is_deliberate(error: BaseException) -> bool:
     """Whether an error comes from a `raise`, an assertion or an exit in the job, as from a check of its data."""
     frames = traceback.extract_tb(error.__traceback__)
-    checked = frames[-1].name in ("_check_with", "_assert") or isinstance(error, AssertionError | SystemExit)
+    is_asserted = isinstance(error, AssertionError) and not frames[-1].filename.startswith(PACKAGE)
+    checked = is_asserted or frames[-1].name in ("_check_with", "_assert") or isinstance(error, SystemExit)
     return checked or (is_foreign(frames[-1].filename) and (frames[-1].line or "").startswith("raise"))

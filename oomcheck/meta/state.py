@@ -17,6 +17,7 @@ from oomcheck.meta.meta_device import asked_for_by_name
 from oomcheck.meta.ranks import Ranks
 from oomcheck.meta.recorder import Recorder
 from oomcheck.meta.symbolic.algebra import Algebra
+from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.unknowns import Unknowns
 
 Part = TypeVar("Part")
@@ -87,7 +88,10 @@ class Tracing:
         return self.cards.fields_read.setdefault(name, getattr(self.gpu, name))
 
     def guess(self, guess: Guess, most_bytes: Any = None) -> None:
-        self.guesses[guess] = most_bytes
+        """Takes a guess down. Of one that is made again and again, the largest bound counts."""
+        earlier = self.guesses.get(guess)
+        is_smaller = earlier is not None and most_bytes is not None and hint(most_bytes) < hint(earlier)
+        self.guesses[guess] = earlier if is_smaller else most_bytes
 
     @contextmanager
     def making_batches(self) -> Iterator[None]:

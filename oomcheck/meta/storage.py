@@ -120,6 +120,14 @@ def storage_of(tensor: Tensor) -> Storage:
         return storage.buffer
 
 
+def unknown(tensor: Tensor) -> Tensor:
+    """The tensor, with all that was known of its values forgotten. One that was never filled would read as zeros."""
+    if is_meta(tensor):
+        storage = storage_of(tensor)
+        storage.value = storage.most_set = None
+    return tensor
+
+
 def device_of(tensor: Tensor) -> Device:
     if not is_meta(tensor):
         return Device.CPU

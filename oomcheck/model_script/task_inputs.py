@@ -91,8 +91,9 @@ def _speech(settings: Settings, model: Any) -> Specs:
 
 def _image(settings: Settings, config: Any) -> Specs:
     size = getattr(config, "image_size", None) or 224
-    height = _dim(settings, 0, size if isinstance(size, int) else size[0], "height of the images")
-    width = list(settings.dims)[1] if len(settings.dims) > 1 else height
+    usual_height, usual_width = (size, size) if isinstance(size, int) else size
+    height = _dim(settings, 0, usual_height, "height of the images")
+    width = list(settings.dims)[:2][-1] if settings.dims else usual_width
     labels = _integers() if settings.model.task == "image-classification" else _integers(height, width)
     return {"pixel_values": _floats(getattr(config, "num_channels", 3), height, width), "labels": labels}
 

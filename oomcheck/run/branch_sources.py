@@ -24,10 +24,20 @@ def is_check(branch: str) -> bool:
     )
 
 
+def raising_side(check: str) -> bool:
+    """The outcome of the test on which a check raises."""
+    node = _statement_at(line_of(check))
+    assert node
+    is_negated = isinstance(node.test, ast.UnaryOp) and isinstance(node.test.op, ast.Not)
+    return isinstance(node, ast.If) != is_negated
+
+
 def has_no_code(branch: str, outcome: bool) -> bool:
-    """Whether this side is the missing `else` of an `if` on a single comparison."""
+    """Whether this side is the missing `else` of an `if` on a single comparison, whose other side skips nothing."""
     node = _statement_at(line_of(branch))
-    return not outcome and isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
+    if outcome or not isinstance(node, ast.If) or not isinstance(node.test, ast.Compare) or node.orelse:
+        return False
+    return not any(isinstance(each, ast.Return | ast.Continue | ast.Break | ast.Raise) for each in ast.walk(node))
 
 
 def only_makes_text(branch: str) -> bool:

@@ -250,7 +250,7 @@ class ScriptPass(ABC):
         ranks = max(tracing.ranks.launched, tracing.ranks.count)
         trace, guess_doubts = whole.write_trace(observer, self._loaders.epochs, ranks, loop, endless=endless)
         trace = self._completed(trace)
-        need, peers = peaks.rank_of(trace), frozenset(tracing.ranks.peers) | self._ranks_with_unseen_lengths()
+        need, peers = peaks.need_of(trace), frozenset(tracing.ranks.peers) | self._ranks_with_unseen_lengths()
         done = Pass(trace, self._choices, need, list(tracing.unknowns.branches), guess_doubts, peers=peers)
         done = done._replace(
             siblings=tracing.ranks.siblings, trained=frozenset(observer.trained), loops=short_loops(observer)

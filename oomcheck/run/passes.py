@@ -123,6 +123,8 @@ class Passes(ABC):
             return once.done
         plan = self._hold(once.to_repeat)
         always = self.run(once.done.choices)
+        if isinstance(self._latest, Stopped) and not self._latest.is_check:
+            self.guesses += map(_never_ran, once.to_repeat)
         peak = once.done.peak_and_total_bytes[0]
         if not isinstance(always, Pass) or always.peak_and_total_bytes[0] <= (1 + TRIFLE) * peak:
             self._plan = plan

@@ -20,7 +20,7 @@ from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.values.choices import line_of
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger
 from oomcheck.patching import patch
-from oomcheck.run.branch_sources import has_no_code, is_check, may_do_more_later, only_makes_text
+from oomcheck.run.branch_sources import has_no_code, is_check, may_do_more_later, only_makes_text, raising_side
 
 _WARM_UP = 2
 """After so many updates the optimizer has its state."""
@@ -83,9 +83,12 @@ class Steering:
         """The sides that another pass should take throughout: to put an early end off, or because they never ran."""
         wanted = {}
         for name, branch in self._branches.items():
-            if name in self._held or is_check(name) or only_makes_text(name):
+            if name in self._held or only_makes_text(name):
                 continue
-            if name in self._recent and not self._ran_out:
+            if is_check(name):
+                if raising_side(name) in branch.outcomes:  # the script caught that, as it does an early stop
+                    wanted[name] = not raising_side(name)
+            elif name in self._recent and not self._ran_out:
                 wanted[name] = not self._recent[name]
             elif len(branch.outcomes) == 1 and not has_no_code(name, other := True not in branch.outcomes):
                 wanted[name] = other

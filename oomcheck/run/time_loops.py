@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from oomcheck.run.writing.peaks import own_rise, rank_of
+from oomcheck.run.writing.peaks import need_of, own_rise
 from oomcheck.trace.evaluate import Expressions
 from oomcheck.trace.format import Trace
 from oomcheck.trace.script import RehearsedStep, ScriptStep
@@ -27,7 +27,7 @@ def lengthen_steps(first: Pass, second: Pass) -> Pass:
         for number, step in enumerate(script.steps)
     ]
     whole = replace(whole, script=replace(script, steps=steps))
-    return first._replace(trace=whole, peak_and_total_bytes=rank_of(whole))
+    return first._replace(trace=whole, peak_and_total_bytes=need_of(whole))
 
 
 def _order(trace: Trace) -> object:

@@ -12,7 +12,7 @@ from oomcheck.guesses import Guess, as_clause, doubt, stated
 from oomcheck.run.children.board import Key, Use
 from oomcheck.run.children.root import Gathered
 from oomcheck.run.one_pass import Plan
-from oomcheck.run.writing.peaks import rank_of
+from oomcheck.run.writing.peaks import need_of
 from oomcheck.trace.format import Trace
 from oomcheck.tracing.single_pass import Choices
 from oomcheck.units import format_bytes
@@ -47,9 +47,9 @@ def heaviest(trace_next: Callable[[Mapping[Key, tuple[Choices, Plan]]], Training
         except TraceError as error:
             what = f"Training {len(found) + 1} of the command could not be traced: {as_clause(error.reason)}"
             guesses.append(doubt(what, error.remedy))
-    chosen = max(found, key=lambda each: rank_of(each.trace))
+    chosen = max(found, key=lambda each: need_of(each.trace))
     guesses += [guess for each in found for guess in (*each.trace.doubts, *each.gathered.guesses)]
-    guesses += _of_other_processes(found[-1].gathered.uses, rank_of(chosen.trace)[0], gpu)
+    guesses += _of_other_processes(found[-1].gathered.uses, need_of(chosen.trace)[0], gpu)
     if len(found) > 1:
         line = f"`{chosen.gathered.command}`" if chosen.gathered.command else "its own"
         guesses.append(stated(f"The command runs {len(found)} trainings. The figures are the heaviest's, {line}."))

@@ -26,6 +26,8 @@ class Survey(NamedTuple):
     listed: int
     """How many rows are the epoch's own. A longer epoch goes round them again."""
     samples: SampleFacts | None
+    totals: list[str]
+    """The dims that add up over a batch's samples. The others are those of its longest."""
 
 
 class ScriptStep(NamedTuple):
@@ -144,7 +146,8 @@ class ScriptTrace:
                 for row in plain["timeline"]
             ],
             "surveys": [
-                Survey(shapes, listed, each and SampleFacts(*each)) for shapes, listed, each in plain["surveys"]
+                Survey(shapes, listed, each and SampleFacts(*each), totals)
+                for shapes, listed, each, totals in plain["surveys"]
             ],
         }
         return cls(**{**plain, **rows})

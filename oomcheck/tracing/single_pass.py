@@ -162,7 +162,7 @@ def _script_doubts(observer: Observer) -> list[Guess]:
 
     TorchScript differentiates a whole function at once, and keeps other tensors for it than autograd does.
     """
-    peak = rank_of(observer.recorder)[0] if observer.scripted_bytes else 0
+    peak = need_of(observer.recorder)[0] if observer.scripted_bytes else 0
     names = {name: None for (name, _), size in observer.scripted_bytes.items() if size > peak * TRIFLE}
     return [
         doubt(
@@ -233,7 +233,7 @@ def needed_bytes(allocation: RecordedAllocation) -> int:
     return 0 if allocation.request.certainty == Certainty.TRIAL else hint(allocation.request.size)
 
 
-def rank_of(recorder: Recorder) -> tuple[int, int]:
+def need_of(recorder: Recorder) -> tuple[int, int]:
     """The peak and the total bytes by which a pass is ranked against others."""
     return assemble.peak_and_total_bytes(chain.from_iterable(recorder.programs), needed_bytes)
 
@@ -250,7 +250,7 @@ def finish_pass(observer: Observer, progression: Progression, choices: Choices) 
     trace, guess_doubts = _write(observer, progression, table)
     rounds_run = {table.index(count): rounds for count, rounds in tracing.part(LongLoops).rounds_run.items()}
     short = short_loops(observer)._replace(rounds_run=rounds_run)
-    rank, swallowed = rank_of(tracing.recorder), len(tracing.part(Swallowed))
+    rank, swallowed = need_of(tracing.recorder), len(tracing.part(Swallowed))
     trained = frozenset(observer.trained)
     return Pass(trace, choices, rank, list(tracing.unknowns.branches), guess_doubts, swallowed, trained, loops=short)
 

@@ -40,7 +40,7 @@ def largest_compiled_batch(case: Case[AnyWorkload], for_any_size: Callable[[], A
         most = estimate(size) * search.room / _least_room(search.case_at(size), search.room)
         return find_boundary(lambda other: estimate(other) <= most, estimate, most, size, highest, cheap_from=2)
 
-    good, bad = (workload.batch_size, highest + 1) if case.survives() else (0, workload.batch_size)
+    good, bad = (workload.batch_size, highest + 1) if search.survives(workload.batch_size) else (0, workload.batch_size)
     most = bad - 1
     while most > good * (1 + _CLOSE):
         size = min(max(aim, good + 1), most)

@@ -1,7 +1,7 @@
 """A script's run: the steps that were rehearsed, in order, at the shapes that are asked about."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -168,6 +168,13 @@ class ScriptRun(ScheduledRun):
                 as_columns([run[at].shape for at in indices]), self._scratch, elastic=False
             )
         return peaks
+
+    def scaled_peak(self, surveys: Collection[int], factor: float) -> float:
+        """The peak of the steps that take these surveys' batches, if their own tensors were so many times as large."""
+        steps = zip((each.entry for each in self._run), self._peaks.tolist(), strict=True)
+        return max(
+            (each.held + factor * (peak - each.held) for each, peak in steps if each.survey in surveys), default=0
+        )
 
     @cached_property
     def timelines(self) -> list[Timeline]:

@@ -24,10 +24,13 @@ class Search(Generic[AnyWorkload]):
         self.room = known.workload.usable(safe_room(known.gpu))
         self.estimate = cache(self._estimate)
 
-    def boundary(self, highest: int, *, cheap_from: int = 1) -> int:
-        """The largest number that fits but for doubts, while the next one does not; 0 if there is none."""
-        start = min(self._at, highest)
-        number = find_boundary(self.passes, self.estimate, self.room, start, highest, cheap_from=cheap_from)
+    def boundary(self, highest: int, *, cheap_from: int = 1, aim: int | None = None) -> int:
+        """The largest number that fits but for doubts, while the next one does not; 0 if there is none.
+
+        With an `aim`, the search starts there and asks for no estimate, for when each costs a run of the job.
+        """
+        estimate = self.estimate if aim is None else lambda number: self.room * number / (aim + 0.5)
+        number = find_boundary(self.passes, estimate, self.room, min(self._at, highest), highest, cheap_from=cheap_from)
         while number and not self.survives(number):
             number -= 1
         if reason := self._untraced.get(number + 1):

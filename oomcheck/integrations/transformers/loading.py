@@ -4,6 +4,7 @@ import contextlib
 import copy
 import inspect
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import Any
 
@@ -114,6 +115,7 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
     chosen |= {key: value for key, value in options.items() if _is_own_argument(cls, config, key)}
     with uninitialised():
         model = cls._from_config(config, **{dtype_key(): _as_dtype(dtype)}, **chosen)
+    _keep_in_fp32(model, _as_dtype(dtype))
     model.tie_weights()
     model.name_or_path = model.config.name_or_path = str(name)
     if model.can_generate():
@@ -131,6 +133,18 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
                 placement.load_onto_card(model)
     nothing_amiss: dict[str, list[str]] = {key: [] for key in _LOADING_INFO}
     return (model.eval(), nothing_amiss) if options.get("output_loading_info") else model.eval()
+
+
+def _keep_in_fp32(model: Any, dtype: torch.dtype) -> None:
+    """Widens the weights that `from_pretrained` keeps in fp32, as its `_get_dtype_plan` names them."""
+    names: list[str] = []
+    if dtype == torch.float16:
+        names += model._keep_in_fp32_modules or ()
+    if dtype in (torch.float16, torch.bfloat16):
+        names += getattr(model, "_keep_in_fp32_modules_strict", None) or ()
+    for path, weight in model.named_parameters():
+        if any(fnmatchcase(path, f"*{name}*") for name in names):
+            weight.data = weight.data.float()
 
 
 def _is_own_argument(cls: Any, config: Any, name: str) -> bool:

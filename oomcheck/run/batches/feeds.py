@@ -64,7 +64,7 @@ class Epoch:
     """
 
     def __init__(self, number: int, found: Findings, dims: Dims) -> None:
-        self.number, self.found = number, found
+        self.number, self.found, self.totals = number, found, dims.totals
         self.samples: SampleFacts | None = None
         places = np.array(sorted(found.descriptions))
         described = [found.descriptions[place] for place in places.tolist()]

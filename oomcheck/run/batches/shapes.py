@@ -19,6 +19,8 @@ class Dims:
     of_sizes: tuple[str | None, ...] | None
     """For each of a description's sizes, its symbol if it has one. None if the batches differ in their structure, as
     lists of images do; those are only told apart by how many elements they hold."""
+    totals: frozenset[str] = frozenset()
+    """The dims that no tensor has beside the batch's own axis. They add up over the samples, as a graph's nodes do."""
 
     @classmethod
     def of(cls, descriptions: Sequence[Description]) -> "Dims":
@@ -31,6 +33,7 @@ class Dims:
         )
         names: list[str | None] = []
         lengths: dict[bytes, str] = {}
+        padded: set[str | None] = set()
         for _, rank in first.structure:
             own: list[str | None] = []
             for column in table.T[len(names) : len(names) + rank]:
@@ -42,7 +45,9 @@ class Dims:
                 else:
                     own.append(None)
             names += own
-        return cls(tuple(names) if len(lengths) <= _MOST_DIMS else None)
+            if BATCH in own:
+                padded.update(own)
+        return cls(tuple(names), frozenset(lengths.values()) - padded) if len(lengths) <= _MOST_DIMS else cls(None)
 
     def shape(self, described: Description) -> dict[str, int]:
         if self.of_sizes is None:

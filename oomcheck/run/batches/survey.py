@@ -132,7 +132,7 @@ class Surveyor:
     def _survey(self, shelf: Shelf | None, other_ranks: bool, first: Probe) -> None:
         """Reads the epoch, by its headers or whole, and adds the worst batches of another order or draw."""
         found, order, draws = self._found, self._order, first.draws
-        unseen_too = other_ranks or found.repeats or (found.shuffled and self._loader.drop_last)
+        unseen_too = other_ranks or found.repeats or (found.shuffled and self._leaves_samples_out)
         # A sampler that fills a budget makes no heavier batch in another order.
         mixes = (found.shuffled or found.repeats or other_ranks) and are_even(self._batches)
         if shelf and (estimates := self._estimate(shelf, unseen_too)) and self._read_by(estimates, first):
@@ -192,6 +192,14 @@ class Surveyor:
         except Exception:
             return False
         return os.path.isdir(OPEN_FILES) and seen == [self._found.descriptions[place] for place in places]
+
+    @property
+    def _leaves_samples_out(self) -> bool:
+        """Whether another epoch may take samples that this one does not, as when they are drawn with replacement."""
+        if self._loader.drop_last or hasattr(self._loader.sampler, "num_samples"):
+            return True
+        drawn = np.fromiter(itertools.chain.from_iterable(self._order) if self._has_numbers else (), np.int64)
+        return len(np.unique(drawn)) < len(drawn)
 
     @property
     def _batches(self) -> list[Any]:

@@ -21,7 +21,7 @@ from oomcheck.meta.ranks import Siblings
 from oomcheck.meta.recorder import made_in
 from oomcheck.meta.state import Tracing
 from oomcheck.patching import patch, wrap
-from oomcheck.run.writing.peaks import rank_of
+from oomcheck.run.writing.peaks import need_of
 from oomcheck.trace.format import Action, Trace
 from oomcheck.tracing.single_pass import needed_bytes
 from oomcheck.units import format_bytes
@@ -139,7 +139,7 @@ def with_parent(trace: Trace, siblings: Siblings) -> Trace:
 def _beyond(trace: Trace, guests: int, visit: Visit, held: int) -> int:
     """How much more the card may hold for a while than at rank 0's peak. The ranks set up at the same time."""
     assert trace.script
-    in_set_up = guests * (visit.in_set_up - held) - (rank_of(trace)[0] - trace.script.steps[0].rise)
+    in_set_up = guests * (visit.in_set_up - held) - (need_of(trace)[0] - trace.script.steps[0].rise)
     return max(in_set_up, guests * (max(visit.in_steps) - held))
 
 

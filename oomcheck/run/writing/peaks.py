@@ -13,7 +13,7 @@ _ROWS_WEIGHED = 4
 """How many of each program's shapes are weighed. The symbols mostly peak together."""
 
 
-def rank_of(trace: Trace) -> tuple[int, int]:
+def need_of(trace: Trace) -> tuple[int, int]:
     """About the bytes at the run's peak, and the sum of each kind of step's rise."""
     assert trace.script
     steps, entries = trace.script.steps, (each for each in trace.script.timeline if isinstance(each, RehearsedStep))

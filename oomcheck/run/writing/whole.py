@@ -88,10 +88,7 @@ def write_trace(
             _entry(each, *distinct.places[each.kind, each.numbers]) if isinstance(each, Ran) else _skip(each, last)
             for each in steps.timeline
         ],
-        surveys=[
-            Survey({name: column.tolist() for name, column in each.shapes.items()}, each.listed, each.samples)
-            for each in epochs
-        ],
+        surveys=list(map(_survey, epochs)),
         training_steps=steps.position,
         endless=endless,
         ranks=ranks,
@@ -133,6 +130,11 @@ def _described(kind: Kind, written: Written, table: NodeTable) -> ScriptStep:
         with_gradients=step.with_gradients,
         short_loops=sorted(written.short_loops),
     )
+
+
+def _survey(epoch: Epoch) -> Survey:
+    shapes = {name: column.tolist() for name, column in epoch.shapes.items()}
+    return Survey(shapes, epoch.listed, epoch.samples, sorted(epoch.totals))
 
 
 def _survey_of(feed: Feed | None) -> int:

@@ -71,15 +71,7 @@ def _choose_kernels_as_the_card_would() -> None:
     patch(pad_mm, "_should_pad", _pads)
 
 
-def _with_limits(describe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The card's properties, with two limits that every card since compute capability 5.0 has."""
-    card = describe(*args, **kwargs)
-    card.regs_per_multiprocessor, card.max_threads_per_block = 65536, 1024
-    return card
-
-
 def _describe_the_card() -> None:
-    wrap(torch.cuda, "get_device_properties", _with_limits)
     patch_all(torch.cuda, {"_exchange_device": lambda index: 0, "_maybe_exchange_device": lambda index: 0})
     interface = device_interface.CudaInterface
     for name in _ASKED_OF_THE_INTERFACE.split():

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed import ProcessGroup, ReduceOp
 from torch.utils._pytree import tree_leaves
 
-from oomcheck.meta.storage import is_meta, storage_of
+from oomcheck.meta.storage import is_meta, unknown
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.meta.values.recipes import define, known_tensor, really
 from oomcheck.patching import wrap
@@ -32,8 +32,8 @@ def follow_values(function: Any, args: Any) -> None:
         for at, result in enumerate(tree_leaves(args[0])):
             if own and _can_repeat(source := own[at % len(own)], result):
                 result.view(-1, source.numel()).copy_(source.view(1, -1))
-            elif is_meta(result):
-                storage_of(result).value = None
+            else:
+                unknown(result)
 
 
 def _reduce(original: Any, group: ProcessGroup, tensors: Any, *args: Any, **kwargs: Any) -> Any:

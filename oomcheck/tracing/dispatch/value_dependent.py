@@ -18,7 +18,7 @@ from oomcheck.cuda.kernels.selection import count_nonzeros, unique_temporaries
 from oomcheck.cuda.rules import aten, registrar
 from oomcheck.meta.cards import running_card
 from oomcheck.meta.layouts import Layout, dense_strides, format_order
-from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of
+from oomcheck.meta.storage import Device, adopt, device_of, is_meta, storage_of, unknown
 from oomcheck.meta.symbolic.sizes import Size, hint
 from oomcheck.meta.values import reading
 from oomcheck.meta.values.recipes import Origin, define, set_result
@@ -38,9 +38,7 @@ def made_at(device: Device, shape: Sequence[Size], dtype: torch.dtype) -> Tensor
     """A new tensor whose values are not known."""
     if device is Device.CPU:
         return reading.on_cpu(shape, dtype)
-    tensor = torch.empty(shape, dtype=dtype, device=running_card())
-    storage_of(tensor).value = None
-    return tensor
+    return unknown(torch.empty(shape, dtype=dtype, device=running_card()))
 
 
 @special("_local_scalar_dense")
@@ -298,7 +296,7 @@ def _least_squares(device: Device, matrix: Tensor, sides: Tensor, *_: Any, **__:
 
 @special("torchvision::nms")
 def _nms(device: Device, boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
-    count, _ = reading.count(scores, None, boxes.shape[0], "NMS")
-    _order, _sorted = made_at(device, (count,), torch.int64), made_at(device, boxes.shape, boxes.dtype)
-    _overlaps = made_at(device, (count * ((count + 63) // 64),), torch.int64)
-    return made_at(device, (count,), torch.int64)
+    given = boxes.shape[0]
+    _order, _sorted = made_at(device, (given,), torch.int64), made_at(device, boxes.shape, boxes.dtype)
+    _overlaps = made_at(device, (given * ((given + 63) // 64),), torch.int64)
+    return made_at(device, (reading.count(scores, None, given, "NMS")[0],), torch.int64)

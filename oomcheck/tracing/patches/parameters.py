@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oomcheck.meta.state import slot, untraced
-from oomcheck.meta.storage import Device, device_of, is_meta
+from oomcheck.meta.storage import Device, device_of, is_meta, unknown
 from oomcheck.meta.symbolic.sizes import hint
 from oomcheck.patching import patch, wrap
 from oomcheck.tracing.patches.tensor import as_meta
@@ -23,7 +23,7 @@ Set-up code may read a small table, but copying the values of every weight would
 
 
 def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Stands for a function of `nn.init`, and leaves a meta tensor as it is.
+    """Stands for a function of `nn.init`, and draws nothing for a meta tensor.
 
     Small weights use up their random numbers all the same, so that the job's later draws are the true ones.
     """
@@ -35,7 +35,7 @@ def _initialise(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Ten
         if drawn <= _MOST_DRAWN:
             with untraced():
                 function(torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"), *args, **kwargs)
-    return tensor
+    return unknown(tensor) if type(tensor) is Tensor else tensor
 
 
 def install() -> None:

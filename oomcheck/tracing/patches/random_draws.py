@@ -61,6 +61,8 @@ def _weight(item: Any) -> float:
 
 def _choice(_: Any, seq: Sequence[Any]) -> Sequence[Any]:
     """The outcomes of `choice`, the heaviest first: all the items if they are few, and otherwise the two ends."""
+    if isinstance(seq, np.ndarray) and seq.ndim == 1 and seq.dtype.kind in "iuf" and len(seq) > MOST_OUTCOMES:
+        return [seq.max(), seq.min()]
     if len(seq) > LARGEST_DRAW and not isinstance(seq, list | tuple | range):  # a data set, which is slow to read
         return ()
     ranked = sorted(seq, key=_weight, reverse=True) if not isinstance(seq, range) else seq[::-1]
@@ -68,13 +70,18 @@ def _choice(_: Any, seq: Sequence[Any]) -> Sequence[Any]:
     return ranked if len(ranked) <= MOST_OUTCOMES or unranked else [ranked[0], ranked[-1]]
 
 
-def _choices(real: Any, population: Sequence[Any], weights: Any = None, *, k: int = 1) -> Sequence[Any]:
+def _choices(
+    real: Any, population: Sequence[Any], weights: Any = None, *, k: int = 1, cum_weights: Any = None
+) -> Sequence[Any]:
+    weights = weights if cum_weights is None else np.diff(cum_weights, prepend=0)
     possible = population if weights is None else [a for a, weight in zip(population, weights, strict=True) if weight]
     return [[item] * k for item in _choice(real, possible)]
 
 
-def _sample(_: Any, population: Sequence[Any], k: int) -> Sequence[Any]:
-    """The outcomes of `sample` from a small population, in which each item comes first once."""
+def _sample(real: Any, population: Sequence[Any], k: int) -> Sequence[Any]:
+    """The outcomes of `sample` of one item, or of several from a small population, in which each comes first once."""
+    if k == 1 and len(population) > 2 * MOST_OUTCOMES:
+        return _choices(real, population)
     if not k <= len(population) <= 2 * MOST_OUTCOMES:
         return ()
     ranked = sorted(population, key=_weight, reverse=True)

@@ -14,7 +14,7 @@ from torch._C import TensorBase
 from oomcheck.cuda.rules import aten
 from oomcheck.guesses import stated
 from oomcheck.meta.state import current, slot
-from oomcheck.meta.storage import META, is_meta
+from oomcheck.meta.storage import META, is_meta, unknown
 from oomcheck.patching import wrap
 from oomcheck.tracing.dispatch.default_rule import UntraceableOperator
 from oomcheck.tracing.dispatch.value_dependent import special
@@ -75,13 +75,13 @@ class Sparse(Tensor):
     def _as_coo(self) -> "Sparse":
         if len(self._places) == 1:
             return self
-        return Sparse([self._places[1].new_empty(2, self._nnz())], self._local_tensor, self.shape, True)
+        return Sparse([unknown(self._places[1].new_empty(2, self._nnz()))], self._local_tensor, self.shape, True)
 
     def _as_csr(self) -> "Sparse":
         if len(self._places) == 2:
             return self
         whole = self._coalesce()
-        starts = whole._places[0].new_empty(self.shape[0] + 1)
+        starts = unknown(whole._places[0].new_empty(self.shape[0] + 1))
         return Sparse([starts, whole._places[0][1].clone()], whole._local_tensor, self.shape, True)
 
     def _coalesce(self) -> "Sparse":
@@ -114,7 +114,7 @@ _MEMBERS: dict[str, Any] = {
     **dict.fromkeys(("indices", "_indices", "crow_indices"), lambda self: self._places[0]),
     "col_indices": lambda self: self._places[1],
     **dict.fromkeys(("values", "_values"), lambda self: self._local_tensor),
-    "to_dense": lambda self: self._local_tensor.new_empty(self.shape),
+    "to_dense": lambda self: unknown(self._local_tensor.new_empty(self.shape)),
     "new": lambda self, indices, values, shape: Sparse([indices], values, shape, False),
     "__deepcopy__": lambda self, _: self.clone(),
     "float": lambda self: self.moved(torch.float32),
@@ -194,7 +194,7 @@ def _multiply(matrix: Sparse, dense: Tensor) -> Tensor:
     whole = matrix._coalesce()
     _narrow_indices = dense.new_empty(2 * whole._nnz() + matrix.shape[0] + 1, dtype=torch.int32)
     _by_columns, _contiguous = torch.empty_like(result), dense.contiguous()
-    return result.normal_()  # its values cannot be known
+    return unknown(result)
 
 
 class _Product(torch.autograd.Function):

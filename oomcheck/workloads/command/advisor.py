@@ -12,6 +12,7 @@ from oomcheck.analysis.describe.fields import leak_is_cause
 from oomcheck.analysis.remedies.changes import Change
 from oomcheck.analysis.remedies.trial import Trials
 from oomcheck.analysis.search.limits import largest_batch
+from oomcheck.analysis.workload import safe_room
 from oomcheck.config import Config
 from oomcheck.config.settings import Settings
 from oomcheck.errors import TraceError
@@ -56,7 +57,10 @@ class CommandAdvisor(Advisor[CommandWorkload]):
     def largest_batch(self) -> int | None:
         job = self.case.workload
         if job.is_resizable and not job.settings.command_takes_batch_size:
-            return largest_batch(self.case)
+            size = largest_batch(self.case)
+            # Only a run shows whether an evaluation's size follows the training's, as `2 * args.batch_size` does.
+            if size <= job.batch_size or job.with_batch_size(size).peak_if_evaluation_follows() <= safe_room(job.gpu):
+                return size
         return largest_batch_by_running(self.case, self._batch_knob)
 
     def with_length_limit(self, result: Result) -> Result:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from oomcheck.analysis.search.boundary import find_boundary
 from oomcheck.analysis.search.limits import Search, largest_batch
 from oomcheck.errors import InputError, TraceError
 from oomcheck.result import SafeLength
@@ -125,18 +124,7 @@ def largest_batch_by_running(case: CommandCase, knob: BatchKnob) -> int | None:
         if not (takes_size or math.isfinite(slope)):
             return None
         aim = own + int((search.room - search.estimate(own)) / slope) if 0 < slope < math.inf else own
-    aim = min(max(aim, 1), highest)
-    # A line that meets the room at the aim makes the search start there, and widen by itself.
-    size = find_boundary(
-        search.passes,
-        lambda size: search.room * (size / (aim + 0.5)),
-        search.room,
-        own,
-        highest,
-    )
-    while size and not search.survives(size):
-        size -= 1
-    return size
+    return search.boundary(highest, aim=min(max(aim, 1), highest))
 
 
 def longest_length(case: CommandCase) -> SafeLength | None:

@@ -1,5 +1,7 @@
 """The shapes of a script's batches, where they are not those of the survey: at another batch size, or from a file."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from oomcheck.analysis.schedule.script_run import ShapeTable
@@ -10,10 +12,11 @@ from oomcheck.trace.evaluate import Columns
 from oomcheck.trace.symbols import BATCH, dims_of
 
 
-def at_batch_size(given: ShapeTable, size: int) -> ShapeTable:
+def at_batch_size(given: ShapeTable, size: int, totals: Collection[str]) -> ShapeTable:
     """The table at another batch size, with as many batches as before.
 
-    Each batch gets the longest lengths of the batches whose samples it would hold.
+    Each batch gets the longest lengths of the batches whose samples it would hold. In the dims that are `totals`,
+    the further samples add their share to that.
     """
     table, listed = given
     own = int(table[BATCH].max())
@@ -26,6 +29,10 @@ def at_batch_size(given: ShapeTable, size: int) -> ShapeTable:
         starts = np.arange(0, listed, span)
         longest = np.repeat(np.maximum.reduceat(table[name][:listed], starts), span)[:listed]
         changed[name] = np.concatenate([longest, table[name][listed:]])
+        if name in totals:
+            usual = np.add.reduceat(table[name][:listed], starts) / np.diff([*starts, listed])
+            shares = np.concatenate([np.repeat(usual, span)[:listed], table[name][listed:]])
+            changed[name] += np.ceil(shares * (size - own) / own).astype(np.int64)
     return ShapeTable(changed, listed)
 
 
@@ -45,7 +52,8 @@ def from_file(table: Columns, samples: Samples, data: DataSettings, ranks: int) 
     batches = make_batches(samples, data.model_copy(update={"epochs": 1}), size, ranks, None)
     worst = worst_possible(samples, data, size, ranks)
     own = {name: column[::ranks] for name, column in batches.shapes.items()}
-    others = [worst.shapes] if worst else [batches.shapes] if ranks > 1 else []
+    misses_some = ranks > 1 or len(table[BATCH]) < len(own[BATCH])  # the script may be checked on a small sample
+    others = [worst.shapes] if worst else [batches.shapes] if misses_some else []
     joined = {name: np.concatenate([column, *(each[name] for each in others)]) for name, column in own.items()}
     made = {BATCH: joined[BATCH], **{name: joined[dim] for name, dim in zip(surveyed, given, strict=True)}}
     return ShapeTable(made, len(own[BATCH]))

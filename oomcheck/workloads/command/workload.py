@@ -144,6 +144,11 @@ class CommandWorkload(ConfiguredWorkload):
         alike = [each for each in self._surveys_of(training=False) if self._size_of(each) == self.traced_batch_size]
         return [*self._surveys_of(training=True), *filter(self._follows_batch_size, alike)]
 
+    def peak_if_evaluation_follows(self) -> float:
+        """About the peak of the evaluations that keep their batch size here, if that grew as the training's has."""
+        unchanged = set(self._surveys_of(training=False)).difference(self._resized)
+        return self.run.scaled_peak(unchanged, self.batch_size / self.traced_batch_size)
+
     @cached_property
     def _changed(self) -> dict[int, ShapeTable]:
         """The tables that a length file or another batch size replaces."""
@@ -153,7 +158,8 @@ class CommandWorkload(ConfiguredWorkload):
             for survey in self._surveys_of(training=True):
                 changed[survey] = tables.from_file(self._surveyed[survey].shapes, samples, data, self.script.ranks)
         for survey in self._resized:
-            changed[survey] = tables.at_batch_size(changed.get(survey, self._surveyed[survey]), self.batch_size)
+            table, totals = changed.get(survey, self._surveyed[survey]), self.script.surveys[survey].totals
+            changed[survey] = tables.at_batch_size(table, self.batch_size, totals)
         if self._cut:
             for survey in self._surveys_of(training=True):
                 changed[survey] = tables.cut(changed.get(survey, self._surveyed[survey]), *self._cut)
