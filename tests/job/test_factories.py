@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from checking import assumes
+from checking import answered, assumes
 
 from oomcheck import InputError
 
@@ -52,3 +52,20 @@ def test_remote_code_runs_only_when_the_config_asks(llama, code, tmp_path):
         llama(job)
     (tmp_path / "own.py").write_text(working)
     assert llama({**job, "model.trust_remote_code": True}).verdict == "fits"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_weights_that_from_pretrained_keeps_in_fp32_count_so(tmp_path, dtype):
+    transformers = pytest.importorskip("transformers")
+    settings = transformers.T5Config(
+        vocab_size=128, d_model=128, d_ff=1024, num_layers=1, num_heads=2, decoder_start_token_id=0
+    )
+    transformers.T5ForConditionalGeneration(settings).save_pretrained(tmp_path)
+    load = f"transformers.T5ForConditionalGeneration.from_pretrained({str(tmp_path)!r}, torch_dtype=torch.{dtype})"
+    (tmp_path / "train.py").write_text(
+        f"import torch, transformers\nmodel = {load}.cuda()\nids = torch.ones(1, 4, dtype=torch.long).cuda()\n"
+        "model(ids, labels=ids).loss.backward()"
+    )
+    result = answered({"command": "python train.py", "folder": str(tmp_path), "gpu": "l4"})
+    real = sum(weight.nbytes for weight in eval(load).parameters())
+    assert result.breakdown["parameters"] == pytest.approx(real, rel=0.01)

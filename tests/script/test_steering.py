@@ -298,3 +298,74 @@ HEAVY_ONLY_WHEN_LONG = {
 @pytest.mark.parametrize("place", HEAVY_ONLY_WHEN_LONG)
 def test_the_side_that_needs_more_at_the_longest_batch_is_taken(check_script, place):
     assert check_script(HEAVY_ONLY_WHEN_LONG[place]).peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize("test", ["score > 0.5", "score < 5"])
+def test_the_code_after_a_guard_clause_is_run(check_script, test):
+    result = check_script(f"""
+        def finish_unless_poor(score):
+            if {test}:
+                return
+            torch.empty(2**30, dtype=torch.uint8, device="cuda")
+
+        for epoch in range(2):
+            for (x,) in loader:
+                loss = train(x)
+            if not epoch:
+                finish_unless_poor(loss.item())
+    """)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+
+
+@pytest.mark.parametrize(
+    "stop", ["if loss >= best: raise Stop", "if not loss < best: raise Stop", "assert loss < best"]
+)
+def test_an_early_stop_by_an_exception_is_put_off(check_script, stop):
+    result = check_script(f"""
+        class Stop(Exception):
+            pass
+
+        best = float("inf")
+        try:
+            for epoch in range(10):
+                loss = train(torch.zeros(2**17 if epoch == 7 else 8, 64)).item()
+                {stop}
+                best = loss
+        except (Stop, AssertionError):
+            pass
+    """)
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+
+
+def test_stages_that_cannot_all_be_gone_through_are_a_doubt(check_script):
+    result = check_script("""
+        sizes, stage = [8, 16, 32, 2**17], 0
+        for epoch in range(10):
+            if train(torch.zeros(sizes[stage], 64)).item() < 0.1:
+                stage += 1
+    """)
+    assert result.verdict == "unknown" and "one side could not be run" in result.reason
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "int(np.random.choice(np.arange(1, 1025)))",
+        "random.sample(range(1, 1025), 1)[0]",
+        "random.choices([1, 1024], cum_weights=[999, 1000])[0]",
+    ],
+)
+def test_a_model_draws_the_largest_of_many_sizes(check_script, draw):
+    result = check_script(f"""
+        import random
+        import numpy as np
+
+        class Drawing(nn.Linear):
+            def forward(self, x):
+                torch.empty({draw} * 2**20, dtype=torch.uint8, device="cuda")
+                return super().forward(x)
+
+        model.insert(0, Drawing(64, 64).cuda())
+        train(torch.zeros(8, 64))
+    """)
+    assert result.peak_allocated_bytes > GIB

@@ -1,5 +1,7 @@
 """Sizes that follow values: the entries of masks and of sparse matrices. And every distribution can be sampled."""
 
+import re
+
 import pytest
 from checking import MIB, assumes
 
@@ -165,3 +167,35 @@ def test_a_window_at_an_unknown_place_has_a_known_size(check_script, window, ver
         train({window})
     """
     assert check_script(code).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        "marks = torch.eye(32).to_sparse().cuda().to_dense()",
+        "marks = nn.init.uniform_(torch.empty(32, 32, device='cuda'))",
+        "marks = torch.zeros(32, 32, device='cuda'); dist.all_gather_into_tensor(marks, model[0].bias.detach()[:512])",
+    ],
+)
+def test_what_has_been_filled_does_not_count_as_zeros(check_script, make):
+    code = f"""
+        import torch.distributed as dist
+        dist.init_process_group("nccl")
+        torch.cuda.set_device(dist.get_rank())
+        train(torch.zeros(8, 64))
+        {make}
+        torch.empty(len((marks.view(-1) > 0).nonzero()), 2**20, dtype=torch.uint8, device="cuda")
+    """
+    assert check_script(code, command="torchrun --nproc_per_node 2 train.py").peak_allocated_bytes > 1024 * MIB
+
+
+def test_a_bound_on_what_nms_keeps_leaves_its_workspace_whole(check_script):
+    pytest.importorskip("torchvision")
+    code = """
+        from torchvision.ops import nms
+        train(torch.zeros(8, 64))
+        nms(torch.rand(32768, 4, device="cuda"), torch.rand(32768, device="cuda"), 0.5)
+    """
+    (line,) = re.findall(r'bounds: \{"(.*?)"', " ".join(check_script(code).assumptions))
+    result = check_script(code, bounds={line: 100})
+    assert assumes(result, "is taken at its bound") and result.peak_allocated_bytes > 32768 * 512 * 8

@@ -151,18 +151,38 @@ def test_batches_that_the_loop_cuts_for_itself_are_all_run(check_script):
     assert (result.verdict, result.worst_batch.step) == ("fits", 101)
 
 
-def test_lengths_from_a_file_replace_the_survey(check_script, tmp_path):
+@pytest.mark.parametrize("own_samples", [400, 40])
+def test_lengths_from_a_file_replace_the_survey(check_script, tmp_path, own_samples):
     (tmp_path / "lengths.csv").write_text("frames\n" + "20\n" * 399 + "5000\n")
     result = check_script(
-        """
-        samples = [torch.zeros(10 + index % 9, 64) for index in range(400)]
+        f"""
+        samples = [torch.zeros(10 + index % 9, 64) for index in range({own_samples})]
         for x in DataLoader(samples, 4, collate_fn=lambda rows: nn.utils.rnn.pad_sequence(rows, True)):
             train(x)
         """,
         data={"file": str(tmp_path / "lengths.csv"), "sampler": "sequential"},
         dims={"frames": {"column": "frames"}},
     )
-    assert result.peak_allocated_bytes > 3 * 4 * 4 * 5000 * 1024
+    need = result.peak_allocated_bytes if own_samples == 400 else result.worst_possible_batch.peak_allocated_bytes
+    assert need > 3 * 4 * 4 * 5000 * 1024
+
+
+def test_a_sample_that_the_first_epoch_does_not_draw_counts(check_script):
+    result = check_script(
+        """
+        class WithReplacement:
+            epoch = 0
+            def __iter__(self):
+                self.epoch += 1
+                return iter(torch.randint(5999 + (self.epoch > 20), (6000,)).tolist())
+        samples = [torch.zeros(1, 64).expand(2**17 if index == 5999 else 4 + index % 5, -1) for index in range(6000)]
+        for x in DataLoader(samples, 2, sampler=WithReplacement(), collate_fn=torch.cat):
+            train(x)
+    """,
+        rehearse=20,
+        gpu={"name": "t4", "memory": "1GiB"},
+    )
+    assert result.verdict in ("oom", "tight")
 
 
 def test_a_guard_against_a_loss_that_is_not_finite_is_never_taken(check_script):
