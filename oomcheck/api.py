@@ -62,7 +62,7 @@ def fit(
     cache: bool = True,
     progress: Progress | None = None,
 ) -> tuple[Result, Remedy | None]:
-    """A script's verdict, and the least changed command that fits on the same cards. That may be its own."""
+    """A script's verdict, and the least changed command that fits on the same cards, which may be unchanged."""
     with _study(config, overrides or {}, cache, progress) as (study, loaded):
         from oomcheck.command.words import command_text, filled
         from oomcheck.result import Remedy
@@ -104,6 +104,7 @@ def sweep(
 def _study(
     source: ConfigSource, changes: Mapping[str, Any], cache: bool, progress: Progress | None
 ) -> Iterator[tuple[Study, Config]]:
+    """Starts the worker and loads the config. An InputError raised inside is given the config's file and line."""
     with Tracer(TraceCache() if cache else None, progress=progress) as tracer:
         tracer.expect()
         from oomcheck.config import Config, load_config

@@ -11,7 +11,7 @@ _restorers: list[Callable[[], None]] = []
 
 
 def silence() -> None:
-    """Drops them on their way out, so that the levels and filters that a job reads or sets are its own.
+    """Drops libraries' warnings and log lines on their way out, so the job's levels and filters stay its own.
 
     Logged errors and the user's own log lines stay. No warning does: a library's names the user's line, not its own.
     """

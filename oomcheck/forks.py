@@ -54,7 +54,7 @@ class Isolation:
     """What the surveys of the passes so far have learnt."""
 
     def preload(self, modules: Sequence[str], files: Sequence[str]) -> None:
-        """Says that every pass will import these modules of libraries, and these files of the user's."""
+        """Announces the modules of libraries, and the files of the user's, that every pass will import."""
 
     def run(self, work: Callable[[], T]) -> T:
         return in_fork(work)
@@ -71,6 +71,7 @@ class Isolation:
 
 
 def finish_fork(result: object) -> NoReturn:
+    """Ends the current fork at once, as if its work had returned `result`."""
     if not _endings:
         raise TraceError(
             "The script's loop has no end, and this system cannot fork to cut it short.", "Use Linux or macOS."
@@ -106,6 +107,7 @@ def in_fork(work: Callable[[], T], seconds_left: Callable[[], float] | None = No
 
 
 def describe(error: BaseException) -> str:
+    """The error's type and the first line of its message."""
     return ": ".join(part for part in (type(error).__name__, str(error).strip().split("\n")[0]) if part)
 
 
@@ -114,7 +116,10 @@ def frames_of(error: BaseException) -> Frames:
 
 
 def signal_at_parent_death(number: int) -> None:
-    """Linux sends it even while native code holds the interpreter. Elsewhere this does nothing."""
+    """Asks Linux to send this process the signal `number` when its parent ends. Elsewhere this does nothing.
+
+    The signal is sent even while native code holds the interpreter.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
 
@@ -126,7 +131,7 @@ def adopt_orphans() -> None:
 
 
 def children() -> set[int]:
-    """Empty where there is no /proc to ask."""
+    """The ids of this process's children. Empty where there is no /proc to ask."""
     found = set()
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):
@@ -150,6 +155,7 @@ def _flush() -> None:
 
 
 def _be_the_fork(work: Callable[[], object], answer: IO[bytes], stack: IO[bytes]) -> NoReturn:
+    """Runs `work` in the fork, pickles the outcome to `answer` and exits. A crash writes its frames to `stack`."""
     fork = os.getpid()
 
     def exit_with_stack(status: int) -> NoReturn:
@@ -186,7 +192,7 @@ def _be_the_fork(work: Callable[[], object], answer: IO[bytes], stack: IO[bytes]
 
 
 def _wait(child: int, seconds_left: Callable[[], float] | None) -> int | None:
-    """The fork's status, or None if the time ran out. Either way its whole group is killed."""
+    """Waits for the fork and returns its status, or None if the time ran out. Either way its whole group is killed."""
     status = None
     try:
         with _alarm(seconds_left):
@@ -206,6 +212,8 @@ def _wait(child: int, seconds_left: Callable[[], float] | None) -> int | None:
 
 @contextlib.contextmanager
 def _alarm(seconds_left: Callable[[], float] | None) -> Iterator[None]:
+    """Raises `_Expired` inside the block once `seconds_left` gives 0 or less."""
+
     def expire(*_: object) -> None:
         if seconds_left is None or (seconds := seconds_left()) <= 0:
             raise _Expired

@@ -53,7 +53,7 @@ class Guess(NamedTuple):
 
     @property
     def may_understate(self) -> bool:
-        """By more than a known range."""
+        """Whether the real run may need more than the figures, other than by an estimate's known range."""
         return self.direction in (Direction.UNDER, Direction.EITHER)
 
     @classmethod

@@ -27,7 +27,7 @@ class MissingTarget(TraceError):
 
 
 def require(owner: Any, name: str) -> Any:
-    """The attribute, which may be a dotted path."""
+    """The attribute `name` of `owner`, which may be a dotted path. Raises MissingTarget if there is none."""
     try:
         return functools.reduce(getattr, name.split("."), owner)
     except AttributeError:
@@ -35,6 +35,7 @@ def require(owner: Any, name: str) -> Any:
 
 
 def patch(owner: Any, name: str, replacement: Any) -> None:
+    """Replaces an attribute that must exist. A built-in function of the standard library stays a built-in one."""
     original, is_standard = require(owner, name), getattr(owner, "__name__", "") in sys.stdlib_module_names
     if is_standard and type(original) is BuiltinFunctionType and type(replacement) is FunctionType:
         replacement = builtin_like(original, replacement)
@@ -48,7 +49,7 @@ def patch_all(owner: Any, replacements: Mapping[str, Any]) -> None:
 
 
 def patch_present(owner: Any, replacements: Mapping[str, Any]) -> None:
-    """For names that older releases of a library lack."""
+    """Patches only the names that `owner` has, since older releases of a library lack some."""
     patch_all(owner, {name: replacement for name, replacement in replacements.items() if hasattr(owner, name)})
 
 

@@ -9,12 +9,12 @@ _PARENT = os.path.dirname(os.path.dirname(PACKAGE))
 
 
 def python_command(module: str, *arguments: str | int) -> list[str]:
-    """Calls the module's `main` with the arguments, where it can import all that the caller can."""
+    """The command that calls the module's `main` with the arguments, able to import all that the caller can."""
     path = dict.fromkeys(os.path.abspath(folder) for folder in [*sys.path, _PARENT, ""])
     boot = f"import sys; sys.path = sys.argv[1:]; del sys.argv[1:]; import {module} as m; m.main(*{arguments!a})"
     return [sys.executable, "-c", boot, *path]
 
 
 def cores() -> int:
-    """Those that this process may use, which in a cluster's job are fewer than the machine's."""
+    """The number of cores that this process may use, which in a cluster's job is less than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

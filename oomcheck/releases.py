@@ -18,7 +18,7 @@ def release_of(library: str) -> tuple[int, ...]:
 
 
 def too_old() -> dict[str, str]:
-    """Each imported library that is older, with its release."""
+    """Each imported library that is older than `OLDEST` allows, with its release."""
     return {name: str(sys.modules[name].__version__) for name in OLDEST if () < release_of(name) < OLDEST[name]}
 
 
@@ -35,7 +35,7 @@ def remedy(old: Mapping[str, str]) -> str:
 
 
 def warnings(old: Mapping[str, str]) -> list[str]:
-    """For a trace that succeeded. An old torch has a self-check, which speaks for it."""
+    """A warning for each old library, after a trace that succeeded. Torch is left out, as it has a self-check."""
     return [
         f"{name} {release} is older than the oldest release that oomcheck is tested on, {_written(name)}."
         for name, release in old.items()

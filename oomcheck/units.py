@@ -20,7 +20,7 @@ def parse_size(text: str | int) -> int:
 
 
 def format_bytes(size: float) -> str:
-    """`512 B`, `1.50 MiB`, `93.33 GiB`."""
+    """A size in binary units, such as `512 B`, `1.50 MiB` or `93.33 GiB`."""
     if abs(size) < 1024:
         return f"{size:.0f} B"
     for unit in _BINARY_UNITS:  # noqa: B007
@@ -31,4 +31,5 @@ def format_bytes(size: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """The number with its noun in the singular or plural, such as `1 step` or `1,200 batches`."""
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"

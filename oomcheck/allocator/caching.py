@@ -171,6 +171,10 @@ class CachingAllocator(DriverMemory):
         return blocks.pop(index)
 
     def _new_block(self, pool: Pool, size: int, requested: int) -> Block:
+        """Gets a block from the driver, releasing cached memory if it must.
+
+        Raises OutOfMemory if that is not enough.
+        """
         if self._collect_above:
             release.collect_garbage(self, self._large.values(), self._collect_above)
         block = self._ask_driver(pool, size)

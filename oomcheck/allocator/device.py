@@ -56,7 +56,7 @@ class DriverMemory:
         return self.capacity is None or self.taken + round_up(size, DRIVER_PAGE) <= self.capacity
 
     def place(self, size: int) -> int:
-        """The address of a new segment."""
+        """Sets aside addresses for a new segment of this size, and returns the first."""
         address = self.next_address
         self.next_address += round_up(size, DRIVER_PAGE)
         return address
@@ -72,7 +72,7 @@ class DriverMemory:
             self.listener(action, block.address, block.size, block.pool.stream)
 
     def new_segment(self, pool: Pool, size: int) -> Block | None:
-        """`cudaMalloc`."""
+        """Takes a segment from the driver as `cudaMalloc` does, or returns None if there is no room."""
         if not self.can_take(size):
             return None
         block = Block(pool, self.place(size), size, None, None)
@@ -81,7 +81,7 @@ class DriverMemory:
         return block
 
     def release_segment(self, block: Block) -> None:
-        """`cudaFree`, of a free block that is a whole segment."""
+        """Gives a free block that is a whole segment back to the driver, as `cudaFree` does."""
         block.pool.remove(block)
         del block.pool.heads[block.address]
         self.account("segment_free", block)

@@ -14,7 +14,7 @@ _READS_BOTH = (2, 10)
 
 @cache
 def torch_release() -> tuple[int, ...]:
-    """That of the installed torch, which is not imported for it."""
+    """The first two numbers of the installed torch's version, read without importing torch."""
     from importlib import metadata  # slow to import, and seldom needed
 
     try:

@@ -9,7 +9,10 @@ ENDLESS_RANGE = 1 << 56
 
 
 def least_growable(blocks: list[Block], index: int) -> int:
-    """Moves on from the best fit while the next block has less room to grow, which saves the tail for last."""
+    """The index of the block to take, which saves the tail for last.
+
+    It moves on from the best fit at `index` while the next block has less room to grow.
+    """
     room = _room(blocks[index])
     while index + 1 < len(blocks) and (next_room := _room(blocks[index + 1])) < room:
         index, room = index + 1, next_room
@@ -46,6 +49,7 @@ def unmap_free_pages(device: DriverMemory, pool: Pool) -> None:
 
 
 def _room(block: Block) -> int:
+    """The size that a block could grow to: its own, with that of a gap right after it."""
     after = block.next
     return block.size + after.size if after and after.state == UNMAPPED else block.size
 
@@ -107,6 +111,7 @@ def _map(device: DriverMemory, gap: Block, size: int) -> Block | None:
 
 
 def _add_gap(block: Block) -> None:
+    """Marks a block as unmapped and merges it with the gaps beside it. A range with nothing mapped is dropped."""
     pool = block.pool
     block.state = UNMAPPED
     if block.next and block.next.state == UNMAPPED:

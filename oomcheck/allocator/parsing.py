@@ -43,7 +43,10 @@ _MOST_REGISTER_THREADS = 128
 
 
 def parse_settings(text: str, memory_fraction: float | None = None) -> AllocatorSettings:
-    """`memory_fraction` wins over one in the text, as a call to `set_per_process_memory_fraction` would."""
+    """The allocator's settings that the text gives.
+
+    `memory_fraction` wins over one in the text, as a call to `set_per_process_memory_fraction` would.
+    """
     options = _split(text)
     _refuse_unmodelled(options)
     large = _megabytes(options, "large_segment_size_mb", OWN_SEGMENT_FROM + MIB) or 20 * MIB
@@ -90,6 +93,7 @@ def _split(text: str) -> dict[str, str]:
 
 
 def _refuse_unmodelled(options: dict[str, str]) -> None:
+    """Raises TraceError for an option that cannot be replayed, and InputError for a bad backend or inert option."""
     for name in INERT_SWITCHES:
         _switch(options, name)
     for name in options.keys() & set(INERT_NUMBERS):
@@ -132,6 +136,7 @@ def _integer(name: str, value: str) -> int:
 
 
 def _megabytes(options: dict[str, str], name: str, least: int) -> int | None:
+    """An option that is written in MiB, as bytes, or None if it is not set. Less than `least` bytes is refused."""
     if name not in options:
         return None
     size = min(_integer(name, options[name]) * MIB, _SIZE_T_VALUES - MIB)
@@ -157,7 +162,10 @@ def _power_of_two(text: str, *, zero: bool) -> int:
 
 
 def _divisions(text: str) -> tuple[int, ...]:
-    """One value for all sizes, or `[MiB:value,...,>:value]`. The first pair also covers all smaller sizes."""
+    """The value of `roundup_power2_divisions` for each octave.
+
+    The text is one value for all sizes, or `[MiB:value,...,>:value]`. The first pair also covers all smaller sizes.
+    """
     if not text.startswith("["):
         return (_power_of_two(text, zero=False),) * OCTAVES
     divisions, last, first = [0] * OCTAVES, 0, True

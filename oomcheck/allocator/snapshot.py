@@ -8,7 +8,7 @@ from oomcheck.allocator.blocks import ALLOCATED, UNMAPPED, Block, Pool
 
 
 def describe_segments(pools: Iterable[Pool], expandable: bool) -> list[dict[str, Any]]:
-    """By address. Each mapped run of an expandable segment counts as a segment, as it does in PyTorch."""
+    """The pools' segments by address. Each mapped run of an expandable segment counts as one, as it does in PyTorch."""
     segments = [
         _describe(list(run), expandable)
         for pool in pools

@@ -12,7 +12,10 @@ CLASS_KEY = "_CLASS_"
 
 
 def built_arguments(args: Mapping[str, Any], factory: Callable[..., Any], key: str) -> dict[str, Any]:
-    """A mapping with `_CLASS_` becomes that class, called with its other keys. `key` is the config's key of `args`."""
+    """`args`, in which each mapping with `_CLASS_` has become that class, called with the mapping's other keys.
+
+    `key` is the config's key of `args`.
+    """
     return {name: _built(value, factory, f"{key}.{name}") for name, value in args.items()}
 
 
@@ -38,6 +41,7 @@ def _built(value: Any, factory: Callable[..., Any], key: str) -> Any:
 
 
 def _class(name: str, factory: Callable[..., Any], key: str) -> Any:
+    """The class that `name` refers to. A bare name is looked up in the factory's module."""
     if ":" in name:
         return resolve(name, key)
     known = {each: found for each, found in names_beside(factory).items() if isinstance(found, type)}

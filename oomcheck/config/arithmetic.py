@@ -78,6 +78,7 @@ def names(text: str | int) -> set[str]:
 
 @functools.lru_cache(maxsize=256)
 def _parse(text: str) -> ast.expr:
+    """The syntax tree of a size. Raises InputError for anything but arithmetic on whole numbers and dims."""
     if len(text) > MAX_EXPRESSION_CHARACTERS:
         raise InputError(f"a size may have {MAX_EXPRESSION_CHARACTERS} characters at most", "Simplify it.")
     try:

@@ -44,6 +44,7 @@ def check_settings(settings: Settings) -> None:
 
 
 def _check_mesh(settings: Settings) -> None:
+    """Refuses `replicas` and `tensor_parallel` that do not divide the cards, or that the other keys rule out."""
     spec, key = settings.distributed, "distributed.tensor_parallel"
     if spec is None:
         return
@@ -93,6 +94,7 @@ def _check_dims(dims: Mapping[str, int | DimSettings], section: str) -> None:
 
 
 def _check_step(settings: Settings) -> None:
+    """Refuses a config whose models, inputs and loss do not make up a training step."""
     custom_step = settings.training.step_function is not None
     if settings.models and not custom_step:
         remedy = "Set `training.step_function: file.py:function`, which gets the models and the batch."

@@ -12,6 +12,7 @@ _STAGE_3_LIMIT = 1e9
 
 
 def read(path: str) -> dict[str, Any]:
+    """The keys of a DeepSpeed file. Raises InputError unless it can be read and sets a ZeRO stage from 1 to 3."""
     try:
         with open(path, encoding="utf-8") as file:
             given = json.load(file)
@@ -29,6 +30,8 @@ def _section(parent: Any, name: str) -> dict[str, Any]:
 
 
 def _distributed(zero: dict[str, Any]) -> dict[str, Any]:
+    """The `distributed` keys that DeepSpeed's `zero_optimization` section stands for."""
+
     def offloads(part: str) -> bool:
         return _section(zero, part).get("device") in ("cpu", "nvme")
 
@@ -44,7 +47,10 @@ def _distributed(zero: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_deepspeed_file(config: dict[str, Any]) -> dict[str, Any]:
-    """`auto` leaves a value to the config's own key, as it leaves it to the Trainer's arguments."""
+    """The config with the keys that its DeepSpeed file implies, if it names such a file.
+
+    `auto` leaves a value to the config's own key, as it leaves it to the Trainer's arguments.
+    """
     path = _section(config, "distributed").get("deepspeed")
     if not isinstance(path, str):
         return config

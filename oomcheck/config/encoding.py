@@ -5,7 +5,7 @@ import re
 
 
 def detect_encoding(start: bytes) -> str:
-    """From the first four bytes: UTF-32 or UTF-16 if they say so, and otherwise UTF-8 with or without a mark."""
+    """A file's encoding, from its first four bytes: UTF-32 or UTF-16 if they say so, else UTF-8 with any mark."""
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

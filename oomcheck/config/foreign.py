@@ -28,7 +28,10 @@ class ForeignConfig(NamedTuple):
 
 
 def recipe_of(keys: Mapping[Any, Any], path: Path) -> ForeignConfig | None:
-    """Told by keys that the framework requires, never by the file's name alone."""
+    """The framework whose config has these keys, or None.
+
+    It is told by keys that the framework requires, never by the file's name alone.
+    """
     if keys.keys() & _OURS:
         return None
     per_device = "per_device_train_batch_size"
@@ -50,6 +53,7 @@ def recipe_of(keys: Mapping[Any, Any], path: Path) -> ForeignConfig | None:
 
 
 def _trl_trainer(keys: Mapping[Any, Any], path: Path) -> str:
+    """The likeliest of TRL's trainers, from the file's name or else from its keys."""
     named = [word for word in re.split("[^a-z]+", path.stem.lower()) if word in _TRL_TRAINERS]
     if named:
         return named[0]
@@ -59,6 +63,7 @@ def _trl_trainer(keys: Mapping[Any, Any], path: Path) -> str:
 
 
 def refuse_code(path: Path) -> None:
+    """Raises InputError if the path names a Python or shell script."""
     if path.suffix.lower() == ".py":
         raise _refusal(path, "a script", ["python", str(path)])
     if path.suffix.lower() in (".sh", ".bash", ".slurm", ".sbatch"):
@@ -67,7 +72,7 @@ def refuse_code(path: Path) -> None:
 
 
 def refuse_foreign(keys: Mapping[Any, Any], path: Path) -> None:
-    """Says what the file is, where otherwise its first key would be called unknown."""
+    """Raises an InputError that names another tool's config, where otherwise its first key would be called unknown."""
     if recipe := recipe_of(keys, path):
         raise _refusal(path, recipe.what, [*recipe.program, str(path)], recipe.guess)
     if keys.keys() & _OURS:
@@ -82,8 +87,9 @@ def refuse_foreign(keys: Mapping[Any, Any], path: Path) -> None:
 
 
 def _refusal(path: Path, what: str, words: list[str], guess: str = "") -> InputError:
+    aside = f" ({guess})" if guess else ""
     remedy = (
-        f"Check it by its command, with your card in place of h100{f' ({guess})' * bool(guess)}:\n"
+        f"Check it by its command, with your card in place of h100{aside}:\n"
         f"    oomcheck run --gpu h100 -- {shlex.join(words)}\n"
         f"Or write a config for it:\n    oomcheck init {shlex.quote(os.fspath(path))}"
     )

@@ -22,7 +22,7 @@ class FreshImports:
 
     @contextmanager
     def of(self, reference: str) -> Iterator[None]:
-        """The user's modules that are imported inside are forgotten once one is edited, or the reference changes."""
+        """Notes the user's modules imported inside, and forgets them after an edit or a change of `reference`."""
         if reference != self._reference or any(_content(path) != text for path, text in self._sources.values()):
             for name in self._sources:
                 sys.modules.pop(name, None)

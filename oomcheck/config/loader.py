@@ -66,7 +66,10 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def _with_bases(tree: ConfigTree, chain: tuple[Path, ...], read: list[Path]) -> ConfigTree:
-    """`chain` holds the files that lead to this one, and `read` every base so far."""
+    """The tree merged over its `_BASE_` files.
+
+    `chain` holds the files that lead to this one, and `read` every base so far.
+    """
     if not isinstance(tree.value, dict):
         problem = "the config is empty" if tree.value is None else "a config is a mapping of keys to values"
         raise tree.error(
@@ -84,6 +87,7 @@ def _with_bases(tree: ConfigTree, chain: tuple[Path, ...], read: list[Path]) -> 
 
 
 def _base_path(base: ConfigTree, chain: tuple[Path, ...], read: list[Path]) -> Path:
+    """The file that a `_BASE_` entry names, which is added to `read`. Refuses a cycle, and too many bases."""
     if not isinstance(base.value, str):
         raise base.error("expected the path of a YAML file", "Write `_BASE_: common.yaml`.", "_BASE_")
     path = nearest_path(base.value, base.origin.folder)
@@ -99,6 +103,7 @@ def _base_path(base: ConfigTree, chain: tuple[Path, ...], read: list[Path]) -> P
 
 
 def _build(tree: ConfigTree, path: Path | None, overrides: Mapping[str, Any]) -> Config:
+    """Applies the overrides to a tree, then normalizes, validates and checks it."""
     tree = drop_nulls(tree)
     for key, value in {**_card_replaced(tree, overrides), **overrides}.items():
         tree = drop_nulls(assign(tree, key, from_python(value, KeySource(Path.cwd()), key)))

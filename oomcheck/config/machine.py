@@ -12,7 +12,10 @@ _COUNTED_NAME = re.compile(r"\s*(\d+)\s*[x×]\s*(\S.*)", re.IGNORECASE)
 
 
 def with_machine(keys: dict[str, Any], folder: str) -> dict[str, Any]:
-    """The config's own keys win over a Slurm job's."""
+    """The keys with what a name such as `8xh100` and a Slurm job say of the machine.
+
+    The config's own keys win over a Slurm job's.
+    """
     gpu, host = keys.get("gpu", {}), keys.get("host", {})
     if not (isinstance(gpu, dict) and isinstance(host, dict)):
         return keys

@@ -34,6 +34,7 @@ def _size(value: Any, folder: Path) -> int:
 
 
 def _margin(value: Any, folder: Path) -> float:
+    """A margin as a share of the capacity, below 1, or else as bytes."""
     if percent := re.match(PERCENT_PATTERN, str(value)):
         return float(percent[1]) / 100
     try:
@@ -65,7 +66,7 @@ def _delimiter(value: str, folder: Path) -> str:
 
 
 def _text(rule: Rule) -> Rule:
-    """Leaves a value of another type for validation to report."""
+    """Applies `rule` to strings only, and leaves a value of another type for validation to report."""
     return lambda value, folder: rule(value, folder) if isinstance(value, str) else value
 
 
@@ -96,6 +97,7 @@ def _sampler(value: str, folder: Path) -> str:
 
 
 def _one_or_many(rule: Rule) -> Rule:
+    """Applies `rule` to a lone string, and makes a list of the result."""
     return _text(lambda value, folder: [rule(value, folder)])
 
 

@@ -59,6 +59,7 @@ def name_or_reference(text: str, folder: Path) -> str:
 
 
 def hub_id_or_folder(text: str, folder: Path) -> str:
+    """The absolute path if `text` names a local folder or JSON file, and otherwise `text` itself, as a hub id."""
     path = nearest_path(text, folder)
     if os.path.isfile(path) and path.name == "config.json":
         return str(path.parent)
@@ -70,7 +71,7 @@ def hub_id_or_folder(text: str, folder: Path) -> str:
 
 
 def data_file(text: str, folder: Path) -> str:
-    """A file, a folder or a pattern, which must match something. A pattern stays a pattern."""
+    """The absolute form of a data file, folder or pattern, which must match something. A pattern stays a pattern."""
     path = str(nearest_path(text, folder))
     if not os.path.exists(path) and glob.has_magic(text):
         path = os.path.join(glob.escape(str(folder)), os.path.expanduser(text))

@@ -61,7 +61,7 @@ def _imports_from(name: str, path: Path) -> bool:
 
 
 def _import_under_own_name(path: Path) -> ModuleType:
-    """For a file whose name is taken by another module, or is no identifier."""
+    """Imports a file under a name made from its path, for when its own is taken or is no identifier."""
     name = f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)

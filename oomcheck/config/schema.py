@@ -69,6 +69,7 @@ def descriptions_of_keys() -> Iterator[tuple[tuple[str, str], dict[str, str]]]:
 
 
 def _widen(described: dict[str, Any], extra: list[dict[str, Any]]) -> dict[str, Any]:
+    """A key's schema that also allows the `extra` forms and null."""
     described.pop("title", None)
     notes: dict[str, Any] = {key: described.pop(key) for key in ("description", "default") if key in described}
     forms = [form for form in described.get("anyOf", [described]) if form != _NULL]

@@ -99,7 +99,7 @@ def expand_shorthands(root: ConfigTree) -> ConfigTree:
 
 
 def merge(base: ConfigTree, top: ConfigTree) -> ConfigTree:
-    """Dicts merge key by key; anything else in `top` replaces what `base` has."""
+    """`top` laid over `base`. Dicts merge key by key; anything else in `top` replaces what `base` has."""
     if not (isinstance(base.value, dict) and isinstance(top.value, dict)):
         return top
     merged = {key: merge(base.value[key], child) if key in base.value else child for key, child in top.value.items()}
@@ -107,7 +107,7 @@ def merge(base: ConfigTree, top: ConfigTree) -> ConfigTree:
 
 
 def drop_nulls(tree: ConfigTree) -> ConfigTree:
-    """A null unsets its key, except among the arguments of the user's code, where it is None."""
+    """The tree without its null keys, except among the arguments of the user's code, where a null is None."""
     if not isinstance(tree.value, dict):
         return tree
     kept = {

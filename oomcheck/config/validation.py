@@ -16,6 +16,7 @@ _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
 def validate(plain: dict[str, Any]) -> Settings:
+    """The settings that the data gives. Raises an InputError for one finding, an unknown key before any other."""
     try:
         return Settings.model_validate(plain)
     except ValidationError as failure:
@@ -60,6 +61,7 @@ def _expected(place: tuple[Any, ...]) -> list[Any]:
 
 
 def _all_keys(section: Any = Settings, prefix: str = "") -> Iterator[str]:
+    """Every dotted key of a section, but for those inside `evaluation`."""
     for name, field in section.model_fields.items():
         yield prefix + name
         for kind in _members(field.annotation):
@@ -68,6 +70,7 @@ def _all_keys(section: Any = Settings, prefix: str = "") -> Iterator[str]:
 
 
 def _explain(place: tuple[Any, ...], found: Mapping[str, Any]) -> InputError:
+    """One of pydantic's findings as an InputError with a remedy."""
     key, value, kinds = ".".join(map(str, place)), found["input"], _expected(place)
     shown = json.dumps(value, ensure_ascii=False, skipkeys=True)
     shown = shown if len(shown) <= 60 else f"{shown[:57]}..."

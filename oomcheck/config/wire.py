@@ -8,6 +8,7 @@ _TUPLE, _ITEMS = "\0tuple", "\0items"
 
 
 def encode(value: Any, key: str = "") -> Any:
+    """`value` as data for JSON that `decode` restores. `key` is its config key, for an error."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):

@@ -89,7 +89,10 @@ def read_text(text: str, origin: KeySource) -> ConfigTree:
 
 
 def _bare_scalar(text: str) -> Any:
-    """As YAML 1.2 reads numbers: `1e-4` is a float, `010` is ten, and `1:30` is text."""
+    """The value of a scalar without quotes.
+
+    Numbers are read as in YAML 1.2: `1e-4` is a float, `010` is ten, and `1:30` is text.
+    """
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
@@ -105,6 +108,7 @@ class _Builder:
         self.values = 0
 
     def build(self, node: yaml.Node, path: tuple[str, ...], named_at: yaml.Node | None = None) -> ConfigTree:
+        """The tree of a node. Its line is that of the key `named_at`, if there is one."""
         self.values += 1
         if self.values > MAX_VALUES or len(path) > MAX_DEPTH:
             problem = f"the config expands to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels"
@@ -122,6 +126,7 @@ class _Builder:
         raise self.error(node, path, f"the YAML tag {tag} is not supported", "Write a plain value.")
 
     def mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[Any, ConfigTree]:
+        """The children of a mapping, with those that `<<` merges in. A key that is set twice is refused."""
         inherited: dict[Any, ConfigTree] = {}
         own: dict[Any, ConfigTree] = {}
         for key_node, value_node in node.value:

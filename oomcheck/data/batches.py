@@ -48,7 +48,7 @@ class Batches:
         return self.groups_of(int(self.epoch[row]) - 1).members(within)
 
     def sample_ids(self, row: int, most: int = 5) -> list[str]:
-        """The longest few of a batch's samples, longest first."""
+        """The ids of the longest few of a batch's samples, longest first."""
         return self.samples.longest_ids(self.members(row), most)
 
 
@@ -88,22 +88,26 @@ def make_batches(
     whole_run = int(min(rows // world_size * data.epochs // len(epochs) * world_size, wanted))
     rows = min(rows, whole_run)
     counts = [len(shapes["batch"]) for shapes in epochs]
-    cut = (
-        f"The run is so long that only the batches of its first {len(epochs):,} of {data.epochs:,} epochs were formed."
-    )
+    assumptions = []
+    if rows < whole_run:
+        formed = f"its first {len(epochs):,} of {data.epochs:,} epochs"
+        assumptions.append(f"The run is so long that only the batches of {formed} were formed.")
+    if ":" in data.sampler and not data.exact_order:
+        assumptions.append(_OWN_ORDER)
     return Batches(
         shapes={name: np.concatenate([shapes[name] for shapes in epochs])[:rows] for name in epochs[0]},
         epoch=np.repeat(np.arange(1, len(epochs) + 1), counts)[:rows],
         step=np.concatenate([np.arange(count) // world_size + 1 for count in counts])[:rows],
         world_size=world_size,
         run_steps=whole_run // world_size,
-        assumptions=(cut,) * (rows < whole_run) + (_OWN_ORDER,) * (":" in data.sampler and not data.exact_order),
+        assumptions=tuple(assumptions),
         samples=samples,
         groups_of=groups_of,
     )
 
 
 def _some(groups: Groups, data: DataSettings) -> Groups:
+    """Returns `groups`, and raises InputError if they hold no batch."""
     if len(groups.sizes):
         return groups
     if ":" in data.sampler:

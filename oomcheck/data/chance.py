@@ -30,7 +30,7 @@ def chance_of_failure(
     world_size: int = 1,
     max_steps: int | None = None,
 ) -> Chance:
-    """Of at least one failing batch on any rank in `data.epochs`, from epochs drawn in other, seeded orders.
+    """The chance of at least one failing batch on any rank in `data.epochs`, from epochs in other, seeded orders.
 
     `fails` is called once, with up to about 300,000 shapes (or four epochs' worth), and says of each whether it fails.
     """

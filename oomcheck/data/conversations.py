@@ -59,7 +59,7 @@ def turns_in(cell: Any) -> list[Any] | None:
 
 
 def conversation_of(turns: list[dict[str, Any]]) -> Conversation:
-    """From items of which `is_turn` holds."""
+    """The turns in the form that chat templates take. `is_turn` must hold for each."""
     plain: list[dict[str, Any]] = []
     has_media = False
     for turn in turns:
@@ -76,7 +76,7 @@ def conversation_of(turns: list[dict[str, Any]]) -> Conversation:
 
 
 def _part_text(part: Any) -> str | None:
-    """None for an image, a sound or a file."""
+    """The text of one part of a turn's content, or None for an image, a sound or a file."""
     if not isinstance(part, dict):
         return as_text(part)
     if re.search("image|audio|video|file|document", str(part.get("type") or "")):

@@ -35,7 +35,7 @@ def bucket_of(samples: Samples, data: DataSettings) -> np.ndarray:
 
 
 def room_for(values: np.ndarray, data: DataSettings) -> np.ndarray:
-    """The most samples that the budget allows in a batch whose longest is each of these. At least 1."""
+    """For each of `values`, the most samples that the budget allows in a batch with that longest. At least 1."""
     cost = values + values**2 / data.quadratic_length if data.quadratic_length else values
     budget = data.budget or 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -47,8 +47,11 @@ def room_for(values: np.ndarray, data: DataSettings) -> np.ndarray:
 
 
 def bucketed(samples: Samples, data: DataSettings, order: np.ndarray) -> Groups:
-    """Lhotse's rule. Samples come in `order` and join their bucket's batch, which is closed once one more of its
-    longest would pass the budget. The sample that closes a batch stays in it, and may take it past the budget."""
+    """The batches of an epoch, in the order in which they close.
+
+    Lhotse's rule. Samples come in `order` and join their bucket's batch, which is closed once one more of its
+    longest would pass the budget. The sample that closes a batch stays in it, and may take it past the budget.
+    """
     buckets, room = bucket_of(samples, data)[order], room_for(samples.values, data)
     arrivals = np.argsort(buckets, kind="stable")
     ends: list[int] = []
@@ -73,7 +76,7 @@ def bucketed(samples: Samples, data: DataSettings, order: np.ndarray) -> Groups:
 
 
 def packed_in_order(samples: Samples, data: DataSettings) -> Groups:
-    """fairseq's rule. Samples are sorted, and a batch is closed before the sample that would pass the budget."""
+    """Batches by fairseq's rule: the samples are sorted, and a batch is closed before it would pass the budget."""
     order = np.argsort(samples.values, kind="stable")
     # The earliest start that a batch can have if it is to hold each place. It rises with the place.
     earliest = np.arange(len(order)) - room_for(samples.values[order], data) + 1

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Ids(Sequence[str]):
-    """Ids are only needed for a few samples, so each chunk of them is kept as one string."""
+    """The ids of samples. Only a few are ever needed, so each chunk of them is kept as one string."""
 
     def __init__(self) -> None:
         self._chunks: list[bytes] = []

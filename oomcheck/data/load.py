@@ -72,6 +72,7 @@ def load_samples(
 
 
 def _read(dims: Mapping[str, DimSettings], data: DataSettings, prefix: str, tables: Tables) -> "Table":
+    """The table of every column that the dims name, joined across their files. It is kept in `tables` for reuse."""
     from oomcheck.data.table import Table, join_by_id, read_table  # a job without data needs none of the readers
 
     if not data.file:
@@ -112,7 +113,10 @@ def _rounded_up(values: np.ndarray, scale: float) -> np.ndarray:
 
 
 def _lengths(column: np.ndarray, dim: DimSettings, key: str) -> np.ndarray:
-    """An empty sample counts as 1, since it takes a place in a batch."""
+    """A column's lengths after the dim's `scale`, `stretch`, `add` and `truncate_to`.
+
+    An empty sample counts as 1, since it takes a place in a batch.
+    """
     lengths = np.clip(_rounded_up(column, dim.scale * dim.stretch) + dim.add, 1, dim.truncate_to or np.inf)
     if lengths.max() > MAX_LENGTH:
         problem = f"row {lengths.argmax() + 1:,} has the length {lengths.max():.4g}, above {MAX_LENGTH:,}"

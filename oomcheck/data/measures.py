@@ -18,7 +18,7 @@ _MEASURE_TEXT = "Set `tokenizer`, or `measure: words`."
 
 
 def measure_for(source: LengthFile, key: str) -> Callable[[Chunk], np.ndarray]:
-    """What gives the values of the dim `key` in a chunk. It raises InputError at the first cell that is no length."""
+    """A function that gives the values of the dim `key` in a chunk, and raises InputError at a cell with no length."""
     indices = [index for index, wanted in enumerate(source.wanted) if wanted.key == key]
     if source.wanted[indices[0]].is_text:
         return TextMeasure(source, indices)
@@ -50,7 +50,7 @@ def _column_values(source: LengthFile, chunk: Chunk, index: int) -> np.ndarray:
 
 
 def _plain_numbers(cells: Sequence[Any] | np.ndarray, wanted: Wanted, decimal: str | None) -> np.ndarray | None:
-    """The quick way, for a chunk in which nothing is unusual."""
+    """The cells as numbers, read the quick way, or None if anything in them is unusual."""
     if isinstance(cells, np.ndarray):
         # A float32 of 12.3 is 12.30000019, which would round up to one frame more than 12.3 does.
         values = (cells.astype(str) if cells.dtype == np.float32 else cells).astype(float)
@@ -68,6 +68,7 @@ def _plain_numbers(cells: Sequence[Any] | np.ndarray, wanted: Wanted, decimal: s
 
 
 def _value(source: LengthFile, wanted: Wanted, cell: Any, decimal: str | None) -> float:
+    """The length that one cell gives: its number, or the count of its items."""
     if cell is None:
         raise InputError("is missing", NEVER_SKIPPED)
     if isinstance(cell, list) and not (cell and isinstance(cell[0], str | dict)):
@@ -90,7 +91,10 @@ def _value(source: LengthFile, wanted: Wanted, cell: Any, decimal: str | None) -
 
 
 def _report_counted(source: LengthFile, wanted: Wanted, items: str) -> None:
-    """The number of texts in a list is far below their length, so it must be what the user asked for."""
+    """Notes that a list's items were counted, or raises a doubt unless `measure: items` asked for that.
+
+    The number of texts in a list is far below their length.
+    """
     counted = f"`{wanted.column}` holds lists of {items}, whose items were counted, and not what is in them."
     if wanted.measure == "items":
         source.note(counted)
@@ -104,7 +108,9 @@ def _number(cell: Any, decimal: str | None) -> float:
         raise InputError("is empty", NEVER_SKIPPED)
     value = None if isinstance(cell, bool | dict | bytes) else parse_number(str(cell), decimal)
     if value is None:
-        hint = " If the column holds text, set `measure` to characters, words or tokens." * isinstance(cell, str)
+        hint = (
+            " If the column holds text, set `measure` to characters, words or tokens." if isinstance(cell, str) else ""
+        )
         raise InputError(f"is {shown(cell)}, which is not a number", NEVER_SKIPPED + hint)
     if value < 0 or not math.isfinite(value):
         raise InputError(f"is {shown(cell)}, which is not a length", NEVER_SKIPPED)

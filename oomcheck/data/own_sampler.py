@@ -24,7 +24,7 @@ _imports = FreshImports()
 
 
 def own_batches(samples: Samples, data: DataSettings, size: int, epoch: int) -> Groups:
-    """Calls the function with those of the arguments that it names. What it prints goes to standard error."""
+    """One epoch's batches from the user's sampler function. What the function prints goes to standard error."""
     order, sizes = array("q"), array("q")
     most = min(max(_MOST_REPEATS * len(samples), 10**6), 2 * MAX_ROWS)
     try:
@@ -57,6 +57,7 @@ def own_batches(samples: Samples, data: DataSettings, size: int, epoch: int) -> 
 def _arguments(
     function: Callable[..., Any], samples: Samples, data: DataSettings, size: int, epoch: int
 ) -> dict[str, Any]:
+    """The offered arguments that the function names, with `data.sampler_args` on top."""
     offered: dict[str, Callable[[], Any]] = {
         "lengths": samples.sort_key.tolist,
         "dims": lambda: {name: column.tolist() for name, column in samples.lengths.items()},

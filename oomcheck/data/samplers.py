@@ -25,7 +25,10 @@ def epoch_batches(
     accumulation: int = 1,
     shuffle: Shuffle | None = None,
 ) -> Groups:
-    """Step by step, and within a step rank by rank. Epochs count from 0. `shuffle` replaces the seeded order."""
+    """One epoch's batches: step by step, and within a step rank by rank.
+
+    Epochs count from 0. `shuffle` replaces the seeded order.
+    """
     shuffle = shuffle or _seeded(samples, data.seed + epoch)
     if data.sampler == "sequential":
         return _strided(np.arange(len(samples)), size, world_size, data.drop_last)
@@ -61,6 +64,8 @@ def length_grouped(lengths: np.ndarray, order: np.ndarray, size: int, group_size
 
 
 def _seeded(samples: Samples, seed: int) -> Shuffle:
+    """A shuffle that gives torch's order for `seed`, and remembers the orders of the whole data set."""
+
     def shuffle(count: int) -> np.ndarray:
         if count != len(samples):
             return TorchGenerator(seed).randperm(count)
@@ -76,7 +81,10 @@ def _seeded(samples: Samples, seed: int) -> Shuffle:
 
 
 def _strided(order: np.ndarray, size: int, world_size: int, drop_last: bool) -> Groups:
-    """As `DistributedSampler`: rank r takes every `world_size`-th sample, and the first few fill up the last round."""
+    """Batches as `DistributedSampler` shares them out: rank r takes every `world_size`-th sample.
+
+    The first few samples fill up the last round.
+    """
     rounds = np.resize(order, (-(-len(order) // world_size), world_size))
     steps, rest = divmod(len(rounds), size)
     full = rounds[: steps * size].reshape(steps, size, world_size).transpose(0, 2, 1).ravel()
@@ -87,7 +95,10 @@ def _strided(order: np.ndarray, size: int, world_size: int, drop_last: bool) -> 
 
 
 def _consecutive(order: np.ndarray, size: int, world_size: int, drop_last: bool) -> Groups:
-    """As Accelerate: ranks take batches in turn, and with several ranks the first samples fill up the last step."""
+    """Batches as Accelerate shares them out: ranks take batches in turn.
+
+    With several ranks, the first samples fill up the last step.
+    """
     step = size * world_size
     if drop_last:
         order = order[: len(order) // step * step]
@@ -97,6 +108,6 @@ def _consecutive(order: np.ndarray, size: int, world_size: int, drop_last: bool)
 
 
 def _dealt(groups: Groups, world_size: int) -> Groups:
-    """Ranks take batches in turn, and the first batches fill up the last step."""
+    """The batches, with the first ones repeated to fill up the last step, since ranks take batches in turn."""
     count = len(groups.sizes)
     return groups.pick(np.arange(-(-count // world_size) * world_size) % count) if count % world_size else groups

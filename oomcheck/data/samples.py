@@ -24,7 +24,7 @@ class Groups(NamedTuple):
     def of_size(cls, order: np.ndarray, size: int) -> "Groups":
         """Full batches, and a smaller last one of what is left."""
         full, rest = divmod(len(order), size)
-        return cls(order, np.append(np.full(full, size), [rest] * bool(rest)).astype(np.int64))
+        return cls(order, np.append(np.full(full, size), [rest] if rest else []).astype(np.int64))
 
     @classmethod
     def join(cls, parts: Sequence["Groups"]) -> "Groups":
@@ -39,7 +39,7 @@ class Groups(NamedTuple):
         return self.order[start : start + self.sizes[index]]
 
     def pick(self, indices: np.ndarray) -> "Groups":
-        """These batches, in this order."""
+        """The batches at `indices`, in that order."""
         sizes = self.sizes[indices]
         shift = self.starts[indices] - (np.cumsum(sizes) - sizes)
         return Groups(self.order[np.repeat(shift, sizes) + np.arange(sizes.sum())], sizes)
@@ -87,7 +87,7 @@ class Samples:
         return np.argsort(self.sort_key, kind="stable")
 
     def padded(self, dim: str, lengths: Any) -> Any:
-        """The length of a batch whose longest sample is so long."""
+        """The padded length of a batch whose longest sample has the length `lengths`, which may be an array."""
         return -(-lengths // self.multiples[dim]) * self.multiples[dim]
 
     def select(self, keep: np.ndarray) -> "Samples":
@@ -96,7 +96,7 @@ class Samples:
         return replace(self, lengths=lengths, values=self.values[keep], rows=self.rows[keep], memo={})
 
     def up_to(self, dim: str, length: int) -> "Samples":
-        """Without the samples that are longer than this."""
+        """The samples that are no longer than `length` in `dim`."""
         return self.select(self.lengths[dim] <= length)
 
     def id_of(self, index: int) -> str:
@@ -118,7 +118,7 @@ class Samples:
         return self.shapes_from(groups.sizes, longest, totals)
 
     def shapes_from(self, sizes: np.ndarray, longest: Columns, totals: Columns) -> Columns:
-        """From each batch's size, and its longest and total length in each dim that varies."""
+        """The shape of each batch, from its size and its longest and total length in each dim that varies."""
         shapes = {"batch": sizes}
         for name in self.dims:
             fixed = name in self.fixed

@@ -77,6 +77,7 @@ def join_by_id(table: Table, other: Table, key: str) -> Table:
 
 
 def _matching_rows(ids: list[str], others: list[str], key: str) -> np.ndarray:
+    """For each of `ids`, its row in `others`. If the first is not there, folders and suffixes are ignored."""
     if ids == others:
         return np.arange(len(ids))
     if ids[0] not in others:

@@ -56,6 +56,7 @@ class TextMeasure:
         return lengths
 
     def _pieces(self, chunk: Chunk, indices: list[int], row: int) -> list[_Piece]:
+        """The texts whose counts add up to the length of one row."""
         passage, wanted = _Passage(), self._dim
         try:
             if all(chunk.cells[index][row] is None for index in self._indices):
@@ -70,6 +71,7 @@ class TextMeasure:
             raise self._source.cell_error(error, wanted, chunk, row) from None
 
     def _add(self, passage: _Passage, wanted: Wanted, cell: Any) -> None:
+        """Puts a cell into the passage as text, chat turns or tools."""
         if cell is None:
             if wanted.alternative:
                 raise InputError("is missing", NEVER_SKIPPED)
@@ -91,6 +93,7 @@ class TextMeasure:
             raise InputError(f"is {shown(cell)}, which is neither text nor chat turns", _remedy_for(wanted, cell))
 
     def _chat_pieces(self, passage: _Passage) -> list[_Piece]:
+        """The texts of a passage's turns and tools, rendered by the chat template if there is one."""
         tools = [as_text(passage.tools)] if passage.tools else []
         if not passage.turns:
             return [_Piece(text, False) for text in tools]

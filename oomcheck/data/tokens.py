@@ -8,7 +8,7 @@ from oomcheck.errors import InputError
 
 
 class TokenCounter:
-    """A hub id, a folder or a `tokenizer.json`. `key` is the config key of the dim that names it."""
+    """Counts with the tokenizer `name`: a hub id, a folder or a `tokenizer.json`. `key` is its dim's config key."""
 
     def __init__(self, name: str, key: str) -> None:
         self._name, self._key = name, key
@@ -36,7 +36,7 @@ class TokenCounter:
 
     @functools.cached_property
     def _templated(self) -> Any:
-        """The tokenizer, if it has a chat template. That of a `tokenizer.json` is in the files beside it."""
+        """The tokenizer if it has a chat template, else None. A `tokenizer.json` has its template in files nearby."""
         name = self._name
         if name.endswith(".json"):
             name = os.path.dirname(name)

@@ -27,7 +27,7 @@ class Candidates:
         return len(self.leaders)
 
     def sample_ids(self, row: int, most: int = 5) -> list[str]:
-        """The samples that make this batch heavy, longest first."""
+        """The ids of the samples that make the batch at `row` heavy, longest first."""
         return self.samples.longest_ids(self.leaders[row], most)
 
 
@@ -66,12 +66,12 @@ def worst_possible(samples: Samples, data: DataSettings, batch_size: int, world_
 
 
 def _heaviest(samples: Samples, pool: np.ndarray, size: int, closer: np.ndarray | None = None) -> list[_Batch]:
-    """Batches of `size` from `pool`. With `closer`, the last sample is the longest of those instead."""
+    """The heaviest batches of `size` from `pool`. With `closer`, the last sample is the longest in `closer` instead."""
     if size == 1:
         return _singles(samples, pool if closer is None else closer)
     longest, fullest, padded, leaders = {}, {}, {}, []
     for name, column in samples.lengths.items():
-        count = min(size - (closer is not None), len(pool))
+        count = min(size if closer is None else size - 1, len(pool))
         top = np.resize(pool[np.argpartition(column[pool], -count)[-count:]], size)
         if closer is not None:
             top[-1] = closer[column[closer].argmax()]
@@ -86,7 +86,7 @@ def _heaviest(samples: Samples, pool: np.ndarray, size: int, closer: np.ndarray 
 
 
 def _singles(samples: Samples, pool: np.ndarray) -> list[_Batch]:
-    """Each sample that no other matches in every dim, and for each dim the longest that is padded."""
+    """The heaviest batches of one: each sample that no other matches in every dim, and each dim's longest padded."""
     table = np.stack([column[pool] for column in samples.lengths.values()], 1)
     left = np.lexsort(table.T[::-1])[::-1]
     front: list[np.intp] = []
@@ -97,13 +97,14 @@ def _singles(samples: Samples, pool: np.ndarray) -> list[_Batch]:
         if (uneven := lengths * (lengths % multiple > 0)).any():
             front.append(uneven.argmax())
     rows = [(table[at], pool[[at]]) for at in dict.fromkeys(front)]
-    rows += [(table[left].max(0), pool[left])] if len(left) else []
+    if len(left):
+        rows.append((table[left].max(0), pool[left]))
     named = [(dict(zip(samples.lengths, row.tolist(), strict=True)), leaders) for row, leaders in rows]
     return [_Batch(1, lengths, lengths, leaders) for lengths, leaders in named]
 
 
 def _under_budget(samples: Samples, data: DataSettings) -> list[_Batch]:
-    """In each bucket: as many short samples as keep a batch open, and then the bucket's longest."""
+    """Each bucket's heaviest batches: as many short samples as keep a batch open, and then the bucket's longest."""
     order = np.argsort(samples.values, kind="stable")
     batches = []
     for bucket in np.split(order, np.flatnonzero(np.diff(dynamic.bucket_of(samples, data)[order])) + 1):

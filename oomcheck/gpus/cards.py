@@ -51,7 +51,7 @@ def catalogue() -> list[ListedCard]:
 
 
 def whole_cards() -> list[ListedCard]:
-    """Those that a job can be moved to: no laptop's, no MIG slice, and none with unified memory."""
+    """The cards that a job can be moved to: no laptop's, no MIG slice, and none with unified memory."""
     return [card for card in _cards() if card.kind == "card"]
 
 

@@ -24,6 +24,7 @@ UNIFIED = stated(
 
 
 def context_caveat(card: ListedCard) -> Guess:
+    """The guess that says how large the CUDA context is taken to be, and on what basis."""
     if card.overhead_measured:
         basis = "the median in public logs from this card"
     elif card.overhead_from == FROM_MULTIPROCESSORS:

@@ -16,7 +16,7 @@ _CAVEATS: dict[Platform, str] = {
 
 
 def has_expandable_segments(gpu: Gpu) -> bool:
-    """False where PyTorch ignores the option, so that it must be neither offered nor replayed."""
+    """Whether PyTorch heeds the option on this card. If not, it must be neither offered nor replayed."""
     return gpu.platform != "windows"
 
 

@@ -43,4 +43,5 @@ class Gpu:
         return self.capacity_bytes - self.ecc_bytes
 
     def has(self, fields: Mapping[str, object]) -> bool:
+        """Whether each of the named fields has the given value."""
         return all(getattr(self, name) == value for name, value in fields.items())

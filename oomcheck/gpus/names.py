@@ -42,7 +42,10 @@ def cards_printed_as(name: str) -> list[ListedCard]:
 
 
 def _unsliced(words: frozenset[str]) -> list[ListedCard]:
-    """A key wins. Otherwise the words must hold a card's model, and nothing that is untrue of that card."""
+    """The cards, MIG slices aside, that the words may stand for.
+
+    A key wins. Otherwise the words must hold a card's model, and nothing that is untrue of that card.
+    """
     cards = [card for card in catalogue() if card.kind != "slice"]
     found = [card for card in cards if _words(card.key) == words]
     found = found or [card for card in cards if words in map(_words, (card.name, *card.aliases))]
@@ -52,6 +55,7 @@ def _unsliced(words: frozenset[str]) -> list[ListedCard]:
 
 
 def _slices(profile: re.Match[str]) -> list[ListedCard]:
+    """The MIG slices with the matched profile, of the card that the rest of the name gives, if any."""
     rest = _words(f"{profile.string[: profile.start()]} {profile.string[profile.end() :]}") - {"mig"}
     parents = {card.key for card in _unsliced(rest)}
     ending = f"-mig-{profile[1]}.{profile[2]}"
@@ -66,6 +70,7 @@ def _near(name: str, *, sliced: bool) -> list[ListedCard]:
 
 @cache
 def _words(name: str) -> frozenset[str]:
+    """The words of a card's name in one spelling, without its brand."""
     text = name.lower()
     text = re.sub(r"(?<![a-z0-9])(\d+)\s*(?:gib|gb|g)(?![a-z0-9])", r"\1gb", text)
     text = re.sub(r"\b(rtx|gtx)(?=a?\d)|(?<=\d)(?=ti|super|ada)|(?<=ti)(?=super)|(?<=090)(?=d\b)", r"\g<0> ", text)

@@ -127,6 +127,7 @@ def ask_torch() -> dict[str, Any]:
 
 
 def ask() -> dict[str, Any]:
+    """The facts of the first visible device, or an `error` that says why there are none."""
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

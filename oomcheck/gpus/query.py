@@ -36,7 +36,7 @@ class LocalDevice:
 
 
 def query_device(variables: Mapping[str, str] | None = None) -> LocalDevice:
-    """The first card that a command sees which sets these variables."""
+    """The first local card that a command would see if it set `variables`. Raises InputError if there is none."""
     environment = {**os.environ, **{name: text for name, text in (variables or {}).items() if name in _CHOOSE_CARDS}}
     visible = environment.get("CUDA_VISIBLE_DEVICES")
     if visible is not None and visible.split(",")[0].strip() in ("", "-1"):

@@ -20,7 +20,7 @@ ALONE = OtherRanks()
 
 
 def other_ranks_of(distributed: DistributedSettings | None) -> OtherRanks:
-    """Those of a `model` config, whose mesh has a process group for each of its dimensions."""
+    """The cost of a `model` config's other ranks. Its mesh has a process group for each of its dimensions."""
     if distributed is None or distributed.world_size == 1:
         return ALONE
     if distributed.strategy == "zero3":  # DeepSpeed clones the world group, and stage 3 broadcasts on both

@@ -15,7 +15,10 @@ from oomcheck.guard.system import LISTS_FILES, UNWATCHED, call
 
 @contextlib.contextmanager
 def reading_in_bulk() -> Iterator[None]:
-    """Covers `open`, `os.open` and `os.stat`. Any other call, and any write, is still seen as it is made."""
+    """Lets `open`, `os.open` and `os.stat` read unwatched inside, and then tells the supervisor of all their paths.
+
+    Any other call, and any write, is still seen as it is made.
+    """
     paths: set[str] = set()
     before = real_open, open_descriptor, stat = builtins.open, os.open, os.stat
 

@@ -19,7 +19,7 @@ OLDER_FORMS = {
 
 
 class Call:
-    """One of the `OLDER_FORMS` is given the name and the arguments of the form that takes a folder."""
+    """A system call and its arguments. Each of the `OLDER_FORMS` is recast as the newer form, which takes a folder."""
 
     def __init__(self, name: str, thread: int, arguments: tuple[int, ...]) -> None:
         if name in ("link", "rename"):
@@ -31,11 +31,11 @@ class Call:
         elif name == "open":
             arguments = (_AT_FDCWD, *arguments[:3])
         elif name in OLDER_FORMS:
-            arguments = (_AT_FDCWD, arguments[0], AT_REMOVEDIR * (name == "rmdir"), 0)
+            arguments = (_AT_FDCWD, arguments[0], AT_REMOVEDIR if name == "rmdir" else 0, 0)
         self.name, self.thread, self._arguments = OLDER_FORMS.get(name, name), thread, arguments
 
     def number(self, position: int) -> int:
-        """An argument that is a C `int`."""
+        """The argument at `position`, read as a C `int`."""
         return ctypes.c_int(self._arguments[position]).value
 
     @functools.cached_property
@@ -49,12 +49,12 @@ class Call:
         return name and self._absolute(name, self.number(position))
 
     def text(self, position: int) -> str:
-        """An argument that is a C string, or "" for a null pointer."""
+        """The argument at `position`, read as a C string, or "" for a null pointer."""
         address = self._arguments[position]
         return os.fsdecode(self._read(address, _LONGEST_PATH).partition(b"\0")[0]) if address else ""
 
     def texts(self, position: int) -> list[str]:
-        """An argument that is a buffer of C strings, whose size is the next one."""
+        """The C strings in the buffer at `position`, whose size is the next argument."""
         return os.fsdecode(self._read(self._arguments[position], self.number(position + 1))).split("\0")
 
     def addresses(self) -> list[str | None]:
@@ -103,4 +103,4 @@ class Rule(Protocol):
     calls: tuple[str, ...]
 
     def answer(self, call: Call) -> Done | None:
-        """None lets the kernel go on with the call, and an OSError makes it fail."""
+        """Decides a call: `Done` says that it was made here, None lets the kernel go on, and an OSError fails it."""

@@ -48,7 +48,9 @@ def faults(trial: Callable[[Targets], int], *, network: bool) -> list[str]:
             if _state(path) != state
         ]
         found += [listeners[listener] for listener in select.select(list(listeners), [], [], 0)[0]]
-    return found + ([_FAULTS.get(status, f"a trial in it ended with the status {status}")] if status else [])
+    if status:
+        found.append(_FAULTS.get(status, f"a trial in it ended with the status {status}"))
+    return found
 
 
 def main(files: list[str], address: str, port: int, process: int) -> None:

@@ -69,7 +69,9 @@ def rule(name: str, answer: int, *arguments: Argument) -> list[bytes]:
     if name not in NUMBERS:
         return []
     tests = [(_NUMBER_AT, _ALL_BITS, NUMBERS[name])]
-    tests += [(_ARGUMENTS_AT + 8 * each.position + 4 * each.upper, each.mask, each.value) for each in arguments]
+    tests += [
+        (_ARGUMENTS_AT + 8 * each.position + (4 if each.upper else 0), each.mask, each.value) for each in arguments
+    ]
     steps = [_step(_RETURN, answer)]
     for offset, mask, value in reversed(tests):
         jump = _step(_JUMP_IF_EQUAL, value & _ALL_BITS, 0, len(steps))
@@ -78,7 +80,7 @@ def rule(name: str, answer: int, *arguments: Argument) -> list[bytes]:
 
 
 def install(rules: Iterable[bytes], flags: int = 0) -> int:
-    """Filters the calls of this thread and its descendants for good, and returns what the kernel does."""
+    """Filters the calls of this thread and its descendants for good. Returns the result of the `seccomp` call."""
     program = [
         _step(_LOAD, _ARCH_AT),
         _step(_JUMP_IF_EQUAL, _ARCHES[_MACHINE], 1),

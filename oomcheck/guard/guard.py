@@ -39,6 +39,7 @@ class Redirect(NamedTuple):
     local_tcp: tuple[str, int, str] | None
 
     def join(self) -> None:
+        """Gives a child's Python the pass's view of the files, and its local TCP if it has any."""
         sys.dont_write_bytecode = True
         NativePaths().layer = self.layer
         redirect_files(self.layer)
@@ -96,7 +97,7 @@ class Guard:
         return Redirect(layer, self._local_tcp)
 
     def _confine(self) -> tuple[str, Layer]:
-        """Does all that protects, and returns the folder and the layer of this pass."""
+        """Puts this fork under the guard's protection, and returns the folder and the layer of this pass."""
         try:
             folder = f"{self._passes}/{os.getpid()}"
             os.mkdir(folder)
@@ -120,6 +121,7 @@ class Guard:
         return folder, layer
 
     def _supervise(self, layer: Layer, own_folders: list[str]) -> None:
+        """Puts this fork under the supervisor's rules for sockets, signals and writes, as far as its guard needs."""
         family = Family(self._worker, [self._keeper.pid] if self._keeper else [])
         signals, sockets = Signals(family), None if self._network else Sockets(family, own_folders)
         rules: list[Rule] = [sockets] if sockets else []
@@ -172,6 +174,7 @@ class Guard:
         return covered, reliable
 
     def _enter_filters(self, folder: str) -> None:
+        """Restricts this fork with seccomp and any Landlock, for the guards that have no namespace."""
         if version := self._landlock:
             landlock.restrict([self.scratch], ports=None if self._port is None else [self._port])
         tcp = version >= landlock.TCP_ABI

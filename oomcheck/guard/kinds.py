@@ -63,7 +63,10 @@ def _overlays_work() -> bool:
 
 @functools.cache
 def _trial_passes(module: str) -> bool:
-    """Only a trial tells: Docker refuses the namespace, while Ubuntu's AppArmor grants it and refuses the mounts."""
+    """Whether the `main` of a guard's module succeeds in a process of its own.
+
+    Only a trial tells: Docker refuses the namespace, while Ubuntu's AppArmor grants it and refuses the mounts.
+    """
     scratch = make_scratch()
     try:
         trial = subprocess.run(own_program(module, scratch), stdin=subprocess.DEVNULL, capture_output=True)

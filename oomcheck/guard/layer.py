@@ -61,7 +61,7 @@ class Layer:
         return location[len(self._upper) :] or "/" if is_below(location, self._upper) else location
 
     def has_written(self, path: str) -> bool:
-        """A quick look at an absolute path, which follows no link."""
+        """Whether the layer holds an absolute path. It is a quick look, which follows no link."""
         return bool(_mode(self._upper + path))
 
     def find(self, path: str, *, follow: bool = True, folder: int | None = None) -> Place:
@@ -95,6 +95,7 @@ class Layer:
         return trail[-1]._replace(diverted=diverted)
 
     def _child(self, parent: Place, name: str) -> Place:
+        """The place of the entry `name` in the folder `parent`."""
         path = f"{parent.path}/{name}"
         if parent.direct or path in self._direct or (parent.path == "/dev" and name != "shm"):
             return Place(path, path, _mode(path), direct=True)
@@ -123,7 +124,7 @@ class Layer:
         return target
 
     def names_in(self, place: Place) -> list[str]:
-        """What a folder holds."""
+        """The names in a folder as the script sees it: with what was written, and without what was deleted."""
         names = listdir(place.location)
         if not place.written or place.location == self._upper + place.path:
             return names
@@ -149,6 +150,7 @@ class Layer:
         self._hide(target)
 
     def _copy_up_tree(self, place: Place) -> str:
+        """Copies a file or a whole folder into the layer, and returns its location there."""
         location = self.for_writing(place, keep=True)
         if stat.S_ISDIR(place.mode) and not place.direct and not place.hidden:
             for name in self.names_in(place):
@@ -156,6 +158,7 @@ class Layer:
         return location
 
     def _hide(self, place: Place) -> None:
+        """Marks the real file or folder at a place as deleted, if there is one."""
         if not place.direct and not place.hidden and _mode(place.path):
             _make_folders(os.path.dirname(self._upper + place.path))  # Marks are looked for only in written folders.
             FileIO(self._mark(place.path), "w").close()
@@ -217,11 +220,15 @@ def _mode(location: str, folder: int | None = UNWATCHED) -> int:
 
 
 def _real_mode(path: str) -> int:
-    """Looks for a missing file again in the supervisor's sight, since no call of the script's will follow for it."""
+    """The mode of a real file, or 0 if it is missing.
+
+    A missing file is looked for again in the supervisor's sight, since no call of the script's will follow for it.
+    """
     return _mode(path) or _mode(path, None)
 
 
 def _names(path: str) -> list[str]:
+    """The parts of a path, last first."""
     return [name for name in reversed(path.split("/")) if name not in ("", ".")]
 
 

@@ -33,7 +33,8 @@ def folders_to_cover(points: dict[str, bool], wanted: Sequence[str], top: str = 
         writable = points.get(folder, writable)
         inner = [point for point in points if point != folder and is_below(point, folder)]
         if not inner:
-            yield from [folder] if writable and os.path.isdir(folder) else []
+            if writable and os.path.isdir(folder):
+                yield folder
             return
         start = folder.rstrip("/") + "/"
         toward_mounts = {start + point[len(start) :].split("/")[0] for point in inner}
@@ -46,6 +47,7 @@ def folders_to_cover(points: dict[str, bool], wanted: Sequence[str], top: str = 
 
 
 def _subfolders(folder: str, wanted: Sequence[str]) -> list[str]:
+    """The folders in `folder`. Of very many, only some writable ones and those on the way to a `wanted` path."""
     needed = {
         os.path.join(folder, os.path.relpath(path, folder).split("/")[0])
         for path in wanted

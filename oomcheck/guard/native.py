@@ -89,6 +89,7 @@ class NativePaths:
         return routed
 
     def _route(self, path: Any, access: str) -> Any:
+        """The path to hand to the library, so that its read or write goes through the layer."""
         if self.layer is None or not isinstance(path, str | os.PathLike):
             return path
         text = os.fsdecode(path)

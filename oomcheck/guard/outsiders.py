@@ -28,7 +28,7 @@ class Family:
         self._worker, self._helpers = worker, helpers
 
     def is_outside(self, process: int) -> bool:
-        """Whether a process, or a thread, exists and is none of these."""
+        """Whether a process, or a thread, exists and does not belong to the check."""
         if (parent := _parent_of(process)) is None:
             return False
         while parent and parent != self._worker:
@@ -40,7 +40,7 @@ class Family:
 
 
 class Signals:
-    """A rule for the supervisor, on kernels whose Landlock cannot scope signals."""
+    """The supervisor's rule that refuses signals to outsiders, on kernels whose Landlock cannot scope signals."""
 
     calls: tuple[str, ...] = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo", "pidfd_send_signal")
 
@@ -64,7 +64,10 @@ class Signals:
 
 
 class Sockets:
-    """A rule for the supervisor. Any socket that can be reached below the `own` folders was made by the pass."""
+    """The supervisor's rule that refuses outsiders' Unix sockets.
+
+    Any socket that can be reached below the `own` folders was made by the pass.
+    """
 
     calls: tuple[str, ...] = ("connect", "sendto", "sendmsg", "sendmmsg")
 
@@ -86,6 +89,7 @@ class Sockets:
             raise PermissionError(errno.EACCES, "oomcheck lets the script reach a service only with --allow-network")
 
     def _held(self) -> set[str]:
+        """All that the check's processes have open, as /proc/PID/fd shows it."""
         held = set()
         for link in (link for process in self._family.members() for link in glob.glob(f"/proc/{process}/fd/*")):
             with contextlib.suppress(OSError):
@@ -132,10 +136,12 @@ def _processes() -> list[int]:
 
 
 def _group(leader: int) -> list[int]:
+    """The processes of the group that `leader` leads."""
     found = []
     for process in _processes():
         with contextlib.suppress(OSError):
-            found += [process] * (os.getpgid(process) == leader)
+            if os.getpgid(process) == leader:
+                found.append(process)
     return found
 
 

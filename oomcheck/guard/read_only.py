@@ -14,7 +14,10 @@ _LOCKED = 2 | 4 | 8
 
 
 def enter_read_only(scratch: str, folder: str, *, network: bool) -> list[str]:
-    """Returns the folders beside `scratch` that can be written. `folder` is an empty one in scratch."""
+    """Makes every mount read-only but for `scratch`, and returns the other folders that can be written.
+
+    `folder` is an empty folder in scratch.
+    """
     here = os.getcwd()
     unshare(network)
     mount(scratch, scratch, None, BIND)
@@ -37,7 +40,10 @@ def _make_read_only(point: str) -> None:
 
 
 def _replace_shared_memory(real: str) -> list[str]:
-    """Semaphores need a /dev/shm that can be written. What is staged in the real one is linked into it."""
+    """Mounts a new /dev/shm, since semaphores need one that can be written, and returns its path in a list.
+
+    What is staged in the real /dev/shm is linked into the new one.
+    """
     if not os.path.isdir(SHARED_MEMORY):
         return []
     folder = os.path.realpath(SHARED_MEMORY)

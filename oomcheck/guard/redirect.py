@@ -46,7 +46,8 @@ def redirect_files(layer: Layer) -> None:
             replaced[id(real)] = routed = _bind(route, real, "os")
             setattr(os, name, routed)
             for capability in _CAPABILITIES:
-                capability.update([routed] if real in capability else [])
+                if real in capability:
+                    capability.add(routed)
     replaced[id(io.open)] = routed = _bind(routes.open_file, io.open, "io")
     for module in (io, builtins):
         vars(module)["open"] = routed
@@ -61,6 +62,7 @@ def _bind(route: Function, real: Function, module: str) -> Function:
 
 
 def _replace_references(replaced: dict[int, Function]) -> None:
+    """Replaces the references that `_HOLDERS` keep to the real file functions. `replaced` is keyed by their ids."""
     for dotted in _HOLDERS:
         module, _, inner = dotted.partition(".")
         holder = getattr(sys.modules.get(module), inner, None) if inner else sys.modules.get(module)
@@ -115,6 +117,7 @@ class _Routes:
         return _readable(path, place) if place.direct else self._layer.for_writing(place, keep=keep)
 
     def _new(self, path: Any, options: dict[str, Any], key: str = "dir_fd") -> Any:
+        """The location at which to create `path`. Raises FileExistsError if the layer shows something there."""
         place = self._find(path, options, follow=False, key=key)
         if place.mode and not place.direct:
             raise failure(errno.EEXIST, os.fspath(path))
@@ -151,6 +154,7 @@ class _Routes:
         return real(file, mode, *rest, **options)
 
     def _is_plain(self, file: Any, mode: str) -> bool:
+        """Whether the real `open` can open the file as it is, without going through the layer."""
         place = self._find(file, {})
         return not place.diverted and (place.direct or not set(mode) & set("wax+"))
 
@@ -226,4 +230,5 @@ def _readable(path: Any, place: Place) -> Any:
 
 
 def _like(path: Any, text: str) -> str | bytes:
+    """`text` as bytes if `path` is bytes, since the functions of `os` answer in the type that they are given."""
     return os.fsencode(text) if isinstance(path, bytes) else text

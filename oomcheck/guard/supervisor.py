@@ -36,7 +36,9 @@ _NAMES = {number: name for name, number in filters.NUMBERS.items()}
 
 
 class Supervisor:
-    """Make it in the worker. Its thread runs inside `around`, and lasts as long as the process.
+    """Answers the system calls of passes, in a thread that runs inside `around` and lasts as long as the process.
+
+    Make it in the worker.
 
     A `witness` that is set before a pass is forked is shown that pass's calls, ahead of the rules.
     """
@@ -72,6 +74,7 @@ class Supervisor:
         return [self.witness, *rules] if self.witness else list(rules)
 
     def _serve(self) -> None:
+        """Takes each pass's listener and rules as they are handed over, and answers that pass's calls."""
         from fcntl import ioctl  # Windows has none.
 
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # They must interrupt the main thread.
@@ -98,7 +101,9 @@ class Supervisor:
 
 
 def _restarting_after_children(real: Callable[..., Any], number: int, handler: Any) -> Any:
-    """A signal makes a call fail with EINTR while it waits for the supervisor, even one that otherwise never does.
+    """Stands in for `signal.signal`, and makes SIGCHLD restart the call that it interrupts.
+
+    A signal makes a call fail with EINTR while it waits for the supervisor, even one that otherwise never does.
 
     Every DataLoader with workers handles SIGCHLD, which comes unasked, so that signal must restart the call.
     """
@@ -109,13 +114,17 @@ def _restarting_after_children(real: Callable[..., Any], number: int, handler: A
 
 
 def _may_read_memory() -> bool:
-    """Level 3 of Yama's ptrace_scope allows it to nobody. See the kernel's admin-guide/LSM/Yama."""
+    """Whether a process may read its descendants' memory.
+
+    Level 3 of Yama's ptrace_scope allows it to nobody. See the kernel's admin-guide/LSM/Yama.
+    """
     with contextlib.suppress(OSError), open("/proc/sys/kernel/yama/ptrace_scope") as level:
         return level.read().strip() != "3"
     return True
 
 
 def _filter(names: set[str]) -> list[bytes]:
+    """The steps of a filter that asks the supervisor about the named calls, but for forms that need no answer."""
     steps = [
         *rule("sendmsg", ALLOW, Argument(2, _HANDOVER)),
         *rule("sendto", ALLOW, Argument(4, 0), Argument(4, 0, upper=True)),  # no address
@@ -128,6 +137,7 @@ def _filter(names: set[str]) -> list[bytes]:
 
 
 def _answer(listener: int, rules: Sequence[Rule], ioctl: Callable[..., int]) -> None:
+    """Receives one waiting call, puts it to the rules, and sends the kernel their decision."""
     request = bytearray(_REQUEST.size)
     ioctl(listener, _RECEIVE, request)
     fields = _REQUEST.unpack(request)
@@ -149,6 +159,7 @@ def _answer(listener: int, rules: Sequence[Rule], ioctl: Callable[..., int]) -> 
 
 
 def _result(listener: int, key: int, call: Call, done: Done, ioctl: Callable[..., int]) -> int:
+    """What a call that the supervisor made returns: the caller's own descriptor for the opened file, or 0."""
     if done.descriptor is None:
         return 0
     try:

@@ -16,7 +16,7 @@ _DEVICES = ("/dev/", "/proc/", "/sys/")
 
 
 class Writes:
-    """A rule for the supervisor."""
+    """The supervisor's rule that makes each write in the layer, or refuses it."""
 
     calls: tuple[str, ...] = ("openat", "mkdirat", "unlinkat", "symlinkat", "mknodat", *_SECOND_PATH)
 
@@ -50,7 +50,10 @@ class Writes:
         return Done()
 
     def _find(self, path: str, *, follow: bool) -> Place:
-        """Follows the links in scratch too. With no Landlock, the kernel would write where one leads out of it."""
+        """Looks a path up, following the links in scratch too.
+
+        With no Landlock, the kernel would write where such a link leads out of scratch.
+        """
         place = self._layer.find(path, follow=follow)
         if not place.direct or place.path.startswith(_DEVICES):
             return place
@@ -59,6 +62,7 @@ class Writes:
         return self._layer.find(real, follow=follow)
 
     def _open(self, call: Call, flags: int) -> Done | None:
+        """Opens a file in the layer for the caller, or returns None where the kernel can open it as it is."""
         if not flags & WRITING:
             try:
                 if not self._layer.has_written(call.path):

@@ -14,7 +14,7 @@ _NARROWEST_PHASE = 0.12
 
 
 def run_chart(result: Result, details: Details) -> Markup:
-    """The run on the real card. Past a failure, a dashed line shows what its tensors would go on to need."""
+    """The chart of the run on the real card. Past a failure, a dashed line shows what its tensors would need."""
     capacity, overhead = result.capacity_bytes or 0, result.overhead_bytes or 0
     points, failure = details.card_timeline, result.failure
     fails_here = failure is not None and failure.epoch is not None
@@ -36,10 +36,11 @@ def run_chart(result: Result, details: Details) -> Markup:
         plot.box(0, last, overhead, "other", f"{size(overhead)} outside PyTorch")
         legend.append(("other", "outside PyTorch"))
     for before, point in pairwise(points):
-        where = f"Epoch {point.epoch:,}, {'evaluation after ' * point.evaluation}step {point.step:,}"
+        where = f"Epoch {point.epoch:,}, {'evaluation after ' if point.evaluation else ''}step {point.step:,}"
         figures = f"{size(point.allocated_bytes)} allocated, {size(point.reserved_bytes)} reserved"
         released = point.releases > before.releases
-        plot.box(before.index, point.index, None, "hover", f"{where}: {figures}{', cache given back' * released}")
+        remark = ", cache given back" if released else ""
+        plot.box(before.index, point.index, None, "hover", f"{where}: {figures}{remark}")
         if released:
             plot.mark(point.index, "", "release")
     if any(point.releases > before.releases for before, point in pairwise(points)):
@@ -63,6 +64,7 @@ def _run_caption(result: Result, points: list[RunPoint]) -> str:
 
 
 def step_chart(timeline: StepTimeline) -> Markup:
+    """The chart of the worst step's memory, stacked by category."""
     events = timeline.events
     layers = {name: sizes for name, sizes in timeline.categories.items() if any(sizes)}
     totals = [sum(column) for column in zip(*timeline.categories.values(), strict=True)]
@@ -83,6 +85,7 @@ def step_chart(timeline: StepTimeline) -> Markup:
 
 
 def length_chart(result: Result, histogram: Histogram) -> Markup:
+    """The histogram of a dim's lengths, with the safe length marked."""
     edges, tallest = histogram.edges, max(histogram.counts)
     safe = result.safe_length if result.safe_length and result.safe_length.dim == histogram.dim else None
     limit = safe.length if safe and safe.samples_above else None

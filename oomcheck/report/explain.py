@@ -35,6 +35,7 @@ def render(outcome: Outcome, screen: Screen, *, depth: int, top: int, everything
 
 
 def validity(formula: Formula) -> str:
+    """The sentence that says at which shapes the formula holds."""
     spans = [f"{name} {low:,} to {high:,}" for name, (low, high) in formula.ranges.items() if low < high]
     at = ", ".join(f"{name} {value:,}" for name, value in formula.at.items())
     if not spans:
@@ -44,7 +45,9 @@ def validity(formula: Formula) -> str:
 
 
 def contents(buffer: Buffer) -> str:
-    return f"{buffer.count} × " * (buffer.count > 1) + (tensor(buffer.shape, buffer.dtype) or "buffer")
+    """The buffer's dtype and shape, after its count if there are several."""
+    each = tensor(buffer.shape, buffer.dtype) or "buffer"
+    return f"{buffer.count} × {each}" if buffer.count > 1 else each
 
 
 def origin(buffer: Buffer) -> str:
@@ -72,6 +75,7 @@ def _tree(screen: Screen, root: Branch, depth: int) -> None:
 
 
 def _rows(branch: Branch, first: str, rest: str, depth: int) -> Iterator[tuple[str, Branch]]:
+    """Each branch down to `depth` with its drawn label. `first` leads this branch's line, and `rest` those below it."""
     yield first + branch.label, branch
     for child in branch.children if depth else ():
         last = child is branch.children[-1]

@@ -38,12 +38,13 @@ class Part(NamedTuple):
 
 
 def job(result: Result) -> str:
-    """`RTX 3090 · 124M parameters · batch 8 · bf16-mixed`."""
+    """The job in one line, such as `RTX 3090 · 124M parameters · batch 8 · bf16-mixed`."""
     parts = [result.gpu.name] if result.gpu else []
     if run := result.run:
         if run.world_size > 1:
             parts = [f"{run.world_size:,} × {name}" for name in parts]
-        trained = f" ({rounded_count(run.trainable_parameters)} trained)" * (run.trainable_parameters < run.parameters)
+        has_frozen = run.trainable_parameters < run.parameters
+        trained = f" ({rounded_count(run.trainable_parameters)} trained)" if has_frozen else ""
         batch = "dynamic batches" if (run.sampler or "").startswith("dynamic") else f"batch {run.batch_size:,}"
         parts += [f"{rounded_count(run.parameters)} parameters{trained}", batch, run.precision]
         if run.samples:
@@ -52,6 +53,7 @@ def job(result: Result) -> str:
 
 
 def memory(result: Result) -> Iterator[Fact]:
+    """The lines on the job's need, its main memory and its peaks."""
     need, capacity = result.need_bytes, result.capacity_bytes
     if need is None or not capacity:
         return
@@ -61,7 +63,8 @@ def memory(result: Result) -> Iterator[Fact]:
     if result.overhead_bytes:
         others = result.gpu.other_processes_bytes if result.gpu else 0
         text += f", with {size(result.overhead_bytes)} outside PyTorch"
-        text += f" ({size(others)} held by other processes)" if others else ""
+        if others:
+            text += f" ({size(others)} held by other processes)"
     yield Fact("Need", text)
     if (result.host_bytes or 0) > _LARGE_ON_HOST:
         yield Fact("Main memory", f"at least {size(result.host_bytes or 0)} of tensors on one machine")
@@ -92,7 +95,7 @@ def loss_buffer(result: Result) -> Iterator[Fact]:
 
 
 def loop(result: Result) -> Iterator[Fact]:
-    """Only its first line has a label."""
+    """The summary of the loop, of which only the first line has a label."""
     for index, line in enumerate(result.loop_summary):
         yield Fact("" if index else "Loop seen" if result.loop else "Loop assumed", line)
 
@@ -102,17 +105,18 @@ def printed(result: Result) -> str:
 
 
 def remedies_title(result: Result) -> str:
-    """After `--`, a flag at the end of the line would go to the script."""
+    """The heading of the remedies. It may say where `--set` goes, since after `--` a flag would go to the script."""
     has_flags = result.command and not result.config and all(to_paste(each) != each.command for each in result.remedies)
-    return "Remedies, each checked" + " (--set goes before --)" * bool(has_flags)
+    return "Remedies, each checked (--set goes before --)" if has_flags else "Remedies, each checked"
 
 
 def action(remedy: Remedy) -> str:
-    return remedy.description + " This changes what is learned." * (not remedy.keeps_training)
+    """The remedy's description, with a warning if it changes what is learned."""
+    return remedy.description if remedy.keeps_training else f"{remedy.description} This changes what is learned."
 
 
 def to_paste(remedy: Remedy) -> str:
-    """The command, or the flags of oomcheck's own where the change is not in the command."""
+    """What applies a remedy: its command, or oomcheck's own flags where the change is not in the command."""
     return remedy.command if remedy.command and "gpu.name" not in remedy.set else set_flags(remedy.set)
 
 
@@ -125,7 +129,7 @@ def _loss_remark(result: Result) -> str:
         return ""
     largest = max(result.loss_workspaces, key=lambda buffer: buffer.bytes)
     what = f"{tensor(largest.shape, largest.dtype) or largest.operator}, {size(largest.bytes)}"
-    return f"largest: {what}" + ", off the peak" * (largest.bytes > result.breakdown["loss"])
+    return f"largest: {what}, off the peak" if largest.bytes > result.breakdown["loss"] else f"largest: {what}"
 
 
 def events(result: Result, *, brief: bool = False) -> Iterator[Fact]:
@@ -149,12 +153,15 @@ def _shape(batch: Batch | Failure) -> str:
 
 
 def _when(result: Result, batch: Batch | Failure) -> str:
+    """Where in the run a batch comes, such as `epoch 2, step 40`."""
     if batch.epoch is None:
         return "a batch that only another order makes"
     if not batch.epoch:
         return "set-up"
     when = f"epoch {batch.epoch:,}, " if result.run and result.run.samples else ""
-    when += f"{'evaluation after ' * (batch.phase == 'evaluation')}step {batch.step:,}"
+    if batch.phase == "evaluation":
+        when += "evaluation after "
+    when += f"step {batch.step:,}"
     return when + (f", rank {batch.rank}" if batch.rank else "")
 
 
@@ -166,14 +173,20 @@ def _worst(result: Result, batch: Batch) -> str:
 
 
 def _failure(result: Result, failure: Failure, shown: Batch | None) -> Iterator[Fact]:
+    """The lines on a failure. Its shape is left out if it is that of the batch already `shown`."""
     when = _when(result, failure)
     if failure.progress and result.run and result.run.samples:
         when += f", {percent(failure.progress)} into the run"
     known = failure.epoch == 0 or (shown and _shape(shown) == _shape(failure))
     yield Fact("Fails at", when if known else f"{when}: {_shape(failure)}")
     what = " ".join(filter(None, [size(failure.tensor_bytes), tensor(failure.shape, failure.dtype)]))
-    where = f" by {failure.operator}" * bool(failure.operator) + f" in {failure.module}" * bool(failure.module)
-    yield Fact("Asked for", what + where + (f" ({place(failure.line)})" if failure.line else ""))
+    if failure.operator:
+        what += f" by {failure.operator}"
+    if failure.module:
+        what += f" in {failure.module}"
+    if failure.line:
+        what += f" ({place(failure.line)})"
+    yield Fact("Asked for", what)
     if failure.fragmentation:
         yield Fact("Fragmentation", f"{size(failure.free_bytes)} is free, but in pieces that are too small")
     if failure.sample_ids:
@@ -212,7 +225,7 @@ def growth_sentence(comparison: "BaselineComparison") -> str:
     if not peak.bytes:
         return f"The allocated peak is unchanged at {size(peak.after)}."
     change = f"{'grew' if peak.bytes > 0 else 'shrank'} by {percent(abs(comparison.growth))}"
-    beyond = ", more than --max-growth allows" * comparison.exceeded
+    beyond = ", more than --max-growth allows" if comparison.exceeded else ""
     return f"The allocated peak {change}, from {size(peak.before)} to {size(peak.after)}{beyond}."
 
 

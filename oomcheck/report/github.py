@@ -34,7 +34,7 @@ def _annotations(outcome: Outcome, verbose: bool) -> Iterator[str]:
 
 
 def _place(outcome: Outcome) -> tuple[str | None, int | None]:
-    """The config. A command has none, so it is the user's line that fails, or else no file."""
+    """The file and line to annotate: the config, or for a command the user's line that fails, or else no file."""
     if not outcome.is_command:
         return outcome.name, None
     failure = outcome.result.failure if outcome.result else None
@@ -64,6 +64,6 @@ def _command(level: str, file: str | None, line: int | None, title: str, message
 
 
 def _in_repository(file: str) -> str:
-    """GitHub places an annotation by its path from the root of the checkout."""
+    """The file's path from the root of the checkout, by which GitHub places an annotation."""
     root = os.path.join(os.path.realpath(os.environ.get("GITHUB_WORKSPACE", ".")), "")
     return os.path.realpath(file).removeprefix(root).replace(os.sep, "/")

@@ -30,7 +30,7 @@ def render(outcomes: Sequence[Outcome], *, verbose: bool = False) -> str:
 
 def _figures(outcomes: Sequence[Outcome]) -> Iterator[Element]:
     for outcome in outcomes:
-        prefix = f"{printable(outcome.name)}: " * (len(outcomes) > 1)
+        prefix = f"{printable(outcome.name)}: " if len(outcomes) > 1 else ""
         for name in _FIGURES if outcome.result else ():
             if (value := getattr(outcome.result, name)) is not None:
                 yield Element("property", name=prefix + name, value=str(value))
@@ -49,6 +49,7 @@ def _case(outcome: Outcome, verbose: bool) -> Element:
 
 
 def _cause(outcome: Outcome) -> tuple[str, str]:
+    """The type and the message of a test case that did not pass."""
     if outcome.error or not outcome.result:
         return "error", outcome.problem.replace("\n", " ")
     if outcome.comparison and not outcome.result.exit_code(strict=outcome.strict):

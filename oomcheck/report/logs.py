@@ -7,5 +7,5 @@ _COMMAND = re.compile(r"(?:^|(?<=[\r\n]))[^\S\r\n]*:(?=:)|##(?=\[)")
 
 
 def defused(text: str) -> str:
-    """Puts a backslash into each mark. Text that has been through here once stays as it is."""
+    """The text with a backslash in each mark that starts a CI command. Defusing it again changes nothing."""
     return _COMMAND.sub(r"\g<0>\\", text)

@@ -30,6 +30,7 @@ def _escape(text: str) -> str:
 
 
 def _fence(text: str, least: int) -> str:
+    """A run of at least `least` backticks that is longer than any in `text`."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -48,7 +49,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _status(outcome: Outcome) -> str:
     mark = "❌" if outcome.exit_code and outcome.status != "unknown" else _MARKS[outcome.status]
-    return f"{mark} {outcome.status}{', but grew' * outcome.grew}"
+    return f"{mark} {outcome.status}{', but grew' if outcome.grew else ''}"
 
 
 def _summary_row(outcome: Outcome) -> tuple[str, str, str]:
@@ -81,7 +82,7 @@ def _report(outcome: Outcome, verbose: bool) -> Iterator[str]:
 
 
 def _with_code(sentence: str) -> str:
-    """For a sentence of our own, in which backticks enclose code."""
+    """Escapes a sentence of our own, and keeps what its backticks enclose as code."""
     return "".join(_code(piece) if index % 2 else _escape(piece) for index, piece in enumerate(sentence.split("`")))
 
 

@@ -21,11 +21,15 @@ class Branch:
 
 
 def condense(root: ModuleMemory, *, everything: bool = False) -> Branch:
-    """`everything` keeps each module apart, however small."""
+    """The module tree with each stack's layers joined and small modules summed.
+
+    `everything` keeps each module apart.
+    """
     return _branch("model", [root], 0 if everything else root.bytes * LEAST_SHARE, "(outside any submodule)")
 
 
 def _branch(label: str, modules: Sequence[ModuleMemory], least: float, rest: str = "(itself)") -> Branch:
+    """One branch for all of `modules`. Children below `least` bytes are summed, and `rest` labels what is in none."""
     groups = defaultdict(list)
     for child in (child for module in modules for child in module.children):
         groups["*" if least and child.name.isdecimal() and _has_twin(child, modules) else child.name].append(child)
@@ -65,7 +69,7 @@ def _has_twin(child: ModuleMemory, parents: Sequence[ModuleMemory]) -> bool:
 
 
 def _close(a: int, b: int) -> bool:
-    """The allocator rounds equal tensors to unequal blocks."""
+    """Whether two sizes are within a quarter of each other. The allocator rounds equal tensors to unequal blocks."""
     return abs(a - b) <= max(a, b) / 4
 
 

@@ -50,4 +50,5 @@ class Outcome:
 
 
 def worst(codes: Iterable[int]) -> int:
+    """The gravest of the exit codes."""
     return max(codes, key=_BEST_FIRST.index, default=PASSED)

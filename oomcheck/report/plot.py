@@ -54,14 +54,16 @@ class Plot:
         self._shapes.append(_Shape("polygon", self._path(points), style, title))
 
     def box(self, left: float, right: float, height: float | None, style: str, title: str) -> None:
-        """None is the whole height."""
+        """Draws a box up from the axis. A `height` of None is the whole height."""
         top = self._top if height is None else height
         self.area([(left, 0), (left, top), (right, top), (right, 0)], style, title)
 
     def level(self, value: float, text: str, style: str) -> None:
+        """Labels a horizontal line at the height `value`."""
         self._labels.append(_Label(text, style, f"top:{self._y(value):.2%}"))
 
     def mark(self, value: float, text: str, style: str) -> None:
+        """Labels the place `value` on the horizontal axis."""
         side = "left" if self._x(value) > 0.5 else "right"
         self._labels.append(_Label(text, style, f"left:{self._x(value):.2%}", side))
 

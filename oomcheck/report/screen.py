@@ -42,6 +42,7 @@ class Screen:
     _lines: list[str] = field(default_factory=list)
 
     def paint(self, text: str, *styles: str) -> str:
+        """The text made printable, and in these styles if colour is on."""
         codes = ";".join(_CODES[style] for style in styles)
         return f"\x1b[{codes}m{printable(text)}\x1b[0m" if self.colour and codes and text else printable(text)
 
@@ -53,12 +54,12 @@ class Screen:
         return self.paint("━" * filled, style) + " " * (width - filled)
 
     def add(self, *painted: str) -> None:
-        """A line of pieces that `paint` has made safe. It is not wrapped."""
+        """Adds a line of pieces that `paint` has made safe. It is not wrapped."""
         self._lines.append("".join(painted).rstrip())
 
     @property
     def height(self) -> int:
-        """The rows of a terminal that the lines take, with those that are too long to wrap."""
+        """How many rows of a terminal the lines take. A line that is too long for one row counts as several."""
         return sum(-(-len(line) // self.width) or 1 for line in self.text().splitlines())
 
     def gap(self) -> None:
@@ -70,7 +71,7 @@ class Screen:
         self.add(self.paint(text, "bold"))
 
     def wrap(self, text: str, *styles: str, lead: str = "", lead_style: str = "dim") -> None:
-        """A paragraph that hangs from `lead`."""
+        """Adds a wrapped paragraph that hangs from `lead`."""
         room = max(self.width - len(lead), 20)
         lines = textwrap.wrap(
             _UNIT.sub("\0", printable(nearby(text))), room, break_long_words=False, break_on_hyphens=False
@@ -81,7 +82,7 @@ class Screen:
             )
 
     def verbatim(self, text: str) -> None:
-        """Text in which an indented line is code."""
+        """Adds text line by line. An indented line is code, and is not wrapped."""
         for line in text.split("\n") if text else ():
             if line[:1].isspace() or not line:
                 self.add(self.paint(nearby(line), "code"))
@@ -93,7 +94,7 @@ class Screen:
             self.wrap(text, lead=label.ljust(LABEL_WIDTH), lead_style="bold")
 
     def table(self, headers: Sequence[str], painted: Iterable[Sequence[str]], align: str) -> None:
-        """`align` has an `l` or an `r` for each column."""
+        """Adds a table of painted cells. `align` has an `l` or an `r` for each column."""
         from tabulate import tabulate
 
         sides = [{"l": "left", "r": "right"}[side] for side in align]

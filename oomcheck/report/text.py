@@ -54,7 +54,7 @@ def render(outcomes: Sequence[Outcome], screen: Screen | None = None, *, verbose
 
 
 def summary(screen: Screen, outcomes: Sequence[Outcome]) -> None:
-    """A line for each config."""
+    """Adds a line for each config, with its status and need."""
     widest = max(len(outcome.name) for outcome in outcomes)
     for outcome in outcomes:
         result, remarks = outcome.result, []
@@ -87,7 +87,7 @@ def breakdown(screen: Screen, result: Result) -> None:
         figures = f"  {part.category}".ljust(LABEL_WIDTH - 1) + f"{format_bytes(part.bytes):>11} {part.share:4.0%} "
         bar = screen.bar(part.share, _BAR, part.category).rstrip()
         if len(figures) + part.share * _BAR + len(part.remark) + 2 <= screen.width or not part.remark:
-            screen.add(figures, bar, " " * bool(bar), screen.paint(part.remark, "dim"))
+            screen.add(figures, bar, " " if bar else "", screen.paint(part.remark, "dim"))
         else:
             screen.add(figures, bar)
             screen.wrap(part.remark, "dim", lead=" " * LABEL_WIDTH)
@@ -95,7 +95,7 @@ def breakdown(screen: Screen, result: Result) -> None:
 
 
 def whole(outcome: Outcome, *, output: bool) -> str:
-    """Everything, for a file. `output` adds what a script printed."""
+    """The full report as text for a file. `output` adds what a script printed."""
     screen = Screen()
     _full(screen, outcome, every_assumption=True)
     if output:
@@ -132,20 +132,21 @@ def _full(screen: Screen, outcome: Outcome, *, every_assumption: bool) -> None:
 
 
 def _is_short(width: int, outcome: Outcome, result: Result, cut: _Cut) -> bool:
+    """Whether the brief report fits the screen with this cut."""
     trial = Screen(width)
     _brief(trial, outcome, result, cut)
     return trial.height <= SCREEN_ROWS
 
 
 def _brief(screen: Screen, outcome: Outcome, result: Result, cut: _Cut) -> None:
-    """The verdict, the cause, the safe batch and the best remedies.
+    """Adds the brief report: the verdict, the cause, the safe batch and the best remedies.
 
     Doubts are never cut, as they decide the verdict.
     """
     headline(screen, outcome)
     largest = sorted(facts.parts(result), key=lambda part: -part.bytes)[:_MOST_PARTS]
     mostly = facts.Fact("At the peak", " · ".join(f"{part.category} {part.share:.0%}" for part in largest))
-    left_out = _DETAILS + _EXTRAS * (not cut.extras)
+    left_out = _DETAILS if cut.extras else _DETAILS + _EXTRAS
     listed = [*facts.memory(result), mostly, *facts.events(result, brief=True), *facts.limits(result)]
     screen.facts(fact for fact in listed if fact.label not in left_out)
     screen.facts([*facts.growth(outcome.comparison), *facts.loop(result)])
@@ -153,7 +154,7 @@ def _brief(screen: Screen, outcome: Outcome, result: Result, cut: _Cut) -> None:
     screen.gap()
     for doubt in result.doubts:
         screen.wrap(doubt, "tight", lead="! ", lead_style="tight")
-    notes = result.notes if cut.extras else result.notes[: _first_note_is_needed(result)]
+    notes = result.notes if cut.extras else result.notes[: 1 if _first_note_is_needed(result) else 0]
     for note in notes:
         screen.wrap(note, lead="• ")
     hidden = (
@@ -163,17 +164,18 @@ def _brief(screen: Screen, outcome: Outcome, result: Result, cut: _Cut) -> None:
         (len(set(result.assumptions) - set(result.doubts)), "assumption", "assumptions"),
     )
     more = [f"{count} {one if count == 1 else many}" for count, one, many in hidden if count > 0]
-    screen.wrap(f"-v adds {', '.join(more)}{' and ' * bool(more)}the breakdown.", "dim")
+    screen.wrap(f"-v adds {', '.join(more)}{' and ' if more else ''}the breakdown.", "dim")
 
 
 def _first_note_is_needed(result: Result) -> bool:
-    """It is where it gives the cause, or says why there is no safe batch."""
+    """Whether the first note gives the cause of the failure, or says why there is no safe batch."""
     failure = result.failure
     unsearched = result.loop is not None and result.max_safe_batch_size is None
     return bool(unsearched or result.leak or (failure and (failure.note or failure.epoch is None)))
 
 
 def _advice(screen: Screen, result: Result, remedies: int, suggestions: int) -> None:
+    """Adds the first so many remedies and suggestions."""
     if result.remedies:
         screen.heading(facts.remedies_title(result))
     for number, remedy in enumerate(result.remedies[:remedies], 1):
@@ -192,7 +194,10 @@ def _advice(screen: Screen, result: Result, remedies: int, suggestions: int) -> 
 
 
 def _changed_lines(patch: str) -> list[str]:
-    """The remedy's sentence names the files, and `oomcheck fit --patch` writes the whole diff."""
+    """The added and removed lines of a patch.
+
+    The remedy's sentence names the files, and `oomcheck fit --patch` writes the whole diff.
+    """
     return [
         line.rstrip() for line in patch.split("\n") if line.startswith(("+", "-")) and line[:4] not in ("+++ ", "--- ")
     ]
@@ -205,7 +210,7 @@ def _printed(screen: Screen, outcome: Outcome) -> None:
 
 
 def _assumptions(screen: Screen, result: Result, verbose: bool) -> None:
-    """Doubts are never cut short, since they decide the verdict."""
+    """Adds the doubts and the assumptions. Doubts are never cut short, since they decide the verdict."""
     others = [sentence for sentence in result.assumptions if sentence not in result.doubts]
     shown = others if verbose or len(others) <= _MOST_ASSUMPTIONS + 1 else others[:_MOST_ASSUMPTIONS]
     if result.assumptions or result.doubts:

@@ -20,7 +20,7 @@ def render(name: str, found: Verification, screen: Screen) -> str:
     ):
         error = f"{predicted / measured - 1:+.2%}" if comparable and measured else ""
         rows.append([label, size(predicted), size(measured), error])
-    screen.table(["", "Predicted", "Measured", "Error" * comparable], rows, "lrrr")
+    screen.table(["", "Predicted", "Measured", "Error" if comparable else ""], rows, "lrrr")
     screen.gap()
     if found.verdict == "oom":
         screen.wrap("The predicted peaks are those on a card without limit.", "dim", lead="• ")

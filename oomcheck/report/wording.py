@@ -17,7 +17,7 @@ _LIBRARY_FOLDER = re.compile(r"""(?<![^\s(\["'`])[^\s(\["'`]*[/\\](?:site|dist)-
 
 
 def printable(text: str) -> str:
-    """One line, with control characters spelled out, so that a name cannot steer a terminal or break XML."""
+    """The text on one line, with control characters spelled out, so a name cannot steer a terminal or break XML."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -39,12 +39,12 @@ def nearby(text: str) -> str:
 
 
 def place(line: str) -> str:
-    """`file.py:12`, short enough for a table: an installed library's is given from its package on."""
+    """A `file.py:12` made short enough for a table: an installed library's is given from its package on."""
     return nearby(re.split(r"[/\\](?:site|dist)-packages[/\\]", line)[-1])
 
 
 def rounded_count(number: int) -> str:
-    """`124M`, `8.03B`."""
+    """A count in three digits at most, such as `124M` or `8.03B`."""
     for scale, letter in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "K")):
         if number >= scale * 0.9995:
             return f"{number / scale:.3g}{letter}"
@@ -52,7 +52,7 @@ def rounded_count(number: int) -> str:
 
 
 def percent(share: float) -> str:
-    """Never rounds something to nothing, or nearly all to all."""
+    """A share as a percentage, which never rounds something to nothing, or nearly all to all."""
     if 0 < share < 0.001:
         return "<0.1%"
     if 0.999 < share < 1:
@@ -65,7 +65,7 @@ def signed_bytes(change: int) -> str:
 
 
 def tensor(shape: Sequence[int], dtype: str) -> str:
-    """`float32[20, 1650, 29]`; a buffer inside a kernel has no shape."""
+    """A dtype and shape such as `float32[20, 1650, 29]`, or "" for no shape, as a buffer inside a kernel has."""
     return f"{dtype.removeprefix('torch.')}{list(shape)}" if shape else ""
 
 

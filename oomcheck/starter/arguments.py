@@ -21,7 +21,10 @@ def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def sketch_arguments(factory: Callable[..., Any], given: Mapping[str, Any]) -> Sketch:
-    """`given` may name a field of a dataclass, as `config.n_layer`."""
+    """A sketch of the factory's arguments: the `given` ones, guesses for other required ones, and the defaults.
+
+    `given` may name a field of a dataclass, as `config.n_layer`.
+    """
     return _sketch(factory, given, names_beside(factory), _DEEPEST)
 
 
@@ -52,7 +55,7 @@ def _sketch(function: Callable[..., Any], given: Mapping[str, Any], beside: Mapp
 
 
 def _dataclass_of(function: Callable[..., Any], parameter: inspect.Parameter) -> type | None:
-    """The one in its annotation. For a bare `config`, as nanoGPT's, the one in the same file."""
+    """The dataclass in a parameter's annotation. For a bare `config`, as nanoGPT's, the dataclass in the same file."""
     names, annotation = names_beside(function), parameter.annotation
     if annotation is not parameter.empty:
         if isinstance(annotation, str):

@@ -25,7 +25,10 @@ class CommandDraft(NamedTuple):
 
 
 def draft_for(target: str | Sequence[str]) -> CommandDraft | None:
-    """`target` is what `init` was given, or the words of a command. None if it names a model."""
+    """The draft of a command for `target`, or None if it names a model.
+
+    `target` is what `init` was given, or the words of a command.
+    """
     if not isinstance(target, str):
         return CommandDraft(target[0] if len(target) == 1 else _join(target))
     path = Path(target)
@@ -49,18 +52,19 @@ def _for_script(file: str) -> CommandDraft:
         remedy = f"Add the class, as in {file}:Net. It defines {', '.join(source.only_models)}."
         remedy += f" If it is the script after all, write `oomcheck init -- python {shlex.quote(file)}`."
         raise InputError(f"{file} has models, but does not seem to train one", remedy)
-    needs = f", of which it requires {' '.join(source.required)}" * bool(source.required)
+    needs = f", of which it requires {' '.join(source.required)}" if source.required else ""
     launcher = f"It joins a process group. For several cards, start with `torchrun --nproc_per_node 8 {file}`."
     return CommandDraft(
         _join(["python", file]),
         f"guess: add the arguments that you train with{needs}",
         f"{source.batch_flag} {{batch_size}}" if source.batch_flag else "",
         source.batch_size,
-        [launcher] * source.needs_launcher,
+        [launcher] if source.needs_launcher else [],
     )
 
 
 def _for_recipe(file: str) -> CommandDraft:
+    """The draft for a training framework's own config file. Raises InputError for any other file."""
     keys = yaml_reader.read_file(Path(file)).plain()
     keys = keys if isinstance(keys, dict) else {}
     if recipe := foreign.recipe_of(keys, Path(file)):
@@ -76,12 +80,18 @@ def _for_recipe(file: str) -> CommandDraft:
 
 
 def command_text(draft: CommandDraft, folder: str, gpu: str, *, gpu_guessed: bool, batch_size: int | None) -> str:
-    """`folder` is where the config will be. The command runs in the working folder, where it was typed."""
+    """The text of a `command` config that will be saved in `folder`.
+
+    The command runs in the working folder, where it was typed.
+    """
     back = Path(os.path.relpath(os.path.realpath("."), os.path.realpath(folder))).as_posix()
     lines = [
         "# A training job for `oomcheck run`. The script runs unchanged, with no GPU, and changes no file.",
         setting("command", draft.line, draft.comment),
-        *[setting("folder", back, "where the command runs")] * (back != "."),
+    ]
+    if back != ".":
+        lines.append(setting("folder", back, "where the command runs"))
+    lines += [
         *_batch(draft, batch_size),
         *(f"# {' '.join(hint.split())}" for hint in draft.hints),
         gpu_line(gpu, guessed=gpu_guessed),
@@ -90,7 +100,10 @@ def command_text(draft: CommandDraft, folder: str, gpu: str, *, gpu_guessed: boo
 
 
 def _batch(draft: CommandDraft, given: int | None) -> Iterator[str]:
-    """The script's own batch size is left in force: a copy of it here would hide a later change to it."""
+    """The config's lines on the batch size.
+
+    The script's own batch size is left in force: a copy of it here would hide a later change to it.
+    """
     if "{batch_size}" in draft.line or given is not None:
         yield batch_line(given)
     elif draft.batch_words:

@@ -29,7 +29,10 @@ def draft_config(
     gpu: str | None,
     batch_size: int | None = None,
 ) -> str:
-    """`folder` is where the config will be, since its paths are relative to that."""
+    """The text of a first config for a model, a script or a command.
+
+    `folder` is where the config will be, since its paths are relative to that.
+    """
     card = _card(gpu)
     if command := draft_for(model):
         if args or task:
@@ -51,6 +54,7 @@ def draft_config(
 
 
 def _card(name: str | None) -> str | None:
+    """The value for `gpu`: the named card's key, or `auto`. None if no card is named and this machine has none."""
     if name is not None:
         return "auto" if name.lower() == "auto" else find_card(name).key
     try:
@@ -61,7 +65,7 @@ def _card(name: str | None) -> str | None:
 
 
 def _probe(request: dict[str, Any]) -> Sketch:
-    """The model's code runs in another process, where it may print, exit or crash."""
+    """Sketches the model in another process, where its code may print, exit or crash."""
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder, "exchange.json")
         exchange.write_text(json.dumps(request, default=str))

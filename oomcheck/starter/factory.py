@@ -46,7 +46,10 @@ def sketch_factory(reference: str, given: dict[str, Any]) -> Sketch:
 
 
 def _build(factory: Callable[..., Any], sketch: Sketch) -> nn.Module | None:
-    """None if it cannot be built here. The check that follows says why, with the user's own line."""
+    """The model on the meta device, or None if it cannot be built here.
+
+    The check that follows says why, with the user's own line.
+    """
     try:
         with torch.device("meta"):
             model = factory(**built_arguments(sketch.args, factory, "model.args"))
@@ -61,6 +64,7 @@ def _build(factory: Callable[..., Any], sketch: Sketch) -> nn.Module | None:
 
 
 def _forms(factory: Callable[..., Any], sketch: Sketch, model: nn.Module | None) -> Iterator[nn.Module]:
+    """The model on the meta device, and then with real values if it is small enough."""
     if model is not None:
         yield model
         if sum(parameter.numel() for parameter in model.parameters()) <= _MOST_REAL_PARAMETERS:
@@ -68,7 +72,7 @@ def _forms(factory: Callable[..., Any], sketch: Sketch, model: nn.Module | None)
 
 
 def _candidates(names: list[str], options: list[list[Spec]]) -> Iterator[tuple[dict[str, Spec], dict[str, int]]]:
-    """Combinations of the likelier tensors come first, each at every size that makes a difference to it."""
+    """The inputs and dims to try: the likelier tensors first, each at every size that makes a difference to it."""
     most = max(int(10_000 ** (1 / len(names))), 1)
     for picks in sorted(product(*(range(min(len(specs), most)) for specs in options)), key=sum):
         inputs = {name: specs[pick] for name, specs, pick in zip(names, options, picks, strict=True)}
@@ -77,6 +81,7 @@ def _candidates(names: list[str], options: list[list[Spec]]) -> Iterator[tuple[d
 
 
 def _used(inputs: Mapping[str, Spec], dims: Mapping[str, int]) -> dict[str, int]:
+    """The dims that the inputs are written in."""
     used = [size for spec in inputs.values() for size in spec.get("shape") or spec.values()]
     return {name: value for name, value in dims.items() if name in used}
 
@@ -111,7 +116,7 @@ def _describe_output(sketch: Sketch, model: nn.Module, inputs: dict[str, Spec], 
 
 
 def _trainable(output: Any) -> tuple[int | str | None, Tensor]:
-    """The loss in what forward returned, or failing that the first scores; and its index or key."""
+    """The index or key, and the tensor, of the loss in what forward returned, or failing that of the first scores."""
     if isinstance(output, Tensor):
         return None, output
     named = output if isinstance(output, Mapping) else getattr(output, "__dict__", None)
@@ -135,5 +140,10 @@ def _in_dims(shape: list[int], model: nn.Module, inputs: dict[str, Spec], sizes:
 
 
 def _linear(dim: str, slope: Fraction, offset: int) -> str:
-    scaled = dim + f" * {slope.numerator}" * (slope > 1) + f" // {slope.denominator}" * (slope < 1)
+    """The text of `dim * slope + offset`. The slope is a whole number, or one over a whole number."""
+    scaled = dim
+    if slope > 1:
+        scaled += f" * {slope.numerator}"
+    elif slope < 1:
+        scaled += f" // {slope.denominator}"
     return f"{scaled} {'+' if offset > 0 else '-'} {abs(offset)}" if offset else scaled

@@ -34,6 +34,7 @@ _SPECTROGRAMS: list[Spec] = [
 
 
 def argument(name: str, annotation: object) -> Any:
+    """A likely value for an argument, from its annotation and its name."""
     written = getattr(annotation, "__name__", annotation)
     if written in ("bool", "float"):
         return False if written == "bool" else 0.1
@@ -45,7 +46,7 @@ def is_labels(name: str) -> bool:
 
 
 def tensors(name: str, model: nn.Module | None) -> list[Spec]:
-    """The likeliest first."""
+    """The tensors that the input `name` could be, the likeliest first."""
     ids: Spec = {"shape": ["batch", "length"], "dtype": "int64"}
     one_id: Spec = {"shape": ["batch"], "dtype": "int64"}
     if re.search(r"(^|_)len(gth)?s?$", name):
@@ -62,6 +63,7 @@ def tensors(name: str, model: nn.Module | None) -> list[Spec]:
 
 
 def _taken_by(layer: nn.Module) -> Iterator[Spec]:
+    """The inputs that a layer would take if it came first in the model."""
     shapes: list[list[int | str]] = []
     if isinstance(layer, nn.Embedding):
         yield {"shape": ["batch", "length"], "dtype": "int64"}

@@ -30,7 +30,7 @@ def sketch_hub_model(source: str, args: dict[str, Any], task: str | None) -> Ske
 
 
 def _task(transformers: Any, config: Any) -> str:
-    """That of the head which the model was saved with, or failing that its most usual one."""
+    """The task of the head which the model was saved with, or failing that the model's most usual task."""
     mappings = {task: getattr(transformers, TASKS[task])._model_mapping for task in _PREFERRED}
     heads = {task: mapping[type(config)] for task, mapping in mappings.items() if type(config) in mapping}
     if not heads:
@@ -41,7 +41,7 @@ def _task(transformers: Any, config: Any) -> str:
 
 
 def _dims(config: Any, task: str) -> dict[str, int]:
-    """In the order in which the task's inputs use them."""
+    """The task's dims at likely lengths, in the order in which its inputs use them."""
     if task in ("image-classification", "semantic-segmentation"):
         size = getattr(config, "image_size", None) or 224
         return {"size": size if isinstance(size, int) else size[0]}

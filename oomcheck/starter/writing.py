@@ -23,6 +23,7 @@ def config_text(
 
 
 def _flow(value: Any) -> str:
+    """A value as YAML on one line, with quotes only where text would be read as something else."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
@@ -54,19 +55,23 @@ def _model(key: str, source: str, sketch: Sketch) -> Iterator[str]:
         if isinstance(value, dict) and CLASS_KEY in value:
             yield f"    {_flow(name)}:"
             for field, each in value.items():
-                yield setting(f"      {_flow(field)}", each, "guess" * (f"{name}.{field}" in sketch.guessed_args))
+                yield setting(
+                    f"      {_flow(field)}", each, "guess" if f"{name}.{field}" in sketch.guessed_args else ""
+                )
             yield from (
                 setting(f"      # {field}", each) for field, each in sketch.default_fields.get(name, {}).items()
             )
         else:
-            yield setting(f"    {_flow(name)}", value, "guess" * (name in sketch.guessed_args))
+            yield setting(f"    {_flow(name)}", value, "guess" if name in sketch.guessed_args else "")
     for name, value in sketch.default_args.items():
         yield setting(f"    # {name}", value)
 
 
 def batch_line(given: int | None) -> str:
-    comment = "guess: " * (given is None) + "on each GPU, for each forward pass"
-    return setting("batch_size", USUAL_BATCH_SIZE if given is None else given, comment)
+    comment = "on each GPU, for each forward pass"
+    if given is None:
+        return setting("batch_size", USUAL_BATCH_SIZE, f"guess: {comment}")
+    return setting("batch_size", given, comment)
 
 
 def _sizes(sketch: Sketch, batch_size: int | None) -> Iterator[str]:
@@ -103,4 +108,4 @@ def _training(gpu: str, guessed: bool) -> Iterator[str]:
 
 
 def gpu_line(gpu: str, *, guessed: bool) -> str:
-    return setting("gpu", gpu, f"{'guess: ' * guessed}a card of `oomcheck gpus`, or auto to ask CUDA")
+    return setting("gpu", gpu, f"{'guess: ' if guessed else ''}a card of `oomcheck gpus`, or auto to ask CUDA")

@@ -52,17 +52,22 @@ class Expressions:
         self._calls = [(index, *_call(kind, operands)) for index, kind, operands in self.operations]
 
     def every_value(self, shape: Shape) -> dict[int, int]:
+        """The value of each needed node at one shape, by its index."""
         values = {**self.constants, **{index: symbol_value(shape, name) for index, name in self.symbols.items()}}
         for index, function, operands_of in self._calls:
             values[index] = function(*operands_of(values))
         return values
 
     def at(self, shape: Shape) -> list[int]:
+        """The values of the wanted nodes at one shape."""
         values = self.every_value(shape)
         return [int(values[index]) for index in self.wanted]
 
     def over(self, columns: Columns) -> np.ndarray:
-        """A row for each wanted node and a column for each shape, as floats. The arithmetic itself is exact."""
+        """The wanted nodes' values as floats, a row for each node and a column for each shape.
+
+        The arithmetic is exact.
+        """
         if 0 < (count := len(columns["batch"])) <= _FEW:
             return np.array([self.at(shape_at(columns, row)) for row in range(count)], float).T
         values = {index: _array(value) for index, value in self.constants.items()}
@@ -94,7 +99,7 @@ def as_columns(shapes: Sequence[Shape]) -> dict[str, np.ndarray]:
 
 
 def distinct(columns: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The different shapes, and for each of the given ones its index among them."""
+    """The different shapes in `columns`, and for each row of `columns` its index among them."""
     order = np.lexsort(list(columns.values()))
     starts = np.zeros(len(order), bool)
     starts[:1] = True
@@ -107,7 +112,7 @@ def distinct(columns: Columns) -> tuple[dict[str, np.ndarray], np.ndarray]:
 
 
 def _call(kind: str, operands: Sequence[int]) -> tuple[Callable[..., int], Callable[[dict[int, int]], Sequence[int]]]:
-    """A node's function and what fetches its operands, both built in where they can be."""
+    """A node's function, and a function that fetches its operands. Both are built-in ones where they can be."""
     if len(operands) < 2:
         return SCALAR[kind], lambda values: [values[operand] for operand in operands]
     return (_OF_TWO if len(operands) == 2 else SCALAR)[kind], operator.itemgetter(*operands)

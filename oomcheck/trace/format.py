@@ -113,7 +113,7 @@ class Program:
     survivors: list[Survivor]
 
     def to_plain(self) -> dict[str, Any]:
-        """The rounds of a long loop share their tensors, so each object is written once."""
+        """The program as plain data. The rounds of a long loop share their tensors, so each object is written once."""
         kinds = {id(tensor): tensor for tensor in self.tensors}
         numbers = {identity: number for number, identity in enumerate(kinds)}
         tensors = [numbers[id(tensor)] for tensor in self.tensors]
@@ -206,6 +206,7 @@ class Trace:
     branches: Branches = field(default_factory=Branches)
 
     def program(self, kind: StepKind, updates_done: int = 0) -> Program:
+        """The program that runs for a step of this kind after so many updates."""
         return self.programs[step_at(self.schedule, kind, updates_done).program]
 
     @property

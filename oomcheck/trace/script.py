@@ -93,7 +93,7 @@ class LeakSite(NamedTuple):
 
 
 class Flag(NamedTuple):
-    """One that the script's parser declares, with the value that it got."""
+    """A flag that the script's parser declares, with the value that it got."""
 
     option: str
     spellings: Sequence[str]

@@ -47,11 +47,15 @@ def kept_length(dim: str) -> str:
 
 
 def dims_of(symbols: Iterable[str]) -> list[str]:
+    """The symbols that are a dim's own name: not `batch`, and none with a dot."""
     return [symbol for symbol in symbols if symbol != BATCH and "." not in symbol]
 
 
 def weight(shapes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Ranks batches before there is a trace, by their padded size. A picture with no boxes still weighs something."""
+    """The padded size of each batch, which ranks batches before there is a trace.
+
+    A length of 0 counts as 1, so that a picture with no boxes still weighs something.
+    """
     return np.asarray(np.prod([np.maximum(shapes[name], 1.0) for name in (BATCH, *dims_of(shapes))], 0))
 
 

@@ -80,7 +80,9 @@ def verify(
     cache: bool = True,
     progress: Progress | None = None,
 ) -> Verification:
-    """The card is the local one, whichever the config names. The job runs in another process: a `model` with random
+    """Runs a job briefly on the local GPU, and returns the prediction beside the measurement.
+
+    The card is the local one, whichever the config names. The job runs in another process: a `model` with random
     weights, and a `command` as it is, under the guard.
 
     Raises `InputError` if there is no GPU or the config is wrong, and `TraceError` if the job cannot be traced, or
@@ -128,6 +130,7 @@ class _RealRun(NamedTuple):
 
 
 def _model_run(study: Study, settings: Settings) -> _RealRun:
+    """The short run of a `model` config: a few updates at its worst batch."""
     study.begin("Finding the worst batch")
     whole = ModelWorkload(study, settings)
     shape = shape_at(whole.start.table.shapes, whole.start.heaviest_row)
@@ -140,12 +143,13 @@ def _model_run(study: Study, settings: Settings) -> _RealRun:
         {name: shape[name] for name in settings.dims},
         "oomcheck.verify.gpu_process",
         {"shape": dict(shape), "steps": case.run.steps, "evaluation_shape": evaluated},
-        [f"The evaluation ran once, on {_EVALUATED} batches of its longest samples."] * bool(evaluated),
+        [f"The evaluation ran once, on {_EVALUATED} batches of its longest samples."] if evaluated else [],
         "Check that the job runs on inputs that are all ones.",
     )
 
 
 def _script_run(study: Study, settings: Settings) -> _RealRun:
+    """The short run of a script: its first steps, on its own batches."""
     study.begin("Tracing the script")
     start = FirstSteps(study, settings)
     if line := start.loop.command:
@@ -197,6 +201,7 @@ def _repeating(whole: ModelWorkload, shape: Shape) -> ModelWorkload:
 
 
 def _measure(settings: Settings, run: _RealRun) -> dict[str, Any]:
+    """Does the real run in another process, and returns its peaks, overflow and assumptions."""
     environment = dict(os.environ)
     if "allocator" in settings.gpu.model_fields_set:
         environment = {name: value for name, value in environment.items() if name not in VARIABLES}

@@ -31,7 +31,10 @@ class _Listener(Annotator):
 
 
 class _NeverSkipping(torch.amp.GradScaler):
-    """Made-up weights may overflow at every step, and an optimizer that never steps never makes its state."""
+    """A scaler that always steps the optimizer.
+
+    Made-up weights may overflow at every step, and an optimizer that never steps never makes its state.
+    """
 
     def _maybe_opt_step(self, optimizer: Any, optimizer_state: Any, *args: Any, **kwargs: Any) -> Any:
         return optimizer.step(*args, **kwargs)
@@ -39,7 +42,7 @@ class _NeverSkipping(torch.amp.GradScaler):
 
 @torch.no_grad()
 def _initialise(job: ModelJob) -> None:
-    """Weights that were never loaded hold whatever was in memory, which may not be numbers."""
+    """Fills the weights with small random numbers. Never loaded, they hold whatever was in memory, which may be NaN."""
     for model in job.models.values():
         for parameter in model.parameters():
             local: Any = getattr(parameter, "_local_tensor", parameter)
@@ -48,7 +51,7 @@ def _initialise(job: ModelJob) -> None:
 
 
 def _build(settings: Settings) -> ModelJob:
-    """A stand-in serves only for what is not installed. The weights are random, so none are loaded."""
+    """Builds the job with random weights, so none are loaded. A stand-in serves only for what is not installed."""
     weightless.install()
     if find_spec("flash_attn") is None:
         flash_attn.install()

@@ -7,7 +7,9 @@ import torch
 
 
 def measured(overflow: BaseException | None, assumptions: Iterable[str]) -> dict[str, Any]:
-    alone = ["One rank ran, with no communication, so NCCL took no memory."] * torch.distributed.is_initialized()
+    alone = []
+    if torch.distributed.is_initialized():
+        alone.append("One rank ran, with no communication, so NCCL took no memory.")
     return {
         "allocated": torch.cuda.max_memory_allocated(),
         "reserved": torch.cuda.max_memory_reserved(),

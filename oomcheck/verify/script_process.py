@@ -20,7 +20,10 @@ from oomcheck.worker.guards import guard_for
 
 
 def _measure(settings: Settings, command: Command, backward_passes: int, guard: Guard) -> dict[str, Any]:
-    """The guard must come before torch, which starts threads."""
+    """Runs the script under the guard until it has made so many backward passes, and returns what was measured.
+
+    The guard must come before torch, which starts threads.
+    """
     guard.enter()
     if settings.patch:
         apply_patch(settings.patch)
@@ -36,7 +39,8 @@ def _measure(settings: Settings, command: Command, backward_passes: int, guard: 
 
     def count(run: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal left
-        left -= not in_backward() and bool(kwargs.get("accumulate_grad") or not args[3])
+        if not in_backward() and (kwargs.get("accumulate_grad") or not args[3]):
+            left -= 1
         return run(*args, **kwargs)
 
     def stop_when_done(call: Any, *args: Any, **kwargs: Any) -> Any:
