@@ -7,7 +7,7 @@ import torch
 
 
 def measured(overflow: BaseException | None, assumptions: Iterable[str]) -> dict[str, Any]:
-    alone = []
+    alone: list[str] = []
     if torch.distributed.is_initialized():
         alone.append("One rank ran, with no communication, so NCCL took no memory.")
     return {

@@ -119,6 +119,7 @@ def _holds_words(kind: Any) -> bool:
 
 
 def _cells(source: LengthFile, index: int, column: Any) -> Any:
+    """A column's cells: an array of numbers or of list lengths where that will do, and otherwise Python values."""
     from pyarrow import compute, types
 
     column = getattr(column, "storage", column)

@@ -22,11 +22,12 @@ def is_audio(name: object) -> bool:
 
 
 def in_header(column: str) -> bool:
+    """Whether an audio file's header gives this column."""
     return plain(column) in ("duration", *SAMPLE_COUNTS)
 
 
 def read_audio(source: LengthFile) -> Iterator[Chunk]:
-    """One file, or every audio file below a folder in the order of their paths."""
+    """Reads the header of one audio file, or of every one below a folder in the order of their paths."""
     for index, wanted in enumerate(source.wanted):
         if not in_header(wanted.column):
             raise no_column(source, ["duration", "num_samples"], index)

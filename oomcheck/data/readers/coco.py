@@ -54,7 +54,10 @@ def coco_records(document: Document) -> Iterator[Record] | None:
 
 
 def _only(fields: set[str], annotation: Any) -> dict[str, Any]:
-    """A panoptic annotation stands for all the segments of its image."""
+    """An annotation cut down to `fields`, with the number of objects that it stands for as `objects`.
+
+    A panoptic annotation stands for all the segments of its image.
+    """
     if not isinstance(annotation, dict):
         return {}
     segments = annotation.get("segments_info")

@@ -36,7 +36,8 @@ def read_delimited(source: LengthFile) -> Iterator[Chunk]:
         _check_top(source, layout, filled[: layout.start], places)
         first = filled[layout.start - 1][0] if layout.start else 0
         body = itertools.chain((pair for pair in start if pair[0] > first), lines)
-        table = [line for _, line in filled[layout.start - layout.headed :]]
+        top = layout.start - 1 if layout.headed else layout.start
+        table = [line for _, line in filled[top:]]
         spaced = is_spaced(table, layout.delimiter)
         source.filled_columns.update(
             name for row in sample for name, cell in zip(layout.names, row, strict=False) if cell
@@ -51,7 +52,7 @@ def read_delimited(source: LengthFile) -> Iterator[Chunk]:
 
 
 def _check_top(source: LengthFile, layout: FileLayout, top: list[tuple[int, str]], places: list[int]) -> None:
-    """No sample may be lost among the lines that come before the first row."""
+    """Notes or refuses what comes before the first row, so that no sample is lost there."""
     if layout.row_names:
         source.note(f"The header of {source.path} is one cell short, so each row was taken to start with its name.")
     if source.data.header or not top:
@@ -67,6 +68,7 @@ def _check_top(source: LengthFile, layout: FileLayout, top: list[tuple[int, str]
 
 
 def _start(lines: Lines) -> list[tuple[int, str]]:
+    """The first numbered lines, from which the layout is worked out."""
     start, size = [], 0
     for pair in itertools.dropwhile(lambda pair: is_blank(pair[1]), lines):
         start.append(pair)
@@ -76,6 +78,7 @@ def _start(lines: Lines) -> list[tuple[int, str]]:
 
 
 def _places(source: LengthFile, layout: FileLayout, sample: list[list[str]]) -> tuple[list[int], dict[int, Lookup]]:
+    """The place of each wanted column, and a lookup for each whose value is in the file that its cell names."""
     places, lookups = [], {}
     for index, wanted in enumerate(source.wanted):
         if located := names.locate(source, layout.names, index):
@@ -90,7 +93,8 @@ def _places(source: LengthFile, layout: FileLayout, sample: list[list[str]]) -> 
             place, lookups[index] = listed
         else:
             error = names.no_column(source, layout.names, index)
-            error.remedy += "" if layout.headed else " The file seems to have no header, so its columns are numbered."
+            if not layout.headed:
+                error.remedy += " The file seems to have no header, so its columns are numbered."
             raise error
         places.append(place)
     return places, lookups
@@ -102,7 +106,7 @@ def _check_unique(source: LengthFile, layout: FileLayout, place: int) -> None:
 
 
 def _listed(source: LengthFile, layout: FileLayout, sample: list[list[str]], column: str) -> tuple[int, Lookup] | None:
-    """Where a manifest without lengths names the files that have them."""
+    """For a manifest without lengths: the place of the cell that names a file, and the lookup of its value."""
     place = next((place for row in sample[:1] for place, cell in enumerate(row) if audio.is_audio(cell)), None)
     if place is None or place >= len(layout.names):
         return None
@@ -117,6 +121,7 @@ def _listed(source: LengthFile, layout: FileLayout, sample: list[list[str]], col
 
 
 def _common_voice(source: LengthFile, path: str) -> Lookup:
+    """A lookup of each clip's duration in Common Voice's `clip_durations.tsv`."""
     data = source.data.model_copy(update=dict.fromkeys(("id_column", "delimiter", "header", "quoting")))
     table = LengthFile(path, [Wanted("duration", source.wanted[0].key)], data, source.key)
     cells = {
@@ -135,6 +140,7 @@ def _common_voice(source: LengthFile, path: str) -> Lookup:
 
 
 def _rows(source: LengthFile, layout: FileLayout, lines: TableLines, places: list[int]) -> Iterator[list[Any]]:
+    """Each sample's line number, id and wanted cells. Blank lines, comments and repeated headers are passed over."""
     delimiter, width = layout.delimiter, len(layout.names)
     separator = None if delimiter == SPACES else delimiter
     id_place = names.id_place(source, layout.names) if layout.headed else 0 if width > 1 and 0 not in places else None

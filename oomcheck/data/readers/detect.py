@@ -73,6 +73,7 @@ def _wants_images(source: LengthFile) -> bool:
 
 
 def _detect(source: LengthFile) -> str:
+    """A file's format, from its first bytes, its name and its first lines."""
     name = os.path.basename(source.path).lower()
     with open(source.path, "rb") as file:
         start = file.read(8)
@@ -94,6 +95,7 @@ def _detect(source: LengthFile) -> str:
 
 
 def _text_format(source: LengthFile, name: str, lines: list[str]) -> str:
+    """The format of a text file that is not JSON, from its name and its first lines."""
     if source.data.delimiter or source.data.header:
         return "csv"
     layout = find_layout(source, lines)
@@ -125,4 +127,5 @@ def _text_format(source: LengthFile, name: str, lines: list[str]) -> str:
 
 
 def _most(lines: list[str], pattern: str) -> bool:
+    """Whether more than half of the lines match the pattern."""
     return sum(bool(re.fullmatch(pattern, line[:2000])) for line in lines) * 2 > len(lines)

@@ -22,13 +22,16 @@ def is_image(name: str) -> bool:
 
 
 def size_column(column: str) -> str | None:
-    """Which of `COLUMNS` is meant. `images.height` is taken too, so that a config for COCO's file fits its folder."""
+    """Which of `COLUMNS` a column means, if any.
+
+    `images.height` is taken too, so that a config for COCO's file fits its folder.
+    """
     name = plain(column).removeprefix("images").removeprefix("image")
     return name if name in COLUMNS else None
 
 
 def read_images(source: LengthFile) -> Iterator[Chunk]:
-    """One file, or every image below a folder in the order of their paths."""
+    """Reads the header of one image, or of every one below a folder in the order of their paths."""
     columns = [size_column(wanted.column) or "" for wanted in source.wanted]
     if "" in columns:
         raise no_column(source, COLUMNS, columns.index(""))

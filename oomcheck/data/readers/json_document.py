@@ -47,7 +47,7 @@ class Document:
             yield self.line_here(), key, self.value()
 
     def keys(self) -> Iterator[str]:
-        """Steps through a list or an object. The caller reads each value."""
+        """Yields each key of the object at the cursor, or "" for each item of a list. The caller reads each value."""
         closer = "]" if self.peek() == "[" else "}"
         self.at += 1
         while self.peek() != closer:
@@ -65,6 +65,7 @@ class Document:
         self.at += 1
 
     def peek(self) -> str:
+        """Moves past spaces and comments, and returns the next character, or "" at the end."""
         if (character := self.text[self.at : self.at + 1]) in " \t\n/#\N{NO-BREAK SPACE}" and (
             space := _SPACE.match(self.text, self.at)
         ):

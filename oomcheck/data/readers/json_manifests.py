@@ -51,6 +51,8 @@ def _numbered(row: Any) -> Any:
 
 
 class _Field:
+    """Finds one wanted column in each record."""
+
     def __init__(self, source: LengthFile, index: int, root: str) -> None:
         self.source, self.index, self.root = source, index, root
         self.column = source.wanted[index].column
@@ -70,7 +72,7 @@ class _Field:
         return [None if cell is _MISSING else cell for cell in cells]
 
     def elsewhere(self, line: int, record: dict[str, Any]) -> Any:
-        """The value in a record that has no key of exactly this name."""
+        """The column's value in a record that has no key of exactly its name, or `_MISSING`."""
         keys, column = list(record), names.plain(self.column)
         # SpeechBrain calls the seconds `length`, beside `wav`.
         if column == "duration" and "length" in record and "wav" in record and names.find(keys, column) is None:
@@ -117,7 +119,7 @@ def _seconds(value: Any, per_second: float) -> Any:
 
 
 def _nested(value: Any, path: list[str]) -> Any:
-    """Follows a column such as `input.0.shape.0`."""
+    """The value at a path such as `input.0.shape.0`, or `_MISSING`."""
     for part in path:
         if isinstance(value, dict) and part in value:
             value = value[part]
@@ -129,7 +131,7 @@ def _nested(value: Any, path: list[str]) -> Any:
 
 
 def _cut_duration(cut: dict[str, Any]) -> float:
-    """A mixed cut has no duration of its own, and lasts until its last track that can be heard ends."""
+    """A Lhotse cut's seconds. A mixed cut has none of its own, and lasts until its last audible track ends."""
     if "tracks" not in cut:
         if not (duration := float(cut["duration"])) >= 0:
             raise ValueError(duration)

@@ -40,6 +40,7 @@ def is_comment(line: str) -> bool:
 
 
 def _is_value(line: str) -> bool:
+    """Whether a line is one whole JSON value, with at most a comma after it."""
     try:
         return decode(line.strip())[1] == len(line.strip().removesuffix(","))
     except (ValueError, RecursionError):
@@ -102,7 +103,7 @@ class _RecordFinder(Document):
         return isinstance(value, dict) and any(locate(self.source, list(value)[:1000], at) for at in range(len(wanted)))
 
     def sequence(self) -> Iterator[Record]:
-        """Lists of records, records, or tables of columns, one after another."""
+        """The records of the lists, single records or tables of columns that follow one another in the document."""
         while start := self.peek():
             if start == "[":
                 yield from self.members()
@@ -111,7 +112,10 @@ class _RecordFinder(Document):
             yield from ((line, "", row) for row in self.unpacked(line, value))
 
     def unpacked(self, line: int, value: Any) -> Iterator[Any]:
-        """`{"length": [3, 4]}` and pandas' `{"length": {"0": 3, "1": 4}}` are tables; anything else is one record."""
+        """The rows of a value that is a table of columns, or else the value itself as one record.
+
+        `{"length": [3, 4]}` and pandas' `{"length": {"0": 3, "1": 4}}` are tables.
+        """
         if not (isinstance(value, dict) and value and all(isinstance(part, dict | list) for part in value.values())):
             yield value
             return
@@ -124,6 +128,7 @@ class _RecordFinder(Document):
         yield from (dict(zip(value, row, strict=True)) for row in zip(*columns, strict=True))
 
     def wrapped(self, later_keys: Iterator[str]) -> Iterator[Record]:
+        """The records of the list or object at the cursor. Raises InputError if one of `later_keys` holds more."""
         yield from self.members()
         for key in later_keys:
             line, value = self.line_here(), self.value()

@@ -20,7 +20,7 @@ _MEND = "Mend or remove the line. A bad line is never skipped, since it could be
 
 
 def read_lines(source: LengthFile) -> Iterator[Chunk]:
-    """One number a line, or one text a line if the dim has a `measure`. The column may have any name."""
+    """Reads one number a line, or one text a line if the dim has a `measure`. The column may have any name."""
     names.check_one_column(source)
     lines = filled_lines(source.path)
     if not any(wanted.measure or wanted.tokenizer for wanted in source.wanted):
@@ -35,7 +35,10 @@ def read_lines(source: LengthFile) -> Iterator[Chunk]:
 
 
 def read_kaldi(source: LengthFile) -> Iterator[Chunk]:
-    """Only the file's name tells the unit. A file of another name answers to any column name."""
+    """Reads a Kaldi list, such as `utt2dur`, `utt2num_frames`, `segments` or `text`.
+
+    Only the file's name tells the unit. A file of another name answers to any column name.
+    """
     name, start = os.path.basename(source.path).lower(), head(source.path)
     if "segments" in name or (start and len(start[0].split()) == 4 and "utt2" not in name and name != "text"):
         _offer(source, ["duration"])
@@ -68,7 +71,7 @@ def kaldi_file(folder: str, columns: Sequence[str]) -> str | None:
 
 
 def read_espnet(source: LengthFile) -> Iterator[Chunk]:
-    """A shape file. The length is the first number; a second is the feature or vocabulary size."""
+    """Reads an ESPnet shape file. The length is the first number; a second is the feature or vocabulary size."""
     names.check_one_column(source)
     if _wants_duration(source):
         if any("," in line.split()[-1] and not line.rstrip().endswith((",1", ",2")) for line in head(source.path)[:1]):
@@ -85,7 +88,7 @@ def read_espnet(source: LengthFile) -> Iterator[Chunk]:
 
 
 def read_fairseq(source: LengthFile) -> Iterator[Chunk]:
-    """The root folder on the first line, then a path, a tab and a number of audio samples."""
+    """Reads a fairseq manifest: the root folder, then lines of a path, a tab and a number of audio samples."""
     _offer(source, [*_SAMPLES, "duration"])
     start = [line for line in head(source.path) if not is_blank(line)]
     delimiter = next((mark for mark in "\t;," if any(mark in line for line in start[-2:])), "\t")
@@ -159,10 +162,12 @@ def _is_filler(line: str) -> bool:
 
 
 def _copies(source: LengthFile, rows: Iterator[tuple[Any, ...]]) -> Iterator[Chunk]:
+    """Chunks in which each row's one value serves every wanted column."""
     return (chunk._replace(cells=list(chunk.cells) * len(source.wanted)) for chunk in chunked(rows))
 
 
 def _offer(source: LengthFile, offered: Sequence[str]) -> None:
+    """Raises InputError unless every wanted column is among the `offered` names."""
     for index, wanted in enumerate(source.wanted):
         if names.find(offered, wanted.column) is None:
             raise names.no_column(source, list(dict.fromkeys([offered[0], offered[-1]])), index)

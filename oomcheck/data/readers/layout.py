@@ -68,7 +68,7 @@ def is_spaced(lines: Sequence[str], delimiter: str) -> bool:
 
 
 def find_layout(source: LengthFile, lines: Sequence[str]) -> FileLayout:
-    """What `data.delimiter` and `data.header` say, and for the rest what the lines show."""
+    """The layout that `data.delimiter` and `data.header` give, with the rest worked out from the lines."""
     lines = [line[:_LONGEST_SNIFFED] for line in lines[: _MOST_TITLE_LINES + _COMPARED_LINES]]
     delimiters = [source.data.delimiter] if source.data.delimiter else _DELIMITERS
     tables = {mark: [split(line, mark, quoting=source.data.quoting) for line in lines] for mark in delimiters}
@@ -77,7 +77,10 @@ def find_layout(source: LengthFile, lines: Sequence[str]) -> FileLayout:
 
 
 def _by_names(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> FileLayout | None:
-    """The header is the first line that names the wanted columns and is as wide as the lines below it."""
+    """The layout whose header is the first line that names the wanted columns and is as wide as the lines below.
+
+    None if no line names them.
+    """
     found = []
     for rank, (delimiter, rows) in enumerate(tables.items()):
         for at, row in enumerate(rows[:_MOST_TITLE_LINES]):
@@ -104,7 +107,10 @@ def _by_names(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> 
 
 
 def _with_one_name(layout: FileLayout, lines: list[str], tables: dict[str, Rows]) -> FileLayout:
-    """The header of R's table of one column has no delimiter, so only the rows show it."""
+    """The layout with a delimiter and row names, if the file is R's table of one column.
+
+    Such a header has no delimiter, so only the rows show it.
+    """
     for delimiter, rows in tables.items():
         below = rows[layout.start : layout.start + _COMPARED_LINES]
         if _has_row_names(delimiter, lines[layout.start - 1 :], 1, below):
@@ -146,7 +152,7 @@ def _numbers_are_names(source: LengthFile, delimiter: str, first: list[str]) -> 
 
 
 def _by_shape(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> FileLayout:
-    """For a file in which no line names the wanted columns."""
+    """The layout of a file in which no line names the wanted columns, from what its rows look like."""
     delimiter, width = _delimiter_and_width(source, lines, tables)
     rows, header = tables.get(delimiter) or [[line] for line in lines], source.data.header
     numbered = FileLayout(delimiter, [str(place) for place in range(width)], _title_lines(lines, rows), False)
@@ -170,7 +176,10 @@ def _by_shape(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> 
 
 
 def _delimiter_and_width(source: LengthFile, lines: list[str], tables: dict[str, Rows]) -> tuple[str, int]:
-    """The delimiter that gives the most lines one width. A comma or a semicolon in a sentence is none."""
+    """The delimiter that gives the most lines one width, and that width.
+
+    A comma or a semicolon in a sentence is no delimiter.
+    """
     found = []
     for delimiter, rows in tables.items():
         bare = [split(line, delimiter, quoting=False) for line in lines]
@@ -194,7 +203,7 @@ def _delimiter_and_width(source: LengthFile, lines: list[str], tables: dict[str,
 
 
 def _title_lines(lines: list[str], rows: Rows) -> int:
-    """The lines at the top that are Excel's `sep=;`, or words with only empty cells beside them."""
+    """How many lines at the top are Excel's `sep=;`, or words with only empty cells beside them."""
 
     def is_title(line: str, row: list[str]) -> bool:
         alone = len(row) > 1 and len(_trimmed(row)) == 1

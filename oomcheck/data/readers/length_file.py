@@ -87,7 +87,7 @@ def shown(cell: Any) -> str:
 
 
 def chunked(rows: Iterable[Sequence[Any]]) -> Iterator[Chunk]:
-    """From rows of a line number, an id and the wanted cells."""
+    """Groups rows into chunks. Each row is a line number, an id and the wanted cells."""
     rows = iter(rows)
     while block := list(itertools.islice(rows, CHUNK_ROWS)):
         lines, ids, *cells = zip(*block, strict=True)

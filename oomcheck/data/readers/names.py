@@ -28,18 +28,19 @@ _PER_SECOND = {
 
 
 def plain(name: str) -> str:
-    """Without letter case, spaces and punctuation."""
+    """The name without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name[:200].casefold())
 
 
 def find(names: Sequence[str], column: str) -> int | None:
-    """The place of a name, written exactly so or else in any style."""
+    """The place of `column` among the names, written exactly so or else in any style."""
     if column in names:
         return names.index(column)
     return first_of(names, [plain(column)]) if plain(column) else None
 
 
 def first_of(names: Sequence[str], choices: Sequence[str]) -> int | None:
+    """The place among `names` of the first of `choices` that is there. The choices are in `plain` form."""
     plains = [plain(name) for name in names]
     return next((plains.index(choice) for choice in choices if choice in plains), None)
 
@@ -76,7 +77,7 @@ def no_column(source: LengthFile, names: Sequence[str], index: int) -> InputErro
 
 
 def check_one_column(source: LengthFile) -> None:
-    """A file of bare numbers answers to any name, but only to one."""
+    """Refuses dims that name different columns, since a file of bare numbers answers to any name but only to one."""
     for wanted in source.wanted:
         if plain(wanted.column) != plain(source.wanted[0].column):
             problem = f"{os.path.basename(source.path)} has only one column"

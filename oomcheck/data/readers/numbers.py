@@ -17,7 +17,7 @@ _LONGEST = 400
 
 
 def parse_number(text: str, decimal: str | None = None) -> float | None:
-    """None if it is not a number. `decimal` is the file's decimal mark, which settles what `1,234` means."""
+    """The number in `text`, or None. `decimal` is the file's decimal mark, which settles what `1,234` means."""
     text = _bare(text)
     marks = _possible_marks(text)
     if not marks:
@@ -34,7 +34,10 @@ def is_number(text: str) -> bool:
 
 
 def decimal_mark(column: Sequence[str], others: Iterable[str] = (), semicolons: bool = False) -> str | None:
-    """From the first cells of a column and, if they leave it open, from those of the file's other columns."""
+    """A column's decimal mark, or None if it cannot be told.
+
+    It is taken from the column's first cells and, if they leave it open, from those of the file's other columns.
+    """
     cells = [_bare(cell) for cell in column]
     if shown := _shown_marks(cells):
         return shown.pop() if len(shown) == 1 else None
@@ -51,6 +54,7 @@ def decimal_mark(column: Sequence[str], others: Iterable[str] = (), semicolons: 
 
 
 def _shown_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of the cells that can be read in only one way."""
     return {marks[0] for marks in map(_possible_marks, cells) if len(marks) == 1}
 
 

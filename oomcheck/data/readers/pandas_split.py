@@ -9,7 +9,7 @@ _KEYS = ("columns", "index", "data", "index_names", "column_names")
 
 
 def split_records(document: Document) -> Iterator[Record] | None:
-    """None for any other file."""
+    """The records of a document in pandas' `split` form, or None for any other file."""
     if document.peek() != "{" or '"columns"' not in document.text:
         return None
     parts: dict[str, Any] = {}

@@ -86,6 +86,7 @@ class TableLines:
             return self._over_lines(text)
 
     def _over_lines(self, first: str) -> tuple[list[str] | None, list[Line]]:
+        """The cells of a row that goes on past its first line, or None if it is not CSV; and the further lines read."""
         further: list[Line] = []
 
         def texts() -> Iterator[str]:

@@ -20,6 +20,7 @@ _OTHER_KINDS = {b"PK\x03\x04": "a zip or Excel file", b"\xd0\xcf\x11\xe0": "an E
 
 
 def byte_blocks(path: str) -> Iterator[bytes]:
+    """The file's bytes in pieces, unpacked if it is gzip, bzip2 or xz."""
     with open(path, "rb") as raw:
         start = raw.peek(8)
         opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), None)
@@ -92,6 +93,7 @@ def _check_size(path: str, unpacked: int, packed: int) -> None:
 
 
 def _encoding(path: str, start: bytes) -> str:
+    """The encoding of a file that starts with these bytes. Raises InputError if it is not text."""
     for magic, kind in _OTHER_KINDS.items():
         if start.startswith(magic):
             raise InputError(f"it is {kind}, which cannot be read", "Unpack it, or save it as CSV.", file=path)

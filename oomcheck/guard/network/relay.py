@@ -41,6 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Any
 
     def do_GET(self, data: bytes | None = None) -> None:
+        """Answers from what is remembered, or else from the hub. `data` is the body of a POST that only reads."""
         relay: Relay = self.server
         if not self.path.startswith("/"):  # Joined to the endpoint, anything else could name another host.
             self._refuse(HTTPStatus.FORBIDDEN, "oomcheck passes on only requests for the model hub.")
@@ -80,6 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             os.unlink(body_file)
 
     def do_POST(self) -> None:
+        """Passes on a POST that only reads, and refuses every other request that sends something."""
         length = self.headers.get("Content-Length", "")
         left = int(length) if length.isdecimal() else 0
         if self.command == "POST" and hub.only_reads(self.path) and left <= _LONGEST_QUESTION:
