@@ -200,6 +200,8 @@ def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **options
 
 
 def install() -> None:
+    # A score that cannot be known is saved as a call of its plain type, which `weights_only` would refuse.
+    torch.serialization.add_safe_globals([float, int])
     wrap(torch, "load", _load)
     wrap(torch._utils, "_rebuild_tensor", _rebuild)
     wrap(torch._utils, "_rebuild_tensor_v3", _rebuild_with_dtype)

@@ -14,8 +14,9 @@ import torch
 from torch import nn
 
 from oomcheck.cuda.rules import TORCH
-from oomcheck.integrations.no_weights import NoWeights, no_weights
+from oomcheck.integrations.no_weights import NoWeights, Renamed, no_weights
 from oomcheck.meta.values.marking import marked, wants_marks
+from oomcheck.meta.state import slot
 from oomcheck.patching import patch, patch_on_import, patch_present, wrap
 from oomcheck.tracing.annotator import annotator
 
@@ -26,6 +27,8 @@ def _load_state_dict(
     """Loads a state dict only with `assign`, which replaces the weights. Copying into them allocates nothing."""
     if isinstance(state_dict, NoWeights):
         state_dict.stand_for(module)
+    elif not state_dict and slot.tracing and (source := slot.tracing.part(Renamed).source()) is not None:
+        source.stand_for(module)
     elif assign:
         original(module, state_dict, strict=False, assign=True)
     return nn.modules.module._IncompatibleKeys([], [])

@@ -35,9 +35,15 @@ def raising_side(check: str) -> bool:
 def has_no_code(branch: str, outcome: bool) -> bool:
     """Whether this side is the missing `else` of an `if` on a single comparison, whose other side skips nothing."""
     node = _statement_at(line_of(branch))
-    if outcome or not isinstance(node, ast.If) or not isinstance(node.test, ast.Compare) or node.orelse:
-        return False
-    return not any(isinstance(each, ast.Return | ast.Continue | ast.Break | ast.Raise) for each in ast.walk(node))
+    is_bare = isinstance(node, ast.If) and isinstance(node.test, ast.Compare) and not node.orelse
+    return is_bare and not outcome and not leaves(branch)
+
+
+def leaves(branch: str) -> bool:
+    """Whether a side of the branch leaves its loop, its iteration or its function."""
+    node = _statement_at(line_of(branch))
+    exits = ast.Return | ast.Continue | ast.Break | ast.Raise
+    return node is not None and any(isinstance(each, exits) for each in ast.walk(node))
 
 
 def only_makes_text(branch: str) -> bool:
@@ -68,10 +74,12 @@ def _formats(node: ast.expr | None) -> bool:
 
 
 def _builds_up(statement: ast.AST) -> bool:
-    """Whether a statement is a further test, or sets a variable from its own value."""
+    """Whether a statement is a further test, sets a variable from its own value, or lengthens a list."""
     if isinstance(statement, ast.Assign):
         read = set(map(ast.unparse, ast.walk(statement.value)))
         return any(ast.unparse(target) in read for target in statement.targets)
+    if isinstance(statement, ast.Attribute):
+        return statement.attr in ("append", "extend")
     return isinstance(statement, ast.If | ast.AugAssign)
 
 

@@ -101,4 +101,4 @@ class ScriptListener(Listener):
     def _loop_ends(self, loop: RunningLoop, is_exhausted: bool) -> None:
         self._jumper.end(loop)
         if loop.steps_at_turn is not None and self._observer.updates > loop.updates_at_start:
-            self._steering.loop_ends(is_exhausted=is_exhausted)
+            self._steering.loop_ends(loop.updates_at_start, is_exhausted=is_exhausted)

@@ -17,7 +17,9 @@ from oomcheck.tracing.long_loops.passes import with_short_loops
 from oomcheck.tracing.single_pass import Choices, FailedPass, Pass
 
 _LINES_KEPT = 200
-_MOST_RETRACES, _MOST_RUNS = 3, 4
+_MOST_RETRACES = 3
+_MOST_RUNS = 6
+"""Each of a script's early stops takes a run to put off, as those by patience, by a target and by the clock do."""
 _SAME_PEAK = 0.001
 """Of two runs whose peaks are so close, the longer one is reported, unless it has no end."""
 

@@ -61,7 +61,7 @@ class Plateaus:
             return value
         before, now = self._latest.get(test), _Visit([left, value], self._unknowns.guess_count)
         self._latest[test] = now
-        return _Tied(value) if before and self._unknowns.marks_numbers and _is_plateau(before, now) else value
+        return _Tied(value) if before and _is_plateau(before, now) else value
 
 
 def _is_plateau(before: _Visit, now: _Visit) -> bool:

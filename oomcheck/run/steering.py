@@ -1,7 +1,7 @@
 """Decides the branches that a script's own loop makes on values which cannot be known, the time of day among them.
 
-A branch takes the side that the made-up value gives it, except once, when it takes the other. If training ends right
-after one, another pass holds that branch to its other side, so that the whole run is seen as well as its early end.
+A branch takes the side that the made-up value gives it, except once, when it takes the other. If a training loop ends
+early after one, another pass holds that branch to its other side, so that the whole run is seen as well as that end.
 So it does where taking the other side once may not show all that this leads to.
 """
 
@@ -11,7 +11,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from oomcheck.guesses import Guess, stated
 from oomcheck.locations import is_users
@@ -20,7 +20,7 @@ from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.values.choices import line_of
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger
 from oomcheck.patching import patch
-from oomcheck.run.branch_sources import has_no_code, is_check, may_do_more_later, only_makes_text, raising_side
+from oomcheck.run.branch_sources import has_no_code, is_check, leaves, may_do_more_later, only_makes_text, raising_side
 
 _WARM_UP = 2
 """After so many updates the optimizer has its state."""
@@ -30,46 +30,72 @@ _TICK = 1e-6
 
 @dataclass
 class _Branch:
+    first_at: int
+    """The updates before its first visit."""
     outcomes: set[bool] = field(default_factory=set)
     visits: int = 0
     turned_to: bool | None = None
+
+
+class _Visit(NamedTuple):
+    outcome: bool
+    updates: int
+    backward_passes: int
+    was_turned: bool
 
 
 class Steering:
     def __init__(self, tracing: Tracing, held: Mapping[str, bool], updates: Callable[[], int]) -> None:
         self._tracing, self._held, self._updates = tracing, held, updates
         self._branches: dict[str, _Branch] = {}
-        self._recent: dict[str, bool] = {}
-        """The outcomes since the latest backward pass, the latest last."""
+        self._visits: dict[str, _Visit] = {}
+        """The latest visit of each branch, the latest of all last."""
+        self._before_an_end: dict[str, _Visit] = {}
+        """The visits that may have ended a training loop early."""
+        self._backward_passes = 0
         self._is_released = self._ran_out = False
         self.turned: tuple[str, bool] | None = None
         """The latest branch that was made to take its other side, until training has gone on for a while."""
         self._turned_at = 0
 
     def decide(self, name: str, usual: bool) -> bool:
-        """The side that a branch takes this time. `usual` is the side that the made-up value gives."""
+        """The outcome of a branch for which the made-up values give `usual`."""
         if not self._tracing.started or self._tracing.decoding or not asked_by_user():
             return usual
-        branch, outcome = self._branches.setdefault(name, _Branch()), usual
+        branch, outcome, updates = self._branches.setdefault(name, _Branch(self._updates())), usual, self._updates()
         branch.visits += 1
-        if name in self._held:
-            outcome = self._held[name] != (self._is_released and not is_check(name))
-        elif branch.visits > 1 and branch.turned_to is None and self._updates() >= _WARM_UP and not is_check(name):
+        is_due = branch.visits > 1 and branch.turned_to is None and updates >= _WARM_UP
+        if turns := is_due and name not in self._held and not is_check(name):
             outcome = branch.turned_to = not usual
-            self.turned, self._turned_at = (name, outcome), self._updates()
+            self.turned, self._turned_at = (name, outcome), updates
+        elif name in self._held:
+            outcome = self._held[name] != (self._is_released and not is_check(name))
         branch.outcomes.add(outcome)
-        self._recent.pop(name, None)
-        self._recent[name], self._ran_out = outcome, False
+        self._visits.pop(name, None)
+        self._visits[name], self._ran_out = _Visit(outcome, updates, self._backward_passes, turns), False
         return outcome
 
     def training_goes_on(self) -> None:
-        self._recent.clear()
+        self._backward_passes += 1
         if self._updates() > self._turned_at + 1:
             self.turned = None
 
-    def loop_ends(self, *, is_exhausted: bool) -> None:
-        """A loop that held steps has ended. If the outermost ran out of items, nothing stopped the training early."""
+    def loop_ends(self, updates_at_start: int, *, is_exhausted: bool) -> None:
+        """Takes the end of a loop that trained. Unless it ran out of items, a branch inside it may have ended it."""
         self._ran_out = is_exhausted
+        for name, visit in self._visits.items():
+            if not is_exhausted and visit.updates > updates_at_start and (self._is_recent(name) or self._is_rare(name)):
+                self._before_an_end.pop(name, None)
+                self._before_an_end[name] = visit
+
+    def _is_recent(self, name: str) -> bool:
+        """Whether the branch was decided since the latest backward pass."""
+        return self._visits[name].backward_passes == self._backward_passes
+
+    def _is_rare(self, name: str) -> bool:
+        """Whether the branch is decided only now and then, as after an evaluation. Its stop may come steps later."""
+        branch = self._branches[name]
+        return 0 < 2 * (branch.visits - 1) <= self._visits[name].updates - branch.first_at
 
     def release(self) -> None:
         """Lets each held branch take the side that ends the run."""
@@ -77,32 +103,41 @@ class Steering:
 
     @property
     def latest(self) -> tuple[str, bool] | None:
-        return next(reversed(self._recent.items()), None)
+        """The latest branch with its outcome, if training has not gone on since."""
+        name = next(reversed(self._visits), None)
+        return (name, self._visits[name].outcome) if name and self._is_recent(name) else None
+
+    def _stops(self) -> dict[str, _Visit]:
+        """The visits that may have ended a training early, or the run itself, the latest last."""
+        last = {name: visit for name, visit in self._visits.items() if self._is_recent(name) and not self._ran_out}
+        return {name: visit for name, visit in self._before_an_end.items() if name not in last} | last
 
     def to_hold(self) -> dict[str, bool]:
         """The sides that another pass should take throughout: to put an early end off, or because they never ran."""
+        names = [name for name in self._branches if name not in self._held and not only_makes_text(name)]
+        stops = {name: visit for name, visit in self._stops().items() if name in names and not is_check(name)}
+        for name, visit in list(stops.items())[-1:]:
+            if visit.was_turned or leaves(name):  # it is to blame, and the other sides of the rest may stop the run too
+                return {name: not visit.outcome}
         wanted = {}
-        for name, branch in self._branches.items():
-            if name in self._held or only_makes_text(name):
-                continue
+        for name, outcomes in ((name, self._branches[name].outcomes) for name in names):
             if is_check(name):
-                if raising_side(name) in branch.outcomes:  # the script caught that, as it does an early stop
+                if raising_side(name) in outcomes:  # the script caught that, as it does an early stop
                     wanted[name] = not raising_side(name)
-            elif name in self._recent and not self._ran_out:
-                wanted[name] = not self._recent[name]
-            elif len(branch.outcomes) == 1 and not has_no_code(name, other := True not in branch.outcomes):
+            elif name in stops:
+                wanted[name] = not stops[name].outcome
+            elif len(outcomes) == 1 and not has_no_code(name, other := True not in outcomes):
                 wanted[name] = other
         return wanted
 
     def to_repeat(self) -> dict[str, bool]:
         """The sides that were taken once, and that another pass should take each time."""
+        stops = self._stops()
         turned = ((name, each.turned_to) for name, each in self._branches.items() if each.turned_to is not None)
         return {
             name: side
             for name, side in turned
-            if (self._ran_out or name not in self._recent)
-            and may_do_more_later(name, side)
-            and not only_makes_text(name)
+            if name not in stops and may_do_more_later(name, side) and not only_makes_text(name)
         }
 
     def guesses(self) -> Iterator[Guess]:

@@ -18,7 +18,8 @@ def convert(function: Callable[[Any], Any], value: Any) -> Any:
     """Runs `float(value)` or `int(value)` for the user's code, and keeps an unknown or symbolic number so."""
     if slot.tracing is None:
         return function(value)
-    if function is float and type(value) is Tensor and is_meta(value) and value.is_floating_point():
+    is_traced = type(value) is Tensor and is_meta(value)
+    if is_traced and (slot.tracing.is_steered or (function is float and value.is_floating_point())):
         value = value.item()
     if function is int and type(value) in (UnknownFloat, UnknownInteger):
         return truncated(value) if type(value) is UnknownFloat else value

@@ -23,7 +23,10 @@ class UnknownArray(np.ndarray):
     """NumPy gives this class to what is computed from it. The numbers that the user's code reads are unknown."""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = True, /) -> Any:
-        return array.view(np.ndarray)[()] if return_scalar and not array.ndim else array.view(UnknownArray)
+        if array.ndim or not return_scalar:
+            return array.view(UnknownArray)
+        scalar = array.view(np.ndarray)[()]
+        return marked(scalar) if wants_marks() else scalar
 
     def __iter__(self) -> Iterator[Any]:
         return iter(_read(list, self)) if self.ndim == 1 else super().__iter__()
