@@ -46,6 +46,24 @@ def _distributed(zero: dict[str, Any]) -> dict[str, Any]:
     return {**keys, "max_live_parameters": live, "offload_parameters": offloads("offload_param")}
 
 
+def _batch(given: dict[str, Any], ranks: Any) -> tuple[Any, Any]:
+    """A card's batch size and the accumulation, each `auto` if the file leaves it open.
+
+    One that is missing follows from `train_batch_size`, as in `_set_batch_related_parameters` in DeepSpeed's config.py.
+    """
+    size, steps = given.get("train_micro_batch_size_per_gpu"), given.get("gradient_accumulation_steps")
+    total = given.get("train_batch_size")
+    if _are_counts(total, ranks, steps or 1) and size is None:
+        size = total // ranks // (steps or 1)
+    elif _are_counts(total, ranks, size) and steps is None:
+        steps = total // ranks // size
+    return _AUTO if size is None else size, _AUTO if steps is None else steps
+
+
+def _are_counts(*values: Any) -> bool:
+    return all(type(each) is int and each > 0 for each in values)
+
+
 def with_deepspeed_file(config: dict[str, Any]) -> dict[str, Any]:
     """The config with the keys that its DeepSpeed file implies, if it names such a file.
 
@@ -57,9 +75,9 @@ def with_deepspeed_file(config: dict[str, Any]) -> dict[str, Any]:
     given = read(path)
     halves = [name for name in ("bf16", "fp16") if _section(given, name).get("enabled") is True]
     training: dict[str, Any] = {"precision": halves[0]} if halves else {}
-    if (steps := given.get("gradient_accumulation_steps", _AUTO)) != _AUTO:
+    size, steps = _batch(given, config["distributed"].get("world_size"))
+    if steps != _AUTO:
         training["gradient_accumulation"] = steps
-    size = given.get("train_micro_batch_size_per_gpu", _AUTO)
     return {
         **({} if size == _AUTO else {"batch_size": size}),
         **config,

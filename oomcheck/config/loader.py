@@ -10,7 +10,7 @@ from oomcheck.config import foreign, yaml_reader
 from oomcheck.config.checks import check_settings
 from oomcheck.config.deepspeed_file import with_deepspeed_file
 from oomcheck.config.limits import MAX_BASES
-from oomcheck.config.machine import with_machine
+from oomcheck.config.machine import card_in, with_machine
 from oomcheck.config.normalize import normalize
 from oomcheck.config.optimizer_names import from_trainer_name
 from oomcheck.config.paths import missing_file, nearest_path
@@ -107,6 +107,9 @@ def _build(tree: ConfigTree, path: Path | None, overrides: Mapping[str, Any]) ->
     tree = drop_nulls(tree)
     for key, value in {**_card_replaced(tree, overrides), **overrides}.items():
         tree = drop_nulls(assign(tree, key, from_python(value, KeySource(Path.cwd()), key)))
+    if overrides.get("gpu.count") and isinstance(name := tree.nearest("gpu.name").value, str):
+        # That wins over the count in a name such as `8xh100`.
+        tree = assign(tree, "gpu.name", from_python(card_in(name), KeySource(Path.cwd()), "gpu.name"))
     try:
         keys = with_deepspeed_file(normalize(tree))
         folder = keys.get("folder") or str(tree.nearest("command").origin.folder.absolute())
@@ -126,7 +129,9 @@ def _card_replaced(tree: ConfigTree, overrides: Mapping[str, Any]) -> dict[str, 
     gpu = tree.value.get("gpu")
     if "gpu.name" not in overrides or gpu is None or not isinstance(gpu.value, dict):
         return {}
-    if not gpu.value.keys() & {"capability", "multiprocessors"}:
+    named = gpu.value["name"].value if "name" in gpu.value else overrides["gpu.name"]
+    is_the_same = card_in(named).lower() == card_in(overrides["gpu.name"]).lower()
+    if is_the_same and not gpu.value.keys() & {"capability", "multiprocessors"}:
         return {}
     return dict.fromkeys(f"gpu.{key}" for key in ("memory", "capability", "multiprocessors") if key in gpu.value)
 

@@ -11,6 +11,11 @@ from oomcheck.errors import InputError
 _COUNTED_NAME = re.compile(r"\s*(\d+)\s*[x×]\s*(\S.*)", re.IGNORECASE)
 
 
+def card_in(name: object) -> str:
+    """The card that a name such as `8xh100` gives, without their number."""
+    return counted[2] if (counted := _COUNTED_NAME.fullmatch(str(name))) else str(name)
+
+
 def with_machine(keys: dict[str, Any], folder: str) -> dict[str, Any]:
     """The keys with what a name such as `8xh100` and a Slurm job say of the machine.
 

@@ -29,6 +29,7 @@ def chance_of_failure(
     fails: Callable[[Columns], np.ndarray],
     world_size: int = 1,
     max_steps: int | None = None,
+    accumulation: int = 1,
 ) -> Chance:
     """The chance of at least one failing batch on any rank in `data.epochs`, from epochs in other, seeded orders.
 
@@ -40,9 +41,10 @@ def chance_of_failure(
     while len(trials) < _FEWEST_TRIALS or (
         len(trials) < _MOST_TRIALS and rows < _MOST_BATCHES and len(trials) * len(samples) < _MOST_SAMPLES
     ):
-        trials.append(
-            samples.shapes(epoch_batches(samples, data, batch_size, world_size, len(trials), shuffle=shuffle))
+        groups = epoch_batches(
+            samples, data, batch_size, world_size, len(trials), shuffle=shuffle, accumulation=accumulation
         )
+        trials.append(samples.shapes(groups))
         rows += len(trials[-1]["batch"])
     failing = np.asarray(fails({name: np.concatenate([trial[name] for trial in trials]) for name in trials[0]}), bool)
     by_epoch = np.split(failing, np.cumsum([len(trial["batch"]) for trial in trials])[:-1])

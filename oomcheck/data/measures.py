@@ -71,6 +71,8 @@ def _value(source: LengthFile, wanted: Wanted, cell: Any, decimal: str | None) -
     """The length that one cell gives: its number, or the count of its items."""
     if cell is None:
         raise InputError("is missing", NEVER_SKIPPED)
+    while isinstance(cell, list) and len(cell) == 1 and isinstance(cell[0], list):
+        cell = cell[0]  # a batch of one, as a tokenizer's `return_tensors` gives, or a single channel
     if isinstance(cell, list) and not (cell and isinstance(cell[0], str | dict)):
         return len(cell)
     if turns := turns_in(cell):

@@ -13,6 +13,8 @@ from oomcheck.data.tokens import TokenCounter
 from oomcheck.errors import InputError
 
 _PART_OF_A_CHAT = ("system", "tools")
+_MEDIA = ("image", "images", "video", "videos", "audio", "audios")
+"""Columns beside the turns that name the files for which a placeholder such as `<image>` stands."""
 
 
 @dataclass
@@ -112,7 +114,7 @@ class TextMeasure:
         if self._dim.adds:
             return
         key = self._dim.key
-        if conversation.has_media:
+        if conversation.has_media or not self._source.filled_columns.isdisjoint(_MEDIA):
             self._source.doubt(
                 f"Turns of `{self._dim.column}` hold images or other media, whose tokens are not counted.",
                 f"Set `{key}.add` to the most that they take in a sample.",

@@ -15,8 +15,8 @@ from torch import nn
 
 from oomcheck.cuda.rules import TORCH
 from oomcheck.integrations.no_weights import NoWeights, Renamed, no_weights
-from oomcheck.meta.values.marking import marked, wants_marks
 from oomcheck.meta.state import slot
+from oomcheck.meta.values.marking import marked, wants_marks
 from oomcheck.patching import patch, patch_on_import, patch_present, wrap
 from oomcheck.tracing.annotator import annotator
 

@@ -77,3 +77,14 @@ def test_columns_by_number_and_a_delimiter_by_name(write):
     data = {"file": str(write("a\tb\tc\n", "list.txt")), "delimiter": "tab"}
     settings = load_config({**JOB, "dims": {"n": {"column": [0, "x"], "longest_of": [1, 2]}}, "data": data}).settings
     assert (settings.dims["n"].columns, settings.data.delimiter) == (["0", "x", "1", "2"], "\t")
+
+
+@pytest.mark.parametrize(("name", "memory"), [("t4", None), ("8xA100-80GB", 79 * 2**30)])
+def test_the_memory_of_one_card_is_not_taken_for_another(name, memory):
+    config = load_config({**JOB, "gpu": {"name": "a100-80gb", "memory": "79GiB"}})
+    assert config.with_overrides({"gpu.name": name}).settings.gpu.memory == memory
+
+
+def test_a_count_that_is_set_wins_over_the_one_in_a_name():
+    gpu = load_config({"command": "true"}, {"gpu.name": "8xh100"}).with_overrides({"gpu.count": 16}).settings.gpu
+    assert (gpu.name, gpu.count) == ("h100", 16)

@@ -177,3 +177,8 @@ def test_columns_of_numbers_are_added(read, write):
     path = write("a.csv", "a,b,c\n10,20,5\n1,2,70\n")
     assert lengths(read(path, ["a", "b"])) == [30, 3]
     assert lengths(read(path, "a", longest_of=["b", "c"])) == [30, 71]
+
+
+def test_a_column_of_images_beside_the_turns_is_a_doubt(read, write):
+    row = {"image": "a.jpg", "conversations": [{"from": "human", "value": "<image> what is this"}]}
+    assert "images" in str(read(write("a.jsonl", lines(row)), "conversations", measure="words").doubts[0])

@@ -250,3 +250,13 @@ def test_a_dim_from_another_file_is_matched_by_id(write):
 @pytest.mark.parametrize("name", ["plain.csv", "lengths.txt", "utt2dur", "nemo.json", "keyed.json", "fairseq.tsv"])
 def test_a_file_gives_the_count_when_no_dim_varies(name, write):
     assert len(load_samples({"n": 5}, DataSettings(file=str(write(name, TEXT_FILES[name]))))) == len(ROWS)
+
+
+def test_tokens_that_were_saved_as_a_batch_of_one_are_counted(read, write, tmp_path):
+    pyarrow = pytest.importorskip("pyarrow")
+    from pyarrow import parquet
+
+    rows = [{"input_ids": [[7] * count]} for count in (5, 512)]
+    parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    for path in (tmp_path / "a.parquet", write("a.jsonl", "\n".join(map(json.dumps, rows)))):
+        assert read(path, "input_ids").lengths["n"].tolist() == [5, 512]

@@ -91,6 +91,25 @@ def test_a_deepspeed_file_gives_the_keys_that_the_config_lacks(tmp_path):
         load_config({**job, **deepspeed_job(tmp_path, stage=0)})
 
 
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"gradient_accumulation_steps": 4}, {"train_micro_batch_size_per_gpu": 2}],
+    ids=["alone", "steps", "size"],
+)
+def test_a_deepspeed_file_with_a_total_batch_is_read_as_deepspeed_reads_it(tmp_path, given):
+    config = pytest.importorskip("deepspeed.runtime.config")
+    names = "train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"
+    given = {"train_batch_size": 256, "zero_optimization": {"stage": 2}, **given}
+    real = SimpleNamespace(world_size=8, **{name: given.get(name) for name in names})
+    config.DeepSpeedConfig._set_batch_related_parameters(real)
+    (tmp_path / "ds.json").write_text(json.dumps(given))
+    ranks = {"deepspeed": str(tmp_path / "ds.json"), "world_size": 8}
+    job = {"model": {"huggingface": "gpt2", "task": "causal-lm"}, "dims": {"tokens": 8}, "distributed": ranks}
+    settings = load_config(job).settings
+    assert settings.batch_size == real.train_micro_batch_size_per_gpu
+    assert settings.training.gradient_accumulation == real.gradient_accumulation_steps
+
+
 def test_an_automatic_bucket_is_the_hidden_size_squared(llama, tmp_path):
     job = deepspeed_job(tmp_path, stage=2, reduce_bucket_size="auto")
     assert assumes(llama(job, by_rules=True), f"{2048**2:,} elements")

@@ -115,3 +115,14 @@ def test_a_script_whose_default_device_is_the_card_can_save(check_script):
         torch.save({"model": model.state_dict(), "count": torch.arange(4).tolist()}, "last.pt")
     """
     assert check_script(code).verdict == "fits"
+
+
+def test_a_missing_checkpoint_on_the_card_counts_though_its_keys_are_renamed(check_script):
+    code = """
+        large = nn.Linear(8192, 8192).cuda()
+        saved = torch.load("absent.pt", map_location="cuda")
+        large.load_state_dict({})
+        train(torch.zeros(8, 64))
+    """
+    renamed = check_script(code.format("{key.removeprefix('module.'): each for key, each in saved.items()}"))
+    assert renamed.peak_allocated_bytes == check_script(code.format("saved")).peak_allocated_bytes > 2 * 4 * 8192**2

@@ -118,15 +118,22 @@ def _holds_words(kind: Any) -> bool:
     )
 
 
+def _is_list(kind: Any) -> bool:
+    from pyarrow import types
+
+    return any(is_kind(kind) for is_kind in (types.is_list, types.is_large_list, types.is_fixed_size_list))
+
+
 def _cells(source: LengthFile, index: int, column: Any) -> Any:
     """A column's cells: an array of numbers or of list lengths where that will do, and otherwise Python values."""
     from pyarrow import compute, types
 
     column = getattr(column, "storage", column)
     kind, wanted = column.type, source.wanted[index]
-    listed = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
-    if listed and not wanted.is_text and not _holds_words(kind.value_type):
-        return compute.list_value_length(column).to_numpy(zero_copy_only=False)
+    if _is_list(kind) and not wanted.is_text and not _holds_words(kind.value_type):
+        lengths = compute.list_value_length(column).to_numpy(zero_copy_only=False)
+        is_wrapped = _is_list(kind.value_type) and (lengths == 1).all()  # as `measures.py` unwraps a cell
+        return _cells(source, index, compute.list_flatten(column)) if is_wrapped else lengths
     if (types.is_integer(kind) or types.is_floating(kind)) and not (wanted.measure or wanted.tokenizer):
         return column.to_numpy(zero_copy_only=False)
     return column.to_pylist()

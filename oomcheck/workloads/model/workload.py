@@ -157,7 +157,13 @@ class ModelWorkload(ConfiguredWorkload):
 
         settings = self.settings
         chance = chance_of_failure(
-            samples, data, settings.batch_size, fails, world_size(settings), settings.training.max_steps
+            samples,
+            data,
+            settings.batch_size,
+            fails,
+            world_size(settings),
+            settings.training.max_steps,
+            settings.training.gradient_accumulation,
         )
         seen = 1 / (chance.trials + 1) if stop.where.in_run else 0
         return chance._replace(estimate=max(chance.estimate, seen))
