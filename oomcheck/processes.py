@@ -18,3 +18,8 @@ def python_command(module: str, *arguments: str | int) -> list[str]:
 def cores() -> int:
     """The number of cores that this process may use, which in a cluster's job is less than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def visible_cards() -> list[str]:
+    """The cards that this process's `CUDA_VISIBLE_DEVICES` names."""
+    return [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]

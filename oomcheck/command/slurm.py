@@ -21,6 +21,8 @@ _IGNORED = (
     "--mail-type --mail-user --open-mode --reservation --signal --threads-per-core --time-min --tmp"
 )
 """Other flags whose value may be a word of its own."""
+MOST_TASKS = 16
+"""As many as the trainings of one command that are checked."""
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -31,7 +33,8 @@ class SlurmJob(NamedTuple):
 
     @property
     def nodes(self) -> int:
-        return _number(self.flags.nodes) or 1
+        tasks, each = _number(self.flags.ntasks), _number(self.flags.ntasks_per_node)
+        return _number(self.flags.nodes) or (-(-tasks // each) if tasks and each else 1)
 
     @property
     def tasks_per_node(self) -> int:
@@ -41,7 +44,8 @@ class SlurmJob(NamedTuple):
     def cards(self) -> tuple[str, int] | None:
         """The kind of card, or "" for any, and how many a node has. None if the job asks for no card."""
         flags = self.flags
-        generic = next((each[4:] or "1" for each in (flags.gres or "").split(",") if each.startswith("gpu")), None)
+        resources = (each.partition(":") for each in (flags.gres or "").split(","))
+        generic = next((rest or "1" for name, _, rest in resources if name == "gpu"), None)
         shares = (generic, 1), (flags.gpus_per_node, 1), (flags.gpus_per_task, self.tasks_per_node)
         for text, share in (*shares, (flags.gpus, 1 / self.nodes)):
             if text:
@@ -58,6 +62,18 @@ class SlurmJob(NamedTuple):
             if size := re.fullmatch(r"(\d+)([KMGT]?)B?", (text or "").upper()):
                 return int(size[1]) * _UNITS[size[2] or "M"] * share or None
         return None
+
+    @property
+    def array(self) -> list[int]:
+        """The tasks of a job array such as `0-6:2,9%4`, or none. Raises InputError if they are too many to check."""
+        parts = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", (self.flags.array or "").partition("%")[0])
+        spans = [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in parts]
+        if (count := sum(map(len, spans))) > MOST_TASKS:
+            raise bad_command(
+                f"The job is an array of {count:,} tasks, and {MOST_TASKS} at most are checked.",
+                "Name the heaviest, as in `sbatch --array=0,7 FILE`.",
+            )
+        return [task for span in spans for task in span]
 
     @property
     def variables(self) -> dict[str, str]:
@@ -77,7 +93,7 @@ class SlurmJob(NamedTuple):
             "TASKS_PER_NODE": f"{self.tasks_per_node}(x{self.nodes})" if self.nodes > 1 else self.tasks_per_node,
             "CPUS_PER_TASK": flags.cpus_per_task or 1,
             "JOB_NAME": flags.job_name or "job",
-            "ARRAY_TASK_ID": flags.array and _number(flags.array),
+            "CPUS_ON_NODE": self.tasks_per_node * (_number(flags.cpus_per_task) or 1),
         }
         return {f"SLURM_{name}": str(value) for name, value in variables.items() if value is not None}
 

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shlex
+import subprocess
 import sys
 from collections.abc import Callable
 
@@ -27,7 +28,7 @@ def acts_elsewhere(name: str) -> InputError:
 
 
 def _sbatch(words: list[str]) -> None:
-    """Runs the job's script here and at once, with Slurm's variables set."""
+    """Runs the job's script here and at once, with Slurm's variables set; for an array, once for each task."""
     job = slurm.read_job(words)
     if not (job.words or job.flags.wrap):
         raise bad_command("`sbatch` is given no script.", "Name the script after its flags.")
@@ -35,8 +36,17 @@ def _sbatch(words: list[str]) -> None:
     script = [os.path.abspath(job.words[0]), *job.words[1:]] if job.words else ["-c", job.flags.wrap]
     job = slurm.read_job(flags)
     os.environ.update(job.variables, SLURM_SUBMIT_DIR=os.getcwd(), **{_JOB_FLAGS: shlex.join(flags)})
+    if job.cards:
+        cards = ",".join(map(str, range(json.loads(os.environ[CARD])[2] or job.cards[1])))
+        os.environ.update(CUDA_VISIBLE_DEVICES=cards, SLURM_JOB_GPUS=cards)
     os.chdir(job.flags.chdir or ".")
-    os.execvp("bash", ["bash", *script])
+    if not (tasks := job.array):
+        os.execvp("bash", ["bash", *script])
+    for task in tasks:
+        about = {"ID": task, "COUNT": len(tasks), "MIN": min(tasks), "MAX": max(tasks)}
+        os.environ.update({f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in about.items()})
+        if status := subprocess.call(["bash", *script]):
+            sys.exit(status)
 
 
 def _srun(words: list[str]) -> None:

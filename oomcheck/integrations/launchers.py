@@ -12,6 +12,7 @@ from oomcheck.command.command import bad_command, every_card
 from oomcheck.command.targets import program_target
 from oomcheck.meta.state import slot
 from oomcheck.patching import patch_on_import, wrap_on_import
+from oomcheck.processes import visible_cards
 
 Start = Callable[[Sequence[str], Mapping[str, str]], None]
 _MEETING = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
@@ -25,8 +26,8 @@ def take_seat() -> None:
     ranks = int(variables.get("WORLD_SIZE") or variables.get("SLURM_STEP_NUM_TASKS") or 0)
     if tracing is None:
         return
-    if visible := variables.get("CUDA_VISIBLE_DEVICES", "").strip(","):
-        tracing.cards.count, tracing.cards.is_count_known = len(visible.split(",")), True
+    if visible := visible_cards():
+        tracing.cards.count, tracing.cards.is_count_known = len(visible[: tracing.cards.of_machine]), True
     elif not tracing.cards.is_count_known and (count := variables.get("SLURM_GPUS_ON_NODE")):
         tracing.cards.count, tracing.cards.is_count_known = int(count), True
     if not ranks:

@@ -1,6 +1,7 @@
 """What `from_pretrained` allocates when a `device_map` or a quantiser has it load straight onto the card."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
@@ -13,6 +14,18 @@ from oomcheck.tracing.annotator import annotator
 def _checkpoint_order(name: str) -> list[tuple[int, Any]]:
     """The key by which weights are loaded in turn, as transformers' `dot_natural_key`."""
     return [(0, int(part)) if part.isdigit() else (1, part) for part in name.split(".")]
+
+
+def nothing_amiss() -> dict[str, list[str]]:
+    """What `output_loading_info` gives for a checkpoint that suits its model."""
+    return {key: [] for key in ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")}
+
+
+def widen(model: nn.Module, names: Collection[str]) -> None:
+    """Casts to fp32 the weights whose paths hold one of these names."""
+    for path, weight in model.named_parameters():
+        if any(fnmatchcase(path, f"*{name}*") for name in names):
+            weight.data = weight.data.float()
 
 
 def load_onto_card(

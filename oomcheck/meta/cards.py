@@ -8,6 +8,17 @@ from torch import Tensor
 from oomcheck.meta.call_sites import current_line
 from oomcheck.meta.state import Tracing, slot
 from oomcheck.meta.storage import Device, is_meta, local_part, storage_of
+from oomcheck.processes import visible_cards
+
+
+def card_count() -> int:
+    """What `torch.cuda.device_count` gives."""
+    if slot.tracing is None:
+        return 1
+    cards = slot.tracing.cards
+    if cards.visible is None or not slot.tracing.recorder.most_ever_held:
+        cards.visible = len(visible_cards())
+    return min(cards.count, cards.visible or cards.count)
 
 
 def card_of(tensor: Tensor) -> int:

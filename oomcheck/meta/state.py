@@ -29,6 +29,10 @@ class Cards:
 
     count: int = 1
     is_count_known: bool = False
+    of_machine: int | None = None
+    """How many the machine has, if that is given."""
+    visible: int | None = None
+    """How many `CUDA_VISIBLE_DEVICES` names, which a script may set for itself until it first uses a card."""
     current: int = 0
     is_chosen: bool = False
     """Whether the job has set the current card."""

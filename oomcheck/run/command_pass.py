@@ -49,6 +49,7 @@ class CommandPass(ScriptPass):
         tracing.part(Dispatch).fakes_large_tensors = host_tensors.needs_no_values
         tracing.unknowns.bounds, tracing.unknowns.marks_numbers = dict(settings.bounds), choices.symbolic
         tracing.cards.count, tracing.cards.is_count_known = settings.gpu.count or 1, bool(settings.gpu.count)
+        tracing.cards.of_machine = settings.gpu.count
         self._loaders.samples = _BATCHES_FOR_STRUCTURE if settings.data else 0
         tracing.part(MissingFiles).are_raised = plan.raises_missing_files
         if plan.has_flash_attn:

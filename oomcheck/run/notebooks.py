@@ -23,13 +23,20 @@ def cells(path: str, main: ModuleType) -> Iterator[tuple[bytes, str]]:
     texts, shell = _code_cells(path), _shell(main)
     vars(main)[_SHOWN] = {}
     for number, text in enumerate(texts, 1):
-        text = _INSTALLS.sub(r"\1pass", text)
+        text = _INSTALLS.sub(_without_installs, text)
         text = _AROUND_PYTHON.sub(lambda found: "pass" if found[1] else found[2], text)
         blank = len(text) - len(text.lstrip("\n"))  # IPython drops such lines
         source = _keeping_last_value("\n" * blank + shell.transform_cell(text)).encode()
         with open(name := f"{path} cell {number}", "wb") as file:  # the guard keeps it in scratch
             file.write(source)
         yield source, name
+
+
+def _without_installs(line: re.Match[str]) -> str:
+    """What is left of a line that installs: the other commands that it chains, or else `pass`."""
+    commands = line[0].replace("\\\n", " ").lstrip()[1:].split("&&")
+    others = [each for each in commands if not _INSTALLS.match(f"!{each}")]
+    return f"{line[1]}!{' && '.join(others)}" if others else f"{line[1]}pass"
 
 
 def _code_cells(path: str) -> list[str]:

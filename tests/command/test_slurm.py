@@ -14,6 +14,7 @@ GIB = 2**30
         ("-N 2 --gpus=t4:8 --mem-per-gpu=10G", "", "t4", 4, 40 * GIB),
         ("--ntasks-per-node=2 --gpus-per-task=1 -c 4 --mem-per-cpu=1G", "", "auto", 2, 8 * GIB),
         ("--mail-type END\n#SBATCH --wckey speech\n#SBATCH --gres=gpu:4", "--mail-user me", "auto", 4, None),
+        ("--ntasks=4 --ntasks-per-node=2 --gpus=8", "", "auto", 4, None),
         ("--mem=0 --exclusive\ntrue\n#SBATCH --gres=gpu:4", "", "auto", None, None),
     ],
 )

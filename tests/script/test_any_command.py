@@ -153,3 +153,39 @@ def test_a_notebook_names_the_cell_and_line_that_fail(check_script, tmp_path):
 def test_a_notebook_may_start_the_training(check_script, tmp_path):
     (tmp_path / "a.ipynb").write_text(notebook("rows = 512", "!python train.py {rows}"))
     assert assumes(check_script(ROWS, command="a.ipynb"), "`train.py 512`")
+
+
+SPLIT = """
+nn.DataParallel(model)(torch.zeros(2**16, 64, device="cuda")).sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("first_line", "command", "gpu"),
+    [
+        ("import os; os.environ['CUDA_VISIBLE_DEVICES'] = '0'", "python train.py", "2xt4"),
+        ("", "CUDA_VISIBLE_DEVICES=0,1,2,3 python train.py", "1xt4"),
+    ],
+)
+def test_a_script_has_only_the_cards_that_are_there_and_visible(check_script, first_line, command, gpu):
+    start = f"{first_line}\nimport torch\nfrom torch import nn\nmodel = nn.Linear(64, 4096).cuda()"
+    found = check_script(SPLIT, start=start, command=command, gpu=gpu)
+    assert found.peak_allocated_bytes == check_script(SPLIT, start=start).peak_allocated_bytes
+
+
+def test_each_task_of_a_slurm_array_is_checked(check_script, tmp_path):
+    (tmp_path / "job.sh").write_text(
+        "#!/bin/bash\n#SBATCH --gres=gpumem:20g,gpu:2\n#SBATCH --array=0-2%1\n"
+        'test "$CUDA_VISIBLE_DEVICES" = 0,1 || exit 1\n'
+        "ROWS=(8 131072 16)\npython train.py ${ROWS[$SLURM_ARRAY_TASK_ID]}\n"
+    )
+    result = check_script("import sys\ntrain(torch.zeros(int(sys.argv[1]), 64))", command="sbatch job.sh")
+    assert (result.loop.trainings, result.peak_allocated_bytes > 2**30) == (3, True)
+    with pytest.raises(InputError, match="array of 100 tasks"):
+        check_script("", command="sbatch --array=1-100 job.sh")
+
+
+def test_a_notebook_runs_what_it_chains_to_an_install(check_script, tmp_path):
+    cell = {"cell_type": "code", "source": ["!pip install -q absent \\\n  more && python train.py"]}
+    (tmp_path / "run.ipynb").write_text(json.dumps({"cells": [cell]}))
+    assert check_script("train(torch.zeros(2**17, 64))", command="run.ipynb").peak_allocated_bytes > 2**30

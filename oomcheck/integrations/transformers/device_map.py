@@ -20,6 +20,11 @@ def spreads(device_map: Any) -> bool:
     return isinstance(device_map, str) and device_map in _STRATEGIES and torch.cuda.device_count() > 1
 
 
+def names_a_card(device_map: Any) -> bool:
+    """Whether a map that does not spread the model puts it on a card."""
+    return device_map is not None and str(only_card(device_map)) not in ("cpu", "meta")
+
+
 def only_card(device_map: Any) -> Any:
     """The device of a map that does not spread the model."""
     place = next(iter(device_map.values())) if isinstance(device_map, dict) else device_map

@@ -3,8 +3,8 @@
 import contextlib
 import copy
 import inspect
+import os
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from importlib import import_module
 from typing import Any
 
@@ -21,7 +21,6 @@ from oomcheck.patching import patch_on_import, wrap_on_import
 from oomcheck.releases import release_of
 from oomcheck.tracing.annotator import annotator
 
-_LOADING_INFO = ("missing_keys", "unexpected_keys", "mismatched_keys", "error_msgs")
 _HUB_OPTIONS = ("subfolder", "revision", "token", "cache_dir", "local_files_only", "trust_remote_code")
 _remote_code_allowed = [False]
 
@@ -90,15 +89,18 @@ def _as_dtype(dtype: Any) -> torch.dtype:
     return getattr(torch, dtype) if isinstance(dtype, str) else dtype
 
 
-def from_pretrained(cls: Any, name: Any, *args: Any, **options: Any) -> Any:
+def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *args: Any, **options: Any) -> Any:
     """Takes the place of `PreTrainedModel.from_pretrained`, which moves or shards each weight as it reads it."""
     with slot.tracing.host.piecewise() if slot.tracing else contextlib.nullcontext():
-        return _built(cls, name, **options)
+        return _built(cls, pretrained_model_name_or_path, **options)
 
 
 def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
     """Builds the model from its config, then quantises and places it as the options ask."""
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
+    if adapter := _adapter_at((options.get("adapter_kwargs") or {}).get("_adapter_model_path") or name, hub):
+        is_whole = os.path.isfile(os.path.join(name, "config.json"))
+        name = name if is_whole else adapter.base_model_name_or_path
     if hasattr(config, "to_dict"):
         config = copy.deepcopy(config)
     else:
@@ -109,6 +111,9 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
     asked = options.pop("quantization_config", None) or getattr(config, "quantization_config", None) or {}
     asked = asked.to_dict() if hasattr(asked, "to_dict") else dict(asked)
     asked |= {key: value for key, value in options.items() if key.startswith(("load_in_", "bnb_4bit_")) and value}
+    if asked.get("dequantize"):
+        asked = {}
+        vars(config).pop("quantization_config", None)
     attention = options.pop("attn_implementation", None)
     override_config(config, {key: value for key, value in options.items() if hasattr(config, key)})
     chosen = {"attn_implementation": attention} if attention else {}
@@ -126,13 +131,29 @@ def _built(cls: Any, name: Any, config: Any = None, **options: Any) -> Any:
     places = options.get("device_map")
     if device_map.spreads(places) and not asked:
         device_map.spread(model, places, options.get("max_memory"))
-    elif places not in (None, "cpu", "meta") and not next(model.parameters()).is_meta:
+    elif device_map.names_a_card(places) and not next(model.parameters()).is_meta:
         annotator().guess(stated("The factory's `device_map` is taken to put the whole model on this one card."))
         if not asked:
             with torch.cuda.device(device_map.only_card(places)):
                 placement.load_onto_card(model)
-    nothing_amiss: dict[str, list[str]] = {key: [] for key in _LOADING_INFO}
-    return (model.eval(), nothing_amiss) if options.get("output_loading_info") else model.eval()
+    if adapter:
+        adapter.inference_mode = True
+        model.add_adapter(adapter)
+        model.requires_grad_(False)
+    return (model.eval(), placement.nothing_amiss()) if options.get("output_loading_info") else model.eval()
+
+
+def _adapter_at(name: Any, hub: dict[str, Any]) -> Any:
+    """The config of the PEFT adapter that this name holds, or None. From `maybe_load_adapters` in transformers."""
+    utils = import_module("transformers.utils")
+    where = {key: value for key, value in hub.items() if key != "trust_remote_code"}
+    if (
+        name is None
+        or not utils.is_peft_available()
+        or not (file := utils.find_adapter_config_file(str(name), **where))
+    ):
+        return None
+    return import_module("peft").PeftConfig.from_pretrained(os.path.dirname(file))
 
 
 def _keep_in_fp32(model: Any, dtype: torch.dtype) -> None:
@@ -142,9 +163,7 @@ def _keep_in_fp32(model: Any, dtype: torch.dtype) -> None:
         names += model._keep_in_fp32_modules or ()
     if dtype in (torch.float16, torch.bfloat16):
         names += getattr(model, "_keep_in_fp32_modules_strict", None) or ()
-    for path, weight in model.named_parameters():
-        if any(fnmatchcase(path, f"*{name}*") for name in names):
-            weight.data = weight.data.float()
+    placement.widen(model, names)
 
 
 def _is_own_argument(cls: Any, config: Any, name: str) -> bool:

@@ -219,8 +219,11 @@ class _Items:
     identities: int = dataclasses.field(repr=False)
 
 
-def settings_of(value: Any, depth: int = 0) -> Hashable:
-    """What a script may change in a dataset or a collator between two epochs, such as a limit on the length."""
+def settings_of(value: Any, depth: int = 0, *, in_brief: bool = False) -> Hashable:
+    """What a script may change in a dataset or a collator between two epochs, such as a limit on the length.
+
+    `in_brief` knows a long container by its length alone.
+    """
     if value is None or isinstance(value, int | float | str):
         return value
     if isinstance(value, Tensor | np.ndarray):
@@ -228,8 +231,10 @@ def settings_of(value: Any, depth: int = 0) -> Hashable:
     parts = value.values() if type(value) is dict else value if type(value) in (list, tuple) else None
     if parts is not None and len(parts) > _FEW_PARTS:
         # The array's bytes are the items' addresses. `id` would call the worker's audit hook for each.
-        return _Items(len(parts), hash(np.fromiter(parts, object, len(parts)).tobytes()))
+        return _Items(len(parts), 0 if in_brief else hash(np.fromiter(parts, object, len(parts)).tobytes()))
     parts = getattr(value, "__dict__", {}).values() if parts is None else parts
     return (
-        tuple(settings_of(part, depth + 1) for part in parts) if depth < _DEEPEST and len(parts) <= _FEW_PARTS else None
+        tuple(settings_of(part, depth + 1, in_brief=in_brief) for part in parts)
+        if depth < _DEEPEST and len(parts) <= _FEW_PARTS
+        else None
     )

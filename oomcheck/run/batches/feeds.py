@@ -19,6 +19,7 @@ from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings
 from oomcheck.run.batches.records import EpochRecords
 from oomcheck.run.batches.shapes import Dims, lengths_vary
+from oomcheck.run.batches.watching import Watch
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
@@ -174,6 +175,7 @@ class SurveyedFeed(Feed):
         self.epoch = epoch
         self.wanted: set[int] = set()
         """The places of the batches that have to be run, though they set no record."""
+        self.watch: Watch | None = None
         epoch.times_fed += 1
         if epoch.times_fed == 1:
             loader.thrift = min(loader.thrift, Thrift.LARGEST)
@@ -189,6 +191,8 @@ class SurveyedFeed(Feed):
     def _next(self) -> tuple[Fed, Any]:
         if self.remaining <= 0:
             raise StopIteration
+        if self.watch and self.watch.sees_other_batches(self.next_place):
+            self.epoch.found.kept, self.watch = {}, None  # so each is read anew
         if worst := self._due_worst(self.next_place):
             return Fed(self, self.next_place, self.loader.dims.shape(worst[0]), True), contents.fresh_copy(worst[1])
         # The last may be short, and the script's counters follow that.

@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import math
+import operator
 import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,7 +24,7 @@ from oomcheck.meta.storage import is_meta
 from oomcheck.processes import cores
 from oomcheck.run.batches import call_counts, contents, reading
 from oomcheck.run.batches.feeds import Epoch, Feed, SeenLoader, StreamFeed, SurveyedFeed
-from oomcheck.run.batches.findings import MOST_BATCHES, Findings
+from oomcheck.run.batches.findings import MOST_BATCHES, Findings, hashable
 from oomcheck.run.batches.listed import Listed
 from oomcheck.run.batches.orders import Tail, list_order
 from oomcheck.run.batches.reading import DatasetChange
@@ -30,6 +32,7 @@ from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
 from oomcheck.run.batches.shelf import Shelf, name_for
 from oomcheck.run.batches.survey import Surveyor
+from oomcheck.run.batches.watching import Watch
 from oomcheck.trace.symbols import BATCH, dims_of
 from oomcheck.tracing.dispatch.state import Dispatch
 from oomcheck.tracing.variables.paths import Path
@@ -95,6 +98,9 @@ class Loaders:
         if feed is None:
             return iter(())
         self._listener.epoch_starts(feed)
+        is_own = not source.num_workers and key not in self._on_gpu  # workers have copies, which no change reaches
+        if isinstance(feed, SurveyedFeed) and feed.loader in self._telling and is_own:
+            feed.watch = Watch(source, self._telling[feed.loader])
         in_process = isinstance(feed, StreamFeed) and not source.num_workers  # it may make tensors on the GPU
         iterator.feed, iterator.fetch = feed, functools.partial(self._next, feed, in_process or key in self._on_gpu)
         return iterator
@@ -133,7 +139,7 @@ class Loaders:
             if (
                 loader
                 and change is DatasetChange.NONE
-                and not self._is_worth_reading(loader, found, is_changed=is_changed)
+                and not self._is_worth_reading(source, loader, found, is_changed=is_changed)
             ):
                 return self._feed(source, loader, tail, line)
             call_counts.move(source, rises, -1)
@@ -238,10 +244,15 @@ class Loaders:
         is_enough = is_much or joined[BATCH].sum() >= _SAMPLES_TO_BELIEVE
         return is_enough and not any(np.ptp(joined[name]) for name in dims_of(joined))
 
-    def _is_worth_reading(self, loader: SeenLoader, found: Findings, *, is_changed: bool) -> bool:
+    def _is_worth_reading(
+        self, source: DataLoader[Any], loader: SeenLoader, found: Findings, *, is_changed: bool
+    ) -> bool:
         """Whether an epoch may hold a batch unlike those so far. In any random order, the worst possible bounds all."""
         earlier, has_one_shape = [each.found for each in loader.surveys], self._has_one_shape(loader)
         if found.largest_batch > max(each.largest_batch for each in earlier):
+            return True
+        # Each epoch deals a rank other samples, and the first survey has stood for those.
+        if earlier[-1].complete and not _has_other_ranks() and self._brings_new_samples(source, loader, found):
             return True
         if not earlier[-1].complete or (has_one_shape and not is_changed):
             return False
@@ -257,6 +268,20 @@ class Loaders:
             return False
         elements = sum(described.elements for each in earlier for described in each.descriptions.values())
         return elements <= _MOST_ELEMENTS_READ
+
+    def _brings_new_samples(self, source: DataLoader[Any], loader: SeenLoader, found: Findings) -> bool:
+        """Whether an epoch starts with samples that no survey has measured, and they may be larger than all so far."""
+        first = found.order[0] if found.order and source.batch_sampler is not None else ()
+        if not (indices := hashable(first)) or not all(isinstance(each, int | tuple) for each in indices):
+            return False
+        new = set(indices)
+        for epoch in loader.surveys:
+            measured = epoch.found.indices or chain.from_iterable(map(hashable, epoch.found.order or ()))
+            if not (new := new.difference(measured)):
+                return False
+        if loader.surveys[-1].varies and all(type(each) is int for each in new):
+            return True
+        return any(map(operator.gt, reading.probe(source, first).sizes, self._telling[loader].largest))
 
     def finish(self) -> None:
         """Checks the orders that were listed in part, and gives each stream the table of the batches that were run."""

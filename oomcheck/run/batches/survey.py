@@ -33,6 +33,8 @@ from oomcheck.run.batches.shelf import Shelf
 
 _FEWEST_BATCHES = 8
 _WHOLE_BYTES, _KEPT_BYTES = 32 * 2**20, 384 * 2**20
+_UNSEEN_TO_TELL = 256
+"""The samples that show whether those which an epoch leaves out have the one shape of those that it takes."""
 _SMALL_CORPUS = 2048
 """With no more samples, reading all takes about as long as learning from the headers."""
 _FEW_ELEMENTS = 2**26
@@ -150,8 +152,10 @@ class Surveyor:
         found.complete, found.reached = read == len(order) and found.is_listed, f"{read:,}{of_all} batches"
         if read < len(order) or not self._samples:
             return
-        if mixes and unseen_too and self._has_numbers and (len(self._kinds) > 1 or found.repeats):
-            self._measure_unseen(len(order[0]))
+        if mixes and unseen_too and self._has_numbers:
+            self._measure_unseen(len(order[0]), most=_UNSEEN_TO_TELL)
+            if len(self._kinds) > 1 or found.repeats:
+                self._measure_unseen(len(order[0]))
         if len(self._kinds) < 2:
             return
         fields = max(map(len, self._samples.values()))
@@ -317,10 +321,15 @@ class Surveyor:
             if all((described.sizes, described.is_padded) != (each.sizes, each.is_padded) for each, _ in known):
                 known.append((described, batch))
 
-    def _measure_unseen(self, size: int) -> None:
-        """Measures the samples that went to other ranks or were left out so far, since they may come here later."""
-        unseen = [index for index in self._all_indices() if index not in self._samples]
-        groups = [unseen[start : start + size] for start in range(0, len(unseen), size)]
+    def _measure_unseen(self, size: int, most: int | None = None) -> None:
+        """Measures the samples that went to other ranks or were left out so far, since they may come here later.
+
+        With `most`, it takes only a spread of so many.
+        """
+        every = len(self._all_indices()) // most + 1 if most else 1
+        unseen = [index for index in self._all_indices()[::every] if index not in self._samples]
+        if not (groups := [unseen[start : start + size] for start in range(0, len(unseen), size)]):
+            return
         with reading(self._loader, groups, self._workers, collate=len) as reader:
             for done, (indices, (_, sizes)) in enumerate(zip(groups, reader, strict=False)):
                 self._samples.update(zip(indices, sizes, strict=False))

@@ -9,7 +9,7 @@ import torch
 
 from oomcheck.cuda.rules import cudnn_version, threads_per_multiprocessor
 from oomcheck.guesses import stated
-from oomcheck.meta.cards import card_named, note_context
+from oomcheck.meta.cards import card_count, card_named, note_context
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.storage import Device
 from oomcheck.patching import patch, patch_all
@@ -210,7 +210,7 @@ def _is_available() -> bool:
 def install() -> None:
     shared = {
         "is_available": _is_available,
-        "device_count": lambda: slot.tracing.cards.count if slot.tracing else 1,
+        "device_count": card_count,
         "synchronize": lambda device=None: note_context(device),
         "current_stream": lambda device=None: Stream(stream_id=current().recorder.stream),
         "set_stream": _set_stream,

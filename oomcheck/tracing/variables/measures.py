@@ -19,6 +19,7 @@ from oomcheck.tracing.variables import iterators
 
 _LONGEST = 2**21
 """No container is lengthened further. What it would have held on the card is counted all the same."""
+_MOST_FIELDS = 16
 _LARGEST_COPY = 1 << 26
 _OF_CELLS = (torch.int64, torch.int32, torch.float32)
 
@@ -63,9 +64,15 @@ def _items(container: Any) -> Any:
 
 
 def _may_gather(value: Any) -> bool:
-    """Whether a value is an array, or a dict or a tuple of arrays or tensors, which the script may add results to."""
+    """Whether a value is an array, or a dict or a tuple of results, which the script may add more to.
+
+    A result is an array or a tensor. In a dict, it may also be a record that holds one.
+    """
     if isinstance(value, dict) or type(value) is tuple:
-        return isinstance(next(reversed(_items(value)), None), Tensor | np.ndarray)
+        last = next(reversed(_items(value)), None)
+        is_record = isinstance(value, dict) and type(last) in (dict, tuple)
+        parts = itertools.islice(_items(last), _MOST_FIELDS) if is_record else [last]
+        return any(isinstance(part, Tensor | np.ndarray) for part in parts)
     return is_array(value)
 
 
