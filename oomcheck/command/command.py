@@ -9,6 +9,9 @@ TargetKind = Literal["file", "module", "function", "code", "notebook", "program"
 _IDLE_OPTIONS = frozenset({"-u", "-B"})
 """A pass holds the output back and writes no bytecode, so these change nothing."""
 
+MOST_TRAININGS = 16
+"""Of one command. Each is traced after those before it have run again, so the time grows with the square."""
+
 
 @dataclass(frozen=True)
 class Command:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from oomcheck.command.command import bad_command
+from oomcheck.command.command import MOST_TRAININGS, bad_command
 
 _COUNTED = (
     ("nodes", "-N"), ("ntasks", "-n"), ("ntasks-per-node", "--tasks-per-node"), ("gres",), ("gpus", "-G"),
@@ -21,8 +21,6 @@ _IGNORED = (
     "--mail-type --mail-user --open-mode --reservation --signal --threads-per-core --time-min --tmp"
 )
 """Other flags whose value may be a word of its own."""
-MOST_TASKS = 16
-"""As many as the trainings of one command that are checked."""
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 
@@ -68,9 +66,9 @@ class SlurmJob(NamedTuple):
         """The tasks of a job array such as `0-6:2,9%4`, or none. Raises InputError if they are too many to check."""
         parts = re.findall(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?", (self.flags.array or "").partition("%")[0])
         spans = [range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in parts]
-        if (count := sum(map(len, spans))) > MOST_TASKS:
+        if (count := sum(map(len, spans))) > MOST_TRAININGS:
             raise bad_command(
-                f"The job is an array of {count:,} tasks, and {MOST_TASKS} at most are checked.",
+                f"The job is an array of {count:,} tasks, and {MOST_TRAININGS} at most are checked.",
                 "Name the heaviest, as in `sbatch --array=0,7 FILE`.",
             )
         return [task for span in spans for task in span]

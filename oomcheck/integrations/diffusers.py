@@ -11,6 +11,7 @@ from oomcheck.integrations import placement
 from oomcheck.integrations.transformers import device_map
 from oomcheck.meta.state import current
 from oomcheck.patching import patch_on_import, when_imported, wrap, wrap_on_import
+from oomcheck.tracing.annotator import annotator
 
 _DENOISING_STEPS = 6
 """The steps that are traced. All allocate alike, once a multistep scheduler has its history of up to four."""
@@ -27,7 +28,7 @@ def _from_pretrained(cls: Any, pretrained_model_name_or_path: str, **options: An
     if dtype := options.get("dtype") or options.get("torch_dtype"):
         placement.widen(nn.Module.to(model, dtype), getattr(model, "_keep_in_fp32_modules", None) or ())
     if is_quantised := options.get("quantization_config") is not None:
-        current().guess(_UNQUANTISED)
+        annotator().guess(_UNQUANTISED)
     if is_quantised or device_map.names_a_card(options.get("device_map")):
         placement.load_onto_card(model)
     return (model, placement.nothing_amiss()) if options.get("output_loading_info") else model

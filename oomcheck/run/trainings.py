@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from oomcheck.allocator.caching import CACHE_TOLERANCE
+from oomcheck.command.command import MOST_TRAININGS
 from oomcheck.errors import TraceError
 from oomcheck.gpus.cards import unmeasured_overhead
 from oomcheck.gpus.gpu import Gpu
@@ -17,8 +18,6 @@ from oomcheck.trace.format import Trace
 from oomcheck.tracing.single_pass import Choices
 from oomcheck.units import format_bytes
 
-_MOST_TRAININGS = 16
-"""Each training is traced after those before it have run again, so the time grows with the square."""
 _CACHED = 1 + CACHE_TOLERANCE
 """The ratio of reserved bytes to tensors that is allowed for in a process that is not replayed."""
 _ONE_BY_ONE = "Check each as a command of its own."
@@ -39,8 +38,8 @@ def heaviest(trace_next: Callable[[Mapping[Key, tuple[Choices, Plan]]], Training
     """
     found, guesses = [trace_next({})], list[Guess]()
     while found[-1].gathered.has_more and not guesses:
-        if len(found) == _MOST_TRAININGS:
-            guesses.append(doubt(f"The command runs over {_MOST_TRAININGS} trainings.", _ONE_BY_ONE))
+        if len(found) == MOST_TRAININGS:
+            guesses.append(doubt(f"The command runs over {MOST_TRAININGS} trainings.", _ONE_BY_ONE))
             break
         try:
             found.append(trace_next({each.gathered.key: each[2:] for each in found if each.gathered.key}))

@@ -77,11 +77,11 @@ class Epoch:
         self.shapes = {name: column[rows] for name, column in table.items()}
         """A row for each listed batch, then one for each of the worst possible."""
         self.varies = lengths_vary(self.shapes)
-        weighed = zip(described, weight(table).tolist(), strict=False)
-        measures = (each.measures_with(weight=own) for each, own in weighed)
+        weights = weight(table).tolist()
         # Where the shapes differ, they say far more than what is in them.
         exact = {"weight", *described[0].of_shape} if self.varies else None
-        self.records, self.large_records, self.largest = (places[rows] for rows in EpochRecords.of(measures, exact))
+        records = EpochRecords.of(lambda at: described[at].measures_with(weight=weights[at]), len(described), exact)
+        self.records, self.large_records, self.largest = (places[rows] for rows in records)
         self.times_fed = 0
 
     def batch_at(self, source: DataLoader[Any], place: int) -> tuple[Description, Any]:

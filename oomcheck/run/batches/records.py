@@ -1,11 +1,13 @@
 """Tells which batches a jump must not pass over: those that are larger in some respect, or the first of a kind."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
 LARGE_RECORD = 1.02
 """Where landings are costly, only a size that is so many times the last record counts as one."""
+_FIRST_ALONE = 2.0**64
+"""A step so large that only the first size above 0 passes it."""
 MOST_KINDS = 8
 """A field with more values holds data. One with no more may choose a task, as a flag or the name of a source does."""
 
@@ -48,22 +50,26 @@ class EpochRecords(NamedTuple):
     largest: list[int]
 
     @classmethod
-    def of(cls, rows: Iterable[Measures], exact: Collection[Hashable] | None) -> "EpochRecords":
-        """Finds the records among an epoch's rows.
+    def of(cls, row: Callable[[int], Measures], count: int, exact: Collection[Hashable] | None) -> "EpochRecords":
+        """Finds the records among so many rows. They are asked for again and again, since all may be too many to hold.
 
         If `exact` names some sizes, a row that comes within `LARGE_RECORD` will do for the largest in any other.
         """
-        whole = Records()
-        candidates = {at: row for at, row in enumerate(rows) if whole.is_set_by(row)}
+        whole, candidates, largest_at = Records(), [], {}
+        for at in range(count):
+            measures = row(at)
+            largest_at.update({name: at for name, size in measures.sizes.items() if size > whole.highest.get(name, 0)})
+            if whole.is_set_by(measures):
+                candidates.append(at)
 
         def at_step(step: float) -> list[int]:
             records = Records(whole.of_data)
-            found = {at for at, row in candidates.items() if records.is_set_by(row, step)}
-            for name, most in whole.highest.items():
+            found = {at for at in candidates if records.is_set_by(row(at), step)}
+            for name, at in largest_at.items():
                 slack = 1 if exact is None or name in exact else LARGE_RECORD
-                if slack * records.highest.get(name, 0) < most:
-                    found.add(at := next(at for at, row in candidates.items() if row.sizes.get(name) == most))
-                    records.is_set_by(candidates[at])
+                if slack * records.highest.get(name, 0) < whole.highest[name]:
+                    found.add(at)
+                    records.is_set_by(row(at))
             return sorted(found - {0})
 
-        return cls(at_step(1), at_step(LARGE_RECORD), at_step(2.0**64))
+        return cls(at_step(1), at_step(LARGE_RECORD), at_step(_FIRST_ALONE))

@@ -70,21 +70,25 @@ array = labels.numpy()
     assert result.loop.steps_rehearsed < 300
 
 
+def records_of(rows, exact):
+    return EpochRecords.of(rows.__getitem__, len(rows), exact)
+
+
 def labelled(count):
     return [Measures({}, [("label", frozenset({label}))]) for label in range(count)]
 
 
 def test_a_field_with_many_values_sets_no_record():
-    assert EpochRecords.of(labelled(MOST_KINDS), None).largest == [*range(1, MOST_KINDS)]
-    assert EpochRecords.of(labelled(MOST_KINDS + 1), None).every == []
+    assert records_of(labelled(MOST_KINDS), None).largest == [*range(1, MOST_KINDS)]
+    assert records_of(labelled(MOST_KINDS + 1), None).every == []
 
 
 def test_a_field_that_comes_once_hides_no_record_of_another():
     rows = [Measures({"text": 5}), Measures({"picture": 900, "text": 5}), Measures({"text": 9})]
-    assert EpochRecords.of(rows, None).every == [1, 2]
+    assert records_of(rows, None).every == [1, 2]
 
 
 def test_one_row_stands_for_another_that_is_nearly_as_full_unless_all_must_be_exact():
     rows = [Measures({"length": length, "sum": total}) for length, total in ((1, 1), (50, 1000), (40, 1010))]
-    assert EpochRecords.of(rows, {"length"}).large == [1]
-    assert EpochRecords.of(rows, None).large == [1, 2]
+    assert records_of(rows, {"length"}).large == [1]
+    assert records_of(rows, None).large == [1, 2]
