@@ -49,6 +49,8 @@ class Carry(NamedTuple):
             elif motion.step >= 0 or (is_container and path.is_users):
                 moved = self._kept_cycles if self.emptying and path in self.emptying.lists else self.cycles
                 targets[path] = motion.after(values[path], moved), motion.step
+        for path, pace in site.paces.of_growing().items():
+            targets[path] = values[path] + pace * self.cycles, pace
         with keeping_rates(map(variables.owner, targets)):
             for path, (target, rate) in targets.items():
                 # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.

@@ -12,11 +12,13 @@ from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.run.jumps.loops import RunningLoop
 from oomcheck.run.jumps.marks import Marks
+from oomcheck.run.jumps.paces import Paces
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON, Stair, Stairs
 from oomcheck.run.steps import SMALL, PileSize
 from oomcheck.tracing.comparisons import Comparison
-from oomcheck.tracing.variables.paths import Path
+from oomcheck.tracing.variables.measures import holds_results
+from oomcheck.tracing.variables.paths import Path, Variables
 
 CYCLES_TO_LEARN = 3
 _MOST_EPOCHS_A_CYCLE = 16
@@ -78,6 +80,7 @@ class LoopHistory:
     """What all the runs of one loop in the source have shown."""
 
     rates: Rates = field(default_factory=lambda: Rates(_patience))
+    paces: Paces = field(default_factory=Paces)
     marks: Marks = field(default_factory=Marks)
     updates: bool = False
     input_sizes: InputSizes = field(default_factory=InputSizes)
@@ -110,6 +113,12 @@ class LoopHistory:
                 self.sides_without_rate.add((key.comparison, key.number))
             else:
                 self.rates.without_rate.add(key)
+
+    def learn_paces(self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables) -> None:
+        """Takes what the user's lists of results gained in one cycle."""
+        own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
+        lists = (path for path in own if path in self.paces or holds_results(variables.value(path)))
+        self.paces.learn({path: after[path] - before[path] for path in lists})
 
     def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:
         """Takes one cycle, and gives the numbers whose rate is not yet clear."""

@@ -133,6 +133,9 @@ class Jumper:
         self._spare_traces([feed for feed, place in places.items() if place != before.places.get(feed)], cycle)
         feeds = {feed: rate for feed, place in places.items() if (rate := place - before.places.get(feed, place)) > 0}
         is_known = self._learn(loop, site, comparisons, before, set(feeds))
+        site.learn_paces(before.values, values, variables)
+        if not (self._budget.is_exhausted or cycle.traced or cycle.epochs):  # further cycles are cheap
+            is_known &= site.paces.are_clear(progress.stairs.learned)
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
         room = progress.stairs.trimmed(int(room)) if room >= 2 else 0
         emptying = self.landings.emptying(site, comparisons) if room >= 2 and cycle.alive > 0 else None
@@ -226,6 +229,7 @@ class Jumper:
         for outer in (each for each in self.measuring if each is not loop):
             outer.progress.comparisons.has_gaps = True
         lengthened = carry.write(variables, after_drawing)
+        site.paces.note_jump()
         self._record(progress, cycles, feeds, carry.add_ballast(lengthened=lengthened))
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.now = progress.now._replace(
