@@ -115,9 +115,13 @@ class LoopHistory:
                 self.rates.without_rate.add(key)
 
     def learn_paces(self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables) -> None:
-        """Takes what the user's lists of results gained in one cycle."""
+        """Takes what the user's lists of results gained in one cycle.
+
+        A dict that grows now and then may be a cache, whose keys no jump can make up. `Caches` bounds those.
+        """
         own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
-        lists = (path for path in own if path in self.paces or holds_results(variables.value(path)))
+        held = {path: value for path in own if not isinstance(value := variables.value(path), dict)}
+        lists = (path for path, value in held.items() if path in self.paces or holds_results(value))
         self.paces.learn({path: after[path] - before[path] for path in lists})
 
     def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:
