@@ -1,7 +1,7 @@
 """Does in one go what the skipped cycles would have done to the script's variables and piles."""
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,10 +10,11 @@ from torch import Tensor
 from oomcheck.integrations.pytorch import keeping_rates
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
+from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.run.jumps.cycles import LoopHistory, Progress, movers, slow_movers
 from oomcheck.run.jumps.periods import Emptying
-from oomcheck.run.steps import BALLAST, Pile
-from oomcheck.tracing.variables.measures import is_array
+from oomcheck.run.steps import BALLAST, FEWEST_LEAKED, Pile, name_of
+from oomcheck.tracing.variables.measures import is_array, last_results
 from oomcheck.tracing.variables.paths import Path, Variables
 
 _BALLAST_PIECES = 8
@@ -33,7 +34,7 @@ class Carry(NamedTuple):
         return self.emptying.gained(self.cycles) if self.emptying else self.cycles
 
     def write(self, variables: Variables, after_drawing: Mapping[Path, float]) -> bool:
-        """Moves the variables, and says whether a container that grows in each cycle is among them."""
+        """Moves the variables, and says whether a container that grows in each cycle or at a pace is among them."""
         site, progress, values, lengthened = self.site, self.progress, self.progress.values, False
         targets = {
             path: (values[path] + progress.stairs.gain(stair, self.cycles), stair.rise)
@@ -50,7 +51,7 @@ class Carry(NamedTuple):
                 moved = self._kept_cycles if self.emptying and path in self.emptying.lists else self.cycles
                 targets[path] = motion.after(values[path], moved), motion.step
         for path, pace in site.paces.of_growing().items():
-            targets[path] = values[path] + pace * self.cycles, pace
+            targets[path], lengthened = (values[path] + pace * self.cycles, pace), True
         with keeping_rates(map(variables.owner, targets)):
             for path, (target, rate) in targets.items():
                 # An iterator's own count has moved as it was drawn on, and is ahead if an item now waits.
@@ -60,10 +61,10 @@ class Carry(NamedTuple):
                     variables.write(path, target, rate)
         return lengthened
 
-    def add_ballast(self, *, lengthened: bool) -> list[RecordedAllocation]:
+    def add_ballast(self, variables: Variables, *, lengthened: bool) -> list[RecordedAllocation]:
         """Allocates what each pile would have gained. Gives that ballast if each cycle would have added the same."""
         site, cycle = self.site, self.progress.cycles[-1]
-        self._add_to_slow_piles()
+        self._add_to_slow_piles(variables)
         # Once a list that was filled with repeats is at its cap, new tensors only seem to pile up.
         if cycle.alive <= 0 or (site.has_filled_lists and not lengthened):
             return []
@@ -88,12 +89,26 @@ class Carry(NamedTuple):
             ballast += self._ballast(lasts[name], rate * share * cycles, math.ceil(_BALLAST_PIECES * share))
         return ballast
 
-    def _add_to_slow_piles(self) -> None:
+    def _add_to_slow_piles(self, variables: Variables) -> None:
+        """Adds ballast to the piles that grow on a beat or at a pace. Landings can feign a beat, so the pace wins."""
         stairs = self.progress.stairs
-        for name, stair in stairs.learned.items():
-            if type(name) is str and (last := self._last_of(name)) and (count := stairs.gain(stair, self.cycles)) > 0:
+        counts = {name: stairs.gain(stair, self.cycles) for name, stair in stairs.learned.items() if type(name) is str}
+        for name, count in (counts | self._paced_gains(variables)).items():
+            if count > 0 and (last := self._last_of(name)):
                 pile = self.piles[name]
-                self._ballast(last, count * pile.bytes / pile.count, min(int(count), _BALLAST_PIECES))
+                self._ballast(last, count * pile.bytes / pile.count, min(math.ceil(count), _BALLAST_PIECES))
+
+    def _paced_gains(self, variables: Variables) -> dict[str, float]:
+        """The tensors that the lists with a pace would have added to each pile, unless it grows in each cycle."""
+        progress, counts = self.progress, defaultdict[str, float](float)
+        for path, pace in self.site.paces.of_growing().items():
+            kept = (each for each in last_results(variables.value(path)) if type(each) is Tensor and is_meta(each))
+            for allocation in dict.fromkeys(storage_of(each).allocation for each in kept):
+                if isinstance(allocation, RecordedAllocation):  # one of the running step has no pile yet
+                    counts[allocation.name or f"{name_of(allocation)}#0"] += pace * self.cycles
+        steady = {name for name, gain in progress.gains.items() if gain > 0 and progress.cycles[-1].alive > 0}
+        piling = (name for name in counts if name in self.piles and self.piles[name].count >= FEWEST_LEAKED)
+        return {name: counts[name] for name in piling if name not in steady}
 
     def _last_of(self, name: str) -> RecordedAllocation | None:
         """The latest tensor of a pile, if it is still alive."""

@@ -17,7 +17,7 @@ from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON, Stair, Stairs
 from oomcheck.run.steps import SMALL, PileSize
 from oomcheck.tracing.comparisons import Comparison
-from oomcheck.tracing.variables.measures import holds_results
+from oomcheck.tracing.variables.measures import last_results
 from oomcheck.tracing.variables.paths import Path, Variables
 
 CYCLES_TO_LEARN = 3
@@ -121,7 +121,7 @@ class LoopHistory:
         """
         own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
         held = {path: value for path in own if not isinstance(value := variables.value(path), dict)}
-        lists = (path for path, value in held.items() if path in self.paces or holds_results(value))
+        lists = (path for path, value in held.items() if path in self.paces or last_results(value))
         self.paces.learn({path: after[path] - before[path] for path in lists})
 
     def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:

@@ -230,7 +230,7 @@ class Jumper:
             outer.progress.comparisons.has_gaps = True
         lengthened = carry.write(variables, after_drawing)
         site.paces.note_jump()
-        self._record(progress, cycles, feeds, carry.add_ballast(lengthened=lengthened))
+        self._record(progress, cycles, feeds, carry.add_ballast(variables, lengthened=lengthened))
         progress.values.update(variables.read([key for key in progress.values if type(key) is Path]).items())
         progress.now = progress.now._replace(
             counts=self._counts(loop)._replace(**self._steps.after_skips()),

@@ -63,22 +63,22 @@ def _items(container: Any) -> Any:
     return dict.values(container) if isinstance(container, dict) else container
 
 
-def holds_results(value: Any) -> bool:
-    """Whether a value is a container whose last item is a result.
+def last_results(value: Any) -> list[Any]:
+    """The arrays and tensors in a container's last item, or none if the value is no container.
 
-    A result is an array or a tensor. Except in a tuple, it may also be a record that holds one.
+    Except in a tuple, that item may be a record that holds them.
     """
     if not (isinstance(value, dict) or type(value) in (list, deque, tuple)):
-        return False
+        return []
     last = next(reversed(_items(value)), None)
     is_record = type(value) is not tuple and type(last) in (dict, tuple)
     parts = itertools.islice(_items(last), _MOST_FIELDS) if is_record else [last]
-    return any(isinstance(part, Tensor | np.ndarray) for part in parts)
+    return [part for part in parts if isinstance(part, Tensor | np.ndarray)]
 
 
 def _may_gather(value: Any) -> bool:
     """Whether a value is an array, or a dict or a tuple of results, which the script may add more to."""
-    return holds_results(value) if isinstance(value, dict) or type(value) is tuple else is_array(value)
+    return bool(last_results(value)) if isinstance(value, dict) or type(value) is tuple else is_array(value)
 
 
 def _has_free_slots(value: Any) -> bool:

@@ -31,3 +31,19 @@ def test_a_list_that_grows_in_some_steps_is_lengthened_at_its_pace(check_script,
     result = check_script(SCRIPT.format(steps=STEPS, test=test, key=key), rehearse=50)
     assert (result.doubts, result.loop.steps_rehearsed < STEPS / 2) == ([], True)
     assert 0.99 < result.peak_allocated_bytes / (results * RESULT) < 1.15
+
+
+@pytest.mark.parametrize(
+    ("test", "key", "results"), [("step % 7 in (0, 1, 3)", "0", 3 * STEPS // 7), ("True", "step * step % 11", STEPS)]
+)
+def test_results_that_stay_on_the_card_pile_up_at_that_pace(check_script, test, key, results):
+    code = f"""
+        x, kept = torch.zeros(8, 64), [[] for _ in range(11)]
+        for step in range({STEPS}):
+            train(x)
+            if {test}:
+                kept[{key}].append(torch.empty(256, 256, device="cuda"))
+    """
+    result = check_script(code, rehearse=50)
+    assert (result.doubts, result.loop.steps_rehearsed < STEPS / 2) == ([], True)
+    assert 0.99 < result.peak_allocated_bytes / (results * RESULT) < 1.15
