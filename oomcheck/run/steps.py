@@ -165,6 +165,11 @@ class Pile:
         return self.replaced_by_larger >= FEWEST_LEAKED
 
 
+def pile_of(allocation: RecordedAllocation) -> str:
+    """The name of a tensor's pile. One that the running step made is taken for the first of its kind in that step."""
+    return allocation.name or f"{name_of(allocation)}#0"
+
+
 def name_of(allocation: RecordedAllocation) -> str:
     site = allocation.site
     return allocation.label or f"{site.module}|{allocation.operator}|{site.line}"
@@ -242,7 +247,7 @@ class Steps:
         piles = {name: pile for name, pile in self.pile_sizes().items() if pile.bytes > SMALL * pile.tensors}
         for each in made_in(self._recorder.events if piles else []):
             is_new = each.freed_in is None and not each.name and each.request.note != BALLAST
-            if is_new and (pile := piles.get(name := f"{name_of(each)}#0")):
+            if is_new and (pile := piles.get(name := pile_of(each))):
                 piles[name] = PileSize(pile.tensors + 1, pile.bytes + block_bytes(each))
         return piles
 

@@ -13,7 +13,7 @@ from oomcheck.meta.recorder import RecordedAllocation, Recorder
 from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.run.jumps.cycles import LoopHistory, Progress, movers, slow_movers
 from oomcheck.run.jumps.periods import Emptying
-from oomcheck.run.steps import BALLAST, FEWEST_LEAKED, Pile, name_of
+from oomcheck.run.steps import BALLAST, FEWEST_LEAKED, Pile, pile_of
 from oomcheck.tracing.variables.measures import is_array, last_results
 from oomcheck.tracing.variables.paths import Path, Variables
 
@@ -104,8 +104,8 @@ class Carry(NamedTuple):
         for path, pace in self.site.paces.of_growing().items():
             kept = (each for each in last_results(variables.value(path)) if type(each) is Tensor and is_meta(each))
             for allocation in dict.fromkeys(storage_of(each).allocation for each in kept):
-                if isinstance(allocation, RecordedAllocation):  # one of the running step has no pile yet
-                    counts[allocation.name or f"{name_of(allocation)}#0"] += pace * self.cycles
+                if isinstance(allocation, RecordedAllocation):
+                    counts[pile_of(allocation)] += pace * self.cycles
         steady = {name for name, gain in progress.gains.items() if gain > 0 and progress.cycles[-1].alive > 0}
         piling = (name for name in counts if name in self.piles and self.piles[name].count >= FEWEST_LEAKED)
         return {name: counts[name] for name in piling if name not in steady}
