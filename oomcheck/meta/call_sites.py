@@ -20,10 +20,15 @@ OUTERMOST: list[CodeType] = []
 """The code of the functions that start a job, whose callers are no part of it. A list, since hashing code is slow."""
 
 
+def is_standard(filename: str) -> bool:
+    """Whether a file is part of Python's standard library."""
+    return filename.startswith(_STANDARD) and "site-packages" not in filename
+
+
 @cache
 def is_foreign(filename: str) -> bool:
     """Whether a file is the user's or a library's, and not part of torch, oomcheck or the standard library."""
-    return not filename.startswith(_OURS) and ("site-packages" in filename or not filename.startswith(_STANDARD))
+    return not filename.startswith(_OURS) and not is_standard(filename)
 
 
 @cache

@@ -44,18 +44,18 @@ class ScriptListener(Listener):
         if operand.comparison.relation is Relation.TABLE:
             self._read_lookup(operand, value)
             return value
+        self.fixed_tests.note(operand, value)
         if operand.comparison.relation in DIVISIONS:
             if self._jumper.measuring and self._observer.runs_own_code:
                 self._jumper.read(operand, value)
             return value
-        self.fixed_tests.note(operand, value)
         if self._jumper.measuring and not self._observer.tracing.fetching:
             self._jumper.read(operand, value)
         if operand.comparison.relation is Relation.PERIOD:
             self._sides = [*self._sides[: operand.number], plain(value)]
             if is_hit(operand.comparison, self._sides):
                 self._observer.period = max(self._observer.period, int(self._sides[1]))
-        may_tie = operand.comparison.is_of_two_variables and self._observer.runs_own_code
+        may_tie = operand.comparison.is_users_bound and self._observer.runs_own_code
         return self._plateaus.read(operand, value) if may_tie else value
 
     def _read_lookup(self, operand: Operand, value: Any) -> None:
@@ -72,6 +72,7 @@ class ScriptListener(Listener):
         return self._samples.from_card(table) if self._observer.runs_own_code else None
 
     def watch(self, use: Comparison, table: Any, index: Any) -> None:
+        self.fixed_tests.note_lookup(use, table, index)
         if (table := self._on_host(table)) is None:
             return
         if is_long_table(table) and self._observer.runs_own_code:

@@ -26,7 +26,7 @@ from oomcheck.run.jumps.jump import Jumper
 from oomcheck.run.listener import ScriptListener
 from oomcheck.run.observer import ScriptObserver
 from oomcheck.run.precedents import Precedents
-from oomcheck.run.steering import Steering
+from oomcheck.run.steering import Load, Steering
 from oomcheck.run.writing import peaks, summary, whole
 from oomcheck.trace.format import Trace
 from oomcheck.tracing import instrument
@@ -119,7 +119,7 @@ class ScriptPass(ABC):
         )
         self._observer = observer = ScriptObserver(tracing, self._rehearsal, self._budget)
         observer.layers.may_be_hollow = plan.shares_layers and settings.hollow_calls
-        self._steering = Steering(tracing, plan.held, lambda: observer.updates)
+        self._steering = Steering(tracing, plan.held, lambda: observer.updates, self._load)
         library = library_code.LibraryCode(lambda: observer.outside_models and not tracing.fetching)
         self._jumper = Jumper(tracing, observer.steps, self._budget, library, lambda: observer.feeds, plan.unjumped)
         self._jumper.landings.on_horizon = self._steering.release
@@ -174,6 +174,10 @@ class ScriptPass(ABC):
     def _on_backward(self) -> None:
         self._steering.training_goes_on()
         self.on_backward()
+
+    def _load(self) -> Load:
+        recorder = self.tracing.recorder
+        return Load(recorder.held.total(), recorder.most_ever_held, self._observer.steps.input_sizes.records)
 
     def _on_step(self) -> None:
         steps = self._observer.steps

@@ -1,7 +1,7 @@
 """Notices a plateau that only the made-up values cause, where a score has lost its mark on the way to its test.
 
 That happens in a DataFrame, or in an array or a host tensor of the script's own. Made-up values are the same each
-time, so the score ties with the best so far, and an early stop would hide the rest of the run.
+time, so the score ties with the best so far or never reaches its target, and that would hide a part of the run.
 """
 
 import math
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from oomcheck.meta.unknowns import Unknowns
 from oomcheck.meta.values.choices import decide
+from oomcheck.meta.values.reading import USUAL_FLOAT
 from oomcheck.tracing.comparisons import Comparison, Operand
 from oomcheck.tracing.variables.measures import number_in
 
@@ -51,7 +52,7 @@ class Plateaus:
         self._latest: dict[Comparison, _Visit] = {}
 
     def read(self, operand: Operand, value: Any) -> Any:
-        """Takes a side of a test between two variables, and gives what is to be compared in its place."""
+        """Takes a side of a bound in the user's code, and gives what is to be compared in its place."""
         test = operand.comparison
         is_score = (type(value) in _KINDS and number_in(value) is not None) or (type(value) is int and not value)
         if not operand.number:
@@ -61,12 +62,17 @@ class Plateaus:
             return value
         before, now = self._latest.get(test), _Visit([left, value], self._unknowns.guess_count)
         self._latest[test] = now
-        return _Tied(value) if before and _is_plateau(before, now) else value
+        return _Tied(value) if before and _is_plateau(test, before, now) else value
 
 
-def _is_plateau(before: _Visit, now: _Visit) -> bool:
-    """Whether the sides tie, and one was worked out anew from further guesses and is exactly what it was."""
+def _is_plateau(test: Comparison, before: _Visit, now: _Visit) -> bool:
+    """Whether a side was worked out anew after further guesses, is exactly what it was, and looks made up.
+
+    It does if it ties with another variable, or is one of NumPy's numbers with the very value of a made-up loss.
+    """
     left, right = (number_in(side) or 0 for side in now.sides)
     pairs = zip(before.sides, now.sides, strict=True)
-    is_repeated = any(new is not old and number_in(new) == number_in(old) for old, new in pairs)
-    return now.guesses != before.guesses and is_repeated and math.isclose(left, right, rel_tol=_TIE)
+    repeated = [new for old, new in pairs if new is not old and number_in(new) == number_in(old)]
+    ties = bool(repeated) and not test.has_literal and math.isclose(left, right, rel_tol=_TIE)
+    is_a_loss = any(isinstance(each, np.floating) and each == USUAL_FLOAT for each in repeated)
+    return now.guesses != before.guesses and (ties or is_a_loss)

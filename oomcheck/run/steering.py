@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from oomcheck.guesses import Guess, stated
+from oomcheck.guesses import TRIFLE, Guess, stated
 from oomcheck.locations import is_users
 from oomcheck.meta.call_sites import asked_by_user
 from oomcheck.meta.state import Tracing, slot
@@ -24,8 +24,21 @@ from oomcheck.run.branch_sources import has_no_code, is_check, leaves, may_do_mo
 
 _WARM_UP = 2
 """After so many updates the optimizer has its state."""
+_VISITS_TO_SHOW = 2
+"""What a side adds shows in the next step, which is counted only when another begins."""
 _TICK = 1e-6
 """Seconds from one look at the clock to the next, so that no difference is zero."""
+
+
+class Load(NamedTuple):
+    """What shows that a run has become heavier."""
+
+    held_bytes: int
+    peak_bytes: int
+    input_records: int
+
+    def exceeds(self, earlier: "Load") -> bool:
+        return any(now > (1 + TRIFLE) * then for now, then in zip(self, earlier, strict=True))
 
 
 @dataclass
@@ -35,6 +48,8 @@ class _Branch:
     outcomes: set[bool] = field(default_factory=set)
     visits: int = 0
     turned_to: bool | None = None
+    loads: list[Load] = field(default_factory=list)
+    """The run's load at the visit that was turned, and at the next few."""
 
 
 class _Visit(NamedTuple):
@@ -45,8 +60,10 @@ class _Visit(NamedTuple):
 
 
 class Steering:
-    def __init__(self, tracing: Tracing, held: Mapping[str, bool], updates: Callable[[], int]) -> None:
-        self._tracing, self._held, self._updates = tracing, held, updates
+    def __init__(
+        self, tracing: Tracing, held: Mapping[str, bool], updates: Callable[[], int], load: Callable[[], Load]
+    ) -> None:
+        self._tracing, self._held, self._updates, self._load = tracing, held, updates, load
         self._branches: dict[str, _Branch] = {}
         self._visits: dict[str, _Visit] = {}
         """The latest visit of each branch, the latest of all last."""
@@ -70,6 +87,8 @@ class Steering:
             self.turned, self._turned_at = (name, outcome), updates
         elif name in self._held:
             outcome = self._held[name] != (self._is_released and not is_check(name))
+        if branch.turned_to is not None and len(branch.loads) <= _VISITS_TO_SHOW:
+            branch.loads.append(self._load())
         branch.outcomes.add(outcome)
         self._visits.pop(name, None)
         self._visits[name], self._ran_out = _Visit(outcome, updates, self._backward_passes, turns), False
@@ -133,11 +152,14 @@ class Steering:
     def to_repeat(self) -> dict[str, bool]:
         """The sides that were taken once, and that another pass should take each time."""
         stops = self._stops()
-        turned = ((name, each.turned_to) for name, each in self._branches.items() if each.turned_to is not None)
+        turned = (
+            (name, each.turned_to, each.loads) for name, each in self._branches.items() if each.turned_to is not None
+        )
         return {
             name: side
-            for name, side in turned
-            if name not in stops and may_do_more_later(name, side) and not only_makes_text(name)
+            for name, side, loads in turned
+            if name not in stops and not only_makes_text(name)
+            if loads[-1].exceeds(loads[0]) or may_do_more_later(name, side)
         }
 
     def guesses(self) -> Iterator[Guess]:

@@ -37,8 +37,10 @@ class Comparison:
     holds_if_equal: bool = False
     is_equality: bool = False
     """Whether it is written with `==` or `!=`."""
-    is_of_two_variables: bool = False
-    """Whether it is a bound in the user's code with two sides, neither of them written as a number."""
+    is_users_bound: bool = False
+    """Whether it is a bound with two sides in the user's code."""
+    has_literal: bool = False
+    """Whether a side is written as a number."""
     formula: UnevenTest | None = None
     operands: list["Operand"] = field(default_factory=list)
 

@@ -8,12 +8,12 @@
 | `i // n`               | `read(4, i) // read(5, n)`, and so for `%` and `/`        |
 | `table[i]`             | `watch(6, table, i)[i]`, or with a longer index `read(7, table)[read(8, i + 1)]` |
 | `step & (step - 1) == 0` | `(formula(9), step & (step - 1) == 0)[1]`, as `formulas.py` says |
-| `float(loss)`          | `convert(float, loss)`, and so for `int`                  |
+| `float(loss)`          | `convert(float, loss)`, and so for `int` and `type`       |
 | `except Exception:`    | `except Exception: caught()`                              |
 
-The user's code gets all of these, with those of `decoding/rewriting.py` and `library_calls.py`. A library's that is
-watched gets the first three. The hooks change no value, though they may mark one as unknown, and `turn` ends a loop
-that has outlasted all jumps. No file changes, and lines keep their numbers.
+The user's code gets all these, with those of `decoding/rewriting.py`, `library_calls.py` and `variables/replaced.py`.
+A library's that is watched gets the first three. The hooks change no value, though they may mark one as unknown, and
+`turn` ends a loop that has outlasted all jumps. No file changes, and lines keep their numbers.
 """
 
 import ast
@@ -42,6 +42,7 @@ from oomcheck.tracing.decoding.user_loops import UserLoops
 from oomcheck.tracing.formulas import UnevenTest, formulas_in
 from oomcheck.tracing.hook_calls import HOOKS, called_name, could_be_number, hook_call, is_remainder
 from oomcheck.tracing.library_calls import CallRewriter, LibraryCalls
+from oomcheck.tracing.variables import replaced
 
 _RELATIONS = {
     **dict.fromkeys((ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq), Relation.BOUND),
@@ -128,6 +129,7 @@ class _Hooks:
             self.listener.leave(line)
 
     convert, catching = staticmethod(conversions.convert), staticmethod(swallowed.catching)
+    replacing = staticmethod(replaced.replacing)
 
     def caught(self) -> None:
         swallowed.caught(sys.exc_info()[1])
@@ -202,7 +204,7 @@ def compile_source(source: bytes, path: str, *, is_library: bool = False) -> Cod
     tree = _Rewriter(path, is_library).visit(ast.parse(source, path))
     if not is_library:
         tree = LoopRewriter(path, _hooks.loops.sources).visit(tree)
-        tree = CallRewriter().visit(tree)
+        tree = replaced.StoreRewriter().visit(CallRewriter().visit(tree))
     return compile(ast.fix_missing_locations(tree), path, "exec", dont_inherit=True)
 
 
@@ -261,7 +263,7 @@ class _Rewriter(ast.NodeTransformer):
         both = ast.Tuple([*calls, super().visit(node)], ast.Load())
         return ast.copy_location(ast.Subscript(both, ast.Constant(len(calls)), ast.Load()), node)
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.AST:
         may_repeat, self._may_repeat = self._may_repeat, False
         node.args = self.visit(node.args)
         self._may_repeat = True  # a loop may call it
@@ -269,13 +271,15 @@ class _Rewriter(ast.NodeTransformer):
         self._may_repeat = may_repeat
         return node
 
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        """Leaves an annotation as it is, since it may be kept as text."""
+        return node
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         node.value = node.value and self.visit(node.value)
         return node
-
-    @property
-    def _is_in_users_loop(self) -> bool:
-        return self._is_users and self._may_repeat
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
@@ -283,7 +287,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(index, ast.Tuple) and index.elts and _is_plain_read(index.elts[0]):  # its row
             index = index.elts[0]
         is_fixed = isinstance(index.operand if isinstance(index, ast.UnaryOp) else index, ast.Constant | ast.Tuple)
-        if index is None or is_fixed or not (isinstance(node.ctx, ast.Load) and self._is_in_users_loop):
+        if index is None or is_fixed or not (isinstance(node.ctx, ast.Load) and self._is_users):
             return node
         use = Comparison(f"{self._path}:{node.value.lineno}", Relation.TABLE)
         if _is_plain_read(index):
@@ -301,7 +305,7 @@ class _Rewriter(ast.NodeTransformer):
         # A true division by anything more is seldom of a count, and `len` in a mean has to stay as it is written.
         is_quotient = isinstance(node.op, ast.FloorDiv) or (isinstance(node.op, ast.Div) and _is_plain_read(node.right))
         self.generic_visit(node)
-        if (takes_remainder or is_quotient) and self._is_in_users_loop:
+        if (takes_remainder or is_quotient) and self._is_users:
             relation = Relation.REMAINDER if takes_remainder else Relation.QUOTIENT
             division = Comparison(f"{self._path}:{node.left.lineno}", relation)
             node.left, node.right = _reads(division, [node.left, node.right])
@@ -327,12 +331,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         is_of_two = len(node.args) == 2 and not any(isinstance(each, ast.Starred) for each in node.args)
-        if is_of_two and self._is_in_users_loop:
+        if is_of_two and self._is_users:
             for relation in _OPERATORS_AS_FUNCTIONS.get(called_name(node), ()):
                 node.args = _reads(Comparison(f"{self._path}:{node.lineno}", relation, holds_if_equal=True), node.args)
-        converts = isinstance(node.func, ast.Name) and node.func.id in conversions.NAMES
-        if converts and self._is_users and len(node.args) == 1 and not node.keywords:
-            return ast.copy_location(_call("convert", node.func, *node.args), node)
         return node
 
     def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
@@ -393,8 +394,8 @@ class _Rewriter(ast.NodeTransformer):
         else:
             comparison = Comparison(line, relations[-1] or Relation.BOUND, isinstance(node.ops[-1], _INCLUSIVE))
             comparison.is_equality = isinstance(node.ops[-1], ast.Eq | ast.NotEq)
-            has_literal = any(isinstance(side, ast.Constant) for side in sides)
-            comparison.is_of_two_variables = self._is_users and relations == [Relation.BOUND] and not has_literal
+            comparison.is_users_bound = self._is_users and relations == [Relation.BOUND]
+            comparison.has_literal = any(isinstance(side, ast.Constant) for side in sides)
             node.left, *node.comparators = self._read(comparison, sides)
         return node
 

@@ -14,10 +14,14 @@ import numpy as np
 
 from oomcheck.locations import is_users_module
 from oomcheck.meta.state import slot
-from oomcheck.meta.values.marking import is_marked, marked
+from oomcheck.meta.values import conversions
+from oomcheck.meta.values.marking import TESTS_OF_FINITENESS, as_branch, is_marked, marked
 from oomcheck.meta.values.numbers import as_drawn
 from oomcheck.meta.values.times import marked_if_now
-from oomcheck.tracing.hook_calls import HOOKS, hook_call
+from oomcheck.tracing.hook_calls import HOOKS, called_name, hook_call
+
+_TESTS = ("isclose", "allclose", "array_equal", "all", "any")
+"""The functions of `math` and NumPy that test values. Others may tell only of a type, as `isscalar` does."""
 
 
 class LibraryCalls:
@@ -50,6 +54,12 @@ class LibraryCalls:
         if is_drawn and type(value) is not np.ndarray:  # the ends of an array are not tried
             return as_drawn(value) if is_wanted and type(value) is not int else value
         return marked(value) if is_wanted else value
+
+    @staticmethod
+    def outcome(owner: Any, before: tuple[int, int], value: Any) -> Any:
+        """The result of a function that tests values, which is a branch if a guess was made since `before`."""
+        is_guessed = LibraryCalls.counts()[0] != before[0] and _is_of_a_library(owner)
+        return LibraryCalls.result(owner, before, as_branch(value) if is_guessed else value)
 
 
 def _is_of_a_library(owner: Any) -> bool:
@@ -85,18 +95,22 @@ class CallRewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
+        converts = isinstance(node.func, ast.Name) and node.func.id in conversions.NAMES
+        if converts and len(node.args) == 1 and not node.keywords:
+            return hook_call("convert", node, node.func, *node.args)
         owner = node.func
         while isinstance(owner, ast.Attribute):
             owner = owner.value
         given = [*node.args, *(keyword.value for keyword in node.keywords)]
-        if not isinstance(owner, ast.Name) or owner.id in self._skipped:
+        if not isinstance(owner, ast.Name) or owner.id in self._skipped or called_name(node) in TESTS_OF_FINITENESS:
             return node
         if owner.id not in self._imported and not any(map(_may_be_marked, given)):
             return node
         node.args = list(map(_as_argument, node.args))
         for keyword in node.keywords:
             keyword.value = _as_argument(keyword.value)
-        return hook_call("calls.result", node, ast.Name(owner.id, ast.Load()), hook_call("calls.counts", node), node)
+        hook = "calls.outcome" if called_name(node) in _TESTS else "calls.result"
+        return hook_call(hook, node, ast.Name(owner.id, ast.Load()), hook_call("calls.counts", node), node)
 
 
 def _as_argument(node: ast.expr) -> ast.expr:

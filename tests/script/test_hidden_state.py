@@ -140,10 +140,31 @@ def test_a_lasting_change_that_no_description_shows_is_seen_at_the_end(check_scr
         linear = nn.functional.linear
         for step in range(120):
             if step == 80:
-                nn.functional.linear = lambda x, *weights: linear(x.repeat(4096, 1), *weights)[: len(x)]
+                vars(nn.functional)["linear"] = lambda x, *weights: linear(x.repeat(4096, 1), *weights)[: len(x)]
             train(torch.ones(64, 64))
     """
     assert check_script(code).peak_allocated_bytes > GIB
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "nn.functional.linear = wide if step == 40 else linear",
+        "setattr(nn.functional, 'linear', wide if step == 40 else linear)",
+        "nn.functional.linear = wide; times = 4096 if step == 40 else 1",
+    ],
+)
+def test_a_librarys_function_that_the_script_replaces_is_part_of_the_model(check_script, change):
+    code = f"""
+        linear, times = nn.functional.linear, 4096
+        def wide(x, *weights):
+            return linear(x.repeat(times, 1), *weights)[: len(x)]
+        for step in range(50):
+            {change}
+            train(torch.ones(64, 64))
+    """
+    result = check_script(code)
+    assert result.peak_allocated_bytes > GIB and result.loop.batches_traced < 12
 
 
 def test_an_optimizer_makes_its_state_again_once_that_is_emptied(check_script):

@@ -104,6 +104,8 @@ def test_a_side_that_fails_on_made_up_values_is_a_doubt(check_script):
     [
         "if loss < 0.3 and step > 40: rows = 2**16",
         "if loss < 0.3: rows = min(4 * rows, 2**16)",
+        "if loss < 0.3: (rows,) = grow()",
+        "is_good = loss < 0.3; rows = grow()[0] if is_good else rows",
         "if int(time.time() - started) // 3600 >= 1: rows = 2**16",
         "if time.time_ns() > 1e9 * (started + 3600): rows = 2**16",
     ],
@@ -112,6 +114,7 @@ def test_a_late_stage_behind_an_unknown_value_is_reached(check_script, change):
     code = f"""
     import time
     rows, started = 8, time.time()
+    grow = lambda: [min(4 * rows, 2**16)]
     for step in range(60):
         loss = train(torch.zeros(rows, 64)).item()
         {change}
@@ -200,6 +203,43 @@ def test_a_score_that_went_through_numpy_is_still_unknown(check_script, name):
                 break
     """)
     assert (result.verdict, result.run.steps, result.peak_allocated_bytes > GIB) == ("fits", 90, True)
+
+
+TARGETS = {
+    "one of NumPy's under another name": "below(losses[-1], 0.2)",
+    "a number of NumPy's on the left": "np.float32(0.2) > losses[-1]",
+    "math's": "math.isclose(losses[-1], 0.2, abs_tol=0.1)",
+    "a whole list": "np.allclose(losses[-2:], 0)",
+    "an array's method": "(np.asarray(losses) < 0.2).any()",
+    "a function of an array": "not np.all(np.asarray(losses) > 0.2)",
+    "a test of the type first": "type(losses[-1]) is float and losses[-1] < 0.2",
+    "an array of the script's own": "np.median(window) < 0.2",
+}
+
+
+def with_target(test):
+    return f"""
+        import math
+        import numpy as np
+        below, losses, window = np.less_equal, [], np.ones(4, np.float32)
+        for step in range(20):
+            losses.append(train(torch.zeros(8, 64)).item())
+            window[step % 4] = losses[-1]
+            if {test}:
+                {LARGE}
+    """
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_target_is_reached_whatever_makes_the_test(check_script, name):
+    result = check_script(with_target(TARGETS[name]))
+    assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
+
+
+def test_a_loss_is_still_taken_to_be_a_finite_number(check_script):
+    test = "np.isnan(np.array(losses)).any() or not np.all(np.isfinite(losses)) or not np.isscalar(losses[-1])"
+    result = check_script(with_target(test))
+    assert (result.verdict, result.peak_allocated_bytes < GIB) == ("fits", True)
 
 
 def test_a_stop_at_a_rate_that_a_plateau_lowers_is_put_off(check_script):

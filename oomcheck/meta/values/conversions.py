@@ -1,4 +1,7 @@
-"""Keeps a number unknown, or symbolic, as it goes through `float` or `int`, which would give back a plain one."""
+"""Keeps a number unknown, or symbolic, as it goes through `float` or `int`, which would give back a plain one.
+
+`type` gives the type of the number that it stands for.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,13 +12,15 @@ from torch import SymFloat, Tensor
 from oomcheck.meta.state import slot
 from oomcheck.meta.storage import is_meta
 from oomcheck.meta.values.marking import is_marked, marked
-from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, truncated
+from oomcheck.meta.values.numbers import DrawnFloat, UnknownFloat, UnknownInteger, as_plain, truncated
 
-NAMES = ("float", "int")
+NAMES = ("float", "int", "type")
 
 
 def convert(function: Callable[[Any], Any], value: Any) -> Any:
-    """Runs `float(value)` or `int(value)` for the user's code, and keeps an unknown or symbolic number so."""
+    """Runs `float`, `int` or `type` for the user's code, and keeps an unknown or symbolic number so."""
+    if function is type:
+        return type(as_plain(value))
     if slot.tracing is None:
         return function(value)
     is_traced = type(value) is Tensor and is_meta(value)

@@ -12,11 +12,14 @@ import numpy as np
 
 from oomcheck.meta.call_sites import asked_by_user
 from oomcheck.meta.state import slot
+from oomcheck.meta.values.choices import decide
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger, from_numpy, guessed_integer
 
 _MOST_MARKED = 64
 """The last so many items of a list are marked. That is enough to tell the whole list by."""
 _READERS = ("__getitem__", "item", "tolist", "argmax", "argmin", "dot", "max", "mean", "min", "std", "sum", "var")
+TESTS_OF_FINITENESS = ("isfinite", "isinf", "isnan")
+"""As `math` and NumPy name them. An unknown value is taken to be finite, so their results are known."""
 
 
 class UnknownArray(np.ndarray):
@@ -24,9 +27,15 @@ class UnknownArray(np.ndarray):
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = True, /) -> Any:
         if array.ndim or not return_scalar:
-            return array.view(UnknownArray)
+            return array.view(np.ndarray if context and context[0].__name__ in TESTS_OF_FINITENESS else UnknownArray)
         scalar = array.view(np.ndarray)[()]
         return marked(scalar) if wants_marks() else scalar
+
+    def all(self, *args: Any, **kwargs: Any) -> Any:
+        return as_branch(_read(np.ndarray.all, self, *args, **kwargs))
+
+    def any(self, *args: Any, **kwargs: Any) -> Any:
+        return as_branch(_read(np.ndarray.any, self, *args, **kwargs))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(_read(list, self)) if self.ndim == 1 else super().__iter__()
@@ -51,6 +60,11 @@ def wants_marks() -> bool:
     """Whether the user's own loop has made the call that is running, in a pass that marks its numbers."""
     tracing = slot.tracing
     return tracing is not None and tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()
+
+
+def as_branch(outcome: Any) -> Any:
+    """The result of a test of unknown values. If it is one truth value for the user's own loop, it is a branch."""
+    return type(outcome)(decide(bool(outcome))) if type(outcome) in (bool, np.bool_) and wants_marks() else outcome
 
 
 def _reading(reader: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from oomcheck.guesses import stated
-from oomcheck.meta.call_sites import current_instruction, current_line, is_foreign
+from oomcheck.meta.call_sites import asked_by_user, current_instruction, current_line, is_foreign
 from oomcheck.meta.state import current, slot
 from oomcheck.meta.symbolic.algebra import GUESS
 from oomcheck.meta.symbolic.sizes import Size
@@ -18,6 +18,7 @@ from oomcheck.meta.values.choices import decide
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _TESTS = dis.opmap["COMPARE_OP"], dis.opmap["CONTAINS_OP"]
+_NUMPYS_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 _SHIFTS = ("__add__", "__radd__", "__sub__")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 
@@ -92,6 +93,12 @@ class _Unknown:
             return found
         return lambda *args, **kwargs: self.derived(found(*args, **kwargs))
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """Runs one of NumPy's functions on the plain number. A comparison by the user's code is a branch."""
+        result = getattr(ufunc, method)(*map(as_plain, inputs), **kwargs)
+        is_test = ufunc in _NUMPYS_COMPARISONS and type(result) is np.bool_
+        return np.bool_(decide(bool(result))) if is_test and slot.tracing and asked_by_user() else result
+
     def derived(self, value: Any, other: Any = None) -> Any:
         """Makes a number that was computed from this one, and perhaps another, unknown too."""
         is_numpys = isinstance(value, np.integer | np.floating)
@@ -104,6 +111,13 @@ class _Unknown:
         number.scalar = value if is_numpys else None
         number.is_drawn = self.is_drawn and (not isinstance(other, _Unknown) or other.is_drawn)
         return number
+
+
+def as_plain(value: Any) -> Any:
+    """The number of Python's or NumPy's that a marked one stands for. Anything else stays as it is."""
+    if type(value) not in (UnknownFloat, UnknownInteger, DrawnFloat):
+        return value
+    return value.real if (scalar := vars(value).get("scalar")) is None else scalar
 
 
 class UnknownFloat(_Unknown, _Float):
@@ -228,7 +242,7 @@ def _on_plain(name: str, number: float, other: Any) -> Any:
 def _arithmetic(name: str) -> Callable[[UnknownFloat | UnknownInteger, Any], Any]:
     def method(self: UnknownFloat | UnknownInteger, other: Any) -> Any:
         if self.scalar is not None and isinstance(other, int | float):  # NumPy divides by zero without an error
-            result = self.derived(getattr(self.scalar, name)(other), other)
+            result = self.derived(getattr(self.scalar, name)(as_plain(other)), other)
         else:
             result = self.derived(_on_plain(name, self, other), other)
         if name in _SHIFTS and type(self) is type(result) is UnknownInteger and type(other) is int:

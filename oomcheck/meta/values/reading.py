@@ -30,6 +30,8 @@ from oomcheck.trace.labels import Phase
 from oomcheck.trace.symbols import Suffix, dim_of, suffix_of
 
 Reader = Callable[[Tensor], Any]
+USUAL_FLOAT = 1.0
+"""What a float that cannot be known, such as a loss, is read as."""
 _SHORTER, _LONGER = (1 / 64, 1 / 8, 1 / 2), (4, 1.5)
 _DRAWS = (1.0, 0.0, *(step / MOST_OUTCOMES for step in range(1, MOST_OUTCOMES)))
 _OTHER_FILLS = (0, 2, None)
@@ -295,14 +297,14 @@ def _guess(dtype: torch.dtype, usual_integer: int = 1) -> Any:
     if tracing.is_steered and not (
         tracing.recorder.phase is Phase.LOSS and torch.is_grad_enabled() and dtype == torch.int64
     ):
-        return _made_up(1.0 if dtype.is_floating_point or dtype.is_complex else usual_integer)
+        return _made_up(USUAL_FLOAT if dtype.is_floating_point or dtype.is_complex else usual_integer)
     if not dtype.is_floating_point and not dtype.is_complex:
         return guessed_integer(1)
     if line := current_line():  # PyTorch's optimizers read floats only to compute with them
         tracing.guess(
             stated(f"The code at {line} reads a number that cannot be known without running; it is taken as 1.")
         )
-    return UnknownFloat(1.0) if line and tracing.started else 1.0
+    return UnknownFloat(USUAL_FLOAT) if line and tracing.started else USUAL_FLOAT
 
 
 def item(tensor: Tensor) -> Any:

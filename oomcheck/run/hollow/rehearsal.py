@@ -29,6 +29,7 @@ from oomcheck.tracing.long_loops.state import LongLoops
 from oomcheck.tracing.modes import modes
 from oomcheck.tracing.patches.sparse import Sparse
 from oomcheck.tracing.variables.model_state import ModelState
+from oomcheck.tracing.variables.replaced import replacements
 from oomcheck.tracing.variables.trees import Tree, rebuilt, with_arguments
 
 _FIRST_SPOT_CHECK, _CLOSEST_SPOT_CHECKS = 64, 16
@@ -83,7 +84,7 @@ class Rehearsal:
         self._tracing.part(LongLoops).rounds_run.clear()
         for reference, method in self._keep_symbols:
             if (model := reference()) is not None:
-                symbols.drop_from(ModelState(model, method))
+                symbols.drop_from(_state_of(model, method))
         self._keep_symbols.clear()
         for piece in step.pieces:
             if piece.is_hollow and not piece.match:
@@ -153,7 +154,7 @@ class Rehearsal:
         method = getattr(call, "__name__", "")
         scalars = self.door.varying_numbers((id(model), method), args, kwargs) if self._symbolic else {}
         tree = Tree(with_arguments(args, kwargs, {place: type(value) for place, value in scalars.items()}))
-        state = ModelState(model, method)
+        state = _state_of(model, method)
         self._tracing.part(Dispatch).operators += len(state.weights)  # each costs about as much, hollow or not
         forms = tuple(map(symbols.form_of, tree.tensors))
         numbers = tuple(
@@ -207,13 +208,13 @@ class Rehearsal:
             return result
 
         def is_unchanged() -> bool:
-            after = None if (now := reference()) is None else ModelState(now, method)
+            after = None if (now := reference()) is None else _state_of(now, method)
             if after and after.has_symbols:
                 self._keep_symbols.append((reference, method))
             return after is not None and after.description == described
 
         def other_tensors() -> Sequence[Tensor]:
-            return ModelState(model, method).other_tensors if others is None else others
+            return _state_of(model, method).other_tensors if others is None else others
 
         described, reference = state.description, weakref.ref(model)
         can_repeat = tree.is_whole and not state.has_symbols
@@ -276,6 +277,10 @@ class Rehearsal:
         result = step(optimizer, counted)
         self._calls_closure_once.setdefault(optimizer, len(calls) == 1 and not isinstance(optimizer, torch.optim.LBFGS))
         return result
+
+
+def _state_of(model: nn.Module, method: str) -> ModelState:
+    return ModelState(model, method, also=replacements())
 
 
 def _size_of_state(state: Any) -> int:

@@ -10,11 +10,10 @@ from torch import Tensor
 from oomcheck.integrations.pytorch import keeping_rates
 from oomcheck.meta.ledger import Request
 from oomcheck.meta.recorder import RecordedAllocation, Recorder
-from oomcheck.meta.storage import is_meta, storage_of
-from oomcheck.run.jumps.cycles import LoopHistory, Progress, movers, slow_movers
+from oomcheck.run.jumps.cycles import LoopHistory, Progress, movers, piles_fed_by, slow_movers
 from oomcheck.run.jumps.periods import Emptying
-from oomcheck.run.steps import BALLAST, FEWEST_LEAKED, Pile, pile_of
-from oomcheck.tracing.variables.measures import is_array, last_results
+from oomcheck.run.steps import BALLAST, FEWEST_LEAKED, Pile
+from oomcheck.tracing.variables.measures import is_array
 from oomcheck.tracing.variables.paths import Path, Variables
 
 _BALLAST_PIECES = 8
@@ -102,10 +101,8 @@ class Carry(NamedTuple):
         """The tensors that the lists with a pace would have added to each pile, unless it grows in each cycle."""
         progress, counts = self.progress, defaultdict[str, float](float)
         for path, pace in self.site.paces.of_growing().items():
-            kept = (each for each in last_results(variables.value(path)) if type(each) is Tensor and is_meta(each))
-            for allocation in dict.fromkeys(storage_of(each).allocation for each in kept):
-                if isinstance(allocation, RecordedAllocation):
-                    counts[pile_of(allocation)] += pace * self.cycles
+            for name in piles_fed_by(variables.value(path)):
+                counts[name] += pace * self.cycles
         steady = {name for name, gain in progress.gains.items() if gain > 0 and progress.cycles[-1].alive > 0}
         piling = (name for name in counts if name in self.piles and self.piles[name].count >= FEWEST_LEAKED)
         return {name: counts[name] for name in piling if name not in steady}

@@ -6,8 +6,13 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from oomcheck.locations import is_users
+from oomcheck.meta.recorder import RecordedAllocation
+from oomcheck.meta.storage import is_meta, storage_of
 from oomcheck.run.batches.feeds import Feed
+from oomcheck.run.jumps.caches import Gathered
 from oomcheck.run.jumps.comparisons import Comparisons, Side
 from oomcheck.run.jumps.input_sizes import InputSizes
 from oomcheck.run.jumps.loops import RunningLoop
@@ -15,9 +20,9 @@ from oomcheck.run.jumps.marks import Marks
 from oomcheck.run.jumps.paces import Paces
 from oomcheck.run.jumps.rates import STILL, Rates
 from oomcheck.run.jumps.stairs import MOVES_LANDED_ON, Stair, Stairs
-from oomcheck.run.steps import SMALL, PileSize
+from oomcheck.run.steps import SMALL, PileSize, pile_of
 from oomcheck.tracing.comparisons import Comparison
-from oomcheck.tracing.variables.measures import last_results
+from oomcheck.tracing.variables.measures import bytes_of_last_results, last_results
 from oomcheck.tracing.variables.paths import Path, Variables
 
 CYCLES_TO_LEARN = 3
@@ -67,6 +72,13 @@ def is_the_users(key: Path | Side) -> bool:
     return key.is_users if isinstance(key, Path) else not key.is_sample and is_users(key.comparison.line)
 
 
+def piles_fed_by(container: Any) -> list[str]:
+    """The pile of each tensor on the card in a container's last item."""
+    kept = (each for each in last_results(container) if type(each) is Tensor and is_meta(each))
+    allocations = dict.fromkeys(storage_of(each).allocation for each in kept)
+    return [pile_of(each) for each in allocations if isinstance(each, RecordedAllocation)]
+
+
 def _patience(key: Path | Side) -> float:
     """The cycles for which a number with no clear rate may put jumps off.
 
@@ -81,6 +93,8 @@ class LoopHistory:
 
     rates: Rates = field(default_factory=lambda: Rates(_patience))
     paces: Paces = field(default_factory=Paces)
+    paced: set[Hashable] = field(default_factory=set)
+    """The lists that grow at a known pace, and the names of their piles."""
     marks: Marks = field(default_factory=Marks)
     updates: bool = False
     input_sizes: InputSizes = field(default_factory=InputSizes)
@@ -114,6 +128,14 @@ class LoopHistory:
             else:
                 self.rates.without_rate.add(key)
 
+    def gathered(
+        self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables
+    ) -> dict[Path, Gathered]:
+        """How each of the user's containers of results stands after a cycle, if it has ever moved."""
+        own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
+        sizes = {path: bytes_of_last_results(variables.value(path)) for path in own}
+        return {path: Gathered(after[path], after[path] - before[path], size) for path, size in sizes.items() if size}
+
     def learn_paces(self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables) -> None:
         """Takes what the user's lists of results gained in one cycle.
 
@@ -123,6 +145,8 @@ class LoopHistory:
         held = {path: value for path in own if not isinstance(value := variables.value(path), dict)}
         lists = (path for path, value in held.items() if path in self.paces or last_results(value))
         self.paces.learn({path: after[path] - before[path] for path in lists})
+        growing = self.paces.of_growing()
+        self.paced = {*growing, *(name for path in growing for name in piles_fed_by(variables.value(path)))}
 
     def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:
         """Takes one cycle, and gives the numbers whose rate is not yet clear."""

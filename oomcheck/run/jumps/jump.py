@@ -133,6 +133,9 @@ class Jumper:
         self._spare_traces([feed for feed, place in places.items() if place != before.places.get(feed)], cycle)
         feeds = {feed: rate for feed, place in places.items() if (rate := place - before.places.get(feed, place)) > 0}
         is_known = self._learn(loop, site, comparisons, before, set(feeds))
+        self.landings.caches[loop.line].note_cycle(
+            loop.index, cycle.iterations, site.gathered(before.values, values, variables)
+        )
         site.learn_paces(before.values, values, variables)
         if not (self._budget.is_exhausted or cycle.traced or cycle.epochs):  # further cycles are cheap
             is_known &= site.paces.are_clear(progress.stairs.learned)

@@ -70,7 +70,9 @@ class Landings:
             self._doubt_test(side)
         for line, caches in self.caches.items():
             if caches.most_bytes:
-                what = f"The loop at {line} keeps a further tensor at each landing, and may do so between them too."
+                what = (
+                    f"The loop at {line} keeps a further tensor now and then, and may do so in the skipped steps too."
+                )
                 self._tracing.guess(doubt(what, REHEARSE_ALL, line=line, key="rehearse"), caches.most_bytes)
         if self._steps.input_sizes.fell_behind():
             what = "The models' inputs grow with the steps, and follow something that no jump could move."
@@ -89,7 +91,7 @@ class Landings:
         A periodic test has to be landed on for as long as its hits change something that a jump would not. `outer`
         holds the variables that move in the loops around this one.
         """
-        carried = progress.stairs.carried()
+        carried = progress.stairs.carried() | site.paced
         for comparison in progress.hits:
             self._periodic[comparison].note_work(self._steps, progress, carried)
             # Where the batch decides how many tensors a step makes, hits seem to do more at random.

@@ -56,6 +56,10 @@ class _Calls:
     def result(owner: Any, before: Any, value: Any) -> Any:
         return value if is_dynamo_compiling() else listening[0].calls.result(owner, before, value)
 
+    @staticmethod
+    def outcome(owner: Any, before: Any, value: Any) -> Any:
+        return value if is_dynamo_compiling() else listening[0].calls.outcome(owner, before, value)
+
 
 class Hooks:
     """Takes the place of the hooks in `tracing/instrument.py`. It is a class, since Dynamo wants a callable builtin."""
@@ -89,6 +93,10 @@ class Hooks:
     @staticmethod
     def convert(function: Callable[[Any], Any], value: Any) -> Any:
         return function(value) if is_dynamo_compiling() else listening[0].convert(function, value)
+
+    @staticmethod
+    def replacing(owner: Any, name: str) -> Any:
+        return owner if is_dynamo_compiling() else listening[0].replacing(owner, name)
 
     @staticmethod
     def catching(line: str) -> Any:

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -74,6 +75,10 @@ def last_results(value: Any) -> list[Any]:
     is_record = type(value) is not tuple and type(last) in (dict, tuple)
     parts = itertools.islice(_items(last), _MOST_FIELDS) if is_record else [last]
     return [part for part in parts if isinstance(part, Tensor | np.ndarray)]
+
+
+def bytes_of_last_results(value: Any) -> int:
+    return sum(math.prod(map(hint, each.shape)) * each.itemsize for each in last_results(value))
 
 
 def _may_gather(value: Any) -> bool:

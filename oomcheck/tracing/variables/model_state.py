@@ -64,10 +64,11 @@ def _is_stateless(hook: Any) -> bool:
 class ModelState:
     """`description` is equal at two times only if a call at one would read what it reads at the other."""
 
-    def __init__(self, model: object, method: str, left_out: Collection[str] = ()) -> None:
+    def __init__(self, model: object, method: str, left_out: Collection[str] = (), also: Iterable[Any] = ()) -> None:
         """`model` may be a list of models, optimizers and functions too. `method` is called beside `forward`.
 
-        `left_out` names attributes of its modules that the description is to do without.
+        `left_out` names attributes of its modules that the description is to do without. `also` are further
+        functions that the call may run.
         """
         self._skipped = _OF_EVERY_MODULE.union(left_out).__contains__
         self.weights: list[Tensor] = []
@@ -83,7 +84,8 @@ class ModelState:
         """The names that the user's functions mention, as far as they have been met."""
         self._path: set[str] = set()
         self._found: list[Any] = []
-        self._value(model, frozenset({"forward", method}), 0)
+        for each in (model, *also):
+            self._value(each, frozenset({"forward", method}), 0)
         self.description = tuple(self._found)
 
     def attached_to(self, tensors: Iterable[Tensor]) -> tuple[Any, ...]:

@@ -34,7 +34,12 @@ def test_a_list_that_grows_in_some_steps_is_lengthened_at_its_pace(check_script,
 
 
 @pytest.mark.parametrize(
-    ("test", "key", "results"), [("step % 7 in (0, 1, 3)", "0", 3 * STEPS // 7), ("True", "step * step % 11", STEPS)]
+    ("test", "key", "results"),
+    [
+        ("step % 2", "0", STEPS // 2),
+        ("step % 7 in (0, 1, 3)", "0", 3 * STEPS // 7),
+        ("True", "step * step % 11", STEPS),
+    ],
 )
 def test_results_that_stay_on_the_card_pile_up_at_that_pace(check_script, test, key, results):
     code = f"""
@@ -47,3 +52,18 @@ def test_results_that_stay_on_the_card_pile_up_at_that_pace(check_script, test, 
     result = check_script(code, rehearse=50)
     assert (result.doubts, result.loop.steps_rehearsed < STEPS / 2) == ([], True)
     assert 0.99 < result.peak_allocated_bytes / (results * RESULT) < 1.15
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(("size", "verdict"), [(RESULT, "fits"), (24 * RESULT, "unknown")])
+def test_a_dict_that_grows_in_some_steps_needs_room_for_the_skipped_ones(check_script, device, size, verdict):
+    """It ends with 2,571 results, and the card has 14.6 GiB."""
+    code = f"""
+        x, kept, result = torch.zeros(8, 64), {{}}, torch.empty({size}, dtype=torch.uint8)
+        for step in range({STEPS}):
+            train(x)
+            if step % 7 in (0, 1, 3):
+                kept[f"clip {{step}}"] = result.to("{device}")
+        kept = [each.cuda() for each in kept.values()]
+    """
+    assert check_script(code, rehearse=50).verdict == verdict

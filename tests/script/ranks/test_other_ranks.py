@@ -146,6 +146,12 @@ def test_a_rank_that_does_more_at_the_end_decides(on_four, test):
     assert result.peak_allocated_bytes > 2 * GIB and not result.doubts
 
 
+@pytest.mark.parametrize("size", ["own // 2 * 2", "(0, 0, 0, 2)[own]", "{0: 0, 1: 0, 2: 2, 3: 0}[own + 0]"])
+def test_a_rank_that_a_quotient_or_a_table_gives_more_decides(on_four, size):
+    result = on_four(f"{JOIN}own = dist.get_rank()\nkept = gib({size})\ntrain()")
+    assert result.peak_allocated_bytes > 2 * GIB and not result.doubts
+
+
 def test_ranks_that_do_more_than_the_first_decide(on_four):
     result = on_four(f"{JOIN}table = gib(2) if dist.get_rank() else None\ntrain()")
     assert result.peak_allocated_bytes > 2 * GIB and not result.doubts
