@@ -148,7 +148,8 @@ class Reads:
             self._files.note_made(os.path.abspath(os.fsdecode(target)))
 
     def _note(self, kind: str, target: Any) -> None:
-        if not (self._witnessed or isinstance(target, int) or self._is_busy()):
+        is_lost = self._pass and os.getpid() != self._pass  # a loader's worker reports no files
+        if not (self._witnessed or is_lost or isinstance(target, int) or self._is_busy()):
             self._note_file(kind, os.path.abspath(os.fsdecode(target)))
 
     def _note_file(self, kind: str, path: str) -> None:
