@@ -219,14 +219,15 @@ class SurveyedFeed(Feed):
         if len(weights := weight(self.epoch.shapes)[self.next_place : self.epoch.listed]):
             self.wanted.add(self.next_place + int(weights.argmax()))
 
-    def room(self, *, coarse: bool) -> float:
+    def room(self, *, coarse: bool, is_costly: bool = False) -> float:
         """How many batches lie before the next that has to be run.
 
         `coarse` passes over slightly larger ones. It leaves only the largest of an evaluation, and of an epoch that has
-        come twice.
+        come twice. Where landings are costly, that is so in all but the loader's first epoch.
         """
         epoch = self.epoch
         only_largest = epoch.times_fed > 2 or self.loader.thrift >= Thrift.LARGEST or self.loader.trains is False
+        only_largest |= is_costly and sum(each.times_fed for each in self.loader.surveys) > 1
         places = epoch.records if not coarse else epoch.largest if only_largest else epoch.large_records
         later = [] if self._passes_records else places[np.searchsorted(places, self.next_place) :][:1].tolist()
         later += [place for place in epoch.worst_at if place >= self.next_place and self._due_worst(place)]

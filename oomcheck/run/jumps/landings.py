@@ -187,17 +187,18 @@ class Landings:
             self._towards_overflow(progress),
         ]
         surveyed = ((feed, rate) for feed, rate in feeds.items() if isinstance(feed, SurveyedFeed) and not wraps)
-        records = (feed.room(coarse=needs_traces or self._is_thrifty_with(feed)) // rate for feed, rate in surveyed)
-        room = min([*limits, *records])
+        room = min([*limits, *(self._until_record(feed, needs_traces=needs_traces) // rate for feed, rate in surveyed)])
         tried = made.formula_turns(site.rates, int(min(max(room, 0), _MOST_TRIED)) + 2)
         return min([room, *self._until_formulas_turn(tried)])
 
-    def _is_thrifty_with(self, feed: SurveyedFeed) -> bool:
-        """Whether a feed's small records are passed over.
+    def _until_record(self, feed: SurveyedFeed, *, needs_traces: bool) -> float:
+        """The batches before a feed's next record. Small records are passed over once landings have cost much.
 
         Sorted labels, as in a validation set, make a record of each batch.
         """
-        return self._budget.is_exhausted or (self._budget.is_overdrawn and feed.epoch.times_fed > 1)
+        is_costly = self._budget.is_exhausted
+        coarse = needs_traces or is_costly or (self._budget.is_overdrawn and feed.epoch.times_fed > 1)
+        return feed.room(coarse=coarse, is_costly=is_costly)
 
     def _next_may_differ(self, site: LoopHistory, cycle: Counts, feeds: dict[Feed, int], queue: int) -> bool:
         """Whether a pile grows unevenly, the inputs have just changed, or a queue takes in batches that vary."""
