@@ -63,7 +63,7 @@ class Updates:
         step = ScheduledStep(kind, self.tracing.recorder.begin())
         random_draws.seed()
         self.job.step(sizes, update=kind is StepKind.UPDATE)
-        self._garbage.collect(recurs=bool(self.done))
+        self._garbage.collect(len(self.done), recurs=bool(self.done))
         if self.tracing.part(NativeCalls):
             raise failures.native_call(self.tracing.part(NativeCalls)[0])
         self._changes += self.has_changed_state()

@@ -283,7 +283,7 @@ class ScriptObserver(Observer):
 
     def _begin(self, fed: Fed | None, gradients: bool) -> None:
         """Ends the running step, and begins the next with this batch."""
-        self._garbage.collect(recurs=self.updates > _SETTLED)
+        self._garbage.collect(self.updates, recurs=self.updates > _SETTLED)
         cut = self._cut_at
         if self.step is None:
             cut = cut if fed and not self._weights_made_since(cut) else None

@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from collections import Counter
 
 from oomcheck.guesses import doubt
 from oomcheck.meta.state import Tracing
@@ -16,11 +15,11 @@ _THRESHOLD = 2000 if sys.version_info >= (3, 13) else 700
 class Garbage:
     def __init__(self, tracing: Tracing) -> None:
         self._tracing, self._full_collections = tracing, full_collections()
-        self._lines = Counter[str]()
-        """How many steps in a row each line's tensor was the largest in a cycle."""
+        self._latest = "", 0
+        """The line of the largest tensor in the latest cycles that were freed, and the updates by then."""
 
-    def collect(self, *, recurs: bool) -> None:
-        """Frees the cycles that a step has left, with a doubt if one line leaves them in step after step.
+    def collect(self, updates: int, *, recurs: bool) -> None:
+        """Frees the cycles that a step has left, with a doubt if one line leaves them in update after update.
 
         `recurs` says that the step is none of the first, which leave cycles as they import and set up.
         """
@@ -32,9 +31,11 @@ class Garbage:
         before = len(events)
         gc.collect(0)
         freed = [allocation for action, allocation in events[before:] if action == Action.FREE]
-        line = max(freed, key=lambda allocation: hint(allocation.request.size)).site.line if freed else ""
-        self._lines = Counter({line: self._lines[line] + 1})
-        if recurs and freed and self._lines[line] > 1:
+        if not freed:
+            return
+        line = max(freed, key=lambda allocation: hint(allocation.request.size)).site.line
+        earlier, self._latest = self._latest, (line, updates)
+        if recurs and earlier in ((line, updates), (line, updates - 1)):
             guess = doubt(
                 f"Each step leaves the tensor made at {line} in a reference cycle, where it stays until Python's "
                 "collector runs.",

@@ -80,3 +80,24 @@ def test_records_that_are_gathered_in_a_dict_are_all_there_after_a_jump(check_sc
             bank @ bank.T
     """
     assert check_script(code, rehearse=20).peak_allocated_bytes > 4 * 20_000**2
+
+
+@pytest.mark.parametrize(
+    ("change", "epochs", "verdict"),
+    [
+        ("sampler.batch_size = 64 if step >= 50 else 8", 1, "unknown"),
+        ("sampler.batch_size = 4 if step >= 50 else 8", 1, "fits"),
+        ("sampler.seen = step", 1, "fits"),
+        ("sampler.batch_size = 64 if step >= 50 or epoch else 8", 2, "fits"),
+    ],
+)
+def test_larger_batches_within_an_epoch_are_a_doubt_unless_a_later_one_has_them(check_script, change, epochs, verdict):
+    code = f"""
+        sampler = torch.utils.data.BatchSampler(range(3200), 8, False)
+        loader = DataLoader(loader.dataset, batch_sampler=sampler)
+        for epoch in range({epochs}):
+            for step, (x,) in enumerate(loader):
+                train(x)
+                {change}
+    """
+    assert check_script(code).verdict == verdict

@@ -176,3 +176,17 @@ def test_an_optimizer_makes_its_state_again_once_that_is_emptied(check_script):
                 optimizer.state.update({weight: {} for weight in model.parameters()})
     """
     assert check_script(code).peak_allocated_bytes == check_script(code, hollow_calls=False).peak_allocated_bytes
+
+
+def test_a_reference_cycle_that_only_each_update_leaves_is_a_doubt(check_script):
+    code = """
+        for step in range(40):
+            model(torch.ones(8, 64, device="cuda")).sum().backward()
+            if step % 4 == 3:
+                optimizer.step()
+                record = {"copy": torch.empty(2**24, device="cuda")}
+                record["itself"] = record
+                del record
+    """
+    result = check_script(code)
+    assert result.verdict == "unknown" and "reference cycle" in result.reason

@@ -19,7 +19,7 @@ from oomcheck.run.batches.drawing import Drawn
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings
 from oomcheck.run.batches.records import EpochRecords
 from oomcheck.run.batches.shapes import Dims, lengths_vary
-from oomcheck.run.batches.watching import Watch
+from oomcheck.run.batches.watching import SamplerWatch, Watch
 from oomcheck.trace.script import SampleFacts
 from oomcheck.trace.symbols import BATCH, Shape, weight
 
@@ -56,6 +56,8 @@ class SeenLoader:
     reads_counts: bool = False
     """Whether each of its batches needs a trace of its own, as when a model reads counts from it."""
     thrift: Thrift = Thrift.NONE
+    unlisted_batch: int = 0
+    """The most samples in a batch after the script changed the sampler within an epoch."""
 
 
 class Epoch:
@@ -176,6 +178,7 @@ class SurveyedFeed(Feed):
         self.wanted: set[int] = set()
         """The places of the batches that have to be run, though they set no record."""
         self.watch: Watch | None = None
+        self._sampler = SamplerWatch(source)
         epoch.times_fed += 1
         if epoch.times_fed == 1:
             loader.thrift = min(loader.thrift, Thrift.LARGEST)
@@ -191,6 +194,7 @@ class SurveyedFeed(Feed):
     def _next(self) -> tuple[Fed, Any]:
         if self.remaining <= 0:
             raise StopIteration
+        self.loader.unlisted_batch = max(self.loader.unlisted_batch, self._sampler.batch_after_change())
         if self.watch and self.watch.sees_other_batches(self.next_place):
             self.epoch.found.kept, self.watch = {}, None  # so each is read anew
         if worst := self._due_worst(self.next_place):

@@ -26,7 +26,7 @@ from oomcheck.run.batches import call_counts, contents, reading
 from oomcheck.run.batches.feeds import Epoch, Feed, SeenLoader, StreamFeed, SurveyedFeed
 from oomcheck.run.batches.findings import MOST_BATCHES, Findings, hashable
 from oomcheck.run.batches.listed import Listed
-from oomcheck.run.batches.orders import Tail, list_order
+from oomcheck.run.batches.orders import AT_LARGEST_BATCH, Tail, list_order
 from oomcheck.run.batches.reading import DatasetChange
 from oomcheck.run.batches.samples import describe_samples
 from oomcheck.run.batches.shapes import Dims
@@ -290,6 +290,7 @@ class Loaders:
                 guess = tail.doubt_after(fed.next_place, line, self._seconds)
             if guess:
                 self._tracing.guess(guess)
+        self._doubt_unlisted_batches()
         for number, (feed, line) in enumerate(self._streams):
             found = feed.found
             if feed.items.is_too_slow and not self.samples:
@@ -300,6 +301,14 @@ class Loaders:
                 feed.epoch = Epoch(len(self.epochs), found, feed.loader.dims)
                 feed.loader.surveys.append(feed.epoch)
                 self.epochs.append(feed.epoch)
+
+    def _doubt_unlisted_batches(self) -> None:
+        """Raises a doubt if a sampler was changed within an epoch, to batches larger than any that a survey listed."""
+        for loader in (each for each in self.loaders if each.unlisted_batch):
+            alike = (each for each in self.loaders if each.trains == loader.trains)
+            if loader.unlisted_batch > max(epoch.found.largest_batch for each in alike for epoch in each.surveys):
+                what = f"Within an epoch the script sets its sampler to batches of {loader.unlisted_batch:,} samples."
+                self._tracing.guess(doubt(f"{what} Those were not traced.", AT_LARGEST_BATCH))
 
 
 def _settings_of(source: DataLoader[Any]) -> Hashable:

@@ -17,6 +17,7 @@ from oomcheck.tracing.instrument import never_returns
 _MOST_SAMPLES = 2**20
 """An order that goes on for so many samples, and for twice its dataset, may have no end."""
 _BATCHES_TO_TELL = 16
+AT_LARGEST_BATCH = "Check the job once more with the sampler starting at its largest batch."
 
 
 class Tail(NamedTuple):
@@ -39,7 +40,7 @@ class Tail(NamedTuple):
                 return doubt(what, "Raise `survey_timeout`.", line=line, key="survey_timeout")
         if max(sizes, default=0) > self.largest:
             what = f"The sampler of the loader at {line} makes larger batches late in the run, which were not traced."
-            return doubt(what, "Check the job once more with the sampler starting at its largest batch.", line=line)
+            return doubt(what, AT_LARGEST_BATCH, line=line)
         if len(sizes) < wanted:
             what = f"The sampler of the loader at {line} has no length, and ends after {self.listed + len(sizes):,} "
             return doubt(what + "batches, so what follows that was not traced.", "Give it a `__len__`.", line=line)
