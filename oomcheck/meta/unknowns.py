@@ -45,6 +45,8 @@ class Unknowns:
     """Decides a branch on an unknown value in the user's own loop. The loop that a config means has none."""
     marks_numbers: bool = True
     """Whether the user's own loop gets unknown numbers that notice a branch on them, and not plain ones."""
+    tests_of_arrays: set[str] = field(default_factory=set)
+    """The lines at which that loop asks whether any or all entries of a made-up array are set."""
     parsed: Any = None
     """The unknown integers whose types were last asked for, with the place that asked, until the next operator."""
     sizing_lines: set[str] = field(default_factory=set)

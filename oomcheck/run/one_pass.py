@@ -15,6 +15,7 @@ from oomcheck.gpus.gpu import Gpu
 from oomcheck.guesses import doubt
 from oomcheck.integrations import extensions
 from oomcheck.meta.call_sites import current_line, failing_line, is_deliberate
+from oomcheck.meta.values.choices import line_of
 from oomcheck.run import hooks, stops
 from oomcheck.run.batches.loaders import Loaders
 from oomcheck.run.batches.shelf import Shelf
@@ -87,7 +88,7 @@ class Stopped(NamedTuple):
     branch: tuple[str, bool] | None
     """The side of a branch on an unknown value that may be to blame."""
     is_check: bool
-    """Whether the script itself raised, as it does when a value is not as it should be."""
+    """Whether the script itself raised, as it does when a value is not as it should be, or found no entry in a mask."""
 
 
 class Idle(NamedTuple):
@@ -287,12 +288,16 @@ class ScriptPass(ABC):
         of_tensors = not isinstance(error, OSError | ImportError)  # no symbol and no hollow call causes those
         shared_layers = of_tensors and self._observer.layers.has_run_hollow
         has_symbols = self._rehearsal.door.used or self.tracing.unknowns.guess_count > 0
+        blamed = self._steering.turned or self._steering.latest
+        # `if mask.any():` is turned with no change to the mask, so the code behind it may find nothing there.
+        if blamed and line_of(blamed[0]) in self.tracing.unknowns.tests_of_arrays:
+            is_check |= isinstance(error, IndexError | ValueError)
         return Stopped(
             failure._replace(error=self._explain(error, failure.error), shared_layers=shared_layers),
             of_tensors and self._choices.symbolic and has_symbols,
             of_tensors and self._rehearsal.pieces.has_run_hollow,
             max(self._jumper.jumped, key=self._jumper.jumped.__getitem__, default=""),
             isinstance(error, LookupError),
-            self._steering.turned or (self._steering.latest if is_check else None),
+            blamed if is_check else self._steering.turned,
             is_check,
         )

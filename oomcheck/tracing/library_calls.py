@@ -59,7 +59,9 @@ class LibraryCalls:
     def outcome(owner: Any, before: tuple[int, int], value: Any) -> Any:
         """The result of a function that tests values, which is a branch if a guess was made since `before`."""
         is_guessed = LibraryCalls.counts()[0] != before[0] and _is_of_a_library(owner)
-        return LibraryCalls.result(owner, before, as_branch(value) if is_guessed else value)
+        return LibraryCalls.result(
+            owner, before, as_branch(value, of_array=type(value) is np.bool_) if is_guessed else value
+        )
 
 
 def _is_of_a_library(owner: Any) -> bool:

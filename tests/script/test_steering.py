@@ -236,6 +236,21 @@ def test_a_target_is_reached_whatever_makes_the_test(check_script, name):
     assert (result.verdict, result.peak_allocated_bytes > GIB) == ("fits", True)
 
 
+@pytest.mark.parametrize(
+    "metric",
+    ["if (scores < 0.5).any(): scores[scores < 0.5].max()", "if np.any(scores == 7): np.where(scores == 7)[0][0]"],
+)
+def test_a_metric_that_finds_nothing_in_a_made_up_mask_is_no_doubt(check_script, metric):
+    result = check_script(f"""
+        import numpy as np
+        for x, in loader:
+            train(x)
+            scores = model(x.cuda()).detach().cpu().numpy()
+            {metric}
+    """)
+    assert (result.verdict, result.run.steps) == ("fits", 100)
+
+
 def test_a_loss_is_still_taken_to_be_a_finite_number(check_script):
     test = "np.isnan(np.array(losses)).any() or not np.all(np.isfinite(losses)) or not np.isscalar(losses[-1])"
     result = check_script(with_target(test))

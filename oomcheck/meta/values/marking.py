@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from oomcheck.meta.call_sites import asked_by_user
-from oomcheck.meta.state import slot
+from oomcheck.meta.call_sites import asked_by_user, current_line
+from oomcheck.meta.state import current, slot
 from oomcheck.meta.values.choices import decide
 from oomcheck.meta.values.numbers import UnknownFloat, UnknownInteger, from_numpy, guessed_integer
 
@@ -32,10 +32,10 @@ class UnknownArray(np.ndarray):
         return marked(scalar) if wants_marks() else scalar
 
     def all(self, *args: Any, **kwargs: Any) -> Any:
-        return as_branch(_read(np.ndarray.all, self, *args, **kwargs))
+        return as_branch(_read(np.ndarray.all, self, *args, **kwargs), of_array=True)
 
     def any(self, *args: Any, **kwargs: Any) -> Any:
-        return as_branch(_read(np.ndarray.any, self, *args, **kwargs))
+        return as_branch(_read(np.ndarray.any, self, *args, **kwargs), of_array=True)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(_read(list, self)) if self.ndim == 1 else super().__iter__()
@@ -62,9 +62,13 @@ def wants_marks() -> bool:
     return tracing is not None and tracing.is_steered and tracing.unknowns.marks_numbers and asked_by_user()
 
 
-def as_branch(outcome: Any) -> Any:
+def as_branch(outcome: Any, *, of_array: bool) -> Any:
     """The result of a test of unknown values. If it is one truth value for the user's own loop, it is a branch."""
-    return type(outcome)(decide(bool(outcome))) if type(outcome) in (bool, np.bool_) and wants_marks() else outcome
+    if type(outcome) not in (bool, np.bool_) or not wants_marks():
+        return outcome
+    if of_array:
+        current().unknowns.tests_of_arrays.add(current_line())
+    return type(outcome)(decide(bool(outcome)))
 
 
 def _reading(reader: Callable[..., Any]) -> Callable[..., Any]:
