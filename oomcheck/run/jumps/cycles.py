@@ -134,7 +134,8 @@ class LoopHistory:
         """How each of the user's containers of results stands after a cycle, if it has ever moved."""
         own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
         sizes = {path: bytes_of_last_results(variables.value(path)) for path in own}
-        return {path: Gathered(after[path], after[path] - before[path], size) for path, size in sizes.items() if size}
+        found = {path: Gathered(after[path], after[path] - before[path], size) for path, size in sizes.items()}
+        return {path: each for path, each in found.items() if each.item_bytes or each.rise < 0}  # it may be empty now
 
     def learn_paces(self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables) -> None:
         """Takes what the user's lists of results gained in one cycle.
