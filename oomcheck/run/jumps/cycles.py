@@ -128,26 +128,26 @@ class LoopHistory:
             else:
                 self.rates.without_rate.add(key)
 
-    def gathered(
+    def learn_growth(
         self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables
     ) -> dict[Path, Gathered]:
-        """How each of the user's containers of results stands after a cycle, if it has ever moved."""
-        own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
-        sizes = {path: bytes_of_last_results(variables.value(path)) for path in own}
-        found = {path: Gathered(after[path], after[path] - before[path], size) for path, size in sizes.items()}
-        return {path: each for path, each in found.items() if each.item_bytes or each.rise < 0}  # it may be empty now
-
-    def learn_paces(self, before: dict[Hashable, float], after: dict[Hashable, float], variables: Variables) -> None:
-        """Takes what the user's lists of results gained in one cycle.
+        """Takes what the user's lists of results gained in one cycle, and gives how each container of results stands.
 
         A dict that grows now and then may be a cache, whose keys no jump can make up. `Caches` bounds those.
         """
         own = (path for path in self.moved_paths if path.is_users and path in before and path in after)
-        held = {path: value for path in own if not isinstance(value := variables.value(path), dict)}
-        lists = (path for path, value in held.items() if path in self.paces or last_results(value))
-        self.paces.learn({path: after[path] - before[path] for path in lists})
+        held = {path: variables.value(path) for path in own}
+        found = {
+            path: Gathered(after[path], after[path] - before[path], bytes_of_last_results(value))
+            for path, value in held.items()
+        }
+        no_dicts = (path for path, value in held.items() if not isinstance(value, dict))
+        self.paces.learn(
+            {path: found[path].rise for path in no_dicts if path in self.paces or last_results(held[path])}
+        )
         growing = self.paces.of_growing()
-        self.paced = {*growing, *(name for path in growing for name in piles_fed_by(variables.value(path)))}
+        self.paced = {*growing, *(name for path in growing for name in piles_fed_by(held[path]))}
+        return {path: each for path, each in found.items() if each.item_bytes or each.rise < 0}  # it may be empty now
 
     def learn_rates(self, before: Moment, after: Moment, *, jumped: int) -> list[Any]:
         """Takes one cycle, and gives the numbers whose rate is not yet clear."""

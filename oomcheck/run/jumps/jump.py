@@ -133,10 +133,8 @@ class Jumper:
         self._spare_traces([feed for feed, place in places.items() if place != before.places.get(feed)], cycle)
         feeds = {feed: rate for feed, place in places.items() if (rate := place - before.places.get(feed, place)) > 0}
         is_known = self._learn(loop, site, comparisons, before, set(feeds))
-        self.landings.caches[loop.line].note_cycle(
-            loop.index, cycle.iterations, site.gathered(before.values, values, variables)
-        )
-        site.learn_paces(before.values, values, variables)
+        gathered = site.learn_growth(before.values, values, variables)
+        self.landings.caches[loop.line].note_cycle(loop.index, cycle.iterations, gathered)
         if not (self._budget.is_exhausted or cycle.traced or cycle.epochs):  # further cycles are cheap
             is_known &= site.paces.are_clear(progress.stairs.learned)
         room = self.landings.room(loop, site, progress, comparisons, feeds, variables) if is_known else 0
